@@ -1,0 +1,79 @@
+"""Arrays on either side of the bus: NumPy's on the host, CuPy's on a GPU."""
+
+import contextlib
+import importlib
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
+
+INSTALL_CUDA = "Install gpuboost with the extra that matches your driver's CUDA version: [cuda12] or [cuda13]."
+
+
+def on_gpu(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def import_cupy() -> ModuleType:
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        raise ImportError(f"GPU arrays need CuPy. {INSTALL_CUDA}") from error
+
+
+def namespace(array: Array) -> ModuleType:
+    """numpy or cupy, whichever the array belongs to."""
+    return import_cupy() if on_gpu(array) else np
+
+
+def device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
+    """CuPy computes on the current GPU, so work on an array goes inside this context."""
+    return array.device if on_gpu(array) else contextlib.nullcontext()
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array.get() if on_gpu(array) else array
+
+
+def as_array(data: Any) -> Array:
+    """View any library's array as NumPy's or CuPy's, where it lives and without a copy."""
+    if getattr(data, "requires_grad", None) is True:
+        data = data.detach()
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        return np.where(data.mask, np.nan if data.dtype.kind in "biuf" else None, data.data)  # type: ignore[arg-type]
+    if not on_gpu(data):
+        return np.asarray(data)
+    cupy = import_cupy()
+    if isinstance(data, cupy.ndarray) or not hasattr(data, "__dlpack__"):
+        return cupy.asarray(data)
+    # Through DLPack the owner makes CuPy's current stream wait for its own; its array interface may name no stream.
+    with cupy.cuda.Device(data.__dlpack_device__()[1]):
+        return cupy.from_dlpack(data)
+
+
+def as_numbers(array: Array, name: str) -> Array:
+    """Check that an array holds real numbers. Python objects become float64, with None as NaN."""
+    if array.dtype.kind == "O":
+        try:
+            return array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name} must hold only numbers: {error}") from error
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, not {array.dtype}.")
+    return array
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """float32 if it holds every value of `dtype`, else float64."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def round_up(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """float64 thresholds in `dtype`, such that `x < threshold` keeps its outcome for every x of that type."""
+    with np.errstate(over="ignore"):
+        nearest = values.astype(dtype)
+        return np.where(nearest < values, np.nextafter(nearest, dtype.type(np.inf)), nearest)

@@ -1,0 +1,57 @@
+"""Hands each split node's rows to its children, and adds finished leaves to the margins."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.frontier import tree_node
+from gpuboost.backends.cpu.memory import copy_bytes, offset, pointer
+from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, Workspace
+from gpuboost.formulas.tree_rules import first_left_bin
+from gpuboost.jit import inner
+
+
+@inner
+def plan_partition(ws: Workspace) -> int:
+    """An item is one shard's part of one slice of the nodes that were just searched."""
+    state, n_shards, n_threads = ws.state[0], len(ws.ranges), len(ws.narrow)
+    # Nodes of one tree share cache lines of the margins, so they are better left to one thread.
+    n_wanted = min(-(-ITEMS_PER_THREAD * n_threads // n_shards), len(ws.margins))
+    state.n_slices = min(n_wanted, state.frontier_start - state.parents_start)
+    return n_shards * state.n_slices
+
+
+@inner
+def partition(ws: Workspace, item: int, thread: int) -> None:
+    state = ws.state[0]
+    part, shard = divmod(item, len(ws.ranges))
+    first, n_parents = state.parents_start, state.frontier_start - state.parents_start
+    right_rows = pointer(ws.right_rows[thread])
+    for parent in range(first + n_parents * part // state.n_slices, first + n_parents * (part + 1) // state.n_slices):
+        node, split = ws.open_nodes[parent], tree_node(ws, parent)
+        if node.n_rows == 0:  # the child of a final split, which has seen to its margins
+            continue
+        rows, margins = pointer(ws.rows[node.tree]), pointer(ws.margins[node.tree])
+        start, stop = np.int64(ws.ranges[shard, parent, 0]), np.int64(ws.ranges[shard, parent, 1])
+        if split.left < 0:
+            value = split.value
+            for at in range(start, stop):
+                margins[rows[at]] += value
+            continue
+
+        column, lowest = pointer(ws.columns[split.feature]), first_left_bin(split, ws.has_missing)
+        span = np.uint8(split.last_left_bin - lowest)
+        if node.is_final:
+            values = ws.nodes[split.left].value, ws.nodes[split.left + 1].value
+            for at in range(start, stop):
+                margins[rows[at]] += values[np.int64(np.uint8(column[rows[at]] - lowest) > span)]
+            continue
+
+        # Each row is written to both sides and only one side moves on, so there is no branch to mispredict.
+        n_right = 0
+        for at in range(start, stop):
+            row = rows[at]
+            rows[at - n_right] = right_rows[n_right] = row
+            n_right += int(np.uint8(column[row] - lowest) > span)
+        middle, left = stop - n_right, split.left - state.round_start
+        copy_bytes(offset(rows, middle), right_rows, 4 * n_right)
+        ws.ranges[shard, left, 0], ws.ranges[shard, left, 1] = start, middle
+        ws.ranges[shard, left + 1, 0], ws.ranges[shard, left + 1, 1] = middle, stop

@@ -1,0 +1,52 @@
+"""Any class labels as the codes 0, 1, ..."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.arrays import Array, device_of, namespace, to_host
+from gpuboost.data.tables import beside, read_weights
+from gpuboost.data.targets import CHUNK_ROWS, check_finite, weighted_rows
+from gpuboost.objectives import MAX_CLASSES
+
+
+def encode_classes(labels: Array, weights: Any) -> tuple[np.ndarray, Array]:
+    """Return the sorted classes of the rows that have weight, and each row's code as int16 where `labels` lives."""
+    xp = namespace(labels)
+    with device_of(labels):
+        _check_not_missing(labels)
+        counted = labels
+        if weights is not None:
+            weights = read_weights(weights, len(labels))
+            with device_of(weights):
+                rows = weighted_rows(weights)
+            counted = labels if rows is None else labels[beside(rows, labels)]
+        try:
+            found = [to_host(xp.unique(counted[at : at + CHUNK_ROWS])) for at in range(0, len(counted), CHUNK_ROWS)]
+            classes = np.unique(np.concatenate(found))
+        except TypeError as error:
+            raise TypeError(f"y mixes labels that cannot be ordered: {error}") from error
+        _check_classes(classes)
+
+        codes, known = xp.empty(len(labels), np.int16), beside(classes, labels)
+        for at in range(0, len(labels), CHUNK_ROWS):
+            codes[at : at + CHUNK_ROWS] = xp.searchsorted(known, labels[at : at + CHUNK_ROWS])
+    return classes, codes
+
+
+def _check_not_missing(labels: Array) -> None:
+    if labels.dtype.kind == "f":
+        check_finite(labels, "y")
+    elif labels.dtype.kind in "OmM" and any(label is None or label != label for label in set(labels)):
+        raise ValueError("y contains NaN or missing values.")
+
+
+def _check_classes(classes: np.ndarray) -> None:
+    if len(classes) == 1:
+        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs at least two.")
+    if classes.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold class labels.")
+    if any(isinstance(label, float) and not label.is_integer() for label in classes.tolist()):
+        raise ValueError("Unknown label type: y is continuous. Use GPUBoostRegressor, or pass the labels as text.")
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has {len(classes)} classes; the limit is {MAX_CLASSES}.")

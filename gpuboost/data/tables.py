@@ -1,0 +1,132 @@
+"""A user's X as a matrix of numbers, handed to a backend in blocks of rows."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse
+
+from gpuboost.arrays import Array, as_array, as_numbers, float_type, namespace, on_gpu
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+MAX_ROWS = 2**31 - 2**24
+MAX_FEATURES = 2**19
+BLOCK_BYTES = 64 << 20  # bounds the copy that a change of type, layout or device needs
+ROW_ALIGNMENT = 32  # binning kernels write whole 32-byte sectors
+
+
+@dataclass(frozen=True)
+class Table:
+    values: Array  # (n_rows, n_features), of any real type and layout, on the host or a GPU
+    names: list[str] | None
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type in which kernels read the values."""
+        return float_type(self.values.dtype)
+
+    def check_trainable(self) -> None:
+        n_rows, n_features = shape = self.values.shape
+        if n_rows == 0:
+            raise ValueError(f"X has 0 rows (shape={shape}) while a minimum of 1 is required.")
+        if n_rows > MAX_ROWS or n_features > MAX_FEATURES:
+            raise ValueError(f"X has shape {shape}; the limits are {MAX_ROWS} rows and {MAX_FEATURES} features.")
+
+    def check_width(self, n_features: int, reader: str) -> None:
+        if (found := self.values.shape[1]) != n_features:
+            raise ValueError(f"X has {found} features, but {reader} is expecting {n_features} features as input.")
+
+    def blocks(self, backend: "Backend", rows: Array | None = None) -> Iterator[tuple[int, Array]]:
+        """Yield each block's first index and its values, C-ordered in `self.dtype` on the backend's device.
+
+        `rows` picks rows, and must live where the values do.
+        """
+        values = self.values
+        n_rows = len(values if rows is None else rows)
+        is_ready = rows is None and values.dtype == self.dtype and values.flags.c_contiguous and backend.holds(values)
+        row_bytes = values.shape[1] * self.dtype.itemsize
+        step = max(n_rows, 1) if is_ready else max(BLOCK_BYTES // row_bytes // ROW_ALIGNMENT, 1) * ROW_ALIGNMENT
+        for start in range(0, n_rows, step):
+            block = values[slice(start, start + step) if rows is None else rows[start : start + step]]
+            yield start, self.prepare(block, backend)
+
+    def prepare(self, block: Array, backend: "Backend") -> Array:
+        """Some of the values, as kernels read them."""
+        return backend.xp.ascontiguousarray(backend.put(block), dtype=self.dtype)
+
+
+def read_table(X: Any, names: Sequence[str] | None = None) -> Table:
+    """Check X and view it as a matrix. A data frame's columns are put in the order of `names`, if given."""
+    if isinstance(X, Table):
+        return X
+    if scipy.sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
+        raise TypeError("X is a sparse matrix, but dense data is required. Pass X.toarray().")
+    frame = _as_frame(X)
+    table = Table(as_numbers(as_array(X), "X"), None) if frame is None else _read_frame(frame, names)
+    shape = table.values.shape
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be a 2D array of rows by features, but its shape is {shape}. Reshape your data with "
+            "X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
+        )
+    if shape[1] == 0:
+        raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+    return table
+
+
+def read_column(data: Any, name: str, n_rows: int) -> Array:
+    """Check that `data` has one entry for each row of X, and view it as a vector. Nulls become NaN or None."""
+    if data is None:
+        raise ValueError(f"Training requires {name} to be passed, but the target {name} is None.")
+    frame = _as_frame(data)
+    if frame is not None and frame.shape[1] == 1:
+        data = frame[:, 0]
+    series = nw.from_native(data, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series) and series.null_count():
+        raise ValueError(f"{name} contains NaN or missing values.")
+    column = as_array(series.to_numpy() if isinstance(series, nw.Series) else data)
+    if column.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"{name} must have shape ({n_rows},), one value for each row of X, not {column.shape}.")
+    return column.reshape(n_rows)
+
+
+def read_weights(weights: Any, n_rows: int) -> Array:
+    return as_numbers(read_column(weights, "The sample weight", n_rows), "The sample weight")
+
+
+def beside(array: Array, other: Array) -> Array:
+    """`array` on the side of the bus where `other` is."""
+    return array.get() if on_gpu(array) and not on_gpu(other) else namespace(other).asarray(array)
+
+
+def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
+    if not nw.dependencies.is_into_dataframe(X):
+        return None
+    if repeated := [name for name, count in Counter(getattr(X, "column_names", X.columns)).items() if count > 1]:
+        raise ValueError(f"X has more than one column named {repeated[0]!r}.")
+    return nw.from_native(X, eager_only=True)
+
+
+def _read_frame(frame: nw.DataFrame[Any], wanted: Sequence[str] | None) -> Table:
+    # As in scikit-learn, labels that are not all text (pandas numbers its columns by default) are no names.
+    names = frame.columns if all(isinstance(name, str) for name in frame.columns) else None
+    if wanted is not None and names is not None and names != list(wanted):
+        if absent := sorted(set(wanted) - set(names)):
+            raise ValueError(f"X lacks columns that the model was fitted on: {absent}.")
+        frame = frame.select(nw.nth([names.index(name) for name in wanted]))
+        names = frame.columns
+    schema = frame.schema
+    for name, dtype in schema.items():
+        if not (dtype.is_numeric() or dtype == nw.Boolean):
+            raise ValueError(f"Column {name!r} has type {dtype}, but X must hold numbers.")
+    narrow = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
+    common = nw.Float32 if all(dtype in narrow for dtype in schema.dtypes()) else nw.Float64
+    values = np.empty(frame.shape, np.float32 if common is nw.Float32 else np.float64, order="F")
+    for index, column in enumerate(frame.iter_columns()):
+        values[:, index] = column.cast(common).to_numpy()
+    return Table(values, names)

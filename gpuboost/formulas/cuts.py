@@ -1,0 +1,80 @@
+"""Where to cut one feature's sorted values into bins.
+
+Bins are packed greedily up to a size, and a run of equal values is never parted. The smallest size at which the
+bins suffice gives equal counts, hands the bins that a frequent value cannot use to the other values, and gives every
+distinct value a bin where that is possible. Each backend searches for that size in its own way.
+"""
+
+import numpy as np
+
+from gpuboost.jit import formula
+
+MAX_BINS = 256
+UNIT_SIZE = 256  # sizes count 1/256 of a value, so that some bins can be one value larger than others
+STAGGER = 157  # odd and near 256 / golden ratio: spreads the larger bins evenly
+
+
+@formula
+def count_present(values: np.ndarray, n_values: int) -> int:
+    """How many sorted values come before the NaNs."""
+    low = 0
+    high = int(n_values)
+    while low < high:
+        middle = (low + high) >> 1
+        if np.isnan(values[middle]):
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+@formula
+def end_of_bin(values: np.ndarray, n_values: int, start: int, index: int, size: int) -> int:
+    """Where bin number `index` ends if it begins at `start`."""
+    stop = start + (size + index * STAGGER % UNIT_SIZE) // UNIT_SIZE
+    if stop >= n_values:
+        return int(n_values)
+    value = values[stop]
+    if values[stop - 1] < value:
+        return stop
+    fills_bin = values[start] == value
+    low = stop if fills_bin else int(start)
+    high = int(n_values) if fills_bin else stop
+    while low < high:
+        middle = (low + high) >> 1
+        if values[middle] < value or (fills_bin and values[middle] == value):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@formula
+def bins_suffice(values: np.ndarray, n_values: int, n_bins: int, size: int) -> bool:
+    """Once true for a size, it is true for all larger ones."""
+    start = 0
+    for index in range(n_bins):
+        start = end_of_bin(values, n_values, start, index, size)
+        if start == n_values:
+            return True
+    return False
+
+
+@formula
+def ample_size(n_values: int, n_bins: int) -> int:
+    """A size at which the bins suffice: any two neighbours then hold more than their share."""
+    return (int(n_values) // max(int(n_bins) // 2, 1) + 1) * UNIT_SIZE
+
+
+@formula
+def write_cuts(values: np.ndarray, n_values: int, size: int, cuts: np.ndarray) -> None:
+    """Write the threshold after each bin but the last: the midpoint, or the upper value if no number lies between."""
+    index = 0
+    start = end_of_bin(values, n_values, 0, index, size)
+    while start < n_values:
+        lower = np.float64(values[start - 1])
+        upper = np.float64(values[start])
+        middle = 0.5 * lower + 0.5 * upper
+        cuts[index] = (middle if middle > lower else upper) + 0.0  # a sort may put either zero first
+        index += 1
+        start = end_of_bin(values, n_values, start, index, size)

@@ -1,0 +1,86 @@
+"""Gradients as integers, whose sums do not depend on the order of adding.
+
+A round multiplies its float32 gradients by one power of two and rounds them; Hessians get another. Every sum stays
+under 2 ** 53, so int64 and float64 both hold it exactly.
+"""
+
+import numpy as np
+
+from gpuboost.formulas.elementary import power_of_two
+from gpuboost.jit import formula
+
+N_EXPONENTS = 256
+NOT_FINITE = 255  # the exponent field of an infinity or a NaN
+GRADIENT_BITS = 21
+HESSIAN_BITS = 20  # Hessians never cancel, so they fill a 32-bit sum sooner
+MEDIAN_BITS = 12
+NARROW_SUM_BITS = 30
+WIDE_SUM_BITS = 51
+
+
+@formula
+def exponent_field(value: np.float32) -> int:
+    """A value with field e is below 2 ** (e - 126) in size."""
+    return int(np.float32(value).view(np.int32) >> 23) & 255
+
+
+@formula
+def row_count(weight: np.float32) -> int:
+    """How many rows a weighted row stands for in the counts of exponents."""
+    return int(np.ceil(weight))
+
+
+@formula
+def choose_scale(counts: np.ndarray, lowest: int, highest: int, bits: int, spare_bits: int) -> np.float32:
+    """The power of two that turns a round's values into integers.
+
+    All but the largest 1/256 of the values get at most `bits` bits, so outliers cannot blur the rest. Up to
+    `spare_bits` are added when the median would be too coarse, and a small table gets all that fit a 32-bit sum.
+
+    Parameters
+    ----------
+    counts : int64 array of shape (256,)
+        Rows by `exponent_field`. Only fields `lowest` to `highest` are read; they lie between 1 and 254.
+    """
+    n_values = 0
+    total = 0.0
+    for field in range(lowest, highest + 1):
+        n_values += counts[field]
+        total += float(counts[field]) * power_of_two(field - 126)
+    if n_values == 0:
+        return np.float32(1)
+    below = 0
+    median = 0
+    top = 0
+    for field in range(lowest, highest + 1):
+        if 2 * below < n_values:
+            median = field - 126
+        if 256 * below < 255 * n_values:
+            top = field - 126
+        below += counts[field]
+    total_bits = int(np.float64(total).view(np.int64) >> 52) - 1022
+    shift = min(max(bits - top, MEDIAN_BITS - median), bits - top + spare_bits)
+    shift = min(max(shift, NARROW_SUM_BITS - total_bits), WIDE_SUM_BITS - total_bits)
+    return np.float32(power_of_two(min(max(shift, -126), 126)))
+
+
+@formula
+def round_gradient(gradient: np.float32, scale: np.float32) -> np.float32:
+    return np.rint(gradient * scale)
+
+
+@formula
+def round_hessian(hessian: np.float32, scale: np.float32) -> np.float32:
+    """At least 1, so a Hessian sum of 0 means that there are no rows."""
+    return max(np.rint(hessian * scale), np.float32(1))
+
+
+@formula
+def weigh_gradient(rounded: np.float32, weight: np.float32) -> float:
+    """Weighing after rounding makes a row of weight 3 equal three rows, bit for bit."""
+    return np.rint(np.float64(rounded) * np.float64(weight))
+
+
+@formula
+def weigh_hessian(rounded: np.float32, weight: np.float32) -> float:
+    return max(weigh_gradient(rounded, weight), 1.0)

@@ -1,0 +1,44 @@
+"""The ways in which this package hands a function to Numba."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.extending import register_jitable
+
+# Compiled code allocates nothing, so reference counts would only make threads fight over cache lines.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+
+_PACKAGE = Path(__file__).parent
+_COMPILED_SOURCES = ["jit.py", "formulas/*.py", "backends/cpu/*.py", "model/forest.py"]
+_SOURCE_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for pattern in _COMPILED_SOURCES for path in sorted(_PACKAGE.glob(pattern)))
+).hexdigest()[:12]
+
+
+def formula(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark scalar Python that both backends compile; `gpuboost.backends.cuda.translate` lists what it may use."""
+    return inlined(function)
+
+
+def inner(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only compiled code calls."""
+    return register_jitable(no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `inner`, but the body is copied into each caller."""
+    return register_jitable(forceinline=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+def entry(function: Callable[..., Any], variant: str = "") -> Callable[..., Any]:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(named_for_cache(function, variant))
+
+
+def named_for_cache(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
+    """Numba files its cache by name and watches only the function's own file, so the name covers the others."""
+    function.__qualname__ += f"_{variant}_{_SOURCE_DIGEST}"
+    return function

@@ -1,0 +1,1 @@
+"""The fitted model: its trees, its file and the Booster."""
