@@ -1,0 +1,125 @@
+// Adds rows to a block's histogram in shared memory, u32 [bin][g|h][WIDTH], with native 32-bit atomics.
+//
+// A thread takes 16 bins of a row. Lanes walk their columns in different orders, so a warp always touches 32 banks.
+// A cell starts at CELL_BIAS and holds its sum modulo 2^31. The add that takes it across a multiple of 2^31 sees the
+// top bit change, and puts the difference in the `spill` histogram, i64 in global memory. So every sum is exact.
+#pragma once
+#include "grower.cuh"
+
+constexpr u32 CELL_BIAS = 1u << 30;
+constexpr i64 CARRY = 1ll << 31;
+
+DEVICE i64 cell_value(int index) {
+  return int(reinterpret_cast<u32*>(dynamic_shared)[index] & 0x7fffffff) - int(CELL_BIAS);
+}
+
+DEVICE void spill_add(i64* cell, i64 amount) { atomicAdd(reinterpret_cast<u64*>(cell), u64(amount)); }
+
+template <int WIDTH>
+DEVICE int first_column() { return threadIdx.x % (WIDTH / 16) * 16; }
+
+// A thread's k-th add goes to its column k ^ turn.
+template <int WIDTH>
+DEVICE int turn() { return threadIdx.x / (WIDTH / 16) % 16; }
+
+// With 16 columns, half of a warp adds h before g, to reach the other 16 banks.
+template <int WIDTH>
+DEVICE bool h_first() { return WIDTH == 16 && threadIdx.x & 16; }
+
+// Returns a mask in which bit 2k + i says that the i-th amount carried in the k-th add.
+template <int WIDTH>
+DEVICE u32 add_row(uint4 bins, int g, int h) {
+  const int amounts[2] = {h_first<WIDTH>() ? h : g, h_first<WIDTH>() ? g : h};
+  const int to_second = h_first<WIDTH>() ? -WIDTH : WIDTH;
+  if (turn<WIDTH>() & 4) bins = make_uint4(bins.y, bins.x, bins.w, bins.z);
+  if (turn<WIDTH>() & 8) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
+  const u32 words[4] = {bins.x, bins.y, bins.z, bins.w}, order = 0x3210 ^ turn<WIDTH>() % 4 * 0x1111;
+
+  // A cell's byte offset, times SPREAD, has the bin as its high byte and the column in its low byte.
+  constexpr int SPREAD = 32 / WIDTH;
+  const u32 own = (first_column<WIDTH>() + turn<WIDTH>() + h_first<WIDTH>() * WIDTH) * 4 * SPREAD;
+  const u32 two_columns = own | (own ^ 4 * SPREAD) << 8;
+  u32 carries = 0;
+#pragma unroll
+  for (int q = 0; q < 4; ++q) {
+    const u32 word = __byte_perm(words[q], 0, order);
+    u32 changed[8], any_changed = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const u32 columns = two_columns ^ (q * 4 + i / 4 * 2) * 4 * SPREAD * 0x101;
+      const u32 offset = __byte_perm(word, columns, 0x6604 + i / 2 * 16 + i / 2 % 2) / SPREAD;
+      u32* cell = reinterpret_cast<u32*>(reinterpret_cast<u8*>(dynamic_shared) + offset) + i % 2 * to_second;
+      const u32 before = atomicAdd(cell, u32(amounts[i % 2]));
+      any_changed |= changed[i] = before ^ (before + amounts[i % 2]);
+    }
+    if (any_changed >> 31) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) carries |= changed[i] >> 31 << (q * 8 + i);
+    }
+  }
+  return carries;
+}
+
+// Adds `g` or `h` to `spill` for each bit of a mask like that of `add_row`.
+template <int WIDTH>
+DEVICE void spill_row(i64* spill, const u8* bins, u32 mask, i64 g, i64 h) {
+#pragma unroll 1
+  for (; mask; mask &= mask - 1) {
+    const int bit = __ffs(mask) - 1, column = bit / 2 ^ turn<WIDTH>(), is_h = bit % 2 ^ h_first<WIDTH>();
+    spill_add(spill + (bins[column] * 2 + is_h) * WIDTH + first_column<WIDTH>() + column, is_h ? h : g);
+  }
+}
+
+struct LoadedRow {
+  uint4 bins;
+  float2 pair;
+  float weight;
+  u32 index;
+};
+
+// The whole block adds positions `begin` to `end` of a level's rows. Returns whether this thread touched `spill`.
+template <int WIDTH>
+APART bool accumulate(const Grower& grower, int level, int tree, int tile, int begin, int end, i64* spill) {
+  constexpr int STEP = 32 * 16;  // rows that the block takes at once
+  const u8* tile_bins = grower.tiles + tile * grower.stride * WIDTH + first_column<WIDTH>();
+  const u32 tree_start = tree * grower.n_rows;
+  const float gradient_scale = grower.state->gradient_scale, hessian_scale = grower.state->hessian_scale;
+  const int* rows = rows_at(grower, level);
+  const float2* gradients = grower.gradients + tree_start;
+  const float* weights = grower.weights;
+  auto row_at = [&](int position) -> u32 {
+    position = min(position, end - 1);
+    return level ? __ldg(rows + position) : position - tree_start;
+  };
+  auto load = [&](u32 row) -> LoadedRow {
+    const uint4 bins = __ldg(reinterpret_cast<const uint4*>(tile_bins + u64(row) * WIDTH));
+    return {bins, __ldg(gradients + row), weights ? __ldg(weights + row) : 1, row};
+  };
+
+  int at = begin + threadIdx.x / (WIDTH / 16);
+  if (at >= end) return false;
+  // While one row is added, the next row and the index of the one after are on their way.
+  u32 upcoming = row_at(at + STEP);
+  LoadedRow next = load(row_at(at));
+  bool spilled = false;
+#pragma unroll 1
+  for (; at < end; at += STEP) {
+    const LoadedRow row = next;
+    next = load(upcoming);
+    upcoming = row_at(at + 2 * STEP);
+    const float g = formula::round_gradient(row.pair.x, gradient_scale);
+    const float h = formula::round_hessian(row.pair.y, hessian_scale);
+    const u8* bins = tile_bins + u64(row.index) * WIDTH;
+    if (fmaxf(fabsf(g), h) * row.weight < 0x1p30f) {
+      const int small_g = weights ? int(formula::weigh_gradient(g, row.weight)) : int(g);
+      const int small_h = weights ? int(formula::weigh_hessian(h, row.weight)) : int(h);
+      const u32 carries = add_row<WIDTH>(row.bins, small_g, small_h);
+      if (!carries) continue;
+      spill_row<WIDTH>(spill, bins, carries, small_g < 0 ? -CARRY : CARRY, CARRY);
+    } else {  // the rare row whose values do not fit 32 bits
+      spill_row<WIDTH>(spill, bins, ~0u, formula::weigh_gradient(g, row.weight), formula::weigh_hessian(h, row.weight));
+    }
+    spilled = true;
+  }
+  return spilled;
+}

@@ -1,0 +1,116 @@
+// From values to bins. Set by the host: VALUE, float or double.
+
+constexpr int SUMMARY_THREADS = 256;
+constexpr int CUT_THREADS = 256;
+constexpr int BIN_THREADS = 256;
+constexpr int BIN_COLUMNS = 16;
+constexpr int BIN_ROWS = 32;  // of one thread: one sector of a column
+
+constexpr u64 EMPTY = ~0ull;
+
+// Adds a value to a feature's hash set. Returns whether the set still has at most `max_bin` values.
+DEVICE bool remember(u64* slots, int* n_distinct, u64 key, int max_bin) {
+  const u32 home = (key ^ key >> 32) * 0x9e3779b97f4a7c15ull >> 40;
+  for (int probe = 0; probe < DISTINCT_SLOTS; ++probe) {
+    u64* slot = slots + (home + probe) % DISTINCT_SLOTS;
+    u64 found = *slot;  // a slot is written once, so a stale read costs no more than the atomic below
+    if (found == EMPTY) found = atomicCAS(slot, EMPTY, key);
+    if (found == key) return true;
+    if (found == EMPTY) return atomicAdd(n_distinct, 1) < max_bin;
+    if (probe % 8 == 7 && __ldcg(n_distinct) > max_bin) return false;
+  }
+  return false;
+}
+
+// Notes which features have missing values, and collects each one's distinct values until they exceed `max_bin`.
+// A thread keeps to one feature, and neighbouring threads read neighbouring values.
+//
+// Launch:  any grid with at least n_features threads, block SUMMARY_THREADS.
+// CPU:     summarise
+KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ values,  // [n_rows][n_features]
+                                                   i64 n_rows, int n_features, int max_bin,
+                                                   u64* distinct,     // [n_features][DISTINCT_SLOTS]
+                                                   int* n_distinct,   // [n_features]
+                                                   int* has_missing)  // [n_features]
+{
+  constexpr int AHEAD = 4;
+  const i64 step = threads_in_grid() / n_features, first = thread_in_grid() / n_features;
+  const int feature = thread_in_grid() % n_features;
+  bool is_collecting = true, saw_missing = false;
+  for (i64 row = first; first < step && row < n_rows; row += AHEAD * step) {
+    VALUE loaded[AHEAD];
+#pragma unroll
+    for (int u = 0; u < AHEAD; ++u) loaded[u] = values[min(row + u * step, n_rows - 1) * n_features + feature];
+#pragma unroll
+    for (int u = 0; u < AHEAD; ++u) {
+      if (formula::is_nan(loaded[u])) {
+        saw_missing = true;
+      } else if (is_collecting) {
+        const u64 key = __double_as_longlong(loaded[u] == 0 ? 0.0 : loaded[u]);  // the two zeros are one value
+        is_collecting = remember(distinct + i64(feature) * DISTINCT_SLOTS, n_distinct + feature, key, max_bin);
+      }
+    }
+  }
+  if (saw_missing) has_missing[feature] = 1;
+}
+
+// Finds the smallest bin size at which a feature's bins suffice, each thread trying one size, and writes its cuts.
+//
+// Launch:  grid n_features, block CUT_THREADS.
+// CPU:     choose_cuts
+KERNEL __launch_bounds__(CUT_THREADS) choose_cuts(const VALUE* __restrict__ values,  // [n_features][n_values], sorted
+                                                 i64 n_values,
+                                                 const int* __restrict__ n_bins,  // [n_features]
+                                                 double* __restrict__ cuts)       // [n_features][MAX_BINS]
+{
+  const VALUE* column = values + blockIdx.x * n_values;
+  const i64 n_present = formula::count_present(column, n_values);
+  i64 low = UNIT_SIZE, high = formula::ample_size(n_present, n_bins[blockIdx.x]);
+  while (low < high) {
+    const i64 step = ceil_div<i64>(high - low, CUT_THREADS), size = low + threadIdx.x * step;
+    const bool fails = size < high && !formula::bins_suffice(column, n_present, n_bins[blockIdx.x], size);
+    const int n_failed = __syncthreads_count(fails);
+    high = min(high, low + n_failed * step);
+    if (n_failed) low += (n_failed - 1) * step + 1;
+  }
+  if (threadIdx.x == 0) formula::write_cuts(column, n_present, high, cuts + i64(blockIdx.x) * MAX_BINS);
+}
+
+// Counts the thresholds at or below each value, by a binary search in shared memory.
+//
+// Launch:  grid (any, ceil(n_features / BIN_COLUMNS)), block BIN_THREADS.
+// Writes:  whole sectors, so up to 31 bytes after the last row; `first_row` and `stride` are multiples of 32.
+// CPU:     assign_bins
+KERNEL __launch_bounds__(BIN_THREADS) assign_bins(const VALUE* __restrict__ values,  // [n_rows][n_features]
+                                                 i64 n_rows, int n_features,
+                                                 const VALUE* __restrict__ thresholds,  // [n_features][MAX_BINS]
+                                                 u8* __restrict__ columns,              // [n_features][stride]
+                                                 i64 stride, i64 first_row) {
+  constexpr int TEAMS = BIN_THREADS / BIN_COLUMNS;
+  __shared__ VALUE edges[MAX_BINS][BIN_COLUMNS];
+  const int lane = threadIdx.x % BIN_COLUMNS, team = threadIdx.x / BIN_COLUMNS;
+  const i64 feature = blockIdx.y * BIN_COLUMNS + lane;
+  for (int bin = team; feature < n_features && bin < MAX_BINS; bin += TEAMS) {
+    edges[bin][lane] = thresholds[feature * MAX_BINS + bin];
+  }
+  __syncthreads();
+  if (feature >= n_features) return;
+
+  const i64 grid_rows = i64(gridDim.x) * TEAMS * BIN_ROWS;
+  for (i64 first = (i64(blockIdx.x) * TEAMS + team) * BIN_ROWS; first < n_rows; first += grid_rows) {
+#pragma unroll 1
+    for (i64 start = first; start < first + BIN_ROWS; start += 16) {
+      u32 words[4] = {};
+#pragma unroll
+      for (int r = 0; r < 16; ++r) {
+        const VALUE value = values[min(start + r, n_rows - 1) * n_features + feature];
+        u32 bin = 0;
+#pragma unroll
+        for (int step = MAX_BINS / 2; step; step /= 2) bin += edges[bin + step - 1][lane] <= value ? step : 0;
+        words[r / 4] |= bin << r % 4 * 8;
+      }
+      uint4* target = reinterpret_cast<uint4*>(columns + feature * stride + first_row + start);
+      *target = make_uint4(words[0], words[1], words[2], words[3]);
+    }
+  }
+}

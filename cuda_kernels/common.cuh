@@ -1,0 +1,66 @@
+// Types and helpers for every kernel, and the operations that translated formulas are written in.
+#pragma once
+
+using i64 = long long;
+using u64 = unsigned long long;
+using u32 = unsigned;
+using u8 = unsigned char;
+
+#define DEVICE __device__ __forceinline__
+#define APART __device__ __noinline__  // gets the registers to itself
+#define KERNEL extern "C" __global__ void
+
+extern __shared__ uint4 dynamic_shared[];
+
+constexpr u32 WHOLE_WARP = 0xffffffff;
+
+DEVICE int lane_id() { return threadIdx.x % 32; }
+DEVICE i64 thread_in_grid() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
+DEVICE i64 threads_in_grid() { return i64(gridDim.x) * blockDim.x; }
+
+template <class T>
+DEVICE T ceil_div(T count, T size) { return (count + size - 1) / size; }
+
+// The last index below `count` at which `holds` is true. It is true at 0, and never again once false.
+// A whole warp calls this together and tries 32 indices at a time.
+template <class Predicate>
+DEVICE int last_where(int count, Predicate holds) {
+  int low = 0;
+  while (count > 1) {
+    int step = ceil_div(count, 32), probe = lane_id() * step;
+    int passed = __popc(__ballot_sync(WHOLE_WARP, probe < count && holds(low + probe))) - 1;
+    low += passed * step;
+    count = min(step, count - passed * step);
+  }
+  return low;
+}
+
+namespace formula {
+
+struct Derivatives {
+  float gradient, hessian;
+};
+
+// Both arguments must have one type, so that a conversion which Numba would make otherwise fails to compile.
+template <class T>
+DEVICE T least(T a, T b) { return b < a ? b : a; }
+template <class T>
+DEVICE T greatest(T a, T b) { return b > a ? b : a; }
+DEVICE float divide(float a, float b) { return a / b; }
+DEVICE double divide(double a, double b) { return a / b; }
+
+DEVICE float size_of(float x) { return fabsf(x); }
+DEVICE double size_of(double x) { return fabs(x); }
+DEVICE float nearest(float x) { return rintf(x); }
+DEVICE double nearest(double x) { return rint(x); }
+DEVICE float ceiling(float x) { return ceilf(x); }
+DEVICE double ceiling(double x) { return ceil(x); }
+template <class T>
+DEVICE bool is_nan(T x) { return x != x; }
+
+DEVICE int same_bits(float x) { return __float_as_int(x); }
+DEVICE float same_bits(int x) { return __int_as_float(x); }
+DEVICE i64 same_bits(double x) { return __double_as_longlong(x); }
+DEVICE double same_bits(i64 x) { return __longlong_as_double(x); }
+
+}  // namespace formula

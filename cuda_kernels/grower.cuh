@@ -1,0 +1,161 @@
+// The memory of one fit. gpuboost/backends/cuda/layout.py reads the constants and structs below, so keep them plain.
+//
+// A level is three launches. `build_and_search` works through the level's Tasks and leaves Candidates;
+// `select_splits` turns those into tree nodes and Splits; `partition` works through the Splits and lists the next
+// level's Tasks. Lists grow by atomics, so their order varies between runs. No result depends on it.
+#pragma once
+
+constexpr int ADVANCE_THREADS = 512;
+constexpr int BEGIN_THREADS = 256;
+constexpr int TILE_THREADS = 256;
+constexpr int SELECT_THREADS = 256;
+constexpr int PARTITION_THREADS = 256;
+constexpr int PARTITION_CHUNK = 2048;
+
+constexpr int SLOT_ROWS = 8192;  // below this, building both children moves fewer bytes than subtracting does
+// Histogram work is measured in units of rows.
+constexpr int UNIT_ROWS = 64;
+constexpr int SEARCH_UNITS = 32;  // to clear and search one tile
+constexpr int SLOT_UNITS = 32;    // to read or write one tile of a slot
+constexpr int LEAST_SHARE = 32;
+constexpr int COST_BITS = 36;
+
+// A node whose rows are known.
+struct OpenNode {
+  i64 g, h;
+  int id;          // in Grower::nodes; -1 for none
+  int begin, end;  // in this level's half of Grower::rows
+  int slot;        // where its histogram is kept for its children; -1 for nowhere
+};
+
+// A histogram to build from rows, and its sibling if that comes by subtraction.
+struct Task {
+  OpenNode built, derived;
+  i64 cost_before;  // the units of one tile of all earlier tasks
+  int cost;
+  int tree;
+  int parent_slot;
+};
+
+struct Candidate {
+  double score;
+  i64 left_g, left_h;
+  int key;
+};
+
+// A node whose rows must be handed to its children.
+struct Split {
+  OpenNode parent;
+  i64 left_g, left_h;
+  u64 placed;  // rows so far: left ones in the high half, right ones in the low half
+  int left_id;
+  int tree;
+  u32 rule;
+  u32 chunks_before;
+};
+
+// Each list's length shares a word with its total work, so one atomic hands out an index and an offset that agree.
+struct Level {
+  u64 tasks_and_cost;
+  u64 splits_and_chunks;
+  int n_slots_taken;
+};
+
+// A tree node in the 8 bytes that a walk needs.
+struct alignas(8) Step {
+  int left;  // -1 in a leaf
+  u32 rule;
+};
+
+struct State {
+  Rules rules;
+  float gradient_scale, hessian_scale;
+  int first_root;
+  int has_trees;  // that are not yet in the margins
+};
+
+// The host resets this before a batch of rounds and reads it afterwards.
+struct Progress {
+  int round;
+  int n_nodes;
+  int diverged;
+};
+
+struct Grower {
+  const u8* columns;         // [n_features][stride]
+  const float* labels32;     // [n_rows], or null
+  const double* labels64;    // [n_rows], or null
+  const float* weights;      // [n_rows], or null
+  const int* bin_counts;     // [n_features]
+  const u8* has_missing;     // [n_features]
+  const Penalties* penalties;
+  const int* tiled;          // [round][n_tiled]
+  const u8* allowed;         // [round][n_trees][n_tiled]
+  const u8* walked_bins;     // `tiles` if one tile holds every feature, else `columns`
+  u8* tiles;                 // [n_tiles][stride][tile_width]
+  double* margins;           // [n_trees][n_rows]
+  float2* gradients;         // [n_trees][n_rows]
+  int* rows;                 // [level % 2][n_trees * n_rows], grouped by node; level 0 needs none
+  u64* exponent_counts;      // [g|h][256], zero between rounds
+  State* state;
+  Progress* progress;
+  Level* levels;             // [max_depth]
+  Task* tasks;
+  Candidate* candidates;     // [task + block][built|derived]
+  Split* splits;
+  i64* slots;                // [level % 2][n_slots][n_tiles][bin][g|h][tile_width]
+  i64* spills;               // [block][own|shared][bin][g|h][tile_width], zero between uses
+  int* rows_done;            // [block], zero between uses
+  TreeNode* nodes;           // of the whole batch
+  Step* steps;               // one for each of `nodes`
+  int* roots;                // [round]
+  i64 stride, walk_feature_stride, walk_row_stride;
+  int n_rows, n_trees, n_tiled, n_tiles, tile_width;
+  int max_depth, n_slots, spare_bits;
+  int n_builders;  // the grid of build_and_search
+};
+
+// A rule sends bins `first` (0 or 1) to `last` of a feature left.
+DEVICE u32 make_rule(int feature, int first, int last) { return feature << 9 | (last - first) << 1 | first; }
+DEVICE int rule_feature(u32 rule) { return rule >> 9; }
+DEVICE bool goes_left(u32 rule, u32 bin) { return bin - (rule & 1) <= (rule >> 1 & 255); }
+
+DEVICE int* rows_at(const Grower& grower, int level) {
+  return grower.rows + i64(level % 2) * grower.n_trees * grower.n_rows;
+}
+
+DEVICE void add_leaf(const Grower& grower, int id, i64 g, i64 h) {
+  formula::start_leaf(grower.nodes[id], g, h, grower.state->rules);
+  grower.steps[id] = {-1, 0};
+}
+
+DEVICE i64 cost_of(u64 tasks_and_cost) { return tasks_and_cost & ((1ull << COST_BITS) - 1); }
+
+// A level's histogram work lies on one line, task after task and tile after tile. Each block takes an equal share.
+struct Line {
+  int n_tasks;
+  i64 length, share;
+};
+
+DEVICE Line line_of(const Grower& grower, int level) {
+  u64 packed = grower.levels[level].tasks_and_cost;
+  i64 length = cost_of(packed) * grower.n_tiles;
+  return {int(packed >> COST_BITS), length, max(ceil_div<i64>(length, grower.n_builders), i64(LEAST_SHARE))};
+}
+
+DEVICE int take_slot(const Grower& grower, int level, const OpenNode& node) {
+  if (node.id < 0 || level + 1 == grower.max_depth || node.end - node.begin < SLOT_ROWS) return -1;
+  int slot = atomicAdd(&grower.levels[level].n_slots_taken, 1);
+  return slot < grower.n_slots ? slot : -1;
+}
+
+DEVICE void add_task(const Grower& grower, int level, int tree, OpenNode built, OpenNode derived, int parent_slot) {
+  built.slot = take_slot(grower, level, built);
+  derived.slot = take_slot(grower, level, derived);
+  int cost = ceil_div(built.end - built.begin, UNIT_ROWS) + SEARCH_UNITS;
+  cost += (derived.id >= 0) * (SEARCH_UNITS + SLOT_UNITS) + ((built.slot >= 0) + (derived.slot >= 0)) * SLOT_UNITS;
+  u64 before = atomicAdd(&grower.levels[level].tasks_and_cost, 1ull << COST_BITS | cost);
+  grower.tasks[before >> COST_BITS] = {built, derived, cost_of(before), cost, tree, parent_slot};
+}
+
+DEVICE OpenNode no_node() { return {0, 0, -1, 0, 0, -1}; }

@@ -1,0 +1,141 @@
+// One launch builds and searches every histogram of a level, for all nodes of all of a round's trees.
+//
+// A segment is one tile of one task. A block that has a whole segment searches it straight from shared memory. A
+// large segment may be cut between blocks: they add their parts up in the shared spill of the block where it starts,
+// and whichever comes last does the search.
+#include "accumulate.cuh"
+#include "search.cuh"
+
+constexpr int CUT_ROWS = 4096;  // a smaller segment goes whole to the block where it starts
+
+template <int WIDTH>
+constexpr int TILE_CELLS = MAX_BINS * 2 * WIDTH;
+
+template <int WIDTH>
+DEVICE i64* slot_tile(const Grower& grower, int level, int slot, int tile) {
+  return grower.slots + ((i64(level % 2) * grower.n_slots + slot) * grower.n_tiles + tile) * TILE_CELLS<WIDTH>;
+}
+
+template <int WIDTH>
+DEVICE Column column_of(const Grower& grower, int tree, int tile) {
+  const int position = tile * WIDTH + threadIdx.x % WIDTH;
+  if (position >= grower.n_tiled) return {0, 0, false, false};
+  const i64 round = grower.progress->round;
+  const int feature = grower.tiled[round * grower.n_tiled + position];
+  const bool is_allowed = grower.allowed[(round * grower.n_trees + tree) * grower.n_tiled + position];
+  return {feature, grower.bin_counts[feature], bool(grower.has_missing[feature]), is_allowed};
+}
+
+// Adds this block's part of a cut segment to `spill`. Returns whether it was the last part.
+template <int WIDTH>
+DEVICE bool hand_in(i64* spill, int* rows_done, int n_own_rows, int n_rows) {
+  for (int i = threadIdx.x; i < TILE_CELLS<WIDTH>; i += 32 * WIDTH) {
+    if (const i64 value = cell_value(i)) spill_add(spill + i, value);
+  }
+  __threadfence();
+  __syncthreads();
+  bool is_last = false;
+  if (threadIdx.x == 0) {
+    is_last = atomicAdd(rows_done, n_own_rows) + n_own_rows == n_rows;
+    if (is_last) *rows_done = 0;
+    __threadfence();
+  }
+  return __syncthreads_or(is_last);
+}
+
+// Searches a finished segment, whose sums are in shared memory, or in `spill` if that is not null, or in both.
+// Then it takes the sibling's from the parent's and searches that too. IS_PLAIN promises a segment that is all in
+// shared memory, with no sibling and no slot, as most segments of a deep tree are.
+template <int WIDTH, bool IS_PLAIN>
+APART void finish(const Grower& grower, int level, Task& task, int tile, bool in_shared, i64* spill, Candidate* best) {
+  const Column column = column_of<WIDTH>(grower, task.tree, tile);
+  const int first_bin = threadIdx.x / WIDTH * THREAD_BINS, n_bins = min(column.n_bins - first_bin, THREAD_BINS);
+  const int first_cell = first_bin * 2 * WIDTH + threadIdx.x % WIDTH;
+#pragma unroll 1
+  for (int side = 0; side < (IS_PLAIN || task.derived.id < 0 ? 1 : 2); ++side) {
+    const i64* parent = side ? slot_tile<WIDTH>(grower, level - 1, task.parent_slot, tile) : nullptr;
+    auto bin = [&](int b) {
+      const int at = first_cell + b * 2 * WIDTH;
+      Sums sums = {0, 0};
+      if (IS_PLAIN || in_shared) sums = {cell_value(at), cell_value(at + WIDTH)};
+      if (!IS_PLAIN && spill) sums = sums + Sums{__ldcg(spill + at), __ldcg(spill + at + WIDTH)};
+      return side ? Sums{__ldg(parent + at), __ldg(parent + at + WIDTH)} - sums : sums;
+    };
+    const int slot = IS_PLAIN ? -1 : side ? task.derived.slot : task.built.slot;
+    i64* kept = slot_tile<WIDTH>(grower, level, max(slot, 0), tile) + first_cell;
+    Sums own = {0, 0};
+#pragma unroll 4
+    for (int b = 0; b < n_bins; ++b) {
+      const Sums sums = bin(b);
+      own = own + sums;
+      if (slot >= 0) kept[b * 2 * WIDTH] = sums.g, kept[(b * 2 + 1) * WIDTH] = sums.h;
+    }
+    const Sums total = search<WIDTH>(bin, n_bins, own, column, grower.state->rules, best[side]);
+    if (level == 0 && tile == 0 && threadIdx.x == 0) task.built.g = total.g, task.built.h = total.h;
+  }
+  for (int i = 0; !IS_PLAIN && spill && i < 2 * THREAD_BINS; ++i) spill[first_cell + i * WIDTH] = 0;
+}
+
+// Adds rows `from` to `to` of a segment that starts in block `first_block`, and finishes it if that completes it.
+template <int WIDTH>
+DEVICE void work_on(const Grower& grower, int level, Task& task, int tile, int from, int to, int first_block,
+                    Candidate* best) {
+  const int begin = task.built.begin, n_rows = task.built.end - begin;
+  const bool is_whole = to - from == n_rows;
+  i64* spill = grower.spills + i64(is_whole ? 2 * blockIdx.x : 2 * first_block + 1) * TILE_CELLS<WIDTH>;
+
+  // The barriers of the last search or hand-in have seen all reads of the cells out.
+  for (int i = threadIdx.x; i < TILE_CELLS<WIDTH> / 4; i += 32 * WIDTH) {
+    dynamic_shared[i] = make_uint4(CELL_BIAS, CELL_BIAS, CELL_BIAS, CELL_BIAS);
+  }
+  __syncthreads();
+  const bool thread_spilled = accumulate<WIDTH>(grower, level, task.tree, tile, begin + from, begin + to, spill);
+  if (thread_spilled) __threadfence();
+  const bool spilled = __syncthreads_or(thread_spilled);
+  if (is_whole && !spilled && task.derived.id < 0 && task.built.slot < 0) {
+    finish<WIDTH, true>(grower, level, task, tile, true, nullptr, best);
+  } else if (is_whole || hand_in<WIDTH>(spill, grower.rows_done + first_block, to - from, n_rows)) {
+    finish<WIDTH, false>(grower, level, task, tile, is_whole, spilled || !is_whole ? spill : nullptr, best);
+  }
+}
+
+template <int WIDTH>
+DEVICE void build_and_search(const Grower& grower, int level) {
+  __shared__ Candidate best[2];
+  const Line line = line_of(grower, level);
+  const i64 start = blockIdx.x * line.share, stop = min(start + line.share, line.length);
+  if (start >= stop) return;
+
+  auto start_of = [&](int task) { return grower.tasks[task].cost_before * grower.n_tiles; };
+  int index = last_where(line.n_tasks, [&](int task) { return start_of(task) <= start; });
+  for (; index < line.n_tasks && start_of(index) < stop; ++index) {
+    Task& task = grower.tasks[index];
+    const int n_rows = task.built.end - task.built.begin;
+    if (threadIdx.x < 2) best[threadIdx.x] = {0, 0, 0, 0};
+    int tile = max(start - start_of(index), 0ll) / task.cost;
+    for (; tile < grower.n_tiles; ++tile) {
+      const i64 segment = start_of(index) + i64(tile) * task.cost;
+      if (segment >= stop) break;
+      const int from = min(max(start - segment, 0ll) * UNIT_ROWS, i64(n_rows));
+      const int to = n_rows < CUT_ROWS ? (from ? 0 : n_rows) : min((stop - segment) * UNIT_ROWS, i64(n_rows));
+      const int first_block = from ? segment / line.share : blockIdx.x;
+      if (from < to) work_on<WIDTH>(grower, level, task, tile, from, to, first_block, best);
+    }
+    // Tasks and blocks both rise along the line, so their sum names each meeting of the two once.
+    __syncthreads();
+    if (threadIdx.x < 2) grower.candidates[2 * (i64(index) + blockIdx.x) + threadIdx.x] = best[threadIdx.x];
+  }
+}
+
+// Launch:  grid n_builders, block 32 * tile_width, 2 KB * tile_width of dynamic shared memory.
+// Reads:   the level's tasks and rows, and the slots of the level before.
+// Writes:  candidates and this level's slots; at level 0, the roots' sums.
+// Exact:   sums are integers, so every grid and either width gives the same bits.
+// CPU:     build, merge and search_group
+KERNEL __launch_bounds__(512, 2) build_and_search_16(const __grid_constant__ Grower grower, int level) {
+  build_and_search<16>(grower, level);
+}
+
+KERNEL __launch_bounds__(1024, 1) build_and_search_32(const __grid_constant__ Grower grower, int level) {
+  build_and_search<32>(grower, level);
+}

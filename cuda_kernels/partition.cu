@@ -1,0 +1,82 @@
+#include "grower.cuh"
+
+constexpr int THREAD_ROWS = PARTITION_CHUNK / PARTITION_THREADS;
+constexpr int WARPS = PARTITION_THREADS / 32;
+
+// Lists the tasks for the children of a split whose rows have all been counted.
+DEVICE void open_children(const Grower& grower, int level, const Split& split, int n_left) {
+  const OpenNode& parent = split.parent;
+  const int middle = parent.begin + n_left;
+  const OpenNode left = {split.left_g, split.left_h, split.left_id, parent.begin, middle, -1};
+  const OpenNode right = {parent.g - left.g, parent.h - left.h, left.id + 1, middle, parent.end, -1};
+  const bool left_is_smaller = n_left < parent.end - middle;
+  const OpenNode smaller = left_is_smaller ? left : right, larger = left_is_smaller ? right : left;
+  auto is_searched = [&](const OpenNode& node) {
+    return node.end - node.begin > 1 && formula::may_split(node.h, grower.state->rules);
+  };
+  if (parent.slot >= 0 && is_searched(larger)) return add_task(grower, level, split.tree, smaller, larger, parent.slot);
+  if (is_searched(smaller)) add_task(grower, level, split.tree, smaller, no_node(), -1);
+  if (is_searched(larger)) add_task(grower, level, split.tree, larger, no_node(), -1);
+}
+
+// Hands each split node's rows to its children in one pass: left rows fill its range from the front and right rows
+// from the back. Chunks land in any order, which integer sums do not notice, and keep their own rows in order.
+//
+// Launch:  any grid, block PARTITION_THREADS.
+// Writes:  the rows and the tasks of the next level.
+// CPU:     partition and plan_children
+KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) {
+  __shared__ int warp_lefts[WARPS];
+  __shared__ u64 placed_before;
+  const u64 listed = grower.levels[level].splits_and_chunks;
+  const int* rows = rows_at(grower, level);
+  int* next_rows = rows_at(grower, level + 1);
+  const int warp = threadIdx.x / 32, first_own = warp * 32 * THREAD_ROWS + lane_id();
+
+  for (u32 chunk = blockIdx.x; chunk < u32(listed); chunk += gridDim.x) {
+    auto has_begun = [&](int index) { return grower.splits[index].chunks_before <= chunk; };
+    Split& split = grower.splits[last_where(listed >> 32, has_begun)];
+    const int begin = split.parent.begin, end = split.parent.end;
+    const int first = begin + (chunk - split.chunks_before) * PARTITION_CHUNK;
+    const int count = min(PARTITION_CHUNK, end - first);
+    const u32 rule = split.rule;
+    const u8* column = grower.columns + rule_feature(rule) * grower.stride;
+
+    int row[THREAD_ROWS];
+    u32 lefts[THREAD_ROWS];  // first each row's bin, then the warp's votes
+#pragma unroll
+    for (int u = 0; u < THREAD_ROWS; ++u) {
+      const int position = first + min(first_own + u * 32, count - 1);
+      row[u] = level ? __ldg(rows + position) : position - begin;
+    }
+#pragma unroll
+    for (int u = 0; u < THREAD_ROWS; ++u) lefts[u] = __ldg(column + row[u]);
+    int n_warp_lefts = 0;
+#pragma unroll
+    for (int u = 0; u < THREAD_ROWS; ++u) {
+      lefts[u] = __ballot_sync(WHOLE_WARP, first_own + u * 32 < count && goes_left(rule, lefts[u]));
+      n_warp_lefts += __popc(lefts[u]);
+    }
+    if (lane_id() == 0) warp_lefts[warp] = n_warp_lefts;
+    __syncthreads();
+
+    int lefts_before = 0, n_lefts = 0;
+#pragma unroll
+    for (int other = 0; other < WARPS; ++other) {
+      if (other == warp) lefts_before = n_lefts;
+      n_lefts += warp_lefts[other];
+    }
+    if (threadIdx.x == 0) placed_before = atomicAdd(&split.placed, u64(n_lefts) << 32 | (count - n_lefts));
+    __syncthreads();
+
+    const int left_start = begin + int(placed_before >> 32), right_start = end - int(placed_before) - (count - n_lefts);
+#pragma unroll
+    for (int u = 0; u < THREAD_ROWS; ++u) {
+      const int own = first_own + u * 32, rank = lefts_before + __popc(lefts[u] & ((1u << lane_id()) - 1));
+      if (own < count) next_rows[lefts[u] >> lane_id() & 1 ? left_start + rank : right_start + own - rank] = row[u];
+      lefts_before += __popc(lefts[u]);
+    }
+    const bool was_last = left_start + n_lefts == right_start;
+    if (threadIdx.x == 0 && was_last) open_children(grower, level + 1, split, right_start - begin);
+  }
+}

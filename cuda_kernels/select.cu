@@ -1,0 +1,54 @@
+#include "grower.cuh"
+
+// The best of the candidates that blocks left for one node of a task. A whole warp calls this, and every lane gets it.
+DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int index, int side) {
+  const Task& task = grower.tasks[index];
+  const i64 start = task.cost_before * grower.n_tiles, stop = start + i64(task.cost) * grower.n_tiles;
+  const int last_block = (stop - 1) / line.share;
+  Candidate best = {0, 0, 0, 0};
+  for (int block = start / line.share + lane_id(); block <= last_block; block += 32) {
+    const Candidate other = grower.candidates[2 * (i64(index) + block) + side];
+    if (formula::beats(other.score, other.key, best.score, best.key)) best = other;
+  }
+  for (int distance = 16; distance; distance /= 2) {
+    auto theirs = [&](auto value) { return __shfl_xor_sync(WHOLE_WARP, value, distance); };
+    const Candidate other = {theirs(best.score), theirs(best.left_g), theirs(best.left_h), theirs(best.key)};
+    if (formula::beats(other.score, other.key, best.score, best.key)) best = other;
+  }
+  return best;
+}
+
+DEVICE void split_if_it_pays(const Grower& grower, int level, int tree, const OpenNode& node, const Candidate& best) {
+  const Rules& rules = grower.state->rules;
+  TreeNode& record = grower.nodes[node.id];
+  if (level == 0) add_leaf(grower, node.id, node.g, node.h);
+  if (!formula::try_split(record, best.score, best.key, node.g, node.h, rules)) return;
+
+  const int left = record.left = atomicAdd(&grower.progress->n_nodes, 2);
+  const u32 rule = make_rule(record.feature, formula::first_left_bin(record, grower.has_missing), record.last_left_bin);
+  grower.steps[node.id] = {left, rule};
+  add_leaf(grower, left, best.left_g, best.left_h);
+  add_leaf(grower, left + 1, node.g - best.left_g, node.h - best.left_h);
+  if (level + 1 == grower.max_depth || !formula::may_split(max(best.left_h, node.h - best.left_h), rules)) return;
+
+  const u32 n_chunks = ceil_div(node.end - node.begin, PARTITION_CHUNK);
+  const u64 before = atomicAdd(&grower.levels[level].splits_and_chunks, 1ull << 32 | n_chunks);
+  grower.splits[before >> 32] = {node, best.left_g, best.left_h, 0, left, tree, rule, u32(before)};
+}
+
+// Splits each searched node whose best candidate pays, and lists those whose children may split again.
+// A warp takes one node.
+//
+// Launch:  any grid, block SELECT_THREADS.
+// Writes:  nodes, steps and splits.
+// CPU:     select_splits
+KERNEL __launch_bounds__(SELECT_THREADS) select_splits(Grower grower, int level) {
+  const Line line = line_of(grower, level);
+  for (i64 warp = thread_in_grid() / 32; warp < 2ll * line.n_tasks; warp += threads_in_grid() / 32) {
+    const Task& task = grower.tasks[warp / 2];
+    const OpenNode node = warp % 2 ? task.derived : task.built;
+    if (node.id < 0) continue;
+    const Candidate best = best_candidate(grower, line, warp / 2, warp % 2);
+    if (lane_id() == 0) split_if_it_pays(grower, level, task.tree, node, best);
+  }
+}

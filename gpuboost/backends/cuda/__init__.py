@@ -1,0 +1,1 @@
+"""The CUDA backend: compiles and launches the kernels in cuda_kernels/."""

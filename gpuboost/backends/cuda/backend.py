@@ -1,0 +1,97 @@
+"""The `Backend` protocol on a GPU. All work goes to CuPy's current stream."""
+
+import contextlib
+from collections.abc import Iterator
+
+import cupy
+import numpy as np
+
+from gpuboost.arrays import Array, on_gpu
+from gpuboost.backends.cuda.compiler import for_objective, for_values
+from gpuboost.backends.cuda.gpu import ceil_div, get_gpu, launch, upload
+from gpuboost.backends.cuda.grower import CudaGrower
+from gpuboost.backends.cuda.layout import constant
+from gpuboost.backends.protocol import Job, Summary
+from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.model.forest import Forest, pack
+from gpuboost.objectives import Objective
+
+STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without asking
+
+
+class CudaBackend:
+    xp = cupy
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.name = f"cuda:{number}"
+        self.gpu = get_gpu(number)
+        self.batch_cells = self.gpu.n_multiprocessors << 30
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with cupy.cuda.Device(self.number):
+            try:
+                yield
+            finally:
+                # The caller may now free its input, or read the result on any stream.
+                cupy.cuda.get_current_stream().synchronize()
+
+    def holds(self, array: Array) -> bool:
+        return on_gpu(array) and array.device.id == self.number
+
+    def put(self, array: Array) -> Array:
+        return upload(array)
+
+    def put_if_room(self, array: Array) -> Array:
+        if self.holds(array):
+            return array
+        free_bytes = cupy.cuda.Device(self.number).mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+        return upload(array) if array.nbytes < free_bytes // 4 else array
+
+    def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
+        (n_rows, n_features), threads = block.shape, constant("SUMMARY_THREADS")
+        grid = min(ceil_div(block.size, 16 * threads), self.gpu.resident_blocks(threads))
+        outputs = summary.distinct, summary.n_distinct, summary.has_missing
+        kernel = self.gpu.kernel(for_values("binning.cu", block.itemsize), "summarise")
+        arguments = block, np.int64(n_rows), n_features, max_bin, *outputs
+        launch(kernel, max(grid, ceil_div(n_features, threads)), threads, arguments)
+
+    def choose_cuts(self, values: Array, n_bins: Array) -> Array:
+        values.sort(axis=1)
+        cuts = cupy.full((len(values), MAX_BINS), np.nan, np.float64)
+        kernel = self.gpu.kernel(for_values("binning.cu", values.itemsize), "choose_cuts")
+        launch(kernel, len(values), constant("CUT_THREADS"), (values, np.int64(values.shape[1]), n_bins, cuts))
+        return cuts
+
+    def assign_bins(self, block: Array, thresholds: Array, columns: Array, first_row: int) -> None:
+        (n_rows, n_features), threads = block.shape, constant("BIN_THREADS")
+        n_strips = ceil_div(n_features, constant("BIN_COLUMNS"))
+        block_rows = threads // constant("BIN_COLUMNS") * constant("BIN_ROWS")
+        grid = min(ceil_div(n_rows, block_rows), ceil_div(4 * self.gpu.resident_blocks(threads), n_strips)), n_strips
+        kernel = self.gpu.kernel(for_values("binning.cu", block.itemsize), "assign_bins")
+        placement = np.int64(columns.shape[1]), np.int64(first_row)
+        launch(kernel, grid, threads, (block, np.int64(n_rows), n_features, thresholds, columns, *placement))
+
+    def grower(self, job: Job) -> CudaGrower:
+        return CudaGrower(job, self.gpu)
+
+    def predict(self, block: Array, forest: Forest, margins: Array) -> None:
+        def upload_trees() -> list[Array]:
+            steps, leaf_values, roots, _ = pack(forest, block.dtype)
+            trees = [upload(array) for array in (steps, leaf_values, roots, forest.intercept)]
+            cupy.cuda.get_current_stream().synchronize()  # other threads will read them on other streams
+            return trees
+
+        *trees, intercept = forest.derived((self.name, block.dtype), upload_trees)
+        (n_rows, n_features), threads = block.shape, constant("PREDICT_THREADS")
+        row_bytes = threads * n_features * block.itemsize
+        shared = row_bytes if row_bytes <= STAGED_BYTES else 0
+        kernel = self.gpu.kernel(for_values("predict.cu", block.itemsize), "predict")
+        arguments = block, np.int64(n_rows), n_features, shared > 0, *trees, forest.n_trees, intercept, margins
+        launch(kernel, (ceil_div(n_rows, threads), len(intercept)), threads, arguments, shared)
+
+    def transform(self, margins: Array, objective: Objective) -> None:
+        (n_rows, n_outputs), threads = margins.shape, constant("TRANSFORM_THREADS")
+        kernel = self.gpu.kernel(for_objective("transform.cu", objective), "transform")
+        launch(kernel, ceil_div(n_rows, threads), threads, (margins, np.int64(n_rows), n_outputs))

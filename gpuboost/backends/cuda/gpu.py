@@ -1,0 +1,61 @@
+"""One GPU: its limits, its memory and its kernels."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuboost.arrays import Array, on_gpu
+from gpuboost.backends.cuda import compiler
+from gpuboost.backends.cuda.compiler import Unit
+
+
+class Gpu:
+    """Its methods act on the current device, which the backend makes this one."""
+
+    def __init__(self, number: int) -> None:
+        device = cupy.cuda.Device(number)
+        attributes = device.attributes
+        self.arch = f"sm_{device.compute_capability}"
+        self.n_multiprocessors: int = attributes["MultiProcessorCount"]
+        self.threads_per_multiprocessor: int = attributes["MaxThreadsPerMultiProcessor"]
+        self.shared_per_multiprocessor: int = attributes["MaxSharedMemoryPerMultiprocessor"]
+        self.shared_per_block: int = attributes["MaxSharedMemoryPerBlockOptin"]
+        self._kernels: dict[tuple[Unit, str], Any] = {}
+
+    def kernel(self, unit: Unit, name: str) -> Any:
+        if (unit, name) not in self._kernels:
+            self._kernels[unit, name] = cupy.RawModule(path=str(compiler.build(unit, self.arch))).get_function(name)
+        return self._kernels[unit, name]
+
+    def resident_blocks(self, block_threads: int) -> int:
+        """The grid that fills the GPU once."""
+        return self.n_multiprocessors * (self.threads_per_multiprocessor // block_threads)
+
+
+get_gpu = functools.cache(Gpu)
+
+
+def launch(kernel: Any, grid: int | tuple[int, int], block: int, arguments: Sequence[Any], shared: int = 0) -> None:
+    """On the current stream. A Python int is passed as an `int`; say `np.int64` for an `i64`."""
+    typed = tuple(np.int32(value) if isinstance(value, int) else value for value in arguments)
+    kernel(grid if isinstance(grid, tuple) else (grid,), (block,), typed, shared_mem=shared)
+
+
+def upload(array: Array) -> Array:
+    if on_gpu(array):
+        return cupy.asarray(array)
+    if array.dtype.names:
+        array = array.view(np.uint8)
+    # `cupy.asarray` would first pin a host copy of the whole array.
+    host = np.asarray(array, np.float64 if array.dtype.itemsize > 8 else array.dtype.newbyteorder("="))
+    target = cupy.empty(host.shape, host.dtype, order="F" if np.isfortran(host) else "C")
+    if host.size:
+        target.set(host)
+    return target
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
