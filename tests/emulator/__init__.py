@@ -1,0 +1,37 @@
+"""Runs the real kernels through the real CUDA backend with no GPU. It proves their logic, not their speed.
+
+`cuda.h` is the device and `cupy.py` the library. The only part of gpuboost that is replaced is the call to NVRTC.
+"""
+
+import functools
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from gpuboost.backends.cuda import compiler
+from gpuboost.backends.cuda.layout import KERNEL_FOLDER
+from tests.emulator import cupy
+
+FLAGS = [
+    *("-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic", "-U_FORTIFY_SOURCE"),
+    *("-ffp-contract=off", "-fno-strict-aliasing", "-fno-extern-tls-init"),
+    # A misaligned load is fatal on a GPU, and the others would differ from the CPU backend.
+    *("-fsanitize=alignment,bounds,signed-integer-overflow,float-cast-overflow", "-fno-sanitize-recover=all"),
+]
+
+
+def install(folder: Path) -> None:
+    @functools.cache
+    def build(unit, arch=None):
+        if arch is not None:
+            return build(unit)
+        kernels = re.findall(r"^KERNEL __launch_bounds__\(.*?\) (\w+)", (KERNEL_FOLDER / unit.file).read_text(), re.M)
+        source = unit.source + "".join(f"EXPORT_KERNEL({name})\n" for name in kernels)
+        library = folder / f"{unit.file}-{abs(hash(unit))}.so"
+        includes = ["-include", Path(__file__).with_name("cuda.h"), f"-I{KERNEL_FOLDER}"]
+        subprocess.run(["g++", *FLAGS, *includes, "-x", "c++", "-", "-o", library], input=source.encode(), check=True)
+        return library
+
+    sys.modules["cupy"] = cupy
+    compiler.build = build
