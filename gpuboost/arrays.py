@@ -46,7 +46,9 @@ def as_array(data: Any) -> Array:
     if not on_gpu(data):
         return np.asarray(data)
     cupy = import_cupy()
-    if isinstance(data, cupy.ndarray) or not hasattr(data, "__dlpack__"):
+    if isinstance(data, cupy.ndarray):
+        return data
+    if not hasattr(data, "__dlpack__"):
         return cupy.asarray(data)
     # Through DLPack the owner makes CuPy's current stream wait for its own; its array interface may name no stream.
     with cupy.cuda.Device(data.__dlpack_device__()[1]):

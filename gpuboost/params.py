@@ -31,11 +31,13 @@ class Domain:
 
 
 def _is_real(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+    if isinstance(value, numbers.Integral):
+        return _is_integer(value) and int(value).bit_length() < 1024
+    return isinstance(value, numbers.Real) and math.isfinite(value)
 
 
 def _is_integer(value: Any) -> bool:
-    return _is_real(value) and isinstance(value, numbers.Integral)
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
 def _integers(low: int, high: int) -> Domain:

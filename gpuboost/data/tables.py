@@ -90,6 +90,8 @@ def read_column(data: Any, name: str, n_rows: int) -> Array:
     if isinstance(series, nw.Series) and series.null_count():
         raise ValueError(f"{name} contains NaN or missing values.")
     column = as_array(series.to_numpy() if isinstance(series, nw.Series) else data)
+    if isinstance(data, list | tuple) and column.dtype.kind == "U" and not all(isinstance(item, str) for item in data):
+        column = np.array(data, object)  # NumPy has spelt out the numbers and NaNs that stand among the text
     if column.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"{name} must have shape ({n_rows},), one value for each row of X, not {column.shape}.")
     return column.reshape(n_rows)

@@ -18,7 +18,7 @@ TAYLOR_64 = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 @formula
 def power_of_two(exponent: int) -> np.float64:
     """2 ** exponent, for exponents from -1022 to 1023."""
-    return np.int64((exponent + 1023) << 52).view(np.float64)
+    return np.int64((int(exponent) + 1023) << 52).view(np.float64)
 
 
 @formula

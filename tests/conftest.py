@@ -1,0 +1,64 @@
+"""Tests that take the `cuda` fixture run on a GPU where there is one, and otherwise under the emulator."""
+
+import importlib.util
+import sys
+
+import pytest
+
+
+def _has_gpu():
+    return bool(importlib.util.find_spec("cupy")) and importlib.import_module("cupy").cuda.is_available()
+
+
+HAS_GPU = _has_gpu()
+
+
+def pytest_report_header():
+    return f"CUDA tests run {'on the GPU' if HAS_GPU else 'under the emulator'}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = getattr(getattr(item, "callspec", None), "params", {})
+        if "cuda" in item.fixturenames or parameters.get("device") == "cuda":
+            item.add_marker("cuda")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _emulator_installed(tmp_path_factory):
+    if not HAS_GPU:
+        importlib.import_module("tests.emulator").install(tmp_path_factory.mktemp("kernels"))
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """The cupy module, real or emulated. Without this fixture, the emulated machine has no GPU."""
+    if not HAS_GPU:
+        monkeypatch.setattr(sys.modules["cupy"].machine, "is_plugged_in", True)
+    return sys.modules["cupy"]
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
+    return request.param
+
+
+@pytest.fixture
+def emulated(request):
+    """The emulated machine's counters and settings."""
+    if HAS_GPU:
+        pytest.skip("looks inside the emulator")
+    machine = request.getfixturevalue("cuda").machine
+    machine.launches.clear()
+    machine.bytes_read, machine.peak_bytes = 0, machine.bytes_in_use
+    return machine
+
+
+@pytest.fixture
+def real_gpu(cuda):
+    if not HAS_GPU:
+        pytest.skip("needs a GPU")
+    return cuda

@@ -1,0 +1,36 @@
+import numpy as np
+
+from gpuboost import Dataset, train
+
+OBJECTIVES = ["reg:squarederror", "binary:logistic", "multi:softprob"]
+
+
+def make_table(n_rows, n_features, seed=0, missing=0.0, levels=None):
+    """Features, and a noisy signal with an interaction that reads the first and the last of them."""
+    rng = np.random.default_rng(seed)
+    shape = n_rows, n_features
+    X = (rng.normal(size=shape) if levels is None else rng.integers(0, levels, shape) * 4 / levels - 2).astype("f4")
+    signal = X[:, 0] + np.sin(2 * X[:, -1]) + X[:, n_features // 2] * (X[:, 0] > 0) + rng.normal(size=n_rows) / 2
+    X[rng.random(shape) < missing] = np.nan
+    return X, signal
+
+
+def labels_for(objective, signal):
+    if objective == "reg:squarederror":
+        return signal
+    return np.digitize(signal, [0] if objective == "binary:logistic" else [-0.7, 0.7])
+
+
+def fit(X, y, weight=None, device="cpu", **params):
+    return train(Dataset(X, y, weight, device=device, max_bin=params.get("max_bin")), device=device, **params)
+
+
+def assert_same_model(left, right):
+    """Bit for bit."""
+    a, b = left.model.forest, right.model.forest
+    np.testing.assert_array_equal(a.offsets, b.offsets)
+    for name in a.nodes.dtype.names:
+        np.testing.assert_array_equal(a.nodes[name], b.nodes[name], err_msg=name)
+    assert a.nodes.tobytes() == b.nodes.tobytes()
+    assert a.intercept.tobytes() == b.intercept.tobytes()
+    assert left.params == right.params
