@@ -1,0 +1,1 @@
+"""Times gpuboost beside its peers. Run `python -m bench --help`."""

@@ -1,0 +1,78 @@
+"""Times gpuboost and its peers at the same settings, with held-out loss and peak memory."""
+
+import argparse
+import importlib
+import importlib.util
+import json
+import math
+import subprocess
+import sys
+import time
+from typing import Any
+
+import joblib
+
+from bench import report
+from bench.libraries import DEFAULT_LIBRARIES, LIBRARIES
+from bench.tables import DEFAULT_TABLES, SHAPES
+from gpuboost.backends import select_backend
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU if one works")
+    parser.add_argument("--tables", nargs="+", help=f"{', '.join(SHAPES)}, or Parquet files with a `target` column")
+    parser.add_argument("--libraries", nargs="+", choices=list(LIBRARIES))
+    parser.add_argument("--depths", nargs="+", type=int, default=[6, 10])
+    parser.add_argument("--threads", type=int, default=joblib.cpu_count())
+    parser.add_argument("--most-cells", type=float, default=math.inf, help="shorten synthetic tables to this size")
+    parser.add_argument("--seconds", type=float, help="stop after this long, sharing the time among the libraries")
+    return parser.parse_args()
+
+
+def run_worker(job: dict[str, Any], seconds: float | None) -> list[report.Result]:
+    command = [sys.executable, "-m", "bench.measure", json.dumps(job)]
+    try:
+        output = subprocess.run(command, stdout=subprocess.PIPE, timeout=seconds, check=False).stdout
+    except subprocess.TimeoutExpired as expired:
+        output = expired.stdout or b""
+    return [json.loads(line) for line in output.splitlines() if line.startswith(b'{"library"')]
+
+
+def main() -> int:
+    arguments, start = parse_arguments(), time.monotonic()
+    device = select_backend(arguments.device or "auto", -1).name.partition(":")[0]
+    tables, wanted = arguments.tables or DEFAULT_TABLES[device], arguments.libraries or DEFAULT_LIBRARIES[device]
+    libraries = [name for name in wanted if importlib.util.find_spec(name.partition("-")[0])]
+    # A process keeps the host memory that it frees, which would hide the next case's peak.
+    batches = [(tables, arguments.depths)]
+    if device == "cpu":
+        batches = [([table], [depth]) for table in tables for depth in arguments.depths]
+    common = {"device": device, "threads": arguments.threads, "most_cells": arguments.most_cells}
+    jobs = [
+        common | {"library": name, "tables": some, "depths": depths} for some, depths in batches for name in libraries
+    ]
+
+    results: list[report.Result] = []
+    for index, job in enumerate(jobs):
+        print(job["library"], *job["tables"], *job["depths"], file=sys.stderr, flush=True)
+        # No library gets more than twice an equal share of what is left.
+        share = min(2 / (len(jobs) - index), 1)
+        results += run_worker(job, arguments.seconds and (start + arguments.seconds - time.monotonic()) * share)
+
+    hardware = f"{arguments.threads} CPU threads"
+    if device == "cuda":
+        hardware = importlib.import_module("cupy").cuda.runtime.getDeviceProperties(0)["name"].decode()
+    versions = dict.fromkeys(f"{result['library'].partition('-')[0]} {result['version']}" for result in results)
+    print(f"{hardware}: {', '.join(versions)}", "", *report.table(results), "", *report.summary(results), sep="\n")
+    n_cases = len(tables) * len(arguments.depths)
+    n_done = {name: sum(result["library"] == name for result in results) for name in wanted}
+    for name, count in n_done.items():
+        if count < n_cases:
+            cause = "failed or ran out of time" if name in libraries else "is not installed"
+            print(f"- Incomplete: {name} {cause}, and has {count} of {n_cases} cases.")
+    return int(any(n_done[name] < n_cases for name in libraries))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,106 @@
+"""Each library as three steps, all at the same settings: bin, train and predict."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from bench.tables import Shape
+from gpuboost.arrays import to_host
+
+
+@dataclass(frozen=True)
+class Setting:
+    shape: Shape
+    depth: int
+    device: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class Steps:
+    version: str
+    bin: Callable[[Any, Any], Any]
+    train: Callable[[Any, int], Any]
+    predict: Callable[[Any, Any], Any]
+
+
+def _xgboost_params(setting: Setting) -> dict[str, Any]:
+    classes = setting.shape.classes
+    return {
+        "objective": "multi:softprob" if classes > 2 else "binary:logistic" if classes else "reg:squarederror",
+        "max_depth": setting.depth,
+        "learning_rate": 0.1,
+        "reg_lambda": 1,
+        "min_child_weight": 1,
+        "colsample_bytree": setting.shape.colsample,
+        "max_bin": 256,
+        "device": setting.device,
+        "n_jobs": setting.threads,
+    } | ({"num_class": classes} if classes > 2 else {})
+
+
+def _gpuboost(setting: Setting) -> Steps:
+    import gpuboost
+
+    return Steps(
+        gpuboost.__version__,
+        lambda X, y: gpuboost.Dataset(X, y, n_jobs=setting.threads),
+        lambda data, rounds: gpuboost.train(data, n_estimators=rounds, **_xgboost_params(setting)),
+        lambda model, X: model.predict(X),
+    )
+
+
+def _xgboost(setting: Setting) -> Steps:
+    import xgboost
+
+    return Steps(
+        xgboost.__version__,
+        lambda X, y: xgboost.QuantileDMatrix(X, y, nthread=setting.threads),
+        lambda data, rounds: xgboost.train(_xgboost_params(setting), data, rounds),
+        lambda model, X: model.inplace_predict(X),
+    )
+
+
+def _lightgbm_family(package: str, extra: dict[str, str], setting: Setting) -> Steps:
+    library, classes = importlib.import_module(package), setting.shape.classes
+    params = extra | {
+        "objective": "multiclass" if classes > 2 else "binary" if classes else "regression",
+        "num_class": classes if classes > 2 else 1,
+        "max_depth": setting.depth,
+        "num_leaves": 2**setting.depth,
+        "learning_rate": 0.1,
+        "lambda_l2": 1,
+        "min_sum_hessian_in_leaf": 1,
+        "min_data_in_leaf": 1,
+        "feature_fraction": setting.shape.colsample,
+        "max_bin": 255,
+        "device_type": setting.device,
+        "num_threads": setting.threads,
+        "metric": "None",
+        "verbose": -1,
+    }
+    return Steps(
+        library.__version__,
+        lambda X, y: library.Dataset(X, label=to_host(y), params=params).construct(),
+        lambda data, rounds: library.train(params, data, rounds),
+        lambda model, X: model.predict(to_host(X), num_threads=setting.threads),
+    )
+
+
+def _falcata(mode: str, plan: str = "auto") -> Callable[[Setting], Steps]:
+    return functools.partial(_lightgbm_family, "falcata", {"quant_mode": mode, "cuda_plan": plan})
+
+
+LIBRARIES: dict[str, Callable[[Setting], Steps]] = {
+    "gpuboost": _gpuboost,
+    "xgboost": _xgboost,
+    "lightgbm": functools.partial(_lightgbm_family, "lightgbm", {}),
+    "falcata-stochastic": _falcata("stochastic"),
+    "falcata-stochastic+tree": _falcata("stochastic", "auto,device_tree:on"),
+    "falcata-fixedpoint": _falcata("fixedpoint"),
+    "falcata-fixedpoint+tree": _falcata("fixedpoint", "auto,device_tree:on"),
+    "falcata-none": _falcata("none"),
+}
+DEFAULT_LIBRARIES = {"cpu": list(LIBRARIES)[:3], "cuda": [name for name in LIBRARIES if name != "lightgbm"]}
