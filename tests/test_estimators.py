@@ -118,9 +118,10 @@ WHOLE = np.where(np.arange(900).reshape(300, 3) % 7, (X * 9).round(), np.nan)
         WHOLE[::-1].copy()[::-1],
         np.ma.masked_equal(np.nan_to_num(WHOLE, nan=99).astype(int), 99),
         pd.DataFrame(WHOLE),
+        pd.DataFrame(WHOLE).astype("Float32"),
         pd.DataFrame(WHOLE).astype({0: "Int8", 1: "Float64"}),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_the_same_values_give_the_same_model_in_any_container(device, table):
     booster = fit(table, SIGNAL, device=device, n_estimators=2)

@@ -126,6 +126,8 @@ def _read_frame(frame: nw.DataFrame[Any], wanted: Sequence[str] | None) -> Table
     for name, dtype in schema.items():
         if not (dtype.is_numeric() or dtype == nw.Boolean):
             raise ValueError(f"Column {name!r} has type {dtype}, but X must hold numbers.")
+    if set(schema.dtypes()) in ({nw.Float32()}, {nw.Float64()}):  # then the library may need no copy
+        return Table(as_numbers(frame.to_numpy(), "X"), names)
     narrow = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
     common = nw.Float32 if all(dtype in narrow for dtype in schema.dtypes()) else nw.Float64
     values = np.empty(frame.shape, np.float32 if common is nw.Float32 else np.float64, order="F")

@@ -114,18 +114,29 @@ def pack(forest: Forest, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.nd
     values : float64 array of shape (n_nodes,)
     roots, depths : int32 arrays of shape (n_trees,)
     """
-    nodes, roots = forest.nodes, forest.offsets[:-1]
-    is_leaf = nodes["left"] < 0
-    fields: Any = {"names": ["left", "feature_and_missing_right", "threshold"], "formats": ["u4", "u4", dtype]}
-    steps: Any = np.zeros(len(nodes), np.dtype(fields | {"itemsize": 16}))
-    steps["left"] = np.where(is_leaf, np.arange(len(nodes)), roots[forest.tree_of_node] + nodes["left"])
-    steps["feature_and_missing_right"] = np.where(is_leaf, 0, nodes["feature"] << 1 | nodes["default_left"] ^ 1)
-    steps["threshold"] = np.where(is_leaf, np.nan, round_up(nodes["threshold"], dtype))
+    layout: Any = {"names": ["left", "feature_and_missing_right", "threshold"], "formats": ["u4", "u4", dtype]}
+    steps = np.zeros(len(forest.nodes), np.dtype(layout | {"itemsize": 16}))
+    depths = np.zeros(forest.n_trees, np.int32)
+    thresholds = round_up(np.ascontiguousarray(forest.nodes["threshold"]), dtype)
+    _write_steps(forest.nodes, forest.offsets, thresholds, steps, depths)
+    return steps, np.ascontiguousarray(forest.nodes["value"]), forest.offsets[:-1].astype(np.int32), depths
 
-    # Breadth-first order ends with a deepest node, and the k-th split's children are nodes 2k + 1 and 2k + 2.
-    splits, splits_before = np.flatnonzero(~is_leaf), np.cumsum(~is_leaf)[roots] - ~is_leaf[roots]
-    depths, deepest = np.zeros(forest.n_trees, np.int32), np.diff(forest.offsets) - 1
-    while len(climbing := np.flatnonzero(deepest)):
-        deepest[climbing] = splits[splits_before[climbing] + (deepest[climbing] - 1) // 2] - roots[climbing]
-        depths[climbing] += 1
-    return steps, np.ascontiguousarray(nodes["value"]), roots.astype(np.int32), depths
+
+@entry
+def _write_steps(
+    nodes: np.ndarray, offsets: np.ndarray, thresholds: np.ndarray, steps: np.ndarray, depths: np.ndarray
+) -> None:
+    for tree in range(len(depths)):
+        root = offsets[tree]
+        level_stop = next_level_stop = root + 1
+        for index in range(root, offsets[tree + 1]):
+            if index == level_stop:
+                level_stop = next_level_stop
+                depths[tree] += 1
+            node, step = nodes[index], steps[index]
+            if node.left < 0:
+                step.left, step.threshold = index, np.nan
+            else:
+                step.left, step.threshold = root + node.left, thresholds[index]
+                step.feature_and_missing_right = node.feature << 1 | node.default_left ^ 1
+                next_level_stop += 2

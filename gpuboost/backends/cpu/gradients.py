@@ -88,18 +88,21 @@ def take_gradients(ws: Workspace, shard: int, thread: int) -> None:
         for tree in range(n_trees):
             for row in range(size):
                 gradient, hessian = unpack_floats(pairs[tree * n_rows + row])
-                copy = offset(counts, row % COUNT_COPIES * 2 * N_EXPONENTS)
+                copy = offset(counts, row & (COUNT_COPIES - 1))
                 count = fixed.row_count(weights[first + row]) if is_weighted else 1
-                copy[fixed.exponent_field(gradient)] += count
-                copy[N_EXPONENTS + fixed.exponent_field(hessian)] += count
+                copy[fixed.exponent_field(gradient) * COUNT_COPIES] += count
+                copy[(N_EXPONENTS + fixed.exponent_field(hessian)) * COUNT_COPIES] += count
 
 
 @inner
 def plan_rounding(ws: Workspace) -> int:
     state, counts = ws.state[0], pointer(ws.counts)
-    for copy in range(2 * N_EXPONENTS, ws.counts.size, 2 * N_EXPONENTS):
-        for index in range(2 * N_EXPONENTS):
-            counts[index] += counts[copy + index]
+    for index in range(2 * N_EXPONENTS):  # each total lands on counts that have already been read
+        total = 0
+        for thread in range(len(ws.counts)):
+            for copy in range(COUNT_COPIES):
+                total += ws.counts[thread, index, copy]
+        counts[index] = total
     if counts[NOT_FINITE] or counts[N_EXPONENTS + NOT_FINITE]:
         state.diverged = True
         return 0

@@ -56,9 +56,9 @@ def add_rows(ws: Workspace, thread: int, tree: int, tile: int, span: tuple[int, 
         if (next_g | next_h >> 1 | pair & LARGE) >= LARGE:
             break
         spent_g, spent_h = next_g, next_h
-        # The second pass then streams, instead of fetching scattered rows again.
-        kept_pairs[at] = pair
-        copy_bytes(offset(kept_bins, at * PASS_WIDTH), offset(row_bins, row_bytes - PASS_WIDTH), PASS_WIDTH)
+        if width > PASS_WIDTH:  # the second pass then streams, instead of fetching scattered rows again
+            kept_pairs[at] = pair
+            copy_bytes(offset(kept_bins, at * PASS_WIDTH), offset(row_bins, PASS_WIDTH), PASS_WIDTH)
         add_row(narrow, row_bins, pair, width)
         at += 1
     second_half = offset(narrow, PASS_WIDTH // LANES * NARROW_GROUP)

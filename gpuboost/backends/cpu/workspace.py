@@ -150,7 +150,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         free_slots=np.empty(n_slots, np.int64),
         partials=aligned((n_partials, TILE_GROUPS, WIDE_GROUP), np.float64),
         partial_tasks=np.empty(n_partials, np.int64),
-        counts=aligned((n_threads, COUNT_COPIES, 2, N_EXPONENTS), np.int64),
+        counts=aligned((n_threads, 2 * N_EXPONENTS, COUNT_COPIES), np.int64),
         narrow=narrow,
         wide=aligned((n_threads, TILE_GROUPS * WIDE_GROUP), np.float64),
         block_rows=aligned((n_threads, 2 * BLOCK_ROWS), np.uint32),
