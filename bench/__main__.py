@@ -53,11 +53,11 @@ def main() -> int:
         common | {"library": name, "tables": some, "depths": depths} for some, depths in batches for name in libraries
     ]
 
+    claims = [1 if job["library"].startswith("falcata") else 2 for job in jobs]  # on the time that is left
     results: list[report.Result] = []
     for index, job in enumerate(jobs):
         print(job["library"], *job["tables"], *job["depths"], file=sys.stderr, flush=True)
-        # No library gets more than twice an equal share of what is left.
-        share = min(2 / (len(jobs) - index), 1)
+        share = claims[index] / sum(claims[index:])
         results += run_worker(job, arguments.seconds and (start + arguments.seconds - time.monotonic()) * share)
 
     hardware = f"{arguments.threads} CPU threads"

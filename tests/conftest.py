@@ -13,6 +13,15 @@ def _has_gpu():
 HAS_GPU = _has_gpu()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-memory-pool", action="store_true", help="let compute-sanitizer see where each array ends")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-memory-pool"):
+        sys.modules["cupy"].cuda.set_allocator(None)
+
+
 def pytest_report_header():
     return f"CUDA tests run {'on the GPU' if HAS_GPU else 'under the emulator'}"
 

@@ -95,6 +95,7 @@ def test_work_happens_on_the_gpu_that_holds_the_data(cuda, emulated):
     assert (there.booster_.device, moved.booster_.device) == ("cuda:1", "cuda:0")
     assert moved.predict(X_there).device.id == moved.predict_proba(X_there).device.id == 1
     assert_same_model(there.booster_, moved.booster_)
+    assert fit(X, signal > 0, objective="multi:softmax", n_estimators=1).predict(X_there).device.id == 1
 
 
 def test_a_host_array_that_would_crowd_the_gpu_streams_through_it(emulated, monkeypatch):
@@ -131,6 +132,16 @@ def test_a_fit_gives_its_device_memory_back(emulated):
     GPUBoostRegressor(n_estimators=2, device="cuda").fit(X, y)
 
     assert emulated.bytes_in_use == before < emulated.peak_bytes
+
+
+def test_a_fit_survives_a_spoilt_capture(cuda, emulated, monkeypatch):
+    def spoilt(stream):
+        raise RuntimeError("cudaErrorStreamCaptureInvalidated")
+
+    X, y = make_table(300, 3)
+    monkeypatch.setattr(cuda.cuda.Stream, "end_capture", spoilt)
+
+    assert_same_model(fit(X, y, device="cuda", n_estimators=2), fit(X, y, n_estimators=2))
 
 
 def test_large_host_arrays_are_predicted_on_the_gpu(emulated, monkeypatch):

@@ -127,6 +127,14 @@ def test_a_whole_weight_equals_repeated_rows(objective, n_rows):
     assert_same_model(fit(X, y, weight, **params), fit(X.repeat(weight, 0), y.repeat(weight), **params))
 
 
+def test_a_denormal_float32_weight_counts_as_zero(device):
+    X, y = make_table(2000, 3)
+    weight = np.exp(-np.arange(2000, dtype="f4") / 15)
+    flushed = np.where(weight < np.finfo("f4").tiny, 0, weight)
+
+    assert_same_model(fit(X, y, weight, device, n_estimators=2), fit(X, y, flushed, n_estimators=2))
+
+
 def test_a_row_of_weight_zero_is_absent(device):
     X, y = make_table(2000, 3)
     weight = np.random.default_rng(1).random(2000) * (np.arange(2000) % 3 > 0)

@@ -10,6 +10,7 @@ from gpuboost.arrays import Array, float_type, namespace, to_host
 
 CHUNK_ROWS = 1 << 22  # bounds the float64 temporaries
 LOWEST_EXPONENT = -1074
+LARGEST_DENORMAL = 2.0**-126 - 2.0**-149
 # Whole weights are kept as they are, and so equal repeated rows, unless that would slow a large fit down.
 WHOLE_MEAN, WHOLE_TOTAL = 32, 1 << 24
 TOTAL_WEIGHT_BITS = 36
@@ -32,9 +33,11 @@ def weighted_rows(weights: Array) -> Array | None:
     lowest, highest = check_finite(weights, "The sample weight")
     if lowest < 0:
         raise ValueError(f"Sample weights cannot be negative, but one is {lowest:g}.")
-    if highest == 0:
+    # CuPy reads denormal float32 numbers as 0, so every device must.
+    floor = LARGEST_DENORMAL if weights.dtype.kind == "f" and weights.dtype.itemsize == 4 else 0
+    if highest <= floor:
         raise ValueError("Sample weights are all zero; at least one must be positive.")
-    return namespace(weights).flatnonzero(weights) if lowest == 0 else None
+    return namespace(weights).flatnonzero(weights > floor) if lowest <= floor else None
 
 
 class Targets:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, on_gpu, to_host
+from gpuboost.arrays import Array, device_of, on_gpu, to_host
 from gpuboost.backends import select_backend
 from gpuboost.data.tables import read_table
 from gpuboost.model.file import Model, read_model, write_model
@@ -58,7 +58,8 @@ class Booster:
         objective = OBJECTIVES[self.model.params["objective"]]
         predictions = self.predict_outputs(X, output_margin)
         if objective.predicts_class and not output_margin:
-            return predictions.argmax(axis=1)
+            with device_of(predictions):
+                return predictions.argmax(axis=1)
         return predictions if objective.is_softmax else predictions[:, 0]
 
     def predict_outputs(self, X: Any, output_margin: bool = False) -> Array:

@@ -58,7 +58,7 @@ class CudaBackend:
         launch(kernel, max(grid, ceil_div(n_features, threads)), threads, arguments)
 
     def choose_cuts(self, values: Array, n_bins: Array) -> Array:
-        values.sort(axis=1)
+        values.sort(axis=1)  # unlike CuPy's 1-D sort, this puts a NaN last whatever its sign bit
         cuts = cupy.full((len(values), MAX_BINS), np.nan, np.float64)
         kernel = self.gpu.kernel(for_values("binning.cu", values.itemsize), "choose_cuts")
         launch(kernel, len(values), constant("CUT_THREADS"), (values, np.int64(values.shape[1]), n_bins, cuts))

@@ -51,7 +51,8 @@ def upload(array: Array) -> Array:
         array = array.view(np.uint8)
     # `cupy.asarray` would first pin a host copy of the whole array.
     host = np.asarray(array, np.float64 if array.dtype.itemsize > 8 else array.dtype.newbyteorder("="))
-    target = cupy.empty(host.shape, host.dtype, order="F" if np.isfortran(host) else "C")
+    is_by_column = host.ndim == 2 and abs(host.strides[0]) < abs(host.strides[1])  # the GPU transposes faster
+    target = cupy.empty(host.shape, host.dtype, order="F" if is_by_column else "C")
     if host.size:
         target.set(host)
     return target

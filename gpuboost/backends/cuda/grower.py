@@ -142,12 +142,15 @@ class CudaGrower:
             self._launch("partition", min(most_chunks, 4 * self.gpu.resident_blocks(block)), block, level)
 
     def record(self, one_round: Callable[[], None]) -> None:
-        with cupy.cuda.Stream(non_blocking=True) as stream:  # the default stream cannot capture
-            stream.begin_capture()
-            try:
-                one_round()
-            finally:
-                self.graph = stream.end_capture()
+        try:
+            with cupy.cuda.Stream(non_blocking=True) as stream:  # the default stream cannot capture
+                stream.begin_capture()
+                try:
+                    one_round()
+                finally:
+                    self.replay = stream.end_capture().launch
+        except RuntimeError:  # another thread's device-wide wait voids a capture; any other fault will come again
+            self.replay = one_round
 
     def run(self, tiled: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
         arrays, n_rounds = self.arrays, len(tiled)
@@ -157,7 +160,7 @@ class CudaGrower:
         progress["round"] = -1
         arrays["progress"].set(progress.view(np.uint8))
         for _ in range(n_rounds):
-            self.graph.launch()
+            self.replay()
         progress = arrays["progress"].get().view(struct("Progress"))[0]
         nodes = arrays["nodes"][: int(progress["n_nodes"]) * TREE_NODE.itemsize].get().view(TREE_NODE)
         return nodes, arrays["roots"][:n_rounds].get(), bool(progress["diverged"])
