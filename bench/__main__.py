@@ -48,7 +48,7 @@ def main() -> int:
     batches = [(tables, arguments.depths)]
     if device == "cpu":
         batches = [([table], [depth]) for table in tables for depth in arguments.depths]
-    common = {"device": device, "threads": arguments.threads, "most_cells": arguments.most_cells}
+    common: dict[str, Any] = {"device": device, "threads": arguments.threads, "most_cells": arguments.most_cells}
     jobs = [
         common | {"library": name, "tables": some, "depths": depths} for some, depths in batches for name in libraries
     ]

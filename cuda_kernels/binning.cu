@@ -8,21 +8,33 @@ constexpr int BIN_ROWS = 32;  // of one thread: one sector of a column
 
 constexpr u64 EMPTY = ~0ull;
 
-// Adds a value to a feature's hash set. Returns whether the set still has at most `max_bin` values.
-DEVICE bool remember(u64* slots, int* n_distinct, u64 key, int max_bin) {
-  const u32 home = (key ^ key >> 32) * 0x9e3779b97f4a7c15ull >> 40;
-  for (int probe = 0; probe < DISTINCT_SLOTS; ++probe) {
+// Looks a value up in a feature's hash set, and adds it if it is new. Clears `has_room` beyond `max_bin` values.
+DEVICE bool is_known(u64* slots, int* n_distinct, u64 key, int max_bin, bool& has_room) {
+  const int home = formula::slot_of(key);
+  for (int probe = 0; has_room; ++probe) {
     u64* slot = slots + (home + probe) % DISTINCT_SLOTS;
     u64 found = *slot;  // a slot is written once, so a stale read costs no more than the atomic below
     if (found == EMPTY) found = atomicCAS(slot, EMPTY, key);
     if (found == key) return true;
-    if (found == EMPTY) return atomicAdd(n_distinct, 1) < max_bin;
-    if (probe % 8 == 7 && __ldcg(n_distinct) > max_bin) return false;
+    if (found == EMPTY) {
+      has_room = atomicAdd(n_distinct, 1) < max_bin;
+      break;
+    }
+    if (probe % 8 == 7) has_room = probe < DISTINCT_SLOTS && __ldcg(n_distinct) <= max_bin;
   }
   return false;
 }
 
-// Notes which features have missing values, and collects each one's distinct values until they exceed `max_bin`.
+// A slot's hash only falls, so here too a stale read costs no more than an atomic.
+DEVICE void offer_specimen(u64* specimens, u64 key) {
+  u64* slot = specimens + formula::slot_of(key);
+  for (u64 held = *slot; held == EMPTY || formula::scramble(key) < formula::scramble(held);) {
+    const u64 found = atomicCAS(slot, held, key);
+    held = found == held ? key : found;
+  }
+}
+
+// Adds a block of rows to the `Summary` of gpuboost/backends/protocol.py.
 // A thread keeps to one feature, and neighbouring threads read neighbouring values.
 //
 // Launch:  any grid with at least n_features threads, block SUMMARY_THREADS.
@@ -31,23 +43,24 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ va
                                                    i64 n_rows, int n_features, int max_bin,
                                                    u64* distinct,     // [n_features][DISTINCT_SLOTS]
                                                    int* n_distinct,   // [n_features]
-                                                   int* has_missing)  // [n_features]
+                                                   int* has_missing,  // [n_features]
+                                                   u64* specimens)    // [n_features][DISTINCT_SLOTS]
 {
   constexpr int AHEAD = 4;
   const i64 step = threads_in_grid() / n_features, first = thread_in_grid() / n_features;
   const int feature = thread_in_grid() % n_features;
-  bool is_collecting = true, saw_missing = false;
+  bool has_room = true, saw_missing = false;
   for (i64 row = first; first < step && row < n_rows; row += AHEAD * step) {
     VALUE loaded[AHEAD];
 #pragma unroll
     for (int u = 0; u < AHEAD; ++u) loaded[u] = values[min(row + u * step, n_rows - 1) * n_features + feature];
 #pragma unroll
     for (int u = 0; u < AHEAD; ++u) {
+      const u64 key = __double_as_longlong(loaded[u] == 0 ? 0.0 : loaded[u]);  // the two zeros are one value
       if (formula::is_nan(loaded[u])) {
         saw_missing = true;
-      } else if (is_collecting) {
-        const u64 key = __double_as_longlong(loaded[u] == 0 ? 0.0 : loaded[u]);  // the two zeros are one value
-        is_collecting = remember(distinct + i64(feature) * DISTINCT_SLOTS, n_distinct + feature, key, max_bin);
+      } else if (!is_known(distinct + feature * DISTINCT_SLOTS, n_distinct + feature, key, max_bin, has_room)) {
+        offer_specimen(specimens + feature * DISTINCT_SLOTS, key);
       }
     }
   }

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.arrays import Array, as_array, device_of, namespace, to_host
@@ -164,7 +164,9 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
-        return float(accuracy_score(_on_host(y), to_host(self.predict(X)), sample_weight=_on_host(sample_weight)))
+        predicted = to_host(self.predict(X))
+        is_right = predicted == to_host(read_column(y, "y", len(predicted)))
+        return float(np.average(is_right, weights=_on_host(sample_weight)))
 
 
 def _on_host(column: Any) -> np.ndarray | None:

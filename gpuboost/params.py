@@ -14,6 +14,8 @@ from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.objectives import MAX_CLASSES, OBJECTIVES
 
 MAX_DEPTH = 64
+# XGBoost's other names, which spelling alone would lead astray.
+NATIVE_NAMES = {"eta": "learning_rate", "seed": "random_state", "nthread": "n_jobs", "num_boost_round": "n_estimators"}
 MACHINE_PARAMS = ("device", "n_jobs")  # they never change the model, so it does not record them
 
 
@@ -105,7 +107,7 @@ FIELDS = {field.name: field for field in dataclasses.fields(Params)}
 def check_names(names: Iterable[str]) -> None:
     for name in names:
         if name not in FIELDS:
-            nearest = difflib.get_close_matches(name, FIELDS, n=1, cutoff=0)[0]
+            nearest = NATIVE_NAMES.get(name) or difflib.get_close_matches(name, FIELDS, n=1, cutoff=0)[0]
             raise ParameterError(f"Unknown parameter {name!r}. The nearest name is {nearest!r}.")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.arrays import device_of
 from gpuboost.backends import select_backend
-from gpuboost.backends.protocol import Backend, Grower, Job
+from gpuboost.backends.protocol import Backend, Job
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import MAX_ROWS
 from gpuboost.formulas.tree_rules import PENALTIES
@@ -27,13 +27,13 @@ def train(data: Dataset, **params: Any) -> Booster:
     """Fit a model to a `Dataset`. A parameter that is None or left out is unset."""
     if not isinstance(data, Dataset):
         raise TypeError(f"train needs a Dataset, not {type(data).__name__}. Pass Dataset(X, y).")
-    given = check_params(params)
+    given = data.params | check_params(params)
     with device_of(data.targets.labels):
         settled = _settle(given, data)
     backend = select_backend(settled.device, settled.n_jobs, near=data.bins.columns)
     with backend.active():
         job = _make_job(data, settled, backend)
-        batches = _grow(backend.grower(job), job, settled) if settled.n_estimators else []
+        batches = _grow(backend, job, settled) if settled.n_estimators else []
     forest = assemble(batches, data.bins.thresholds, job.intercept)
     if not forest.is_finite:
         raise FloatingPointError(DIVERGED.format("a leaf value"))
@@ -53,7 +53,7 @@ def _settle(given: dict[str, Any], data: Dataset) -> Params:
         raise ValueError(f"The Dataset was binned with max_bin={data.max_bin}. Pass max_bin to Dataset instead.")
     # Weights that sum to 1 would otherwise leave every leaf too light to exist.
     light = min(data.targets.mean_weight, 1.0)
-    params = dataclasses.replace(Params(max_bin=data.max_bin, reg_lambda=light, min_child_weight=light), **given)
+    params = dataclasses.replace(Params(reg_lambda=light, min_child_weight=light), **given)
     objective = OBJECTIVES[params.objective]
     objective.check_labels(data.targets)
     n_outputs = objective.count_outputs(data.targets, params.num_class)
@@ -69,6 +69,8 @@ def _make_job(data: Dataset, params: Params, backend: Backend) -> Job:
     objective, targets = OBJECTIVES[params.objective], data.targets
     n_trees = params.num_class or 1
     penalties = vars(params) | {"weight_scale": targets.weight_scale}
+    if not targets.weights_are_counts:  # a child that weighs just the minimum must pass, however its rows round
+        penalties["min_child_weight"] *= 1 - 2**-18
     job = Job(
         columns=backend.put(data.bins.columns),
         labels=backend.put(targets.labels),
@@ -88,7 +90,15 @@ def _make_job(data: Dataset, params: Params, backend: Backend) -> Job:
     return dataclasses.replace(job, batch_rounds=max(rounds, 1))
 
 
-def _grow(grower: Grower, job: Job, params: Params) -> list[tuple[np.ndarray, np.ndarray]]:
+def _grow(backend: Backend, job: Job, params: Params) -> list[tuple[np.ndarray, np.ndarray]]:
+    try:
+        grower = backend.grower(job)
+    except MemoryError as error:
+        raise MemoryError(
+            f"No room on {backend.name} for {job.n_rows} rows and up to {job.round_nodes} nodes a round. "
+            f"Lower max_depth, or use fewer rows or classes. {error}"
+        ) from error
+
     def one_round() -> None:
         grower.gradients()
         for level in range(job.max_depth):

@@ -28,6 +28,7 @@ def spoiled(values, value):
         ((pd.DataFrame({"x": Y, "town": "Oslo"}), Y), "'town'"),
         ((pd.DataFrame({"x": Y, "code": pd.Categorical([1] * 40)}), Y), "'code'"),
         ((pd.DataFrame(X, columns=["a", "b", "a"]), Y), "named 'a'"),
+        ((pd.DataFrame(X, columns=["a", "b", 7]), Y), "some are not"),
         ((X, None), "y is None"),
         ((X, Y[1:]), r"y must have shape \(40,\)"),
         ((X, X), r"y must have shape \(40,\)"),
@@ -61,6 +62,7 @@ def test_bad_data(device, arguments, cause):
         (["a", "b", None, "a"] * 10, "missing"),
         (["a", "b", np.nan, "a"] * 10, "missing"),
         (pd.Series(["a", "b", None, "a"] * 10), "missing"),
+        (np.array(["a", "b", pd.NA, "a"] * 10, object), "missing"),
         (np.array(["a", 1] * 20, object), "cannot be ordered"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -118,6 +120,16 @@ def test_parameters_that_do_not_suit_the_dataset(y, params, cause):
 def test_a_binary_objective_refuses_three_classes():
     with pytest.raises(ValueError, match="3 classes"):
         GPUBoostClassifier(objective="binary:logistic").fit(X, np.arange(40) % 3)
+
+
+def test_a_fit_too_large_for_memory_says_what_to_lower(monkeypatch):
+    def allocate(*_):
+        raise MemoryError("Unable to allocate 99 GiB")
+
+    monkeypatch.setattr("gpuboost.backends.cpu.grower.allocate", allocate)
+
+    with pytest.raises(MemoryError, match=r"Lower max_depth.*99 GiB"):
+        fit(X, Y)
 
 
 def test_train_asks_for_a_dataset():

@@ -81,6 +81,17 @@ def test_a_frequent_value_takes_one_bin_and_leaves_the_rest(device, frequent):
     assert len(np.unique(bins)) >= 250
 
 
+@pytest.mark.parametrize("filler", [np.nan, 0])
+def test_a_column_that_the_sample_barely_meets_still_fills_its_bins(device, filler):
+    values = np.full(1_000_000, filler, "f4")
+    values[::1000] = np.random.default_rng(0).normal(size=1000)
+
+    thresholds, bins = bin_column(values, device)
+
+    assert np.bincount(bins[::1000]).max() < 30
+    np.testing.assert_array_equal(thresholds, bin_column(values, "cpu")[0])
+
+
 def test_quantiles_follow_the_weights(device):
     values = np.random.default_rng(0).random(20_000)
 

@@ -48,6 +48,27 @@ def test_any_labels_come_back_as_they_went_in(classes, tmp_path):
     np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
 
 
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.array(["ham", "spam"], "T")[(X[:, 0] > 0) * 1],
+        pd.cut(pd.Series(X[:, 0]), [-9, 0, 9]),
+        pd.Series(pd.to_datetime((X[:, 0] > 0) * 1, unit="D", utc=True)).dt.tz_convert("Europe/Paris"),
+    ],
+    ids=["variable-width text", "intervals", "zoned times"],
+)
+def test_labels_that_are_python_objects(y):
+    model = GPUBoostClassifier(n_estimators=20).fit(X, y)
+
+    assert model.score(X, y) == np.mean(model.predict(X) == np.asarray(y, object)) > 0.98
+
+
+def test_a_column_of_nothing_but_nulls_is_missing():
+    model = GPUBoostRegressor(n_estimators=3).fit(FRAME, SIGNAL)
+
+    assert model.predict(FRAME[:1].assign(age=None)) == model.predict(FRAME[:1].assign(age=np.nan))
+
+
 def test_a_class_with_no_weight_is_absent():
     y = np.digitize(SIGNAL, [-1, 1])
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuboost import Booster, GPUBoostClassifier, GPUBoostRegressor
+from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
 from tests.reference import walk
 
@@ -51,6 +51,12 @@ def test_an_estimator_gets_its_parameters_and_names_back(tmp_path):
     assert loaded.feature_names_in_.tolist() == ['"\n', "年"]
     with pytest.raises(ValueError, match="needs GPUBoostRegressor"):
         GPUBoostClassifier().load_model(tmp_path / "m.json")
+
+
+def test_a_max_bin_given_to_the_dataset_counts_as_set(tmp_path):
+    train(Dataset(*make_table(100, 2), max_bin=16), n_estimators=1).save_model(tmp_path / "m.json")
+
+    assert GPUBoostRegressor().load_model(tmp_path / "m.json").max_bin == 16
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):

@@ -50,6 +50,13 @@ def test_both_children_must_reach_min_child_weight(device, min_child_weight, thr
     assert (root["threshold"] if root["left"] > 0 else None) == threshold
 
 
+@pytest.mark.parametrize("weight", [0.7, 0.9, 1 / 1234])
+def test_a_child_that_weighs_just_the_minimum_passes(weight):
+    params = STUMP | {"min_child_weight": weight, "reg_lambda": 0}
+
+    np.testing.assert_allclose(fit([[0], [1]], [0, 1], [weight] * 2, **params).predict([[0], [1]]), [0, 1], atol=1e-6)
+
+
 def test_a_gain_of_rounding_error_is_no_split(device):
     booster = fit(np.arange(300)[:, None], np.full(300, 0.1), device=device, reg_lambda=0, **STUMP)
 

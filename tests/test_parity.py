@@ -47,6 +47,12 @@ def test_nodes_large_enough_to_cut_and_to_subtract(check, objective):
     check(X, labels_for(objective, signal), objective=objective)
 
 
+def test_denormal_features(check):
+    X, y = make_table(70_000, 2)
+
+    check(X * np.float32(1e-40), y, n_estimators=1)
+
+
 def test_deep_trees(check):
     booster = check(*make_table(700, 3, missing=0.1), max_depth=30, reg_lambda=0, n_estimators=1)
 

@@ -4,30 +4,32 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from gpuboost.arrays import Array
+from gpuboost.formulas.cuts import DISTINCT_SLOTS
 from gpuboost.model.forest import Forest
 from gpuboost.objectives import Objective
 
-DISTINCT_SLOTS = 512
 SMALLEST_POOL_BYTES = 128 << 20
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(NamedTuple):
     """What binning must know of every row, not only of a sample. Blocks of rows add to it in any order."""
 
     distinct: Array  # float64 (n_features, 512): a hash set of the values, whose empty slots are NaN
     n_distinct: Array  # int32 (n_features,): exact up to max_bin, and above that only known to be above
     has_missing: Array  # int32 (n_features,)
+    # float64 (n_features, 512): in each slot, the value with the lowest hash. That is a sample of the distinct values,
+    # rare or frequent, which no order of rows changes.
+    specimens: Array
 
     @classmethod
     def empty(cls, n_features: int, xp: ModuleType) -> Self:
-        all_ones = xp.full((n_features, DISTINCT_SLOTS), -1, np.int64)
-        return cls(all_ones.view(np.float64), xp.zeros(n_features, np.int32), xp.zeros(n_features, np.int32))
+        slots = xp.full((2, n_features, DISTINCT_SLOTS), -1, np.int64).view(np.float64)
+        return cls(slots[0], xp.zeros(n_features, np.int32), xp.zeros(n_features, np.int32), slots[1])
 
 
 @dataclass(frozen=True)

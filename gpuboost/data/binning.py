@@ -1,5 +1,6 @@
 """From a table to one byte a value: summarise every row, sort a sample, cut, and bin."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from gpuboost.arrays import Array, round_up, to_host
 from gpuboost.backends.protocol import Backend, Summary
 from gpuboost.data.tables import ROW_ALIGNMENT, Table, beside
 from gpuboost.data.targets import Targets
-from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS
 from gpuboost.hashing import random_bits
 
 SAMPLE_ROWS = 1 << 16
@@ -61,19 +62,28 @@ def _choose_thresholds(table: Table, targets: Targets, summary: Summary, max_bin
     def cut(features: np.ndarray, values: Array) -> None:
         cuts[features] = to_host(backend.choose_cuts(values, backend.put(n_bins[features])))
 
-    if not has_many.all():
-        cut(np.flatnonzero(~has_many), summary.distinct[backend.put(np.flatnonzero(~has_many))])
+    for _, features in _in_batches(~has_many, SORTED_VALUES // DISTINCT_SLOTS):
+        cut(features, summary.distinct[backend.put(features)])
     if has_many.any():
         sample = beside(_sample_rows(targets, backend), table.values)
-        step = SORTED_VALUES // len(sample)
-        for first in range(0, len(n_bins), step):
-            if len(features := np.flatnonzero(has_many[first : first + step])):
-                block = table.prepare(table.values[:, first : first + step][sample], backend)
-                cut(first + features, xp.ascontiguousarray(block.T[backend.put(features)]))
+        for window, features in _in_batches(has_many, max(SORTED_VALUES // len(sample), 1)):
+            values = table.prepare(table.values[:, window][sample], backend).T[backend.put(features - window.start)]
+            if len(sample) == SAMPLE_ROWS:  # it may have missed nearly all values of a mostly missing or zero column
+                specimens = to_host(summary.specimens[backend.put(features)])  # CuPy's cast would flush denormals
+                values = xp.concatenate([values, backend.put(specimens.astype(table.dtype))], axis=1)
+            cut(features, xp.ascontiguousarray(values))
 
     cuts[has_missing, 1:] = cuts[has_missing, :-1]
     cuts[has_missing, 0] = -np.inf
     return cuts
+
+
+def _in_batches(is_chosen: np.ndarray, width: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Windows of neighbouring features, each with the chosen ones in it."""
+    for first in range(0, len(is_chosen), width):
+        window = slice(first, first + width)
+        if is_chosen[window].any():
+            yield window, first + np.flatnonzero(is_chosen[window])
 
 
 def _sample_rows(targets: Targets, backend: Backend) -> Array:

@@ -37,8 +37,13 @@ def encode_classes(labels: Array, weights: Any) -> tuple[np.ndarray, Array]:
 def _check_not_missing(labels: Array) -> None:
     if labels.dtype.kind == "f":
         check_finite(labels, "y")
-    elif labels.dtype.kind in "OmM" and any(label is None or label != label for label in set(labels)):
+    elif labels.dtype.kind in "OmM" and any(map(_is_missing, set(labels))):
         raise ValueError("y contains NaN or missing values.")
+
+
+def _is_missing(label: Any) -> bool:
+    is_itself = label == label
+    return label is None or not isinstance(is_itself, bool | np.bool_) or not is_itself  # pandas.NA compares to NA
 
 
 def _check_classes(classes: np.ndarray) -> None:

@@ -47,6 +47,7 @@ class Dataset:
 
         self.feature_names = table.names
         self.max_bin = params.max_bin
+        self.params = check_params({"max_bin": max_bin})  # those that count as set in every fit
         backend = select_backend(params.device, params.n_jobs, near=table.values)
         with backend.active():
             self.targets = Targets(backend.put(labels), None if weights is None else backend.put(weights))

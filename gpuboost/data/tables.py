@@ -89,7 +89,11 @@ def read_column(data: Any, name: str, n_rows: int) -> Array:
     series = nw.from_native(data, series_only=True, pass_through=True)
     if isinstance(series, nw.Series) and series.null_count():
         raise ValueError(f"{name} contains NaN or missing values.")
-    column = as_array(series.to_numpy() if isinstance(series, nw.Series) else data)
+    if isinstance(series, nw.Series):  # NumPy's times have no zone
+        data = np.array(series.to_list(), object) if getattr(series.dtype, "time_zone", None) else series.to_numpy()
+    column = as_array(data)
+    if column.dtype.kind == "T":
+        column = column.astype(object)
     if isinstance(data, list | tuple) and column.dtype.kind == "U" and not all(isinstance(item, str) for item in data):
         column = np.array(data, object)  # NumPy has spelt out the numbers and NaNs that stand among the text
     if column.shape not in ((n_rows,), (n_rows, 1)):
@@ -107,6 +111,8 @@ def beside(array: Array, other: Array) -> Array:
 
 
 def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError("X is a lazy frame. Pass X.collect().")
     if not nw.dependencies.is_into_dataframe(X):
         return None
     if repeated := [name for name, count in Counter(getattr(X, "column_names", X.columns)).items() if count > 1]:
@@ -115,22 +121,27 @@ def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
 
 
 def _read_frame(frame: nw.DataFrame[Any], wanted: Sequence[str] | None) -> Table:
-    # As in scikit-learn, labels that are not all text (pandas numbers its columns by default) are no names.
-    names = frame.columns if all(isinstance(name, str) for name in frame.columns) else None
+    # Labels that are not text are no names: pandas numbers its columns by default.
+    names = [name for name in frame.columns if isinstance(name, str)] or None
+    if names and len(names) < len(frame.columns):
+        raise TypeError("Some column names of X are text and some are not. Use X.columns = X.columns.astype(str).")
     if wanted is not None and names is not None and names != list(wanted):
         if absent := sorted(set(wanted) - set(names)):
             raise ValueError(f"X lacks columns that the model was fitted on: {absent}.")
         frame = frame.select(nw.nth([names.index(name) for name in wanted]))
         names = frame.columns
     schema = frame.schema
-    for name, dtype in schema.items():
-        if not (dtype.is_numeric() or dtype == nw.Boolean):
-            raise ValueError(f"Column {name!r} has type {dtype}, but X must hold numbers.")
     if set(schema.dtypes()) in ({nw.Float32()}, {nw.Float64()}):  # then the library may need no copy
         return Table(as_numbers(frame.to_numpy(), "X"), names)
     narrow = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
-    common = nw.Float32 if all(dtype in narrow for dtype in schema.dtypes()) else nw.Float64
-    values = np.empty(frame.shape, np.float32 if common is nw.Float32 else np.float64, order="F")
+    values = np.empty(frame.shape, np.float32 if all(dtype in narrow for dtype in schema.dtypes()) else float, "F")
     for index, column in enumerate(frame.iter_columns()):
-        values[:, index] = column.cast(common).to_numpy()
+        if column.dtype.is_integer():
+            values[:, index] = column.to_numpy()
+        elif column.dtype.is_numeric() or column.dtype == nw.Boolean:
+            values[:, index] = column.cast(nw.Float64).to_numpy()
+        elif column.null_count() == len(column):  # with no values, it has no telling type
+            values[:, index] = np.nan
+        else:
+            raise ValueError(f"Column {column.name!r} has type {column.dtype}, but X must hold dense numbers.")
     return Table(values, names)

@@ -12,6 +12,22 @@ from gpuboost.jit import formula
 MAX_BINS = 256
 UNIT_SIZE = 256  # sizes count 1/256 of a value, so that some bins can be one value larger than others
 STAGGER = 157  # odd and near 256 / golden ratio: spreads the larger bins evenly
+SLOT_BITS = 9
+DISTINCT_SLOTS = 1 << SLOT_BITS
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@formula
+def scramble(bits: int) -> np.uint64:
+    """A hash of a value's bits. No two values share one."""
+    mixed = np.uint64(bits)
+    mixed = (mixed ^ mixed >> np.uint64(32)) * GOLDEN
+    return (mixed ^ mixed >> np.uint64(32)) * GOLDEN
+
+
+@formula
+def slot_of(bits: int) -> int:
+    return int(np.int64(scramble(bits) >> np.uint64(64 - SLOT_BITS)))
 
 
 @formula

@@ -124,7 +124,7 @@ def _encode_classes(classes: np.ndarray) -> dict[str, Any]:
     if kind == "O":
         values = [label.item() if isinstance(label, np.generic) else label for label in classes]
         if not all(isinstance(label, str | int | float) for label in values):
-            raise TypeError(f"Only classes that are text, numbers or times can be saved, not {values[0]!r}.")
+            raise TypeError(f"Classes such as {values[0]!r} cannot be saved. Use text, numbers or NumPy times.")
     elif kind == "S":
         values = np.char.decode(classes, "latin-1").tolist()
     else:

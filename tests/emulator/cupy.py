@@ -195,7 +195,16 @@ class ndarray:
         _inside(self)[...] = values
 
 
-for _name in ("astype", "min", "max", "sum", "all", "argmax"):
+def _cast(values, dtype):
+    """CuPy compiles its kernels to flush denormal float32 numbers to zero."""
+    cast = values.astype(dtype)
+    if {values.dtype, cast.dtype} == {np.dtype("f4"), np.dtype("f8")}:
+        cast[np.abs(values) < np.finfo("f4").tiny] = 0
+    return cast
+
+
+ndarray.astype = _on_device(_cast)
+for _name in ("min", "max", "sum", "all", "argmax"):
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
 for _name in ("add", "sub", "mul", "eq", "gt"):
     setattr(ndarray, f"__{_name}__", _on_device(getattr(operator, _name)))

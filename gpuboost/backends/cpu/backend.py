@@ -41,8 +41,7 @@ class CpuBackend:
 
     def summarise(self, block: np.ndarray, summary: Summary, max_bin: int) -> None:
         def span(start: int, stop: int) -> None:
-            values = _read_only(block[start:stop])
-            binning.summarise(values, summary.distinct, summary.n_distinct, summary.has_missing, max_bin)
+            binning.summarise(_read_only(block[start:stop]), summary, max_bin)
 
         run_spans(span, len(block), block.shape[1], self.n_threads)
 

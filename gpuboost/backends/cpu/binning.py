@@ -2,48 +2,60 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.memory import atomic_add, compare_and_swap, offset, pointer, pointer_as
-from gpuboost.backends.protocol import DISTINCT_SLOTS
+from gpuboost.backends.cpu.memory import Pointer, atomic_add, compare_and_swap, offset, pointer, pointer_as
+from gpuboost.backends.protocol import Summary
 from gpuboost.formulas import cuts as cutting
-from gpuboost.formulas.cuts import UNIT_SIZE
-from gpuboost.jit import entry
+from gpuboost.formulas.cuts import DISTINCT_SLOTS, UNIT_SIZE
+from gpuboost.jit import entry, inlined
 
 BLOCK_ROWS = 256
 BIN_BITS = 8
 EMPTY = -1
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@inlined
+def is_known(slots: Pointer, n_distinct: Pointer, key: int) -> bool:
+    """Look a value up in a feature's hash set, and add it if it is new."""
+    for probe in range(DISTINCT_SLOTS):
+        slot = offset(slots, (cutting.slot_of(key) + probe) & (DISTINCT_SLOTS - 1))
+        found = slot[0] if slot[0] != EMPTY else compare_and_swap(slot, EMPTY, key)
+        if found == key:
+            return True
+        if found == EMPTY:
+            atomic_add(n_distinct, 1)
+            break
+    return False
+
+
+@inlined
+def offer_specimen(specimens: Pointer, key: int) -> None:
+    slot = offset(specimens, cutting.slot_of(key))
+    held = slot[0]
+    while held == EMPTY or cutting.scramble(key) < cutting.scramble(held):
+        compare_and_swap(slot, held, key)
+        held = slot[0]
 
 
 @entry
-def summarise(
-    values: np.ndarray, distinct: np.ndarray, n_distinct: np.ndarray, has_missing: np.ndarray, max_bin: int
-) -> None:
+def summarise(values: np.ndarray, summary: Summary, max_bin: int) -> None:
     """Several threads may add to the same summary."""
     n_rows, n_features = values.shape
     for first in range(0, n_rows, BLOCK_ROWS):
-        size = min(BLOCK_ROWS, n_rows - first)
         for feature in range(n_features):
             column = offset(pointer(values), first * n_features + feature)
-            if not has_missing[feature]:
-                n_missing = 0
-                for row in range(size):
-                    n_missing += np.isnan(column[row * n_features])
-                if n_missing:
-                    has_missing[feature] = 1
-            slots = pointer_as(pointer(distinct[feature]), np.int64)
-            for row in range(size if n_distinct[feature] <= max_bin else 0):
+            slots = pointer_as(pointer(summary.distinct[feature]), np.int64)
+            specimens = pointer_as(pointer(summary.specimens[feature]), np.int64)
+            n_distinct = offset(pointer(summary.n_distinct), feature)
+            is_collecting, saw_missing = n_distinct[0] <= max_bin, False
+            for row in range(min(BLOCK_ROWS, n_rows - first)):
                 value = np.float64(column[row * n_features]) + 0.0  # the two zeros are one value
+                key = int(np.float64(value).view(np.int64))
                 if np.isnan(value):
-                    continue
-                key = np.float64(value).view(np.int64)
-                home = np.int64(np.uint64(key ^ key >> 32) * GOLDEN >> np.uint64(40))
-                for probe in range(DISTINCT_SLOTS):
-                    slot = offset(slots, (home + probe) % DISTINCT_SLOTS)
-                    found = slot[0] if slot[0] != EMPTY else compare_and_swap(slot, EMPTY, key)
-                    if found == EMPTY:
-                        atomic_add(offset(pointer(n_distinct), feature), 1)
-                    if found in (EMPTY, key):
-                        break
+                    saw_missing = True
+                elif not (is_collecting and is_known(slots, n_distinct, key)):
+                    offer_specimen(specimens, key)
+            if saw_missing and not summary.has_missing[feature]:
+                summary.has_missing[feature] = 1
 
 
 @entry

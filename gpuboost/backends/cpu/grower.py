@@ -59,7 +59,7 @@ class CpuGrower:
         counters = aligned((24,), np.int64)
         counters[:] = 0
         counters[OFFERED] = 1  # an item of no stage; whoever claims it plans the first
-        run_each(lambda thread: work(ws, self.program, counters, thread), range(self.n_threads), self.n_threads)
+        run_each(lambda thread: work(ws, self.program, counters, thread), self.n_threads, self.n_threads)
         state = ws.state[0]
         nodes = ws.nodes[: state["round_start"] + state["n_nodes"]]
         return nodes.copy(), ws.roots[:n_rounds].copy(), bool(state["diverged"])

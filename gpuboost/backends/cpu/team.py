@@ -5,9 +5,8 @@ with the GIL released and end with the call.
 """
 
 import sys
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+import threading
+from collections.abc import Callable
 
 from numba import types
 
@@ -20,17 +19,30 @@ def count_threads(n_cells: int, most: int) -> int:
     return max(min(n_cells // THREAD_CELLS, most), 1)
 
 
-def run_each(function: Callable[[Any], None], items: Sequence[Any], n_threads: int) -> None:
-    if n_threads == 1:
-        for item in items:
-            function(item)
-    else:
-        with ThreadPoolExecutor(n_threads, "gpuboost") as pool:
-            list(pool.map(function, items))
+def run_each(function: Callable[[int], None], n_items: int, n_threads: int) -> None:
+    """The caller is one of the threads. An executor would refuse to work once the main thread has returned."""
+    items = iter(range(n_items))
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            while not errors and (item := next(items, None)) is not None:
+                function(item)
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = [threading.Thread(target=work, name="gpuboost") for _ in range(n_threads - 1)]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
 
 
 def run_spans(function: Callable[[int, int], None], count: int, cells_each: int, most_threads: int) -> None:
     """Call `function(start, stop)` on spans that cover `range(count)`, each short enough for Ctrl-C to get through."""
     n_threads = count_threads(count * cells_each, most_threads)
     n_spans = min(n_threads * (1 + count * cells_each // n_threads // (32 * THREAD_CELLS)), count)
-    run_each(lambda span: function(count * span // n_spans, count * (span + 1) // n_spans), range(n_spans), n_threads)
+    run_each(lambda span: function(count * span // n_spans, count * (span + 1) // n_spans), n_spans, n_threads)

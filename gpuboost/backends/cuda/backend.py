@@ -52,9 +52,8 @@ class CudaBackend:
     def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
         (n_rows, n_features), threads = block.shape, constant("SUMMARY_THREADS")
         grid = min(ceil_div(block.size, 16 * threads), self.gpu.resident_blocks(threads))
-        outputs = summary.distinct, summary.n_distinct, summary.has_missing
         kernel = self.gpu.kernel(for_values("binning.cu", block.itemsize), "summarise")
-        arguments = block, np.int64(n_rows), n_features, max_bin, *outputs
+        arguments = block, np.int64(n_rows), n_features, max_bin, *summary
         launch(kernel, max(grid, ceil_div(n_features, threads)), threads, arguments)
 
     def choose_cuts(self, values: Array, n_bins: Array) -> Array:

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from gpuboost.backends.cuda.layout import FORMULA_STRUCTS, KERNEL_FOLDER, KERNEL_SOURCE, struct
 from gpuboost.backends.cuda.translate import declare_struct, translate
-from gpuboost.backends.protocol import DISTINCT_SLOTS
 from gpuboost.files import write_atomically
 from gpuboost.formulas import cuts, fixed_point, losses, tree_rules
 from gpuboost.objectives import Objective
@@ -55,9 +54,7 @@ def for_objective(file: str, objective: Objective) -> Unit:
 @functools.cache
 def _prelude() -> str:
     members = {name: value for module in FORMULA_MODULES for name, value in vars(module).items()}
-    integers = {name: value for name, value in members.items() if type(value) is int} | {
-        "DISTINCT_SLOTS": DISTINCT_SLOTS
-    }
+    integers = {name: value for name, value in members.items() if type(value) is int}
     functions = [value for value in members.values() if inspect.isfunction(value) and ".formulas." in value.__module__]
     return "".join(
         [

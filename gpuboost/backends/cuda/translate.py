@@ -6,6 +6,7 @@ its first value and lives in the block that first assigns it. `//` and `%` are f
 """
 
 import ast
+import builtins
 import inspect
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +23,7 @@ TYPES: dict[Any, str] = {
     float: "double",
     np.int32: "int",
     np.int64: "i64",
+    np.uint64: "u64",
     np.float32: "float",
     np.float64: "double",
     Derivatives: "Derivatives",
@@ -37,7 +39,7 @@ CALLS = TYPES | {
 }
 OPERATORS: dict[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "/", ast.Mod: "%"},
-    **{ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|"},
+    **{ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"},
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
     **{ast.And: "&&", ast.Or: "||", ast.Not: "!", ast.USub: "-"},
 }
@@ -61,6 +63,8 @@ def literal(value: Any) -> str:
         return str(value).lower()
     if isinstance(value, int):
         return f"({value}ll)"
+    if isinstance(value, np.uint64):
+        return f"({value}ull)"
     return f"({float(value).hex()}{'f' if isinstance(value, np.float32) else ''})"
 
 
@@ -155,7 +159,7 @@ class _Translator:
     def constant(self, node: ast.expr) -> Any:
         match node:
             case ast.Name(name):
-                return (self.function.__builtins__ | self.function.__globals__)[name]
+                return (vars(builtins) | self.function.__globals__)[name]
             case ast.Attribute(owner, name):
                 return getattr(self.constant(owner), name)
         raise self.refusal(node)
