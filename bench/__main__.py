@@ -48,8 +48,8 @@ def main() -> int:
     batches = [(tables, arguments.depths)]
     if device == "cpu":
         batches = [([table], [depth]) for table in tables for depth in arguments.depths]
-    common: dict[str, Any] = {"device": device, "threads": arguments.threads, "most_cells": arguments.most_cells}
-    jobs = [
+    common = {"device": device, "threads": arguments.threads, "most_cells": arguments.most_cells}
+    jobs: list[dict[str, Any]] = [
         common | {"library": name, "tables": some, "depths": depths} for some, depths in batches for name in libraries
     ]
 

@@ -41,6 +41,15 @@ def test_alpha_shrinks_the_gradient_sum(device):
     assert booster.predict(STEP_X).tolist() == [-1, -1, 1, 1]
 
 
+@pytest.mark.parametrize(("reg_alpha", "threshold"), [(0, 0.5), (9, 19.5)])
+def test_alpha_takes_part_in_choosing_the_split(device, reg_alpha, threshold):
+    y = [-10] + [-1] * 19 + [1] * 20
+
+    booster = fit(np.arange(40)[:, None], y, device=device, reg_lambda=0, reg_alpha=reg_alpha, **STUMP)
+
+    assert nodes_of(booster)["threshold"][0] == threshold
+
+
 @pytest.mark.parametrize(("min_child_weight", "threshold"), [(1, 0.5), (1.001, 1.5), (2, 1.5), (3, 2.5), (3.001, None)])
 def test_both_children_must_reach_min_child_weight(device, min_child_weight, threshold):
     params = STUMP | {"min_child_weight": min_child_weight, "reg_lambda": 0}
