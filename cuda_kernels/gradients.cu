@@ -38,7 +38,7 @@ KERNEL __launch_bounds__(ADVANCE_THREADS) advance(Grower grower) {
     for (int tree = 0; IS_SOFTMAX && tree < n_trees; ++tree) total += term(tree);
 
     for (int tree = 0; tree < n_trees; ++tree) {
-      auto [g, h] = IS_SOFTMAX ? DERIVATIVES(label == tree, term(tree) / total) : DERIVATIVES(label, top);
+      auto [g, h] = IS_SOFTMAX ? DERIVATIVES(label == tree, term(tree) / total, margins) : DERIVATIVES(label, top, margins);
       grower.gradients[tree * n_rows + row] = make_float2(g, h);
 #pragma unroll
       for (int turn = 0; turn < 2; ++turn) {

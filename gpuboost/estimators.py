@@ -18,10 +18,10 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table, beside, read_column, read_table
 from gpuboost.model.booster import Booster
 from gpuboost.objectives import OBJECTIVES
-from gpuboost.params import FIELDS, MACHINE_PARAMS, check_names, check_params, describe_params
+from gpuboost.params import FIELDS, check_names, check_params, describe_params
 from gpuboost.training import train
 
-UNSET = dict.fromkeys(FIELDS) | {"device": "auto"}
+UNSET = dict.fromkeys(FIELDS) | {"device": "auto", "max_bin": FIELDS["max_bin"].default}
 
 
 class GPUBoostEstimator(BaseEstimator):
@@ -65,7 +65,7 @@ class GPUBoostEstimator(BaseEstimator):
         return self
 
     def _train(self, table: Table, labels: Array, weights: Any, params: dict[str, Any]) -> Booster:
-        binning = {name: params.get(name) for name in ("max_bin", "n_jobs")}
+        binning = {name: params[name] for name in ("max_bin", "n_jobs") if name in params}
         return train(Dataset(table, labels, weights, device=params.get("device", "auto"), **binning), **params)
 
     def _check_objective(self, name: str) -> None:
@@ -84,7 +84,7 @@ class GPUBoostEstimator(BaseEstimator):
         check_is_fitted(self)
         table = read_table(X, self.booster_.feature_names)
         table.check_width(self.n_features_in_, type(self).__name__)
-        machine = check_params({name: getattr(self, name) for name in MACHINE_PARAMS})
+        machine = check_params({"device": self.device, "n_jobs": self.n_jobs})
         return Booster(self.booster_.model, **machine).predict_outputs(table, output_margin)
 
     def trees_to_dataframe(self) -> Any:

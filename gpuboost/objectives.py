@@ -1,15 +1,19 @@
 """The objectives: which formulas each uses, which labels it takes and where it starts."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuboost.arrays import Array
 from gpuboost.data.targets import Targets
 from gpuboost.formulas import losses
 from gpuboost.formulas.elementary import log
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
 
 MAX_CLASSES = 10_000
 RAREST_SHARE = 1e-9  # stands in for a class with no rows, whose best margin is infinite
@@ -22,11 +26,17 @@ class Objective:
     """A loss with one output and no link; the others override what differs."""
 
     derivatives: Callable[..., Any]
-    inverse_link: Callable[..., Any] = losses.identity
+    inverse_link: Callable[..., Any] | None = None
+    settings: tuple[float, ...] = ()  # the last argument of `derivatives`
     spare_bits: int = 64  # see `choose_scale`
     is_softmax: bool = False  # the kernels turn a row's margins into shares before either formula sees them
     is_classifier: bool = False
     predicts_class: bool = False
+
+    def transform(self, margins: Array, backend: "Backend") -> None:
+        """Turn margins of shape (n_rows, n_outputs) into predictions, in place."""
+        if self.inverse_link:
+            backend.each(self.inverse_link, len(margins), margins, margins.shape[1])
 
     def check_labels(self, targets: Targets) -> None:
         if max(-targets.lowest, targets.highest) > LARGEST_LABEL or 0 < targets.span < SMALLEST_SPAN:
@@ -93,11 +103,15 @@ class Softmax(Objective):
 
 # Their gradients are bounded, and those far below the largest belong to rows that are already learnt.
 _CLASSIFIER: dict[str, Any] = {"spare_bits": 4, "is_classifier": True}
-_SOFTMAX = Softmax(losses.softmax, is_softmax=True, **_CLASSIFIER)
+_SOFTMAX = Softmax(losses.softmax, losses.apply_softmax, is_softmax=True, **_CLASSIFIER)
 
 OBJECTIVES: dict[str, Objective] = {
     "reg:squarederror": Objective(losses.squared_error),
-    "binary:logistic": Logistic(losses.logistic, losses.sigmoid, **_CLASSIFIER),
+    "binary:logistic": Logistic(losses.logistic, losses.apply_sigmoid, **_CLASSIFIER),
     "multi:softprob": _SOFTMAX,
     "multi:softmax": replace(_SOFTMAX, predicts_class=True),
 }
+
+
+def make_objective(params: Mapping[str, Any]) -> Objective:
+    return OBJECTIVES[params["objective"]]

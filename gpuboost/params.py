@@ -2,103 +2,140 @@
 
 import dataclasses
 import difflib
-import math
-import numbers
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
-from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost import domains as of
+from gpuboost.domains import Domain
 from gpuboost.objectives import MAX_CLASSES, OBJECTIVES
 
-MAX_DEPTH = 64
-# XGBoost's other names, which spelling alone would lead astray.
-NATIVE_NAMES = {"eta": "learning_rate", "seed": "random_state", "nthread": "n_jobs", "num_boost_round": "n_estimators"}
-MACHINE_PARAMS = ("device", "n_jobs")  # they never change the model, so it does not record them
+LARGEST = 2**31 - 1
+MOST_BINS = 1 << 16
+# The peers' other names, which spelling alone would lead astray.
+PEER_NAMES = {
+    "eta": "learning_rate",
+    "seed": "random_state",
+    "nthread": "n_jobs",
+    "num_boost_round": "n_estimators",
+    "num_leaves": "max_leaves",
+    "min_child_samples": "min_samples_leaf",
+    "min_data_in_leaf": "min_samples_leaf",
+    "cat_features": "categorical_features",
+}
+MACHINE_PARAMS = ("device", "n_jobs", "verbose", "callbacks")  # a model does not record them
+BINNING_PARAMS = ("max_bin", "categorical_features")  # they belong to the Dataset
 
 
 class ParameterError(ValueError, TypeError):
     """A parameter has an unknown name, a wrong type or a value out of range."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Domain:
-    """The values that a parameter may take, and how to make one a plain Python value."""
-
-    text: str
-    holds: Callable[[Any], bool]
-    convert: Callable[[Any], Any]
-
-
-def _is_real(value: Any) -> bool:
-    if isinstance(value, numbers.Integral):
-        return _is_integer(value) and int(value).bit_length() < 1024
-    return isinstance(value, numbers.Real) and math.isfinite(value)
-
-
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
-def _integers(low: int, high: int) -> Domain:
-    return Domain(f"an integer from {low} to {high}", lambda value: _is_integer(value) and low <= value <= high, int)
-
-
-_NOT_NEGATIVE = Domain("a finite number, 0 or more", lambda value: _is_real(value) and value >= 0, float)
-_POSITIVE = Domain("a finite number above 0", lambda value: _is_real(value) and value > 0, float)
-_FRACTION = Domain("a number above 0 and at most 1", lambda value: _is_real(value) and 0 < value <= 1, float)
-_OBJECTIVE = Domain(
-    "one of " + ", ".join(OBJECTIVES), lambda value: isinstance(value, str) and value in OBJECTIVES, str
-)
-_SCORES = Domain(
-    "a finite number, or a list of one for each class",
-    lambda value: all(map(_is_real, np.atleast_1d(np.asarray(value, object)))),
-    lambda value: np.asarray(value, float).tolist(),
-)
-_SEED = Domain(
-    "an integer from 0 to 2**63 - 1, or a numpy.random.RandomState",
-    lambda value: isinstance(value, np.random.RandomState) or (_is_integer(value) and 0 <= value < 2**63),
-    lambda value: int(value.randint(2**31 - 1) if isinstance(value, np.random.RandomState) else value),
-)
-_DEVICE = Domain(
-    '"auto", "cpu", "cuda" or "cuda:N"',
-    lambda value: isinstance(value, str) and bool(re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value)),
-    str,
-)
-_JOBS = Domain("an integer other than 0", lambda value: _is_integer(value) and value != 0, int)
-
-
 def _param(default: Any, domain: Domain, help: str) -> Any:
     return dataclasses.field(default=default, metadata={"domain": domain, "help": help})
 
 
+_METRIC = of.TEXT | of.FUNCTION
+_CALLBACK = Domain("a Callback", lambda value: hasattr(value, "after_round"))
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Params:
-    """The settings of one fit. `train` replaces the defaults that depend on the data."""
+    """The settings of one fit. `gpuboost.training.defaults` replaces the defaults that depend on the data."""
 
-    objective: str = _param("reg:squarederror", _OBJECTIVE, "The loss. The classifier picks it from the labels.")
-    n_estimators: int = _param(200, _integers(0, 2**31 - 1), "Boosting rounds; a round adds one tree for each output.")
-    learning_rate: float = _param(0.1, _POSITIVE, "Multiplies every leaf value.")
-    max_depth: int = _param(6, _integers(1, MAX_DEPTH), "The most splits between a root and a leaf.")
-    max_bin: int = _param(MAX_BINS, _integers(2, MAX_BINS), "The most bins of a feature, counting its missing bin.")
-    reg_lambda: float = _param(1.0, _NOT_NEGATIVE, "L2 penalty on leaf values. Unset: 1, or the mean weight if less.")
-    reg_alpha: float = _param(0.0, _NOT_NEGATIVE, "L1 penalty on leaf values.")
-    gamma: float = _param(0.0, _NOT_NEGATIVE, "The price of one more leaf; half of XGBoost's gamma.")
-    min_child_weight: float = _param(
-        1.0, _NOT_NEGATIVE, "The least Hessian sum of a leaf. Unset: 1, or the mean weight if less."
+    objective: Any = _param(
+        "reg:squarederror",
+        of.one_of(*OBJECTIVES, "custom") | of.FUNCTION,
+        "The loss. The classifier picks it from the labels.",
     )
-    colsample_bytree: float = _param(1.0, _FRACTION, "The share of features that each tree draws, rounded down.")
+    n_estimators: int = _param(200, of.integers(0, LARGEST), "Boosting rounds; a round adds one tree for each output.")
+    learning_rate: float = _param(0.1, of.POSITIVE, "Multiplies every leaf value.")
+
+    max_depth: int = _param(6, of.integers(0, LARGEST), "The most splits between a root and a leaf; 0 is no limit.")
+    max_leaves: int = _param(0, of.integers(0, LARGEST), "The most leaves of a tree; 0 is no limit.")
+    grow_policy: str = _param(
+        "depthwise", of.one_of("depthwise", "lossguide"), "Which splits come first: the shallowest, or the best."
+    )
+    pruning: str = _param(
+        "pre", of.one_of("pre", "post"), "Stop at a split that does not pay, or grow on and prune back by gamma."
+    )
+    max_bin: int | None = _param(
+        256, of.integers(2, MOST_BINS), "The most bins of a feature, counting its missing bin. None: every midpoint."
+    )
+    categorical_features: list[Any] | None = _param(
+        None, of.FEATURES, "Columns of numbers to read as categories. Text and category columns always are."
+    )
+    cat_smooth: float = _param(10.0, of.NOT_NEGATIVE, "Rows of no effect that are added to each category's statistic.")
+
+    reg_lambda: float = _param(1.0, of.NOT_NEGATIVE, "L2 penalty on leaf values.")
+    reg_alpha: float = _param(0.0, of.NOT_NEGATIVE, "L1 penalty on leaf values.")
+    gamma: float = _param(0.0, of.NOT_NEGATIVE, "The price of one more leaf; half of XGBoost's gamma.")
+    min_child_weight: float = _param(1.0, of.NOT_NEGATIVE, "The least Hessian sum of a leaf.")
+    min_samples_leaf: int = _param(1, of.integers(1, LARGEST), "The fewest rows of a leaf, whatever they weigh.")
+    max_delta_step: float = _param(
+        0.0, of.NOT_NEGATIVE, "The largest size of a leaf value before the learning rate; 0 is no limit."
+    )
+    monotone_constraints: Any = _param(
+        None,
+        of.lists_of(of.DIRECTION, "a list of -1, 0 or 1 for each feature")
+        | of.dicts_of(of.FEATURE, of.DIRECTION, "a dict of those by column name or index"),
+        "Features along which the margin may only rise (1) or only fall (-1).",
+    )
+    interaction_constraints: Any = _param(
+        None,
+        of.lists_of(of.FEATURES, "a list of lists of column names or indices"),
+        "Groups of features; all splits on the way to a leaf lie in one group. An unlisted feature stays alone.",
+    )
+
+    subsample: float = _param(1.0, of.FRACTION, "The share of rows that each round draws.")
+    sampling_method: str = _param(
+        "uniform", of.one_of("uniform", "gradient_based"), "Draw rows evenly, or by the size of their gradients."
+    )
+    colsample_bytree: float = _param(1.0, of.FRACTION, "The share of features that each tree draws, rounded down.")
+    colsample_bylevel: float = _param(1.0, of.FRACTION, "The share of a tree's features that each level draws.")
+    colsample_bynode: float = _param(1.0, of.FRACTION, "The share of a level's features that each node draws.")
+    random_state: int = _param(0, of.SEED, "Seeds all sampling, hold-outs and folds.")
+
     base_score: float | list[float] | None = _param(
-        None, _SCORES, "The prediction before any tree; for softmax, the margins. Unset: the best constant."
+        None,
+        of.FINITE | of.lists_of(of.FINITE, "a list of one for each output", 1),
+        "The prediction before any tree; for softmax, the margins. Unset: the best constant.",
     )
     num_class: int | None = _param(
-        None, _integers(2, MAX_CLASSES), "The number of classes for softmax. Unset: the largest label plus 1."
+        None, of.integers(2, MAX_CLASSES), "The number of classes for softmax. Unset: the largest label plus 1."
     )
-    random_state: int = _param(0, _SEED, "Seeds the column sampling.")
-    device: str = _param("auto", _DEVICE, 'Where to run; "auto" is the GPU if one works.')
-    n_jobs: int = _param(-1, _JOBS, "CPU threads; -1 is one for each core, -2 one fewer, and so on.")
+    class_weight: Any = _param(
+        None,
+        of.one_of("balanced")
+        | of.dicts_of(of.ANYTHING, of.NOT_NEGATIVE, "a dict of weights by label")
+        | of.lists_of(of.NOT_NEGATIVE, "a list of one weight for each class"),
+        "Multiplies the weights of each class's rows.",
+    )
+    scale_pos_weight: float = _param(1.0, of.POSITIVE, "Multiplies the logistic loss of positive labels.")
+    huber_slope: float = _param(1.0, of.POSITIVE, "Where the pseudo-Huber loss turns from square to straight.")
+    quantile_alpha: float | list[float] = _param(
+        0.5, of.PROPER_FRACTION | of.lists_of(of.PROPER_FRACTION, "a list of those", 1), "The quantiles to predict."
+    )
+    tweedie_variance_power: float = _param(
+        1.5, of.reals("a number above 1 and below 2", lambda value: 1 < value < 2), "From Poisson (1) to gamma (2)."
+    )
+    aft_loss_distribution: str = _param(
+        "normal", of.one_of("normal", "logistic", "extreme"), "The noise in the logarithm of a survival time."
+    )
+    aft_loss_distribution_scale: float = _param(1.0, of.POSITIVE, "The scale of that noise.")
+
+    eval_metric: Any = _param(
+        None,
+        _METRIC | of.lists_of(_METRIC, "a list of those", 1),
+        "What to measure on each evaluation set; the last one stops a fit. Unset: the objective's own loss.",
+    )
+    early_stopping_rounds: int | None = _param(
+        None, of.integers(1, LARGEST), "Stop after this many rounds without a new best, and keep the best."
+    )
+    validation_fraction: float = _param(0.2, of.PROPER_FRACTION, "The share of rows to hold out, with no eval_set.")
+    callbacks: Any = _param(None, of.lists_of(_CALLBACK, "a list of Callback objects"), "See `gpuboost.callbacks`.")
+    verbose: bool | None = _param(None, of.FLAG, "Show a progress bar. Unset: on long interactive fits.")
+    device: str = _param("auto", of.DEVICE, 'Where to run; "auto" is the GPU if one works.')
+    n_jobs: int = _param(-1, of.JOBS, "CPU threads; -1 is one for each core, -2 one fewer, and so on.")
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(Params)}
@@ -107,12 +144,12 @@ FIELDS = {field.name: field for field in dataclasses.fields(Params)}
 def check_names(names: Iterable[str]) -> None:
     for name in names:
         if name not in FIELDS:
-            nearest = NATIVE_NAMES.get(name) or difflib.get_close_matches(name, FIELDS, n=1, cutoff=0)[0]
+            nearest = PEER_NAMES.get(name) or difflib.get_close_matches(name, FIELDS, n=1, cutoff=0)[0]
             raise ParameterError(f"Unknown parameter {name!r}. The nearest name is {nearest!r}.")
 
 
 def check_params(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the parameters that are set, as plain Python values. None means unset."""
+    """Return the parameters that are set, as plain Python values. None means unset, except for `max_bin`."""
     check_names(params)
     checked = {}
     for name, value in params.items():
@@ -121,6 +158,8 @@ def check_params(params: Mapping[str, Any]) -> dict[str, Any]:
             if not domain.holds(value):
                 raise ParameterError(f"{name} must be {domain.text}, not {value!r}.")
             checked[name] = domain.convert(value)
+        elif name == "max_bin":
+            checked[name] = None
     return checked
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from gpuboost.arrays import device_of
 from gpuboost.backends import select_backend
-from gpuboost.backends.protocol import Backend, Job
+from gpuboost.backends.job import Job
+from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import MAX_ROWS
 from gpuboost.formulas.tree_rules import PENALTIES

@@ -22,7 +22,7 @@ def labels_for(objective, signal):
 
 
 def fit(X, y, weight=None, device="cpu", **params):
-    return train(Dataset(X, y, weight, device=device, max_bin=params.get("max_bin")), device=device, **params)
+    return train(Dataset(X, y, weight, device=device, max_bin=params.get("max_bin", 256)), device=device, **params)
 
 
 def assert_same_model(left, right):

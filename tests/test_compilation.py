@@ -5,14 +5,16 @@ import re
 import pytest
 
 from gpuboost.backends.cuda import compiler
-from gpuboost.backends.cuda.compiler import Unit, build, compile_unit, for_objective, for_values
+from gpuboost.backends.cuda.compiler import Unit, build, compile_unit, for_each, for_objective, for_values
 from gpuboost.backends.cuda.layout import KERNEL_FOLDER
 from gpuboost.backends.cuda.translate import translate
+from gpuboost.formulas import losses
 from gpuboost.objectives import OBJECTIVES
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
-BY_OBJECTIVE = {for_objective(file, loss) for file in ("gradients.cu", "transform.cu") for loss in OBJECTIVES.values()}
+BY_OBJECTIVE = {for_objective("gradients.cu", loss) for loss in OBJECTIVES.values()}
+BY_OBJECTIVE |= {for_each(link, ["double*", "i64"]) for link in (losses.apply_sigmoid, losses.apply_softmax)}
 BY_VALUES = {for_values(file, itemsize) for file in ("binning.cu", "predict.cu") for itemsize in (4, 8)}
 PLAIN = {Unit(path.name) for path in KERNEL_FOLDER.glob("*.cu")} - {
     Unit(unit.file) for unit in BY_OBJECTIVE | BY_VALUES

@@ -61,7 +61,7 @@ def test_device_arrays_of_any_type_and_stride(cuda, dtype):
 
 
 def test_foreign_arrays_are_read_in_place_and_on_the_current_stream(cuda, emulated):
-    X, y = make_table(30_000, 4)
+    X, y = make_table(60_000, 4)
     tensors = [ForeignTensor(cuda.asarray(array)) for array in (X, y, np.abs(y))]
 
     with cuda.cuda.Stream() as stream:
@@ -79,7 +79,8 @@ def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
     X, y = make_table(100, 20)
 
     for share in (0.5, 1):
-        fit(X, y, device="cuda", n_estimators=1, colsample_bytree=share).predict(cuda.asarray(X))
+        booster = fit(X, y > 0, device="cuda", objective="binary:logistic", n_estimators=1, colsample_bytree=share)
+        booster.predict(cuda.asarray(X))
 
     assert len({name for name, _ in emulated.launches}) == KERNEL_SOURCE.count("\nKERNEL ")
 

@@ -28,7 +28,7 @@ def test_log_is_right():
     [
         (losses.squared_error, lambda y, m: (y - m) ** 2 / 2, 1),
         (losses.logistic, lambda y, m: np.logaddexp(0, m) - y * m, 1),
-        (lambda y, m: losses.softmax(y, softmax([m, 1])[0]), lambda y, m: -log_softmax([m, 1])[1 - y], 2),
+        (lambda y, m, _: losses.softmax(y, softmax([m, 1])[0], _), lambda y, m: -log_softmax([m, 1])[1 - y], 2),
     ],
 )
 def test_derivatives_are_those_of_the_loss(derivatives, loss, hessian_factor, label, margin):
@@ -36,7 +36,7 @@ def test_derivatives_are_those_of_the_loss(derivatives, loss, hessian_factor, la
     below, at, above = (loss(label, margin + k * step) for k in (-1, 0, 1))
 
     expected = (above - below) / (2 * step), hessian_factor * (above - 2 * at + below) / step**2
-    np.testing.assert_allclose(derivatives(label, margin), expected, atol=1e-6)
+    np.testing.assert_allclose(derivatives(label, margin, None), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuboost import Dataset, train
-from gpuboost.backends import protocol
+from gpuboost.backends import job
 from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
 
 
@@ -149,7 +149,7 @@ def test_random_tables_and_parameters(check, seed):
 def test_running_out_of_histogram_slots_changes_nothing(device, monkeypatch, pool_bytes):
     X, y = make_table(40_000, 3)
     expected = fit(X, y, n_estimators=1)
-    monkeypatch.setattr(protocol, "SMALLEST_POOL_BYTES", pool_bytes)
+    monkeypatch.setattr(job, "SMALLEST_POOL_BYTES", pool_bytes)
 
     assert_same_model(fit(X, y, device=device, n_estimators=1), expected)
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from gpuboost.arrays import as_numbers, on_gpu
+from gpuboost.arrays import on_gpu
 from gpuboost.backends import select_backend
 from gpuboost.data.binning import bin_table
-from gpuboost.data.tables import Table, read_column, read_table, read_weights
-from gpuboost.data.targets import Targets
+from gpuboost.data.tables import Table, read_table
+from gpuboost.data.targets import read_targets
 from gpuboost.params import Params, check_params
 
 
@@ -32,7 +32,9 @@ class Dataset:
         y: Any,
         weight: Any = None,
         *,
-        max_bin: int | None = None,
+        qid: Any = None,
+        base_margin: Any = None,
+        max_bin: int | None = 256,
         device: str | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -42,15 +44,13 @@ class Dataset:
         params = Params(**check_params({"max_bin": max_bin, "device": device, "n_jobs": n_jobs}))
         n_rows, self.n_features = table.values.shape
         table.check_trainable()
-        labels = as_numbers(read_column(y, "y", n_rows), "y")
-        weights = None if weight is None else read_weights(weight, n_rows)
 
         self.feature_names = table.names
         self.max_bin = params.max_bin
         self.params = check_params({"max_bin": max_bin})  # those that count as set in every fit
         backend = select_backend(params.device, params.n_jobs, near=table.values)
         with backend.active():
-            self.targets = Targets(backend.put(labels), None if weights is None else backend.put(weights))
+            self.targets = read_targets(n_rows, backend, y, weight, qid, base_margin)
             table = Table(backend.put_if_room(table.values), table.names)  # binning reads it twice
             self.bins = bin_table(table, self.targets, self.max_bin, backend)
 

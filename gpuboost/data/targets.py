@@ -3,10 +3,15 @@
 import functools
 import math
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, float_type, namespace, to_host
+from gpuboost.arrays import Array, as_numbers, float_type, namespace, to_host
+from gpuboost.data.tables import read_column, read_weights
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
 
 CHUNK_ROWS = 1 << 22  # bounds the float64 temporaries
 LOWEST_EXPONENT = -1074
@@ -40,6 +45,14 @@ def weighted_rows(weights: Array) -> Array | None:
     return namespace(weights).flatnonzero(weights > floor) if lowest <= floor else None
 
 
+def read_targets(
+    n_rows: int, backend: "Backend", y: Any, weight: Any = None, qid: Any = None, base_margin: Any = None
+) -> "Targets":
+    """Check what a user gave for the rows of an X, and put it on the backend's device."""
+    labels = as_numbers(read_column(y, "y", n_rows), "y")
+    return Targets(backend.put(labels), None if weight is None else backend.put(read_weights(weight, n_rows)))
+
+
 class Targets:
     """A private copy of the labels and weights of the rows that count.
 
@@ -58,6 +71,8 @@ class Targets:
         if weights is not None and self.rows is not None:
             labels, weights = labels[self.rows], weights[self.rows]
             self.lowest, self.highest = check_finite(labels, "y")
+        self.base_margin: Array | None = None
+        self.group_starts: Array | None = None
         self.span = self.highest - self.lowest
         is_small_integer = labels.dtype.kind in "iu" and max(-self.lowest, self.highest) <= 2**24
         self.labels = labels.astype(np.float32 if is_small_integer else float_type(labels.dtype))
@@ -90,7 +105,14 @@ class Targets:
         self.weights = xp.maximum(weights * self.weight_scale, 1e-30).astype(np.float32)
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return self.labels.shape[-1]
+
+    def select(self, rows: Array, factors: Array | None = None) -> "Targets":
+        """Some of these rows, by ascending index, with their weights times `factors`, which are above 0."""
+        weights = None if self.weights is None else self.weights[rows].astype(np.float64) / self.weight_scale
+        if factors is not None:
+            weights = factors if weights is None else weights * factors
+        return Targets(self.labels[rows], weights)
 
     @functools.cached_property
     def labels_are_whole(self) -> bool:

@@ -30,6 +30,18 @@ RULES = np.dtype(
         ("cover_unit", "f8"),
     ]
 )
+# What a grower writes. `left` indexes the grower's batch, and is -1 in a leaf.
+TREE_NODE = np.dtype(
+    [
+        ("value", "f8"),
+        ("gain", "f8"),
+        ("cover", "f8"),
+        ("left", "i4"),
+        ("feature", "i4"),
+        ("last_left_bin", "i4"),
+        ("default_left", "i4"),
+    ]
+)
 ROUNDING_ERROR = 1e-12  # of a split's score; a smaller gain is not told from 0
 HUGE = 1e200  # as good as an infinite penalty, and keeps the arithmetic finite
 

@@ -11,7 +11,7 @@ from gpuboost.backends import select_backend
 from gpuboost.data.tables import read_table
 from gpuboost.model.file import Model, read_model, write_model
 from gpuboost.model.frames import trees_to_dataframe
-from gpuboost.objectives import OBJECTIVES
+from gpuboost.objectives import make_objective
 from gpuboost.params import Params, check_params
 
 GPU_WORTHY_WALKS = 1 << 20  # rows times trees; fewer are done on the CPU before they could reach a GPU
@@ -55,7 +55,7 @@ class Booster:
         The result is float64, of shape (n_rows,), or (n_rows, n_classes) for softmax. It is a CuPy array if X is on
         a GPU, else a NumPy array. The objective multi:softmax gives class indices instead.
         """
-        objective = OBJECTIVES[self.model.params["objective"]]
+        objective = make_objective(self.model.params)
         predictions = self.predict_outputs(X, output_margin)
         if objective.predicts_class and not output_margin:
             with device_of(predictions):
@@ -79,7 +79,7 @@ class Booster:
             for start, block in table.blocks(backend):
                 backend.predict(block, forest, outputs[start : start + len(block)])
             if n_rows and not output_margin:
-                backend.transform(outputs, OBJECTIVES[self.model.params["objective"]])
+                make_objective(self.model.params).transform(outputs, backend)
             return outputs if on_gpu(table.values) else to_host(outputs)
 
     def trees_to_dataframe(self) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.files import write_atomically
 from gpuboost.model.forest import NODE, Forest
-from gpuboost.objectives import OBJECTIVES
+from gpuboost.objectives import make_objective
 from gpuboost.params import MACHINE_PARAMS, check_params
 
 FORMAT = "gpuboost"
@@ -84,7 +84,7 @@ def _decode(document: Any) -> Model:
         _require(len(names) == len(set(names)) == n_features, "feature_names does not name each feature once")
 
     forest = _decode_forest(document, n_features)
-    objective = OBJECTIVES[params["objective"]]
+    objective = make_objective(params)
     n_outputs = len(forest.intercept)
     _require(n_outputs == (params["num_class"] if objective.is_softmax else 1), "intercept has the wrong length")
     _require(forest.n_trees % n_outputs == 0, "its last round is incomplete")

@@ -9,18 +9,6 @@ import numpy as np
 from gpuboost.arrays import round_up
 from gpuboost.jit import entry
 
-# What a grower writes. `left` indexes the grower's batch, and is -1 in a leaf.
-TREE_NODE = np.dtype(
-    [
-        ("value", "f8"),
-        ("gain", "f8"),
-        ("cover", "f8"),
-        ("left", "i4"),
-        ("feature", "i4"),
-        ("last_left_bin", "i4"),
-        ("default_left", "i4"),
-    ]
-)
 # What a model keeps. `left` counts from the tree's root; the right child follows the left one.
 NODE = np.dtype(
     [

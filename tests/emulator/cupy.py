@@ -6,7 +6,6 @@ touched. During a graph capture, anything but a kernel launch is an error.
 
 import ctypes
 import mmap
-import operator
 import threading
 import weakref
 from types import SimpleNamespace
@@ -132,6 +131,14 @@ def _on_device(function):
     return lambda *args, **kwargs: _new(function(*_inside(args), **kwargs))
 
 
+def _in_place(method):
+    def apply(array, other):
+        method(_inside(array), _inside(other))
+        return array
+
+    return apply
+
+
 class ndarray:
     __array_ufunc__ = None
 
@@ -204,15 +211,19 @@ def _cast(values, dtype):
 
 
 ndarray.astype = _on_device(_cast)
-for _name in ("min", "max", "sum", "all", "argmax"):
+for _name in ("min", "max", "sum", "all", "any", "argmax", "copy", "cumsum", "clip"):
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
-for _name in ("add", "sub", "mul", "eq", "gt"):
-    setattr(ndarray, f"__{_name}__", _on_device(getattr(operator, _name)))
-ndarray.__rsub__ = _on_device(lambda array, other: other - array)
+for _name in ("eq", "ne", "gt", "ge", "lt", "le", "neg", "abs", "invert"):
+    setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"):
+    for _form in (f"__{_name}__", f"__r{_name}__"):
+        setattr(ndarray, _form, _on_device(getattr(np.ndarray, _form)))
+    setattr(ndarray, f"__i{_name}__", _in_place(getattr(np.ndarray, f"__i{_name}__")))
 
 FROM_NUMPY = [
-    *("zeros", "full", "concatenate", "flatnonzero", "unique", "searchsorted", "bincount", "cumsum"),
-    *("rint", "ceil", "frexp", "minimum", "maximum"),
+    *("zeros", "ones", "full", "arange", "concatenate", "stack", "repeat", "take", "take_along_axis", "where"),
+    *("flatnonzero", "unique", "searchsorted", "bincount", "cumsum", "diff", "sort", "argsort"),
+    *("rint", "ceil", "floor", "frexp", "minimum", "maximum", "isnan", "isfinite", "abs", "ones_like", "exp"),
 ]
 globals().update({name: _on_device(getattr(np, name)) for name in FROM_NUMPY})
 

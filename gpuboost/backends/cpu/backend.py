@@ -2,19 +2,22 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 import joblib
 import numpy as np
 
 from gpuboost.arrays import Array, on_gpu, to_host
 from gpuboost.backends.cpu import binning, predict
+from gpuboost.backends.cpu.each import run_kernel
 from gpuboost.backends.cpu.grower import CpuGrower
 from gpuboost.backends.cpu.team import run_spans
-from gpuboost.backends.protocol import Job, Summary
+from gpuboost.backends.job import Job
+from gpuboost.backends.protocol import Summary
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.model.forest import Forest, pack
-from gpuboost.objectives import Objective
 
 count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and container quotas, and is slow
 
@@ -75,9 +78,8 @@ class CpuBackend:
 
         run_spans(span, len(block), block.shape[1] + 2 * forest.n_trees, self.n_threads)
 
-    def transform(self, margins: np.ndarray, objective: Objective) -> None:
-        transform = predict.compile_transform(objective)
-        run_spans(lambda start, stop: transform(margins[start:stop]), len(margins), margins.shape[1], self.n_threads)
+    def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
+        run_kernel(kernel, count, arguments, self.n_threads)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ def compile_derivatives(objective: Objective) -> Any:
         labels: Pointer, margins: Pointer, pairs: Pointer, n_rows: int, n_trees: int, stride: int, _: Pointer
     ) -> None:
         for row in range(n_rows):
-            gradient, hessian = derivatives(labels[row], margins[row])
+            gradient, hessian = derivatives(labels[row], margins[row], labels)
             pairs[row] = pack_floats(gradient, hessian)
 
     def softmax(
@@ -58,7 +58,7 @@ def compile_derivatives(objective: Objective) -> Any:
         for tree in range(n_trees):
             for row in range(n_rows):
                 share = unpack_floats(pairs[tree * stride + row])[0] / total[row]
-                gradient, hessian = derivatives(1.0 if labels[row] == tree else 0.0, share)
+                gradient, hessian = derivatives(1.0 if labels[row] == tree else 0.0, share, labels)
                 pairs[tree * stride + row] = pack_floats(gradient, hessian)
 
     floats, size = types.CPointer(types.float64), types.int64

@@ -21,7 +21,7 @@ from gpuboost.backends.cpu.memory import (
 )
 from gpuboost.backends.cpu.team import count_threads, run_each, yield_core
 from gpuboost.backends.cpu.workspace import Workspace, aligned, allocate
-from gpuboost.backends.protocol import Job
+from gpuboost.backends.job import Job
 from gpuboost.jit import entry, inlined
 
 TILES, GRADIENTS, ROUNDING, BUILD, MERGE, SELECT, PARTITION = range(7)

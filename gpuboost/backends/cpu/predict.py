@@ -1,14 +1,9 @@
 """The prediction kernels."""
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 
 from gpuboost.backends.cpu.memory import offset, pointer
-from gpuboost.formulas.losses import normalise
 from gpuboost.jit import entry
-from gpuboost.objectives import Objective
 
 BLOCK_ROWS = 64
 CHECKED_DEPTH = 10  # from here on, it pays to look whether every row has reached its leaf
@@ -54,21 +49,3 @@ def predict(
             output = offset(sums, tree % n_outputs)
             for row in range(size):
                 output[row * n_outputs] += leaf_values[at[row]]
-
-
-@entry
-def _softmax(margins: np.ndarray) -> None:
-    for row in margins:
-        normalise(pointer(row), len(row))
-
-
-@functools.cache
-def compile_transform(objective: Objective) -> Callable[[np.ndarray], None]:
-    inverse_link = objective.inverse_link
-
-    def transform(margins: np.ndarray) -> None:
-        values = pointer(margins)
-        for index in range(margins.size):
-            values[index] = inverse_link(values[index])
-
-    return _softmax if objective.is_softmax else entry(transform, inverse_link.__name__)

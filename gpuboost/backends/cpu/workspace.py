@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.simd import LANES
-from gpuboost.backends.protocol import Job
+from gpuboost.backends.job import Job
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
-from gpuboost.formulas.tree_rules import RULES
-from gpuboost.model.forest import TREE_NODE
+from gpuboost.formulas.tree_rules import RULES, TREE_NODE
 
 PASS_WIDTH = 16  # features that one pass over the rows adds; their narrow histogram fills a 32 KB cache
 TILE_WIDTH = 32

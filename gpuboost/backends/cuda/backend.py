@@ -1,20 +1,22 @@
 """The `Backend` protocol on a GPU. All work goes to CuPy's current stream."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import cupy
 import numpy as np
 
 from gpuboost.arrays import Array, on_gpu
-from gpuboost.backends.cuda.compiler import for_objective, for_values
+from gpuboost.backends.cuda.compiler import for_values
+from gpuboost.backends.cuda.each import run_kernel
 from gpuboost.backends.cuda.gpu import ceil_div, get_gpu, launch, upload
 from gpuboost.backends.cuda.grower import CudaGrower
 from gpuboost.backends.cuda.layout import constant
-from gpuboost.backends.protocol import Job, Summary
+from gpuboost.backends.job import Job
+from gpuboost.backends.protocol import Summary
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.model.forest import Forest, pack
-from gpuboost.objectives import Objective
 
 STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without asking
 
@@ -90,7 +92,5 @@ class CudaBackend:
         arguments = block, np.int64(n_rows), n_features, shared > 0, *trees, forest.n_trees, intercept, margins
         launch(kernel, (ceil_div(n_rows, threads), len(intercept)), threads, arguments, shared)
 
-    def transform(self, margins: Array, objective: Objective) -> None:
-        (n_rows, n_outputs), threads = margins.shape, constant("TRANSFORM_THREADS")
-        kernel = self.gpu.kernel(for_objective("transform.cu", objective), "transform")
-        launch(kernel, ceil_div(n_rows, threads), threads, (margins, np.int64(n_rows), n_outputs))
+    def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
+        run_kernel(kernel, count, arguments, self.gpu)

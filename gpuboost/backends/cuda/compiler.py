@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import os
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,10 +46,18 @@ def for_values(file: str, itemsize: int) -> Unit:
 def for_objective(file: str, objective: Objective) -> Unit:
     macros = {
         "DERIVATIVES": f"formula::{objective.derivatives.__name__}",
-        "INVERSE_LINK": f"formula::{objective.inverse_link.__name__}",
         "IS_SOFTMAX": str(objective.is_softmax).lower(),
     }
     return Unit(file, tuple(macros.items()))
+
+
+def for_each(kernel: Callable[..., None], types: Sequence[str]) -> Unit:
+    macros = {
+        "FORMULA": f"formula::{kernel.__name__}",
+        "PARAMETERS": ", ".join(f"{kind} argument{index}" for index, kind in enumerate(types)),
+        "ARGUMENTS": ", ".join(f"argument{index}" for index in range(len(types))),
+    }
+    return Unit("each.cu", tuple(macros.items()))
 
 
 @functools.cache

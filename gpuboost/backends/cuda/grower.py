@@ -9,10 +9,10 @@ from gpuboost.arrays import Array
 from gpuboost.backends.cuda.compiler import Unit, for_objective
 from gpuboost.backends.cuda.gpu import Gpu, ceil_div, launch, upload
 from gpuboost.backends.cuda.layout import constant, struct
-from gpuboost.backends.protocol import Job
+from gpuboost.backends.job import Job
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
-from gpuboost.model.forest import TREE_NODE
+from gpuboost.formulas.tree_rules import TREE_NODE
 
 CELLS_PER_COLUMN = 2 * MAX_BINS
 SEARCH_BYTES_PER_COLUMN = 640  # an upper bound on the static shared memory of build_and_search

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuboost.formulas.tree_rules import PENALTIES, RULES
-from gpuboost.model.forest import TREE_NODE
+from gpuboost.formulas.tree_rules import PENALTIES, RULES, TREE_NODE
 
 _PACKAGE = Path(__file__).parents[2]
 # A wheel has the kernels inside the package, and a checkout beside it.
