@@ -74,8 +74,8 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ va
 KERNEL __launch_bounds__(CUT_THREADS) choose_cuts(const VALUE* __restrict__ values,  // [n_features][n_values], sorted
                                                  i64 n_values,
                                                  const int* __restrict__ n_bins,  // [n_features]
-                                                 double* __restrict__ cuts)       // [n_features][MAX_BINS]
-{
+                                                 double* __restrict__ cuts,       // [n_features][width]
+                                                 i64 width) {
   const VALUE* column = values + blockIdx.x * n_values;
   const i64 n_present = formula::count_present(column, n_values);
   i64 low = UNIT_SIZE, high = formula::ample_size(n_present, n_bins[blockIdx.x]);
@@ -86,28 +86,30 @@ KERNEL __launch_bounds__(CUT_THREADS) choose_cuts(const VALUE* __restrict__ valu
     high = min(high, low + n_failed * step);
     if (n_failed) low += (n_failed - 1) * step + 1;
   }
-  if (threadIdx.x == 0) formula::write_cuts(column, n_present, high, cuts + i64(blockIdx.x) * MAX_BINS);
+  if (threadIdx.x == 0) formula::write_cuts(column, n_present, high, cuts + blockIdx.x * width);
 }
 
 // Counts the thresholds at or below each value, by a binary search in shared memory.
 //
-// Launch:  grid (any, ceil(n_features / BIN_COLUMNS)), block BIN_THREADS.
+// Launch:  grid (any, ceil(n_columns / BIN_COLUMNS)), block BIN_THREADS.
 // Writes:  whole sectors, so up to 31 bytes after the last row; `first_row` and `stride` are multiples of 32.
 // CPU:     assign_bins
 KERNEL __launch_bounds__(BIN_THREADS) assign_bins(const VALUE* __restrict__ values,  // [n_rows][n_features]
-                                                 i64 n_rows, int n_features,
-                                                 const VALUE* __restrict__ thresholds,  // [n_features][MAX_BINS]
-                                                 u8* __restrict__ columns,              // [n_features][stride]
+                                                 i64 n_rows, int n_features, int n_columns,
+                                                 const int* __restrict__ features,      // [n_columns]
+                                                 const VALUE* __restrict__ thresholds,  // [n_columns][MAX_BINS]
+                                                 u8* __restrict__ columns,              // [n_columns][stride]
                                                  i64 stride, i64 first_row) {
   constexpr int TEAMS = BIN_THREADS / BIN_COLUMNS;
   __shared__ VALUE edges[MAX_BINS][BIN_COLUMNS];
   const int lane = threadIdx.x % BIN_COLUMNS, team = threadIdx.x / BIN_COLUMNS;
-  const i64 feature = blockIdx.y * BIN_COLUMNS + lane;
-  for (int bin = team; feature < n_features && bin < MAX_BINS; bin += TEAMS) {
-    edges[bin][lane] = thresholds[feature * MAX_BINS + bin];
+  const i64 column = blockIdx.y * BIN_COLUMNS + lane;
+  for (int bin = team; column < n_columns && bin < MAX_BINS; bin += TEAMS) {
+    edges[bin][lane] = thresholds[column * MAX_BINS + bin];
   }
   __syncthreads();
-  if (feature >= n_features) return;
+  if (column >= n_columns) return;
+  const int feature = features[column];
 
   const i64 grid_rows = i64(gridDim.x) * TEAMS * BIN_ROWS;
   for (i64 first = (i64(blockIdx.x) * TEAMS + team) * BIN_ROWS; first < n_rows; first += grid_rows) {
@@ -122,7 +124,7 @@ KERNEL __launch_bounds__(BIN_THREADS) assign_bins(const VALUE* __restrict__ valu
         for (int step = MAX_BINS / 2; step; step /= 2) bin += edges[bin + step - 1][lane] <= value ? step : 0;
         words[r / 4] |= bin << r % 4 * 8;
       }
-      uint4* target = reinterpret_cast<uint4*>(columns + feature * stride + first_row + start);
+      uint4* target = reinterpret_cast<uint4*>(columns + column * stride + first_row + start);
       *target = make_uint4(words[0], words[1], words[2], words[3]);
     }
   }

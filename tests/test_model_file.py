@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
+from gpuboost.data.tables import Table
 from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
-from tests.reference import walk
+from tests.set_reference import walk_codes
 
 # Every later release must read this file, so it is never regenerated.
 VERSION_1 = Path(__file__).with_name("model_version_1.json")
@@ -17,12 +18,16 @@ VERSION_1 = Path(__file__).with_name("model_version_1.json")
 def test_a_version_1_file_opens_whole(tmp_path):
     model = GPUBoostClassifier().load_model(VERSION_1)
     rows = pd.DataFrame({"größe": [0, np.nan, 0, 0], "age": [29.9, 30, np.inf, np.nan]})
+    rows["town"] = ["Oslo", "Baku", "Pune", None]
 
-    assert model.decision_function(rows).tolist() == [-0.25, 2.75, 1.75, 1.75]
+    assert model.decision_function(rows).tolist() == [-0.25, 2.75, 9.75, 1.75]
     assert model.predict(rows).tolist() == ["no", "yes", "yes", "yes"]
     assert (model.max_depth, model.gamma, model.booster_.params["gamma"]) == (1, None, 0)
     assert model.trees_to_dataframe()[["Gain", "Cover"]].iloc[0].tolist() == [4.5, 10]
+    assert model.trees_to_dataframe()["Category"][6] == ["Lima", "Pune"]
+    assert (model.booster_.best_iteration, model.booster_.best_score) == (2, 0.25)
     model.save_model(tmp_path / "again.json")
+    assert Booster.load(tmp_path / "again.json").evals_result() == {"valid": {"logloss": [np.inf, 0.5, 0.25]}}
     assert_same_model(Booster.load(tmp_path / "again.json"), model.booster_)
 
 
@@ -87,9 +92,20 @@ def test_saving_over_a_private_file_keeps_it_private(tmp_path):
         ('"version": 1', '"version": 2', "upgrade gpuboost"),
         ('"left": [1,', '"left": [0,', "out of order"),
         ('"left": [1,', '"left": [4,', "out of order"),
-        ('"feature": [0,', '"feature": [2,', "feature is out of range"),
-        ("[3, 3]", "[3, 2000000000]", "tree_sizes"),
-        ("[0.25]", "[0.25, 1]", "intercept"),
+        ('"feature": [0,', '"feature": [3,', "feature is out of range"),
+        ('"feature": [0,', '"feature": [2,', "set does not match"),
+        ('"set": [-1, -1,', '"set": [0, -1,', "set does not match"),
+        ('"set": [-1, -1,', '"set": [-1, 0,', "a leaf has a set"),
+        ("-1, 0, -1, -1]", "-1, 1, -1, -1]", "set is out of range"),
+        ('"BQ=="', '""', "set does not match"),
+        ('"BQ=="', '"B?=="', "base64"),
+        ('"Lima", "Oslo"', '"Oslo", "Lima"', "ascending"),
+        ('"Lima"', "7", "not text"),
+        ("[null, null,", "[null,", "each feature"),
+        ('["inf",', '["high",', "history"),
+        ('"best_iteration": 2', '"best_iteration": -2', "best_iteration"),
+        ("[3, 3, 3]", "[3, 3, 2000000000]", "tree_sizes"),
+        ("[0.25]", "[0.25, 1, 1]", "intercept"),
         ("[0.25]", "[NaN]", "not finite"),
         ('"no", ', "", "classes"),
         ('"cover"', '"lost"', "lacks 'cover'"),
@@ -120,7 +136,8 @@ def test_any_edit_is_refused_or_leaves_a_model_that_walks(tmp_path):
             booster = Booster.load(tmp_path / "m.json")
         except ValueError:
             continue
-        rows = rng.normal(30, 9, (4, booster.n_features))
-        np.testing.assert_array_equal(booster.predict_outputs(rows, output_margin=True), walk(booster, rows))
+        rows = np.column_stack([rng.normal(30, 9, (4, 2)), [0, 1, 2, np.nan]])
+        table = Table(rows, None, booster.model.categories)
+        np.testing.assert_array_equal(booster.predict_outputs(table, output_margin=True), walk_codes(booster, rows))
         n_opened += 1
     assert 0 < n_opened < 1500

@@ -48,18 +48,29 @@ class Backend(Protocol):
     def put_if_room(self, array: Array) -> Array:
         """Like `put`, but leave the array where it is if it would crowd the device."""
 
-    def summarise(self, block: Array, summary: Summary, max_bin: int) -> None: ...
+    def room(self) -> int:
+        """A bound on the bytes that new arrays can take."""
 
-    def choose_cuts(self, values: Array, n_bins: Array) -> Array:
-        """Float64 thresholds of shape (n_features, 256), padded with NaN, for each row of `values`, which it sorts."""
+    def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
+        """Add a block to the summary. `max_bin` is at most 256."""
 
-    def assign_bins(self, block: Array, thresholds: Array, columns: Array, first_row: int) -> None:
-        """Write a block's bins into `columns`. `thresholds` has the block's type; 32 divides `first_row`."""
+    def choose_cuts(self, values: Array, n_bins: Array, width: int) -> Array:
+        """Thresholds, float64 (n_features, width), padded with NaN, from the rows of `values`. It sorts them."""
+
+    def assign_bins(self, block: Array, features: Array, thresholds: Array, columns: Array, first_row: int) -> None:
+        """Write a block's bins into `columns`, each from one of the int32 `features` and a row of `thresholds`.
+
+        `thresholds` has the block's type; 32 divides `first_row`.
+        """
 
     def grower(self, job: Job) -> Grower: ...
 
-    def predict(self, block: Array, forest: Forest, margins: Array) -> None:
-        """Write float64 margins of shape (n_rows, n_outputs), adding the trees in order."""
+    def predict(self, block: Array, forest: Forest, margins: Array, trace: Array | None = None) -> None:
+        """Add the trees, in order, to float64 margins of shape (n_rows, n_outputs).
+
+        The block's codes must be those of the forest's categories. `trace`, C-ordered float64 of shape
+        (n_trees, n_rows), receives the margin of each tree's output after that tree.
+        """
 
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         """Call a formula as `kernel(index, *arguments)` for every index below `count`, in any order or at once."""

@@ -9,7 +9,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
 
-from gpuboost.arrays import Array, as_array, as_numbers, float_type, namespace, on_gpu
+from gpuboost.arrays import Array, as_array, as_numbers, device_of, float_type, namespace, on_gpu
+from gpuboost.data.categories import Categories, code_type, read_labels, recode
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -18,17 +19,31 @@ MAX_ROWS = 2**31 - 2**24
 MAX_FEATURES = 2**19
 BLOCK_BYTES = 64 << 20  # bounds the copy that a change of type, layout or device needs
 ROW_ALIGNMENT = 32  # binning kernels write whole 32-byte sectors
+LABELLED = (nw.String, nw.Categorical, nw.Enum, nw.Object)
+NARROW = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)  # float32 holds them exactly
 
 
 @dataclass(frozen=True)
 class Table:
     values: Array  # (n_rows, n_features), of any real type and layout, on the host or a GPU
     names: list[str] | None
+    categories: Categories | None = None  # a feature with labels holds their indices; None if no feature has any
 
     @property
     def dtype(self) -> np.dtype:
         """The type in which kernels read the values."""
         return float_type(self.values.dtype)
+
+    def labels(self, feature: int) -> np.ndarray | None:
+        return None if self.categories is None else self.categories[feature]
+
+    def describe(self, feature: int) -> str:
+        return f"column {feature if self.names is None else self.names[feature]!r}"
+
+    def column(self, feature: int, backend: "Backend", rows: Array | None = None) -> Array:
+        """One feature's values, as `blocks` would give them."""
+        column = self.values[:, feature]
+        return self.prepare(column if rows is None else column[rows], backend)
 
     def check_trainable(self) -> None:
         n_rows, n_features = shape = self.values.shape
@@ -60,10 +75,31 @@ class Table:
         return backend.xp.ascontiguousarray(backend.put(block), dtype=self.dtype)
 
 
-def read_table(X: Any, names: Sequence[str] | None = None) -> Table:
-    """Check X and view it as a matrix. A data frame's columns are put in the order of `names`, if given."""
-    if isinstance(X, Table):
-        return X
+def read_table(X: Any, names: Sequence[str] | None = None, categories: Categories | None = None) -> Table:
+    """Check X and view it as a matrix.
+
+    A data frame's columns are put in the order of `names`, if given. With `categories`, the result holds their codes,
+    and NaN for other labels; without, text and category columns get the codes of their own sorted labels.
+    """
+    table = X if isinstance(X, Table) else _read(X, names)
+    return table if categories is None or table.categories is categories else _encode(table, categories)
+
+
+def _encode(table: Table, categories: Categories) -> Table:
+    table.check_width(len(categories), "the model")
+    known = table.categories or [None] * len(categories)
+    changed = [feature for feature, labels in enumerate(categories) if labels is not known[feature]]
+    values = table.values
+    if changed:
+        with device_of(values):
+            values = values.astype(np.promote_types(table.dtype, code_type(categories)))
+            for feature in changed:
+                column = namespace(values).ascontiguousarray(values[:, feature])
+                values[:, feature] = recode(column, known[feature], categories[feature], table.describe(feature))
+    return Table(values, table.names, categories)
+
+
+def _read(X: Any, names: Sequence[str] | None) -> Table:
     if scipy.sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
         raise TypeError("X is a sparse matrix, but dense data is required. Pass X.toarray().")
     frame = _as_frame(X)
@@ -133,15 +169,21 @@ def _read_frame(frame: nw.DataFrame[Any], wanted: Sequence[str] | None) -> Table
     schema = frame.schema
     if set(schema.dtypes()) in ({nw.Float32()}, {nw.Float64()}):  # then the library may need no copy
         return Table(as_numbers(frame.to_numpy(), "X"), names)
-    narrow = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
-    values = np.empty(frame.shape, np.float32 if all(dtype in narrow for dtype in schema.dtypes()) else float, "F")
+    coded = {index: read_labels(frame[:, index]) for index, dtype in enumerate(schema.dtypes()) if dtype in LABELLED}
+    categories = [coded[index][1] if index in coded else None for index in range(len(schema))]
+    is_narrow = all(
+        dtype in NARROW or labels is not None for dtype, labels in zip(schema.dtypes(), categories, strict=True)
+    )
+    values = np.empty(frame.shape, code_type(categories) if is_narrow else float, "F")
     for index, column in enumerate(frame.iter_columns()):
-        if column.dtype.is_integer():
+        if index in coded:
+            values[:, index] = coded.pop(index)[0]
+        elif column.dtype.is_integer():
             values[:, index] = column.to_numpy()
         elif column.dtype.is_numeric() or column.dtype == nw.Boolean:
             values[:, index] = column.cast(nw.Float64).to_numpy()
         elif column.null_count() == len(column):  # with no values, it has no telling type
             values[:, index] = np.nan
         else:
-            raise ValueError(f"Column {column.name!r} has type {column.dtype}, but X must hold dense numbers.")
-    return Table(values, names)
+            raise ValueError(f"Column {column.name!r} has type {column.dtype}, but X must hold numbers or categories.")
+    return Table(values, names, categories if any(labels is not None for labels in categories) else None)

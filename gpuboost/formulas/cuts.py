@@ -94,3 +94,23 @@ def write_cuts(values: np.ndarray, n_values: int, size: int, cuts: np.ndarray) -
         cuts[index] = (middle if middle > lower else upper) + 0.0  # a sort may put either zero first
         index += 1
         start = end_of_bin(values, n_values, start, index, size)
+
+
+@formula
+def restore_row(
+    index: int,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    n_columns: int,
+    stride: int,
+    features: np.ndarray,
+    own_bins: np.ndarray,
+    stand_ins: np.ndarray,
+    values: np.ndarray,
+    n_features: int,
+) -> None:
+    """Write values that fall in a row's bins. Below `own_bins`, an earlier column of the feature knows better."""
+    for column in range(n_columns):
+        found = int(columns[column * stride + rows[index]])
+        if found >= own_bins[column]:
+            values[index * n_features + features[column]] = stand_ins[column * MAX_BINS + found]

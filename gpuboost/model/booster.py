@@ -1,16 +1,21 @@
 """The fitted model."""
 
+import copy
+import numbers
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, on_gpu, to_host
+from gpuboost.arrays import Array, as_array, as_numbers, device_of, on_gpu, to_host
 from gpuboost.backends import select_backend
-from gpuboost.data.tables import read_table
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.tables import Table, read_table
 from gpuboost.model.file import Model, read_model, write_model
+from gpuboost.model.forest import Forest
 from gpuboost.model.frames import trees_to_dataframe
+from gpuboost.model.leaves import find_leaves
 from gpuboost.objectives import make_objective
 from gpuboost.params import Params, check_params
 
@@ -49,42 +54,97 @@ class Booster:
     def n_trees(self) -> int:
         return self.model.forest.n_trees
 
-    def predict(self, X: Any, output_margin: bool = False) -> Array:
+    @property
+    def n_rounds(self) -> int:
+        return self.model.forest.n_rounds
+
+    @property
+    def best_iteration(self) -> int | None:
+        """After early stopping, the best round, counted from 0. The model ends with it."""
+        return (self.model.history or {}).get("best_iteration")
+
+    @property
+    def best_score(self) -> float | None:
+        """After early stopping, the deciding metric at the best round."""
+        return (self.model.history or {}).get("best_score")
+
+    def evals_result(self) -> dict[str, dict[str, list[float]]]:
+        """Each evaluation set's metrics after each round."""
+        return copy.deepcopy((self.model.history or {}).get("evals", {}))
+
+    def predict(
+        self,
+        X: Any,
+        output_margin: bool = False,
+        *,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Array:
         """Predict values or probabilities, or with `output_margin` the sums before the link.
 
-        The result is float64, of shape (n_rows,), or (n_rows, n_classes) for softmax. It is a CuPy array if X is on
-        a GPU, else a NumPy array. The objective multi:softmax gives class indices instead.
-        """
-        objective = make_objective(self.model.params)
-        predictions = self.predict_outputs(X, output_margin)
-        if objective.predicts_class and not output_margin:
-            with device_of(predictions):
-                return predictions.argmax(axis=1)
-        return predictions if objective.is_softmax else predictions[:, 0]
+        Parameters
+        ----------
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Starting margins, in place of the intercept.
+        iteration_range : (begin, end), optional
+            Use only the rounds from `begin` up to `end`; an end of 0 means all.
 
-    def predict_outputs(self, X: Any, output_margin: bool = False) -> Array:
+        Returns
+        -------
+        float64 array of shape (n_rows,) for one output, else (n_rows, n_outputs)
+            A CuPy array if X is on a GPU, else a NumPy array. The objective multi:softmax gives class indices instead.
+        """
+        predictions = self.predict_outputs(X, output_margin, base_margin=base_margin, iteration_range=iteration_range)
+        with device_of(predictions):
+            if not output_margin and make_objective(self.model.params).predicts_class:
+                return predictions.argmax(axis=1)
+            return predictions[:, 0] if predictions.shape[1] == 1 else predictions
+
+    def predict_outputs(
+        self,
+        X: Any,
+        output_margin: bool = False,
+        *,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Array:
         """Like `predict`, but always of shape (n_rows, n_outputs)."""
-        forest = self.model.forest
-        table = read_table(X, self.feature_names)
-        table.check_width(self.n_features, "the model")
-        n_rows = len(table.values)
-        params = Params(**check_params({"device": self.device, "n_jobs": self.n_jobs}))
-        if on_gpu(table.values):
-            backend = select_backend("cuda", params.n_jobs, near=table.values)
-        else:
-            device = params.device if n_rows * forest.n_trees >= GPU_WORTHY_WALKS else "cpu"
-            backend = select_backend(device, params.n_jobs, or_cpu=True)
+        table, forest, backend = self._prepare(X, iteration_range)
         with backend.active():
-            outputs = backend.xp.empty((n_rows, len(forest.intercept)), np.float64)
+            outputs = backend.xp.empty((len(table.values), len(forest.intercept)), np.float64)
+            if base_margin is None:
+                outputs[...] = backend.put(forest.intercept)
+            else:
+                outputs[...] = _read_base_margin(base_margin, outputs.shape, backend)
             for start, block in table.blocks(backend):
                 backend.predict(block, forest, outputs[start : start + len(block)])
-            if n_rows and not output_margin:
+            if len(outputs) and not output_margin:
                 make_objective(self.model.params).transform(outputs, backend)
             return outputs if on_gpu(table.values) else to_host(outputs)
 
+    def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
+        """The leaf that each row reaches in each tree, as `Node` in `trees_to_dataframe`: int32 (n_rows, n_trees)."""
+        table, forest, backend = self._prepare(X, iteration_range)
+        with backend.active():
+            leaves = find_leaves(table, forest, backend)
+            return leaves if on_gpu(table.values) else to_host(leaves)
+
+    def _prepare(self, X: Any, iteration_range: Any) -> tuple[Table, Forest, Backend]:
+        forest = self.model.forest.rounds(*_read_range(iteration_range, self.n_rounds))
+        table = read_table(X, self.feature_names, self.model.labels)
+        params = Params(**check_params({"device": self.device, "n_jobs": self.n_jobs}))
+        if on_gpu(table.values):
+            return table, forest, select_backend("cuda", params.n_jobs, near=table.values)
+        device = params.device if len(table.values) * forest.n_trees >= GPU_WORTHY_WALKS else "cpu"
+        return table, forest, select_backend(device, params.n_jobs, or_cpu=True)
+
     def trees_to_dataframe(self) -> Any:
-        """One row for each node, as a pandas data frame with XGBoost's columns. A leaf's Gain is its value."""
-        return trees_to_dataframe(self.model.forest, self.feature_names or [f"f{i}" for i in range(self.n_features)])
+        """One row for each node, as a pandas data frame with XGBoost's columns.
+
+        A leaf's Gain is its value. Category lists the labels that a split sends right, to No.
+        """
+        names = self.feature_names or [f"f{i}" for i in range(self.n_features)]
+        return trees_to_dataframe(self.model.forest, names, self.model.labels)
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. A failed or interrupted save leaves an earlier file whole."""
@@ -97,3 +157,25 @@ class Booster:
 
     def __repr__(self) -> str:
         return f"<Booster: {self.model.params['objective']}, {self.n_trees} trees, {self.n_features} features>"
+
+
+def _read_range(iteration_range: Any, n_rounds: int) -> tuple[int, int]:
+    if iteration_range is None:
+        return 0, n_rounds
+    is_pair = isinstance(iteration_range, tuple | list) and len(iteration_range) == 2
+    if not is_pair or not all(isinstance(bound, numbers.Integral) for bound in iteration_range):
+        raise TypeError(f"iteration_range must be two integers, (begin, end), not {iteration_range!r}.")
+    begin, end = int(iteration_range[0]), int(iteration_range[1]) or n_rounds
+    if not 0 <= begin <= end <= n_rounds:
+        raise ValueError(f"iteration_range {tuple(iteration_range)} does not lie within the model's {n_rounds} rounds.")
+    return begin, end
+
+
+def _read_base_margin(base_margin: Any, shape: tuple[int, int], backend: Backend) -> Array:
+    margins = as_numbers(as_array(base_margin), "base_margin")
+    if margins.shape not in (shape, shape[:1]):
+        raise ValueError(f"base_margin must have shape {shape[:1]} or {shape}, not {margins.shape}.")
+    margins = backend.put(margins)
+    if not bool(backend.xp.isfinite(margins).all()):
+        raise ValueError("base_margin contains NaN or infinity.")
+    return margins if margins.ndim == 2 else margins[:, None]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ NODE = np.dtype(
         ("feature", "i4"),  # -1 in a leaf
         ("left", "i4"),  # -1 in a leaf
         ("default_left", "i4"),
+        ("set", "i4"),  # which of `Forest.sets` goes right; -1 in a leaf and in a split on a threshold
         ("threshold", "f8"),
         ("value", "f8"),  # a split has the value that it would have as a leaf
         ("gain", "f8"),  # before gamma
@@ -22,6 +23,22 @@ NODE = np.dtype(
     ]
 )
 MAX_NODES = 2**31 - 1
+MAX_OUTPUTS = 2**16 - 1  # the height of a CUDA grid
+
+
+class CategorySet(NamedTuple):
+    """Some of a feature's categories."""
+
+    bits: bytes  # the category with code c is bit c % 8 of byte c // 8
+    is_out_of_fold: bool  # the training rows followed their out-of-fold bins instead
+
+    @classmethod
+    def of(cls, is_member: np.ndarray, is_out_of_fold: bool) -> Self:
+        return cls(np.packbits(is_member, bitorder="little").tobytes(), is_out_of_fold)
+
+    def members(self, n_categories: int) -> np.ndarray:
+        """For each category, whether it is in the set."""
+        return np.unpackbits(np.frombuffer(self.bits, np.uint8), count=n_categories, bitorder="little").view(bool)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,23 +48,44 @@ class Forest:
     nodes: np.ndarray  # NODE (n_nodes,)
     offsets: np.ndarray  # int64 (n_trees + 1,)
     intercept: np.ndarray  # float64 (n_outputs,)
+    sets: tuple[CategorySet, ...] = ()  # each once, in the order of first use
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forest, (self.nodes, self.offsets, self.intercept)
+        return Forest, (self.nodes, self.offsets, self.intercept, self.sets)
 
     @property
     def n_trees(self) -> int:
         return len(self.offsets) - 1
 
     @property
+    def n_rounds(self) -> int:
+        return self.n_trees // len(self.intercept)
+
+    @property
     def tree_of_node(self) -> np.ndarray:
         return np.repeat(np.arange(self.n_trees), np.diff(self.offsets))
+
+    @property
+    def index_in_tree(self) -> np.ndarray:
+        return np.arange(len(self.nodes)) - self.offsets[self.tree_of_node]
 
     @property
     def is_finite(self) -> bool:
         numbers = [self.intercept, *(self.nodes[name] for name in ("value", "gain", "cover"))]
         return all(np.isfinite(column).all() for column in numbers)
+
+    def rounds(self, start: int, stop: int) -> "Forest":
+        """The trees of rounds `start` to `stop`, with the same intercept."""
+        if start == 0 and stop >= self.n_rounds:
+            return self
+        return self.trees(start * len(self.intercept), stop * len(self.intercept), self.intercept)
+
+    def trees(self, start: int, stop: int, intercept: np.ndarray) -> "Forest":
+        """A copy of some trees, which add to the outputs of `intercept` in turn."""
+        offsets = self.offsets[start : stop + 1]
+        nodes = self.nodes[offsets[0] : offsets[-1]].copy()
+        return Forest(nodes, offsets - offsets[0], intercept, pool_sets(nodes, self.sets.__getitem__))
 
     def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Keep what a backend derives from the trees. It is never pickled, so it may live on a GPU."""
@@ -56,58 +94,135 @@ class Forest:
         return self._derived[key]
 
 
-def assemble(batches: Sequence[tuple[np.ndarray, np.ndarray]], thresholds: np.ndarray, intercept: np.ndarray) -> Forest:
-    """Put the results of `Grower.run` in the one order that every backend and every run agrees on."""
-    nodes = np.empty(sum(len(grown) for grown, _ in batches), NODE)
-    if len(nodes) > MAX_NODES:
-        raise ValueError(f"The model has {len(nodes)} nodes; the limit is {MAX_NODES}.")
-    offsets = [np.zeros(1, np.int64)]
+def pool_sets(nodes: np.ndarray, make_set: Callable[[int], CategorySet]) -> tuple[CategorySet, ...]:
+    """Turn each node's `set`, in place, from an argument of `make_set` into an index into the result."""
+    users = np.flatnonzero(nodes["set"] >= 0)
+    keys, first_uses, key_of_user = np.unique(nodes["set"][users], return_index=True, return_inverse=True)
+    pool: dict[CategorySet, int] = {}
+    indices = np.empty(len(keys), np.int32)
+    for position in np.argsort(first_uses).tolist():
+        indices[position] = pool.setdefault(make_set(int(keys[position])), len(pool))
+    nodes["set"][users] = indices[key_of_user]
+    return tuple(pool)
+
+
+def join_forests(forests: Sequence[Forest]) -> Forest:
+    """All the trees in order, with the intercept of the first forest. They must share their categories."""
+    starts = np.cumsum([0, *(len(forest.nodes) for forest in forests)])
+    nodes = _allocate_nodes(starts[-1])
+    offsets, sets = [np.zeros(1, np.int64)], list[CategorySet]()
+    for start, forest in zip(starts, forests, strict=False):
+        part = nodes[start : start + len(forest.nodes)]
+        part[:] = forest.nodes
+        part["set"][part["set"] >= 0] += len(sets)
+        offsets.append(start + forest.offsets[1:])
+        sets += forest.sets
+    return Forest(nodes, np.concatenate(offsets), forests[0].intercept, pool_sets(nodes, sets.__getitem__))
+
+
+def assemble(
+    batches: Sequence[tuple[np.ndarray, np.ndarray]],
+    intercept: np.ndarray,
+    features: np.ndarray,
+    sources: np.ndarray,
+    thresholds: np.ndarray,
+    make_set: Callable[[int, int, bool], CategorySet],
+) -> Forest:
+    """Put the results of `Grower.run` in the one order that every backend and every run agrees on.
+
+    Parameters
+    ----------
+    features, sources : int32 arrays of shape (n_columns,)
+        Each column's feature, and its row of `thresholds`, or -1 if it holds categories.
+    make_set : function of a split's column, last left bin and `default_left`
+    """
+    nodes = _allocate_nodes(sum(len(grown) for grown, _ in batches))
+    offsets, start = [np.zeros(1, np.int64)], 0
     for grown, round_roots in batches:
         roots = (round_roots[:, None] + np.arange(len(intercept))).ravel()
-        start, ends = offsets[-1][-1], np.empty(len(roots), np.int64)
-        _copy_breadth_first(grown, roots, thresholds, np.empty(len(grown), np.int32), nodes[start:], ends)
+        ends, queue = np.empty(len(roots), np.int64), np.empty(len(grown), np.int32)
+        n_reached = _copy_breadth_first(grown, roots, features, sources, thresholds, queue, nodes[start:], ends)
         offsets.append(start + ends)
-    return Forest(nodes, np.concatenate(offsets), intercept)
+        start += n_reached
+    nodes = nodes if start == len(nodes) else nodes[:start].copy()
+    sets = pool_sets(nodes, lambda key: make_set(key >> 9, key >> 1 & 255, bool(key & 1)))
+    return Forest(nodes, np.concatenate(offsets), intercept, sets)
+
+
+def _allocate_nodes(count: int) -> np.ndarray:
+    if count > MAX_NODES:
+        raise ValueError(f"The model has {count} nodes; the limit is {MAX_NODES}.")
+    return np.empty(count, NODE)
 
 
 @entry
 def _copy_breadth_first(
-    grown: np.ndarray, roots: np.ndarray, thresholds: np.ndarray, queue: np.ndarray, nodes: np.ndarray, ends: np.ndarray
-) -> None:
+    grown: np.ndarray,
+    roots: np.ndarray,
+    features: np.ndarray,
+    sources: np.ndarray,
+    thresholds: np.ndarray,
+    queue: np.ndarray,
+    nodes: np.ndarray,
+    ends: np.ndarray,
+) -> int:
     head = 0
     for tree, root in enumerate(roots):
         start, tail = head, head + 1
         queue[head] = root
         while head < tail:
             source, node = grown[queue[head]], nodes[head]
-            node.feature, node.default_left = source.feature, source.default_left
-            node.value, node.gain, node.cover = source.value, source.gain, source.cover
-            node.left, node.threshold = -1, 0.0
+            node.feature, node.left, node.default_left, node.set, node.threshold = -1, -1, 0, -1, 0.0
+            node.value, node.gain, node.cover = source.value, 0.0, source.cover
             if source.left >= 0:
-                node.left, node.threshold = tail - start, thresholds[source.feature, source.last_left_bin]
+                column = source.feature
+                node.feature, node.left = features[column], tail - start
+                node.default_left, node.gain = source.default_left, source.gain
                 queue[tail], queue[tail + 1] = source.left, source.left + 1
+                if sources[column] < 0:
+                    node.set = column << 9 | source.last_left_bin << 1 | source.default_left
+                else:
+                    node.threshold = thresholds[sources[column], source.last_left_bin]
+                if np.isnan(node.threshold):  # only missing values go right, and no threshold lies above infinity
+                    node.threshold, node.default_left = -np.inf, 1
+                    queue[tail], queue[tail + 1] = source.left + 1, source.left
                 tail += 2
             head += 1
         ends[tree] = head
+    return head
 
 
-def pack(forest: Forest, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Lay the trees out for rows of type `dtype`, so that a walk needs no test for a leaf.
+class Packed(NamedTuple):
+    """Trees laid out so that a walk needs no test for a leaf.
 
-    A step goes to `left`, plus 1 if `x >= threshold` or if x is NaN and `missing_right`. A leaf steps to itself.
-
-    Returns
-    -------
-    steps : records of 16 bytes, of shape (n_nodes,)
-    values : float64 array of shape (n_nodes,)
-    roots, depths : int32 arrays of shape (n_trees,)
+    A step goes to `left`, plus 1 if `x >= threshold`, if x is NaN and `missing_right`, or if x is in the step's set.
+    A leaf steps to itself.
     """
+
+    steps: np.ndarray  # records of 16 bytes (n_nodes,); the threshold is NaN in a leaf and where there is a set
+    values: np.ndarray  # float64 (n_nodes,)
+    roots: np.ndarray  # int32 (n_trees,)
+    depths: np.ndarray  # int32 (n_trees,)
+    set_starts: np.ndarray  # int64 (n_nodes,), or empty if there are no sets: where in `set_bits`, or 0 for no set
+    set_bits: np.ndarray  # uint8: a zero, and then the sets
+
+
+def pack(forest: Forest, dtype: np.dtype) -> Packed:
+    """Lay the trees out for rows of type `dtype`."""
+    nodes = forest.nodes
     layout: Any = {"names": ["left", "feature_and_missing_right", "threshold"], "formats": ["u4", "u4", dtype]}
-    steps = np.zeros(len(forest.nodes), np.dtype(layout | {"itemsize": 16}))
+    steps = np.zeros(len(nodes), np.dtype(layout | {"itemsize": 16}))
     depths = np.zeros(forest.n_trees, np.int32)
-    thresholds = round_up(np.ascontiguousarray(forest.nodes["threshold"]), dtype)
-    _write_steps(forest.nodes, forest.offsets, thresholds, steps, depths)
-    return steps, np.ascontiguousarray(forest.nodes["value"]), forest.offsets[:-1].astype(np.int32), depths
+    _write_steps(nodes, forest.offsets, round_up(np.ascontiguousarray(nodes["threshold"]), dtype), steps, depths)
+    starts = np.cumsum([0, 1, *(len(chosen.bits) for chosen in forest.sets)], dtype=np.int64)
+    return Packed(
+        steps,
+        np.ascontiguousarray(nodes["value"]),
+        forest.offsets[:-1].astype(np.int32),
+        depths,
+        starts[nodes["set"] + 1] if forest.sets else starts[:0],
+        np.frombuffer(b"".join([b"\0", *(chosen.bits for chosen in forest.sets)]), np.uint8),
+    )
 
 
 @entry
@@ -125,6 +240,6 @@ def _write_steps(
             if node.left < 0:
                 step.left, step.threshold = index, np.nan
             else:
-                step.left, step.threshold = root + node.left, thresholds[index]
+                step.left, step.threshold = root + node.left, thresholds[index] if node.set < 0 else np.nan
                 step.feature_and_missing_right = node.feature << 1 | node.default_left ^ 1
                 next_level_stop += 2

@@ -1,18 +1,20 @@
 """The trees as a pandas data frame."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gpuboost.data.categories import Categories, plain_labels
 from gpuboost.model.forest import Forest
 
 
-def trees_to_dataframe(forest: Forest, feature_names: Sequence[str]) -> Any:
+def trees_to_dataframe(forest: Forest, feature_names: Sequence[str], categories: Categories) -> Any:
     import pandas as pd
 
     nodes, tree = forest.nodes, forest.tree_of_node
-    index = np.arange(len(nodes)) - forest.offsets[tree]
+    index = forest.index_in_tree
     is_split = nodes["left"] >= 0
     ids = np.array([f"{t}-{i}" for t, i in zip(tree.tolist(), index.tolist(), strict=True)], object)
 
@@ -25,12 +27,27 @@ def trees_to_dataframe(forest: Forest, feature_names: Sequence[str]) -> Any:
         "Node": index,
         "ID": ids,
         "Feature": np.array([*feature_names, "Leaf"], object)[nodes["feature"]],
-        "Split": np.where(is_split, nodes["threshold"], np.nan),
+        "Split": np.where(is_split & (nodes["set"] < 0), nodes["threshold"], np.nan),
         "Yes": child_ids(0),
         "No": child_ids(1),
         "Missing": child_ids(1 - nodes["default_left"]),
         "Gain": np.where(is_split, nodes["gain"], nodes["value"]),
         "Cover": nodes["cover"],
-        "Category": np.full(len(nodes), None),
+        "Category": _list_categories(forest, categories),
     }
     return pd.DataFrame(columns)
+
+
+def _list_categories(forest: Forest, categories: Categories) -> np.ndarray:
+    """The labels that each node sends right, or None. Nodes with the same split share a list."""
+
+    @functools.cache
+    def listed(feature: int, index: int) -> list[Any]:
+        labels = categories[feature]
+        assert labels is not None
+        return plain_labels(labels[forest.sets[index].members(len(labels))])
+
+    lists = np.full(len(forest.nodes), None)
+    for node in np.flatnonzero(forest.nodes["set"] >= 0):
+        lists[node] = listed(*forest.nodes[["feature", "set"]][node].item())
+    return lists

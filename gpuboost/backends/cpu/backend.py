@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -16,7 +18,6 @@ from gpuboost.backends.cpu.grower import CpuGrower
 from gpuboost.backends.cpu.team import run_spans
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
-from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.model.forest import Forest, pack
 
 count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and container quotas, and is slow
@@ -42,14 +43,17 @@ class CpuBackend:
     def put_if_room(self, array: Array) -> np.ndarray:
         return to_host(array)
 
+    def room(self) -> int:
+        return sys.maxsize if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
     def summarise(self, block: np.ndarray, summary: Summary, max_bin: int) -> None:
         def span(start: int, stop: int) -> None:
             binning.summarise(_read_only(block[start:stop]), summary, max_bin)
 
         run_spans(span, len(block), block.shape[1], self.n_threads)
 
-    def choose_cuts(self, values: np.ndarray, n_bins: np.ndarray) -> np.ndarray:
-        cuts = np.full((len(values), MAX_BINS), np.nan)
+    def choose_cuts(self, values: np.ndarray, n_bins: np.ndarray, width: int) -> np.ndarray:
+        cuts = np.full((len(values), width), np.nan)
 
         def span(start: int, stop: int) -> None:
             values[start:stop].sort(axis=1)
@@ -58,23 +62,25 @@ class CpuBackend:
         run_spans(span, len(values), values.shape[1], self.n_threads)
         return cuts
 
-    def assign_bins(self, block: np.ndarray, thresholds: np.ndarray, columns: np.ndarray, first_row: int) -> None:
+    def assign_bins(
+        self, block: np.ndarray, features: np.ndarray, thresholds: np.ndarray, columns: np.ndarray, first_row: int
+    ) -> None:
         def span(start: int, stop: int) -> None:
-            scratch = np.empty(binning.BLOCK_ROWS, block.dtype)
-            binning.assign_bins(_read_only(block[start:stop]), thresholds, columns, first_row + start, scratch)
+            values, scratch = _read_only(block[start:stop]), np.empty(binning.BLOCK_ROWS, block.dtype)
+            binning.assign_bins(values, features, thresholds, columns, first_row + start, scratch)
 
-        run_spans(span, len(block), block.shape[1], self.n_threads)
+        run_spans(span, len(block), len(features), self.n_threads)
 
     def grower(self, job: Job) -> CpuGrower:
         return CpuGrower(job, self.n_threads)
 
-    def predict(self, block: np.ndarray, forest: Forest, margins: np.ndarray) -> None:
+    def predict(self, block: np.ndarray, forest: Forest, margins: np.ndarray, trace: np.ndarray | None = None) -> None:
         packed = forest.derived((self.name, block.dtype), lambda: pack(forest, block.dtype))
-        intercept = _read_only(forest.intercept)
+        traced = np.empty((0, 0)) if trace is None else trace
 
         def span(start: int, stop: int) -> None:
             scratch = np.empty(predict.BLOCK_ROWS, np.uint32)
-            predict.predict(_read_only(block[start:stop]), packed, intercept, margins[start:stop], scratch)
+            predict.predict(_read_only(block[start:stop]), packed, margins[start:stop], traced, start, scratch)
 
         run_spans(span, len(block), block.shape[1] + 2 * forest.n_trees, self.n_threads)
 

@@ -75,18 +75,23 @@ def choose_cuts(values: np.ndarray, n_bins: np.ndarray, cuts: np.ndarray) -> Non
 
 @entry
 def assign_bins(
-    values: np.ndarray, thresholds: np.ndarray, columns: np.ndarray, first_row: int, scratch: np.ndarray
+    values: np.ndarray,
+    features: np.ndarray,
+    thresholds: np.ndarray,
+    columns: np.ndarray,
+    first_row: int,
+    scratch: np.ndarray,
 ) -> None:
     """`scratch` has the values' type and `BLOCK_ROWS` elements."""
     n_rows, n_features = values.shape
     gathered = pointer(scratch)
     for first in range(0, n_rows, BLOCK_ROWS):
         size = min(BLOCK_ROWS, n_rows - first)
-        for feature in range(n_features):
-            column = offset(pointer(values), first * n_features + feature)
-            edges, bins = pointer(thresholds[feature]), offset(pointer(columns[feature]), first_row + first)
+        for column, feature in enumerate(features):
+            source = offset(pointer(values), first * n_features + feature)
+            edges, bins = pointer(thresholds[column]), offset(pointer(columns[column]), first_row + first)
             for row in range(size):
-                gathered[row], bins[row] = column[row * n_features], 0
+                gathered[row], bins[row] = source[row * n_features], 0
             # A binary search, one bit for all rows at a time: no branches, and no row waits for another.
             for bit in range(BIN_BITS - 1, -1, -1):
                 probes = offset(edges, (1 << bit) - 1)

@@ -8,17 +8,22 @@ import cupy
 import numpy as np
 
 from gpuboost.arrays import Array, on_gpu
-from gpuboost.backends.cuda.compiler import for_values
+from gpuboost.backends.cuda.compiler import Unit, for_values
 from gpuboost.backends.cuda.each import run_kernel
 from gpuboost.backends.cuda.gpu import ceil_div, get_gpu, launch, upload
 from gpuboost.backends.cuda.grower import CudaGrower
 from gpuboost.backends.cuda.layout import constant
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
-from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.model.forest import Forest, pack
 
 STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without asking
+
+
+def for_prediction(itemsize: int, with_sets: bool) -> Unit:
+    """A model without categories gets a kernel that spends no registers on them."""
+    unit = for_values("predict.cu", itemsize)
+    return Unit(unit.file, (*unit.macros, ("WITH_SETS", "1"))) if with_sets else unit
 
 
 class CudaBackend:
@@ -46,10 +51,10 @@ class CudaBackend:
         return upload(array)
 
     def put_if_room(self, array: Array) -> Array:
-        if self.holds(array):
-            return array
-        free_bytes = cupy.cuda.Device(self.number).mem_info[0] + cupy.get_default_memory_pool().free_bytes()
-        return upload(array) if array.nbytes < free_bytes // 4 else array
+        return upload(array) if not self.holds(array) and array.nbytes < self.room() // 4 else array
+
+    def room(self) -> int:
+        return cupy.cuda.Device(self.number).mem_info[0] + cupy.get_default_memory_pool().free_bytes()
 
     def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
         (n_rows, n_features), threads = block.shape, constant("SUMMARY_THREADS")
@@ -58,39 +63,42 @@ class CudaBackend:
         arguments = block, np.int64(n_rows), n_features, max_bin, *summary
         launch(kernel, max(grid, ceil_div(n_features, threads)), threads, arguments)
 
-    def choose_cuts(self, values: Array, n_bins: Array) -> Array:
+    def choose_cuts(self, values: Array, n_bins: Array, width: int) -> Array:
         values.sort(axis=1)  # unlike CuPy's 1-D sort, this puts a NaN last whatever its sign bit
-        cuts = cupy.full((len(values), MAX_BINS), np.nan, np.float64)
+        cuts = cupy.full((len(values), width), np.nan, np.float64)
         kernel = self.gpu.kernel(for_values("binning.cu", values.itemsize), "choose_cuts")
-        launch(kernel, len(values), constant("CUT_THREADS"), (values, np.int64(values.shape[1]), n_bins, cuts))
+        arguments = values, np.int64(values.shape[1]), n_bins, cuts, np.int64(width)
+        launch(kernel, len(values), constant("CUT_THREADS"), arguments)
         return cuts
 
-    def assign_bins(self, block: Array, thresholds: Array, columns: Array, first_row: int) -> None:
+    def assign_bins(self, block: Array, features: Array, thresholds: Array, columns: Array, first_row: int) -> None:
         (n_rows, n_features), threads = block.shape, constant("BIN_THREADS")
-        n_strips = ceil_div(n_features, constant("BIN_COLUMNS"))
+        n_strips = ceil_div(len(features), constant("BIN_COLUMNS"))
         block_rows = threads // constant("BIN_COLUMNS") * constant("BIN_ROWS")
         grid = min(ceil_div(n_rows, block_rows), ceil_div(4 * self.gpu.resident_blocks(threads), n_strips)), n_strips
         kernel = self.gpu.kernel(for_values("binning.cu", block.itemsize), "assign_bins")
-        placement = np.int64(columns.shape[1]), np.int64(first_row)
-        launch(kernel, grid, threads, (block, np.int64(n_rows), n_features, thresholds, columns, *placement))
+        target = columns, np.int64(columns.shape[1]), np.int64(first_row)
+        arguments = block, np.int64(n_rows), n_features, len(features), features, thresholds, *target
+        launch(kernel, grid, threads, arguments)
 
     def grower(self, job: Job) -> CudaGrower:
         return CudaGrower(job, self.gpu)
 
-    def predict(self, block: Array, forest: Forest, margins: Array) -> None:
+    def predict(self, block: Array, forest: Forest, margins: Array, trace: Array | None = None) -> None:
         def upload_trees() -> list[Array]:
-            steps, leaf_values, roots, _ = pack(forest, block.dtype)
-            trees = [upload(array) for array in (steps, leaf_values, roots, forest.intercept)]
+            steps, leaf_values, roots, _, set_starts, set_bits = pack(forest, block.dtype)
+            trees = [upload(array) for array in (steps, leaf_values, roots, set_starts, set_bits)]
             cupy.cuda.get_current_stream().synchronize()  # other threads will read them on other streams
             return trees
 
-        *trees, intercept = forest.derived((self.name, block.dtype), upload_trees)
+        trees = forest.derived((self.name, block.dtype), upload_trees)
         (n_rows, n_features), threads = block.shape, constant("PREDICT_THREADS")
         row_bytes = threads * n_features * block.itemsize
         shared = row_bytes if row_bytes <= STAGED_BYTES else 0
-        kernel = self.gpu.kernel(for_values("predict.cu", block.itemsize), "predict")
-        arguments = block, np.int64(n_rows), n_features, shared > 0, *trees, forest.n_trees, intercept, margins
-        launch(kernel, (ceil_div(n_rows, threads), len(intercept)), threads, arguments, shared)
+        kernel = self.gpu.kernel(for_prediction(block.itemsize, bool(forest.sets)), "predict")
+        results = margins, trace is not None, margins if trace is None else trace
+        arguments = block, np.int64(n_rows), n_features, shared > 0, *trees, forest.n_trees, *results
+        launch(kernel, (ceil_div(n_rows, threads), margins.shape[1]), threads, arguments, shared)
 
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         run_kernel(kernel, count, arguments, self.gpu)

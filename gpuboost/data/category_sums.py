@@ -1,0 +1,62 @@
+"""Sums of the first gradients by category and fold, the same on every device."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.arrays import Array, namespace, to_host
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.targets import Targets
+from gpuboost.hashing import random_bits
+
+N_FOLDS = 5
+FOLD_STREAM = 0x666F6C64  # keeps the folds apart from other draws of the same seed
+LARGEST_SHIFT = 120  # denormal float32 numbers, which CuPy reads as 0, round to 0 on the CPU too
+
+
+class Sums(NamedTuple):
+    """Whole numbers in float64, of shape (n_categories, N_FOLDS)."""
+
+    g: np.ndarray
+    h: np.ndarray
+    mean_h: float  # of one row
+
+
+def draw_folds(n_rows: int, seed: int, backend: Backend) -> Array:
+    bits = random_bits(seed, FOLD_STREAM, backend.xp.arange(n_rows))
+    return ((bits >> 32) * N_FOLDS >> 32).astype(np.uint8)
+
+
+def find_cells(codes: Array, folds: Array) -> Array:
+    """Each row's index into a flat table of categories by folds, whose last category is the missing one."""
+    return codes.astype(np.int64) * N_FOLDS + folds
+
+
+def add_by_cell(cells: Array, n_categories: int, terms: Array | None = None) -> np.ndarray:
+    """Totals of `terms`, or counts of rows, of shape (n_categories + 1, N_FOLDS)."""
+    totals = namespace(cells).bincount(cells, terms, minlength=(n_categories + 1) * N_FOLDS)
+    return to_host(totals).reshape(-1, N_FOLDS)
+
+
+class Terms:
+    """One output's weighted gradients and Hessians as whole numbers, whose sums are exact in any order."""
+
+    def __init__(self, pairs: Array, targets: Targets, backend: Backend) -> None:
+        xp = backend.xp
+        weights = None if targets.weights is None else backend.put(targets.weights).astype(np.float64)
+        total_weight = len(targets) if weights is None else int(xp.ceil(weights).sum())
+
+        def fix(values: Array) -> Array:
+            values = xp.where(xp.isfinite(values), values, 0)  # the first round will report these
+            shift = 52 - total_weight.bit_length() - math.frexp(float(xp.abs(values).max()))[1]
+            rounded = xp.rint(values * 2.0 ** min(shift, LARGEST_SHIFT))
+            return rounded if weights is None else xp.rint(rounded * weights)
+
+        self.g = fix(pairs[:, 0].astype(np.float64))
+        self.h = fix(xp.maximum(pairs[:, 1].astype(np.float64), 0))
+        self.mean_h = float(self.h.sum()) / (total_weight if targets.weights_are_counts else len(targets))
+
+    def add(self, cells: Array, n_categories: int) -> Sums:
+        g, h = (add_by_cell(cells, n_categories, terms)[:-1] for terms in (self.g, self.h))
+        return Sums(g, h, self.mean_h)

@@ -1,0 +1,144 @@
+"""Puts a feature's categories in an order, so that a split on bins stands for a set of them.
+
+docs/categories.md gives the rules and the measurements behind them. Bin 0 is always the missing bin.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.data.category_sums import N_FOLDS, Sums
+from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.model.forest import CategorySet
+
+FEW_CATEGORIES = 32
+LEAST_EVIDENCE = 2.0  # standard errors by which categories must differ more than their own folds do
+SETTLED_RATIO = 20.0  # of the variance between categories to that of a category's own mean
+FREQUENT_ROWS = 32
+FREQUENT_SHARE = 1 / 512
+NOISY_BINS = 255
+MODE = dict(order="count", eb=False, freq=True, smallgate=False)
+
+
+class Encoding(NamedTuple):
+    """The bins of one column."""
+
+    bins: np.ndarray  # uint8 (n_categories,): as the model will see them; 0 for a category with no rows
+    fold_bins: np.ndarray | None = None  # uint8 (n_categories, N_FOLDS): as training rows do, if that differs
+
+    @property
+    def n_bins(self) -> int:
+        return int(self.bins.max(initial=0)) + 1
+
+    def cell_bins(self) -> np.ndarray:
+        """The bin for each result of `find_cells`."""
+        known = np.repeat(self.bins, N_FOLDS) if self.fold_bins is None else self.fold_bins.ravel()
+        return np.concatenate([known, np.zeros(N_FOLDS, np.uint8)])
+
+    def right_of(self, last_left_bin: int, default_left: bool) -> CategorySet:
+        is_right = np.where(self.bins == 0, not default_left, self.bins > last_left_bin)
+        return CategorySet.of(is_right, self.fold_bins is not None)
+
+
+def needs_statistic(counts: np.ndarray) -> bool:
+    """Two categories can be parted in only one way."""
+    return bool(np.count_nonzero(counts) > 2)
+
+
+def encode_by_frequency(counts: np.ndarray, n_missing: int) -> Encoding | None:
+    """A column that ignores the target, for effects that show only together with other features."""
+    n_present = np.count_nonzero(counts)
+    if not needs_statistic(counts):
+        return Encoding(_rank(counts > 0, np.zeros(len(counts)))) if n_present + bool(n_missing) > 1 else None
+    if n_present <= FEW_CATEGORIES or not MODE["freq"]:
+        return None
+    bins = np.zeros(len(counts), np.uint8)
+    frequent = np.argsort(-counts, kind="stable")[: MAX_BINS - 2]
+    frequent = frequent[counts[frequent] >= max(FREQUENT_ROWS, FREQUENT_SHARE * counts.sum())]
+    if MODE["order"] == "label":
+        frequent = np.sort(frequent)
+    bins[counts > 0] = len(frequent) + 1
+    bins[frequent] = np.arange(len(frequent)) + 1
+    return Encoding(bins) if len(frequent) or n_missing else None
+
+
+def encode_by_statistic(counts: np.ndarray, sums: Sums, cat_smooth: float) -> Encoding | None:
+    """A column in the order of the categories' effects on one output, or None if they show no sign of any."""
+    g, h, is_present = sums.g.sum(axis=1), sums.h.sum(axis=1), counts > 0
+    overall = g.sum() / max(h.sum(), 1)
+    smoothing = cat_smooth * sums.mean_h
+    if is_present.sum() <= FEW_CATEGORIES:
+        return Encoding(_rank(is_present, _effects(g, h, overall) * _trust(h, smoothing)))
+
+    noise = _measure_noise(sums, overall)
+    if noise is None:
+        return None
+    trust = _trust(h, noise if MODE["eb"] else min(smoothing, noise))
+    statistics = _effects(g, h, overall) * trust
+    is_settled = h >= SETTLED_RATIO * noise
+    if is_settled[is_present].all() and is_present.sum() < MAX_BINS:
+        return Encoding(_rank(is_present, statistics))
+    cuts = _choose_cuts(statistics[is_present], counts[is_present])
+    bins = _place(statistics, cuts, is_present)
+    if is_settled[is_present].all():
+        return Encoding(bins)
+    other_g, other_h = g[:, None] - sums.g, h[:, None] - sums.h
+    # A row whose category has no other rows looks as an unseen one will, and goes with the missing values.
+    fold_bins = _place(_effects(other_g, other_h, overall) * trust[:, None], cuts, other_h > 0)
+    return Encoding(bins, np.where(is_settled[:, None], bins[:, None], fold_bins))
+
+
+def _effects(g: np.ndarray, h: np.ndarray, overall: float) -> np.ndarray:
+    """Newton steps, less that of all rows together."""
+    return np.where(h > 0, overall - g / np.maximum(h, 1), 0)
+
+
+def _trust(h: np.ndarray, smoothing: float) -> np.ndarray:
+    return h / np.maximum(h + smoothing, 1)
+
+
+def _measure_noise(sums: Sums, overall: float) -> float | None:
+    """The Hessian sum at which a category's mean is half noise, or None if all of it may be.
+
+    This is a one-way analysis of variance, with a category's folds as its repeats.
+    """
+    g, h = sums.g.sum(axis=1), sums.h.sum(axis=1)
+    n_between, n_within = np.count_nonzero(h) - 1, np.count_nonzero(sums.h) - np.count_nonzero(h)
+    if min(n_between, n_within) < 1:
+        return None
+    effects = _effects(g, h, overall)
+    between = _add_up(h * effects * effects) / n_between
+    deviations = _effects(sums.g, sums.h, overall) - effects[:, None]
+    within = _add_up(sums.h * deviations * deviations) / n_within
+    if between <= within * (1 + LEAST_EVIDENCE * math.sqrt(2 / n_between + 2 / n_within)):
+        return None
+    typical_h = (h.sum() - _add_up(h * h) / h.sum()) / n_between
+    return typical_h * within / (between - within)
+
+
+def _add_up(terms: np.ndarray) -> float:
+    return float(np.cumsum(terms)[-1])  # unlike `sum`, it promises its order
+
+
+def _rank(is_present: np.ndarray, statistics: np.ndarray) -> np.ndarray:
+    present = np.flatnonzero(is_present)
+    bins = np.zeros(len(is_present), np.uint8)
+    bins[present[np.argsort(statistics[present], kind="stable")]] = np.arange(len(present)) + 1
+    return bins
+
+
+def _choose_cuts(statistics: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Cuts between distinct statistics, half by rows and half by value, so that a rare extreme one stays apart."""
+    values, places = np.unique(statistics, return_inverse=True)
+    middles = values[:-1] / 2 + values[1:] / 2
+    middles = np.where(middles > values[:-1], middles, values[1:])
+    if len(values) <= NOISY_BINS:
+        return middles
+    rows = np.bincount(places, counts)
+    position = (np.cumsum(rows) - rows / 2) / rows.sum() + (values - values[0]) / (values[-1] - values[0])
+    return middles[np.diff(np.minimum(np.floor(position * (NOISY_BINS / 2)), NOISY_BINS - 1)) > 0]
+
+
+def _place(statistics: np.ndarray, cuts: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    return np.where(is_known, np.searchsorted(cuts, statistics, side="right") + 1, 0).astype(np.uint8)

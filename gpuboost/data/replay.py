@@ -1,0 +1,72 @@
+"""A model's margins on its training rows, for continued training.
+
+Where a set came from out-of-fold bins, the growers sent the rows by those bins and not by the set. Such columns join
+the table as extra features, and their splits become thresholds on them.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from gpuboost.arrays import Array, device_of, namespace
+from gpuboost.backends.protocol import Backend
+from gpuboost.data import tables
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.encodings import Encoding
+from gpuboost.data.tables import Table, beside, read_table
+from gpuboost.model.extension import check_continues, recode_forest
+from gpuboost.model.file import Model
+from gpuboost.model.forest import Forest
+
+Folded: TypeAlias = dict[tuple[int, int], tuple[Encoding, Array]]  # out-of-fold columns by feature and output
+
+
+def replay(model: Model, data: Dataset, folded: Folded, backend: Backend, margins: Array, table: Table | None) -> None:
+    """See `Columns.resume`."""
+    check_continues(model, data)
+    xp = backend.xp
+    forest = _split_on_bins(recode_forest(model.forest, model.labels, data.categories), folded, data.n_features)
+    for start, block in _blocks(data, table, len(folded), backend):
+        rows = slice(start, start + len(block))
+        if folded:
+            bins = xp.stack([column[rows] for _, column in folded.values()], axis=1).astype(block.dtype)
+            block = xp.ascontiguousarray(xp.concatenate([block, xp.where(bins == 0, np.nan, bins)], axis=1))
+        sums = xp.ascontiguousarray(margins[:, rows].T)
+        backend.predict(block, forest, sums)
+        margins[:, rows] = sums.T
+
+
+def _blocks(data: Dataset, table: Table | None, n_extra: int, backend: Backend) -> Iterator[tuple[int, Array]]:
+    if table is not None:
+        table = read_table(table, categories=data.categories)
+    step = max(tables.BLOCK_BYTES // (8 * (data.n_features + n_extra)), 1)
+    for start in range(0, data.n_rows, step):
+        with device_of(data.location):
+            rows = namespace(data.location).arange(start, min(start + step, data.n_rows))
+            if table is None:
+                part = data.table(rows)
+            else:
+                rows = rows if data.targets.rows is None else data.targets.rows[rows]
+                with device_of(table.values):
+                    part = Table(table.values[beside(rows, table.values)], None)
+        yield start, part.prepare(part.values, backend)
+
+
+def _split_on_bins(forest: Forest, folded: Folded, n_features: int) -> Forest:
+    nodes, outputs = forest.nodes.copy(), forest.tree_of_node % len(forest.intercept)
+    users = np.flatnonzero(nodes["set"] >= 0)
+    for extra, ((feature, output), (encoding, _)) in enumerate(folded.items()):
+        own = users[(forest.nodes["feature"][users] == feature) & (outputs[users] == output)]
+        keys, key_of_node = np.unique(2 * nodes["set"][own] + nodes["default_left"][own], return_inverse=True)
+        last_left_bins = np.full(len(keys), -1)
+        for position, key in enumerate(keys.tolist()):
+            chosen = forest.sets[key >> 1]
+            last_left_bin = int(encoding.bins[~chosen.members(len(encoding.bins))].max(initial=0))
+            if encoding.right_of(last_left_bin, bool(key & 1)) == chosen:
+                last_left_bins[position] = last_left_bin
+        found = last_left_bins[key_of_node]
+        own, found = own[found >= 0], found[found >= 0]
+        nodes["feature"][own], nodes["set"][own], nodes["threshold"][own] = n_features + extra, -1, found + 0.5
+    return dataclasses.replace(forest, nodes=nodes)

@@ -1,0 +1,112 @@
+"""The parts of a model file that JSON has no type for. Decoding checks them."""
+
+import base64
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.categories import Categories, is_text
+from gpuboost.model.forest import CategorySet
+
+NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+
+
+def require(condition: Any, complaint: str) -> None:
+    if not condition:
+        raise ValueError(complaint)
+
+
+def decode_vector(values: Any, dtype: Any, name: str) -> np.ndarray:
+    kinds = {int} if np.dtype(dtype).kind == "i" else {int, float}
+    require(isinstance(values, list) and set(map(type, values)) <= kinds, f"{name} is not a list of numbers")
+    return np.array(values, dtype)
+
+
+def encode_reals(values: Any) -> list[float | str]:
+    array = np.asarray(values, np.float64)
+    encoded = array.tolist()
+    for index in np.flatnonzero(~np.isfinite(array)):
+        encoded[index] = str(encoded[index])
+    return encoded
+
+
+def decode_reals(values: Any, name: str) -> list[float]:
+    require(isinstance(values, list), f"{name} is not a list of numbers")
+    return decode_vector([NOT_FINITE.get(value, value) for value in values], np.float64, name).tolist()
+
+
+def encode_categories(categories: Categories) -> list[Any] | None:
+    if all(labels is None for labels in categories):
+        return None
+    return [
+        None if labels is None else {"text": labels.tolist()} if is_text(labels) else {"numbers": encode_reals(labels)}
+        for labels in categories
+    ]
+
+
+def decode_categories(encoded: Any, n_features: int) -> Categories | None:
+    if encoded is None:
+        return None
+    require(isinstance(encoded, list) and len(encoded) == n_features, "categories does not cover each feature")
+    return [None if entry is None else _decode_labels(entry) for entry in encoded]
+
+
+def _decode_labels(entry: dict[str, Any]) -> np.ndarray:
+    if "text" in entry:
+        require(isinstance(entry["text"], list) and set(map(type, entry["text"])) <= {str}, "a category is not text")
+        labels = np.array(entry["text"], object)
+    else:
+        labels = np.array(decode_reals(entry["numbers"], "categories"))
+    require((labels == labels).all() and (labels[:-1] < labels[1:]).all(), "categories are not distinct and ascending")
+    return labels
+
+
+def encode_sets(sets: Sequence[CategorySet]) -> list[dict[str, Any]]:
+    return [{"bits": base64.b64encode(bits).decode(), "out_of_fold": is_out_of_fold} for bits, is_out_of_fold in sets]
+
+
+def decode_sets(encoded: Any) -> tuple[CategorySet, ...]:
+    require(isinstance(encoded, list), "sets is not a list")
+    require(all(isinstance(entry["out_of_fold"], bool) for entry in encoded), "out_of_fold is neither true nor false")
+    return tuple(CategorySet(base64.b64decode(entry["bits"], validate=True), entry["out_of_fold"]) for entry in encoded)
+
+
+def encode_history(history: dict[str, Any]) -> dict[str, Any]:
+    return _convert_history(history, encode_reals)
+
+
+def decode_history(encoded: dict[str, Any]) -> dict[str, Any]:
+    best = encoded["best_iteration"]
+    require(best is None or (type(best) is int and best >= 0), "best_iteration is not a round")
+    return _convert_history(encoded, lambda scores: decode_reals(scores, "a score in history"))
+
+
+def _convert_history(history: dict[str, Any], convert: Any) -> dict[str, Any]:
+    evals = {
+        name: {metric: convert(scores) for metric, scores in curves.items()}
+        for name, curves in history["evals"].items()
+    }
+    best_score = None if history["best_score"] is None else convert([history["best_score"]])[0]
+    return {"evals": evals, "best_iteration": history["best_iteration"], "best_score": best_score}
+
+
+def encode_classes(classes: np.ndarray) -> dict[str, Any]:
+    kind = classes.dtype.kind
+    if kind == "O":
+        values = [label.item() if isinstance(label, np.generic) else label for label in classes]
+        if not all(isinstance(label, str | int | float) for label in values):
+            raise TypeError(f"Classes such as {values[0]!r} cannot be saved. Use text, numbers or NumPy times.")
+    elif kind == "S":
+        values = np.char.decode(classes, "latin-1").tolist()
+    else:
+        values = (classes.astype(np.int64) if kind in "mM" else classes).tolist()
+    return {"dtype": kind if kind in "OSU" else classes.dtype.name, "values": values}
+
+
+def decode_classes(encoded: dict[str, Any]) -> np.ndarray:
+    name, values = encoded["dtype"], encoded["values"]
+    require(all(isinstance(label, str | int | float) for label in values), "a class is neither text nor a number")
+    require(name in ("O", "S", "U") or np.dtype(name).kind in "biufmM", "classes has an unknown dtype")
+    return np.char.encode(np.array(values, "U"), "latin-1") if name == "S" else np.array(values, name)

@@ -1,0 +1,50 @@
+"""Selections of a Dataset, and its rows rebuilt from bins."""
+
+import numpy as np
+import pytest
+
+from gpuboost import Dataset, train
+from gpuboost.arrays import to_host
+from gpuboost.data.tables import beside
+from tests.helpers import assert_same_model
+from tests.set_reference import make_mixed
+
+AWKWARD = [-np.inf, -1e30, -1e-45, 0, 1e-45, 1, np.nextafter(np.float32(1), 2), 3e38, np.inf, np.nan]
+
+
+@pytest.mark.parametrize("max_bin", [7, 256, 700, None])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_rebuilt_rows_are_on_the_same_side_of_every_threshold(device, dtype, max_bin):
+    X, y = make_mixed(1200)
+    X = np.column_stack([X, np.resize(AWKWARD, 1200), np.ones(1200), np.full(1200, np.nan), np.arange(1200)])
+    X = X.astype(dtype)
+    data = Dataset(X, y, max_bin=max_bin, device=device)
+    rows = np.arange(1, 1200, 2)
+
+    rebuilt = to_host(data.table(beside(rows, data.location)).values)
+
+    np.testing.assert_array_equal(np.isnan(rebuilt), np.isnan(X[rows]))
+    for feature, thresholds in zip(data.bins.features, data.bins.thresholds, strict=True):
+        np.testing.assert_array_equal(rebuilt[:, [feature]] >= thresholds, X[rows][:, [feature]] >= thresholds)
+
+
+def test_a_model_from_a_selection_predicts_rebuilt_rows_as_the_originals(device):
+    X, y = make_mixed(1500)
+    is_counted = np.arange(1500) % 5 > 0
+    data = Dataset(X, y, is_counted, categorical_features=[1, 2, 3], max_bin=400, device=device)
+
+    booster = train(data.select(beside(np.arange(0, 1200, 2), data.location)), n_estimators=4, device=device)
+
+    np.testing.assert_array_equal(to_host(booster.predict(data.table())), booster.predict(X[is_counted]))
+
+
+def test_a_selection_trains_as_its_rows_would_in_the_same_bins(device):
+    X, y = make_mixed(900)
+    X, rows, factors = X[:, 1:3], np.arange(1, 900, 2), np.arange(450) % 3 + 1.0
+    data = Dataset(X, y, categorical_features=[0], device=device)
+
+    selection = data.select(beside(rows, data.location), beside(factors, data.location))
+
+    expected = train(Dataset(X[rows], y[rows], factors, categorical_features=[0]), n_estimators=3, device="cpu")
+    assert_same_model(train(selection, n_estimators=3, device=device), expected)
+    assert (selection.n_rows, data.n_rows) == (450, 900)

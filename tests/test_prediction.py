@@ -1,0 +1,114 @@
+"""Ranges of rounds, starting margins, leaf indices and traces."""
+
+import numpy as np
+import pytest
+
+from gpuboost import Dataset, train
+from gpuboost.arrays import to_host
+from gpuboost.backends import select_backend
+from gpuboost.data.tables import read_table
+from gpuboost.model.forest import join_forests
+from tests.helpers import labels_for
+from tests.set_reference import find_leaf, make_mixed
+
+X, SIGNAL = make_mixed(1000)
+
+
+def fit(objective="multi:softprob", n_estimators=5):
+    data = Dataset(X, labels_for(objective, SIGNAL), categorical_features=[1, 2, 3])
+    return train(data, objective=objective, n_estimators=n_estimators, learning_rate=0.3, max_depth=4, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def booster():
+    return fit()
+
+
+@pytest.fixture
+def rows(device):
+    return select_backend(device, 1).put(X[:150])
+
+
+def test_the_first_rounds_predict_as_a_shorter_fit(booster, rows):
+    np.testing.assert_array_equal(
+        to_host(booster.predict(rows, iteration_range=(0, 2))), fit(n_estimators=2).predict(X[:150])
+    )
+    np.testing.assert_array_equal(to_host(booster.predict(rows, iteration_range=(0, 0))), booster.predict(X[:150]))
+
+
+def test_later_rounds_go_on_from_a_base_margin(booster, rows):
+    early = booster.predict(rows, output_margin=True, iteration_range=(0, 2))
+    before = to_host(early).copy()
+
+    predicted = booster.predict(rows, base_margin=early, iteration_range=(2, 0))
+
+    np.testing.assert_array_equal(to_host(predicted), booster.predict(X[:150]))
+    np.testing.assert_array_equal(to_host(early), before)
+
+
+def test_a_base_margin_replaces_the_intercept():
+    booster = fit("reg:squarederror", n_estimators=0)
+
+    assert booster.predict(X[:3], base_margin=[1, 2, 3]).tolist() == [1, 2, 3]
+    assert booster.apply(X[:3]).shape == (3, 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        *[({"iteration_range": bounds}, "iteration_range.*5 rounds") for bounds in ((0, 6), (-1, 2), (3, 2), (6, 0))],
+        *[({"iteration_range": bounds}, "iteration_range must be two integers") for bounds in (3, (0, 1.5), (1,))],
+        ({"base_margin": np.zeros((4, 2))}, r"base_margin must have shape.*\(4, 3\)"),
+        ({"base_margin": np.full((4, 3), np.nan)}, "base_margin contains NaN"),
+        ({"base_margin": np.full((4, 3), "a")}, "base_margin must hold numbers"),
+    ],
+)
+def test_a_bad_argument_is_named(booster, arguments, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        booster.predict(X[:4], **arguments)
+
+
+def test_leaf_indices_are_the_nodes_that_rows_reach(booster, rows, monkeypatch):
+    monkeypatch.setattr("gpuboost.model.leaves.GROUP_TREES", 4)
+    monkeypatch.setattr("gpuboost.data.tables.BLOCK_BYTES", 2000)
+    codes = read_table(X[:150], categories=booster.model.categories).values
+    expected = np.array([[find_leaf(booster.model.forest, tree, row) for tree in range(15)] for row in codes])
+
+    leaves = booster.apply(rows)
+
+    assert (type(leaves), leaves.dtype) == (type(rows), np.int32)
+    np.testing.assert_array_equal(to_host(leaves), expected)
+    np.testing.assert_array_equal(to_host(booster.apply(rows, (1, 3))), expected[:, 3:9])
+    nodes = booster.trees_to_dataframe().set_index(["Tree", "Node"])
+    assert {nodes.loc[pair, "Feature"] for pair in enumerate(expected[0])} == {"Leaf"}
+
+
+def test_a_trace_has_the_margin_after_each_tree(booster, device):
+    backend, forest = select_backend(device, 1), booster.model.forest
+    ((_, block),) = read_table(X[:150], categories=booster.model.categories).blocks(backend)
+    margins, trace = backend.put(np.tile(forest.intercept, (150, 1))), backend.xp.empty((15, 150), float)
+
+    backend.predict(block, forest, margins, trace)
+
+    expected = [booster.predict(X[:150], True, iteration_range=(0, end)).T for end in range(1, 6)]
+    np.testing.assert_array_equal(to_host(trace), np.concatenate(expected))
+    np.testing.assert_array_equal(to_host(margins), expected[-1].T)
+
+
+def test_trees_that_are_cut_apart_and_joined_give_the_same_bytes(booster):
+    forest = booster.model.forest
+
+    joined = join_forests([forest.rounds(*bounds) for bounds in ((0, 1), (1, 1), (1, 4), (4, 5))])
+
+    assert (joined.nodes.tobytes(), joined.sets) == (forest.nodes.tobytes(), forest.sets)
+    np.testing.assert_array_equal(joined.offsets, forest.offsets)
+    assert 0 < len(forest.rounds(4, 5).sets) < len(forest.sets)
+
+
+@pytest.mark.parametrize("itemsize", [4, 8])
+def test_the_kernel_with_sets_compiles(cuda, itemsize):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    from gpuboost.backends.cuda.backend import for_prediction
+    from gpuboost.backends.cuda.compiler import compile_unit
+
+    assert b".text.predict\0" in compile_unit(for_prediction(itemsize, with_sets=True), "sm_75")
