@@ -1,0 +1,155 @@
+"""Compares untuned gpuboost with untuned CatBoost, XGBoost and LightGBM on real tables, each on one thread."""
+
+import argparse
+import functools
+import hashlib
+import importlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean, geometric_mean
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn import metrics
+
+from bench.real_tables import HALVES, SOURCES, Split, Task, has_classes, load, splits
+
+TITLES = {"gpuboost": "gpuboost", "catboost": "CatBoost", "xgboost": "XGBoost", "lightgbm": "LightGBM"}
+TIMED = "gpuboost", "catboost"
+WARM_UP_ROWS = 2000
+
+
+class Result(NamedTuple):
+    loss: float
+    seconds: float
+
+
+def estimator(library: str, task: Task, categorical: list[str]) -> Any:
+    """Sets only the thread count, the objective for counts, and what a library needs to read categories."""
+    catboost = {"cat_features": categorical, "allow_writing_files": False, "silent": True, "thread_count": 1}
+    recipes: dict[str, tuple[str, dict[str, Any], str]] = {
+        "gpuboost": ("GPUBoost", {"device": "cpu", "n_jobs": 1}, "count:poisson"),
+        "catboost": ("CatBoost", catboost, "Poisson"),
+        "xgboost": ("XGB", {"enable_categorical": True, "n_jobs": 1}, "count:poisson"),
+        "lightgbm": ("LGBM", {"verbose": -1, "n_jobs": 1}, "poisson"),
+    }
+    prefix, params, poisson = recipes[library]
+    kind = getattr(importlib.import_module(library), prefix + ("Classifier" if has_classes(task) else "Regressor"))
+    return kind(**params, **({"objective": poisson} if task == "count" else {}))
+
+
+@functools.cache
+def warm_up(library: str, task: Task, has_categories: bool) -> None:
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(WARM_UP_ROWS, 3)), columns=["a", "b", "c"])
+    y = np.digitize(X["a"] + X["b"], [0] if task == "binary" else [-1, 1])
+    X.loc[::10, "b"] = np.nan
+    if has_categories:
+        X["c"] = pd.Categorical(np.arange(WARM_UP_ROWS) % 50)
+    model = estimator(library, task, ["c"] if has_categories else [])
+    # gpuboost compiles the code that a fit reaches, so it gets a whole default fit.
+    (model if library == "gpuboost" else model.set_params(n_estimators=2)).fit(X, y)
+
+
+def fit_and_score(library: str, split: Split) -> Result:
+    """The held-out RMSE, log loss or Poisson deviance, and the CPU time of the fit."""
+    categorical = list(split.X.select_dtypes("category"))
+    X, X_test = split.X, split.X_test
+    if library == "catboost":  # it refuses missing categories, which the codes make one more category
+        X, X_test = (part.assign(**{name: part[name].cat.codes for name in categorical}) for part in (X, X_test))
+    warm_up(library, split.task, bool(categorical))
+    model, start = estimator(library, split.task, categorical), time.process_time()
+    model.fit(X, split.y)
+    seconds = time.process_time() - start
+    if has_classes(split.task):
+        shares = model.predict_proba(X_test)[np.arange(len(X_test)), split.y_test].astype(np.float64)
+        return Result(float(-np.log(np.maximum(shares, 1e-15)).mean()), seconds)
+    metric = metrics.mean_poisson_deviance if split.task == "count" else metrics.root_mean_squared_error
+    return Result(float(metric(split.y_test, model.predict(X_test))), seconds)
+
+
+def fit_peer(library: str, version: str, digest: str, split: Split) -> tuple[float, float]:
+    """What `--cache` keeps. The version and the digest are there to be its key."""
+    loss, seconds = fit_and_score(library, split)
+    return loss, seconds
+
+
+def digest_of(split: Split) -> str:
+    """Hashes the values, since equal frames need not pickle alike."""
+    digest = hashlib.sha256(f"{split.task} {[str(dtype) for dtype in split.X.dtypes]}".encode())
+    for X, y in (split.X, split.y), (split.X_test, split.y_test):
+        digest.update(pd.util.hash_pandas_object(X, index=False).to_numpy().tobytes() + y.tobytes())
+    return digest.hexdigest()
+
+
+def measure(library: str, parts: list[Split], peer: Callable[..., tuple[float, float]]) -> Result:
+    version = importlib.import_module(library).__version__
+    runs = [
+        fit_and_score(library, part) if library == "gpuboost" else peer(library, version, digest_of(part), part)
+        for part in parts
+    ]
+    return Result(*map(fmean, zip(*runs, strict=True)))
+
+
+def summary(results: dict[str, dict[str, Result]], libraries: list[str]) -> list[str]:
+    lines, tables = [], results.values()
+    for library in [name for name in libraries if name != "catboost" and "catboost" in libraries]:
+        loss = geometric_mean(found[library].loss / found["catboost"].loss for found in tables)
+        seconds = geometric_mean(found[library].seconds / found["catboost"].seconds for found in tables)
+        total, reference = (sum(found[name].seconds for found in tables) for name in (library, "catboost"))
+        lines.append(
+            f"- {TITLES[library]} over CatBoost: loss {loss:.4f}x and CPU time {seconds:.3f}x in the geometric mean;"
+            f" total CPU time {total / reference:.3f}x ({total:.1f} s over {reference:.1f} s)"
+        )
+    if {"gpuboost", "xgboost", "lightgbm"} <= set(libraries):
+        above = [
+            Path(name).stem
+            for name, found in results.items()
+            if found["gpuboost"].loss > max(found["xgboost"].loss, found["lightgbm"].loss)
+        ]
+        lines.append(f"- gpuboost's loss is above both XGBoost's and LightGBM's on: {', '.join(above) or 'no table'}")
+    return lines
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m bench.defaults", description=__doc__)
+    choices = f"{', '.join([*HALVES, *SOURCES])}, or Parquet files with a `target` column"
+    parser.add_argument("--tables", nargs="+", default=list(HALVES), help=choices)
+    parser.add_argument("--libraries", nargs="+", choices=list(TITLES), default=list(TITLES))
+    parser.add_argument("--cache", metavar="DIR", help="keep the peers' results here; gpuboost is always fitted anew")
+    arguments = parser.parse_args()
+    arguments.tables = list(dict.fromkeys(name for given in arguments.tables for name in HALVES.get(given, [given])))
+    if unknown := [name for name in arguments.tables if name not in SOURCES and not Path(name).is_file()]:
+        parser.error(f"no such table or file: {', '.join(unknown)}")
+    return arguments
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    libraries = [name for name in TITLES if name in arguments.libraries]
+    timed = [name for name in TIMED if name in libraries]
+    peer = joblib.Memory(arguments.cache, verbose=0).cache(fit_peer, ignore=["split"])
+
+    versions = ", ".join(f"{TITLES[name]} {importlib.import_module(name).__version__}" for name in libraries)
+    print(f"Held-out RMSE, log loss or Poisson deviance, and CPU seconds of a fit on one thread: {versions}\n")
+    print_row("Table", "Task", *(TITLES[name] for name in libraries), *(f"{TITLES[name]} s" for name in timed))
+    print_row("---", "---", *["---:"] * (len(libraries) + len(timed)))
+    results = {}
+    for table in arguments.tables:
+        X, y, task = load(table)
+        parts = list(splits(X, y, task))
+        results[table] = found = {name: measure(name, parts, peer) for name in libraries}
+        losses, times = (f"{found[name].loss:.5g}" for name in libraries), (f"{found[n].seconds:.3f}" for n in timed)
+        print_row(f"{Path(table).stem} {len(X):,} x {X.shape[1]}", task, *losses, *times)
+    print("", *summary(results, libraries), sep="\n")
+
+
+if __name__ == "__main__":
+    # joblib files a function of `__main__` under its file's path, so another checkout would miss the cache.
+    importlib.import_module("bench.defaults").main()
