@@ -6,6 +6,10 @@
 #pragma once
 #include "grower.cuh"
 
+#ifndef IS_COUNTING
+#define IS_COUNTING false  // if true, every row has g = 0 and h = 1
+#endif
+
 constexpr u32 CELL_BIAS = 1u << 30;
 constexpr i64 CARRY = 1ll << 31;
 
@@ -83,13 +87,15 @@ APART bool accumulate(const Grower& grower, int level, int tree, int tile, int b
   constexpr int STEP = 32 * 16;  // rows that the block takes at once
   const u8* tile_bins = grower.tiles + tile * grower.stride * WIDTH + first_column<WIDTH>();
   const u32 tree_start = tree * grower.n_rows;
-  const float gradient_scale = grower.state->gradient_scale, hessian_scale = grower.state->hessian_scale;
+  const float gradient_scale = rules_of(grower, tree).gradient_scale;
+  const float hessian_scale = rules_of(grower, tree).hessian_scale;
   const int* rows = rows_at(grower, level);
   const float2* gradients = grower.gradients + tree_start;
-  const float* weights = grower.weights;
+  const float* weights = IS_COUNTING ? nullptr : grower.weights;
+  const bool is_listed = has_row_list(grower, level);
   auto row_at = [&](int position) -> u32 {
     position = min(position, end - 1);
-    return level ? __ldg(rows + position) : position - tree_start;
+    return is_listed ? __ldg(rows + position) : position - tree_start;
   };
   auto load = [&](u32 row) -> LoadedRow {
     const uint4 bins = __ldg(reinterpret_cast<const uint4*>(tile_bins + u64(row) * WIDTH));
@@ -107,8 +113,8 @@ APART bool accumulate(const Grower& grower, int level, int tree, int tile, int b
     const LoadedRow row = next;
     next = load(upcoming);
     upcoming = row_at(at + 2 * STEP);
-    const float g = formula::round_gradient(row.pair.x, gradient_scale);
-    const float h = formula::round_hessian(row.pair.y, hessian_scale);
+    const float g = IS_COUNTING ? 0 : formula::round_gradient(row.pair.x, gradient_scale);
+    const float h = IS_COUNTING ? 1 : formula::round_hessian(row.pair.y, hessian_scale);
     const u8* bins = tile_bins + u64(row.index) * WIDTH;
     if (fmaxf(fabsf(g), h) * row.weight < 0x1p30f) {
       const int small_g = weights ? int(formula::weigh_gradient(g, row.weight)) : int(g);

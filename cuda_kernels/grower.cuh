@@ -3,12 +3,17 @@
 // A level is three launches. `build_and_search` works through the level's Tasks and leaves Candidates;
 // `select_splits` turns those into tree nodes and Splits; `partition` works through the Splits and lists the next
 // level's Tasks. Lists grow by atomics, so their order varies between runs. No result depends on it.
+//
+// Kernels read only two things from `level`: whether it is 0, and whether it is odd. So one graph serves any depth.
 #pragma once
 
 constexpr int ADVANCE_THREADS = 512;
 constexpr int BEGIN_THREADS = 256;
+constexpr int DRAW_THREADS = 1024;
 constexpr int TILE_THREADS = 256;
 constexpr int SELECT_THREADS = 256;
+constexpr int RANK_THREADS = 256;
+constexpr int PRUNE_THREADS = 1024;
 constexpr int PARTITION_THREADS = 256;
 constexpr int PARTITION_CHUNK = 2048;
 
@@ -43,6 +48,8 @@ struct Candidate {
   int key;
 };
 
+DEVICE Candidate no_candidate() { return {formula::no_score(), 0, 0, -1}; }
+
 // A node whose rows must be handed to its children.
 struct Split {
   OpenNode parent;
@@ -68,8 +75,6 @@ struct alignas(8) Step {
 };
 
 struct State {
-  Rules rules;
-  float gradient_scale, hessian_scale;
   int first_root;
   int has_trees;  // that are not yet in the margins
 };
@@ -79,41 +84,56 @@ struct Progress {
   int round;
   int n_nodes;
   int diverged;
+  int first_round;
 };
 
 struct Grower {
-  const u8* columns;         // [n_features][stride]
-  const float* labels32;     // [n_rows], or null
-  const double* labels64;    // [n_rows], or null
-  const float* weights;      // [n_rows], or null
-  const int* bin_counts;     // [n_features]
-  const u8* has_missing;     // [n_features]
-  const Penalties* penalties;
-  const int* tiled;          // [round][n_tiled]
-  const u8* allowed;         // [round][n_trees][n_tiled]
-  const u8* walked_bins;     // `tiles` if one tile holds every feature, else `columns`
-  u8* tiles;                 // [n_tiles][stride][tile_width]
-  double* margins;           // [n_trees][n_rows]
-  float2* gradients;         // [n_trees][n_rows]
-  int* rows;                 // [level % 2][n_trees * n_rows], grouped by node; level 0 needs none
-  u64* exponent_counts;      // [g|h][256], zero between rounds
+  Controls controls;
+  const u8* bins;                // [n_columns][stride]
+  const float* labels32;         // [1 or n_trees][n_rows], or null
+  const double* labels64;        // the same, or null
+  const float* weights;          // [n_rows], or null
+  const Column* columns;         // [n_columns]
+  const i64* groups;             // [n_features][n_group_words]
+  const double* settings;        // of the objective
+  const double* learning_rates;  // [round]
+  const int* tiled;              // [round][n_tiled]
+  const int* ranks;              // [round][n_trees][n_tiled]
+  const u8* walked_bins;         // `tiles` if one tile holds every column, else `bins`
+  u8* tiles;                     // [n_tiles][stride][tile_width]
+  double* margins;               // [n_trees][n_rows]
+  float2* gradients;             // [n_trees][n_rows]
+  int* rows;                     // [level % 2][n_trees * n_rows], grouped by node; at level 0, only if rows are drawn
+  int* n_drawn;                  // [n_trees], zero between rounds
+  u64* exponent_counts;          // [n_scales][g|h][256], zero between rounds
+  Rules* rules;                  // [n_scales]
   State* state;
   Progress* progress;
-  Level* levels;             // [max_depth]
+  Level* levels;                 // [level % 2]
   Task* tasks;
-  Candidate* candidates;     // [task + block][built|derived]
+  Candidate* candidates;         // [task + block][built|derived]
+  u8* limits;                    // [task][built|derived][n_tiled][missing_on_left][first|stop]
   Split* splits;
-  i64* slots;                // [level % 2][n_slots][n_tiles][bin][g|h][tile_width]
-  i64* spills;               // [block][own|shared][bin][g|h][tile_width], zero between uses
-  int* rows_done;            // [block], zero between uses
-  TreeNode* nodes;           // of the whole batch
-  Step* steps;               // one for each of `nodes`
-  int* roots;                // [round]
-  i64 stride, walk_feature_stride, walk_row_stride;
-  int n_rows, n_trees, n_tiled, n_tiles, tile_width;
-  int max_depth, n_slots, spare_bits;
+  int* contenders;               // [level % 2][n_trees][most_contenders]: the splits that vie for a tree's leaves
+  int* n_contenders;             // [level % 2][n_trees]
+  i64* slots;                    // [is counting][level % 2][n_slots][n_tiles][bin][g|h][tile_width]
+  i64* spills;                   // [block][own|shared][bin][g|h][tile_width], zero between uses
+  int* rows_done;                // [block], zero between uses
+  TreeNode* nodes;               // of the whole batch
+  Step* steps;                   // one for each of `nodes`
+  int* roots;                    // [round]
+  i64 stride, label_stride, walk_feature_stride, walk_row_stride;
+  int n_rows, n_trees, n_scales, n_tiled, n_tiles, tile_width;
+  int draws_rows, skips_tiles, n_slots, most_contenders;
   int n_builders;  // the grid of build_and_search
 };
+
+DEVICE const Rules& rules_of(const Grower& grower, int tree) { return grower.rules[min(tree, grower.n_scales - 1)]; }
+
+DEVICE double label_of(const Grower& grower, int tree, i64 row) {
+  const i64 at = tree * grower.label_stride + row;
+  return grower.labels32 ? grower.labels32[at] : grower.labels64[at];
+}
 
 // A rule sends bins `first` (0 or 1) to `last` of a feature left.
 DEVICE u32 make_rule(int feature, int first, int last) { return feature << 9 | (last - first) << 1 | first; }
@@ -124,9 +144,26 @@ DEVICE int* rows_at(const Grower& grower, int level) {
   return grower.rows + i64(level % 2) * grower.n_trees * grower.n_rows;
 }
 
-DEVICE void add_leaf(const Grower& grower, int id, i64 g, i64 h) {
-  formula::start_leaf(grower.nodes[id], g, h, grower.state->rules);
-  grower.steps[id] = {-1, 0};
+// Where it is not listed, a root has every row in order.
+DEVICE bool has_row_list(const Grower& grower, int level) { return level || grower.draws_rows; }
+
+DEVICE int* contenders_of(const Grower& grower, int level, int tree) {
+  return grower.contenders + (i64(level % 2) * grower.n_trees + tree) * grower.most_contenders;
+}
+
+DEVICE int& count_contenders(const Grower& grower, int level, int tree) {
+  return grower.n_contenders[level % 2 * grower.n_trees + tree];
+}
+
+// Each lane gets the sum of the values up to its own.
+template <class T>
+DEVICE T warp_prefix_sum(T sum) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const T earlier = __shfl_up_sync(WHOLE_WARP, sum, distance);
+    if (lane_id() >= distance) sum += earlier;
+  }
+  return sum;
 }
 
 DEVICE i64 cost_of(u64 tasks_and_cost) { return tasks_and_cost & ((1ull << COST_BITS) - 1); }
@@ -138,14 +175,14 @@ struct Line {
 };
 
 DEVICE Line line_of(const Grower& grower, int level) {
-  u64 packed = grower.levels[level].tasks_and_cost;
+  u64 packed = grower.levels[level % 2].tasks_and_cost;
   i64 length = cost_of(packed) * grower.n_tiles;
   return {int(packed >> COST_BITS), length, max(ceil_div<i64>(length, grower.n_builders), i64(LEAST_SHARE))};
 }
 
 DEVICE int take_slot(const Grower& grower, int level, const OpenNode& node) {
-  if (node.id < 0 || level + 1 == grower.max_depth || node.end - node.begin < SLOT_ROWS) return -1;
-  int slot = atomicAdd(&grower.levels[level].n_slots_taken, 1);
+  if (node.end - node.begin < SLOT_ROWS || grower.nodes[node.id].depth + 1 == grower.controls.max_depth) return -1;
+  int slot = atomicAdd(&grower.levels[level % 2].n_slots_taken, 1);
   return slot < grower.n_slots ? slot : -1;
 }
 
@@ -154,7 +191,7 @@ DEVICE void add_task(const Grower& grower, int level, int tree, OpenNode built, 
   derived.slot = take_slot(grower, level, derived);
   int cost = ceil_div(built.end - built.begin, UNIT_ROWS) + SEARCH_UNITS;
   cost += (derived.id >= 0) * (SEARCH_UNITS + SLOT_UNITS) + ((built.slot >= 0) + (derived.slot >= 0)) * SLOT_UNITS;
-  u64 before = atomicAdd(&grower.levels[level].tasks_and_cost, 1ull << COST_BITS | cost);
+  u64 before = atomicAdd(&grower.levels[level % 2].tasks_and_cost, 1ull << COST_BITS | cost);
   grower.tasks[before >> COST_BITS] = {built, derived, cost_of(before), cost, tree, parent_slot};
 }
 

@@ -3,6 +3,8 @@
 // A segment is one tile of one task. A block that has a whole segment searches it straight from shared memory. A
 // large segment may be cut between blocks: they add their parts up in the shared spill of the block where it starts,
 // and whichever comes last does the search.
+//
+// Where leaves need a number of rows, the same kernel runs first with IS_COUNTING, and writes limits for the search.
 #include "accumulate.cuh"
 #include "search.cuh"
 
@@ -13,17 +15,37 @@ constexpr int TILE_CELLS = MAX_BINS * 2 * WIDTH;
 
 template <int WIDTH>
 DEVICE i64* slot_tile(const Grower& grower, int level, int slot, int tile) {
-  return grower.slots + ((i64(level % 2) * grower.n_slots + slot) * grower.n_tiles + tile) * TILE_CELLS<WIDTH>;
+  const i64 pool = 2 * IS_COUNTING + level % 2;
+  return grower.slots + ((pool * grower.n_slots + slot) * grower.n_tiles + tile) * TILE_CELLS<WIDTH>;
+}
+
+// The rank of the thread's column among the features that a tree drew, or -1.
+template <int WIDTH>
+DEVICE int rank_of(const Grower& grower, int tree, int tile) {
+  const i64 position = tile * WIDTH + threadIdx.x % WIDTH, round = grower.progress->round;
+  return position < grower.n_tiled ? grower.ranks[(round * grower.n_trees + tree) * grower.n_tiled + position] : -1;
+}
+
+APART bool node_allows(const Grower& grower, int tree, int id, int column, int rank) {
+  const Controls& controls = grower.controls;
+  return formula::is_drawn(rank, tree, grower.nodes[id], rules_of(grower, tree), controls) &&
+         (!controls.n_group_words ||
+          formula::may_interact(column, grower.nodes, id, grower.columns, grower.groups, controls.n_group_words));
 }
 
 template <int WIDTH>
-DEVICE Column column_of(const Grower& grower, int tree, int tile) {
+DEVICE Lane lane_of(const Grower& grower, const Task& task, int side, int tile) {
   const int position = tile * WIDTH + threadIdx.x % WIDTH;
-  if (position >= grower.n_tiled) return {0, 0, false, false};
-  const i64 round = grower.progress->round;
-  const int feature = grower.tiled[round * grower.n_tiled + position];
-  const bool is_allowed = grower.allowed[(round * grower.n_trees + tree) * grower.n_tiled + position];
-  return {feature, grower.bin_counts[feature], bool(grower.has_missing[feature]), is_allowed};
+  if (position >= grower.n_tiled) return {0, 0, 0, false, false, nullptr};
+  const int index = grower.tiled[i64(grower.progress->round) * grower.n_tiled + position];
+  const int rank = rank_of<WIDTH>(grower, task.tree, tile), id = side ? task.derived.id : task.built.id;
+  const Controls& controls = grower.controls;
+  const bool is_free = IS_COUNTING || (controls.n_node_features == controls.n_tree_features && !controls.n_group_words);
+  const bool is_allowed = rank >= 0 && (is_free || node_allows(grower, task.tree, id, index, rank));
+  const i64 limits = (((&task - grower.tasks) * 2 + side) * grower.n_tiled + position) * 4;
+  const Column column = grower.columns[index];
+  return {index, column.n_bins, column.direction, bool(column.has_missing), is_allowed,
+          controls.min_rows > 1 ? grower.limits + limits : nullptr};
 }
 
 // Adds this block's part of a cut segment to `spill`. Returns whether it was the last part.
@@ -48,11 +70,11 @@ DEVICE bool hand_in(i64* spill, int* rows_done, int n_own_rows, int n_rows) {
 // shared memory, with no sibling and no slot, as most segments of a deep tree are.
 template <int WIDTH, bool IS_PLAIN>
 APART void finish(const Grower& grower, int level, Task& task, int tile, bool in_shared, i64* spill, Candidate* best) {
-  const Column column = column_of<WIDTH>(grower, task.tree, tile);
-  const int first_bin = threadIdx.x / WIDTH * THREAD_BINS, n_bins = min(column.n_bins - first_bin, THREAD_BINS);
-  const int first_cell = first_bin * 2 * WIDTH + threadIdx.x % WIDTH;
+  const int first_bin = threadIdx.x / WIDTH * THREAD_BINS, first_cell = first_bin * 2 * WIDTH + threadIdx.x % WIDTH;
 #pragma unroll 1
   for (int side = 0; side < (IS_PLAIN || task.derived.id < 0 ? 1 : 2); ++side) {
+    const Lane lane = lane_of<WIDTH>(grower, task, side, tile);
+    const int n_bins = min(lane.n_bins - first_bin, THREAD_BINS);
     const i64* parent = side ? slot_tile<WIDTH>(grower, level - 1, task.parent_slot, tile) : nullptr;
     auto bin = [&](int b) {
       const int at = first_cell + b * 2 * WIDTH;
@@ -70,8 +92,14 @@ APART void finish(const Grower& grower, int level, Task& task, int tile, bool in
       own = own + sums;
       if (slot >= 0) kept[b * 2 * WIDTH] = sums.g, kept[(b * 2 + 1) * WIDTH] = sums.h;
     }
-    const Sums total = search<WIDTH>(bin, n_bins, own, column, grower.state->rules, best[side]);
-    if (level == 0 && tile == 0 && threadIdx.x == 0) task.built.g = total.g, task.built.h = total.h;
+    const Prefix prefix = scan<WIDTH>(bin, own, lane);
+    if (IS_COUNTING) {
+      find_limits<WIDTH>(bin, n_bins, prefix, lane, grower.controls.min_rows);
+    } else {
+      if (level == 0 && tile == 0 && threadIdx.x == 0) task.built.g = prefix.total.g, task.built.h = prefix.total.h;
+      const TreeNode& node = grower.nodes[side ? task.derived.id : task.built.id];
+      search<WIDTH>(bin, n_bins, prefix, lane, node, rules_of(grower, task.tree), best[side]);
+    }
   }
   for (int i = 0; !IS_PLAIN && spill && i < 2 * THREAD_BINS; ++i) spill[first_cell + i * WIDTH] = 0;
 }
@@ -82,6 +110,8 @@ DEVICE void work_on(const Grower& grower, int level, Task& task, int tile, int f
                     Candidate* best) {
   const int begin = task.built.begin, n_rows = task.built.end - begin;
   const bool is_whole = to - from == n_rows;
+  // Tile 0 gives a root its sums.
+  if (grower.skips_tiles && tile && !__syncthreads_or(rank_of<WIDTH>(grower, task.tree, tile) >= 0)) return;
   i64* spill = grower.spills + i64(is_whole ? 2 * blockIdx.x : 2 * first_block + 1) * TILE_CELLS<WIDTH>;
 
   // The barriers of the last search or hand-in have seen all reads of the cells out.
@@ -111,7 +141,7 @@ DEVICE void build_and_search(const Grower& grower, int level) {
   for (; index < line.n_tasks && start_of(index) < stop; ++index) {
     Task& task = grower.tasks[index];
     const int n_rows = task.built.end - task.built.begin;
-    if (threadIdx.x < 2) best[threadIdx.x] = {0, 0, 0, 0};
+    if (threadIdx.x < 2) best[threadIdx.x] = no_candidate();
     int tile = max(start - start_of(index), 0ll) / task.cost;
     for (; tile < grower.n_tiles; ++tile) {
       const i64 segment = start_of(index) + i64(tile) * task.cost;

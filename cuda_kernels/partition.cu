@@ -12,7 +12,7 @@ DEVICE void open_children(const Grower& grower, int level, const Split& split, i
   const bool left_is_smaller = n_left < parent.end - middle;
   const OpenNode smaller = left_is_smaller ? left : right, larger = left_is_smaller ? right : left;
   auto is_searched = [&](const OpenNode& node) {
-    return node.end - node.begin > 1 && formula::may_split(node.h, grower.state->rules);
+    return formula::is_worth_searching(node.end - node.begin, node.h, rules_of(grower, split.tree), grower.controls);
   };
   if (parent.slot >= 0 && is_searched(larger)) return add_task(grower, level, split.tree, smaller, larger, parent.slot);
   if (is_searched(smaller)) add_task(grower, level, split.tree, smaller, no_node(), -1);
@@ -28,7 +28,7 @@ DEVICE void open_children(const Grower& grower, int level, const Split& split, i
 KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) {
   __shared__ int warp_lefts[WARPS];
   __shared__ u64 placed_before;
-  const u64 listed = grower.levels[level].splits_and_chunks;
+  const u64 listed = grower.levels[level % 2].splits_and_chunks;
   const int* rows = rows_at(grower, level);
   int* next_rows = rows_at(grower, level + 1);
   const int warp = threadIdx.x / 32, first_own = warp * 32 * THREAD_ROWS + lane_id();
@@ -36,18 +36,19 @@ KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) 
   for (u32 chunk = blockIdx.x; chunk < u32(listed); chunk += gridDim.x) {
     auto has_begun = [&](int index) { return grower.splits[index].chunks_before <= chunk; };
     Split& split = grower.splits[last_where(listed >> 32, has_begun)];
+    if (grower.controls.max_leaves && grower.steps[split.parent.id].left < 0) continue;  // rank_splits undid it
     const int begin = split.parent.begin, end = split.parent.end;
     const int first = begin + (chunk - split.chunks_before) * PARTITION_CHUNK;
     const int count = min(PARTITION_CHUNK, end - first);
     const u32 rule = split.rule;
-    const u8* column = grower.columns + rule_feature(rule) * grower.stride;
+    const u8* column = grower.bins + rule_feature(rule) * grower.stride;
 
     int row[THREAD_ROWS];
     u32 lefts[THREAD_ROWS];  // first each row's bin, then the warp's votes
 #pragma unroll
     for (int u = 0; u < THREAD_ROWS; ++u) {
       const int position = first + min(first_own + u * 32, count - 1);
-      row[u] = level ? __ldg(rows + position) : position - begin;
+      row[u] = has_row_list(grower, level) ? __ldg(rows + position) : position - begin;
     }
 #pragma unroll
     for (int u = 0; u < THREAD_ROWS; ++u) lefts[u] = __ldg(column + row[u]);

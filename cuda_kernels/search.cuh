@@ -8,6 +8,7 @@
 
 constexpr int THREAD_BINS = 8;
 constexpr float SCREEN_KEEPS = 1 - 0x1p-18f;  // several times the float32 error of two scores
+constexpr float LEAST_ESTIMATE = 0x1p-100f;   // of a valid candidate, even one that gains nothing
 constexpr float LARGEST_PENALTY = 0x1p60f;
 
 struct Sums {
@@ -25,18 +26,28 @@ DEVICE float approximate_score(Sums child, float l2) {
   return __fdividef(g * g, approximate(child.h) + l2);
 }
 
-struct Column {
-  int feature;
+// A thread's column, as one node sees it.
+struct Lane {
+  int column;
   int n_bins;  // 0 in a spare lane
+  int direction;
   bool has_missing, is_allowed;
+  u8* limits;  // [missing_on_left][first|stop]: the bins at which a split leaves enough rows; null if any will do
 };
+
+// Its bits order as the score does.
+DEVICE i64 ordered(double score) {
+  const i64 bits = __double_as_longlong(score + 0.0);
+  return bits < 0 ? bits ^ 0x7fffffffffffffffll : bits;
+}
 
 template <int WIDTH>
 struct SearchMemory {
   i64 running[2][32][WIDTH + 1];
   Sums missing[WIDTH];
-  u64 top_score;  // as with `top_estimate`, the bits of a positive float order as integers do
-  int top_estimate, top_key;
+  i64 top_score;
+  int top_estimate;  // the bits of a positive float order as integers do
+  int top_key;
 };
 
 // One copy, however many versions of `search` a kernel has.
@@ -46,84 +57,117 @@ DEVICE SearchMemory<WIDTH>& search_memory() {
   return memory;
 }
 
-// The whole block calls this. It improves `best`, in shared memory, and returns the column's total.
-// `bin(b)` fetches the b-th of the thread's `n_bins` bins, which add up to `own`; registers could not hold them all.
-template <int WIDTH, class Fetch>
-DEVICE Sums search(Fetch bin, int n_bins, Sums own, const Column& column, const Rules& rules, Candidate& best) {
-  SearchMemory<WIDTH>& shared = search_memory<WIDTH>();
-  const int lane = threadIdx.x % WIDTH, part = threadIdx.x / WIDTH;
+struct Prefix {
+  Sums before, total, missing;  // of the bins before this thread's, of its column, and of that column's missing bin
+};
 
-  shared.running[0][part][lane] = own.g, shared.running[1][part][lane] = own.h;
-  if (part == 0) shared.missing[lane] = column.has_missing ? bin(0) : Sums{0, 0};
+// The whole block calls this and the two functions below. `bin(b)` fetches the b-th of the thread's `n_bins` bins,
+// which add up to `own`; registers could not hold them all.
+template <int WIDTH, class Fetch>
+DEVICE Prefix scan(Fetch bin, Sums own, const Lane& lane) {
+  SearchMemory<WIDTH>& shared = search_memory<WIDTH>();
+  const int place = threadIdx.x % WIDTH, part = threadIdx.x / WIDTH;
+
+  shared.running[0][part][place] = own.g, shared.running[1][part][place] = own.h;
+  if (part == 0) shared.missing[place] = lane.has_missing ? bin(0) : Sums{0, 0};
   __syncthreads();
 
 #pragma unroll
   for (int channel = 0; channel < 2; ++channel) {  // warp w scans column w
-    i64 sum = shared.running[channel][lane_id()][threadIdx.x / 32];
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const i64 earlier = __shfl_up_sync(WHOLE_WARP, sum, distance);
-      if (lane_id() >= distance) sum += earlier;
-    }
-    shared.running[channel][lane_id()][threadIdx.x / 32] = sum;
+    i64& sum = shared.running[channel][lane_id()][threadIdx.x / 32];
+    sum = warp_prefix_sum(sum);
   }
-  if (threadIdx.x == 0) shared.top_estimate = 0, shared.top_score = 0, shared.top_key = 0x7fffffff;
+  if (threadIdx.x == 0) shared.top_estimate = 0, shared.top_score = ordered(-1e300), shared.top_key = 0x7fffffff;
   __syncthreads();
 
-  const Sums total = {shared.running[0][31][lane], shared.running[1][31][lane]}, missing = shared.missing[lane];
-  const Sums before = Sums{shared.running[0][part][lane], shared.running[1][part][lane]} - own;
+  return {Sums{shared.running[0][part][place], shared.running[1][part][place]} - own,
+          {shared.running[0][31][place], shared.running[1][31][place]},
+          shared.missing[place]};
+}
+
+// Writes `lane.limits`, from a histogram whose h counts rows.
+template <int WIDTH, class Fetch>
+DEVICE void find_limits(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, i64 min_rows) {
+  i64 through = prefix.before.h;
+  for (int b = 0; b < n_bins; ++b) {
+    const int index = threadIdx.x / WIDTH * THREAD_BINS + b;
+    const i64 count = bin(b).h;
+    through += count;
+    for (int at = 0; at < 4; ++at) {
+      // A limit is the first bin at which the rows on the left reach its goal, or else the last bin.
+      const i64 goal = (at % 2 ? prefix.total.h - min_rows + 1 : min_rows) + (at / 2 ? 0 : prefix.missing.h);
+      if ((through >= goal || index == lane.n_bins - 1) && (through - count < goal || !index)) lane.limits[at] = index;
+    }
+  }
+  __syncthreads();
+}
+
+// Improves `best`, which is in shared memory.
+template <int WIDTH, class Fetch>
+DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const TreeNode& node, const Rules& rules,
+                   Candidate& best) {
+  SearchMemory<WIDTH>& shared = search_memory<WIDTH>();
+  const int first_bin = threadIdx.x / WIDTH * THREAD_BINS;
+  const Sums total = prefix.total, missing = prefix.missing;
   const i64 min_hessian = formula::least(rules.min_hessian, 0x1p60);
   const float l2 = formula::least(rules.l2, double(LARGEST_PENALTY));
+  const u32 limits = lane.limits && n_bins > 0 ? *reinterpret_cast<const u32*>(lane.limits) : 0xff00ff00;
   // The missing bin is bin 0, so a plain prefix sum has the missing values on its left.
   auto estimate_each = [&](auto visit) {
-    Sums prefix = before;
+    Sums through = prefix.before;
 #pragma unroll 2
     for (int b = 0; b < n_bins; ++b) {
       const Sums sums = bin(b);
-      prefix = prefix + sums;
+      through = through + sums;
 #pragma unroll 1
       for (int missing_on_left = 1; sums.h && missing_on_left >= !missing.h; --missing_on_left) {
-        const Sums left = missing_on_left ? prefix : prefix - missing, right = total - left;
-        if (min(left.h, right.h) < min_hessian) continue;
-        visit(approximate_score(left, l2) + approximate_score(right, l2), b, missing_on_left, left);
+        const Sums left = missing_on_left ? through : through - missing, right = total - left;
+        const int first = limits >> 16 * missing_on_left & 255, stop = limits >> 16 * missing_on_left + 8 & 255;
+        if (min(left.h, right.h) < min_hessian || first_bin + b < first || first_bin + b >= stop) continue;
+        const float estimate = approximate_score(left, l2) + approximate_score(right, l2);
+        visit(fmaxf(estimate, LEAST_ESTIMATE), first_bin + b, missing_on_left, left);
       }
     }
   };
-  float own_estimate = 0;
-  if (column.is_allowed) estimate_each([&](float estimate, auto...) { own_estimate = fmaxf(own_estimate, estimate); });
-  float warp_estimate = own_estimate;
-#pragma unroll
-  for (int distance = 16; distance; distance /= 2) {
-    warp_estimate = fmaxf(warp_estimate, __shfl_xor_sync(WHOLE_WARP, warp_estimate, distance));
-  }
-  if (lane_id() == 0) atomicMax(&shared.top_estimate, __float_as_int(warp_estimate));
-  __syncthreads();
-
-  // An estimate that leaves out a penalty is too high, so it can rule itself out but not others.
-  const float top = __int_as_float(shared.top_estimate);
-  const float bar = fmaxf(rules.l1 == 0 && l2 < LARGEST_PENALTY ? top : 0, float(best.score)) * SCREEN_KEEPS;
-  if (top == 0 || top < bar) return total;
-
-  Candidate mine = {0, 0, 0, 0};
-  if (own_estimate > 0 && own_estimate >= bar) {
-    estimate_each([&](float estimate, int b, bool missing_on_left, Sums left) {
+  auto best_from = [&](float bar) {
+    Candidate mine = no_candidate();
+    estimate_each([&](float estimate, int index, bool missing_on_left, Sums left) {
       if (estimate < bar) return;
-      const double score = formula::split_score(left.g, left.h, total.g, total.h, rules);
+      const int direction = formula::direction_at(index, lane.has_missing, lane.direction);
+      const double score = formula::split_score(left.g, left.h, total.g, total.h, direction, node, rules);
       const bool default_left = formula::missing_goes_left(missing.h, missing_on_left, left.h, total.h);
-      const int key = formula::split_key(column.feature, part * THREAD_BINS + b, default_left);
+      const int key = formula::split_key(lane.column, index, default_left);
       if (formula::beats(score, key, mine.score, mine.key)) mine = {score, left.g, left.h, key};
     });
+    return mine;
+  };
+
+  float own_estimate = 0;
+  if (lane.is_allowed) estimate_each([&](float estimate, auto...) { own_estimate = fmaxf(own_estimate, estimate); });
+  // An estimate that leaves out a penalty or a bound is too high, so only an exact score can rule out others.
+  const bool is_tight = rules.l1 == 0 && l2 < LARGEST_PENALTY && !rules.is_bounded;
+  float assured = own_estimate;
+  if (!is_tight && own_estimate > 0) assured = formula::greatest(best_from(own_estimate * SCREEN_KEEPS).score, 0.0);
+#pragma unroll
+  for (int distance = 16; distance; distance /= 2) {
+    assured = fmaxf(assured, __shfl_xor_sync(WHOLE_WARP, assured, distance));
   }
-  const u64 score_bits = __double_as_longlong(mine.score);
-  if (score_bits) atomicMax(&shared.top_score, score_bits);
+  if (lane_id() == 0) atomicMax(&shared.top_estimate, __float_as_int(assured));
   __syncthreads();
 
-  const bool has_top_score = score_bits && score_bits == shared.top_score;
+  const float top = __int_as_float(shared.top_estimate);
+  const float bar = fmaxf(top, float(formula::greatest(best.score, 0.0))) * SCREEN_KEEPS;
+  if (is_tight && (top == 0 || top < bar)) return;
+
+  const Candidate mine = own_estimate > 0 && own_estimate >= bar ? best_from(bar) : no_candidate();
+  if (mine.key >= 0) atomicMax(&shared.top_score, ordered(mine.score));
+  __syncthreads();
+
+  const bool has_top_score = mine.key >= 0 && ordered(mine.score) == shared.top_score;
   if (has_top_score) atomicMin(&shared.top_key, mine.key);
   __syncthreads();
 
   if (has_top_score && mine.key == shared.top_key && formula::beats(mine.score, mine.key, best.score, best.key)) {
     best = mine;
   }
-  return total;
 }

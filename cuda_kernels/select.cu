@@ -5,7 +5,7 @@ DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int inde
   const Task& task = grower.tasks[index];
   const i64 start = task.cost_before * grower.n_tiles, stop = start + i64(task.cost) * grower.n_tiles;
   const int last_block = (stop - 1) / line.share;
-  Candidate best = {0, 0, 0, 0};
+  Candidate best = no_candidate();
   for (int block = start / line.share + lane_id(); block <= last_block; block += 32) {
     const Candidate other = grower.candidates[2 * (i64(index) + block) + side];
     if (formula::beats(other.score, other.key, best.score, best.key)) best = other;
@@ -19,20 +19,27 @@ DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int inde
 }
 
 DEVICE void split_if_it_pays(const Grower& grower, int level, int tree, const OpenNode& node, const Candidate& best) {
-  const Rules& rules = grower.state->rules;
+  const Rules& rules = rules_of(grower, tree);
   TreeNode& record = grower.nodes[node.id];
-  if (level == 0) add_leaf(grower, node.id, node.g, node.h);
-  if (!formula::try_split(record, best.score, best.key, node.g, node.h, rules)) return;
+  if (level == 0) formula::start_leaf(record, node.g, node.h, rules);
+  if (!formula::try_split(record, best.score, best.key, node.g, node.h, rules, grower.controls)) return;
 
-  const int left = record.left = atomicAdd(&grower.progress->n_nodes, 2);
-  const u32 rule = make_rule(record.feature, formula::first_left_bin(record, grower.has_missing), record.last_left_bin);
+  const struct {
+    double g, h, left_g, left_h;
+  } sums = {double(node.g), double(node.h), double(best.left_g), double(best.left_h)};
+  const int left = atomicAdd(&grower.progress->n_nodes, 2);
+  const Column& column = grower.columns[record.feature];
+  formula::add_children(grower.nodes, node.id, left, sums, column, rules);
+  const u32 rule = make_rule(record.feature, formula::first_left_bin(record, column), record.last_left_bin);
   grower.steps[node.id] = {left, rule};
-  add_leaf(grower, left, best.left_g, best.left_h);
-  add_leaf(grower, left + 1, node.g - best.left_g, node.h - best.left_h);
-  if (level + 1 == grower.max_depth || !formula::may_split(max(best.left_h, node.h - best.left_h), rules)) return;
+  grower.steps[left] = grower.steps[left + 1] = {-1, 0};
+  if (grower.controls.max_leaves) {
+    contenders_of(grower, level, tree)[atomicAdd(&count_contenders(grower, level, tree), 1)] = node.id;
+  }
+  if (!formula::children_may_split(record, sums, rules, grower.controls)) return;
 
   const u32 n_chunks = ceil_div(node.end - node.begin, PARTITION_CHUNK);
-  const u64 before = atomicAdd(&grower.levels[level].splits_and_chunks, 1ull << 32 | n_chunks);
+  const u64 before = atomicAdd(&grower.levels[level % 2].splits_and_chunks, 1ull << 32 | n_chunks);
   grower.splits[before >> 32] = {node, best.left_g, best.left_h, 0, left, tree, rule, u32(before)};
 }
 
@@ -40,10 +47,11 @@ DEVICE void split_if_it_pays(const Grower& grower, int level, int tree, const Op
 // A warp takes one node.
 //
 // Launch:  any grid, block SELECT_THREADS.
-// Writes:  nodes, steps and splits.
+// Writes:  nodes, steps, splits and contenders; clears the next level's counts.
 // CPU:     select_splits
 KERNEL __launch_bounds__(SELECT_THREADS) select_splits(Grower grower, int level) {
   const Line line = line_of(grower, level);
+  if (thread_in_grid() == 0) grower.levels[1 - level % 2] = {0, 0, 0};
   for (i64 warp = thread_in_grid() / 32; warp < 2ll * line.n_tasks; warp += threads_in_grid() / 32) {
     const Task& task = grower.tasks[warp / 2];
     const OpenNode node = warp % 2 ? task.derived : task.built;

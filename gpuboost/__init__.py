@@ -1,9 +1,25 @@
 """Gradient-boosted trees on the GPU, with a CPU twin that gives the same model."""
 
+from gpuboost import callbacks
 from gpuboost.data.dataset import Dataset
-from gpuboost.estimators import GPUBoostClassifier, GPUBoostRegressor
+from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.model.booster import Booster
-from gpuboost.training import train
+from gpuboost.objectives import scalar
+from gpuboost.training.evaluation import EvalSet
+from gpuboost.training.fitting import train
+from gpuboost.training.validation import CVResult, cv
 
 __version__ = "0.1.0"
-__all__ = ["Booster", "Dataset", "GPUBoostClassifier", "GPUBoostRegressor", "train"]
+__all__ = [
+    "Booster",
+    "CVResult",
+    "Dataset",
+    "EvalSet",
+    "GPUBoostClassifier",
+    "GPUBoostRanker",
+    "GPUBoostRegressor",
+    "callbacks",
+    "cv",
+    "scalar",
+    "train",
+]

@@ -26,6 +26,11 @@ def fit(X, y, weight=None, device="cpu", **params):
 
 
 def assert_same_model(left, right):
+    assert_same_trees(left, right)
+    assert left.params == right.params
+
+
+def assert_same_trees(left, right):
     """Bit for bit."""
     a, b = left.model.forest, right.model.forest
     np.testing.assert_array_equal(a.offsets, b.offsets)
@@ -33,4 +38,3 @@ def assert_same_model(left, right):
         np.testing.assert_array_equal(a.nodes[name], b.nodes[name], err_msg=name)
     assert a.nodes.tobytes() == b.nodes.tobytes()
     assert a.intercept.tobytes() == b.intercept.tobytes()
-    assert left.params == right.params

@@ -1,21 +1,39 @@
 """A booster by brute force in float64. It tries every midpoint on the raw rows and shares no code with gpuboost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import expit, softmax
 
 
+@dataclass(eq=False)
+class Node:
+    rows: np.ndarray
+    depth: int = 0
+    bounds: tuple = (-np.inf, np.inf)
+    features: frozenset = frozenset()  # split on above it
+    gain: float = -np.inf
+    children: tuple = ()
+    is_split: bool = False
+
+
 @dataclass
 class Reference:
-    objective: str
-    n_estimators: int
-    max_depth: int
-    learning_rate: float
-    reg_lambda: float
-    reg_alpha: float
-    gamma: float
-    min_child_weight: float
+    objective: str = "reg:squarederror"
+    n_estimators: int = 1
+    max_depth: int = 6
+    learning_rate: float = 0.1
+    reg_lambda: float = 1
+    reg_alpha: float = 0
+    gamma: float = 0
+    min_child_weight: float = 1
+    min_samples_leaf: int = 1
+    max_delta_step: float = 0
+    max_leaves: int = 0
+    grow_policy: str = "depthwise"
+    pruning: str = "pre"
+    monotone_constraints: dict = field(default_factory=dict)
+    interaction_constraints: list | None = None
 
     def training_margins(self, X, y, weight):
         if self.objective == "multi:softprob":
@@ -29,7 +47,8 @@ class Reference:
         for _ in range(self.n_estimators):
             g, h = self.derivatives(targets, margins)
             for k in range(margins.shape[1]):
-                margins[:, k] += self.grow(X, g[:, k] * weight, h[:, k] * weight, self.max_depth)
+                self.g, self.h = g[:, k] * weight, h[:, k] * weight
+                self.add(self.grow(X), margins[:, k])
         return margins.squeeze()
 
     def derivatives(self, targets, margins):
@@ -38,26 +57,59 @@ class Reference:
         p = expit(margins) if self.objective == "binary:logistic" else softmax(margins, axis=1)
         return p - targets, p * (1 - p) * (1 if self.objective == "binary:logistic" else 2)
 
-    def shrunk(self, g):
-        return np.sign(g.sum()) * max(abs(g.sum()) - self.reg_alpha, 0)
+    def step(self, rows, bounds):
+        """The best step and the penalised loss that it leaves."""
+        g, h = self.g[rows].sum(), self.h[rows].sum() + self.reg_lambda
+        step = min(max(-np.sign(g) * max(abs(g) - self.reg_alpha, 0) / h, bounds[0]), bounds[1])
+        return step, g * step + h * step**2 / 2 + self.reg_alpha * abs(step)
 
-    def term(self, g, h):
-        return self.shrunk(g) ** 2 / (h.sum() + self.reg_lambda)
+    def allows(self, features):
+        groups = self.interaction_constraints
+        return not groups or len(features) == 1 or any(features <= set(group) for group in groups)
 
-    def grow(self, X, g, h, depth):
-        """The tree's value on each row."""
-        best_gain, best = 1e-10, None
-        for column in X.T if depth else []:
-            for threshold in [-np.inf, *np.unique(column[~np.isnan(column)])[1:]]:
+    def search(self, X, node):
+        unsplit = self.step(node.rows, node.bounds)[1]
+        for feature, column in enumerate(X[node.rows].T if node.depth < (self.max_depth or np.inf) else []):
+            features = node.features | {feature}
+            for threshold in [-np.inf, *np.unique(column[~np.isnan(column)])[1:]] if self.allows(features) else []:
+                direction = self.monotone_constraints.get(feature, 0) * (threshold > -np.inf)
                 for left in (column < threshold, ~(column >= threshold)):
-                    if left.any() and not left.all() and min(h[left].sum(), h[~left].sum()) >= self.min_child_weight:
-                        gain = (self.term(g[left], h[left]) + self.term(g[~left], h[~left]) - self.term(g, h)) / 2
-                        if gain - self.gamma > best_gain * (1 + 1e-9):
-                            best_gain, best = gain - self.gamma, left
-        values = np.full(len(g), -self.shrunk(g) / (h.sum() + self.reg_lambda) * self.learning_rate)
-        for side in () if best is None else (best, ~best):
-            values[side] = self.grow(X[side], g[side], h[side], depth - 1)
-        return values
+                    sides = node.rows[left], node.rows[~left]
+                    if any(len(s) < self.min_samples_leaf or self.h[s].sum() < self.min_child_weight for s in sides):
+                        continue
+                    (low, left_loss), (high, right_loss) = (self.step(side, node.bounds) for side in sides)
+                    gain = unsplit - left_loss - right_loss
+                    if direction * (high - low) >= 0 and gain > node.gain + 1e-9 * abs(gain):
+                        halves = [(node.bounds[0], (low + high) / 2), ((low + high) / 2, node.bounds[1])]
+                        bounds = halves[::direction] if direction else [node.bounds] * 2
+                        node.gain = gain
+                        node.children = [Node(sides[at], node.depth + 1, bounds[at], features) for at in (0, 1)]
+        return [node] if node.children and (self.pruning == "post" or node.gain - self.gamma > 1e-10) else []
+
+    def grow(self, X):
+        """One split at a time."""
+        limit = self.max_delta_step or np.inf
+        root = Node(np.arange(len(X)), bounds=(-limit, limit))
+        waiting = self.search(X, root)
+        for _ in range((self.max_leaves or len(X)) - 1):
+            if waiting:
+                node = min(waiting, key=lambda node: (node.depth * (self.grow_policy == "depthwise"), -node.gain))
+                waiting.remove(node)
+                node.is_split = True
+                waiting += [found for child in node.children for found in self.search(X, child)]
+        self.prune(root)
+        return root
+
+    def prune(self, node):
+        worth = node.gain - self.gamma + sum(map(self.prune, node.children)) if node.is_split else 0
+        node.is_split = worth > 1e-10
+        return worth * node.is_split
+
+    def add(self, node, margins):
+        for child in node.children if node.is_split else ():
+            self.add(child, margins)
+        if not node.is_split:
+            margins[node.rows] += self.step(node.rows, node.bounds)[0] * self.learning_rate
 
 
 def walk(booster, X):

@@ -44,7 +44,7 @@ def test_no_instruction_rounds_differently_from_the_cpu(unit):
 
 
 def test_the_search_leaves_room_for_the_histogram_in_a_t4s_shared_memory(cuda):
-    from gpuboost.backends.cuda.grower import SEARCH_BYTES_PER_COLUMN
+    from gpuboost.backends.cuda.workspace import SEARCH_BYTES_PER_COLUMN
 
     ptx = compile_unit(Unit("histogram.cu"), "sm_75", "PTX").decode()
 

@@ -78,9 +78,10 @@ def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
 
     X, y = make_table(100, 20)
 
-    for share in (0.5, 1):
-        booster = fit(X, y > 0, device="cuda", objective="binary:logistic", n_estimators=1, colsample_bytree=share)
-        booster.predict(cuda.asarray(X))
+    controls = {"objective": "reg:absoluteerror", "subsample": 0.5, "max_leaves": 3, "pruning": "post"}
+
+    for params in ({"colsample_bytree": 0.5}, controls | {"early_stopping_rounds": 1}):
+        fit(X, y, device="cuda", n_estimators=1, **params).predict(cuda.asarray(X))
 
     assert len({name for name, _ in emulated.launches}) == KERNEL_SOURCE.count("\nKERNEL ")
 

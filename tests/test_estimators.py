@@ -6,6 +6,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.datasets import load_wine
 from sklearn.model_selection import GridSearchCV
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, train
@@ -165,3 +166,43 @@ def test_predicting_no_rows_gives_the_right_shape():
     model = GPUBoostClassifier(n_estimators=1).fit(X, SIGNAL > 0)
 
     assert (model.predict(X[:0]).shape, model.predict_proba(X[:0]).shape) == ((0,), (0, 2))
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"rare": 7.5}])
+def test_class_weight_equals_the_same_sample_weights(class_weight):
+    y = np.where(SIGNAL > 1.5, "rare", "common")
+
+    model = GPUBoostClassifier(n_estimators=5, class_weight=class_weight).fit(X, y)
+
+    expected = GPUBoostClassifier(n_estimators=5).fit(X, y, compute_sample_weight(class_weight, y))
+    np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X), rtol=1e-6)
+    with pytest.raises(ValueError, match="raer"):
+        GPUBoostClassifier(class_weight={"raer": 2}).fit(X, y)
+
+
+def test_each_target_is_fitted_as_if_alone_on_its_known_rows(device):
+    # The targets' sizes are too far apart to share a fixed-point scale.
+    rows, signal = make_table(300, 3, levels=5)
+    y = np.column_stack([signal * 1e9, np.where(np.arange(300) % 3, rows[:, 1] * 1e-6, np.nan)])
+    model = GPUBoostRegressor(n_estimators=3, max_depth=3, device=device)
+
+    together = clone(model).fit(rows, y)
+
+    for column, predicted in zip(y.T, together.predict(rows).T, strict=True):
+        known = ~np.isnan(column)
+        np.testing.assert_array_equal(predicted, model.fit(rows[known], column[known]).predict(rows))
+    assert 0.3 < together.score(rows, y) < 1
+
+
+def test_several_labels_a_row(device, tmp_path):
+    truth = np.column_stack([X[:, 0] > 0, X[:, 1] > 1]).astype(int)
+    y = np.where(np.random.default_rng(0).random(truth.shape) < 0.3, np.nan, truth)
+
+    GPUBoostClassifier(n_estimators=4, learning_rate=1, device=device).fit(X, y).save_model(tmp_path / "m.json")
+    model = GPUBoostClassifier().load_model(tmp_path / "m.json")
+
+    assert (model.predict(X) == truth).mean() > 0.98
+    np.testing.assert_array_equal(model.predict_proba(X) > 0.5, model.decision_function(X) > 0)
+    assert model.score(X, y) > 0.98
+    with pytest.raises(ValueError, match="0, 1 or NaN"):
+        model.fit(X, truth * 2)

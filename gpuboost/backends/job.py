@@ -1,8 +1,9 @@
-"""One fit, as a grower sees it."""
+"""One fit, as a grower sees it, and the stages of its rounds."""
 
-from collections.abc import Callable
+import enum
+import functools
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,45 +11,102 @@ from gpuboost.arrays import Array
 from gpuboost.objectives import Objective
 
 SMALLEST_POOL_BYTES = 128 << 20
+WIDEST_DEPTH = 32  # from here on, only the rows limit the width of a level
+
+
+class Stage(enum.IntEnum):
+    TILES = enum.auto()  # lay out the round's columns for histograms
+    GRADIENTS = enum.auto()  # take them at the current margins, and count their exponents
+    ROOTS = enum.auto()  # choose the scales, draw the rows and make the roots the frontier
+    COUNT = enum.auto()  # find the thresholds that leave enough rows on both sides
+    SEARCH = enum.auto()  # build the frontier's histograms and find each node's best candidate
+    SELECT = enum.auto()  # split the nodes whose best candidate pays
+    RANK = enum.auto()  # undo the splits that would not be among a tree's first max_leaves - 1
+    PARTITION = enum.auto()  # hand the rows to the new children, which become the frontier
+    PRUNE = enum.auto()  # undo, from the bottom up, the splits that do not pay
+    APPLY = enum.auto()  # see that the trees reach every row's margin
+
+
+class Round(NamedTuple):
+    opening: list[Stage]
+    each_level: list[Stage]  # repeated until the frontier is empty
+    closing: list[Stage]
 
 
 @dataclass(frozen=True)
 class Job:
-    """One fit, as a grower sees it. The first three arrays are on the backend's device."""
+    """The first four arrays are on the backend's device."""
 
-    columns: Array  # uint8 (n_features, n_rows rounded up to 32)
-    labels: Array  # float32 or float64 (n_rows,)
+    bins: Array  # uint8 (n_columns, n_rows rounded up to 32)
+    labels: Array  # float32 or float64 (1 or n_trees, n_rows)
     weights: Array | None  # float32 (n_rows,)
-    bin_counts: np.ndarray  # (n_features,)
-    has_missing: np.ndarray  # bool (n_features,)
+    margins: Array  # float64 (n_trees, n_rows), which the grower changes
+    columns: np.ndarray  # COLUMN (n_columns,)
+    groups: np.ndarray  # int64 (n_features, n_group_words): the interaction groups of each feature, as bits
+    controls: np.ndarray  # CONTROLS (1,)
     objective: Objective
-    intercept: np.ndarray  # float64 (n_trees,)
-    penalties: np.ndarray  # PENALTIES (1,)
-    max_depth: int
-    n_tiled: int  # how many features a round builds histograms for
+    has_unknown_labels: bool  # a tree leaves out the rows whose label is NaN
+    n_tiled: int  # how many columns a round builds histograms for
     batch_rounds: int  # the most rounds in one call of `Grower.run`
 
     @property
     def n_rows(self) -> int:
-        return len(self.labels)
-
-    @property
-    def n_features(self) -> int:
-        return len(self.bin_counts)
+        return self.margins.shape[1]
 
     @property
     def n_trees(self) -> int:
         """Trees a round."""
-        return len(self.intercept)
-
-    def nodes_at(self, depth: int) -> int:
-        """The most nodes that a round can have at one depth."""
-        return self.n_trees * min(2**depth, self.n_rows)
+        return len(self.margins)
 
     @property
+    def n_scales(self) -> int:
+        """Classes share their scales and `RULES`; other outputs may differ in size, and have their own."""
+        return 1 if self.objective.is_softmax else self.n_trees
+
+    def control(self, name: str) -> Any:
+        return self.controls[name].item()
+
+    @property
+    def max_depth(self) -> int:
+        return self.control("max_depth")
+
+    @property
+    def counts_rows(self) -> bool:
+        return self.control("min_rows") > 1
+
+    @property
+    def draws_rows(self) -> bool:
+        return self.control("subsample") < 1 or self.has_unknown_labels
+
+    @property
+    def undoes_splits(self) -> bool:
+        return bool(self.control("max_leaves") or self.control("prunes_after"))
+
+    @property
+    def round(self) -> Round:
+        counts, ranks, prunes = self.counts_rows, self.control("max_leaves") > 0, self.control("prunes_after")
+        return Round(
+            [Stage.GRADIENTS, Stage.ROOTS, Stage.TILES],
+            [*[Stage.COUNT] * counts, Stage.SEARCH, Stage.SELECT, *[Stage.RANK] * ranks, Stage.PARTITION],
+            [*[Stage.PRUNE] * prunes, Stage.APPLY],
+        )
+
+    def nodes_at(self, depth: int) -> int:
+        """The most nodes that a round can search at one depth."""
+        most_leaves = max(self.n_rows // self.control("min_rows"), 1)
+        most_children = 2 * self.control("max_leaves") or most_leaves
+        return self.n_trees * min(2 ** min(depth, WIDEST_DEPTH), most_children, most_leaves)
+
+    @property
+    def widest_level(self) -> int:
+        return self.nodes_at(self.max_depth - 1)
+
+    @functools.cached_property
     def round_nodes(self) -> int:
-        """The most nodes that a round can have."""
-        return 2 * self.nodes_at(self.max_depth)
+        """The most nodes that a round can make, with those of splits that it undoes."""
+        n_searched = sum(map(self.nodes_at, range(min(self.max_depth, WIDEST_DEPTH))))
+        n_searched += max(self.max_depth - WIDEST_DEPTH, 0) * self.widest_level
+        return 2 * min(n_searched + self.n_trees, self.n_trees * self.n_rows)
 
     def count_slots(self, slot_rows: int, slot_bytes: int) -> int:
         """How many histograms to make room for, if only nodes of `slot_rows` rows keep theirs for subtraction.
@@ -60,40 +118,33 @@ class Job:
         return min(useful, budget // slot_bytes)
 
 
+class Batch(NamedTuple):
+    """What differs between the rounds of one call of `Grower.run`."""
+
+    first_round: int
+    learning_rates: np.ndarray  # float64 (n_rounds,)
+    tiled: np.ndarray  # int32 (n_rounds, n_tiled): the ascending columns that a round builds histograms for
+    # int32 (n_rounds, n_trees, n_tiled): the rank of a column's feature among those that the tree drew, or else -1
+    ranks: np.ndarray
+
+
 class Grower(Protocol):
-    """Grows all trees of a round together, a level at a time, and keeps the margins.
+    """Grows all trees of a round together, by the stages of `Job.round`, with no Python for a node."""
 
-    The stage methods only say what a round consists of. They are called once, inside `record`.
-    """
+    @property
+    def pairs(self) -> Array:
+        """Float32 (n_trees, n_rows, 2), for an objective with no pointwise formula.
 
-    def gradients(self) -> None:
-        """Take gradients at the current margins, choose their scales, and make the roots the frontier."""
+        The caller then writes gradients and Hessians here before each round, and `Job.margins` is current after it.
+        """
 
-    def search(self, level: int) -> None:
-        """Build the frontier's histograms and find each node's best candidate."""
-
-    def select(self, level: int) -> None:
-        """Split the nodes whose best candidate pays."""
-
-    def partition(self, level: int) -> None:
-        """Hand the rows to the new children, which become the frontier."""
-
-    def record(self, one_round: Callable[[], None]) -> None:
-        """Capture the stages that `one_round` calls, for `run` to repeat without Python."""
-
-    def run(self, tiled: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    def run(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, bool]:
         """Grow a batch of rounds.
-
-        Parameters
-        ----------
-        tiled : int32 array of shape (n_rounds, n_tiled)
-            The ascending features that each round builds histograms for.
-        allowed : bool array of shape (n_rounds, n_trees, n_tiled)
-            Which of those each tree may split on.
 
         Returns
         -------
         nodes : TREE_NODE array, in any order, with each right child after its left sibling
+            An undone split keeps all but its `left`, and its children stay in the array.
         roots : int32 array of shape (n_rounds,)
             Where in `nodes` each round's roots begin.
         diverged : bool

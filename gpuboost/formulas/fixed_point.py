@@ -31,7 +31,7 @@ def row_count(weight: np.float32) -> int:
 
 
 @formula
-def choose_scale(counts: np.ndarray, lowest: int, highest: int, bits: int, spare_bits: int) -> np.float32:
+def choose_scale(counts: np.ndarray, lowest: int, highest: int, bits: int, spare_bits: int, boost: float) -> np.float32:
     """The power of two that turns a round's values into integers.
 
     All but the largest 1/256 of the values get at most `bits` bits, so outliers cannot blur the rest. Up to
@@ -41,6 +41,8 @@ def choose_scale(counts: np.ndarray, lowest: int, highest: int, bits: int, spare
     ----------
     counts : int64 array of shape (256,)
         Rows by `exponent_field`. Only fields `lowest` to `highest` are read; they lie between 1 and 254.
+    boost : float
+        The most that sampling will yet multiply a value by.
     """
     n_values = 0
     total = 0.0
@@ -58,7 +60,7 @@ def choose_scale(counts: np.ndarray, lowest: int, highest: int, bits: int, spare
         if 256 * below < 255 * n_values:
             top = field - 126
         below += counts[field]
-    total_bits = int(np.float64(total).view(np.int64) >> 52) - 1022
+    total_bits = int(np.float64(total * boost).view(np.int64) >> 52) - 1022
     shift = min(max(bits - top, MEDIAN_BITS - median), bits - top + spare_bits)
     shift = min(max(shift, NARROW_SUM_BITS - total_bits), WIDE_SUM_BITS - total_bits)
     return np.float32(power_of_two(min(max(shift, -126), 126)))

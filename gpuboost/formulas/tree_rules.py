@@ -1,62 +1,46 @@
 """The regularised objective: what a split gains and what a leaf holds.
 
-G and H are fixed-point sums held in float64. `rules` is a `RULES` record, which has the penalties in the same units.
+G and H are fixed-point sums held in float64. `rules`, `controls` and `node` are the records of `records.py`.
 """
 
 from typing import Any
 
 import numpy as np
 
+from gpuboost.formulas.fixed_point import GRADIENT_BITS, HESSIAN_BITS, choose_scale
+from gpuboost.formulas.sampling import choose_chance_scale, least_chance, mix
 from gpuboost.jit import formula
 
-PENALTIES = np.dtype(
-    [
-        ("learning_rate", "f8"),
-        ("reg_lambda", "f8"),
-        ("reg_alpha", "f8"),
-        ("gamma", "f8"),
-        ("min_child_weight", "f8"),
-        ("weight_scale", "f8"),  # the power of two by which the Dataset multiplied its weights
-    ]
-)
-RULES = np.dtype(
-    [
-        ("l1", "f8"),
-        ("l2", "f8"),
-        ("min_hessian", "f8"),
-        ("gamma", "f8"),
-        ("gain_unit", "f8"),
-        ("value_unit", "f8"),
-        ("cover_unit", "f8"),
-    ]
-)
-# What a grower writes. `left` indexes the grower's batch, and is -1 in a leaf.
-TREE_NODE = np.dtype(
-    [
-        ("value", "f8"),
-        ("gain", "f8"),
-        ("cover", "f8"),
-        ("left", "i4"),
-        ("feature", "i4"),
-        ("last_left_bin", "i4"),
-        ("default_left", "i4"),
-    ]
-)
-ROUNDING_ERROR = 1e-12  # of a split's score; a smaller gain is not told from 0
-HUGE = 1e200  # as good as an infinite penalty, and keeps the arithmetic finite
+HUGE = 1e200  # as good as infinite, and keeps the arithmetic finite
 
 
 @formula
-def set_rules(rules: Any, penalties: Any, gradient_scale: np.float32, hessian_scale: np.float32) -> None:
-    """Restate the user's penalties in this round's fixed-point units."""
-    g_scale = np.float64(gradient_scale) * penalties.weight_scale
-    h_scale = np.float64(hessian_scale) * penalties.weight_scale
-    rules.l1 = min(penalties.reg_alpha * g_scale, HUGE)
-    rules.l2 = min(penalties.reg_lambda * h_scale, HUGE)
-    rules.min_hessian = min(max(np.ceil(penalties.min_child_weight * h_scale), 1.0), HUGE)
-    rules.gamma = penalties.gamma
+def set_scale(rules: Any, is_hessian: bool, counts: np.ndarray, lowest: int, highest: int, controls: Any) -> None:
+    """Choose one of a round's two scales from the counts of exponents."""
+    bits = HESSIAN_BITS if is_hessian else GRADIENT_BITS
+    scale = np.float64(choose_scale(counts, lowest, highest, bits, controls.spare_bits, 1.0 / least_chance(controls)))
+    if is_hessian:
+        rules.hessian_scale = scale
+    else:
+        rules.gradient_scale = scale
+        if controls.draws_by_gradient:
+            rules.chance_scale = choose_chance_scale(counts, lowest, highest, controls)
+
+
+@formula
+def set_rules(rules: Any, controls: Any, round_index: int, learning_rate: float) -> None:
+    """Restate the user's penalties in the units of the scales that `rules` holds."""
+    g_scale = rules.gradient_scale * controls.weight_scale
+    h_scale = rules.hessian_scale * controls.weight_scale
+    rules.round_key = mix(controls.seed, round_index)
+    rules.is_bounded = controls.is_bounded
+    rules.l1 = min(controls.reg_alpha * g_scale, HUGE)
+    rules.l2 = min(controls.reg_lambda * h_scale, HUGE)
+    rules.min_hessian = min(max(np.ceil(controls.min_child_weight * h_scale), 1.0), HUGE)
+    rules.gamma = controls.gamma
+    rules.largest_step = min(controls.max_delta_step * (g_scale / h_scale), HUGE) if controls.max_delta_step else HUGE
     rules.gain_unit = 0.5 * (h_scale / g_scale) / g_scale
-    rules.value_unit = penalties.learning_rate * (h_scale / g_scale)
+    rules.value_unit = learning_rate * (h_scale / g_scale)
     rules.cover_unit = 1.0 / h_scale
 
 
@@ -67,17 +51,49 @@ def shrink(g: float, rules: Any) -> float:
 
 
 @formula
-def node_score(g: float, h: float, rules: Any) -> float:
+def leaf_step(g: float, h: float, node: Any, rules: Any) -> float:
+    """The best step within the node's bounds. A root that drew no rows has 0."""
+    size = shrink(g, rules) / max(h + rules.l2, 1.0)
+    return min(max(0.0 - size if g > 0.0 else size, node.lower), node.upper)
+
+
+@formula
+def free_score(g: float, h: float, rules: Any) -> float:
     size = shrink(g, rules)
     return size * size / (h + rules.l2)
 
 
 @formula
-def split_score(left_g: float, left_h: float, g: float, h: float, rules: Any) -> float:
-    """What a node's candidates are ranked by; 0 if a child is too light."""
+def node_score(g: float, h: float, node: Any, rules: Any) -> float:
+    """Twice the drop in penalised loss from `leaf_step`. It is never above `free_score`, which searches screen by."""
+    if rules.is_bounded:
+        step = leaf_step(g, h, node, rules)
+        if step == node.lower or step == node.upper:
+            return 0.0 - (2.0 * (g * step + rules.l1 * abs(step)) + (h + rules.l2) * step * step)
+    return free_score(g, h, rules)
+
+
+@formula
+def no_score() -> float:
+    return -HUGE
+
+
+@formula
+def direction_at(last_left_bin: int, has_missing: bool, direction: int) -> int:
+    """A split on missingness alone keeps all numbers together, so it cannot break a monotone constraint."""
+    return 0 if has_missing and last_left_bin == 0 else direction
+
+
+@formula
+def split_score(left_g: float, left_h: float, g: float, h: float, direction: int, node: Any, rules: Any) -> float:
+    """What a node's candidates are ranked by; `no_score` if a child is too light or the two are out of order."""
     if min(left_h, h - left_h) < rules.min_hessian:
-        return 0.0
-    return node_score(left_g, left_h, rules) + node_score(g - left_g, h - left_h, rules)
+        return no_score()
+    if direction != 0:
+        rise = leaf_step(g - left_g, h - left_h, node, rules) - leaf_step(left_g, left_h, node, rules)
+        if rise * float(direction) < 0.0:
+            return no_score()
+    return node_score(left_g, left_h, node, rules) + node_score(g - left_g, h - left_h, node, rules)
 
 
 @formula
@@ -88,6 +104,7 @@ def split_key(feature: int, last_left_bin: int, default_left: bool) -> int:
 
 @formula
 def beats(score: float, key: int, best_score: float, best_key: int) -> bool:
+    """A search starts from the key -1, which no tie beats."""
     return score > best_score or (score == best_score and key < best_key)
 
 
@@ -100,35 +117,3 @@ def missing_goes_left(missing_h: float, missing_on_left: bool, left_h: float, h:
 @formula
 def may_split(h: float, rules: Any) -> bool:
     return h >= 2.0 * rules.min_hessian
-
-
-@formula
-def start_leaf(node: Any, g: float, h: float, rules: Any) -> None:
-    """Make a `TREE_NODE` record the leaf for these sums."""
-    step = shrink(g, rules) / (h + rules.l2) * rules.value_unit
-    node.value = 0.0 - step if g > 0.0 else step
-    node.cover = h * rules.cover_unit
-    node.gain = 0.0
-    node.left = -1
-    node.feature = -1
-    node.last_left_bin = 0
-    node.default_left = 0
-
-
-@formula
-def try_split(node: Any, score: float, key: int, g: float, h: float, rules: Any) -> bool:
-    """Write the best candidate into a leaf's record if it pays for one more leaf. The caller sets `node.left`."""
-    gain = (score - node_score(g, h, rules)) * rules.gain_unit
-    if not gain - rules.gamma > ROUNDING_ERROR * score * rules.gain_unit:
-        return False
-    node.gain = gain
-    node.feature = key >> 9
-    node.last_left_bin = (key >> 1) & 255
-    node.default_left = key & 1
-    return True
-
-
-@formula
-def first_left_bin(node: Any, has_missing: np.ndarray) -> int:
-    """A split sends bins `first_left_bin` to `last_left_bin` left. Bin 0 is the missing bin, if there is one."""
-    return 1 if has_missing[node.feature] and not node.default_left else 0

@@ -1,6 +1,7 @@
 """Gradients in two passes: as float32, counting their exponents, and then as integers."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -8,15 +9,16 @@ import numpy as np
 from numba import types
 
 from gpuboost.backends.cpu.memory import Pointer, call_address, offset, pointer, pointer_as
-from gpuboost.backends.cpu.workspace import COUNT_COPIES, LARGE, Workspace
+from gpuboost.backends.cpu.workspace import COUNT_COPIES, LARGE, Workspace, range_of, rules_of, shard_span
 from gpuboost.formulas import fixed_point as fixed
 from gpuboost.formulas.elementary import exp32
-from gpuboost.formulas.fixed_point import GRADIENT_BITS, HESSIAN_BITS, N_EXPONENTS, NOT_FINITE
-from gpuboost.formulas.tree_rules import set_rules
+from gpuboost.formulas.fixed_point import N_EXPONENTS, NOT_FINITE
+from gpuboost.formulas.sampling import ROWS, drawn_weight, tree_key
+from gpuboost.formulas.tree_rules import set_rules, set_scale
 from gpuboost.jit import OPTIONS, inlined, inner, named_for_cache
-from gpuboost.objectives import Objective
 
 BLOCK_ROWS = 1024
+LEFT_OUT = -1  # in place of a float32 pair, whose NaNs it could be
 
 
 @inlined
@@ -30,20 +32,27 @@ def unpack_floats(pair: np.int64) -> tuple[np.float32, np.float32]:
 
 
 @functools.cache
-def compile_derivatives(objective: Objective) -> Any:
-    """A C function that writes the float32 pairs of a block of rows, so that one compiled grower serves every loss."""
-    derivatives = objective.derivatives
+def compile_derivatives(derivatives: Callable[..., Any] | None, is_softmax: bool, is_builtin: bool) -> Any:
+    """A C function that writes the float32 pairs of a block of rows, so that one compiled grower serves every loss.
+
+    For softmax it takes all classes, whose rows are `stride` apart; otherwise, one output.
+    """
+
+    def given(labels: Pointer, margins: Pointer, pairs: Pointer, shape: Pointer, settings: Pointer, _: Pointer) -> None:
+        for row in range(shape[0]):  # the caller's float32 array has the gradient in the low half
+            pairs[row] = pairs[row] << 32 | pairs[row] >> 32 & 0xFFFFFFFF
 
     def one_output(
-        labels: Pointer, margins: Pointer, pairs: Pointer, n_rows: int, n_trees: int, stride: int, _: Pointer
+        labels: Pointer, margins: Pointer, pairs: Pointer, shape: Pointer, settings: Pointer, _: Pointer
     ) -> None:
-        for row in range(n_rows):
-            gradient, hessian = derivatives(labels[row], margins[row], labels)
-            pairs[row] = pack_floats(gradient, hessian)
+        for row in range(shape[0]):
+            gradient, hessian = derivatives(labels[row], margins[row], settings)  # type: ignore[misc]
+            pairs[row] = 0 if np.isnan(labels[row]) else pack_floats(gradient, hessian)
 
     def softmax(
-        labels: Pointer, margins: Pointer, pairs: Pointer, n_rows: int, n_trees: int, stride: int, scratch: Pointer
+        labels: Pointer, margins: Pointer, pairs: Pointer, shape: Pointer, settings: Pointer, scratch: Pointer
     ) -> None:
+        n_rows, n_trees, stride = shape[0], shape[1], shape[2]
         top, total = scratch, pointer_as(offset(scratch, BLOCK_ROWS), np.float32)
         for row in range(n_rows):
             top[row], total[row] = margins[row], 0
@@ -58,13 +67,15 @@ def compile_derivatives(objective: Objective) -> Any:
         for tree in range(n_trees):
             for row in range(n_rows):
                 share = unpack_floats(pairs[tree * stride + row])[0] / total[row]
-                gradient, hessian = derivatives(1.0 if labels[row] == tree else 0.0, share, labels)
+                label = 1.0 if labels[row] == tree else 0.0
+                gradient, hessian = derivatives(label, share, settings)  # type: ignore[misc]
                 pairs[tree * stride + row] = pack_floats(gradient, hessian)
 
-    floats, size = types.CPointer(types.float64), types.int64
-    signature = types.void(floats, floats, types.CPointer(types.int64), size, size, size, floats)
-    function = named_for_cache(softmax if objective.is_softmax else one_output, derivatives.__name__)
-    return numba.cfunc(signature, cache=True, **OPTIONS)(function)
+    floats, integers = types.CPointer(types.float64), types.CPointer(types.int64)
+    signature = types.void(floats, floats, integers, integers, floats, floats)
+    function = given if derivatives is None else softmax if is_softmax else one_output
+    named = named_for_cache(function, getattr(derivatives, "__name__", ""))
+    return numba.cfunc(signature, cache=is_builtin or derivatives is None, **OPTIONS)(named)
 
 
 @inner
@@ -72,19 +83,22 @@ def plan_gradients(ws: Workspace) -> int:
     counts = pointer(ws.counts)
     for index in range(ws.counts.size):
         counts[index] = 0
-    return len(ws.ranges)
+    return len(ws.rules) * len(ws.ranges)
 
 
 @inner
-def take_gradients(ws: Workspace, shard: int, thread: int) -> None:
-    n_trees, n_rows = ws.margins.shape
-    counts, weights, is_weighted = pointer(ws.counts[thread]), pointer(ws.weights), len(ws.weights) > 0
-    stop = min((shard + 1) * ws.shard_rows, n_rows)
-    for first in range(shard * ws.shard_rows, stop, BLOCK_ROWS):
+def take_gradients(ws: Workspace, item: int, thread: int) -> None:
+    """For one shard, and the trees that share one scale."""
+    scale, shard = divmod(item, len(ws.ranges))
+    n_trees, n_rows = len(ws.margins) // len(ws.rules), ws.margins.shape[1]
+    counts, weights, is_weighted = pointer(ws.counts[thread, scale]), pointer(ws.weights), len(ws.weights) > 0
+    shape, (start, stop) = pointer(ws.block_pairs[thread]), shard_span(ws, shard)
+    for first in range(start, stop, BLOCK_ROWS):
         size = min(BLOCK_ROWS, stop - first)
-        labels, margins = offset(pointer(ws.labels), first), offset(pointer(ws.margins), first)
-        pairs = offset(pointer(ws.pairs), first)
-        call_address(ws.derivatives, (labels, margins, pairs, size, n_trees, n_rows, pointer(ws.wide[thread])))
+        shape[0], shape[1], shape[2] = size, n_trees, n_rows
+        labels, margins = offset(labels_of(ws, scale), first), offset(pointer(ws.margins[scale]), first)
+        pairs = offset(pointer(ws.pairs[scale]), first)
+        call_address(ws.derivatives, (labels, margins, pairs, shape, pointer(ws.settings), pointer(ws.wide[thread])))
         for tree in range(n_trees):
             for row in range(size):
                 gradient, hessian = unpack_floats(pairs[tree * n_rows + row])
@@ -94,23 +108,29 @@ def take_gradients(ws: Workspace, shard: int, thread: int) -> None:
                 copy[(N_EXPONENTS + fixed.exponent_field(hessian)) * COUNT_COPIES] += count
 
 
+@inlined
+def labels_of(ws: Workspace, tree: int) -> Pointer:
+    return pointer(ws.labels[min(tree, len(ws.labels) - 1)])
+
+
 @inner
 def plan_rounding(ws: Workspace) -> int:
-    state, counts = ws.state[0], pointer(ws.counts)
-    for index in range(2 * N_EXPONENTS):  # each total lands on counts that have already been read
-        total = 0
-        for thread in range(len(ws.counts)):
-            for copy in range(COUNT_COPIES):
-                total += ws.counts[thread, index, copy]
-        counts[index] = total
-    if counts[NOT_FINITE] or counts[N_EXPONENTS + NOT_FINITE]:
-        state.diverged = True
-        return 0
-    state.gradient_scale = fixed.choose_scale(counts, 1, NOT_FINITE - 1, GRADIENT_BITS, ws.spare_bits)
-    state.hessian_scale = fixed.choose_scale(
-        offset(counts, N_EXPONENTS), 1, NOT_FINITE - 1, HESSIAN_BITS, ws.spare_bits
-    )
-    set_rules(ws.rules[0], ws.penalties[0], state.gradient_scale, state.hessian_scale)
+    state = ws.state[0]
+    for scale in range(len(ws.rules)):
+        for channel in range(2):
+            counts, lowest, highest = pointer(ws.block_pairs[0]), NOT_FINITE, 0
+            for field in range(1, N_EXPONENTS):
+                counts[field] = 0
+                for thread in range(len(ws.counts)):
+                    for copy in range(COUNT_COPIES):
+                        counts[field] += ws.counts[thread, scale, channel * N_EXPONENTS + field, copy]
+                if counts[field]:
+                    lowest, highest = min(lowest, field), field
+            if highest == NOT_FINITE:
+                state.diverged = True
+                return 0
+            set_scale(ws.rules[scale], channel == 1, counts, lowest, highest, ws.controls[0])
+        set_rules(ws.rules[scale], ws.controls[0], state.first_round + state.round, ws.learning_rates[state.round])
     return len(ws.margins) * len(ws.ranges)
 
 
@@ -123,32 +143,56 @@ def to_fixed_point(pair: np.int64, scales: Any, weights: Pointer, is_weighted: b
     return float(np.float64(g)), float(np.float64(h))
 
 
+@inlined
+def scales_of(ws: Workspace, tree: int) -> tuple[np.float32, np.float32]:
+    return np.float32(rules_of(ws, tree).gradient_scale), np.float32(rules_of(ws, tree).hessian_scale)
+
+
 @inner
-def large_row(ws: Workspace, pair: np.int64, row: int) -> tuple[float, float]:
+def large_row(ws: Workspace, tree: int, pair: np.int64, row: int) -> tuple[float, float]:
     """The fixed-point gradient and Hessian of a row marked `LARGE`."""
-    scales = np.float32(ws.state[0].gradient_scale), np.float32(ws.state[0].hessian_scale)
-    return to_fixed_point(pair, scales, pointer(ws.weights), len(ws.weights) > 0, row)
+    return to_fixed_point(pair, scales_of(ws, tree), pointer(ws.weights), len(ws.weights) > 0, row)
+
+
+@inner
+def draw_rows(ws: Workspace, tree: int, first: int, stop: int) -> int:
+    """List a shard's drawn rows from the front and the others from the back. Returns where they meet."""
+    pairs, rows, labels = pointer(ws.pairs[tree]), pointer(ws.rows[tree]), labels_of(ws, tree)
+    rules, controls = rules_of(ws, tree), ws.controls[0]
+    key, front = tree_key(rules, ROWS, 0), first
+    for row in range(first, stop):
+        gradient, hessian = unpack_floats(pairs[row])
+        weight = drawn_weight(key, row, gradient, rules, controls)
+        is_drawn = (weight > 0) & (labels[row] == labels[row])
+        pairs[row] = pack_floats(gradient * weight, hessian * weight) | -np.int64(not is_drawn)
+    for row in range(first, stop):
+        rows[front] = rows[stop - 1 - (row - front)] = row
+        front += pairs[row] != LEFT_OUT
+    return front
 
 
 @inner
 def round_gradients(ws: Workspace, item: int) -> None:
     """Make one tree's pairs in one shard integers, add them up, and hand the rows to the root."""
     tree, shard = divmod(item, len(ws.ranges))
-    first, stop = shard * ws.shard_rows, min((shard + 1) * ws.shard_rows, len(ws.labels))
-    pairs, rows = pointer(ws.pairs[tree]), pointer(ws.rows[tree])
+    first, stop = shard_span(ws, shard)
+    pairs, rows, scales = pointer(ws.pairs[tree]), pointer(ws.rows[tree]), scales_of(ws, tree)
     weights, is_weighted = pointer(ws.weights), len(ws.weights) > 0
-    scales = np.float32(ws.state[0].gradient_scale), np.float32(ws.state[0].hessian_scale)
+    drawn_stop = draw_rows(ws, tree, first, stop) if ws.draws_rows else stop
+    for row in range(first, first if ws.draws_rows else stop):
+        rows[row] = row
     g_sum = h_sum = marks = 0
     for row in range(first, stop):
         g, h = to_fixed_point(pairs[row], scales, weights, is_weighted, row)
+        g, h = (0.0, 0.0) if pairs[row] == LEFT_OUT else (g, h)
         fits = max(abs(g), h) < LARGE
         small_g, small_h = np.int64(np.int32(g if fits else 0.0)), np.int64(np.int32(h if fits else 0.0))
-        pair = small_g << 32 | small_h if fits else pairs[row] | LARGE
-        pairs[row], rows[row] = pair, row
+        pairs[row] = pair = small_g << 32 | small_h if fits else pairs[row] | LARGE
         g_sum, h_sum, marks = g_sum + int(small_g), h_sum + int(small_h), marks | int(pair)
     for row in range(first, stop if marks & LARGE else first):
         if pairs[row] & LARGE:
-            g, h = large_row(ws, pairs[row], row)
+            g, h = large_row(ws, tree, pairs[row], row)
             g_sum, h_sum = g_sum + int(g), h_sum + int(h)
-    ws.root_sums[tree, shard, 0], ws.root_sums[tree, shard, 1] = g_sum, h_sum
-    ws.ranges[shard, tree, 0], ws.ranges[shard, tree, 1] = first, stop
+    sums, root_range = pointer(ws.root_sums[tree, shard]), range_of(ws, shard, tree)
+    sums[0], sums[1], sums[2] = g_sum, h_sum, drawn_stop - first
+    root_range[0], root_range[1] = first, drawn_stop

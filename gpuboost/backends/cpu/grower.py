@@ -1,14 +1,12 @@
-"""Runs a recorded round on a team of threads, with no Python between its stages.
+"""Runs rounds on a team of threads, with no Python between its stages.
 
 A stage has a serial plan, which says how many items there are, and items that any thread may claim. Whoever finishes
 the last item plans the next stage. No thread is ever waited for unless it holds an item, so busy cores do little harm.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from gpuboost.backends.cpu import frontier, gradients, histogram, partition, tiles
+from gpuboost.backends.cpu import frontier, gradients, histogram, partition, pruning, tiles, walk
 from gpuboost.backends.cpu.memory import (
     Pointer,
     atomic_add,
@@ -21,10 +19,22 @@ from gpuboost.backends.cpu.memory import (
 )
 from gpuboost.backends.cpu.team import count_threads, run_each, yield_core
 from gpuboost.backends.cpu.workspace import Workspace, aligned, allocate
-from gpuboost.backends.job import Job
+from gpuboost.backends.job import Batch, Job, Stage
 from gpuboost.jit import entry, inlined
 
-TILES, GRADIENTS, ROUNDING, BUILD, MERGE, SELECT, PARTITION = range(7)
+TILES, GRADIENTS, ROUNDING, PLAN, COUNT, BUILD, MERGE, SELECT, RANK, PARTITION, NEXT_LEVEL, PRUNE, WALK = range(13)
+STEPS = {
+    Stage.TILES: [TILES],
+    Stage.GRADIENTS: [GRADIENTS],
+    Stage.ROOTS: [ROUNDING],
+    Stage.COUNT: [COUNT, MERGE],
+    Stage.SEARCH: [BUILD, MERGE],
+    Stage.SELECT: [SELECT],
+    Stage.RANK: [RANK],
+    Stage.PARTITION: [PARTITION],
+    Stage.PRUNE: [PRUNE],
+    Stage.APPLY: [WALK],
+}
 # Counters of items, which only rise during a batch. Each has its own cache line.
 CLAIMED, DONE, OFFERED, STAGE_START, IS_OVER = 0, 8, 16, 17, 18
 SPINS = 1 << 12  # before an idle thread offers its core to others
@@ -33,70 +43,79 @@ SPINS = 1 << 12  # before an idle thread offers its core to others
 class CpuGrower:
     def __init__(self, job: Job, most_threads: int) -> None:
         self.n_threads = count_threads(2 * job.n_rows * job.n_trees * max(job.n_tiled, 16), most_threads)
-        self.workspace = allocate(job, gradients.compile_derivatives(job.objective).address, self.n_threads)
-        self.stages: list[tuple[int, int]] = []
+        objective = job.objective
+        derivatives = gradients.compile_derivatives(objective.derivatives, objective.is_softmax, objective.is_builtin)
+        self.workspace = allocate(job, derivatives.address, self.n_threads)
+        self.pairs = self.workspace.pairs.view(np.float32).reshape(job.n_trees, job.n_rows, 2)
+        opening, level, closing = ([step for stage in stages for step in STEPS[stage]] for stages in job.round)
+        self.program = np.array([*opening, PLAN, *level, NEXT_LEVEL, *closing], np.int64)
 
-    def gradients(self) -> None:
-        self.stages += [(TILES, 0), (GRADIENTS, 0), (ROUNDING, 0)]
-
-    def search(self, level: int) -> None:
-        self.stages += [(BUILD, level), (MERGE, level)]
-
-    def select(self, level: int) -> None:
-        self.stages += [(SELECT, level)]
-
-    def partition(self, level: int) -> None:
-        self.stages += [(PARTITION, level)]
-
-    def record(self, one_round: Callable[[], None]) -> None:
-        one_round()
-        self.program = np.array(self.stages, np.int64)
-
-    def run(self, tiled: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
-        ws, n_rounds = self.workspace, len(tiled)
-        ws.tiled[:n_rounds], ws.allowed[:n_rounds] = tiled, allowed
-        ws.state[["step", "round", "n_rounds", "round_start", "n_nodes"]] = -1, 0, n_rounds, 0, 0
+    def run(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, bool]:
+        ws, n_rounds = self.workspace, len(batch.tiled)
+        ws.learning_rates[:n_rounds], ws.tiled[:n_rounds], ws.ranks[:n_rounds] = batch[1:]
+        state = ws.state[0]
+        state["step"], state["first_round"], state["n_rounds"] = -1, batch.first_round, n_rounds
+        state["round"] = state["level"] = state["round_start"] = state["n_nodes"] = 0
         counters = aligned((24,), np.int64)
         counters[:] = 0
         counters[OFFERED] = 1  # an item of no stage; whoever claims it plans the first
         run_each(lambda thread: work(ws, self.program, counters, thread), self.n_threads, self.n_threads)
-        state = ws.state[0]
         nodes = ws.nodes[: state["round_start"] + state["n_nodes"]]
         return nodes.copy(), ws.roots[:n_rounds].copy(), bool(state["diverged"])
 
 
 @inlined
-def plan(ws: Workspace, stage: int, level: int) -> int:
-    if stage == TILES:
+def plan(ws: Workspace, program: np.ndarray) -> int:
+    """Do the serial part of the current step, and return its number of items."""
+    state = ws.state[0]
+    step = program[state.step]
+    if step == TILES:
         return tiles.plan_tiles(ws)
-    if stage == GRADIENTS:
+    if step == GRADIENTS:
         return gradients.plan_gradients(ws)
-    if stage == ROUNDING:
+    if step == ROUNDING:
         return gradients.plan_rounding(ws)
-    if stage == BUILD:
-        return frontier.plan_histograms(ws, level)
-    if stage == MERGE:
+    if step in (COUNT, BUILD):
+        state.is_counting = step == COUNT
+        return state.n_items
+    if step == MERGE:
         return histogram.plan_merges(ws)
-    if stage == PARTITION:
+    if step == PARTITION:
         return partition.plan_partition(ws)
-    frontier.select_splits(ws, level)
+    if step == WALK:
+        return walk.plan_walks(ws)
+    if step == PLAN:
+        frontier.plan_histograms(ws)
+    elif step == SELECT:
+        frontier.select_splits(ws)
+    elif step == RANK:
+        pruning.rank_splits(ws)
+    elif step == PRUNE:
+        pruning.prune_trees(ws)
+    else:
+        state.level += 1
+        if state.level < ws.controls[0].max_depth and state.n_nodes > state.frontier_start:
+            while program[state.step + 1] != PLAN:
+                state.step -= 1
     return 0
 
 
 @inlined
-def run_item(ws: Workspace, stage: int, item: int, thread: int) -> None:
-    if stage == TILES:
+def run_item(ws: Workspace, step: int, item: int, thread: int) -> None:
+    if step == TILES:
         tiles.gather_tiles(ws, item)
-    elif stage == GRADIENTS:
+    elif step == GRADIENTS:
         gradients.take_gradients(ws, item, thread)
-    elif stage == ROUNDING:
+    elif step == ROUNDING:
         gradients.round_gradients(ws, item)
-    elif stage == BUILD:
-        histogram.build(ws, item, thread)
-    elif stage == MERGE:
+    elif step == MERGE:
         histogram.merge(ws, item, thread)
-    else:
+    elif step == PARTITION:
         partition.partition(ws, item, thread)
+    elif step == WALK:
+        walk.walk(ws, item, thread)
+    else:
+        histogram.build(ws, item, thread)
 
 
 @inlined
@@ -105,11 +124,11 @@ def offer_next_stage(ws: Workspace, program: np.ndarray, counters: Pointer) -> N
     while n_items == 0:
         state.step += 1
         if state.step == len(program):
-            state.step, state.round = 0, state.round + 1
+            state.step, state.level, state.round = 0, 0, state.round + 1
         if state.round == state.n_rounds or state.diverged:
             atomic_store(offset(counters, IS_OVER), 1)
             return
-        n_items = plan(ws, program[state.step, 0], program[state.step, 1])
+        n_items = plan(ws, program)
     counters[STAGE_START] = counters[OFFERED]
     atomic_store(offset(counters, OFFERED), counters[OFFERED] + n_items)
 
@@ -128,6 +147,6 @@ def work(workspace: Workspace, program: np.ndarray, counter_array: np.ndarray, t
             continue
         spins, step = 0, ws.state[0].step
         if step >= 0:
-            run_item(ws, program[step, 0], ticket - counters[STAGE_START], thread)
+            run_item(ws, program[step], ticket - counters[STAGE_START], thread)
         if atomic_add(offset(counters, DONE), 1) + 1 == offered:
             offer_next_stage(ws, program, counters)

@@ -17,6 +17,7 @@ from gpuboost.backends.cpu.workspace import (
     TILE_WIDTH,
     WIDE_GROUP,
     Workspace,
+    range_of,
 )
 from gpuboost.jit import inlined, inner
 
@@ -33,13 +34,18 @@ def add_row(narrow: Pointer, bins: Pointer, pair: np.int64, width: int) -> None:
                 narrow[lane // LANES * NARROW_GROUP + np.int64(bins[lane]) * LANES + PAIR_ORDER[lane % LANES]] += pair
 
 
+@inlined
+def pairs_of(ws: Workspace, tree: int) -> Pointer:
+    return pointer(ws.ones) if ws.state[0].is_counting else pointer(ws.pairs[tree])
+
+
 @inner
 def add_rows(ws: Workspace, thread: int, tree: int, tile: int, span: tuple[int, int], spent: Any) -> Any:
     """Add the thread's `block_rows[span]` to its narrow histogram, up to a row that is large or might overflow it.
 
     `spent` holds the sums of |g| and h since the last flush. Returns where the adding stopped, and the new `spent`.
     """
-    rows, pairs, narrow = pointer(ws.block_rows[thread]), pointer(ws.pairs[tree]), pointer(ws.narrow[thread])
+    rows, pairs, narrow = pointer(ws.block_rows[thread]), pairs_of(ws, tree), pointer(ws.narrow[thread])
     kept_pairs, kept_bins = pointer(ws.block_pairs[thread]), pointer(ws.block_bins[thread])
     bins, row_bytes = pointer(ws.tiles[tile]), ws.tiles.shape[2]
     width = ws.tiled.shape[1] - tile * TILE_WIDTH
@@ -90,7 +96,7 @@ def gather_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n
     rows, block = pointer(ws.rows[ws.open_nodes[node].tree]), pointer(ws.block_rows[thread])
     n_copied = 0
     while True:
-        start, stop = ws.ranges[shard, node, 0] + skip, ws.ranges[shard, node, 1]
+        start, stop = range_of(ws, shard, node)[0] + skip, range_of(ws, shard, node)[1]
         count = max(min(stop - start, n_wanted - n_copied), 0)
         copy_bytes(offset(block, n_copied), offset(rows, start), 4 * count)
         n_copied += count
@@ -116,14 +122,14 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
             if at == size:
                 break
             row = np.int64(ws.block_rows[thread, at])
-            pair = ws.pairs[tree, row]
+            pair = pairs_of(ws, tree)[row]
             if not (pair & LARGE and wide_is_started):
                 for index, group in enumerate(groups_of(ws, tile)):
                     source, target = offset(narrow, index * NARROW_GROUP), offset(wide, index * WIDE_GROUP)
                     flush_group(source, target, ws.group_bins[group], wide_is_started)
                 spent, wide_is_started = (0, 0), True
             if pair & LARGE:
-                g, h = large_row(ws, pair, row)
+                g, h = large_row(ws, tree, pair, row)
                 for lane in range(min(TILE_WIDTH, ws.tiled.shape[1] - tile * TILE_WIDTH)):
                     cell = lane // LANES * WIDE_GROUP + np.int64(ws.tiles[tile, row, lane]) * 2 * LANES + lane % LANES
                     wide[cell] += g
@@ -137,7 +143,7 @@ def search_family(ws: Workspace, thread: int, task: Any, group: int, built: Poin
     """Search a finished wide group; then make its sibling's from the parent's, in place, and search that."""
     search_group(ws, thread, task.built, group, built)
     if task.derived >= 0:
-        derived = pointer(ws.slots[ws.open_nodes[task.derived].slot, group])
+        derived = pointer(ws.slots[ws.state[0].is_counting, ws.open_nodes[task.derived].slot, group])
         for at in range(0, ws.group_bins[group] * 2 * LANES, LANES):
             store(derived, at, load(derived, at) - load(built, at))
         search_group(ws, thread, task.derived, group, derived)
@@ -147,7 +153,15 @@ def search_family(ws: Workspace, thread: int, task: Any, group: int, built: Poin
 def home_of(ws: Workspace, thread: int, node: int, group: int) -> Pointer:
     """Where a node's wide histogram goes, from this group on."""
     slot = ws.open_nodes[node].slot
-    return pointer(ws.slots[slot, group]) if slot >= 0 else pointer(ws.wide[thread])
+    return pointer(ws.slots[ws.state[0].is_counting, slot, group]) if slot >= 0 else pointer(ws.wide[thread])
+
+
+@inner
+def is_used(ws: Workspace, tree: int, tile: int) -> bool:
+    ranks, highest = ws.ranks[ws.state[0].round, tree], -1
+    for position in range(tile * TILE_WIDTH, min((tile + 1) * TILE_WIDTH, len(ranks))):
+        highest = max(highest, ranks[position])
+    return highest >= 0
 
 
 @inner
@@ -159,6 +173,8 @@ def build(ws: Workspace, item: int, thread: int) -> None:
     task = ws.tasks[low]
     node = ws.open_nodes[task.built]
     tile, piece = divmod(item - task.first_item, task.pieces)
+    if not is_used(ws, node.tree, tile):
+        return
     is_whole = task.pieces == 1
     if is_whole:
         wide = home_of(ws, thread, task.built, tile * TILE_GROUPS)
@@ -195,6 +211,8 @@ def merge(ws: Workspace, item: int, thread: int) -> None:
     """Add up the pieces of one group of a large node, and search it."""
     index, group = divmod(item, len(ws.group_bins))
     task = ws.tasks[ws.partial_tasks[index]]
+    if not is_used(ws, ws.open_nodes[task.built].tree, group // TILE_GROUPS):
+        return
     total = home_of(ws, thread, task.built, group)
     for piece in range(task.pieces):
         part = pointer(

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.frontier import tree_node
 from gpuboost.backends.cpu.memory import copy_bytes, offset, pointer
-from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, Workspace
-from gpuboost.formulas.tree_rules import first_left_bin
+from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, Workspace, range_of, tree_node
+from gpuboost.formulas.growth import first_left_bin
 from gpuboost.jit import inner
 
 
@@ -27,17 +26,18 @@ def partition(ws: Workspace, item: int, thread: int) -> None:
     right_rows = pointer(ws.right_rows[thread])
     for parent in range(first + n_parents * part // state.n_slices, first + n_parents * (part + 1) // state.n_slices):
         node, split = ws.open_nodes[parent], tree_node(ws, parent)
-        if node.n_rows == 0:  # the child of a final split, which has seen to its margins
+        # A node with no rows is the child of a final split. While splits may be undone, no margin can be known.
+        if node.n_rows == 0 or (node.is_final and ws.undoes_splits):
             continue
         rows, margins = pointer(ws.rows[node.tree]), pointer(ws.margins[node.tree])
-        start, stop = np.int64(ws.ranges[shard, parent, 0]), np.int64(ws.ranges[shard, parent, 1])
+        start, stop = np.int64(range_of(ws, shard, parent)[0]), np.int64(range_of(ws, shard, parent)[1])
         if split.left < 0:
             value = split.value
             for at in range(start, stop):
                 margins[rows[at]] += value
             continue
 
-        column, lowest = pointer(ws.columns[split.feature]), first_left_bin(split, ws.has_missing)
+        column, lowest = pointer(ws.bins[split.feature]), first_left_bin(split, ws.columns[split.feature])
         span = np.uint8(split.last_left_bin - lowest)
         if node.is_final:
             values = ws.nodes[split.left].value, ws.nodes[split.left + 1].value
@@ -53,5 +53,5 @@ def partition(ws: Workspace, item: int, thread: int) -> None:
             n_right += int(np.uint8(column[row] - lowest) > span)
         middle, left = stop - n_right, split.left - state.round_start
         copy_bytes(offset(rows, middle), right_rows, 4 * n_right)
-        ws.ranges[shard, left, 0], ws.ranges[shard, left, 1] = start, middle
-        ws.ranges[shard, left + 1, 0], ws.ranges[shard, left + 1, 1] = middle, stop
+        left_range, right_range = range_of(ws, shard, left), range_of(ws, shard, left + 1)
+        left_range[0], left_range[1], right_range[0], right_range[1] = start, middle, middle, stop

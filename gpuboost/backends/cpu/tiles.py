@@ -16,13 +16,13 @@ def plan_tiles(ws: Workspace) -> int:
     if state.tiles_are_current:
         return 0
     features = ws.tiled[state.round]
-    state.tiles_are_current = len(features) == len(ws.columns)
+    state.tiles_are_current = len(features) == len(ws.bins)
     for lane in range(len(ws.tile_sources)):  # spare lanes repeat the last feature, and are never searched
-        ws.tile_sources[lane] = features[min(lane, len(features) - 1)] * ws.columns.shape[1]
+        ws.tile_sources[lane] = features[min(lane, len(features) - 1)] * ws.bins.shape[1]
     for lane, feature in enumerate(features):
         group = lane // LANES
-        ws.group_bins[group] = max(ws.bin_counts[feature], ws.group_bins[group] if lane % LANES else 0)
-    return len(ws.tiles) * -(-ws.columns.shape[1] // ITEM_ROWS)
+        ws.group_bins[group] = max(ws.columns[feature].n_bins, ws.group_bins[group] if lane % LANES else 0)
+    return len(ws.tiles) * -(-ws.bins.shape[1] // ITEM_ROWS)
 
 
 @inner
@@ -33,4 +33,4 @@ def gather_tiles(ws: Workspace, item: int) -> None:
         sources = offset(pointer(ws.tile_sources), tile * TILE_WIDTH + lane)
         target = offset(pointer(ws.tiles[tile]), lane)
         for row in range(first, min(first + ITEM_ROWS, n_rows), 16):
-            transpose_bytes(offset(target, row * row_bytes), row_bytes, offset(pointer(ws.columns), row), sources)
+            transpose_bytes(offset(target, row * row_bytes), row_bytes, offset(pointer(ws.bins), row), sources)

@@ -3,7 +3,7 @@
 Rows are divided into shards small enough for a core's cache. Each shard keeps its rows grouped by node, in ascending
 order, so partitioning needs no atomics and a node's rows are one range in each shard.
 
-A histogram is made of groups of 8 features. Rows are added to a *narrow* one, `int64[bin][lane]`, whose high and low
+A histogram is made of groups of 8 columns. Rows are added to a *narrow* one, `int64[bin][lane]`, whose high and low
 halves are 32-bit sums of gradients and Hessians. Before those can overflow they are flushed to a *wide* one,
 `float64[bin][g|h][lane]`.
 """
@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.cpu.memory import Pointer, pointer
 from gpuboost.backends.cpu.simd import LANES
 from gpuboost.backends.job import Job
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
-from gpuboost.formulas.tree_rules import RULES, TREE_NODE
+from gpuboost.formulas.records import RULES, TREE_NODE, record
+from gpuboost.jit import inlined
 
 PASS_WIDTH = 16  # features that one pass over the rows adds; their narrow histogram fills a 32 KB cache
 TILE_WIDTH = 32
@@ -34,52 +36,56 @@ LARGE = 1 << 31  # marks a row whose values do not fit 32 bits, and whose pair t
 CACHE_LINE = 64
 
 
-def _record(integers: str, floats: str = "") -> np.dtype:
-    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
-
-
 # A node of the current round, with its best candidate so far.
-OPEN_NODE = _record("tree n_rows slot is_final key", "g h score left_g left_h")
+OPEN_NODE = record("tree n_rows slot is_final key kept_at", "g h score left_g left_h")
 # A histogram to build from rows, in `pieces` for each tile, and its sibling if that comes by subtraction.
-TASK = _record("built derived pieces first_item first_partial")
-STATE = _record(
-    "step round n_rounds diverged tiles_are_current "
-    "round_start n_nodes parents_start frontier_start n_tasks n_free_slots n_slices",
-    "gradient_scale hessian_scale",
+TASK = record("built derived pieces first_item first_partial")
+# A tree node as a walk needs it. A leaf steps to itself.
+STEP = np.dtype({"names": ["bins", "left", "lowest", "span"], "formats": ["i8", "u4", "u1", "u1"], "itemsize": 16})
+STATE = record(
+    "step round n_rounds first_round level diverged tiles_are_current is_counting "
+    "round_start n_nodes parents_start frontier_start n_tasks n_items n_free_slots n_slices"
 )
 
 
 class Workspace(NamedTuple):
-    columns: np.ndarray  # uint8 (n_features, padded rows)
-    labels: np.ndarray  # float64 (n_rows,)
+    bins: np.ndarray  # uint8 (n_columns, padded rows)
+    labels: np.ndarray  # float64 (1 or n_trees, n_rows)
     weights: np.ndarray  # float32 (n_rows,), or empty
-    bin_counts: np.ndarray  # (n_features,)
-    has_missing: np.ndarray  # (n_features,)
-    penalties: np.ndarray
-    max_depth: int
-    spare_bits: int
+    columns: np.ndarray
+    groups: np.ndarray
+    controls: np.ndarray
     derivatives: int  # the address of the objective's block function
+    settings: np.ndarray
     shard_rows: int
+    draws_rows: bool
+    undoes_splits: bool
+    ring_mask: int  # what only two levels need is kept at `node & ring_mask`
 
-    tiled: np.ndarray  # int32 (batch_rounds, n_tiled)
-    allowed: np.ndarray  # bool (batch_rounds, n_trees, n_tiled)
+    learning_rates: np.ndarray
+    tiled: np.ndarray
+    ranks: np.ndarray
     nodes: np.ndarray  # TREE_NODE, for a whole batch
     roots: np.ndarray  # int32 (batch_rounds,)
 
     state: np.ndarray
-    rules: np.ndarray
+    rules: np.ndarray  # (n_scales,)
     tiles: np.ndarray  # uint8 (n_tiles, padded rows, 16 or 32)
-    tile_sources: np.ndarray  # (n_tiles * 32,): where in `columns` each lane's feature starts
-    group_bins: np.ndarray  # (n_groups,): the most bins of a feature in each group
+    tile_sources: np.ndarray  # (n_tiles * 32,): where in `bins` each lane's column starts
+    group_bins: np.ndarray  # (n_groups,): the most bins of a column in each group
     margins: np.ndarray  # float64 (n_trees, n_rows)
     pairs: np.ndarray  # int64 (n_trees, n_rows): gradient above Hessian, first as float32 and then as int32
-    rows: np.ndarray  # uint32 (n_trees, n_rows)
-    root_sums: np.ndarray  # float64 (n_trees, n_shards, 2)
+    ones: np.ndarray  # int64 (n_rows,), or empty: pairs whose sums count rows
+    rows: np.ndarray  # uint32 (n_trees, n_rows); in each shard, those that a tree left out come last
+    root_sums: np.ndarray  # float64 (n_trees, n_shards, 3): g, h and the number of rows
     open_nodes: np.ndarray
     locks: np.ndarray  # one for each open node's best candidate
-    ranges: np.ndarray  # int32 (n_shards, round_nodes, 2): each node's part of `rows`
+    ranges: np.ndarray  # int32 (n_shards, ring, 2): each node's part of `rows`
+    limits: np.ndarray  # uint8 (ring, n_tiled, missing_on_left, 2), or empty: the range of bins that a split may end at
+    heap: np.ndarray
+    steps: np.ndarray
     tasks: np.ndarray
-    slots: np.ndarray  # wide (n_slots, n_groups, ...): histograms kept for subtraction
+    slots: np.ndarray  # wide (is_counting, n_slots, n_groups, ...): histograms kept for subtraction
     free_slots: np.ndarray
     partials: np.ndarray  # wide (n_partials, 4, ...): the pieces of large nodes
     partial_tasks: np.ndarray
@@ -96,6 +102,26 @@ class Workspace(NamedTuple):
     right_rows: np.ndarray
 
 
+@inlined
+def tree_node(ws: Workspace, index: int) -> Any:
+    return ws.nodes[ws.state[0].round_start + index]
+
+
+@inlined
+def rules_of(ws: Workspace, tree: int) -> Any:
+    return ws.rules[min(tree, len(ws.rules) - 1)]
+
+
+@inlined
+def range_of(ws: Workspace, shard: int, node: int) -> Pointer:
+    return pointer(ws.ranges[shard, node & ws.ring_mask])
+
+
+@inlined
+def shard_span(ws: Workspace, shard: int) -> tuple[int, int]:
+    return shard * ws.shard_rows, min((shard + 1) * ws.shard_rows, ws.margins.shape[1])
+
+
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Uninitialised, and starting on a cache line."""
     n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -108,8 +134,9 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
     """Arrays sized for the deepest trees are left untouched, so only the pages that real nodes use take memory."""
     n_rows, n_trees = job.n_rows, job.n_trees
     n_tiles, n_groups = -(-job.n_tiled // TILE_WIDTH), -(-job.n_tiled // LANES)
-    tiles = aligned((n_tiles, job.columns.shape[1], PASS_WIDTH if job.n_tiled <= PASS_WIDTH else TILE_WIDTH), np.uint8)
-    n_shards = min(-(-n_rows // SHARD_ROWS), max(n_trees * n_rows // (8 * job.round_nodes), 1))
+    tiles = aligned((n_tiles, job.bins.shape[1], PASS_WIDTH if job.n_tiled <= PASS_WIDTH else TILE_WIDTH), np.uint8)
+    ring = 1 << (4 * job.widest_level - 1).bit_length()
+    n_shards = min(-(-n_rows // SHARD_ROWS), max(n_trees * n_rows // (32 * job.widest_level), 1))
     n_shards = -(-n_shards // n_threads) * n_threads
     shard_rows = -(-n_rows // n_shards)
     n_shards = -(-n_rows // shard_rows)
@@ -118,38 +145,45 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
     narrow = aligned((n_threads, TILE_GROUPS * NARROW_GROUP), np.int64)
     narrow[:] = 0
     return Workspace(
-        columns=np.require(job.columns, requirements="W"),
+        bins=np.require(job.bins, requirements="W"),
         labels=job.labels.astype(np.float64),
         weights=np.empty(0, np.float32) if job.weights is None else job.weights.copy(),
-        bin_counts=job.bin_counts,
-        has_missing=job.has_missing,
-        penalties=job.penalties,
-        max_depth=job.max_depth,
-        spare_bits=job.objective.spare_bits,
+        columns=job.columns,
+        groups=job.groups,
+        controls=job.controls,
         derivatives=derivatives,
+        settings=np.array(job.objective.settings, np.float64),
         shard_rows=shard_rows,
+        draws_rows=job.draws_rows,
+        undoes_splits=job.undoes_splits,
+        ring_mask=ring - 1,
+        learning_rates=np.empty(job.batch_rounds),
         tiled=np.empty((job.batch_rounds, job.n_tiled), np.int32),
-        allowed=np.empty((job.batch_rounds, n_trees, job.n_tiled), bool),
+        ranks=np.empty((job.batch_rounds, n_trees, job.n_tiled), np.int32),
         nodes=np.empty(job.batch_rounds * job.round_nodes, TREE_NODE),
         roots=np.empty(job.batch_rounds, np.int32),
         state=np.zeros(1, STATE),
-        rules=np.empty(1, RULES),
+        rules=np.empty(job.n_scales, RULES),
         tiles=tiles,
         tile_sources=np.empty(n_tiles * TILE_WIDTH, np.int64),
         group_bins=np.empty(n_groups, np.int64),
-        margins=np.repeat(job.intercept[:, None], n_rows, axis=1),
+        margins=job.margins,
         pairs=aligned((n_trees, n_rows), np.int64),
+        ones=np.ones(n_rows * job.counts_rows, np.int64),
         rows=aligned((n_trees, n_rows), np.uint32),
-        root_sums=np.empty((n_trees, n_shards, 2)),
+        root_sums=np.empty((n_trees, n_shards, 3)),
         open_nodes=np.empty(job.round_nodes, OPEN_NODE),
         locks=np.zeros(job.round_nodes, np.int32),
-        ranges=np.empty((n_shards, job.round_nodes, 2), np.int32),
-        tasks=np.empty(job.nodes_at(job.max_depth - 1), TASK),
-        slots=aligned((n_slots, n_groups, WIDE_GROUP), np.float64),
+        ranges=np.empty((n_shards, ring, 2), np.int32),
+        limits=np.empty((ring * job.counts_rows, job.n_tiled, 2, 2), np.uint8),
+        heap=np.empty(job.control("max_leaves"), np.int64),
+        steps=np.empty(job.round_nodes, STEP),
+        tasks=np.empty(job.widest_level, TASK),
+        slots=aligned((1 + job.counts_rows, n_slots, n_groups, WIDE_GROUP), np.float64),
         free_slots=np.empty(n_slots, np.int64),
         partials=aligned((n_partials, TILE_GROUPS, WIDE_GROUP), np.float64),
         partial_tasks=np.empty(n_partials, np.int64),
-        counts=aligned((n_threads, 2 * N_EXPONENTS, COUNT_COPIES), np.int64),
+        counts=aligned((n_threads, job.n_scales, 2 * N_EXPONENTS, COUNT_COPIES), np.int64),
         narrow=narrow,
         wide=aligned((n_threads, TILE_GROUPS * WIDE_GROUP), np.float64),
         block_rows=aligned((n_threads, 2 * BLOCK_ROWS), np.uint32),

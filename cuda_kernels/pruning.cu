@@ -1,0 +1,65 @@
+// Undoes splits: those beyond a tree's limit of leaves, and those that do not pay in the end.
+#include "grower.cuh"
+
+// Whether a tree that made one split at a time would make `first` before `second`.
+//
+// From where their paths part, each split waits for all above it. So the path with the weakest split comes last.
+DEVICE bool precedes(const TreeNode* nodes, int first, int second, const Controls& controls) {
+  auto outranks = [&](int split, int other) { return formula::outranks(nodes[split], nodes[other], controls); };
+  if (!controls.is_best_first) return outranks(first, second);
+  if (nodes[first].weakest != nodes[second].weakest) return nodes[first].weakest > nodes[second].weakest;
+  int first_weakest = -1, second_weakest = -1;
+  auto climb = [&](int& at, int& weakest) {
+    if (weakest < 0 || outranks(weakest, at)) weakest = at;
+    at = nodes[at].parent;
+  };
+  while (first != second) {
+    nodes[first].depth >= nodes[second].depth ? climb(first, first_weakest) : climb(second, second_weakest);
+  }
+  return second_weakest >= 0 && (first_weakest < 0 || outranks(first_weakest, second_weakest));
+}
+
+// Keeps each tree's first max_leaves - 1 splits, among those known so far. Deeper splits can only push these further
+// back, so one that is undone now would never have been made. A warp counts the splits that precede one.
+//
+// Launch:  grid (any, n_trees), block RANK_THREADS.
+// Writes:  the next level's contenders, and `left` of the splits that it undoes.
+// CPU:     rank_splits
+KERNEL __launch_bounds__(RANK_THREADS) rank_splits(Grower grower, int level) {
+  const int tree = blockIdx.y, count = count_contenders(grower, level, tree), room = grower.controls.max_leaves - 1;
+  const int* contenders = contenders_of(grower, level, tree);
+  if (thread_in_grid() == 0) count_contenders(grower, level + 1, tree) = min(count, room);
+  for (i64 warp = thread_in_grid() / 32; warp < count; warp += threads_in_grid() / 32) {
+    const int own = contenders[warp];
+    int rank = count <= room ? warp : 0;
+    for (int first = 0; count > room && first < count; first += 32) {
+      const int at = first + lane_id();
+      const bool is_ahead = at < count && precedes(grower.nodes, contenders[at], own, grower.controls);
+      rank += __popc(__ballot_sync(WHOLE_WARP, is_ahead));
+    }
+    if (lane_id()) continue;
+    if (rank < room) {
+      contenders_of(grower, level + 1, tree)[rank] = own;
+    } else {
+      grower.nodes[own].left = grower.steps[own].left = -1;
+    }
+  }
+}
+
+// Prunes the round's trees from the bottom up. Their nodes lie in order of depth.
+//
+// Launch:  grid 1, block PRUNE_THREADS.
+// CPU:     prune_trees
+KERNEL __launch_bounds__(PRUNE_THREADS) prune_trees(Grower grower) {
+  const int first_root = grower.state->first_root;
+  for (int stop = grower.progress->n_nodes; stop > first_root; stop -= PRUNE_THREADS) {
+    const int start = max(stop - PRUNE_THREADS, first_root), own = start + threadIdx.x;
+    for (int depth = grower.nodes[stop - 1].depth; depth >= grower.nodes[start].depth; --depth) {
+      if (own < stop && grower.nodes[own].depth == depth) {
+        formula::prune(grower.nodes, own);
+        grower.steps[own].left = grower.nodes[own].left;
+      }
+      __syncthreads();
+    }
+  }
+}

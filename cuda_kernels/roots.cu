@@ -1,0 +1,92 @@
+// From a round's gradients to its first tasks.
+#include "grower.cuh"
+
+// Chooses the scales and the rules of the round that `open_roots` is about to begin.
+//
+// Launch:  grid n_scales, block BEGIN_THREADS.
+// CPU:     plan_rounding
+KERNEL __launch_bounds__(BEGIN_THREADS) choose_scales(Grower grower) {
+  static_assert(BEGIN_THREADS == N_EXPONENTS, "a thread fetches one exponent's counts");
+  __shared__ i64 counts[2][N_EXPONENTS];
+  __shared__ int lowest[2], highest[2];
+  Rules& rules = grower.rules[blockIdx.x];
+  const int thread = threadIdx.x;
+  if (thread < 2) lowest[thread] = NOT_FINITE, highest[thread] = 0;
+  __syncthreads();
+
+  for (int channel = 0; channel < 2; ++channel) {
+    u64& count = grower.exponent_counts[(blockIdx.x * 2 + channel) * N_EXPONENTS + thread];
+    counts[channel][thread] = count;
+    if (count && thread == NOT_FINITE) atomicMax(&grower.progress->diverged, 1);
+    if (count && thread > 0 && thread < NOT_FINITE) {
+      atomicMin(&lowest[channel], thread);
+      atomicMax(&highest[channel], thread);
+    }
+    count = 0;
+  }
+  __syncthreads();
+
+  if (thread < 2) formula::set_scale(rules, thread, counts[thread], lowest[thread], highest[thread], grower.controls);
+  __syncthreads();
+
+  const int round = grower.progress->round + 1;
+  if (thread) return;
+  formula::set_rules(rules, grower.controls, grower.progress->first_round + round, grower.learning_rates[round]);
+}
+
+// Lists each root's rows: those that the round draws, and whose label is known.
+//
+// Launch:  grid (ceil(n_rows / DRAW_THREADS), n_trees), block DRAW_THREADS.
+// Writes:  the rows of level 0, and the gradients of those that stand for others; adds to n_drawn.
+// CPU:     draw_rows
+KERNEL __launch_bounds__(DRAW_THREADS) draw_rows(Grower grower) {
+  static_assert(DRAW_THREADS == 32 * 32, "a warp scans the counts of all warps");
+  __shared__ int warp_starts[32];
+  const int tree = blockIdx.y, warp = threadIdx.x / 32;
+  const i64 row = thread_in_grid(), first = i64(tree) * grower.n_rows;
+  float weight = 0;
+  if (row < grower.n_rows && !formula::is_nan(label_of(grower, tree, row))) {
+    const Rules& rules = rules_of(grower, tree);
+    const float2 pair = grower.controls.draws_by_gradient ? grower.gradients[first + row] : make_float2(0, 0);
+    weight = formula::drawn_weight(formula::tree_key(rules, ROWS, 0), row, pair.x, rules, grower.controls);
+    if (weight > 1) grower.gradients[first + row] = make_float2(pair.x * weight, pair.y * weight);
+  }
+  const u32 votes = __ballot_sync(WHOLE_WARP, weight > 0);
+  if (lane_id() == 0) warp_starts[warp] = __popc(votes);
+  __syncthreads();
+
+  if (warp == 0) {
+    const int own = warp_starts[lane_id()], through = warp_prefix_sum(own);
+    const int before = lane_id() == 31 ? atomicAdd(grower.n_drawn + tree, through) : 0;
+    warp_starts[lane_id()] = __shfl_xor_sync(WHOLE_WARP, before, lane_id() ^ 31) + through - own;
+  }
+  __syncthreads();
+
+  if (weight > 0) grower.rows[first + warp_starts[warp] + __popc(votes & ((1u << lane_id()) - 1))] = row;
+}
+
+// Makes each root that has rows a task. After a gradient that is not finite, rounds have no tasks.
+//
+// Launch:  grid 1, block BEGIN_THREADS.
+// CPU:     open_roots
+KERNEL __launch_bounds__(BEGIN_THREADS) open_roots(Grower grower) {
+  State& state = *grower.state;
+  Progress& progress = *grower.progress;
+  if (threadIdx.x == 0) {
+    grower.levels[0] = {0, 0, 0};
+    state.has_trees = !progress.diverged;
+    state.first_root = grower.roots[++progress.round] = progress.n_nodes;
+    progress.n_nodes += grower.n_trees;
+  }
+  __syncthreads();
+
+  for (int tree = threadIdx.x; tree < grower.n_trees; tree += BEGIN_THREADS) {
+    const int id = state.first_root + tree, begin = tree * grower.n_rows;
+    const int n_rows = grower.draws_rows ? grower.n_drawn[tree] : grower.n_rows;
+    grower.n_drawn[tree] = count_contenders(grower, 0, tree) = 0;
+    formula::place_root(grower.nodes[id], tree, rules_of(grower, tree));
+    formula::start_leaf(grower.nodes[id], 0, 0, rules_of(grower, tree));
+    grower.steps[id] = {-1, 0};
+    if (n_rows && state.has_trees) add_task(grower, 0, tree, {0, 0, id, begin, begin + n_rows, -1}, no_node(), -1);
+  }
+}

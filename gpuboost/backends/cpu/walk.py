@@ -1,0 +1,50 @@
+"""Adds a round's trees to the margins of the rows that it left out, or of all rows if it may undo splits."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.memory import offset, pointer
+from gpuboost.backends.cpu.workspace import Workspace, shard_span, tree_node
+from gpuboost.formulas.growth import first_left_bin
+from gpuboost.jit import inner
+
+WALK_ROWS = 64
+
+
+@inner
+def plan_walks(ws: Workspace) -> int:
+    if not (ws.draws_rows or ws.undoes_splits):
+        return 0
+    state = ws.state[0]
+    for index in range(state.n_nodes):
+        node, step = tree_node(ws, index), ws.steps[index]
+        if node.left < 0:
+            step.bins, step.left, step.lowest, step.span = 0, index, 0, 255
+        else:
+            step.bins, step.left = node.feature * ws.bins.shape[1], node.left - state.round_start
+            step.lowest = first_left_bin(node, ws.columns[node.feature])
+            step.span = node.last_left_bin - step.lowest
+    return len(ws.margins) * len(ws.ranges)
+
+
+@inner
+def walk(ws: Workspace, item: int, thread: int) -> None:
+    """Take one shard's rows through one tree, a block of them in lockstep."""
+    tree, shard = divmod(item, len(ws.ranges))
+    start, stop = shard_span(ws, shard)
+    start += 0 if ws.undoes_splits else np.int64(ws.root_sums[tree, shard, 2])
+    at, bins, steps, margins = pointer(ws.block_rows[thread]), pointer(ws.bins), ws.steps, pointer(ws.margins[tree])
+    nodes, round_start = ws.nodes, ws.state[0].round_start
+    for first in range(start, stop, WALK_ROWS):
+        rows, size = offset(pointer(ws.rows[tree]), first), min(WALK_ROWS, stop - first)
+        for row in range(size):
+            at[row] = tree
+        for _ in range(ws.state[0].level):
+            moved = np.uint32(0)
+            for row in range(size):
+                step = steps[at[row]]
+                moved = np.uint32(moved | (step.left ^ at[row]))
+                at[row] = step.left + (np.uint8(bins[step.bins + rows[row]] - step.lowest) > step.span)
+            if not moved:
+                break
+        for row in range(size):
+            margins[rows[row]] += nodes[np.uint64(round_start + at[row])].value

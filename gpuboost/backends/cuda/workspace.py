@@ -1,0 +1,103 @@
+"""The memory of one fit on the GPU, as `Grower` in cuda_kernels/grower.cuh lays it out."""
+
+import cupy
+import numpy as np
+
+from gpuboost.arrays import Array
+from gpuboost.backends.cuda.gpu import Gpu, ceil_div, upload
+from gpuboost.backends.cuda.layout import constant, struct
+from gpuboost.backends.job import Job
+from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.formulas.fixed_point import N_EXPONENTS
+
+CELLS_PER_COLUMN = 2 * MAX_BINS
+SEARCH_BYTES_PER_COLUMN = 640  # an upper bound on the static shared memory of build_and_search
+BUILDER_THREADS = 1024  # on one multiprocessor; its registers allow no more
+
+
+class Workspace:
+    """`arrays` holds the memory, and `arguments` is the struct that points to it."""
+
+    def __init__(self, job: Job, gpu: Gpu) -> None:
+        if 2 * job.widest_level >= 1 << (64 - constant("COST_BITS")):
+            raise ValueError("These trees may have more nodes than a GPU can hold. Lower max_depth or max_leaves.")
+        column_bytes = 4 * CELLS_PER_COLUMN + SEARCH_BYTES_PER_COLUMN
+        self.tile_width = 32 if job.n_tiled > 16 and gpu.shared_per_block >= 32 * column_bytes else 16
+        self.n_tiles = ceil_div(job.n_tiled, self.tile_width)
+        self.histogram_bytes = 4 * CELLS_PER_COLUMN * self.tile_width
+        builders = min(BUILDER_THREADS // 32, gpu.shared_per_multiprocessor // column_bytes) // self.tile_width
+        most_units = job.n_trees * job.n_rows // constant("UNIT_ROWS") + job.widest_level * constant("SEARCH_UNITS")
+        useful = ceil_div(most_units * self.n_tiles, constant("LEAST_SHARE"))
+        self.n_builders = min(gpu.n_multiprocessors * builders, useful)
+        self.n_slots = job.count_slots(constant("SLOT_ROWS"), slot_bytes=4 * self.n_tiles * self.histogram_bytes)
+        most_leaves = job.control("max_leaves")
+        self.most_contenders = most_leaves and most_leaves + job.widest_level // job.n_trees
+        self.arrays = self._allocate(job)
+        self.arguments = self._point_to_arrays(job)
+
+    def _allocate(self, job: Job) -> dict[str, Array]:
+        tile_cells = CELLS_PER_COLUMN * self.tile_width
+        n_tasks, n_nodes = job.widest_level, job.batch_rounds * job.round_nodes
+
+        def records(name: str, count: int) -> Array:
+            return cupy.empty(count * struct(name).itemsize, np.uint8)
+
+        return ({} if job.weights is None else {"weights": job.weights}) | {
+            "bins": job.bins,
+            f"labels{8 * job.labels.itemsize}": job.labels,
+            "margins": job.margins,
+            "columns": upload(job.columns),
+            "groups": upload(job.groups),
+            "settings": upload(np.array(job.objective.settings, np.float64)),
+            "learning_rates": cupy.empty(job.batch_rounds, np.float64),
+            "tiled": upload(np.tile(np.arange(job.n_tiled, dtype=np.int32), (job.batch_rounds, 1))),
+            "ranks": cupy.empty((job.batch_rounds, job.n_trees, job.n_tiled), np.int32),
+            "tiles": cupy.empty((self.n_tiles, job.bins.shape[1], self.tile_width), np.uint8),
+            "gradients": cupy.empty((job.n_trees, job.n_rows, 2), np.float32),
+            "rows": cupy.empty((2, job.n_trees, job.n_rows), np.int32),
+            "n_drawn": cupy.zeros(job.n_trees, np.int32),
+            "exponent_counts": cupy.zeros((job.n_scales, 2, N_EXPONENTS), np.uint64),
+            "rules": records("Rules", job.n_scales),
+            "state": cupy.zeros(struct("State").itemsize, np.uint8),
+            "progress": cupy.zeros(struct("Progress").itemsize, np.uint8),
+            "levels": records("Level", 2),
+            "tasks": records("Task", n_tasks),
+            "candidates": records("Candidate", 2 * (n_tasks + self.n_builders)),
+            "limits": cupy.empty((n_tasks * job.counts_rows, 2, job.n_tiled, 4), np.uint8),
+            "splits": records("Split", job.nodes_at(max(job.max_depth - 2, 0))),
+            "contenders": cupy.empty((2, job.n_trees, self.most_contenders), np.int32),
+            "n_contenders": cupy.empty((2, job.n_trees), np.int32),
+            "slots": cupy.empty((1 + job.counts_rows, 2, self.n_slots, self.n_tiles, tile_cells), np.int64),
+            "spills": cupy.zeros((self.n_builders, 2, tile_cells), np.int64),
+            "rows_done": cupy.zeros(self.n_builders, np.int32),
+            "nodes": records("TreeNode", n_nodes),
+            "steps": records("Step", n_nodes),
+            "roots": cupy.empty(job.batch_rounds, np.int32),
+        }
+
+    def _point_to_arrays(self, job: Job) -> np.ndarray:
+        stride = job.bins.shape[1]
+        walks_tiles = self.n_tiles == 1 and job.n_tiled == len(job.columns)
+        fields = {name: array.data.ptr for name, array in self.arrays.items()} | {
+            "controls": job.controls,
+            "walked_bins": self.arrays["tiles" if walks_tiles else "bins"].data.ptr,
+            "stride": stride,
+            "label_stride": job.n_rows if len(job.labels) > 1 else 0,
+            "walk_feature_stride": 1 if walks_tiles else stride,
+            "walk_row_stride": self.tile_width if walks_tiles else 1,
+            "n_rows": job.n_rows,
+            "n_trees": job.n_trees,
+            "n_scales": job.n_scales,
+            "n_tiled": job.n_tiled,
+            "n_tiles": self.n_tiles,
+            "tile_width": self.tile_width,
+            "draws_rows": job.draws_rows,
+            "skips_tiles": job.n_trees > 1 and self.n_tiles > 1,
+            "n_slots": self.n_slots,
+            "most_contenders": self.most_contenders,
+            "n_builders": self.n_builders,
+        }
+        arguments = np.zeros(1, struct("Grower"))
+        for name, value in fields.items():
+            arguments[name] = value
+        return arguments

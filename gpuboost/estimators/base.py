@@ -1,0 +1,192 @@
+"""What the estimators share."""
+
+import inspect
+import os
+import warnings
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.validation import check_is_fitted
+
+from gpuboost.arrays import Array, as_array, to_host
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.tables import Table, read_table
+from gpuboost.model.booster import Booster
+from gpuboost.model.file import Model
+from gpuboost.objectives import OBJECTIVES
+from gpuboost.params import BINNING_PARAMS, FIELDS, check_names, check_params
+from gpuboost.training.evaluation import EvalSet, name_eval_sets
+from gpuboost.training.fitting import fit, mark_unset, read_init_model
+from gpuboost.training.plan import inherit
+from gpuboost.training.run import Start
+
+UNSET = dict.fromkeys(FIELDS) | {name: FIELDS[name].default for name in ("device", "max_bin")}
+
+
+class Task(NamedTuple):
+    """A fit, as an estimator hands it to training."""
+
+    rows: EvalSet  # those to train on
+    eval_sets: dict[str, EvalSet]
+    params: dict[str, Any]
+    classes: np.ndarray | None = None
+    class_weight: list[float] | None = None  # already in the rows' weights
+
+
+class GPUBoostEstimator(BaseEstimator):
+    def __init__(self, **params: Any) -> None:
+        check_names(params)
+        self.__dict__.update(UNSET | params)
+
+    # scikit-learn, and help(), read an estimator's parameters from this signature.
+    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD),
+            *(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in UNSET.items()),
+        ]
+    )
+
+    def set_params(self, **params: Any) -> Self:
+        check_names(params)
+        return super().set_params(**params)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.target_tags.required = True
+        return tags
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        init_model: Any = None,
+    ) -> Self:
+        """Fit to an array or data frame, on the host or a GPU. NaN in X means missing.
+
+        `eval_set` is a list of (X, y) pairs; the two arguments named after it are lists with an entry for each.
+        `init_model` is a model to add rounds to: a fitted estimator, a `Booster` or the path of a saved one.
+        """
+        sets = complete_eval_sets(eval_set, weight=sample_weight_eval_set, base_margin=base_margin_eval_set)
+        return self._fit(EvalSet(X, y, sample_weight, None, base_margin), sets, init_model)
+
+    def _fit(self, rows: EvalSet, eval_sets: dict[str, EvalSet], init_model: Any) -> Self:
+        given, earlier = check_params(self.get_params(deep=False)), read_init_model(init_model)
+        params = given if earlier is None else inherit(given, earlier)
+        self._check_objective(params.get("objective"))
+        table = read_table(rows.X)
+        table.check_trainable()
+        if shape_of(rows.y)[1:] == (1,):
+            warning = "A column-vector y was passed when a 1d array was expected; it is read as one."
+            warnings.warn(warning, DataConversionWarning, stacklevel=3)
+        task = self._translate(Task(rows._replace(X=table), eval_sets, params), earlier)
+        settings = {name: params[name] for name in (*BINNING_PARAMS, "n_jobs") if name in params}
+        data = Dataset(**task.rows._asdict(), device=params.get("device", "auto"), **settings)
+
+        def finish(model: Model) -> Model:
+            params = model.params | {"class_weight": task.class_weight}
+            return mark_unset(model, given, earlier, params=params, classes=task.classes)
+
+        self._adopt(fit(data, task.params, task.eval_sets, earlier and Start(earlier, table), finish))
+        return self
+
+    def _translate(self, task: Task, earlier: Model | None) -> Task:
+        return task
+
+    def _check_objective(self, name: Any) -> None:
+        if isinstance(name, str) and name in OBJECTIVES:
+            objective = OBJECTIVES[name]
+            kind = "Ranker" if objective.is_ranking else "Classifier" if objective.is_classifier else "Regressor"
+            if not any(base.__name__ == f"GPUBoost{kind}" for base in type(self).__mro__):
+                raise ValueError(f"The objective {name} needs GPUBoost{kind}, not {type(self).__name__}.")
+
+    def _adopt(self, booster: Booster) -> None:
+        self.booster_ = booster
+        self.n_features_in_ = booster.n_features
+        self.__dict__.pop("feature_names_in_", None)
+        if booster.feature_names is not None:
+            self.feature_names_in_ = np.array(booster.feature_names, object)
+
+    def _reader(self, X: Any) -> tuple[Booster, Table]:
+        """The model on the estimator's present device, and X as it reads it."""
+        check_is_fitted(self)
+        model = self.booster_.model
+        table = read_table(X, model.feature_names)
+        table.check_width(model.n_features, type(self).__name__)
+        return Booster(model, **check_params({"device": self.device, "n_jobs": self.n_jobs})), table
+
+    def predict(
+        self, X: Any, output_margin: bool = False, *, base_margin: Any = None, iteration_range: Any = None
+    ) -> Array:
+        """See `Booster.predict`. The result is a CuPy array if X is on a GPU, else a NumPy array."""
+        booster, table = self._reader(X)
+        return booster.predict(table, output_margin, base_margin=base_margin, iteration_range=iteration_range)
+
+    def apply(self, X: Any, iteration_range: Any = None) -> Array:
+        """See `Booster.apply`."""
+        booster, table = self._reader(X)
+        return booster.apply(table, iteration_range)
+
+    @property
+    def best_iteration(self) -> int | None:
+        """See `Booster.best_iteration`."""
+        return self._fitted_booster().best_iteration
+
+    @property
+    def best_score(self) -> float | None:
+        """See `Booster.best_score`."""
+        return self._fitted_booster().best_score
+
+    def evals_result(self) -> dict[str, dict[str, list[float]]]:
+        """See `Booster.evals_result`."""
+        return self._fitted_booster().evals_result()
+
+    def trees_to_dataframe(self) -> Any:
+        """See `Booster.trees_to_dataframe`."""
+        return self._fitted_booster().trees_to_dataframe()
+
+    def save_model(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, with its parameters, feature names and classes, as JSON."""
+        self._fitted_booster().save_model(path)
+
+    def load_model(self, path: str | os.PathLike[str]) -> Self:
+        """Take over a saved model and the parameters that were set for it. Those that no file holds stay."""
+        booster = Booster.load(path)
+        params = booster.params | dict.fromkeys(booster.model.unset)
+        self._check_objective(booster.params["objective"])
+        if params["objective"] == "custom" and callable(self.objective):
+            del params["objective"]
+        self.set_params(**params)
+        self._adopt(booster)
+        return self
+
+    def _fitted_booster(self) -> Booster:
+        check_is_fitted(self)
+        return self.booster_
+
+
+def complete_eval_sets(eval_set: Any, **lists: Any) -> dict[str, EvalSet]:
+    """Give each set its entry from each list, as the field that the list's keyword names."""
+    sets = name_eval_sets(eval_set)
+    for field, entries in lists.items():
+        if entries is not None:
+            if not isinstance(entries, list | tuple) or len(entries) != len(sets):
+                raise ValueError(f"The {field} of the evaluation sets must be a list with one entry for each eval_set.")
+            for (name, rows), entry in zip(sets.items(), entries, strict=True):
+                sets[name] = rows._replace(**{field: entry})
+    return sets
+
+
+def shape_of(data: Any) -> tuple[int, ...]:
+    return tuple(data.shape if hasattr(data, "shape") else np.asarray(data).shape)
+
+
+def on_host(data: Any) -> np.ndarray | None:
+    return None if data is None else to_host(as_array(data))

@@ -1,0 +1,41 @@
+"""The records that formulas work on. The CUDA backend declares the same structs from these."""
+
+import numpy as np
+
+
+def record(integers: str, floats: str = "") -> np.dtype:
+    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
+
+
+# What stays the same for a whole fit. `weight_scale` is the power of two by which the Dataset multiplied its weights.
+CONTROLS = record(
+    "seed max_depth max_leaves is_best_first prunes_after is_bounded min_rows spare_bits draws_by_gradient "
+    "n_tree_features n_level_features n_node_features n_group_words",
+    "reg_lambda reg_alpha gamma min_child_weight max_delta_step subsample weight_scale",
+)
+# One tree's controls in one round's fixed-point units.
+RULES = record(
+    "round_key is_bounded",
+    "l1 l2 min_hessian gamma largest_step gain_unit value_unit cover_unit gradient_scale hessian_scale chance_scale",
+)
+# What a grower writes. `left` and `parent` index the grower's batch; a leaf and a root have -1 there.
+TREE_NODE = np.dtype(
+    [
+        ("value", "f8"),
+        ("gain", "f8"),
+        ("cover", "f8"),
+        ("lower", "f8"),  # the bounds of its step, in fixed-point units
+        ("upper", "f8"),
+        ("worth", "f8"),  # what the split lowers the penalised loss by; after pruning, with all splits below it
+        ("weakest", "f8"),  # the least gain from the root down to this split
+        ("path", "i8"),  # a hash of the seed, the round, the tree and the turns that lead here
+        ("left", "i4"),
+        ("feature", "i4"),  # a column of bins
+        ("last_left_bin", "i4"),
+        ("default_left", "i4"),
+        ("parent", "i4"),
+        ("depth", "i4"),
+    ]
+)
+# A column of bins. `direction` is its feature's monotone constraint.
+COLUMN = np.dtype([("feature", "i4"), ("n_bins", "i4"), ("has_missing", "i4"), ("direction", "i4")])

@@ -1,0 +1,97 @@
+"""Random draws of rows and features. A draw is a hash of its coordinates, so no order of work can change it."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.formulas.cuts import scramble
+from gpuboost.formulas.elementary import power_of_two
+from gpuboost.formulas.fixed_point import NOT_FINITE, exponent_field
+from gpuboost.jit import formula
+
+FLOOR_BITS = 2  # no row's chance is more than this many halvings below the mean, which bounds its weight
+ROWS, LEVELS, TREES = 1, 2, 3  # keep the draws of one round apart
+
+
+@formula
+def mix(key: int, coordinate: int) -> int:
+    """A new key of 63 bits."""
+    bits = scramble(np.int64(scramble(key) >> np.uint64(1)) ^ coordinate)
+    return int(np.int64((bits ^ bits >> np.uint64(29)) >> np.uint64(1)))
+
+
+@formula
+def tree_key(rules: Any, purpose: int, tree: int) -> int:
+    return mix(mix(rules.round_key, purpose), tree)
+
+
+@formula
+def least_chance(controls: Any) -> float:
+    return controls.subsample * power_of_two(-FLOOR_BITS) if controls.draws_by_gradient else 1.0
+
+
+@formula
+def chance_at(field: int, chance_scale: float, controls: Any) -> float:
+    """In proportion to the gradient's power of two, as far as it can be."""
+    return min(max(power_of_two(field - 126) * chance_scale, least_chance(controls)), 1.0)
+
+
+@formula
+def choose_chance_scale(counts: np.ndarray, lowest: int, highest: int, controls: Any) -> float:
+    """The factor at which the chances add up to `subsample` of the rows. Arguments are as for `choose_scale`."""
+    wanted = 0.0
+    for field in range(lowest, highest + 1):
+        wanted += float(counts[field]) * controls.subsample
+    low = (1023 - NOT_FINITE) << 52  # positive floats order as their bits do
+    high = (1023 + NOT_FINITE) << 52
+    while high - low > 1 << 42:
+        middle = low + ((high - low) >> 1)
+        expected = 0.0
+        for field in range(lowest, highest + 1):
+            expected += float(counts[field]) * chance_at(field, np.int64(middle).view(np.float64), controls)
+        if expected < wanted:
+            low = middle
+        else:
+            high = middle
+    return float(np.int64(high).view(np.float64))
+
+
+@formula
+def drawn_weight(key: int, row: int, gradient: np.float32, rules: Any, controls: Any) -> np.float32:
+    """What a round multiplies a row's derivatives by: 0 if it is left out."""
+    lot = float(np.int64(scramble(key ^ row) >> np.uint64(12))) * power_of_two(-52)
+    if not controls.draws_by_gradient:
+        return np.float32(1.0 if lot < controls.subsample else 0.0)
+    chance = chance_at(exponent_field(gradient), rules.chance_scale, controls)
+    return np.float32(1.0 / chance if lot < chance else 0.0)
+
+
+@formula
+def stir(index: int, bits: int, key: int) -> int:
+    """A permutation of the numbers of `bits` bits, at most 20."""
+    mask = (1 << bits) - 1
+    for turn in range(3):
+        index = (index * (key >> 7 * turn & mask | 1) + (key >> 7 * turn + 21 & mask)) & mask
+        index = index ^ index >> (bits + 1 >> 1)
+    return index
+
+
+@formula
+def shuffle(index: int, count: int, key: int) -> int:
+    """Where a random permutation of `range(count)` puts `index`. Every place is as likely."""
+    bits = int(np.float64(count).view(np.int64) >> 52) - 1022
+    index = stir(index, bits, key)
+    while index >= count:
+        index = stir(index, bits, key)
+    index += (key >> 39) * count >> 24
+    return index - count if index >= count else index
+
+
+@formula
+def is_drawn(rank: int, tree: int, node: Any, rules: Any, controls: Any) -> bool:
+    """Whether a node's level, and then the node, draw the feature that has this rank among its tree's."""
+    if controls.n_level_features < controls.n_tree_features:
+        rank = shuffle(rank, controls.n_tree_features, mix(tree_key(rules, LEVELS, tree), node.depth))
+    if rank < controls.n_level_features and controls.n_node_features < controls.n_level_features:
+        rank = shuffle(rank, controls.n_level_features, node.path)
+    return rank < controls.n_node_features

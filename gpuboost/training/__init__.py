@@ -1,0 +1,1 @@
+"""From a Dataset and parameters to a Booster."""

@@ -1,0 +1,38 @@
+"""The `class_weight` parameter."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.arrays import Array
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.tables import beside
+from gpuboost.data.targets import Targets
+
+
+def resolve_class_weight(class_weight: Any, classes: np.ndarray, targets: Targets) -> list[float]:
+    """One weight for each class. `targets` has the classes' indices as its labels."""
+    if targets.labels.ndim > 1:
+        raise ValueError("class_weight needs one label for each row. For several, use scale_pos_weight.")
+    if class_weight == "balanced":
+        shares = targets.class_shares(len(classes)).tolist()
+        return [1 / (share * np.count_nonzero(shares)) if share else 1.0 for share in shares]
+    if isinstance(class_weight, dict):
+        known = list(classes)
+        # A fold may lack a class, so a stray key is an error only where it might be a slip for one that is left out.
+        if (strays := [label for label in class_weight if label not in known]) and set(known) - set(class_weight):
+            raise ValueError(f"class_weight names {strays}, but the classes are {classes.tolist()}.")
+        return [class_weight.get(label, 1.0) for label in known]
+    if len(class_weight) != len(classes):
+        raise ValueError(f"class_weight has {len(class_weight)} weights for {len(classes)} classes.")
+    return class_weight
+
+
+def weigh_classes(data: Dataset, weights: list[float]) -> tuple[Dataset, Array]:
+    """The Dataset with its weights multiplied, and which of its rows still have any."""
+    labels = data.targets.labels
+    factors = beside(np.array(weights), labels)[labels.astype(np.int32)]
+    rows = data.targets.xp.flatnonzero(factors)
+    if len(rows) == 0:
+        raise ValueError("class_weight is 0 for every class that has rows.")
+    return data.select(rows, factors[rows]), rows

@@ -1,0 +1,127 @@
+"""Scores evaluation sets on the device, a batch of rounds at a time."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.arrays import Array
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.tables import Table, beside, read_table
+from gpuboost.data.targets import Targets, read_targets
+from gpuboost.metrics import Metric
+from gpuboost.model.forest import Forest
+from gpuboost.objectives import Objective
+
+TRACE_VALUES = 1 << 21  # bounds the margins that wait for their metrics
+
+
+class EvalSet(NamedTuple):
+    """An entry of `eval_set`. A plain tuple with these fields in order will do."""
+
+    X: Any
+    y: Any
+    weight: Any = None
+    qid: Any = None
+    base_margin: Any = None
+
+
+class HeldRows(NamedTuple):
+    table: Table
+    targets: Targets
+    rows: Array | None = None  # those of the table that the targets are for
+
+
+def name_eval_sets(eval_set: Any, data: Dataset | None = None) -> dict[str, Any]:
+    """From a list of entries, a dict of them or a single one. Each becomes an `EvalSet`, unless it is `data`."""
+    is_pair = isinstance(eval_set, tuple) and eval_set and not isinstance(eval_set[0], tuple | Dataset)
+    if is_pair or isinstance(eval_set, Dataset):
+        eval_set = [eval_set]
+    if not isinstance(eval_set, dict):
+        eval_set = {f"validation_{index}": entry for index, entry in enumerate([] if eval_set is None else eval_set)}
+    for name, entry in eval_set.items():
+        is_listed = isinstance(entry, tuple | list) and 2 <= len(entry) <= len(EvalSet._fields)
+        if not is_listed and (data is None or entry is not data):
+            raise TypeError(f"The eval_set {name} must be (X, y), an EvalSet, or the very Dataset that train is given.")
+    return {str(name): entry if entry is data else EvalSet(*entry) for name, entry in eval_set.items()}
+
+
+@contextlib.contextmanager
+def blame_set(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"In the eval_set {name}: {error}") from error
+
+
+def read_eval_sets(eval_set: Any, data: Dataset, objective: Objective, backend: Backend) -> dict[str, HeldRows]:
+    sets = {}
+    for name, entry in name_eval_sets(eval_set, data).items():
+        with blame_set(name):
+            sets[name] = held_rows(data, None) if entry is data else _read_entry(entry, data, backend)
+            objective.check_labels(sets[name].targets)
+    return sets
+
+
+def _read_entry(entry: EvalSet, data: Dataset, backend: Backend) -> HeldRows:
+    X, *given = entry
+    table = read_table(X, data.feature_names, data.categories)
+    table.check_trainable()
+    targets = read_targets(len(table.values), backend, *given)
+    if targets.labels.shape[:-1] != data.targets.labels.shape[:-1]:
+        raise ValueError("y has another number of columns than in training.")
+    return HeldRows(table, targets, None if targets.rows is None else beside(targets.rows, table.values))
+
+
+def held_rows(data: Dataset, rows: Array | None, positive_weight: float = 1.0) -> HeldRows:
+    """Some or all of a Dataset's own rows."""
+    targets, factors = data.targets, None
+    if rows is not None and positive_weight != 1 and targets.labels.ndim == 1:
+        factors = targets.xp.where(targets.labels[rows] > 0.5, positive_weight, 1.0)
+    return HeldRows(data.table(rows), targets if rows is None else targets.select(rows, factors))
+
+
+def starting_margins(targets: Targets, intercept: np.ndarray, backend: Backend) -> Array:
+    """Float64 (n_outputs, n_rows)."""
+    margins = backend.xp.empty((len(intercept), len(targets)), np.float64)
+    if targets.base_margin is not None and len(targets.base_margin) != len(intercept):
+        raise ValueError(f"base_margin has {len(targets.base_margin)} columns for {len(intercept)} outputs.")
+    margins[...] = backend.put(intercept[:, None] if targets.base_margin is None else targets.base_margin)
+    return margins
+
+
+class Watch:
+    """Keeps one evaluation set's margins."""
+
+    def __init__(self, held: HeldRows, metrics: Sequence[Metric], intercept: np.ndarray, backend: Backend) -> None:
+        table, targets, rows = held
+        blocks = [block for _, block in table.blocks(backend, rows)]
+        self.values = blocks[0] if len(blocks) == 1 else backend.xp.concatenate(blocks)
+        self.margins = backend.xp.ascontiguousarray(starting_margins(targets, intercept, backend).T)
+        self.scorers = {metric.name: metric.bind(targets, backend) for metric in metrics}
+        self.curves: dict[str, list[float]] = {name: [] for name in self.scorers}
+        self.backend = backend
+
+    def skip(self, forest: Forest) -> dict[str, float]:
+        """Add trees, and score only the result."""
+        self.backend.predict(self.values, forest, self.margins)
+        trace = self.backend.xp.ascontiguousarray(self.margins.T)[None]
+        return {name: float(score(trace)[0]) for name, score in self.scorers.items()}
+
+    def follow(self, forest: Forest) -> dict[str, np.ndarray]:
+        """Add trees, and give each metric after each of their rounds."""
+        n_rows, n_outputs = self.margins.shape
+        n_rounds, step = forest.n_trees // n_outputs, max(TRACE_VALUES // self.margins.size, 1)
+        curves = {name: np.empty(n_rounds) for name in self.scorers}
+        for start in range(0, n_rounds, step):
+            part = forest if step >= n_rounds else forest.rounds(start, min(start + step, n_rounds))
+            trace = self.backend.xp.empty((part.n_trees, n_rows), np.float64)
+            self.backend.predict(self.values, part, self.margins, trace)
+            for name, score in self.scorers.items():
+                curves[name][start : start + step] = score(trace.reshape(-1, n_outputs, n_rows))
+        for name, curve in curves.items():
+            self.curves[name] += curve.tolist()
+        return curves

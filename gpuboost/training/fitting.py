@@ -1,0 +1,161 @@
+"""`train`, and the steps of a fit that `cv` and the estimators share."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuboost.arrays import Array, device_of
+from gpuboost.backends import select_backend
+from gpuboost.backends.protocol import Backend
+from gpuboost.callbacks import Callback
+from gpuboost.data.dataset import Dataset
+from gpuboost.model.booster import Booster
+from gpuboost.model.extension import check_continues, extend_model
+from gpuboost.model.file import Model
+from gpuboost.params import BINNING_PARAMS, check_params, describe_params
+from gpuboost.training import defaults
+from gpuboost.training.class_weights import resolve_class_weight, weigh_classes
+from gpuboost.training.evaluation import HeldRows, held_rows, read_eval_sets
+from gpuboost.training.folds import hold_out
+from gpuboost.training.history import History
+from gpuboost.training.loop import boost
+from gpuboost.training.plan import Plan, inherit, make_plan
+from gpuboost.training.run import Run, Start
+
+HELD_OUT = "held_out"  # the name of the evaluation set that a fit takes from its own rows
+
+
+def train(data: Dataset, *, eval_set: Any = None, init_model: Any = None, **params: Any) -> Booster:
+    """Fit a model to a `Dataset`. A parameter that is None or left out is unset.
+
+    `eval_set` is a list, or a dict by name, of (X, y) pairs or `EvalSet`s, and may hold `data` itself.
+    `init_model` is a model to add rounds to: a `Booster`, a fitted estimator or the path of a saved one.
+    """
+    check_dataset(data)
+    given, model = check_params(params), read_init_model(init_model)
+    params, start = (given, None) if model is None else (inherit(given, model), Start(model))
+    return fit(data, params, eval_set, start, lambda grown: mark_unset(grown, given, model))
+
+
+train.__doc__ = f"{train.__doc__}\n{describe_params()}"
+
+
+def check_dataset(data: Any) -> None:
+    if not isinstance(data, Dataset):
+        raise TypeError(f"A Dataset is needed, not {type(data).__name__}. Pass Dataset(X, y).")
+
+
+def read_init_model(init_model: Any) -> Model | None:
+    booster = Booster.load(init_model) if isinstance(init_model, str | os.PathLike) else init_model
+    booster = getattr(booster, "booster_", booster)
+    if not isinstance(booster, Booster | None):
+        raise TypeError(f"init_model must be a Booster, a fitted estimator or a path, not {init_model!r}.")
+    return None if booster is None else booster.model
+
+
+def mark_unset(model: Model, given: dict[str, Any], earlier: Model | None = None, **changes: Any) -> Model:
+    """Record which parameters the user has set neither now nor for the model that this one continues."""
+    open_names = model.params if earlier is None else earlier.unset
+    unset = [name for name in open_names if name not in given and name not in BINNING_PARAMS]
+    return dataclasses.replace(model, unset=unset, **changes)
+
+
+def fit(
+    data: Dataset, given: dict[str, Any], eval_set: Any, start: Start | None, finish: Callable[[Model], Model]
+) -> Booster:
+    """`finish` completes each model that leaves the fit, checkpoints included."""
+    plan, weighted, _ = prepare(data, given)
+    backend = select_backend(plan.params.device, plan.params.n_jobs, near=data.location)
+    if start is not None:
+        check_continues(start.model, data)
+        if (own := len(start.model.forest.intercept)) != plan.n_outputs:
+            raise ValueError(f"init_model has {own} outputs, but these labels and parameters make {plan.n_outputs}.")
+    with backend.active():
+        sets = read_eval_sets(eval_set, data, plan.objective, backend)
+        if plan.params.early_stopping_rounds and not sets:
+            weighted, sets = _split(weighted, plan)
+        elif defaults.searches_rounds(given, data) and not plan.params.early_stopping_rounds:
+            plan = plan.changed(n_estimators=_search_rounds(weighted, plan, backend))
+
+        if start is not None and weighted is not data:  # the raw rows no longer line up
+            start = Start(start.model)
+        run = Run(weighted, plan, sets, backend, start)
+        history = History(run.first_round, plan.metrics[-1].higher_is_better, plan.params.early_stopping_rounds)
+        if start is not None:
+            history.take_over(start.model.history, run.earlier_scores)
+
+        def make_booster(is_final: bool = False) -> Booster:
+            n_rounds = history.kept_rounds if is_final else history.n_rounds
+            model = make_model(run, n_rounds, history.recorded(is_final), start)
+            return Booster(finish(model), backend.name, plan.params.n_jobs)
+
+        boost([run], plan.params, history, make_booster, "Boosting")
+        return make_booster(is_final=True)
+
+
+def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array | None]:
+    """The plan, the Dataset under its class weights, and which rows that has if they are not the Dataset's own."""
+    with device_of(data.location):
+        plan = make_plan(given, data)
+        if "class_weight" not in given:
+            return plan, data, None
+        if not (plan.objective.is_classifier and data.targets.labels_are_whole):
+            raise ValueError("class_weight goes only with a classification objective and labels 0, 1, ...")
+        weights = resolve_class_weight(given["class_weight"], np.arange(max(plan.n_outputs, 2)), data.targets)
+        weighted, rows = weigh_classes(data, weights)
+        resolved = {"class_weight": weights, "num_class": plan.params.num_class}
+        return make_plan(given | resolved, weighted), weighted, rows
+
+
+def make_model(run: Run, n_rounds: int, history: dict[str, Any] | None, start: Start | None = None) -> Model:
+    data, forest, categories = run.data, run.forest(max(n_rounds, run.first_round)), run.data.categories
+    if start is not None:
+        forest, categories = extend_model(start.model, data, forest)
+        forest = forest.rounds(0, n_rounds)
+    totals = {"n_estimators": run.first_round + run.plan.params.n_estimators, "base_score": run.base_score}
+    params = run.plan.recorded(data) | totals
+    names, classes = (data.feature_names, None) if start is None else (start.model.feature_names, start.model.classes)
+    return Model(forest, params, [], data.n_features, names, classes, categories, history)
+
+
+def _split(data: Dataset, plan: Plan) -> tuple[Dataset, dict[str, HeldRows]]:
+    params, xp = plan.params, data.targets.xp
+    with device_of(data.location):
+        is_held = hold_out(data.targets, plan.objective, params.validation_fraction, params.random_state)
+        held = xp.flatnonzero(is_held)
+        if len(held) == 0:
+            raise TooFewToHoldOut(
+                f"validation_fraction={params.validation_fraction:g} holds out none of these {data.n_rows} rows, so "
+                "early stopping has nothing to watch. Raise it, or pass eval_set."
+            )
+        return data.select(xp.flatnonzero(~is_held)), {HELD_OUT: held_rows(data, held, params.scale_pos_weight)}
+
+
+class TooFewToHoldOut(ValueError):
+    """There are too few query groups, or too few rows in every class."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _RateOnly(Callback):
+    """A search follows the user's schedule, but its rounds are not the model's."""
+
+    callback: Callback
+
+    def learning_rate(self, iteration: int) -> float | None:
+        return self.callback.learning_rate(iteration)
+
+
+def _search_rounds(data: Dataset, plan: Plan, backend: Backend) -> int:
+    """How many rounds suit all rows, judged by a fit that holds some out."""
+    try:
+        kept, sets = _split(data, plan)
+    except TooFewToHoldOut:
+        return defaults.FIXED_ROUNDS
+    plan = plan.changed(callbacks=[_RateOnly(callback) for callback in plan.params.callbacks or []])
+    plan = dataclasses.replace(plan, metrics=plan.metrics[-1:])
+    history = History(0, plan.metrics[0].higher_is_better, defaults.patience(plan.params.learning_rate))
+    boost([Run(kept, plan, sets, backend)], plan.params, history, None, "Choosing the rounds")
+    return defaults.refit_rounds(history.kept_rounds, plan.params.validation_fraction)

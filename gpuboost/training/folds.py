@@ -1,0 +1,57 @@
+"""Which rows to hold out. It is worked out where the labels live, and alike on every device."""
+
+import numpy as np
+
+from gpuboost.arrays import Array, namespace
+from gpuboost.data.targets import Targets
+from gpuboost.hashing import random_bits
+from gpuboost.objectives import Objective
+
+ROW_BITS = 31
+
+
+def query_groups(targets: Targets) -> Array | None:
+    """Each row's group, numbered from 0, or None if there are none."""
+    if targets.group_starts is None:
+        return None
+    xp = targets.xp
+    return xp.searchsorted(targets.group_starts, xp.arange(len(targets)), side="right") - 1
+
+
+def class_strata(targets: Targets, objective: Objective) -> Array | None:
+    if not objective.is_classifier or targets.labels.ndim > 1:
+        return None
+    return targets.xp.rint(targets.labels).astype(np.int64)
+
+
+def hold_out(targets: Targets, objective: Objective, fraction: float, seed: int) -> Array:
+    """A mask of about `fraction` of the rows: whole query groups, or else that share of each class, rounded down."""
+    xp, groups = targets.xp, query_groups(targets)
+    strata = class_strata(targets, objective) if groups is None else None
+    places = _places(len(targets) if groups is None else int(groups[-1]) + 1, strata, seed, targets.labels)
+    if strata is not None:
+        sizes = xp.bincount(strata)
+        places -= (xp.cumsum(sizes) - sizes)[strata]
+    is_held = xp.floor((places + 1) * fraction) > xp.floor(places * fraction)
+    return is_held if groups is None else is_held[groups]
+
+
+def deal_folds(targets: Targets, n_folds: int, strata: Array | None, groups: Array | None, seed: int) -> Array:
+    """Each row's fold. Groups, numbered from 0, stay whole; without them each stratum is spread evenly."""
+    n_units = len(targets) if groups is None else int(groups.max()) + 1
+    if n_folds > n_units:
+        raise ValueError(f"There are {n_units} {'rows' if groups is None else 'groups'}, too few for {n_folds} folds.")
+    folds = _places(n_units, strata if groups is None else None, seed, targets.labels) % n_folds
+    return folds if groups is None else folds[groups]
+
+
+def _places(count: int, strata: Array | None, seed: int, near: Array) -> Array:
+    """A random order of `count` things, in which each stratum stands together."""
+    xp, mask = namespace(near), (1 << ROW_BITS) - 1
+    keys = xp.arange(count, dtype=np.int64)
+    for bits in random_bits(seed, np.arange(4)).tolist():  # each step is a permutation, so no two keys tie
+        keys = ((keys ^ (bits & mask)) * (bits >> 33 | 1)) & mask
+        keys ^= keys >> 15
+    places = xp.empty(count, np.int64)
+    places[xp.argsort(keys if strata is None else strata << ROW_BITS | keys)] = xp.arange(count, dtype=np.int64)
+    return places

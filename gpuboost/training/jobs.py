@@ -1,0 +1,109 @@
+"""Restates a fit's parameters for a grower, and draws each tree's features."""
+
+import dataclasses
+
+import numpy as np
+
+from gpuboost.arrays import Array
+from gpuboost.backends.job import Batch, Job
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.columns import Columns
+from gpuboost.data.dataset import Dataset
+from gpuboost.formulas.records import COLUMN, CONTROLS
+from gpuboost.hashing import random_bits
+from gpuboost.objectives import Objective
+from gpuboost.params import Params
+from gpuboost.training.constraints import interaction_groups, monotone_directions
+
+BATCH_NODES = 1 << 18  # room for finished trees on the device
+BATCH_ROUNDS = 256
+BUSY_LEVELS = 16  # deeper ones hold few rows
+
+
+def make_job(
+    data: Dataset, columns: Columns, params: Params, objective: Objective, margins: Array, backend: Backend
+) -> Job:
+    targets, n_trees = data.targets, len(margins)
+    directions = monotone_directions(params.monotone_constraints, data)
+    groups = interaction_groups(params.interaction_constraints, data)
+    described = columns.features, columns.bin_counts, columns.has_missing, directions[columns.features]
+    labels = backend.put(targets.labels).reshape(-1, len(targets))
+    labels = labels if len(labels) == n_trees else labels[:1]
+    controls = _controls(data, params, objective)
+    controls["is_bounded"], controls["n_group_words"] = directions.any() or params.max_delta_step > 0, groups.shape[1]
+    # One tree gets tiles of its own features; several share tiles of all.
+    widths = np.sort(np.bincount(columns.features))[::-1]
+    job = Job(
+        bins=columns.bins,
+        labels=labels,
+        weights=None if targets.weights is None else backend.put(targets.weights),
+        margins=margins,
+        columns=np.rec.fromarrays(described, dtype=COLUMN).view(COLUMN, np.ndarray),
+        groups=groups,
+        controls=controls,
+        objective=objective,
+        has_unknown_labels=targets.labels.ndim == 2 and bool(backend.xp.isnan(labels).any()),
+        n_tiled=int(widths[: controls["n_tree_features"][0] if n_trees == 1 else None].sum()),
+        batch_rounds=1,
+    )
+    # Python, and so Ctrl-C, gets its turn between batches.
+    n_levels = min(job.max_depth, BUSY_LEVELS)
+    cells = (job.n_rows * n_trees * n_levels + 256 * sum(map(job.nodes_at, range(n_levels + 1)))) * max(job.n_tiled, 16)
+    rounds = min(backend.batch_cells // cells, BATCH_NODES // job.round_nodes, BATCH_ROUNDS, params.n_estimators)
+    return dataclasses.replace(job, batch_rounds=max(rounds, 1))
+
+
+def _controls(data: Dataset, params: Params, objective: Objective) -> np.ndarray:
+    targets, controls = data.targets, np.zeros(1, CONTROLS)
+    draws_by_gradient = params.sampling_method == "gradient_based" and params.subsample < 1
+    min_rows, min_weight = params.min_samples_leaf, params.min_child_weight
+    if objective.has_unit_hessian and targets.weights is None and not draws_by_gradient:  # then H counts the rows
+        min_rows, min_weight = 1, max(min_rows, min_weight)
+    if not targets.weights_are_counts:  # a child that weighs just the minimum must pass, however its rows round
+        min_weight *= 1 - 2**-18
+    most_leaves = max(len(targets) // params.min_samples_leaf, 2)
+    max_depth = min(params.max_depth or most_leaves, most_leaves - 1, (params.max_leaves or most_leaves) - 1)
+    can_bind = params.max_leaves < min(most_leaves, 2 ** min(max_depth, 32))
+    n_tree_features = _count_drawn(params.colsample_bytree, data.n_features)
+    n_level_features = _count_drawn(params.colsample_bylevel, n_tree_features)
+    fields = {name: getattr(params, name) for name in ("reg_lambda", "reg_alpha", "gamma", "max_delta_step")} | {
+        "seed": params.random_state,
+        "max_depth": max_depth,
+        "max_leaves": params.max_leaves * can_bind,
+        "is_best_first": params.grow_policy == "lossguide",
+        "prunes_after": params.pruning == "post",
+        "min_rows": min_rows,
+        "min_child_weight": min_weight,
+        "spare_bits": objective.spare_bits,
+        "subsample": params.subsample,
+        "draws_by_gradient": draws_by_gradient,
+        "n_tree_features": n_tree_features,
+        "n_level_features": n_level_features,
+        "n_node_features": _count_drawn(params.colsample_bynode, n_level_features),
+        "weight_scale": targets.weight_scale,
+    }
+    for name, value in fields.items():
+        controls[name] = value
+    return controls
+
+
+def _count_drawn(share: float, n_features: int) -> int:
+    return max(int(share * n_features + 1e-9), 1)  # 0.29 * 100 is just under 29
+
+
+def make_batch(job: Job, columns: Columns, first_round: int, learning_rates: np.ndarray) -> Batch:
+    n_rounds, n_features, n_drawn = len(learning_rates), len(job.groups), job.control("n_tree_features")
+    trees, ranks = np.arange(job.n_trees), np.arange(n_features, dtype=np.int32)
+    if n_drawn < n_features:
+        rounds = np.arange(first_round, first_round + n_rounds)
+        lots = random_bits(job.control("seed"), rounds[:, None, None], trees[:, None], ranks)
+        is_drawn = lots <= np.partition(lots, n_drawn - 1)[..., n_drawn - 1 : n_drawn]  # a tree's lots all differ
+        ranks = np.where(is_drawn, is_drawn.cumsum(axis=2, dtype=np.int32) - 1, -1)
+    is_offered = (columns.outputs < 0) | (columns.outputs == trees[:, None])
+    ranks = np.where(is_offered, ranks[..., columns.features], -1)
+    ranks = np.broadcast_to(ranks, (n_rounds, *is_offered.shape))
+    tiled = np.broadcast_to(np.arange(job.n_tiled), (n_rounds, job.n_tiled))
+    if job.n_tiled < len(job.columns):  # columns that were not drawn fill any room that is left
+        tiled = np.sort(np.argsort(ranks[:, 0] < 0, kind="stable")[:, : job.n_tiled])
+        ranks = np.take_along_axis(ranks, tiled[:, None], axis=2)
+    return Batch(first_round, learning_rates, *(np.array(array, np.int32, order="C") for array in (tiled, ranks)))

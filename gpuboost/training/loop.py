@@ -1,0 +1,58 @@
+"""Runs rounds in batches, until they are done, patience runs out or a callback says stop."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from gpuboost.callbacks import Progress
+from gpuboost.model.booster import Booster
+from gpuboost.params import Params, check_params
+from gpuboost.training.history import History
+from gpuboost.training.run import Run
+
+QUIET_SECONDS = 2  # a shorter fit shows no bar unless asked
+
+
+class Bar(tqdm):
+    monitor_interval = 0  # its thread would outlive the fit
+
+
+def boost(
+    runs: Sequence[Run], params: Params, history: History, snapshot: Callable[[], Booster] | None, title: str
+) -> None:
+    """Advance the runs side by side. `history` gets their mean scores.
+
+    A batch's callbacks are called once it has been grown, so `history` may stop before the runs do.
+    """
+    stop = history.n_rounds + params.n_estimators
+    callbacks = params.callbacks or []
+    shown: dict[str, Any] = {"disable": None, "delay": QUIET_SECONDS, "leave": False}
+    if params.verbose is not None:
+        shown = {"disable": not params.verbose}
+    total = None if history.patience else params.n_estimators
+    with Bar(total=total, desc=title, unit=" rounds", **shown) as bar:
+        while (count := int(min(stop - history.n_rounds, history.rounds_left, runs[0].job.batch_rounds))) > 0:
+            rates = np.array([_learning_rate(params, history.n_rounds + index) for index in range(count)])
+            results = [run.grow(rates) for run in runs]
+            means = {
+                name: {metric: (sum(of[name][metric] for of in results) / len(runs)).tolist() for metric in metrics}
+                for name, metrics in results[0].items()
+            }
+            for index in range(count):
+                scores = {name: {metric: curve[index] for metric, curve in of.items()} for name, of in means.items()}
+                history.add(scores)
+                progress = Progress(history.n_rounds - 1, scores, snapshot)
+                if any([callback.after_round(progress) for callback in callbacks]):  # noqa: C419 (each gets its turn)
+                    return
+            if scores:
+                bar.set_postfix(list(scores.values())[-1], refresh=False)
+            bar.update(count)
+
+
+def _learning_rate(params: Params, iteration: int) -> float:
+    rate = params.learning_rate
+    for callback in params.callbacks or []:
+        rate = check_params({"learning_rate": callback.learning_rate(iteration)}).get("learning_rate", rate)
+    return rate

@@ -1,0 +1,95 @@
+"""A fit's parameters, checked against its data and completed."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.tables import MAX_ROWS
+from gpuboost.metrics import Metric, make_metric
+from gpuboost.model.file import Model
+from gpuboost.objectives import MAX_CLASSES, Objective, make_objective
+from gpuboost.params import BINNING_PARAMS, MACHINE_PARAMS, Params
+from gpuboost.training.constraints import monotone_directions
+from gpuboost.training.defaults import choose_defaults
+
+STOPPING_PARAMS = ("early_stopping_rounds", "eval_metric")
+
+
+@dataclass(frozen=True)
+class Plan:
+    params: Params
+    objective: Objective
+    n_outputs: int
+    metrics: list[Metric]
+
+    def changed(self, **params: Any) -> "Plan":
+        return dataclasses.replace(self, params=dataclasses.replace(self.params, **params))
+
+    def base_score(self, data: Dataset, backend: Backend) -> float | list[float] | None:
+        """None where the rows bring their own margins, so that a row without one starts from 0."""
+        if self.params.base_score is not None or data.targets.base_margin is not None:
+            return self.params.base_score
+        return self.objective.best_constant(data.targets, self.n_outputs, backend)
+
+    def intercept(self, base_score: float | list[float] | None) -> np.ndarray:
+        return np.zeros(self.n_outputs) if base_score is None else self.objective.intercept(base_score, self.n_outputs)
+
+    def recorded(self, data: Dataset) -> dict[str, Any]:
+        """The parameters as a model file can hold them."""
+        params = {name: value for name, value in vars(self.params).items() if name not in MACHINE_PARAMS}
+        if callable(params["objective"]):
+            params["objective"] = "custom"
+        if any(map(callable, _as_list(params["eval_metric"]))):
+            params["eval_metric"] = None
+        if params["monotone_constraints"] is not None:
+            params["monotone_constraints"] = monotone_directions(params["monotone_constraints"], data).tolist()
+        return params
+
+
+def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
+    for name in BINNING_PARAMS:
+        if name in given and given[name] != (own := data.params.get(name)):
+            raise ValueError(f"The Dataset was binned with {name}={own}. Pass {name} to Dataset instead.")
+    objective = make_objective({"objective": Params.objective} | given)
+    objective.check_labels(data.targets)
+    n_outputs = objective.count_outputs(data.targets, given.get("num_class"))
+    if n_outputs > MAX_CLASSES or n_outputs * data.n_rows > MAX_ROWS:
+        raise ValueError(
+            f"There are {n_outputs} outputs and {data.n_rows} rows; the limits are {MAX_CLASSES} outputs, "
+            f"and {MAX_ROWS} for their product."
+        )
+    if given.get("max_leaves") == 1:
+        raise ValueError("max_leaves must be at least 2, or 0 for no limit.")
+    chosen = choose_defaults(given, data, objective, n_outputs) | dict(objective.default_params)
+    params = Params(**chosen | data.params | given | ({"num_class": n_outputs} if objective.is_softmax else {}))
+    metrics = [make_metric(spec, objective) for spec in _as_list(params.eval_metric) or [objective.default_metric]]
+    if callable(params.objective) and params.early_stopping_rounds and params.eval_metric is None:
+        raise ValueError("Early stopping with a custom objective needs eval_metric, since its loss is not known.")
+    if len({metric.name for metric in metrics}) < len(metrics):
+        raise ValueError(f"eval_metric has two metrics of one name: {[metric.name for metric in metrics]}.")
+    return Plan(params, objective, n_outputs, metrics)
+
+
+def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
+    """The parameters for continuing a model: its own, unless others are given.
+
+    `n_estimators` is the number to add. Unset, it finishes an interrupted fit, or else runs as many rounds again.
+    """
+    for name in ("objective", "base_score", "num_class"):
+        own = model.params[name]
+        if name in given and not callable(given[name]) and own not in (given[name], "custom"):
+            raise ValueError(f"init_model has {name}={own!r}, so a fit that continues it cannot use {given[name]!r}.")
+    n_rounds = model.forest.n_trees // len(model.forest.intercept)
+    has_stopped = (model.history or {}).get("best_iteration") is not None
+    n_left = 0 if has_stopped else model.params["n_estimators"] - n_rounds
+    dropped = BINNING_PARAMS if n_left else BINNING_PARAMS + STOPPING_PARAMS
+    kept = {name: value for name, value in model.params.items() if value is not None and name not in dropped}
+    return kept | {"n_estimators": n_left or n_rounds} | given
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
