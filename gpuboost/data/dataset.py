@@ -60,6 +60,7 @@ class Dataset:
         self.params = check_params({"max_bin": max_bin, "categorical_features": categorical_features})
         params = Params(**self.params, **check_params({"device": device, "n_jobs": n_jobs}))
         n_rows, self.n_features = table.values.shape
+        self.n_given_rows = n_rows  # with those of weight 0
         table.check_trainable()
         categorical = _find_categorical(table, params.categorical_features or [])
 
