@@ -1,5 +1,7 @@
 """The values of unset parameters. docs/defaults.md has the measurements behind them."""
 
+import bisect
+import math
 from typing import Any
 
 from gpuboost.data.dataset import Dataset
@@ -8,33 +10,48 @@ from gpuboost.objectives import Objective
 FEWEST_ROWS_TO_HOLD_OUT = 1000
 MOST_HELD_ROWS = 100_000
 MOST_ROUNDS = 5000
+DEEPER_FROM_ROWS = (50_000, 200_000, 1_000_000, 5_000_000)  # a level more from each
+LEAF_WISE_LEAVES = 31
+# Recipes for a table with a sharp signal, and for a noisy one.
+DEEP = {"max_depth": 6, "colsample_bynode": 0.6, "subsample": 0.7, "sampling_method": "gradient_based"}
+SHALLOW = {"max_depth": 3, "colsample_bynode": 0.35, "subsample": 0.7, "sampling_method": "uniform"}
 
 
-def searches_rounds(given: dict[str, Any], data: Dataset) -> bool:
+def is_tuned(given: dict[str, Any], data: Dataset) -> bool:
+    """Whether held-out rows will decide how long the fit is. A custom objective's loss is not known."""
     has_metric = "eval_metric" in given or not callable(given.get("objective"))
     return "n_estimators" not in given and has_metric and data.n_rows >= FEWEST_ROWS_TO_HOLD_OUT
 
 
-def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, n_outputs: int) -> dict[str, Any]:
+def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective) -> dict[str, Any]:
+    """With `n_estimators` set there is no sampling and no hold-out, and `Params` has most of the values."""
+    chosen: dict[str, Any] = {"validation_fraction": min(0.2, MOST_HELD_ROWS / data.n_rows)}
+    if is_tuned(given, data):
+        chosen |= {"learning_rate": 0.05, "n_estimators": MOST_ROUNDS} | adapt(DEEP, given, data)
+    elif "n_estimators" not in given and data.n_rows < FEWEST_ROWS_TO_HOLD_OUT:
+        n_rounds, depth = (160, 3) if objective.is_classifier else (240, 4)
+        n_rounds = MOST_ROUNDS if "early_stopping_rounds" in given else n_rounds
+        chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": depth}
     # Weights that sum to 1 would otherwise leave every leaf too light to exist.
     light = min(data.targets.mean_weight, 1.0)
-    chosen: dict[str, Any] = {"reg_lambda": light, "min_child_weight": light}
-    chosen["validation_fraction"] = min(0.2, MOST_HELD_ROWS / data.n_rows)
-    if "n_estimators" not in given and (searches_rounds(given, data) or "early_stopping_rounds" in given):
-        chosen["n_estimators"] = MOST_ROUNDS
+    chosen |= {"reg_lambda": light, "min_child_weight": light}
     if given.get("grow_policy") == "lossguide" and "max_depth" not in given:
-        chosen |= {"max_depth": 0, "max_leaves": 31}
+        chosen |= {"max_depth": 0, "max_leaves": LEAF_WISE_LEAVES}
     elif given.get("max_leaves") and "grow_policy" not in given:
         chosen |= {"max_depth": 0, "grow_policy": "lossguide"}
-    return chosen
+    return chosen | dict(objective.default_params)
+
+
+def adapt(recipe: dict[str, Any], given: dict[str, Any], data: Dataset) -> dict[str, Any]:
+    """The part of a recipe that the user has left open, with a depth that suits the number of rows."""
+    is_leaf_wise = given.get("grow_policy") == "lossguide" or given.get("max_leaves")
+    closed = {*given, *["max_depth"] * bool(is_leaf_wise), *["sampling_method"] * ("subsample" in given)}
+    deeper = recipe | {"max_depth": recipe["max_depth"] + bisect.bisect(DEEPER_FROM_ROWS, data.n_rows)}
+    return {name: value for name, value in deeper.items() if name not in closed}
 
 
 def patience(learning_rate: float) -> int:
-    return max(int(3 / learning_rate), 10)
+    return max(math.ceil(PATIENCE / learning_rate), 10)
 
 
-def refit_rounds(best_rounds: int, validation_fraction: float) -> int:
-    return round(best_rounds / (1 - validation_fraction))
-
-
-FIXED_ROUNDS = 200
+PATIENCE = 3

@@ -9,23 +9,20 @@ import numpy as np
 
 from gpuboost.arrays import Array, device_of
 from gpuboost.backends import select_backend
-from gpuboost.backends.protocol import Backend
-from gpuboost.callbacks import Callback
 from gpuboost.data.dataset import Dataset
 from gpuboost.model.booster import Booster
 from gpuboost.model.extension import check_continues, extend_model
 from gpuboost.model.file import Model
 from gpuboost.params import BINNING_PARAMS, check_params, describe_params
-from gpuboost.training import defaults
 from gpuboost.training.class_weights import resolve_class_weight, weigh_classes
-from gpuboost.training.evaluation import HeldRows, held_rows, read_eval_sets
-from gpuboost.training.folds import hold_out
+from gpuboost.training.defaults import is_tuned
+from gpuboost.training.evaluation import read_eval_sets
+from gpuboost.training.folds import HELD_OUT, split_off
 from gpuboost.training.history import History
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan, inherit, make_plan
 from gpuboost.training.run import Run, Start
-
-HELD_OUT = "held_out"  # the name of the evaluation set that a fit takes from its own rows
+from gpuboost.training.search import search
 
 
 def train(data: Dataset, *, eval_set: Any = None, init_model: Any = None, **params: Any) -> Booster:
@@ -76,9 +73,14 @@ def fit(
     with backend.active():
         sets = read_eval_sets(eval_set, data, plan.objective, backend)
         if plan.params.early_stopping_rounds and not sets:
-            weighted, sets = _split(weighted, plan)
-        elif defaults.searches_rounds(given, data) and not plan.params.early_stopping_rounds:
-            plan = plan.changed(n_estimators=_search_rounds(weighted, plan, backend))
+            if (split := split_off(weighted, plan)) is None:
+                raise ValueError(
+                    f"validation_fraction={plan.params.validation_fraction:g} holds out none of these {data.n_rows} "
+                    "rows, so early stopping has nothing to watch. Raise it, or pass eval_set."
+                )
+            weighted, sets[HELD_OUT] = split
+        elif is_tuned(given, data) and not plan.params.early_stopping_rounds:
+            plan = search(weighted, plan, given, backend)
 
         if start is not None and weighted is not data:  # the raw rows no longer line up
             start = Start(start.model)
@@ -119,43 +121,3 @@ def make_model(run: Run, n_rounds: int, history: dict[str, Any] | None, start: S
     params = run.plan.recorded(data) | totals
     names, classes = (data.feature_names, None) if start is None else (start.model.feature_names, start.model.classes)
     return Model(forest, params, [], data.n_features, names, classes, categories, history)
-
-
-def _split(data: Dataset, plan: Plan) -> tuple[Dataset, dict[str, HeldRows]]:
-    params, xp = plan.params, data.targets.xp
-    with device_of(data.location):
-        is_held = hold_out(data.targets, plan.objective, params.validation_fraction, params.random_state)
-        held = xp.flatnonzero(is_held)
-        if len(held) == 0:
-            raise TooFewToHoldOut(
-                f"validation_fraction={params.validation_fraction:g} holds out none of these {data.n_rows} rows, so "
-                "early stopping has nothing to watch. Raise it, or pass eval_set."
-            )
-        return data.select(xp.flatnonzero(~is_held)), {HELD_OUT: held_rows(data, held, params.scale_pos_weight)}
-
-
-class TooFewToHoldOut(ValueError):
-    """There are too few query groups, or too few rows in every class."""
-
-
-@dataclasses.dataclass(frozen=True)
-class _RateOnly(Callback):
-    """A search follows the user's schedule, but its rounds are not the model's."""
-
-    callback: Callback
-
-    def learning_rate(self, iteration: int) -> float | None:
-        return self.callback.learning_rate(iteration)
-
-
-def _search_rounds(data: Dataset, plan: Plan, backend: Backend) -> int:
-    """How many rounds suit all rows, judged by a fit that holds some out."""
-    try:
-        kept, sets = _split(data, plan)
-    except TooFewToHoldOut:
-        return defaults.FIXED_ROUNDS
-    plan = plan.changed(callbacks=[_RateOnly(callback) for callback in plan.params.callbacks or []])
-    plan = dataclasses.replace(plan, metrics=plan.metrics[-1:])
-    history = History(0, plan.metrics[0].higher_is_better, defaults.patience(plan.params.learning_rate))
-    boost([Run(kept, plan, sets, backend)], plan.params, history, None, "Choosing the rounds")
-    return defaults.refit_rounds(history.kept_rounds, plan.params.validation_fraction)

@@ -2,12 +2,16 @@
 
 import numpy as np
 
-from gpuboost.arrays import Array, namespace
+from gpuboost.arrays import Array, device_of, namespace
+from gpuboost.data.dataset import Dataset
 from gpuboost.data.targets import Targets
 from gpuboost.hashing import random_bits
 from gpuboost.objectives import Objective
+from gpuboost.training.evaluation import HeldRows, held_rows
+from gpuboost.training.plan import Plan
 
 ROW_BITS = 31
+HELD_OUT = "held_out"  # the name of an evaluation set that comes from the training rows
 
 
 def query_groups(targets: Targets) -> Array | None:
@@ -24,15 +28,27 @@ def class_strata(targets: Targets, objective: Objective) -> Array | None:
     return targets.xp.rint(targets.labels).astype(np.int64)
 
 
-def hold_out(targets: Targets, objective: Objective, fraction: float, seed: int) -> Array:
-    """A mask of about `fraction` of the rows: whole query groups, or else that share of each class, rounded down."""
+def split_off(data: Dataset, plan: Plan, turn: int = 0) -> tuple[Dataset, HeldRows] | None:
+    """The rows to train on and those held out, or None if there are too few groups or rows of each class."""
+    params, xp = plan.params, data.targets.xp
+    with device_of(data.location):
+        is_held = hold_out(data.targets, plan.objective, params.validation_fraction, params.random_state, turn)
+        kept, held = xp.flatnonzero(~is_held), xp.flatnonzero(is_held)
+        return (data.select(kept), held_rows(data, held, params.scale_pos_weight)) if len(kept) and len(held) else None
+
+
+def hold_out(targets: Targets, objective: Objective, fraction: float, seed: int, turn: int = 0) -> Array:
+    """A mask of about `fraction` of the rows: whole query groups, or else that share of each class.
+
+    Turn 0 rounds down, so it leaves some of each class. The next turns take other rows.
+    """
     xp, groups = targets.xp, query_groups(targets)
     strata = class_strata(targets, objective) if groups is None else None
     places = _places(len(targets) if groups is None else int(groups[-1]) + 1, strata, seed, targets.labels)
     if strata is not None:
         sizes = xp.bincount(strata)
         places -= (xp.cumsum(sizes) - sizes)[strata]
-    is_held = xp.floor((places + 1) * fraction) > xp.floor(places * fraction)
+    is_held = xp.floor((places + turn + 1) * fraction) > xp.floor((places + turn) * fraction)
     return is_held if groups is None else is_held[groups]
 
 

@@ -64,7 +64,7 @@ def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
         )
     if given.get("max_leaves") == 1:
         raise ValueError("max_leaves must be at least 2, or 0 for no limit.")
-    chosen = choose_defaults(given, data, objective, n_outputs) | dict(objective.default_params)
+    chosen = choose_defaults(given, data, objective)
     params = Params(**chosen | data.params | given | ({"num_class": n_outputs} if objective.is_softmax else {}))
     metrics = [make_metric(spec, objective) for spec in _as_list(params.eval_metric) or [objective.default_metric]]
     if callable(params.objective) and params.early_stopping_rounds and params.eval_metric is None:

@@ -14,8 +14,8 @@ from gpuboost.model.booster import Booster
 from gpuboost.params import check_params, describe_params
 from gpuboost.training import defaults
 from gpuboost.training.evaluation import held_rows
-from gpuboost.training.fitting import HELD_OUT, check_dataset, make_model, mark_unset, prepare
-from gpuboost.training.folds import class_strata, deal_folds, query_groups
+from gpuboost.training.fitting import check_dataset, make_model, mark_unset, prepare
+from gpuboost.training.folds import HELD_OUT, class_strata, deal_folds, query_groups
 from gpuboost.training.history import History
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan
@@ -65,7 +65,7 @@ def cv(data: Dataset, folds: Any = 5, *, groups: Any = None, stratified: bool = 
     check_dataset(data)
     given = check_params(params)
     plan, weighted, weighted_rows = prepare(data, given)
-    if defaults.searches_rounds(given, data) and not plan.params.early_stopping_rounds:
+    if defaults.is_tuned(given, data) and not plan.params.early_stopping_rounds:
         plan = plan.changed(early_stopping_rounds=defaults.patience(plan.params.learning_rate))
     with device_of(data.location):
         user_rows = np.arange(data.n_rows) if data.targets.rows is None else to_host(data.targets.rows)

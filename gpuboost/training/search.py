@@ -1,0 +1,78 @@
+"""Chooses the rounds, the rate and the depth by quick fits that hold rows out."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.callbacks import Callback
+from gpuboost.data.dataset import Dataset
+from gpuboost.params import Params
+from gpuboost.training import defaults
+from gpuboost.training.evaluation import HeldRows
+from gpuboost.training.folds import HELD_OUT, split_off
+from gpuboost.training.history import History
+from gpuboost.training.loop import boost
+from gpuboost.training.plan import Plan
+from gpuboost.training.run import Run
+
+ENOUGH_HELD_ROWS = 4000  # a smaller table is split in more ways, up to once for each part
+SEARCH_RATES = 0.15, 0.2  # of a small table, and of a large one
+LARGE_ROWS = 10_000
+SEARCH_ROUNDS = 500
+SHORT_PATH = 15  # rate times rounds; a fit that ends sooner has met noise
+FINAL_ROUNDS = 1000, 600
+LEAST_RATE = 0.02
+STRETCH = 1.15
+
+
+class Trial(NamedTuple):
+    loss: float
+    params: Params
+    n_rounds: int
+
+
+@dataclasses.dataclass(frozen=True)
+class _RateOnly(Callback):
+    """A search follows the user's schedule, but its rounds are not the model's."""
+
+    callback: Callback
+
+    def learning_rate(self, iteration: int) -> float | None:
+        return self.callback.learning_rate(iteration)
+
+
+def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend) -> Plan:
+    """The plan for a fit on all rows."""
+    params, is_large = plan.params, data.n_rows >= LARGE_ROWS
+    fraction = params.validation_fraction
+    n_splits = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * data.n_rows)), int(1 / fraction))
+    splits = [split for turn in range(n_splits) if (split := split_off(data, plan, turn))]
+    if not splits:
+        return plan.changed(n_estimators=Params.n_estimators)
+    schedules = [_RateOnly(callback) for callback in params.callbacks or [] if callback.learning_rate(0) is not None]
+    has_rate = "learning_rate" in given or bool(schedules)
+    quick = dataclasses.replace(plan, metrics=plan.metrics[-1:])
+    quick = quick.changed(callbacks=schedules, base_score=plan.base_score(data, backend))
+    if not has_rate:
+        quick = quick.changed(learning_rate=SEARCH_RATES[is_large], n_estimators=SEARCH_ROUNDS)
+    rate = quick.params.learning_rate
+
+    best = _try(quick, splits, backend)
+    shallow = defaults.adapt(defaults.SHALLOW, given, data)
+    if shallow and (not is_large or best.n_rounds * rate < SHORT_PATH):
+        best = min(best, _try(quick.changed(**shallow), splits, backend), key=lambda trial: trial.loss)
+    # More rows bear more rounds, and what matters of the rounds is their number times their rate.
+    path = best.n_rounds * rate * STRETCH
+    if not has_rate:
+        rate = max(round(path / FINAL_ROUNDS[is_large], 3), LEAST_RATE)
+    recipe = {name: getattr(best.params, name) for name in shallow}
+    return plan.changed(**recipe, learning_rate=rate, n_estimators=round(path / rate))
+
+
+def _try(plan: Plan, splits: list[tuple[Dataset, HeldRows]], backend: Backend) -> Trial:
+    params = plan.params
+    history = History(0, plan.metrics[0].higher_is_better, defaults.patience(params.learning_rate))
+    runs = [Run(kept, plan, {HELD_OUT: held}, backend) for kept, held in splits]
+    boost(runs, params, history, None, f"Trying depth {params.max_depth}")
+    return Trial(history.sign * history.best_score, params, history.kept_rounds)
