@@ -1,6 +1,7 @@
 """Categorical features: how they are read, what is learnt from them, and what a model keeps."""
 
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -91,7 +92,7 @@ def test_any_numbers_are_categories_on_a_gpu(cuda):
 
 def test_intervals_and_mixed_objects_are_text_and_objects_that_are_numbers_stay_numbers():
     frame = pd.DataFrame(
-        {"cut": pd.cut([1, 9, 1], [0, 5, 10]), "mixed": ["a", 2, None], "flag": pd.Series([True, None, False])}
+        {"cut": pd.cut([1, 9, 1], [0, 5, 10]), "mixed": ["a", 2, None], "flag": pd.Series([True, None, Decimal(0)])}
     )
 
     table = read_table(frame)
@@ -102,6 +103,12 @@ def test_intervals_and_mixed_objects_are_text_and_objects_that_are_numbers_stay_
         None,
     ]
     np.testing.assert_array_equal(table.values, [[0, 1, 1], [1, 0, np.nan], [0, np.nan, 0]])
+
+
+@pytest.mark.parametrize("value", [[1], object()])
+def test_other_objects_are_refused(value):
+    with pytest.raises(TypeError, match=r"'odd' holds objects that are neither"):
+        read_table(pd.DataFrame({"odd": pd.Series([value, None], dtype=object)}))
 
 
 def test_unseen_labels_are_missing_and_the_input_stays_as_it_was():
@@ -164,14 +171,17 @@ def test_a_weak_effect_of_many_rare_categories_helps_and_is_not_memorised():
     assert unexplained(booster.predict(X[10_000:]), y[10_000:]) < 0.92  # each category's own mean gives about 1
 
 
-def test_an_effect_that_shows_only_with_another_feature_is_learnt():
+@pytest.mark.parametrize(("n_levels", "rare_share"), [(60, 0), (60, 0.5), (300, 0)])
+def test_an_effect_that_shows_only_with_another_feature_is_learnt(n_levels, rare_share):
     rng = np.random.default_rng(0)
-    X = np.column_stack([rng.integers(0, 60, 12_000), rng.choice([-1, 1], 12_000)])
-    y = rng.normal(size=60)[X[:, 0]] * X[:, 1]
+    codes, signs = rng.integers(0, n_levels, 20_000), rng.choice([-1, 1], 20_000)
+    is_rare = rng.random(20_000) < rare_share
+    X = np.column_stack([np.where(is_rare, rng.integers(1000, 9000, 20_000), codes), signs])
+    y = rng.normal(size=n_levels)[codes] * signs * ~is_rare
 
-    booster = fit(X[:6000], y[:6000], categorical_features=[0], n_estimators=100, max_depth=6)
+    booster = fit(X[:12_000], y[:12_000], categorical_features=[0], n_estimators=200, max_depth=6)
 
-    assert unexplained(booster.predict(X[6000:]), y[6000:]) < 0.05
+    assert unexplained(booster.predict(X[12_000:]), y[12_000:]) < 0.05
 
 
 def test_a_table_of_nothing_but_ids_predicts_the_mean(device):

@@ -5,6 +5,7 @@ into them.
 """
 
 import numbers
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -23,16 +24,20 @@ def code_type(categories: Categories) -> np.dtype:
 
 def read_labels(column: nw.Series[Any]) -> tuple[np.ndarray, np.ndarray | None]:
     """A frame's column as float codes and their labels, or as it is if its Python objects are all numbers."""
+    is_declared = column.dtype in (nw.Categorical, nw.Enum)
+    complaint = f"Column {column.name!r} holds objects that are neither numbers nor text."
     try:
         indices, found = _factorize(column)
-    except TypeError as error:
-        raise TypeError(f"Column {column.name!r} holds objects that are neither numbers nor labels: {error}") from error
-    if all(isinstance(label, numbers.Real | np.bool_) for label in found):
+    except TypeError as error:  # they cannot be hashed
+        raise TypeError(complaint) from error
+    if all(isinstance(label, numbers.Real | np.bool_ | Decimal | None) for label in found):
         given = np.array(found, np.float64) + 0.0
-        if column.dtype == nw.Object:
+        if found and not is_declared:
             return np.append(given, np.nan)[indices], None
-    else:
+    elif is_declared or any(isinstance(label, str) for label in found):
         given = np.array([None if label is None else str(label) for label in found], object)
+    else:
+        raise TypeError(complaint)
     is_label = (given == given) & np.not_equal(given, None)  # type: ignore[call-overload]
     labels, places = np.unique(given[is_label], return_inverse=True)
     codes = np.full(len(found) + 1, np.nan, code_type([labels]))
@@ -46,6 +51,8 @@ def _factorize(column: nw.Series[Any]) -> tuple[np.ndarray, list[Any]]:
     if len(column) == 0:
         return np.empty(0, int), []
     if column.implementation.is_polars():
+        if column.dtype == nw.Object:
+            raise TypeError("polars cannot hash Python objects")
         polars = nw.get_native_namespace(column)
         text = native.cast(polars.String)
         found = text.unique().drop_nulls()

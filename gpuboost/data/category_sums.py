@@ -10,7 +10,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets
 from gpuboost.hashing import random_bits
 
-N_FOLDS = 5
+N_FOLDS = 8
 FOLD_STREAM = 0x666F6C64  # keeps the folds apart from other draws of the same seed
 LARGEST_SHIFT = 120  # denormal float32 numbers, which CuPy reads as 0, round to 0 on the CPU too
 
@@ -60,3 +60,7 @@ class Terms:
     def add(self, cells: Array, n_categories: int) -> Sums:
         g, h = (add_by_cell(cells, n_categories, terms)[:-1] for terms in (self.g, self.h))
         return Sums(g, h, self.mean_h)
+
+    def add_sizes(self, cells: Array, sums: Sums) -> Sums:
+        """`sums` again, with each gradient's size in place of the gradient."""
+        return sums._replace(g=add_by_cell(cells, len(sums.g), abs(self.g))[:-1])

@@ -1,6 +1,6 @@
 """What a grower sees of a Dataset: columns of at most 256 ordered bins. It maps splits on them back to features."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.bins import allocate_columns
 from gpuboost.data.category_sums import Terms, add_by_cell, draw_folds, find_cells
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.encodings import Encoding, encode_by_frequency, encode_by_statistic, needs_statistic
+from gpuboost.data.encodings import Encoding, encode_by_frequency, encode_by_statistic, measure_noise, needs_statistic
 from gpuboost.data.replay import replay
 from gpuboost.data.tables import Table
 from gpuboost.model.file import Model
@@ -105,12 +105,13 @@ def make_columns(
 
 def _plan_categories(
     data: Dataset, folds: Array, backend: Backend, first_pairs: Callable[[], Array], n_outputs: int, cat_smooth: float
-) -> Iterator[_Plan]:
+) -> list[_Plan]:
     def cells(feature: int) -> Array:
         return find_cells(backend.put(data.codes[feature]), folds)
 
     sizes = {feature: len(labels) for feature, labels in enumerate(data.categories) if labels is not None}
     counts = {feature: add_by_cell(cells(feature), size).sum(axis=1) for feature, size in sizes.items()}
+    plans, effective = [], set()
     if ordered := [feature for feature in sizes if needs_statistic(counts[feature][:-1])]:
         pairs = first_pairs()
         for output in range(n_outputs):
@@ -118,10 +119,14 @@ def _plan_categories(
             for feature in ordered:
                 sums = terms.add(cells(feature), sizes[feature])
                 if encoding := encode_by_statistic(counts[feature][:-1], sums, cat_smooth):
-                    yield _Plan(output if n_outputs > 1 else SHARED, feature, encoding=encoding)
-    for feature in sizes:
-        if encoding := encode_by_frequency(counts[feature][:-1], counts[feature][-1]):
-            yield _Plan(SHARED, feature, encoding=encoding)
+                    plans.append(_Plan(output if n_outputs > 1 else SHARED, feature, encoding=encoding))
+                # An effect that changes sign with another feature shows only in the gradients' sizes.
+                if encoding or measure_noise(terms.add_sizes(cells(feature), sums)) is not None:
+                    effective.add(feature)
+    for feature, totals in counts.items():
+        for encoding in encode_by_frequency(totals[:-1], bool(totals[-1]), feature in effective):
+            plans.append(_Plan(SHARED, feature, encoding=encoding))
+    return plans
 
 
 def _blank_plan(data: Dataset) -> _Plan:

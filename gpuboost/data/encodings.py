@@ -1,6 +1,6 @@
 """Puts a feature's categories in an order, so that a split on bins stands for a set of them.
 
-docs/categories.md gives the rules and the measurements behind them. Bin 0 is always the missing bin.
+docs/categories.md gives the rules. Bin 0 is always the missing bin.
 """
 
 import math
@@ -13,18 +13,19 @@ from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.model.forest import CategorySet
 
 FEW_CATEGORIES = 32
-LEAST_EVIDENCE = 2.0  # standard errors by which categories must differ more than their own folds do
-SETTLED_RATIO = 20.0  # of the variance between categories to that of a category's own mean
-FREQUENT_ROWS = 32
-FREQUENT_SHARE = 1 / 512
-NOISY_BINS = 255
-MODE = dict(order="count", eb=False, freq=True, smallgate=False)
+LEAST_EVIDENCE = 3.0  # standard errors by which categories must differ more than their own folds do
+SETTLED_RATIO = 5.0  # of the variance between categories to that of one category's mean
+CATEGORY_BINS = MAX_BINS - 1
+FREQUENT_ROWS = 16
+FREQUENT_SHARE = 1 / 2048
+LEAST_COVER = 0.75  # of the rows, by frequent categories, where nothing else speaks for a feature
+MOST_FREQUENT = 4 * (CATEGORY_BINS - 1)
 
 
 class Encoding(NamedTuple):
     """The bins of one column."""
 
-    bins: np.ndarray  # uint8 (n_categories,): as the model will see them; 0 for a category with no rows
+    bins: np.ndarray  # uint8 (n_categories,): as the model will see them; 0 for those that go with the missing
     fold_bins: np.ndarray | None = None  # uint8 (n_categories, N_FOLDS): as training rows do, if that differs
 
     @property
@@ -46,21 +47,24 @@ def needs_statistic(counts: np.ndarray) -> bool:
     return bool(np.count_nonzero(counts) > 2)
 
 
-def encode_by_frequency(counts: np.ndarray, n_missing: int) -> Encoding | None:
-    """A column that ignores the target, for effects that show only together with other features."""
-    n_present = np.count_nonzero(counts)
+def encode_by_frequency(counts: np.ndarray, has_missing: bool, shows_effect: bool) -> list[Encoding]:
+    """Columns that ignore the target, for effects that show only together with other features."""
+    is_present = counts > 0
     if not needs_statistic(counts):
-        return Encoding(_rank(counts > 0, np.zeros(len(counts)))) if n_present + bool(n_missing) > 1 else None
-    if n_present <= FEW_CATEGORIES or not MODE["freq"]:
-        return None
-    bins = np.zeros(len(counts), np.uint8)
-    frequent = np.argsort(-counts, kind="stable")[: MAX_BINS - 2]
+        return [Encoding(_rank(is_present, -counts))] if is_present.sum() + has_missing > 1 else []
+    if is_present.sum() <= FEW_CATEGORIES:
+        return []
+    frequent = np.argsort(-counts, kind="stable")[:MOST_FREQUENT]
     frequent = frequent[counts[frequent] >= max(FREQUENT_ROWS, FREQUENT_SHARE * counts.sum())]
-    if MODE["order"] == "label":
-        frequent = np.sort(frequent)
-    bins[counts > 0] = len(frequent) + 1
-    bins[frequent] = np.arange(len(frequent)) + 1
-    return Encoding(bins) if len(frequent) or n_missing else None
+    if not shows_effect and counts[frequent].sum() < LEAST_COVER * counts.sum():
+        frequent = frequent[:0]
+    ranks = np.full(len(counts), len(frequent))  # the rare ones share the last bin
+    ranks[frequent] = np.arange(len(frequent))
+    is_known = counts > 1  # those seen once stand for the unseen, which will arrive as missing values
+    return [
+        Encoding((is_known * (np.clip(ranks - first, 0, CATEGORY_BINS - 1) + 1)).astype(np.uint8))
+        for first in range(0, max(len(frequent), int(has_missing and is_known.any())), CATEGORY_BINS - 1)
+    ]
 
 
 def encode_by_statistic(counts: np.ndarray, sums: Sums, cat_smooth: float) -> Encoding | None:
@@ -69,36 +73,32 @@ def encode_by_statistic(counts: np.ndarray, sums: Sums, cat_smooth: float) -> En
     overall = g.sum() / max(h.sum(), 1)
     smoothing = cat_smooth * sums.mean_h
     if is_present.sum() <= FEW_CATEGORIES:
-        return Encoding(_rank(is_present, _effects(g, h, overall) * _trust(h, smoothing)))
+        return Encoding(_rank(is_present, _effects(g, h, overall, smoothing)))
 
-    noise = _measure_noise(sums, overall)
+    noise = measure_noise(sums)
     if noise is None:
         return None
-    trust = _trust(h, noise if MODE["eb"] else min(smoothing, noise))
-    statistics = _effects(g, h, overall) * trust
-    is_settled = h >= SETTLED_RATIO * noise
-    if is_settled[is_present].all() and is_present.sum() < MAX_BINS:
+    smoothing = min(smoothing, noise)  # more would only blur effects that are known well
+    statistics = _effects(g, h, overall, smoothing)
+    is_settled = (h >= SETTLED_RATIO * noise) | ~is_present  # its own rows hardly move it among the others
+    if is_settled.all() and is_present.sum() <= CATEGORY_BINS:
         return Encoding(_rank(is_present, statistics))
     cuts = _choose_cuts(statistics[is_present], counts[is_present])
     bins = _place(statistics, cuts, is_present)
-    if is_settled[is_present].all():
+    if is_settled.all():
         return Encoding(bins)
     other_g, other_h = g[:, None] - sums.g, h[:, None] - sums.h
-    # A row whose category has no other rows looks as an unseen one will, and goes with the missing values.
-    fold_bins = _place(_effects(other_g, other_h, overall) * trust[:, None], cuts, other_h > 0)
+    # A row whose category is in no other fold looks as an unseen one will, and goes with the missing values.
+    fold_bins = _place(_effects(other_g, other_h, overall, smoothing), cuts, other_h > 0)
     return Encoding(bins, np.where(is_settled[:, None], bins[:, None], fold_bins))
 
 
-def _effects(g: np.ndarray, h: np.ndarray, overall: float) -> np.ndarray:
-    """Newton steps, less that of all rows together."""
-    return np.where(h > 0, overall - g / np.maximum(h, 1), 0)
+def _effects(g: np.ndarray, h: np.ndarray, overall: float, smoothing: float = 0.0) -> np.ndarray:
+    """Newton steps, less that of all rows together, and shrunk towards it. Equal ratios give equal bits."""
+    return (overall - g / np.maximum(h, 1)) * (h / np.maximum(h + smoothing, 1))
 
 
-def _trust(h: np.ndarray, smoothing: float) -> np.ndarray:
-    return h / np.maximum(h + smoothing, 1)
-
-
-def _measure_noise(sums: Sums, overall: float) -> float | None:
+def measure_noise(sums: Sums) -> float | None:
     """The Hessian sum at which a category's mean is half noise, or None if all of it may be.
 
     This is a one-way analysis of variance, with a category's folds as its repeats.
@@ -107,6 +107,7 @@ def _measure_noise(sums: Sums, overall: float) -> float | None:
     n_between, n_within = np.count_nonzero(h) - 1, np.count_nonzero(sums.h) - np.count_nonzero(h)
     if min(n_between, n_within) < 1:
         return None
+    overall = g.sum() / h.sum()
     effects = _effects(g, h, overall)
     between = _add_up(h * effects * effects) / n_between
     deviations = _effects(sums.g, sums.h, overall) - effects[:, None]
@@ -133,11 +134,11 @@ def _choose_cuts(statistics: np.ndarray, counts: np.ndarray) -> np.ndarray:
     values, places = np.unique(statistics, return_inverse=True)
     middles = values[:-1] / 2 + values[1:] / 2
     middles = np.where(middles > values[:-1], middles, values[1:])
-    if len(values) <= NOISY_BINS:
+    if len(values) <= CATEGORY_BINS:
         return middles
     rows = np.bincount(places, counts)
     position = (np.cumsum(rows) - rows / 2) / rows.sum() + (values - values[0]) / (values[-1] - values[0])
-    return middles[np.diff(np.minimum(np.floor(position * (NOISY_BINS / 2)), NOISY_BINS - 1)) > 0]
+    return middles[np.diff(np.minimum(np.floor(position * (CATEGORY_BINS / 2)), CATEGORY_BINS - 1)) > 0]
 
 
 def _place(statistics: np.ndarray, cuts: np.ndarray, is_known: np.ndarray) -> np.ndarray:

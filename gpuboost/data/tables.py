@@ -1,5 +1,7 @@
 """A user's X as a matrix of numbers, handed to a backend in blocks of rows."""
 
+import itertools
+import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -88,7 +90,7 @@ def read_table(X: Any, names: Sequence[str] | None = None, categories: Categorie
 def _encode(table: Table, categories: Categories) -> Table:
     table.check_width(len(categories), "the model")
     known = table.categories or [None] * len(categories)
-    changed = [feature for feature, labels in enumerate(categories) if labels is not known[feature]]
+    changed = list(itertools.compress(range(len(known)), map(operator.is_not, categories, known)))
     values = table.values
     if changed:
         with device_of(values):

@@ -203,8 +203,9 @@ class Packed(NamedTuple):
     values: np.ndarray  # float64 (n_nodes,)
     roots: np.ndarray  # int32 (n_trees,)
     depths: np.ndarray  # int32 (n_trees,)
-    set_starts: np.ndarray  # int64 (n_nodes,), or empty if there are no sets: where in `set_bits`, or 0 for no set
-    set_bits: np.ndarray  # uint8: a zero, and then the sets
+    set_starts: np.ndarray  # int64 (n_nodes,), or empty if there are no sets: where in `set_bits` a step's set begins
+    set_bits: np.ndarray  # uint8: each set after a zero byte, which code -1 reads; the first is empty and the longest
+    coded_features: np.ndarray  # int32: those that the sets are for
 
 
 def pack(forest: Forest, dtype: np.dtype) -> Packed:
@@ -214,14 +215,17 @@ def pack(forest: Forest, dtype: np.dtype) -> Packed:
     steps = np.zeros(len(nodes), np.dtype(layout | {"itemsize": 16}))
     depths = np.zeros(forest.n_trees, np.int32)
     _write_steps(nodes, forest.offsets, round_up(np.ascontiguousarray(nodes["threshold"]), dtype), steps, depths)
-    starts = np.cumsum([0, 1, *(len(chosen.bits) for chosen in forest.sets)], dtype=np.int64)
+    sets = [chosen.bits for chosen in forest.sets]
+    sets.insert(0, bytes(max(map(len, sets), default=0)))
+    starts = np.cumsum([1, *(len(bits) + 1 for bits in sets)], dtype=np.int64)
     return Packed(
         steps,
         np.ascontiguousarray(nodes["value"]),
         forest.offsets[:-1].astype(np.int32),
         depths,
         starts[nodes["set"] + 1] if forest.sets else starts[:0],
-        np.frombuffer(b"".join([b"\0", *(chosen.bits for chosen in forest.sets)]), np.uint8),
+        np.frombuffer(b"\0".join([b"", *sets]), np.uint8),
+        np.unique(nodes["feature"][nodes["set"] >= 0]),
     )
 
 

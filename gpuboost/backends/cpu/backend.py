@@ -80,7 +80,8 @@ class CpuBackend:
 
         def span(start: int, stop: int) -> None:
             scratch = np.empty(predict.BLOCK_ROWS, np.uint32)
-            predict.predict(_read_only(block[start:stop]), packed, margins[start:stop], traced, start, scratch)
+            codes = np.full((predict.BLOCK_ROWS, block.shape[1] if forest.sets else 0), -1, np.int32)
+            predict.predict(_read_only(block[start:stop]), packed, margins[start:stop], traced, start, scratch, codes)
 
         run_spans(span, len(block), block.shape[1] + 2 * forest.n_trees, self.n_threads)
 

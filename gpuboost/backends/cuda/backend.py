@@ -86,8 +86,8 @@ class CudaBackend:
 
     def predict(self, block: Array, forest: Forest, margins: Array, trace: Array | None = None) -> None:
         def upload_trees() -> list[Array]:
-            steps, leaf_values, roots, _, set_starts, set_bits = pack(forest, block.dtype)
-            trees = [upload(array) for array in (steps, leaf_values, roots, set_starts, set_bits)]
+            packed = pack(forest, block.dtype)
+            trees = list(map(upload, (packed.steps, packed.values, packed.roots, packed.set_starts, packed.set_bits)))
             cupy.cuda.get_current_stream().synchronize()  # other threads will read them on other streams
             return trees
 

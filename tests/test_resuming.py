@@ -1,0 +1,85 @@
+"""A model's trees on the rows of a new fit, and joined with that fit's trees."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpuboost import Booster, Dataset, train
+from gpuboost.arrays import to_host
+from gpuboost.backends import select_backend
+from gpuboost.data.columns import make_columns
+from gpuboost.data.tables import read_table
+from gpuboost.model.extension import extend_model
+from tests.set_reference import make_mixed
+
+PARAMS = {"n_estimators": 4, "learning_rate": 0.5, "max_depth": 4, "device": "cpu"}
+
+
+def resumed_margins(booster, data, y, device="cpu", table=None):
+    """For squared error, starting from 0."""
+    backend, model = select_backend(device, 1), booster.model
+    pairs = np.stack([model.forest.intercept - y, np.ones(len(y))], axis=1)[None].astype("f4")
+    columns = make_columns(data, backend, lambda: backend.put(pairs), 1, 10, 0)
+    margins = backend.xp.zeros((1, len(y)), float)
+    columns.resume(model, data, backend, margins, table)
+    return to_host(margins)[0]
+
+
+def test_training_rows_reach_the_leaves_that_the_grower_sent_them_to(device, monkeypatch):
+    monkeypatch.setattr("gpuboost.data.tables.BLOCK_BYTES", 30_000)
+    X, y = make_mixed(2000)
+    data = Dataset(X, y, categorical_features=[1, 2, 3], device=device)
+    booster = train(data, **PARAMS | {"n_estimators": 1, "max_depth": 6})
+    leaves = booster.trees_to_dataframe().query("Feature == 'Leaf'").sort_values("Gain")
+
+    values, counts = np.unique(resumed_margins(booster, data, y, device), return_counts=True)
+
+    assert (values.tolist(), counts.tolist()) == (leaves["Gain"].tolist(), leaves["Cover"].tolist())
+    assert np.unique(booster.predict(X), return_counts=True)[1].tolist() != counts.tolist()
+
+
+def test_other_rows_follow_the_model_given_their_table(device):
+    booster = train(Dataset(*make_mixed(1000), categorical_features=[1]), **PARAMS)
+    X, y = make_mixed(600, seed=1)
+    X[X[:, 1] == 0, 1] = 9
+    is_counted = np.arange(600) % 3 > 0
+    data = Dataset(X, y, is_counted, categorical_features=[1], max_bin=8, device=device)
+
+    margins = resumed_margins(booster, data, y[is_counted], device, read_table(X))
+
+    np.testing.assert_array_equal(margins, booster.predict(X, base_margin=np.zeros(600))[is_counted])
+
+
+def test_joined_trees_predict_as_they_did_apart():
+    def fit(towns, y):
+        data = Dataset(pd.DataFrame({"town": towns * 9}), y * 9)
+        return data, train(data, **PARAMS)
+
+    old = fit(["Lima", "Oslo", "Rome", None], [1, 5, 9, 8])[1]
+    data, new = fit(["Baku", "Oslo", "Pune", None], [7, 0, 3, 1])
+    rows = pd.DataFrame({"town": ["Baku", "Lima", "Oslo", "Pune", "Rome", "Zug", None]})
+
+    forest, categories = extend_model(old.model, data, new.model.forest)
+
+    joined = Booster(dataclasses.replace(old.model, forest=forest, categories=categories))
+    assert categories[0].tolist() == ["Baku", "Lima", "Oslo", "Pune", "Rome"]
+    np.testing.assert_array_equal(joined.predict(rows), new.predict(rows, base_margin=old.predict(rows)))
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"x": [1, 2]}, "1 features.*has 2"),
+        ({"x": [1, 2], "city": ["a", "b"]}, "columns.*'city'"),
+        ({"x": [1, 2], "town": [1, 2]}, "'town' is numeric"),
+        ({"x": ["a", "b"], "town": ["a", "b"]}, "'x' is categorical"),
+        ({"x": [1, 2], "town": pd.Categorical([1, 2])}, "'town' holds numbers"),
+    ],
+)
+def test_other_features_are_refused(columns, cause):
+    old = train(Dataset(pd.DataFrame({"x": [1, 2], "town": ["a", "b"]}), [0, 1]), **PARAMS)
+
+    with pytest.raises(ValueError, match=cause):
+        extend_model(old.model, Dataset(pd.DataFrame(columns), [0, 1]), old.model.forest)
