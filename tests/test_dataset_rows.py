@@ -40,11 +40,11 @@ def test_a_model_from_a_selection_predicts_rebuilt_rows_as_the_originals(device)
 
 def test_a_selection_trains_as_its_rows_would_in_the_same_bins(device):
     X, y = make_mixed(900)
-    X, rows, factors = X[:, 1:3], np.arange(1, 900, 2), np.arange(450) % 3 + 1.0
+    X, rows, factors = X[:, 1:3], np.arange(1, 900, 2), np.arange(450) % 3 * 1.0
     data = Dataset(X, y, categorical_features=[0], device=device)
 
     selection = data.select(beside(rows, data.location), beside(factors, data.location))
 
     expected = train(Dataset(X[rows], y[rows], factors, categorical_features=[0]), n_estimators=3, device="cpu")
     assert_same_model(train(selection, n_estimators=3, device=device), expected)
-    assert (selection.n_rows, data.n_rows) == (450, 900)
+    assert (selection.n_rows, data.n_rows) == (300, 900)

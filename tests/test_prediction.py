@@ -59,6 +59,7 @@ def test_a_base_margin_replaces_the_intercept():
         *[({"iteration_range": bounds}, "iteration_range.*5 rounds") for bounds in ((0, 6), (-1, 2), (3, 2), (6, 0))],
         *[({"iteration_range": bounds}, "iteration_range must be two integers") for bounds in (3, (0, 1.5), (1,))],
         ({"base_margin": np.zeros((4, 2))}, r"base_margin must have shape.*\(4, 3\)"),
+        ({"base_margin": np.zeros(4)}, "a column for each output"),
         ({"base_margin": np.full((4, 3), np.nan)}, "base_margin contains NaN"),
         ({"base_margin": np.full((4, 3), "a")}, "base_margin must hold numbers"),
     ],

@@ -5,13 +5,15 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
-from gpuboost import Booster, Dataset, train
+from gpuboost import Booster, Dataset, GPUBoostRanker, train
 from gpuboost.arrays import to_host
 from gpuboost.backends import select_backend
 from gpuboost.data.columns import make_columns
 from gpuboost.data.tables import read_table
 from gpuboost.model.extension import extend_model
+from tests.helpers import assert_same_model
 from tests.set_reference import make_mixed
 
 PARAMS = {"n_estimators": 4, "learning_rate": 0.5, "max_depth": 4, "device": "cpu"}
@@ -50,6 +52,40 @@ def test_other_rows_follow_the_model_given_their_table(device):
     margins = resumed_margins(booster, data, y[is_counted], device, read_table(X))
 
     np.testing.assert_array_equal(margins, booster.predict(X, base_margin=np.zeros(600))[is_counted])
+
+
+TASKS = {
+    "count:poisson": lambda signal: {"y": np.floor(np.exp(signal / 3))},
+    "multi:softprob": lambda signal: {"y": np.digitize(signal, [-1, 1]), "weight": np.arange(len(signal)) % 3 / 7},
+    "reg:squarederror": lambda signal: {"y": np.c_[signal, np.where(signal > 1, np.nan, signal**2)]},
+    "rank:ndcg": lambda signal: {"y": np.digitize(signal, [-1, 0, 1]), "qid": np.arange(len(signal)) % 150},
+}
+
+
+@pytest.mark.parametrize("objective", TASKS)
+def test_a_saved_fit_continued_on_a_gpu_equals_an_uninterrupted_one(cuda, objective, tmp_path):
+    X, signal = make_mixed(1500)
+    data = Dataset(X, **TASKS[objective](signal), categorical_features=[1, 2, 3], max_bin=600)
+    params = PARAMS | {"objective": objective, "subsample": 0.8, "colsample_bytree": 0.8}
+    whole = train(data, **params)
+    whole.save_model(tmp_path / "whole.json")
+    train(data, **params | {"n_estimators": 2}).save_model(tmp_path / "part.json")
+
+    train(data, init_model=tmp_path / "part.json", device="cuda").save_model(tmp_path / "resumed.json")
+
+    assert any(chosen.is_out_of_fold for chosen in whole.model.forest.rounds(0, 2).sets)
+    assert (tmp_path / "resumed.json").read_bytes() == (tmp_path / "whole.json").read_bytes()
+
+
+def test_the_raw_rows_of_interleaved_queries_resume_as_their_bins_do():
+    X, signal = make_mixed(1500)
+    task = TASKS["rank:ndcg"](signal)
+    params = PARAMS | {"categorical_features": [1, 2, 3]}
+    half = GPUBoostRanker(**params | {"n_estimators": 2})
+
+    continued = clone(half).fit(X, **task, init_model=half.fit(X, **task))
+
+    assert_same_model(continued.booster_, GPUBoostRanker(**params).fit(X, **task).booster_)
 
 
 def test_joined_trees_predict_as_they_did_apart():

@@ -80,6 +80,17 @@ def test_a_tie_goes_to_the_lowest_threshold_across_columns():
     assert nodes["Split"].dropna().tolist() == [0.5, 199.5]
 
 
+@pytest.mark.parametrize("direction", [-1, 1])
+@pytest.mark.parametrize("max_bin", [256, None])
+def test_missing_values_are_parted_from_all_others_under_a_constraint(device, max_bin, direction):
+    x = np.array([*range(600), np.inf, *[np.nan] * 99])
+    params = {"n_estimators": 1, "max_depth": 1, "learning_rate": 1, "reg_lambda": 0, "max_bin": max_bin}
+
+    booster = fit(x[:, None], np.isnan(x), device=device, monotone_constraints=[direction], **params)
+
+    np.testing.assert_allclose(booster.predict(x[:, None]), np.isnan(x), atol=1e-4)
+
+
 def test_both_devices_fit_alike(cuda):
     X, y = make_table(1500, 3, missing=0.1)
 

@@ -8,6 +8,7 @@ from gpuboost.arrays import Array, namespace, round_up
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.tables import MAX_FEATURES, ROW_ALIGNMENT, Table
 from gpuboost.formulas.cuts import MAX_BINS, restore_row
+from gpuboost.grid import Grid
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Bins:
             own_bins = (continues * (1 + self.has_missing)).astype(np.int32)
             tables = map(backend.put, (self.features, own_bins, self._stand_ins(continues, values.dtype)))
             arguments = rows, self.columns, *self.columns.shape, *tables, values, values.shape[1]
-            backend.each(restore_row, len(rows), *arguments)
+            backend.each(restore_row, Grid(len(rows), cost=len(self.features)), *arguments)
 
     def _stand_ins(self, continues: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """The middle of each bin, or the inner edge of an outer one."""

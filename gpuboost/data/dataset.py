@@ -95,6 +95,8 @@ class Dataset:
         selection = copy.copy(self)
         with self._backend().active():
             selection.targets = self.targets.select(rows, factors)
+            if selection.targets.rows is not None:  # some factors are 0
+                rows = rows[selection.targets.rows]
             selection.bins = self.bins.select(rows)
             selection.codes = {feature: codes[rows] for feature, codes in self.codes.items()}
         return selection

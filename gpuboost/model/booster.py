@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, as_array, as_numbers, device_of, on_gpu, to_host
+from gpuboost.arrays import Array, device_of, on_gpu, to_host
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.row_values import read_columns
 from gpuboost.data.tables import Table, read_table
 from gpuboost.model.file import Model, read_model, write_model
 from gpuboost.model.forest import Forest
@@ -172,10 +173,10 @@ def _read_range(iteration_range: Any, n_rounds: int) -> tuple[int, int]:
 
 
 def _read_base_margin(base_margin: Any, shape: tuple[int, int], backend: Backend) -> Array:
-    margins = as_numbers(as_array(base_margin), "base_margin")
-    if margins.shape not in (shape, shape[:1]):
-        raise ValueError(f"base_margin must have shape {shape[:1]} or {shape}, not {margins.shape}.")
-    margins = backend.put(margins)
+    margins = read_columns(base_margin, "base_margin", shape[0])
+    margins = backend.put(margins[:, None] if margins.ndim == 1 else margins.T)
+    if margins.shape != shape:
+        raise ValueError(f"base_margin must have shape {shape}, with a column for each output, not {margins.shape}.")
     if not bool(backend.xp.isfinite(margins).all()):
         raise ValueError("base_margin contains NaN or infinity.")
-    return margins if margins.ndim == 2 else margins[:, None]
+    return margins
