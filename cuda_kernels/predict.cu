@@ -30,7 +30,7 @@ DEVICE bool goes_right(const PackedTrees& trees, u32 node, const PackedStep& ste
   return value >= step.threshold;
 }
 
-// `row[feature * STRIDE]` is one of this thread's values. `trace` is null, or the row's place in the first tree's trace.
+// `row[feature * STRIDE]` is one of this thread's values. `trace` is null, or this row's place for the first tree.
 template <int STRIDE>
 DEVICE double add_trees(double margin, const VALUE* row, const PackedTrees& trees, double* trace, i64 n_rows) {
   const int n_outputs = gridDim.y;

@@ -183,9 +183,6 @@ def _copy_breadth_first(
                     node.set = column << 9 | source.last_left_bin << 1 | source.default_left
                 else:
                     node.threshold = thresholds[sources[column], source.last_left_bin]
-                if np.isnan(node.threshold):  # only missing values go right, and no threshold lies above infinity
-                    node.threshold, node.default_left = -np.inf, 1
-                    queue[tail], queue[tail + 1] = source.left + 1, source.left
                 tail += 2
             head += 1
         ends[tree] = head
