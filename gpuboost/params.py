@@ -64,7 +64,7 @@ class Params:
     categorical_features: list[Any] | None = _param(
         None, of.FEATURES, "Columns of numbers to read as categories. Text and category columns always are."
     )
-    cat_smooth: float = _param(10.0, of.NOT_NEGATIVE, "Rows of no effect that are added to each category's statistic.")
+    cat_smooth: float = _param(10.0, of.NOT_NEGATIVE, "The most rows of no effect added to a category's statistic.")
 
     reg_lambda: float = _param(1.0, of.NOT_NEGATIVE, "L2 penalty on leaf values.")
     reg_alpha: float = _param(0.0, of.NOT_NEGATIVE, "L1 penalty on leaf values.")

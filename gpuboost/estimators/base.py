@@ -81,7 +81,7 @@ class GPUBoostEstimator(BaseEstimator):
         given, earlier = check_params(self.get_params(deep=False)), read_init_model(init_model)
         params = given if earlier is None else inherit(given, earlier)
         self._check_objective(params.get("objective"))
-        table = read_table(rows.X)
+        table = read_table(rows.X, earlier.feature_names if earlier else None)
         table.check_trainable()
         if shape_of(rows.y)[1:] == (1,):
             warning = "A column-vector y was passed when a 1d array was expected; it is read as one."
@@ -94,7 +94,7 @@ class GPUBoostEstimator(BaseEstimator):
             params = model.params | {"class_weight": task.class_weight}
             return mark_unset(model, given, earlier, params=params, classes=task.classes)
 
-        self._adopt(fit(data, task.params, task.eval_sets, earlier and Start(earlier, table), finish))
+        self._adopt(fit(data, task.params, task.eval_sets, Start(earlier, table) if earlier else None, finish))
         return self
 
     def _translate(self, task: Task, earlier: Model | None) -> Task:

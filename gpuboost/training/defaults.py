@@ -10,11 +10,12 @@ from gpuboost.objectives import Objective
 FEWEST_ROWS_TO_HOLD_OUT = 1000
 MOST_HELD_ROWS = 100_000
 MOST_ROUNDS = 5000
-DEEPER_FROM_ROWS = (50_000, 200_000, 1_000_000, 5_000_000)  # a level more from each
+PATIENCE = 3  # as rate times rounds
 LEAF_WISE_LEAVES = 31
 # Recipes for a table with a sharp signal, and for a noisy one.
 DEEP = {"max_depth": 6, "colsample_bynode": 0.6, "subsample": 0.7, "sampling_method": "gradient_based"}
 SHALLOW = {"max_depth": 3, "colsample_bynode": 0.35, "subsample": 0.7, "sampling_method": "uniform"}
+DEEPER_FROM_ROWS = (50_000, 200_000, 1_000_000, 5_000_000)  # a level more from each
 
 
 def is_tuned(given: dict[str, Any], data: Dataset) -> bool:
@@ -23,18 +24,20 @@ def is_tuned(given: dict[str, Any], data: Dataset) -> bool:
     return "n_estimators" not in given and has_metric and data.n_rows >= FEWEST_ROWS_TO_HOLD_OUT
 
 
-def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective) -> dict[str, Any]:
+def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, n_outputs: int) -> dict[str, Any]:
     """With `n_estimators` set there is no sampling and no hold-out, and `Params` has most of the values."""
-    chosen: dict[str, Any] = {"validation_fraction": min(0.2, MOST_HELD_ROWS / data.n_rows)}
-    if is_tuned(given, data):
-        chosen |= {"learning_rate": 0.05, "n_estimators": MOST_ROUNDS} | adapt(DEEP, given, data)
-    elif "n_estimators" not in given and data.n_rows < FEWEST_ROWS_TO_HOLD_OUT:
-        n_rounds, depth = (160, 3) if objective.is_classifier else (240, 4)
-        n_rounds = MOST_ROUNDS if "early_stopping_rounds" in given else n_rounds
-        chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": depth}
     # Weights that sum to 1 would otherwise leave every leaf too light to exist.
     light = min(data.targets.mean_weight, 1.0)
-    chosen |= {"reg_lambda": light, "min_child_weight": light}
+    chosen: dict[str, Any] = {"reg_lambda": light, "min_child_weight": light}
+    chosen["validation_fraction"] = min(0.2, MOST_HELD_ROWS / data.n_rows)
+    if is_tuned(given, data):
+        chosen |= {"learning_rate": 0.05, "n_estimators": MOST_ROUNDS} | adapt(DEEP, given, data)
+        if objective.is_softmax:  # a row's Hessian is shared among the classes
+            chosen |= {"min_child_weight": light / n_outputs, "colsample_bynode": SHALLOW["colsample_bynode"]}
+    elif "n_estimators" not in given and data.n_rows < FEWEST_ROWS_TO_HOLD_OUT:
+        n_rounds = 320 if objective.is_softmax else 180 if objective.is_classifier else 600
+        n_rounds = MOST_ROUNDS if "early_stopping_rounds" in given else n_rounds
+        chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": 3}
     if given.get("grow_policy") == "lossguide" and "max_depth" not in given:
         chosen |= {"max_depth": 0, "max_leaves": LEAF_WISE_LEAVES}
     elif given.get("max_leaves") and "grow_policy" not in given:
@@ -52,6 +55,3 @@ def adapt(recipe: dict[str, Any], given: dict[str, Any], data: Dataset) -> dict[
 
 def patience(learning_rate: float) -> int:
     return max(math.ceil(PATIENCE / learning_rate), 10)
-
-
-PATIENCE = 3

@@ -8,10 +8,12 @@ import numpy as np
 
 from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.categories import Categories
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table, beside, read_table
 from gpuboost.data.targets import Targets, read_targets
 from gpuboost.metrics import Metric
+from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest
 from gpuboost.objectives import Objective
 
@@ -68,7 +70,8 @@ def read_eval_sets(eval_set: Any, data: Dataset, objective: Objective, backend: 
 
 def _read_entry(entry: EvalSet, data: Dataset, backend: Backend) -> HeldRows:
     X, *given = entry
-    table = read_table(X, data.feature_names, data.categories)
+    table = read_table(X, data.feature_names)
+    table.check_width(data.n_features, "the model")
     table.check_trainable()
     targets = read_targets(len(table.values), backend, *given)
     if targets.labels.shape[:-1] != data.targets.labels.shape[:-1]:
@@ -96,18 +99,23 @@ def starting_margins(targets: Targets, intercept: np.ndarray, backend: Backend) 
 class Watch:
     """Keeps one evaluation set's margins."""
 
-    def __init__(self, held: HeldRows, metrics: Sequence[Metric], intercept: np.ndarray, backend: Backend) -> None:
-        table, targets, rows = held
-        blocks = [block for _, block in table.blocks(backend, rows)]
-        self.values = blocks[0] if len(blocks) == 1 else backend.xp.concatenate(blocks)
-        self.margins = backend.xp.ascontiguousarray(starting_margins(targets, intercept, backend).T)
-        self.scorers = {metric.name: metric.bind(targets, backend) for metric in metrics}
+    def __init__(
+        self, held: HeldRows, categories: Categories, metrics: Sequence[Metric], intercept: np.ndarray, backend: Backend
+    ) -> None:
+        self.held, self.backend = held, backend
+        self.values = self._read(categories)
+        self.margins = backend.xp.ascontiguousarray(starting_margins(held.targets, intercept, backend).T)
+        self.scorers = {metric.name: metric.bind(held.targets, backend) for metric in metrics}
         self.curves: dict[str, list[float]] = {name: [] for name in self.scorers}
-        self.backend = backend
 
-    def skip(self, forest: Forest) -> dict[str, float]:
-        """Add trees, and score only the result."""
-        self.backend.predict(self.values, forest, self.margins)
+    def _read(self, categories: Categories) -> Array:
+        table = read_table(self.held.table, categories=categories)
+        blocks = [block for _, block in table.blocks(self.backend, self.held.rows)]
+        return blocks[0] if len(blocks) == 1 else self.backend.xp.concatenate(blocks)
+
+    def skip(self, model: Model) -> dict[str, float]:
+        """Add an earlier model's trees, and score only the result."""
+        self.backend.predict(self._read(model.labels), model.forest, self.margins)
         trace = self.backend.xp.ascontiguousarray(self.margins.T)[None]
         return {name: float(score(trace)[0]) for name, score in self.scorers.items()}
 

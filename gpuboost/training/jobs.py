@@ -29,10 +29,10 @@ def make_job(
     described = columns.features, columns.bin_counts, columns.has_missing, directions[columns.features]
     labels = backend.put(targets.labels).reshape(-1, len(targets))
     labels = labels if len(labels) == n_trees else labels[:1]
-    controls = _controls(data, params, objective)
+    widths = np.sort(np.unique(columns.features, return_counts=True)[1])[::-1]  # of the features that have columns
+    controls = _controls(data, params, objective, len(widths))
     controls["is_bounded"], controls["n_group_words"] = directions.any() or params.max_delta_step > 0, groups.shape[1]
     # One tree gets tiles of its own features; several share tiles of all.
-    widths = np.sort(np.bincount(columns.features))[::-1]
     job = Job(
         bins=columns.bins,
         labels=labels,
@@ -53,7 +53,7 @@ def make_job(
     return dataclasses.replace(job, batch_rounds=max(rounds, 1))
 
 
-def _controls(data: Dataset, params: Params, objective: Objective) -> np.ndarray:
+def _controls(data: Dataset, params: Params, objective: Objective, n_features: int) -> np.ndarray:
     targets, controls = data.targets, np.zeros(1, CONTROLS)
     draws_by_gradient = params.sampling_method == "gradient_based" and params.subsample < 1
     min_rows, min_weight = params.min_samples_leaf, params.min_child_weight
@@ -64,7 +64,7 @@ def _controls(data: Dataset, params: Params, objective: Objective) -> np.ndarray
     most_leaves = max(len(targets) // params.min_samples_leaf, 2)
     max_depth = min(params.max_depth or most_leaves, most_leaves - 1, (params.max_leaves or most_leaves) - 1)
     can_bind = params.max_leaves < min(most_leaves, 2 ** min(max_depth, 32))
-    n_tree_features = _count_drawn(params.colsample_bytree, data.n_features)
+    n_tree_features = _count_drawn(params.colsample_bytree, n_features)
     n_level_features = _count_drawn(params.colsample_bylevel, n_tree_features)
     fields = {name: getattr(params, name) for name in ("reg_lambda", "reg_alpha", "gamma", "max_delta_step")} | {
         "seed": params.random_state,
@@ -92,7 +92,8 @@ def _count_drawn(share: float, n_features: int) -> int:
 
 
 def make_batch(job: Job, columns: Columns, first_round: int, learning_rates: np.ndarray) -> Batch:
-    n_rounds, n_features, n_drawn = len(learning_rates), len(job.groups), job.control("n_tree_features")
+    features, places = np.unique(columns.features, return_inverse=True)
+    n_rounds, n_features, n_drawn = len(learning_rates), len(features), job.control("n_tree_features")
     trees, ranks = np.arange(job.n_trees), np.arange(n_features, dtype=np.int32)
     if n_drawn < n_features:
         rounds = np.arange(first_round, first_round + n_rounds)
@@ -100,7 +101,7 @@ def make_batch(job: Job, columns: Columns, first_round: int, learning_rates: np.
         is_drawn = lots <= np.partition(lots, n_drawn - 1)[..., n_drawn - 1 : n_drawn]  # a tree's lots all differ
         ranks = np.where(is_drawn, is_drawn.cumsum(axis=2, dtype=np.int32) - 1, -1)
     is_offered = (columns.outputs < 0) | (columns.outputs == trees[:, None])
-    ranks = np.where(is_offered, ranks[..., columns.features], -1)
+    ranks = np.where(is_offered, ranks[..., places], -1)
     ranks = np.broadcast_to(ranks, (n_rounds, *is_offered.shape))
     tiled = np.broadcast_to(np.arange(job.n_tiled), (n_rounds, job.n_tiled))
     if job.n_tiled < len(job.columns):  # columns that were not drawn fill any room that is left

@@ -1,5 +1,6 @@
 """Runs rounds in batches, until they are done, patience runs out or a callback says stop."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,7 +38,7 @@ def boost(
             rates = np.array([_learning_rate(params, history.n_rounds + index) for index in range(count)])
             results = [run.grow(rates) for run in runs]
             means = {
-                name: {metric: (sum(of[name][metric] for of in results) / len(runs)).tolist() for metric in metrics}
+                name: {metric: _mean([of[name][metric] for of in results]) for metric in metrics}
                 for name, metrics in results[0].items()
             }
             for index in range(count):
@@ -49,6 +50,10 @@ def boost(
             if scores:
                 bar.set_postfix(list(scores.values())[-1], refresh=False)
             bar.update(count)
+
+
+def _mean(curves: list[np.ndarray]) -> list[float]:
+    return (functools.reduce(np.add, curves) / len(curves)).tolist()  # in one order, whatever the batch
 
 
 def _learning_rate(params: Params, iteration: int) -> float:

@@ -64,8 +64,9 @@ def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
         )
     if given.get("max_leaves") == 1:
         raise ValueError("max_leaves must be at least 2, or 0 for no limit.")
-    chosen = choose_defaults(given, data, objective)
-    params = Params(**chosen | data.params | given | ({"num_class": n_outputs} if objective.is_softmax else {}))
+    chosen = choose_defaults(given, data, objective, n_outputs)
+    counted: dict[str, Any] = {"num_class": n_outputs} if objective.is_softmax else {}
+    params = Params(**chosen | data.params | given | counted)
     metrics = [make_metric(spec, objective) for spec in _as_list(params.eval_metric) or [objective.default_metric]]
     if callable(params.objective) and params.early_stopping_rounds and params.eval_metric is None:
         raise ValueError("Early stopping with a custom objective needs eval_metric, since its loss is not known.")

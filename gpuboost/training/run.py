@@ -10,7 +10,6 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.columns import make_columns
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table
-from gpuboost.model.extension import recode_forest
 from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest, join_forests
 from gpuboost.training.evaluation import HeldRows, Watch, starting_margins
@@ -50,10 +49,11 @@ class Run:
             self.columns.resume(start.model, data, backend, margins, start.table)
         self.job = make_job(data, self.columns, params, objective, margins, backend)
         self.take_gradients = objective.bind(targets, backend) if objective.derivatives is None else None
-        self.watches = {name: Watch(held, plan.metrics, self.intercept, backend) for name, held in sets.items()}
+        self.watches = {
+            name: Watch(held, data.categories, plan.metrics, self.intercept, backend) for name, held in sets.items()
+        }
         if start is not None:
-            earlier = recode_forest(start.model.forest, start.model.labels, data.categories)
-            self.earlier_scores = {name: watch.skip(earlier) for name, watch in self.watches.items()}
+            self.earlier_scores = {name: watch.skip(start.model) for name, watch in self.watches.items()}
         self.parts = [self.columns.assemble([], self.intercept)]
         try:
             self.grower = backend.grower(self.job)

@@ -17,13 +17,15 @@ from gpuboost.training.plan import Plan
 from gpuboost.training.run import Run
 
 ENOUGH_HELD_ROWS = 4000  # a smaller table is split in more ways, up to once for each part
-SEARCH_RATES = 0.15, 0.2  # of a small table, and of a large one
 LARGE_ROWS = 10_000
+SMALL_TABLE_RATE, LARGE_TABLE_RATE = 0.15, 0.2
 SEARCH_ROUNDS = 500
-SHORT_PATH = 15  # rate times rounds; a fit that ends sooner has met noise
-FINAL_ROUNDS = 1000, 600
+# A fit's path is its rate times its rounds. Noise ends a short one; a long one ends because its steps are too coarse.
+SHORT_PATH = 15
+SHORT_STRETCH, LONG_STRETCH = 1.15, 1.5
 LEAST_RATE = 0.02
-STRETCH = 1.15
+CHEAP_MARGINS = 100_000  # rows times outputs
+CHEAP_ROUNDS, COSTLY_ROUNDS = 1400, 700
 
 
 class Trial(NamedTuple):
@@ -55,17 +57,20 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend) -
     quick = dataclasses.replace(plan, metrics=plan.metrics[-1:])
     quick = quick.changed(callbacks=schedules, base_score=plan.base_score(data, backend))
     if not has_rate:
-        quick = quick.changed(learning_rate=SEARCH_RATES[is_large], n_estimators=SEARCH_ROUNDS)
+        quick = quick.changed(
+            learning_rate=LARGE_TABLE_RATE if is_large else SMALL_TABLE_RATE, n_estimators=SEARCH_ROUNDS
+        )
     rate = quick.params.learning_rate
 
     best = _try(quick, splits, backend)
     shallow = defaults.adapt(defaults.SHALLOW, given, data)
     if shallow and (not is_large or best.n_rounds * rate < SHORT_PATH):
         best = min(best, _try(quick.changed(**shallow), splits, backend), key=lambda trial: trial.loss)
-    # More rows bear more rounds, and what matters of the rounds is their number times their rate.
-    path = best.n_rounds * rate * STRETCH
+    path = best.n_rounds * rate
+    path *= SHORT_STRETCH if has_rate or path < SHORT_PATH else LONG_STRETCH  # more rows, too, bear a longer path
     if not has_rate:
-        rate = max(round(path / FINAL_ROUNDS[is_large], 3), LEAST_RATE)
+        most_rounds = CHEAP_ROUNDS if data.n_rows * plan.n_outputs <= CHEAP_MARGINS else COSTLY_ROUNDS
+        rate = max(round(path / most_rounds, 3), LEAST_RATE)
     recipe = {name: getattr(best.params, name) for name in shallow}
     return plan.changed(**recipe, learning_rate=rate, n_estimators=round(path / rate))
 

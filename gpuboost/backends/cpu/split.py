@@ -116,7 +116,7 @@ def score_chunk(
     first, stop = 0, ws.group_bins[group]
     if len(ws.limits):
         limits = pointer(ws.limits[index & ws.ring_mask, group * LANES + lane, int(missing_on_left)])
-        first, stop = np.int64(limits[0]), np.int64(limits[1])
+        first, stop = int(np.int64(limits[0])), np.int64(limits[1])
     left_g, left_h = sums[chunk * 2 * LANES + lane], sums[chunk * 2 * LANES + LANES + lane]
     best_score, best_bin, best_g, best_h = no_score(), -1, 0.0, 0.0
     for bin in range(chunk * CHUNK_BINS, min((chunk + 1) * CHUNK_BINS, stop)):
