@@ -24,8 +24,8 @@ SEARCH_ROUNDS = 500
 SHORT_PATH = 15
 SHORT_STRETCH, LONG_STRETCH = 1.15, 1.5
 LEAST_RATE = 0.02
-CHEAP_MARGINS = 100_000  # rows times outputs
-CHEAP_ROUNDS, COSTLY_ROUNDS = 1400, 700
+CHEAP_ROWS = 100_000
+CHEAP_ROUNDS, COSTLY_ROUNDS = 1400, 700  # the most for a small table with one output, and for any other
 
 
 class Trial(NamedTuple):
@@ -69,7 +69,7 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend) -
     path = best.n_rounds * rate
     path *= SHORT_STRETCH if has_rate or path < SHORT_PATH else LONG_STRETCH  # more rows, too, bear a longer path
     if not has_rate:
-        most_rounds = CHEAP_ROUNDS if data.n_rows * plan.n_outputs <= CHEAP_MARGINS else COSTLY_ROUNDS
+        most_rounds = CHEAP_ROUNDS if data.n_rows <= CHEAP_ROWS and plan.n_outputs == 1 else COSTLY_ROUNDS
         rate = max(round(path / most_rounds, 3), LEAST_RATE)
     recipe = {name: getattr(best.params, name) for name in shallow}
     return plan.changed(**recipe, learning_rate=rate, n_estimators=round(path / rate))
