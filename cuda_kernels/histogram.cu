@@ -40,8 +40,8 @@ DEVICE Lane lane_of(const Grower& grower, const Task& task, int side, int tile) 
   const int index = grower.tiled[i64(grower.progress->round) * grower.n_tiled + position];
   const int rank = rank_of<WIDTH>(grower, task.tree, tile), id = side ? task.derived.id : task.built.id;
   const Controls& controls = grower.controls;
-  const bool is_free = IS_COUNTING || (controls.n_node_features == controls.n_tree_features && !controls.n_group_words);
-  const bool is_allowed = rank >= 0 && (is_free || node_allows(grower, task.tree, id, index, rank));
+  const bool takes_all = controls.n_node_features == controls.n_tree_features && !controls.n_group_words;
+  const bool is_allowed = rank >= 0 && (IS_COUNTING || takes_all || node_allows(grower, task.tree, id, index, rank));
   const i64 limits = (((&task - grower.tasks) * 2 + side) * grower.n_tiled + position) * 4;
   const Column column = grower.columns[index];
   return {index, column.n_bins, column.direction, bool(column.has_missing), is_allowed,
@@ -68,7 +68,7 @@ DEVICE bool hand_in(i64* spill, int* rows_done, int n_own_rows, int n_rows) {
 // Searches a finished segment, whose sums are in shared memory, or in `spill` if that is not null, or in both.
 // Then it takes the sibling's from the parent's and searches that too. IS_PLAIN promises a segment that is all in
 // shared memory, with no sibling and no slot, as most segments of a deep tree are.
-template <int WIDTH, bool IS_PLAIN>
+template <int WIDTH, bool IS_PLAIN, bool IS_FREE>
 APART void finish(const Grower& grower, int level, Task& task, int tile, bool in_shared, i64* spill, Candidate* best) {
   const int first_bin = threadIdx.x / WIDTH * THREAD_BINS, first_cell = first_bin * 2 * WIDTH + threadIdx.x % WIDTH;
 #pragma unroll 1
@@ -98,7 +98,7 @@ APART void finish(const Grower& grower, int level, Task& task, int tile, bool in
     } else {
       if (level == 0 && tile == 0 && threadIdx.x == 0) task.built.g = prefix.total.g, task.built.h = prefix.total.h;
       const TreeNode& node = grower.nodes[side ? task.derived.id : task.built.id];
-      search<WIDTH>(bin, n_bins, prefix, lane, node, rules_of(grower, task.tree), best[side]);
+      search<WIDTH, IS_FREE>(bin, n_bins, prefix, lane, node, rules_of(grower, task.tree), best[side]);
     }
   }
   for (int i = 0; !IS_PLAIN && spill && i < 2 * THREAD_BINS; ++i) spill[first_cell + i * WIDTH] = 0;
@@ -122,10 +122,14 @@ DEVICE void work_on(const Grower& grower, int level, Task& task, int tile, int f
   const bool thread_spilled = accumulate<WIDTH>(grower, level, task.tree, tile, begin + from, begin + to, spill);
   if (thread_spilled) __threadfence();
   const bool spilled = __syncthreads_or(thread_spilled);
-  if (is_whole && !spilled && task.derived.id < 0 && task.built.slot < 0) {
-    finish<WIDTH, true>(grower, level, task, tile, true, nullptr, best);
-  } else if (is_whole || hand_in<WIDTH>(spill, grower.rows_done + first_block, to - from, n_rows)) {
-    finish<WIDTH, false>(grower, level, task, tile, is_whole, spilled || !is_whole ? spill : nullptr, best);
+  if (!is_whole && !hand_in<WIDTH>(spill, grower.rows_done + first_block, to - from, n_rows)) return;
+  if (is_whole && !spilled) spill = nullptr;
+  if (!IS_COUNTING && !is_free(rules_of(grower, task.tree), grower.controls)) {
+    finish<WIDTH, false, false>(grower, level, task, tile, is_whole, spill, best);
+  } else if (!spill && task.derived.id < 0 && task.built.slot < 0) {
+    finish<WIDTH, true, true>(grower, level, task, tile, true, nullptr, best);
+  } else {
+    finish<WIDTH, false, true>(grower, level, task, tile, is_whole, spill, best);
   }
 }
 

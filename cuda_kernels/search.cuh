@@ -102,8 +102,13 @@ DEVICE void find_limits(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, 
   __syncthreads();
 }
 
-// Improves `best`, which is in shared memory.
-template <int WIDTH, class Fetch>
+// Whether any candidate of enough weight is valid, and an estimate leaves out no penalty and no bound.
+DEVICE bool is_free(const Rules& rules, const Controls& controls) {
+  return rules.l1 == 0 && rules.l2 < LARGEST_PENALTY && !rules.is_bounded && controls.min_rows == 1;
+}
+
+// Improves `best`, which is in shared memory. IS_FREE promises `is_free`, which saves many registers.
+template <int WIDTH, bool IS_FREE, class Fetch>
 DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const TreeNode& node, const Rules& rules,
                    Candidate& best) {
   SearchMemory<WIDTH>& shared = search_memory<WIDTH>();
@@ -111,7 +116,7 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
   const Sums total = prefix.total, missing = prefix.missing;
   const i64 min_hessian = formula::least(rules.min_hessian, 0x1p60);
   const float l2 = formula::least(rules.l2, double(LARGEST_PENALTY));
-  const u32 limits = lane.limits && n_bins > 0 ? *reinterpret_cast<const u32*>(lane.limits) : 0xff00ff00;
+  const u32 limits = !IS_FREE && lane.limits && n_bins > 0 ? *reinterpret_cast<const u32*>(lane.limits) : 0xff00ff00;
   // The missing bin is bin 0, so a plain prefix sum has the missing values on its left.
   auto estimate_each = [&](auto visit) {
     Sums through = prefix.before;
@@ -123,7 +128,8 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
       for (int missing_on_left = 1; sums.h && missing_on_left >= !missing.h; --missing_on_left) {
         const Sums left = missing_on_left ? through : through - missing, right = total - left;
         const int first = limits >> 16 * missing_on_left & 255, stop = limits >> 16 * missing_on_left + 8 & 255;
-        if (min(left.h, right.h) < min_hessian || first_bin + b < first || first_bin + b >= stop) continue;
+        if (min(left.h, right.h) < min_hessian) continue;
+        if (!IS_FREE && (first_bin + b < first || first_bin + b >= stop)) continue;
         const float estimate = approximate_score(left, l2) + approximate_score(right, l2);
         visit(fmaxf(estimate, LEAST_ESTIMATE), first_bin + b, missing_on_left, left);
       }
@@ -134,7 +140,8 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
     estimate_each([&](float estimate, int index, bool missing_on_left, Sums left) {
       if (estimate < bar) return;
       const int direction = formula::direction_at(index, lane.has_missing, lane.direction);
-      const double score = formula::split_score(left.g, left.h, total.g, total.h, direction, node, rules);
+      const double score = IS_FREE ? formula::free_split_score(left.g, left.h, total.g, total.h, rules)
+                                   : formula::split_score(left.g, left.h, total.g, total.h, direction, node, rules);
       const bool default_left = formula::missing_goes_left(missing.h, missing_on_left, left.h, total.h);
       const int key = formula::split_key(lane.column, index, default_left);
       if (formula::beats(score, key, mine.score, mine.key)) mine = {score, left.g, left.h, key};
@@ -145,9 +152,8 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
   float own_estimate = 0;
   if (lane.is_allowed) estimate_each([&](float estimate, auto...) { own_estimate = fmaxf(own_estimate, estimate); });
   // An estimate that leaves out a penalty or a bound is too high, so only an exact score can rule out others.
-  const bool is_tight = rules.l1 == 0 && l2 < LARGEST_PENALTY && !rules.is_bounded;
   float assured = own_estimate;
-  if (!is_tight && own_estimate > 0) assured = formula::greatest(best_from(own_estimate * SCREEN_KEEPS).score, 0.0);
+  if (!IS_FREE && own_estimate > 0) assured = formula::greatest(best_from(own_estimate * SCREEN_KEEPS).score, 0.0);
 #pragma unroll
   for (int distance = 16; distance; distance /= 2) {
     assured = fmaxf(assured, __shfl_xor_sync(WHOLE_WARP, assured, distance));
@@ -157,7 +163,7 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
 
   const float top = __int_as_float(shared.top_estimate);
   const float bar = fmaxf(top, float(formula::greatest(best.score, 0.0))) * SCREEN_KEEPS;
-  if (is_tight && (top == 0 || top < bar)) return;
+  if (IS_FREE && (top == 0 || top < bar)) return;
 
   const Candidate mine = own_estimate > 0 && own_estimate >= bar ? best_from(bar) : no_candidate();
   if (mine.key >= 0) atomicMax(&shared.top_score, ordered(mine.score));

@@ -1,8 +1,18 @@
 import numpy as np
 
 from gpuboost import Dataset, train
+from gpuboost.callbacks import Callback
 
 OBJECTIVES = ["reg:squarederror", "binary:logistic", "multi:softprob"]
+
+
+class Recorder(Callback):
+    def __init__(self, stop_at=None):
+        self.seen, self.stop_at = [], stop_at
+
+    def after_round(self, progress):
+        self.seen.append((progress.iteration, progress.scores, progress.booster().n_rounds))
+        return progress.iteration == self.stop_at
 
 
 def make_table(n_rows, n_features, seed=0, missing=0.0, levels=None):

@@ -10,23 +10,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpuboost import Dataset, EvalSet, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, train
-from gpuboost.callbacks import Callback, LearningRateSchedule, OptunaPruning
+from gpuboost.callbacks import LearningRateSchedule, OptunaPruning
 from gpuboost.objectives import OBJECTIVES
 from gpuboost.training.folds import hold_out
-from tests.helpers import assert_same_model, assert_same_trees, fit, make_table
+from tests.helpers import Recorder, assert_same_model, assert_same_trees, fit, make_table
 
 X, Y = make_table(600, 4, missing=0.05)
 X_HELD, Y_HELD = make_table(400, 4, seed=1, missing=0.05)
 OVERFITS = {"n_estimators": 300, "learning_rate": 0.5, "max_depth": 3}
-
-
-class Recorder(Callback):
-    def __init__(self, stop_at=None):
-        self.seen, self.stop_at = [], stop_at
-
-    def after_round(self, progress):
-        self.seen.append((progress.iteration, progress.scores, progress.booster().n_rounds))
-        return progress.iteration == self.stop_at
 
 
 def test_curves_are_the_scores_of_each_prefix_of_the_model(device):

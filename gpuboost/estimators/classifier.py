@@ -48,6 +48,8 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
         if (n_expected := params.get("num_class", len(classes) if has_many else 2)) != len(classes):
             raise ValueError(f"y has {len(classes)} classes, but objective or num_class asks for {n_expected}.")
         params = params | {"objective": objective} | ({"num_class": len(classes)} if has_many else {})
+        if callable(objective):  # its margins will be read as log odds
+            params.setdefault("eval_metric", "mlogloss" if has_many else "logloss")
 
         sets = {}
         for name, held in task.eval_sets.items():

@@ -85,10 +85,17 @@ def direction_at(last_left_bin: int, has_missing: bool, direction: int) -> int:
 
 
 @formula
+def free_split_score(left_g: float, left_h: float, g: float, h: float, rules: Any) -> float:
+    return free_score(left_g, left_h, rules) + free_score(g - left_g, h - left_h, rules)
+
+
+@formula
 def split_score(left_g: float, left_h: float, g: float, h: float, direction: int, node: Any, rules: Any) -> float:
     """What a node's candidates are ranked by; `no_score` if a child is too light or the two are out of order."""
     if min(left_h, h - left_h) < rules.min_hessian:
         return no_score()
+    if not rules.is_bounded:
+        return free_split_score(left_g, left_h, g, h, rules)
     if direction != 0:
         rise = leaf_step(g - left_g, h - left_h, node, rules) - leaf_step(left_g, left_h, node, rules)
         if rise * float(direction) < 0.0:

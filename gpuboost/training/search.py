@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from gpuboost.backends.protocol import Backend
 from gpuboost.callbacks import Callback
 from gpuboost.data.dataset import Dataset
+from gpuboost.metrics import make_metric
 from gpuboost.params import Params
 from gpuboost.training import defaults
 from gpuboost.training.evaluation import HeldRows
@@ -46,7 +47,7 @@ class _RateOnly(Callback):
 
 def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend) -> Plan:
     """The plan for a fit on all rows."""
-    params, is_large = plan.params, data.n_rows >= LARGE_ROWS
+    params, objective, is_large = plan.params, plan.objective, data.n_rows >= LARGE_ROWS
     fraction = params.validation_fraction
     n_splits = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * data.n_rows)), int(1 / fraction))
     splits = [split for turn in range(n_splits) if (split := split_off(data, plan, turn))]
@@ -54,7 +55,8 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend) -
         return plan.changed(n_estimators=Params.n_estimators)
     schedules = [_RateOnly(callback) for callback in params.callbacks or [] if callback.learning_rate(0) is not None]
     has_rate = "learning_rate" in given or bool(schedules)
-    quick = dataclasses.replace(plan, metrics=plan.metrics[-1:])
+    own_loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
+    quick = dataclasses.replace(plan, metrics=[own_loss])
     quick = quick.changed(callbacks=schedules, base_score=plan.base_score(data, backend))
     if not has_rate:
         quick = quick.changed(
