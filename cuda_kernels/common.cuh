@@ -40,6 +40,12 @@ namespace formula {
 struct Derivatives {
   float gradient, hessian;
 };
+struct Two {
+  double first, second;
+};
+struct Three {
+  double first, second, third;
+};
 
 // Both arguments must have one type, so that a conversion which Numba would make otherwise fails to compile.
 template <class T>
@@ -55,6 +61,9 @@ DEVICE float nearest(float x) { return rintf(x); }
 DEVICE double nearest(double x) { return rint(x); }
 DEVICE float ceiling(float x) { return ceilf(x); }
 DEVICE double ceiling(double x) { return ceil(x); }
+DEVICE double floor_of(double x) { return floor(x); }
+DEVICE float square_root(float x) { return sqrtf(x); }
+DEVICE double square_root(double x) { return sqrt(x); }
 template <class T>
 DEVICE bool is_nan(T x) { return x != x; }
 

@@ -1,11 +1,12 @@
-// Set by the host: FORMULA, and its PARAMETERS and ARGUMENTS after the index.
+// Set by the host: the CALL of a formula, and the PARAMETERS that it passes on.
 
 constexpr int EACH_THREADS = 128;
 
-// Calls a formula once for each index.
+// Calls a formula once for each index. A formula with two indices has lines of `width` places.
 //
 // Launch:  grid ceil(count / EACH_THREADS), block EACH_THREADS.
 // CPU:     run_kernel
-KERNEL __launch_bounds__(EACH_THREADS) each(i64 count, PARAMETERS) {
-  if (thread_in_grid() < count) FORMULA(thread_in_grid(), ARGUMENTS);
+KERNEL __launch_bounds__(EACH_THREADS) each(i64 count, i64 width, PARAMETERS) {
+  const i64 index = thread_in_grid();
+  if (index < count) CALL;
 }

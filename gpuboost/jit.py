@@ -3,10 +3,12 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 from numba.extending import register_jitable
+
+Formula: TypeAlias = Callable[..., Any]
 
 # Compiled code allocates nothing, so reference counts would only make threads fight over cache lines.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
@@ -18,9 +20,19 @@ _SOURCE_DIGEST = hashlib.sha256(
 ).hexdigest()[:12]
 
 
-def formula(function: Callable[..., Any]) -> Callable[..., Any]:
+def formula(function: Formula) -> Formula:
     """Mark scalar Python that both backends compile; `gpuboost.backends.cuda.translate` lists what it may use."""
+    vars(function)["is_formula"] = True
     return inlined(function)
+
+
+def is_formula(value: Any) -> bool:
+    return getattr(value, "is_formula", False)
+
+
+def is_generated(function: Formula) -> bool:
+    """Whether it stems from a user's function. It then has no file that a cache could watch."""
+    return not Path(function.__code__.co_filename).is_file()
 
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,9 +45,9 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return register_jitable(forceinline=True, no_cfunc_wrapper=True, **OPTIONS)(function)
 
 
-def entry(function: Callable[..., Any], variant: str = "") -> Callable[..., Any]:
+def entry(function: Callable[..., Any], variant: str = "", cache: bool = True) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(named_for_cache(function, variant))
+    return numba.njit(cache=cache, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(named_for_cache(function, variant))
 
 
 def named_for_cache(function: Callable[..., Any], variant: str) -> Callable[..., Any]:

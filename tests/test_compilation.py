@@ -2,27 +2,34 @@
 
 import re
 
+import numpy as np
 import pytest
 
+from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda import compiler
-from gpuboost.backends.cuda.compiler import Unit, build, compile_unit, for_each, for_objective, for_values
+from gpuboost.backends.cuda.compiler import EACH_FILE, Unit, build, compile_unit, for_objective, for_values
 from gpuboost.backends.cuda.layout import KERNEL_FOLDER
 from gpuboost.backends.cuda.translate import translate
-from gpuboost.formulas import losses
-from gpuboost.objectives import OBJECTIVES
+from gpuboost.objectives import OBJECTIVES, make_objective
+from tests.losses import CASES, best_margins, margins_for, take_pairs
+from tests.test_custom_losses import every_function
+from tests.test_metrics import IN_XGBOOST, OTHERS, make_trace, measure
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
-BY_OBJECTIVE = {for_objective("gradients.cu", loss) for loss in OBJECTIVES.values()}
-BY_OBJECTIVE |= {for_each(link, ["double*", "i64"]) for link in (losses.apply_sigmoid, losses.apply_softmax)}
+ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]
+# Without a rounding mode, the assembler may fuse a multiply into an add.
+LOOSE = r"\b(?:fma|mad)\.\S*f\d\d|\b(?:mul|add|sub)\.f\d\d|\S+\.(?:approx|ftz|full)\.\S+"
+
+LOSSES = [*OBJECTIVES.values(), make_objective({"objective": every_function})]
+BY_OBJECTIVE = {for_objective("gradients.cu", loss) for loss in LOSSES}
 BY_VALUES = {for_values(file, itemsize) for file in ("binning.cu", "predict.cu") for itemsize in (4, 8)}
-PLAIN = {Unit(path.name) for path in KERNEL_FOLDER.glob("*.cu")} - {
-    Unit(unit.file) for unit in BY_OBJECTIVE | BY_VALUES
-}
-UNITS = sorted(BY_OBJECTIVE | BY_VALUES | PLAIN, key=repr)
+WITH_MACROS = {EACH_FILE} | {unit.file for unit in BY_OBJECTIVE | BY_VALUES}
+PLAIN = {Unit(path.name) for path in KERNEL_FOLDER.glob("*.cu") if path.name not in WITH_MACROS}
+UNITS = sorted(BY_OBJECTIVE | BY_VALUES | PLAIN, key=lambda unit: (unit.file, unit.macros))
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
+@pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.file)
 def test_every_kernel_compiles(unit, arch):
     names = re.findall(r"^KERNEL __launch_bounds__\(.*?\) (\w+)", (KERNEL_FOLDER / unit.file).read_text(), re.M)
@@ -37,10 +44,30 @@ def test_every_kernel_compiles(unit, arch):
 def test_no_instruction_rounds_differently_from_the_cpu(unit):
     ptx = compile_unit(unit, "sm_90", "PTX").decode()
 
-    # Without a rounding mode, the assembler may fuse a multiply into an add.
-    loose = r"\b(?:fma|mad)\.\S*f\d\d|\b(?:mul|add|sub)\.f\d\d|\S+\.(?:approx|ftz|full)\.\S+"
     screen = {"fma.rn.f32", "div.approx.f32"} if unit.file == "histogram.cu" else set()
-    assert set(re.findall(loose, ptx)) == screen
+    assert set(re.findall(LOOSE, ptx)) == screen
+
+
+def test_every_formula_that_objectives_and_metrics_launch_compiles_and_rounds_as_on_the_cpu(cuda, monkeypatch):
+    from gpuboost.backends.cuda.each import describe
+
+    units, run_on_cpu = set(), CpuBackend.each
+
+    def record(backend, kernel, count, *arguments):
+        on_device = [cuda.asarray(value) if isinstance(value, np.ndarray) else value for value in arguments]
+        units.add(describe(kernel, count, on_device)[0])
+        run_on_cpu(backend, kernel, count, *arguments)
+
+    monkeypatch.setattr(CpuBackend, "each", record)
+    for case in CASES:
+        take_pairs(case.params, case.y, margins_for(len(best_margins(case.params, case.y, qid=case.qid))), qid=case.qid)
+    for name, params, y, n_outputs in IN_XGBOOST + OTHERS:
+        measure(name, params, y, make_trace(n_outputs))
+
+    assert len(units) > 50
+    for unit in units:
+        assert not re.findall(LOOSE, compile_unit(unit, "sm_90", "PTX").decode()), unit
+        assert all(b".text.each\0" in compile_unit(unit, arch) for arch in ARCHITECTURES)
 
 
 def test_the_search_leaves_room_for_the_histogram_in_a_t4s_shared_memory(cuda):

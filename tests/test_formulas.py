@@ -2,11 +2,16 @@ import math
 
 import numpy as np
 import pytest
-from scipy.special import log_softmax, softmax
+from scipy import special
 
-from gpuboost.formulas import losses
-from gpuboost.formulas.elementary import exp32, exp64, log
+from gpuboost.arrays import to_host
+from gpuboost.backends import select_backend
+from gpuboost.formulas.elementary import exp32, exp64, expm1_64, log, log1p_64, log64, mills_ratio
 from gpuboost.formulas.fixed_point import choose_scale, exponent_field
+from gpuboost.formulas.scores import log_factorial
+from gpuboost.grid import Grid
+from gpuboost.jit import formula
+from gpuboost.sums import accumulate_lines, sum_lines
 
 
 def test_exp_is_right_to_two_units_in_the_last_place():
@@ -21,22 +26,49 @@ def test_log_is_right():
     assert [log(x) for x in (1e-300, 0.3, 1, 7e9)] == pytest.approx([math.log(x) for x in (1e-300, 0.3, 1, 7e9)], 1e-15)
 
 
-@pytest.mark.parametrize("margin", [-20, -1.5, 0, 0.3, 20])
-@pytest.mark.parametrize("label", [0, 1])
 @pytest.mark.parametrize(
-    ("derivatives", "loss", "hessian_factor"),
+    ("ours", "theirs", "tolerance"),
     [
-        (losses.squared_error, lambda y, m: (y - m) ** 2 / 2, 1),
-        (losses.logistic, lambda y, m: np.logaddexp(0, m) - y * m, 1),
-        (lambda y, m, _: losses.softmax(y, softmax([m, 1])[0], _), lambda y, m: -log_softmax([m, 1])[1 - y], 2),
+        (lambda x: log64(abs(x)), lambda x: np.log(abs(x)), 3 * 2.0**-52),
+        (lambda x: log64(1 + x / (2 + 2 * abs(x))), lambda x: np.log(1 + x / (2 + 2 * abs(x))), 3 * 2.0**-52),
+        (lambda x: log1p_64(abs(x)), lambda x: np.log1p(abs(x)), 4 * 2.0**-52),
+        (lambda x: expm1_64(min(x, 700)), lambda x: np.expm1(np.minimum(x, 700)), 8 * 2.0**-52),
+        (lambda x: mills_ratio(abs(x)), lambda x: special.erfcx(abs(x) / 2**0.5) * (np.pi / 2) ** 0.5, 1e-13),
+        (lambda x: log_factorial(abs(x) + 2, 0, 0), lambda x: special.gammaln(abs(x) + 3), 1e-13),
     ],
 )
-def test_derivatives_are_those_of_the_loss(derivatives, loss, hessian_factor, label, margin):
-    step = 1e-3
-    below, at, above = (loss(label, margin + k * step) for k in (-1, 0, 1))
+def test_the_other_functions_are_right_at_every_size(ours, theirs, tolerance):
+    rng = np.random.default_rng(0)
+    points = np.concatenate([rng.normal(size=1000) * 3, rng.normal(size=1000) * 10 ** rng.uniform(-200, 200, 1000)])
 
-    expected = (above - below) / (2 * step), hessian_factor * (above - 2 * at + below) / step**2
-    np.testing.assert_allclose(derivatives(label, margin, None), expected, atol=1e-6)
+    np.testing.assert_allclose([ours(x) for x in points], theirs(points), rtol=tolerance)
+
+
+@pytest.mark.parametrize("width", [1, 16, 17, 64, 65, 4200])
+def test_sums_of_lines_of_any_length(width, device):
+    backend, values = select_backend(device, 1), np.random.default_rng(0).integers(-99, 99, (3, width)).astype(float)
+    running = backend.put(values.copy())
+
+    accumulate_lines(running, backend)
+
+    np.testing.assert_array_equal(to_host(running), values.cumsum(axis=1))
+    np.testing.assert_array_equal(to_host(sum_lines(backend.put(values), backend)), values.sum(axis=1))
+
+
+@formula
+def count_visit(line: int, place: int, visits: np.ndarray, width: int) -> None:
+    visits[line * width + place] += 1
+
+
+def test_threads_visit_each_place_of_a_grid_once(device):
+    backend = select_backend(device, 3)
+    visits = backend.xp.zeros((7, 101), np.int64)
+
+    backend.each(count_visit, Grid(7, 101, cost=10**4), visits, 101)
+
+    assert (to_host(visits) == 1).all()
+    with pytest.raises(ValueError, match="C-ordered"):
+        backend.each(count_visit, Grid(101, 7), visits.T, 7)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -2,13 +2,15 @@
 
 import functools
 import math
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, as_numbers, float_type, namespace, to_host
-from gpuboost.data.tables import read_column, read_weights
+from gpuboost.arrays import Array, float_type, namespace, to_host
+from gpuboost.data.row_values import read_columns, read_groups
+from gpuboost.data.tables import read_weights
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -49,8 +51,39 @@ def read_targets(
     n_rows: int, backend: "Backend", y: Any, weight: Any = None, qid: Any = None, base_margin: Any = None
 ) -> "Targets":
     """Check what a user gave for the rows of an X, and put it on the backend's device."""
-    labels = as_numbers(read_column(y, "y", n_rows), "y")
-    return Targets(backend.put(labels), None if weight is None else backend.put(read_weights(weight, n_rows)))
+    labels = backend.put(read_columns(y, "y", n_rows))
+    groups = None if qid is None else read_groups(qid, n_rows)
+    weights = margins = None
+    if weight is not None and groups is not None and np.shape(weight)[:1] == (groups.max() + 1,):
+        weights = backend.put(read_weights(weight, len(weight)))[backend.put(groups)]
+    elif weight is not None:
+        weights = backend.put(read_weights(weight, n_rows))
+    if base_margin is not None:
+        margins = backend.put(read_columns(base_margin, "base_margin", n_rows)).reshape(-1, n_rows)
+        check_finite(margins, "base_margin")
+    return Targets(labels, weights, None if groups is None else backend.put(groups), margins)
+
+
+def _label_range(labels: Array) -> tuple[float, float]:
+    """The least and the greatest of the known labels. Only an upper bound, the second of two columns, may be inf."""
+    if labels.ndim == 1:
+        return check_finite(labels, "y")
+    xp = namespace(labels)
+    known = labels[~xp.isnan(labels)]
+    if known.size == 0:
+        raise ValueError("y contains only NaN.")
+    lowest, highest = float(known.min()), float(known.max())
+    if lowest == -math.inf or (highest == math.inf and (len(labels) != 2 or bool((labels[0] == math.inf).any()))):
+        raise ValueError("y contains infinity.")
+    return lowest, highest
+
+
+def _rows_that_count(weights: Array | None, groups: Array | None) -> Array | None:
+    rows = None if weights is None else weighted_rows(weights)
+    if groups is None or bool((groups[1:] >= groups[:-1]).all()):
+        return rows
+    order = namespace(groups).argsort(groups if rows is None else groups[rows], kind="stable")
+    return order if rows is None else rows[order]
 
 
 class Targets:
@@ -58,26 +91,37 @@ class Targets:
 
     Attributes
     ----------
-    labels : float32 or float64 array of shape (n_rows,)
+    labels : float32 or float64 array of shape (n_rows,), or C-ordered of shape (n_columns, n_rows)
+        In the second form NaN means unknown. `lowest` and `highest` are of the known labels.
     weights : float32 array of shape (n_rows,), or None
         The user's weights times `weight_scale`, a power of two that brings most of them near 1.
     rows : integer array of shape (n_rows,), or None
-        Which of the user's rows have a weight above 0; None if all have.
+        The given rows that have a weight above 0, group after group; None if that is all of them, in their order.
+    group_starts : int64 array of shape (n_groups + 1,), or None
+    base_margin : C-ordered float64 array of shape (n_columns, n_rows), or None
     """
 
-    def __init__(self, labels: Array, weights: Array | None) -> None:
-        self.lowest, self.highest = check_finite(labels, "y")
-        self.rows = None if weights is None else weighted_rows(weights)
-        if weights is not None and self.rows is not None:
-            labels, weights = labels[self.rows], weights[self.rows]
-            self.lowest, self.highest = check_finite(labels, "y")
-        self.base_margin: Array | None = None
+    def __init__(
+        self, labels: Array, weights: Array | None, groups: Array | None = None, base_margin: Array | None = None
+    ) -> None:
+        xp = namespace(labels)
+        self.lowest, self.highest = _label_range(labels)
+        self.rows = _rows_that_count(weights, groups)
+        if self.rows is not None:
+            labels, weights, groups, base_margin = (
+                None if array is None else array[..., self.rows] for array in (labels, weights, groups, base_margin)
+            )
+            self.lowest, self.highest = _label_range(labels)
+        self.base_margin = None if base_margin is None else base_margin.astype(np.float64, order="C")
         self.group_starts: Array | None = None
+        if groups is not None:
+            edge = xp.ones(1, bool)
+            self.group_starts = xp.flatnonzero(xp.concatenate([edge, groups[1:] != groups[:-1], edge]))
         self.span = self.highest - self.lowest
         is_small_integer = labels.dtype.kind in "iu" and max(-self.lowest, self.highest) <= 2**24
-        self.labels = labels.astype(np.float32 if is_small_integer else float_type(labels.dtype))
+        self.labels = labels.astype(np.float32 if is_small_integer else float_type(labels.dtype), order="C")
         self.weights: Array | None = None
-        self.weight_scale, self.weights_are_counts, self._total_bound = 1.0, True, len(labels)
+        self.weight_scale, self.weights_are_counts, self._total_bound = 1.0, True, len(self)
         if weights is not None and not bool((weights == 1).all()):
             self._set_weights(weights.astype(np.float64))
             self._total_bound = int(self.xp.ceil(self.weights).sum(dtype=np.float64))
@@ -107,12 +151,33 @@ class Targets:
     def __len__(self) -> int:
         return self.labels.shape[-1]
 
+    @property
+    def n_columns(self) -> int:
+        return 1 if self.labels.ndim == 1 else len(self.labels)
+
     def select(self, rows: Array, factors: Array | None = None) -> "Targets":
-        """Some of these rows, by ascending index, with their weights times `factors`, which are above 0."""
-        weights = None if self.weights is None else self.weights[rows].astype(np.float64) / self.weight_scale
+        """Some of these rows, by ascending index, with their weights times `factors`.
+
+        The result's `rows` counts within the selection, and is None unless a factor is 0.
+        """
+        weights = self._given_weights(rows)
         if factors is not None:
             weights = factors if weights is None else weights * factors
-        return Targets(self.labels[rows], weights)
+        groups = None if self.group_starts is None else self.xp.searchsorted(self.group_starts, rows, side="right")
+        margins = None if self.base_margin is None else self.base_margin[:, rows]
+        return Targets(self.labels[..., rows], weights, groups, margins)
+
+    def columns(self) -> Iterator["Targets"]:
+        """The known labels of each column, with their weights."""
+        if self.labels.ndim == 1:
+            yield self
+            return
+        for index in range(self.n_columns):
+            rows = self.xp.flatnonzero(~self.xp.isnan(self.labels[index]))
+            yield Targets(self.labels[index][rows], self._given_weights(rows))
+
+    def _given_weights(self, rows: Array) -> Array | None:
+        return None if self.weights is None else self.weights[rows].astype(np.float64) / self.weight_scale
 
     @functools.cached_property
     def labels_are_whole(self) -> bool:
@@ -124,7 +189,7 @@ class Targets:
 
     @functools.cached_property
     def mean(self) -> float:
-        """The weighted mean label."""
+        """The weighted mean label. Like the other statistics, it is for one column."""
         if self.span == 0:
             return self.lowest + 0.0
         unit = math.ldexp(1, math.frexp(self.span)[1])
@@ -134,11 +199,24 @@ class Targets:
             total += float((steps if self.weights is None else self.xp.rint(steps * self.weights[chunk])).sum())
         return self.lowest + total / self._total_weight * unit + 0.0
 
+    def quantiles(self, alphas: Sequence[float]) -> list[float]:
+        """The labels with the least weighted pinball loss; the midpoint where a stretch of values ties."""
+        xp = self.xp
+        if self.weights is None:
+            ascending, running = xp.sort(self.labels), xp.arange(1, len(self) + 1, dtype=np.float64)
+        else:
+            order = xp.argsort(self.labels)
+            ascending, running = self.labels[order], xp.cumsum(self.whole_weights()[order])
+        goals = xp.asarray(np.array(alphas) * float(running[-1]))
+        places = [xp.minimum(xp.searchsorted(running, goals, side=side), len(self) - 1) for side in ("left", "right")]
+        lower, upper = (to_host(ascending[place]).astype(np.float64) for place in places)
+        return (0.5 * lower + 0.5 * upper + 0.0).tolist()
+
     def class_shares(self, n_classes: int) -> np.ndarray:
         """The share of the total weight that each of the labels 0, 1, ... has."""
         totals = np.zeros(n_classes)
         for chunk in self._chunks():
-            weights = None if self.weights is None else self._whole_weights(chunk)
+            weights = None if self.weights is None else self.whole_weights(chunk)
             totals += to_host(self.xp.bincount(self.labels[chunk].astype(np.int32), weights, minlength=n_classes))
         return totals / totals.sum()
 
@@ -151,9 +229,10 @@ class Targets:
     def _total_weight(self) -> float:
         if self.weights is None:
             return len(self) * self._resolution
-        return sum(float(self._whole_weights(chunk).sum()) for chunk in self._chunks())
+        return sum(float(self.whole_weights(chunk).sum()) for chunk in self._chunks())
 
-    def _whole_weights(self, chunk: slice) -> Array:
+    def whole_weights(self, chunk: slice = slice(None)) -> Array:
+        """The weights as whole float64 numbers, whose sums are exact."""
         assert self.weights is not None
         return self.xp.rint(self.weights[chunk].astype(np.float64) * self._resolution)
 

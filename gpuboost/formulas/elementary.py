@@ -1,4 +1,4 @@
-"""Our own exp and log: those of math libraries differ in the last bit between devices."""
+"""Our own exp, log and normal tail: those of math libraries differ in the last bit between devices."""
 
 import math
 from decimal import Context, Decimal
@@ -12,7 +12,19 @@ LN2_HIGH = 0.693145751953125
 LN2_LOW = 1.4286068203094173e-06
 LOG2_E = 1.4426950408889634
 TAYLOR_32 = tuple(np.float32(1 / math.factorial(power)) for power in range(7, -1, -1))
-TAYLOR_64 = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+TAYLOR_64 = tuple(1 / math.factorial(power) for power in range(13, 0, -1))  # of (exp(x) - 1) / x
+ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
+ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+SMALLEST_NORMAL = 2.0**-1022
+LOG_ROOT_TWO_PI = 0.9189385332046728
+# A least-squares fit of (z + 5) * mills_ratio(z) in (z - 5) / (z + 5), at Chebyshev points.
+MILLS_SERIES = (
+    *(-5.976776681304347e-09, -8.117587283527646e-08, 7.501597461004176e-08, 9.201243404044808e-07),
+    *(-8.113453233288198e-07, -6.756626918734075e-06, 9.956867062724744e-06, 4.168703005039398e-05),
+    *(-0.00012472727540661284, -0.0001487787343967815, 0.0013658566539796581, -0.0019999761888100263),
+    *(-0.007503282360060153, 0.052125504561323824, -0.17325473413503895, 0.4136447155670626),
+    *(-0.7859110755441614, 1.2415470615788176, -1.6678665951889997, 1.9280810471531342),
+)
 
 
 @formula
@@ -34,15 +46,68 @@ def exp32(x: np.float32) -> np.float32:
 
 
 @formula
+def expm1_near_zero(x: float) -> float:
+    series = 0.0
+    for coefficient in TAYLOR_64:
+        series = series * x + coefficient
+    return series * x
+
+
+@formula
 def exp64(x: float) -> np.float64:
     """exp(x) in float64, to 2 units in the last place. It saturates at both ends of the normal range."""
     x = min(max(x, -708.0), 709.0)
     halvings = np.rint(x * LOG2_E)
     rest = (x - halvings * LN2_HIGH) - halvings * LN2_LOW
+    return (expm1_near_zero(rest) + 1.0) * power_of_two(np.int32(halvings))
+
+
+@formula
+def expm1_64(x: float) -> float:
+    return expm1_near_zero(x) if abs(x) < 0.35 else exp64(x) - 1.0
+
+
+@formula
+def log64(x: float) -> float:
+    """log(x) to 3 units in the last place. It saturates below the normal range, and is finite for every x."""
+    bits = np.float64(x if x > SMALLEST_NORMAL else SMALLEST_NORMAL).view(np.int64)
+    exponent = (bits - ROOT_HALF_BITS) >> 52
+    near_one = np.int64(bits - exponent * (1 << 52)).view(np.float64)
+    ratio = (near_one - 1.0) / (near_one + 1.0)
     series = 0.0
-    for coefficient in TAYLOR_64:
-        series = series * rest + coefficient
-    return series * power_of_two(np.int32(halvings))
+    for coefficient in ATANH_SERIES:
+        series = series * (ratio * ratio) + coefficient
+    doublings = np.float64(np.int32(exponent))
+    return doublings * LN2_HIGH + (series * ratio + doublings * LN2_LOW)
+
+
+@formula
+def log1p_64(x: float) -> float:
+    """log(1 + x) for finite x above -1."""
+    rounded = 1.0 + x
+    return log64(rounded) + (x - (rounded - 1.0)) / rounded
+
+
+@formula
+def softplus(x: float) -> float:
+    """log(1 + exp(x))."""
+    return max(x, 0.0) + log1p_64(exp64(-abs(x)))
+
+
+@formula
+def sigmoid(x: float) -> float:
+    odds = exp64(-abs(x))
+    return (1.0 if x >= 0.0 else odds) / (1.0 + odds)
+
+
+@formula
+def mills_ratio(z: float) -> float:
+    """The standard normal's upper tail over its density, to 13 digits, for finite z >= 0."""
+    squeezed = (z - 5.0) / (z + 5.0)
+    series = 0.0
+    for coefficient in MILLS_SERIES:
+        series = series * squeezed + coefficient
+    return series / (z + 5.0)
 
 
 def log(x: float) -> float:

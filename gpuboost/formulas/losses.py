@@ -1,11 +1,14 @@
-"""Each loss's gradient and Hessian, in float32, and each inverse link, in float64."""
+"""The gradient and Hessian, in float32, of each loss that needs only one label and one margin."""
 
 import numpy as np
 
-from gpuboost.formulas.elementary import exp32, exp64
+from gpuboost.formulas.elementary import exp32, log1p_64
 from gpuboost.jit import formula
 
 Derivatives = tuple[np.float32, np.float32]
+
+POISSON_CAUTION = np.float32(2.0137527)  # exp(0.7): no Hessian within the default step is larger by more
+LEAST_SHIFT = 1e-3
 
 
 @formula
@@ -15,14 +18,16 @@ def squared_error(label: float, margin: float, settings: np.ndarray) -> Derivati
 
 @formula
 def logistic(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    """`settings` holds scale_pos_weight."""
     # Both p and 1 - p come without a subtraction, so neither loses its digits on a confident row.
     odds = exp32(-abs(np.float32(margin)))
     likely = np.float32(1) / (np.float32(1) + odds)
     unlikely = odds * likely
     positive = likely if margin >= 0.0 else unlikely
     negative = unlikely if margin >= 0.0 else likely
-    target = np.float32(label)
-    return positive * (np.float32(1) - target) - negative * target, likely * unlikely
+    against = np.float32(1) - np.float32(label)
+    in_favour = np.float32(label) * np.float32(settings[0])
+    return positive * against - negative * in_favour, likely * unlikely * (against + in_favour)
 
 
 @formula
@@ -33,21 +38,39 @@ def softmax(label: float, share: float, settings: np.ndarray) -> Derivatives:
 
 
 @formula
-def apply_sigmoid(index: int, margins: np.ndarray, n_outputs: int) -> None:
-    for at in range(index * n_outputs, (index + 1) * n_outputs):
-        odds = exp64(-abs(margins[at]))
-        margins[at] = (1.0 if margins[at] >= 0.0 else odds) / (1.0 + odds)
+def pseudo_huber(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    """`settings` holds the slope. The true Hessian is this one cubed, and its steps fly off far from the fit."""
+    residual = margin - label
+    steepness = min(abs(residual) / settings[0], 1e150)
+    hessian = 1.0 / np.sqrt(1.0 + steepness * steepness)
+    return np.float32(residual * hessian), np.float32(hessian)
 
 
 @formula
-def apply_softmax(index: int, margins: np.ndarray, n_outputs: int) -> None:
-    first = index * n_outputs
-    top = margins[first]
-    for at in range(first + 1, first + n_outputs):
-        top = max(top, margins[at])
-    total = 0.0
-    for at in range(first, first + n_outputs):
-        margins[at] = exp64(margins[at] - top)
-        total += margins[at]
-    for at in range(first, first + n_outputs):
-        margins[at] /= total
+def squared_log_error(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    """The true Hessian turns negative above the label. This one never steps a row past its label."""
+    shifted = max(margin + 1.0, (label + 1.0) * LEAST_SHIFT)  # the loss has no value at -1 and below
+    excess = (shifted - (label + 1.0)) / (label + 1.0)
+    error = log1p_64(excess)
+    secant = error / excess * (1.0 + excess) if excess > 0.0 else 1.0
+    return np.float32(error / shifted), np.float32(secant / (shifted * shifted))
+
+
+@formula
+def poisson(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    mean = exp32(np.float32(margin))
+    return mean - np.float32(label), mean * POISSON_CAUTION
+
+
+@formula
+def gamma(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    ratio = np.float32(label) * exp32(np.float32(-margin))
+    return np.float32(1) - ratio, ratio
+
+
+@formula
+def tweedie(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    """`settings` holds the variance power."""
+    falling = np.float32(label) * exp32(np.float32((1.0 - settings[0]) * margin))
+    rising = exp32(np.float32((2.0 - settings[0]) * margin))
+    return rising - falling, np.float32(2.0 - settings[0]) * rising + np.float32(settings[0] - 1.0) * falling

@@ -202,9 +202,9 @@ class ndarray:
         _inside(self)[...] = values
 
 
-def _cast(values, dtype):
+def _cast(values, dtype, order="K"):
     """CuPy compiles its kernels to flush denormal float32 numbers to zero."""
-    cast = values.astype(dtype)
+    cast = values.astype(dtype, order=order)
     if {values.dtype, cast.dtype} == {np.dtype("f4"), np.dtype("f8")}:
         cast[np.abs(values) < np.finfo("f4").tiny] = 0
     return cast
@@ -235,7 +235,8 @@ def asarray(array):
 
 
 def ascontiguousarray(array, dtype=None):
-    return array._view(np.ascontiguousarray(_inside(array), dtype))
+    is_cast = dtype is not None and dtype != array.dtype
+    return array._view(np.ascontiguousarray(_cast(_inside(array), dtype) if is_cast else _inside(array)))
 
 
 def from_dlpack(owner):

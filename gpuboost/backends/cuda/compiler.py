@@ -5,10 +5,8 @@ CuPy's own compiler is not used: it always flushes denormal numbers to zero, whi
 
 import functools
 import hashlib
-import inspect
 import os
 import tempfile
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,11 +14,13 @@ from gpuboost.backends.cuda.layout import FORMULA_STRUCTS, KERNEL_FOLDER, KERNEL
 from gpuboost.backends.cuda.translate import declare_struct, translate
 from gpuboost.files import write_atomically
 from gpuboost.formulas import cuts, fixed_point, losses, tree_rules
+from gpuboost.jit import Formula, is_formula
 from gpuboost.objectives import Objective
 
 OPTIONS = ("-std=c++17", "-default-device", "--fmad=false")  # multiplies and adds stay apart, as on the CPU
 FORMULA_MODULES = (cuts, fixed_point, losses, tree_rules)
 HOST_STRUCTS = ("Grower", "State", "Progress", "Level", "Task", "Candidate", "Split", "Step")
+EACH_FILE = "each.cu"
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class Unit:
 
     file: str
     macros: tuple[tuple[str, str], ...] = ()
+    formulas: tuple[Formula, ...] = ()  # those that the macros name
 
     @property
     def source(self) -> str:
         macros = "".join(f"#define {name} {value}\n" for name, value in self.macros)
-        checks = "".join(
-            f'static_assert(sizeof({name}) == {struct(name).itemsize}, "{name}");\n' for name in HOST_STRUCTS
-        )
-        return f'{macros}{_prelude()}#include "grower.cuh"\n{checks}#include "{self.file}"\n'
+        # each.cu knows only its own formulas, which keeps its many variants quick to compile.
+        prelude = translate(self.formulas) if self.file == EACH_FILE else _prelude(self.formulas)
+        return f'{macros}#include "common.cuh"\n{prelude}#include "{self.file}"\n'
 
 
 def for_values(file: str, itemsize: int) -> Unit:
@@ -44,33 +44,37 @@ def for_values(file: str, itemsize: int) -> Unit:
 
 
 def for_objective(file: str, objective: Objective) -> Unit:
-    macros = {
-        "DERIVATIVES": f"formula::{objective.derivatives.__name__}",
-        "IS_SOFTMAX": str(objective.is_softmax).lower(),
-    }
-    return Unit(file, tuple(macros.items()))
-
-
-def for_each(kernel: Callable[..., None], types: Sequence[str]) -> Unit:
-    macros = {
-        "FORMULA": f"formula::{kernel.__name__}",
-        "PARAMETERS": ", ".join(f"{kind} argument{index}" for index, kind in enumerate(types)),
-        "ARGUMENTS": ", ".join(f"argument{index}" for index in range(len(types))),
-    }
-    return Unit("each.cu", tuple(macros.items()))
+    """DERIVATIVES stays undefined for an objective that is not pointwise."""
+    formulas = () if objective.derivatives is None else (objective.derivatives,)
+    macros = [("DERIVATIVES", f"formula::{function.__name__}") for function in formulas]
+    return Unit(file, (*macros, ("IS_SOFTMAX", str(objective.is_softmax).lower())), formulas)
 
 
 @functools.cache
-def _prelude() -> str:
+def for_each(formulas: tuple[Formula, ...], n_indices: int, types: tuple[str, ...]) -> Unit:
+    """The first formula is called with its indices, then the other formulas, then arguments of these C++ types."""
+    kernel, *others = (f"formula::{function.__name__}" for function in formulas)
+    indices = ["index"] if n_indices == 1 else ["index / width", "index % width"]
+    callables = [f"[](auto... values) {{ return {name}(values...); }}" for name in others]
+    names = [f"argument{index}" for index in range(len(types))]
+    macros = {
+        "PARAMETERS": ", ".join(f"{kind} {name}" for kind, name in zip(types, names, strict=True)),
+        "CALL": f"{kernel}({', '.join(indices + callables + names)})",
+    }
+    return Unit(EACH_FILE, tuple(macros.items()), formulas)
+
+
+@functools.cache
+def _prelude(formulas: tuple[Formula, ...]) -> str:
     members = {name: value for module in FORMULA_MODULES for name, value in vars(module).items()}
     integers = {name: value for name, value in members.items() if type(value) is int}
-    functions = [value for value in members.values() if inspect.isfunction(value) and ".formulas." in value.__module__]
     return "".join(
         [
-            '#include "common.cuh"\n',
             *(f"[[maybe_unused]] constexpr int {name} = {value};\n" for name, value in integers.items()),
             *(declare_struct(name, dtype) for name, dtype in FORMULA_STRUCTS.items()),
-            translate(functions),
+            translate([*filter(is_formula, members.values()), *formulas]),
+            '#include "grower.cuh"\n',
+            *(f'static_assert(sizeof({name}) == {struct(name).itemsize}, "{name}");\n' for name in HOST_STRUCTS),
         ]
     )
 

@@ -1,13 +1,15 @@
 """Turns the scalar Python in `gpuboost.formulas` into C++, so that both backends compute from one source.
 
-A formula may use assignments, `if`, `while`, `for` over a `range` or a constant tuple, `return`, arithmetic,
-comparisons, indexing, record fields, constants, other formulas and the calls in `CALLS`. A variable keeps the type of
-its first value and lives in the block that first assigns it. `//` and `%` are for numbers that are not negative.
+A formula may use assignments, `if`, `while`, `for` over a `range` or a constant tuple, `break`, `continue`, `return`,
+arithmetic, comparisons, indexing, record fields, constants, formulas (also as arguments) and the calls in `CALLS`.
+A variable keeps the type of its first value and lives in the block that first assigns it. A returned tuple unpacks into
+new variables. `//` and `%` are for numbers that are not negative. Formulas that meet in a kernel need distinct names.
 """
 
 import ast
 import builtins
 import inspect
+import math
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -27,6 +29,8 @@ TYPES: dict[Any, str] = {
     np.float32: "float",
     np.float64: "double",
     Derivatives: "Derivatives",
+    tuple[float, float]: "Two",
+    tuple[float, float, float]: "Three",
 }
 # The C++ names are those of cuda_kernels/common.cuh.
 CALLS = TYPES | {
@@ -35,6 +39,8 @@ CALLS = TYPES | {
     abs: "size_of",
     np.rint: "nearest",
     np.ceil: "ceiling",
+    np.floor: "floor_of",
+    np.sqrt: "square_root",
     np.isnan: "is_nan",
 }
 OPERATORS: dict[type, str] = {
@@ -65,6 +71,8 @@ def literal(value: Any) -> str:
         return f"({value}ll)"
     if isinstance(value, np.uint64):
         return f"({value}ull)"
+    if not math.isfinite(value):
+        return f"{TYPES[type(value)]}(same_bits({np.float64(value).view(np.int64)}ll))"
     return f"({float(value).hex()}{'f' if isinstance(value, np.float32) else ''})"
 
 
@@ -98,6 +106,12 @@ class _Translator:
                 yield f"auto {name} = {self.expression(value)};"
             case ast.Assign([ast.Name(name)], value):
                 yield f"{name} = {{{self.expression(value)}}};"  # braces refuse to narrow, where Numba would widen
+            case ast.Assign([ast.Tuple(targets)], ast.Call() as value):
+                names = [self.expression(target) for target in targets]
+                if declared.intersection(names):
+                    raise self.refusal(node)
+                declared.update(names)
+                yield f"[[maybe_unused]] auto [{', '.join(names)}] = {self.expression(value)};"
             case ast.Assign([target], value):
                 yield f"{self.expression(target)} = {self.expression(value)};"
             case ast.AugAssign(target, operator, value):
@@ -118,6 +132,12 @@ class _Translator:
                 yield f"return {{{', '.join(map(self.expression, values))}}};"
             case ast.Return(ast.expr() as value):
                 yield f"return {self.expression(value)};"
+            case ast.Return(None) | ast.Break() | ast.Continue():
+                yield f"{ast.unparse(node)};"
+            case ast.Expr(ast.Call() as call):
+                yield f"{self.expression(call)};"
+            case ast.Pass():
+                pass
             case _:
                 raise self.refusal(node)
 
@@ -126,8 +146,10 @@ class _Translator:
         match node:
             case ast.Constant(value):
                 return literal(value)
-            case ast.Name(name):
-                return name if name in self.function.__code__.co_varnames else literal(self.constant(node))
+            case ast.Name(name) if self.is_local(node):
+                return name
+            case ast.Name() | ast.Attribute(ast.Name()) if not self.is_local(getattr(node, "value", node)):
+                return literal(self.constant(node))
             case ast.Attribute(record, field):
                 return f"{inner(record)}.{field}"
             case ast.Subscript(array, index):
@@ -147,10 +169,16 @@ class _Translator:
             case ast.Call(ast.Attribute(value, "view"), [_], []):
                 return f"same_bits({inner(value)})"
             case ast.Call(callee, arguments, []):
-                return f"{self.callee(self.constant(callee))}({', '.join(map(inner, arguments))})"
+                return f"{self.callee(callee)}({', '.join(map(inner, arguments))})"
         raise self.refusal(node)
 
-    def callee(self, function: Any) -> str:
+    def is_local(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.Name) and node.id in self.function.__code__.co_varnames
+
+    def callee(self, node: ast.expr) -> str:
+        if self.is_local(node):
+            return self.expression(node)
+        function = self.constant(node)
         if function in CALLS:
             return CALLS[function]
         _Translator(function, self.definitions).define()

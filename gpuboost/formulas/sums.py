@@ -1,0 +1,67 @@
+"""Float64 sums along the lines of an array, in an order that depends on nothing but their length."""
+
+import numpy as np
+
+from gpuboost.jit import Formula, formula
+
+FAN = 16
+RUN = 64
+
+
+@formula
+def fold(line: int, lane: int, values: np.ndarray, width: int, n_lanes: int, sums: np.ndarray) -> None:
+    """Add up every `n_lanes`-th value of a line, so that neighbouring lanes read neighbouring values."""
+    total = 0.0
+    for step in range(FAN):
+        place = step * n_lanes + lane
+        if place < width:
+            total += values[line * width + place]
+    sums[line * n_lanes + lane] = total
+
+
+@formula
+def scan_run(line: int, run: int, values: np.ndarray, width: int, n_runs: int, totals: np.ndarray) -> None:
+    total = 0.0
+    for at in range(line * width + run * RUN, line * width + min((run + 1) * RUN, width)):
+        total += values[at]
+        values[at] = total
+    totals[line * n_runs + run] = total
+
+
+@formula
+def add_earlier_runs(line: int, place: int, values: np.ndarray, width: int, n_runs: int, totals: np.ndarray) -> None:
+    if place >= RUN:
+        values[line * width + place] += totals[line * n_runs + place // RUN - 1]
+
+
+@formula
+def sum_between(running: np.ndarray, first: int, start: int, stop: int) -> float:
+    """The sum of values `start` to `stop - 1` of the line that begins at `first`, from its running sums."""
+    return running[first + stop - 1] - (running[first + start - 1] if start > 0 else 0.0)
+
+
+@formula
+def remainder_of(index: int, count: int) -> int:
+    """`index % count` in a form that cannot trap, so that the compiler may move it out of a loop and vectorise that."""
+    return int(index) - int(np.float64(index) / np.float64(count)) * int(count)
+
+
+@formula
+def weigh_losses(
+    line: int,
+    row: int,
+    loss: Formula,
+    labels: np.ndarray,
+    n_columns: int,
+    weights: np.ndarray,
+    values: np.ndarray,
+    n_rows: int,
+    settings: np.ndarray,
+    n_settings: int,
+    terms: np.ndarray,
+) -> None:
+    """Lines take the columns of labels, and the settings, in turn."""
+    label = labels[remainder_of(line, n_columns) * n_rows + row]
+    is_known = not np.isnan(label)
+    term = loss(label if is_known else 0.0, values[line * n_rows + row], settings[remainder_of(line, n_settings)])
+    terms[line * n_rows + row] = term * np.float64(weights[row]) if is_known else 0.0

@@ -1,0 +1,45 @@
+"""What a metric is."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpuboost.arrays import Array
+from gpuboost.data.targets import Targets
+from gpuboost.objectives import Objective
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+# From float64 margins (n_rounds, n_outputs, n_rows) on the device, which it leaves alone, to host values (n_rounds,).
+Measure = Callable[[Array], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """`setting` is the number after the name's @, if there is one."""
+
+    name: str
+    objective: Objective
+    setting: float | None = None
+
+    @property
+    def higher_is_better(self) -> bool:
+        return False
+
+    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+        """Check the labels, and do the work that all rounds share."""
+        raise NotImplementedError
+
+    def predictions(self, trace: Array, backend: "Backend") -> Array:
+        if self.objective.predicts_margins:
+            return trace
+        predictions = trace.copy()
+        self.objective.transform_trace(predictions, backend)
+        return predictions
+
+    def check_outputs(self, trace: Array, n_outputs: int) -> None:
+        if trace.shape[1] != n_outputs:
+            raise ValueError(f"{self.name} needs {n_outputs} output(s) for this y, but the model has {trace.shape[1]}.")

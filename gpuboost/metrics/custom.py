@@ -1,0 +1,43 @@
+"""A user's own metric."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuboost.arrays import Array
+from gpuboost.data.targets import Targets
+from gpuboost.metrics.base import Measure, Metric
+from gpuboost.metrics.means import MarginLoss
+from gpuboost.objectives.custom import for_user
+from gpuboost.objectives.scalars import compile_loss, is_scalar
+from gpuboost.sums import WeightedRows
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+
+@dataclasses.dataclass(frozen=True)
+class CustomMetric(Metric):
+    function: Callable[..., Any] = dataclasses.field(kw_only=True)
+
+    @property
+    def higher_is_better(self) -> bool:
+        return bool(getattr(self.function, "higher_is_better", False))
+
+    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+        if is_scalar(self.function):
+            return MarginLoss(self.name, self.objective, loss=compile_loss(self.function)).bind(targets, backend)
+        rows = WeightedRows(targets, backend)
+        takes_weights = targets.weights is not None and "sample_weight" in inspect.signature(self.function).parameters
+
+        def measure_round(margins: Array) -> float:
+            extra = {"sample_weight": rows.weights.astype(np.float64) / targets.weight_scale} if takes_weights else {}
+            value = self.function(for_user(rows.labels), for_user(margins), **extra)
+            if getattr(value, "ndim", 0) or not hasattr(value, "__float__"):
+                raise TypeError(f"The metric {self.name} must return one number, not {type(value).__name__}.")
+            return float(value)
+
+        return lambda trace: np.array([measure_round(trace[index]) for index in range(len(trace))])

@@ -1,0 +1,47 @@
+"""NDCG and mean average precision."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpuboost.arrays import Array, to_host
+from gpuboost.data.targets import Targets
+from gpuboost.formulas import relevance
+from gpuboost.formulas.ranking import TOP
+from gpuboost.metrics.base import Measure, Metric
+from gpuboost.objectives.queries import Queries, check_queries
+from gpuboost.sums import sum_lines
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+
+class RankingScore(Metric):
+    """A query with no relevant row scores 1, or 0 if the name ends in "-". It weighs what its rows do on average."""
+
+    @property
+    def higher_is_better(self) -> bool:
+        return True
+
+    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+        check_queries(self.name, targets)
+        xp, queries, depth = backend.xp, Queries(targets, backend), int(self.setting or TOP)
+        if self.name.startswith("ndcg"):
+            formula, (gains, discounts, ideals) = relevance.discounted_gain, queries.graded_gains(depth)
+        else:
+            formula, gains = relevance.summed_precision, queries.labels
+            discounts = 1.0 / xp.arange(1, queries.largest + 1, dtype=np.float64)
+            ideals = xp.minimum(queries.count_relevant(), float(depth))
+        weights = xp.ones(len(ideals), np.float64)
+        if targets.weights is not None:
+            weights = xp.bincount(queries.groups, backend.put(targets.whole_weights())) / queries.sizes
+        is_empty, divisors = ideals == 0, xp.where(ideals > 0, ideals, 1.0)
+        fillers = xp.where(is_empty, 0.0 if self.name.endswith("-") else 1.0, 0.0)
+        total_weight = float(sum_lines(weights, backend))
+
+        def measure(trace: Array) -> np.ndarray:
+            self.check_outputs(trace, 1)
+            scores = queries.score(formula, trace, gains, discounts, depth)
+            return to_host(sum_lines((scores / divisors + fillers) * weights, backend)) / total_weight
+
+        return measure

@@ -1,0 +1,51 @@
+"""The negative log likelihoods of the two survival models."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpuboost.arrays import Array, to_host
+from gpuboost.data.targets import Targets
+from gpuboost.formulas import aft, cox
+from gpuboost.grid import Grid
+from gpuboost.metrics.base import Measure, Metric
+from gpuboost.objectives import OBJECTIVES
+from gpuboost.objectives.survival import AFT_COST, FailureTime, RiskSets
+from gpuboost.sums import WeightedRows, sum_lines
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+
+class CoxLoss(Metric):
+    """The mean is over events."""
+
+    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+        OBJECTIVES["survival:cox"].check_labels(targets)
+        sets, n_rows = RiskSets(targets, backend), len(targets)
+        total_weight = float(sum_lines(sets.events, backend))
+
+        def measure(trace: Array) -> np.ndarray:
+            self.check_outputs(trace, 1)
+            terms = backend.xp.empty((len(trace), n_rows), np.float64)
+            arguments = sets.order, sets.last_tied, sets.events, sets.running_risks(trace), n_rows, terms
+            backend.each(cox.cox_losses, Grid(*terms.shape), trace, *arguments)
+            return to_host(sum_lines(terms, backend)) / total_weight
+
+        return measure
+
+
+class FailureTimeLoss(Metric):
+    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+        objective, rows = self.objective, WeightedRows(targets, backend)
+        assert isinstance(objective, FailureTime)
+        objective.check_labels(targets)
+        model = objective.noise, objective.settings[0], objective.log_bounds(targets, backend)
+        total_weight = float(rows.known_weights()[0])
+
+        def measure(trace: Array) -> np.ndarray:
+            losses = backend.xp.empty((len(trace), rows.n_rows), np.float64)
+            backend.each(aft.aft_losses, Grid(*losses.shape, cost=AFT_COST), *model, trace, rows.n_rows, losses)
+            return to_host(rows.total(losses)) / total_weight
+
+        return measure

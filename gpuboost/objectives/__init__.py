@@ -1,0 +1,54 @@
+"""The objectives, under XGBoost's names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gpuboost.formulas import losses
+from gpuboost.objectives.base import Objective
+from gpuboost.objectives.classification import MAX_CLASSES, Logistic, RawLogistic, Softmax
+from gpuboost.objectives.custom import Custom
+from gpuboost.objectives.quantiles import Quantiles
+from gpuboost.objectives.ranking import AveragePrecision, Ndcg, Pairwise
+from gpuboost.objectives.regression import Gamma, Poisson, PseudoHuber, SquaredLog, Tweedie
+from gpuboost.objectives.scalars import compile_derivatives, is_scalar, scalar
+from gpuboost.objectives.survival import Cox, FailureTime
+
+__all__ = ["MAX_CLASSES", "OBJECTIVES", "Objective", "make_objective", "scalar"]
+
+# These Hessians shrink as y grows, so no fixed penalty suits them. Their steps are bounded without one.
+_UNPENALISED = {"reg_lambda": 0.0, "min_child_weight": 0.0}
+_LOGISTIC = losses.logistic, "logloss", (1.0,), "scale_pos_weight"
+
+OBJECTIVES: dict[str, Objective] = {
+    objective.name: objective
+    for objective in [
+        Objective("reg:squarederror", losses.squared_error, has_unit_hessian=True),
+        Quantiles("reg:absoluteerror", None, "mae", (0.5,)),
+        PseudoHuber("reg:pseudohubererror", losses.pseudo_huber, "mphe", (1.0,), "huber_slope", _UNPENALISED),
+        SquaredLog("reg:squaredlogerror", losses.squared_log_error, "rmsle", default_params=_UNPENALISED),
+        Quantiles("reg:quantileerror", None, "quantile", (0.5,), "quantile_alpha"),
+        Poisson("count:poisson", losses.poisson, "poisson-nloglik", default_params={"max_delta_step": 0.7}),
+        Gamma("reg:gamma", losses.gamma, "gamma-deviance", default_params={"max_delta_step": 3.0}),
+        Tweedie("reg:tweedie", losses.tweedie, "tweedie-nloglik@1.5", (1.5,), "tweedie_variance_power"),
+        Logistic("reg:logistic", *_LOGISTIC),
+        Logistic("binary:logistic", *_LOGISTIC, is_classifier=True),
+        RawLogistic("binary:logitraw", *_LOGISTIC),
+        Softmax("multi:softprob", losses.softmax, "mlogloss", is_classifier=True),
+        Softmax("multi:softmax", losses.softmax, "mlogloss", is_classifier=True, predicts_class=True),
+        Cox("survival:cox", None, "cox-nloglik", default_params={"max_delta_step": 3.0}),
+        FailureTime("survival:aft", None, "aft-nloglik", (1.0,), "aft_loss_distribution_scale"),
+        Pairwise("rank:pairwise", None, "ndcg@32"),
+        Ndcg("rank:ndcg", None, "ndcg@32"),
+        AveragePrecision("rank:map", None, "map@32"),
+    ]
+}
+
+
+def make_objective(params: Mapping[str, Any]) -> Objective:
+    """The objective that checked parameters describe. Absent ones have their defaults."""
+    chosen = params.get("objective", "reg:squarederror")
+    if isinstance(chosen, str) and chosen != "custom":
+        return OBJECTIVES[chosen].configure(params)
+    derivatives = compile_derivatives(chosen) if is_scalar(chosen) else None
+    metric = "mlogloss" if params.get("num_class") else "rmse"
+    return Custom("custom", derivatives, metric, function=chosen if callable(chosen) else None)

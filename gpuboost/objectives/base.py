@@ -1,0 +1,136 @@
+"""What an objective is: the formulas it uses, the labels it takes and the place it starts from."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from gpuboost.arrays import Array, to_host
+from gpuboost.data.targets import Targets
+from gpuboost.formulas.links import apply_link
+from gpuboost.formulas.pairs import pointwise_pairs
+from gpuboost.grid import Grid
+from gpuboost.jit import Formula, is_generated
+from gpuboost.sums import WeightedRows, put_floats
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+# Gradients are float32; labels outside these spans would make them overflow or vanish.
+SMALLEST_SPAN, LARGEST_LABEL = 1e-30, 1e30
+
+Score = float | list[float]
+# Reads float64 margins (n_outputs, n_rows), and writes unweighted float32 pairs (n_outputs, n_rows, 2), in a round.
+WritePairs = Callable[[Array, Array, int], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """A loss with one output for each column of labels and no link; the others override what differs.
+
+    Attributes
+    ----------
+    derivatives
+        A formula `(label, margin, settings) -> (gradient, hessian)` that growers compile into their own kernel, or
+        None if a gradient depends on more. `bind` works either way.
+    default_params
+        Values for unset parameters, without which the objective would be unsafe.
+    """
+
+    name: str
+    derivatives: Formula | None = None
+    default_metric: str = "rmse"
+    settings: tuple[float, ...] = (0.0,)
+    setting_name: str | None = None  # the parameter that `settings` holds
+    default_params: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    has_unit_hessian: bool = False
+    is_classifier: bool = False
+    predicts_class: bool = False
+
+    inverse_link: ClassVar[Any] = None  # a formula
+    spare_bits: ClassVar[int] = 64  # see `choose_scale`
+    is_softmax: ClassVar[bool] = False  # the kernels turn a row's margins into shares before `derivatives` sees them
+    is_ranking: ClassVar[bool] = False
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.derivatives is None or not is_generated(self.derivatives)
+
+    def configure(self, params: Mapping[str, Any]) -> Self:
+        """The objective with the settings that `params` gives it."""
+        if self.setting_name is None or (value := params.get(self.setting_name)) is None:
+            return self
+        return dataclasses.replace(self, settings=tuple(map(float, np.atleast_1d(value))))
+
+    def check_labels(self, targets: Targets) -> None:
+        if targets.highest == math.inf:
+            raise ValueError("y contains infinity.")
+        if max(-targets.lowest, targets.highest) > LARGEST_LABEL or 0 < targets.span < SMALLEST_SPAN:
+            raise ValueError(
+                f"y runs from {targets.lowest:g} to {targets.highest:g}. Rescale it: it must stay within "
+                f"±{LARGEST_LABEL:g} and vary by at least {SMALLEST_SPAN:g}."
+            )
+
+    def count_outputs(self, targets: Targets, num_class: int | None) -> int:
+        """Also checks that the labels suffice to train each output."""
+        if num_class is not None:
+            raise ValueError("num_class goes only with multi:softprob, multi:softmax and custom objectives.")
+        if targets.n_columns > 1 and (is_empty := to_host(targets.xp.isnan(targets.labels).all(axis=1))).any():
+            raise ValueError(f"Column {is_empty.argmax()} of y has no known label: it holds only NaN.")
+        return targets.n_columns
+
+    def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> Score:
+        """The `base_score` with the least weighted loss."""
+        return as_score([self.best_for_column(column, backend) for column in targets.columns()])
+
+    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+        return column.mean
+
+    def link(self, score: float) -> float:
+        return score
+
+    def intercept(self, base_score: Score, n_outputs: int) -> np.ndarray:
+        """The margins, of shape (n_outputs,), that `base_score` stands for."""
+        scores = np.atleast_1d(base_score)
+        if len(scores) not in (1, n_outputs):
+            raise ValueError(f"base_score has {len(scores)} values, but the model has {n_outputs} outputs.")
+        return np.resize(np.array([self.link(score) for score in scores.tolist()], np.float64), n_outputs)
+
+    def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
+        rows, settings = WeightedRows(targets, backend), put_floats(self.settings, backend)
+
+        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, settings, pairs
+            backend.each(pointwise_pairs, Grid(*margins.shape, cost=2), self.derivatives, *arguments)
+
+        return write_pairs
+
+    @property
+    def predicts_margins(self) -> bool:
+        return self.inverse_link is None
+
+    def transform(self, margins: Array, backend: "Backend") -> None:
+        """Turn margins of shape (n_rows, n_outputs) into predictions, in place."""
+        if not self.predicts_margins:
+            self.transform_trace(margins[:, :, None], backend)
+
+    def transform_trace(self, trace: Array, backend: "Backend") -> None:
+        """Like `transform`, for the shape (n_rounds, n_outputs, n_rows)."""
+        backend.each(apply_link, Grid(trace.size, cost=1), self.inverse_link, trace)
+
+
+def as_score(values: list[float]) -> Score:
+    return values[0] if len(values) == 1 else values
+
+
+def require_labels(holds: bool, name: str, wanted: str, targets: Targets, advice: str = "") -> None:
+    if not holds:
+        found = f"y runs from {targets.lowest:g} to {targets.highest:g}"
+        raise ValueError(f"{name} needs {wanted}, but {found}. {advice}".rstrip())
+
+
+def require_one_column(name: str, targets: Targets) -> None:
+    if targets.n_columns > 1:
+        raise ValueError(f"{name} needs a y of one column, not {targets.n_columns}.")

@@ -1,0 +1,91 @@
+"""The logistic and softmax losses."""
+
+import math
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from gpuboost.arrays import Array
+from gpuboost.data.targets import Targets
+from gpuboost.formulas.elementary import log, sigmoid
+from gpuboost.formulas.links import apply_softmax
+from gpuboost.formulas.pairs import softmax_pairs
+from gpuboost.grid import Grid
+from gpuboost.objectives.base import Objective, WritePairs, require_labels, require_one_column
+from gpuboost.sums import WeightedRows
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+MAX_CLASSES = 10_000
+RAREST_SHARE = 1e-9  # stands in for a class with no rows, whose best margin is infinite
+SPARE_BITS = 4  # gradients are bounded, and those far below the largest belong to rows that are already learnt
+
+
+class Logistic(Objective):
+    inverse_link: ClassVar[Any] = staticmethod(sigmoid)
+    spare_bits = SPARE_BITS
+
+    def check_labels(self, targets: Targets) -> None:
+        advice = "GPUBoostClassifier takes any labels." if targets.n_columns == 1 else ""
+        require_labels(targets.lowest >= 0 and targets.highest <= 1, self.name, "labels from 0 to 1", targets, advice)
+
+    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+        positive = self.settings[0] * column.mean
+        return min(max(positive / (1 + (positive - column.mean)), RAREST_SHARE), 1 - RAREST_SHARE)
+
+    def link(self, score: float) -> float:
+        if not 0 < score < 1:
+            raise ValueError(f"base_score is a probability for {self.name}: above 0 and below 1, not {score}.")
+        return log(score / (1 - score))
+
+
+class RawLogistic(Logistic):
+    """Predicts the margin, which `base_score` is too."""
+
+    inverse_link = None
+
+    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+        return super().link(super().best_for_column(column, backend))
+
+    def link(self, score: float) -> float:
+        return score
+
+
+class Softmax(Objective):
+    is_softmax = True
+    spare_bits = SPARE_BITS
+
+    def check_labels(self, targets: Targets) -> None:
+        require_one_column(self.name, targets)
+        if targets.lowest < 0 or targets.highest >= MAX_CLASSES or not targets.labels_are_whole:
+            raise ValueError(
+                f"Softmax needs labels that are whole numbers from 0 to {MAX_CLASSES - 1}, one for each class. "
+                "GPUBoostClassifier takes any labels."
+            )
+
+    def count_outputs(self, targets: Targets, num_class: int | None) -> int:
+        if num_class is not None and targets.highest >= num_class:
+            raise ValueError(f"num_class is {num_class}, but y holds the label {targets.highest:g}.")
+        return num_class or max(int(targets.highest) + 1, 2)
+
+    def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> list[float]:
+        logs = [log(max(share, RAREST_SHARE)) for share in targets.class_shares(n_outputs).tolist()]
+        centre = math.fsum(logs) / n_outputs
+        return [value - centre for value in logs]
+
+    def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
+        labels = WeightedRows(targets, backend).labels
+
+        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+            backend.each(
+                softmax_pairs, Grid(len(targets), cost=8 * len(margins)), labels, margins, *margins.shape, pairs
+            )
+
+        return write_pairs
+
+    @property
+    def predicts_margins(self) -> bool:
+        return False
+
+    def transform_trace(self, trace: Array, backend: "Backend") -> None:
+        n_lines, n_outputs, n_rows = trace.shape
+        backend.each(apply_softmax, Grid(n_lines, n_rows, cost=4 * n_outputs), trace, n_outputs, n_rows)

@@ -1,0 +1,87 @@
+"""Query groups on a device: their order by margin, and the gains that ranking objectives and metrics share."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpuboost.arrays import Array, to_host
+from gpuboost.data.targets import Targets
+from gpuboost.formulas import ordering, relevance
+from gpuboost.formulas.links import apply_link
+from gpuboost.grid import Grid
+from gpuboost.jit import Formula
+from gpuboost.objectives.base import require_labels, require_one_column
+from gpuboost.sums import WeightedRows
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+HIGHEST_GRADE = 31
+
+
+def check_queries(name: str, targets: Targets) -> None:
+    """`name` is that of an objective or a metric; it tells which grades of relevance make sense."""
+    if targets.group_starts is None:
+        raise ValueError(f"{name} needs qid, the query that each row belongs to. GPUBoostRanker.fit takes it.")
+    require_one_column(name, targets)
+    if "ndcg" in name:
+        holds = targets.lowest >= 0 and targets.highest <= HIGHEST_GRADE
+        require_labels(holds, name, f"labels from 0 to {HIGHEST_GRADE}", targets, "Their gain is 2 ** label - 1.")
+    elif "map" in name:
+        holds = targets.lowest >= 0 and targets.highest <= 1 and targets.labels_are_whole
+        require_labels(holds, name, "labels that are 0 or 1", targets)
+
+
+class Queries:
+    """Attributes
+    ----------
+    starts, sizes : int64 arrays of shape (n_groups + 1,) and (n_groups,)
+    groups, ranks : int64 arrays of shape (n_rows,)
+        Each row's group, and its place there.
+    """
+
+    def __init__(self, targets: Targets, backend: "Backend") -> None:
+        xp, self.backend, self.rows = backend.xp, backend, WeightedRows(targets, backend)
+        self.labels, self.n_rows = self.rows.labels[0], len(targets)
+        self.starts = backend.put(targets.group_starts)
+        self.sizes = xp.diff(self.starts)
+        self.largest = int(to_host(self.sizes.max()))
+        self.groups = xp.searchsorted(self.starts, xp.arange(self.n_rows), side="right") - 1
+        self.ranks = xp.arange(self.n_rows) - self.starts[self.groups]
+
+    def sort(self, margins: Array) -> tuple[Array, Array]:
+        """For margins of shape (..., n_rows): each group's margins in falling order, and their rows."""
+        xp, n_lines, layout = self.backend.xp, margins.size // self.n_rows, (self.groups, self.starts, self.n_rows)
+        grid = Grid(n_lines, self.n_rows, cost=16)
+        result = xp.empty(margins.shape, np.float64), xp.empty(margins.shape, np.int64)
+        self.backend.each(ordering.sort_blocks, grid, margins, *layout, *result)
+        size = ordering.BLOCK
+        while size < self.largest:
+            merged = xp.empty(margins.shape, np.float64), xp.empty(margins.shape, np.int64)
+            self.backend.each(ordering.merge_blocks, grid, size, *result, *layout, *merged)
+            result, size = merged, 2 * size
+        return result
+
+    def mapped(self, function: Formula, values: Array) -> Array:
+        result = values.astype(np.float64)
+        self.backend.each(apply_link, len(result), function, result)
+        return result
+
+    def score(self, formula: Formula, margins: Array, gains: Array, discounts: Array, depth: int) -> Array:
+        """Run a formula of `gpuboost.formulas.relevance` on the best `depth` rows; the shape is (n_lines, n_groups)."""
+        shape, depth = (margins.size // self.n_rows, len(self.sizes)), min(depth, self.largest)
+        scores, grid = self.backend.xp.empty(shape, np.float64), Grid(*shape, cost=min(depth, self.n_rows // shape[1]))
+        order = self.sort(margins)[1]
+        self.backend.each(formula, grid, order, gains, self.starts, depth, self.n_rows, shape[1], discounts, scores)
+        return scores
+
+    def graded_gains(self, depth: int) -> tuple[Array, Array, Array]:
+        """NDCG's gain of each row, its discount of each rank, and each group's ideal score."""
+        gains = self.mapped(relevance.exponential_gain, self.labels)
+        discounts = self.mapped(relevance.rank_discount, self.backend.xp.arange(self.largest))
+        return gains, discounts, self.score(relevance.discounted_gain, self.labels, gains, discounts, depth)[0]
+
+    def count_relevant(self) -> Array:
+        """For labels of 0 and 1."""
+        xp = self.backend.xp
+        return xp.bincount(self.groups, self.labels)

@@ -1,0 +1,66 @@
+"""Losses on one number: squared, pseudo-Huber and squared log error, Poisson, gamma and Tweedie."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from gpuboost.data.targets import Targets
+from gpuboost.formulas.elementary import exp64, expm1_64, log, log1p_64
+from gpuboost.formulas.links import apply_link
+from gpuboost.objectives.base import Objective, require_labels
+from gpuboost.objectives.solve import bind_slopes, find_root
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+LEAST_MEAN = 1e-9  # stands in for labels that are all 0, whose best margin is infinite
+
+
+class PseudoHuber(Objective):
+    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+        return find_root(bind_slopes(self, column, 1, backend), column.quantiles([0.5]))
+
+
+class SquaredLog(Objective):
+    def check_labels(self, targets: Targets) -> None:
+        super().check_labels(targets)
+        require_labels(targets.lowest > -1, self.name, "labels above -1", targets)
+
+    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+        logs = backend.put(column.labels).astype(np.float64)
+        backend.each(apply_link, len(logs), log1p_64, logs)
+        return float(expm1_64(Targets(logs, None if column.weights is None else backend.put(column.weights)).mean))
+
+
+class LogLink(Objective):
+    """Predicts a positive number, whose logarithm is the margin."""
+
+    inverse_link = staticmethod(exp64)
+
+    def link(self, score: float) -> float:
+        if score <= 0:
+            raise ValueError(f"base_score must be above 0 for {self.name}, not {score}.")
+        return log(score)
+
+
+class Poisson(LogLink):
+    def check_labels(self, targets: Targets) -> None:
+        super().check_labels(targets)
+        require_labels(targets.lowest >= 0, self.name, "labels of 0 or more", targets)
+
+    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+        return column.mean or LEAST_MEAN
+
+
+class Tweedie(Poisson):
+    def configure(self, params: Mapping[str, Any]) -> Self:
+        tweedie = super().configure(params)
+        return dataclasses.replace(tweedie, default_metric=f"tweedie-nloglik@{tweedie.settings[0]}")
+
+
+class Gamma(LogLink):
+    def check_labels(self, targets: Targets) -> None:
+        super().check_labels(targets)
+        require_labels(targets.lowest > 0, self.name, "labels above 0", targets, "reg:tweedie takes zeros.")

@@ -1,0 +1,85 @@
+"""Finds a best constant that has no closed form, as the margin at which the mean gradient vanishes."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpuboost.arrays import to_host
+from gpuboost.data.targets import LARGEST_DENORMAL, Targets
+from gpuboost.objectives.base import Objective
+from gpuboost.sums import WeightedRows, put_floats
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+TOLERANCE = 2e-7  # of the mean size of a gradient: float32 resolves no more
+MOST_STRIDES, MOST_REFINEMENTS = 56, 64
+
+Slopes = Callable[[np.ndarray], np.ndarray]
+
+
+def bind_slopes(objective: Objective, targets: Targets, n_outputs: int, backend: "Backend") -> Slopes:
+    """A function from each output's margin to its mean gradient, mean Hessian and mean size of a gradient."""
+    xp, write_pairs, rows = backend.xp, objective.bind(targets, backend), WeightedRows(targets, backend)
+    margins, pairs = xp.empty((n_outputs, len(targets)), np.float64), xp.empty((n_outputs, len(targets), 2), np.float32)
+    weights = to_host(rows.known_weights())[:n_outputs]
+
+    def slopes(constants: np.ndarray) -> np.ndarray:
+        margins[...] = put_floats(constants.tolist(), backend)[:, None]
+        with np.errstate(all="ignore"):  # a probe may leave the loss's domain
+            write_pairs(margins, pairs, 0)
+            normal = pairs * (abs(pairs) > LARGEST_DENORMAL)  # CuPy reads the others as 0
+            parts = normal[..., 0], normal[..., 1], abs(normal[..., 0])
+            means = np.stack([to_host(rows.total(part)) for part in parts]) / weights
+            # Rounding hides the order of adding, so that a row of weight 3 leads where three rows do.
+            return means.astype(np.float32).astype(np.float64)
+
+    return slopes
+
+
+def find_root(slopes: Slopes, starts: list[float], output: int = 0) -> float:
+    """Stride downhill until the gradient turns, then close in. If it never turns, return the start.
+
+    Plain Newton steps would fly off wherever the loss is nearly straight. Only `output` leaves its start.
+    """
+
+    def probe(margin: float) -> tuple[float, float, bool]:
+        gradient, hessian, size = slopes(np.array([*starts[:output], margin, *starts[output + 1 :]]))[
+            :, output
+        ].tolist()
+        return gradient, hessian, abs(gradient) <= TOLERANCE * size < math.inf
+
+    near = starts[output]
+    near_gradient, hessian, is_root = probe(near)
+    if is_root or not math.isfinite(near_gradient):
+        return near
+    longest = max(abs(near), 1.0)
+    stride = -math.copysign(
+        min(abs(near_gradient) / hessian, longest) if 0 < hessian < math.inf else longest, near_gradient
+    )
+    for _ in range(MOST_STRIDES):
+        far = near + stride
+        far_gradient, _, is_root = probe(far)
+        if not far_gradient * near_gradient > 0:
+            break
+        if is_root:
+            return far
+        near, near_gradient, stride = far, far_gradient, 4 * stride
+    else:
+        return starts[output]
+
+    trusts_secant = True
+    for _ in range(MOST_REFINEMENTS):
+        share = near_gradient / (near_gradient - far_gradient)
+        middle = near + (far - near) * (share if trusts_secant and 0 < share <= 1 else 0.5)
+        gradient, _, is_root = probe(middle)
+        if is_root or (middle in (near, far) and not trusts_secant):
+            break
+        trusts_secant = not trusts_secant or 2 * abs(gradient) < min(abs(near_gradient), abs(far_gradient))
+        if gradient * near_gradient > 0:
+            near, near_gradient = middle, gradient
+        else:
+            far, far_gradient = middle, gradient
+    return middle if math.isfinite(gradient) else near

@@ -1,0 +1,124 @@
+"""Censored times: Cox's proportional hazards, and the accelerated failure time model."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from gpuboost.arrays import Array
+from gpuboost.data.targets import Targets
+from gpuboost.formulas import aft, cox
+from gpuboost.formulas.elementary import exp64
+from gpuboost.grid import Grid
+from gpuboost.objectives.base import WritePairs, require_labels, require_one_column
+from gpuboost.objectives.regression import LogLink
+from gpuboost.objectives.solve import bind_slopes, find_root
+from gpuboost.sums import WeightedRows, accumulate_lines
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+NOISES = {"normal": aft.NORMAL, "logistic": aft.LOGISTIC, "extreme": aft.EXTREME}
+LONGEST_STEP = 5.0  # in the logarithm of a time
+AFT_COST = 20
+
+
+class RiskSets:
+    """The rows from the latest time to the earliest; `gpuboost.formulas.cox` describes the arrays."""
+
+    def __init__(self, targets: Targets, backend: "Backend") -> None:
+        xp, rows = backend.xp, WeightedRows(targets, backend)
+        self.backend, keys = backend, -abs(rows.labels[0])
+        self.order = xp.argsort(keys, kind="stable")
+        keys = keys[self.order]
+        self.first_tied = xp.searchsorted(keys, keys, side="left")
+        self.last_tied = xp.searchsorted(keys, keys, side="right") - 1
+        self.weights = rows.weights[self.order].astype(np.float64) / targets.weight_scale
+        self.events = self.weights * (rows.labels[0][self.order] > 0)
+
+    def running_risks(self, margins: Array) -> Array:
+        """For margins of shape (..., n_rows), the weighted hazards of all rows up to each place."""
+        risks, n_rows = self.backend.xp.empty(margins.shape, np.float64), len(self.order)
+        grid = Grid(margins.size // n_rows, n_rows)
+        self.backend.each(cox.weigh_hazards, grid, margins, self.order, self.weights, n_rows, risks)
+        accumulate_lines(risks, self.backend)
+        return risks
+
+
+class Cox(LogLink):
+    """Predicts the hazard ratio."""
+
+    def check_labels(self, targets: Targets) -> None:
+        require_one_column(self.name, targets)
+        require_labels(targets.highest > 0, self.name, "at least one event, which is a label above 0", targets)
+
+    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+        return 1.0  # every constant has the same loss
+
+    def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
+        sets, n_rows = RiskSets(targets, backend), len(targets)
+        shares = backend.xp.empty((2, n_rows), np.float64)
+
+        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+            backend.each(
+                cox.share_events, n_rows, sets.running_risks(margins), sets.last_tied, sets.events, n_rows, shares
+            )
+            accumulate_lines(shares, backend)
+            backend.each(
+                cox.cox_pairs, n_rows, margins, sets.order, sets.first_tied, sets.events, shares, n_rows, pairs
+            )
+
+        return write_pairs
+
+
+@dataclasses.dataclass(frozen=True)
+class FailureTime(LogLink):
+    """`settings` holds the scale of the noise."""
+
+    noise: int = aft.NORMAL
+
+    def configure(self, params: Mapping[str, Any]) -> Self:
+        scaled, noise = super().configure(params), NOISES[params.get("aft_loss_distribution") or "normal"]
+        # The other two losses run straight in a tail, where Newton steps have no bound.
+        limit = {} if noise == aft.NORMAL else {"max_delta_step": LONGEST_STEP * max(scaled.settings[0], 1.0)}
+        return dataclasses.replace(scaled, noise=noise, default_params=limit)
+
+    def check_labels(self, targets: Targets) -> None:
+        if targets.n_columns > 2:
+            raise ValueError(f"{self.name} needs exact times, or two columns of bounds; y has {targets.n_columns}.")
+        lower, upper = (targets.labels if targets.n_columns == 1 else targets.labels[index] for index in (0, 1))
+        if bool(targets.xp.isnan(targets.labels).any()):
+            raise ValueError(f"y contains NaN. For {self.name}, an unknown lower bound is 0 and an upper one inf.")
+        require_labels(targets.lowest >= 0 and float(upper.min()) > 0, self.name, "times above 0", targets)
+        if bool((lower > upper).any()):
+            raise ValueError(f"{self.name} needs lower bounds in y's first column, but one exceeds its upper bound.")
+
+    def count_outputs(self, targets: Targets, num_class: int | None) -> int:
+        super().count_outputs(targets, num_class)
+        return 1
+
+    def log_bounds(self, targets: Targets, backend: "Backend") -> Array:
+        """Of shape (2, n_rows)."""
+        times = backend.xp.concatenate([WeightedRows(targets, backend).labels] * (2 // targets.n_columns))
+        backend.each(aft.log_bound, times.size, times, times)
+        return times
+
+    def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> float:
+        xp, bounds = backend.xp, self.log_bounds(targets, backend)
+        finite = bounds[xp.isfinite(bounds)]
+        if finite.size == 0:
+            return 1.0
+        lowest, highest = float(finite.min()), float(finite.max())
+        root = find_root(bind_slopes(self, targets, 1, backend), [0.5 * (lowest + highest)])
+        # If all rows are censored on one side, the loss falls for ever.
+        reach = 4 * LONGEST_STEP * self.settings[0]
+        return float(exp64(min(max(root, lowest - reach), highest + reach)))
+
+    def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
+        bounds, grid = self.log_bounds(targets, backend), Grid(len(targets), cost=AFT_COST)
+
+        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+            backend.each(aft.aft_pairs, grid, self.noise, self.settings[0], bounds, margins, len(targets), pairs)
+
+        return write_pairs
