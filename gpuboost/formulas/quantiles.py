@@ -5,8 +5,6 @@ import numpy as np
 from gpuboost.formulas.pairs import write_pair
 from gpuboost.jit import formula
 
-SOFTENING = 0.5  # in residual scales; keeps the Hessian of a row that is nearly fitted finite
-
 
 @formula
 def root_of_residual(label: float, margin: float, setting: float) -> float:
@@ -30,15 +28,17 @@ def quantile_pairs(
     n_rows: int,
     alphas: np.ndarray,
     scales: np.ndarray,
-    soft: float,
-    boost: float,
     pairs: np.ndarray,
 ) -> None:
-    """The exact subgradient, and the Hessian of reweighted least squares, both scaled so that Hessians are near 1."""
+    """The exact subgradient, and the Hessian of reweighted least squares, both scaled so that Hessians are near 1.
+
+    The Hessian is the same on both sides. If it followed the slope, the many rows on a tail quantile's gentle side
+    would each pull it all the way to themselves, and it would overfit.
+    """
     residual = margins[output * n_rows + row] - labels[min(output, n_columns - 1) * n_rows + row]
     alpha = alphas[output]
     scale = scales[output]
-    slope = boost * (0.5 / alpha if residual > 0.0 else 0.5 / (1.0 - alpha) if residual < 0.0 else 1.0)
-    gradient = slope * scale if residual > 0.0 else -slope * scale if residual < 0.0 else 0.0
-    hessian = slope * scale / (soft * scale + abs(residual)) if scale > 0.0 else 1.0
-    write_pair(pairs, output * n_rows + row, gradient, 0.0 if np.isnan(residual) else hessian)
+    slope = 2.0 * (1.0 - alpha) if residual > 0.0 else -2.0 * alpha if residual < 0.0 else 0.0
+    softening = 2.0 * alpha * (1.0 - alpha)  # keeps the Hessian of a nearly fitted row finite; tails need less
+    hessian = scale / (softening * scale + abs(residual)) if scale > 0.0 else 1.0
+    write_pair(pairs, output * n_rows + row, slope * scale, 0.0 if np.isnan(residual) else hessian)

@@ -15,8 +15,6 @@ from gpuboost.sums import WeightedRows, put_floats
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
-TUNE = [0.5, 1.0]
-
 
 class Quantiles(Objective):
     """`settings` holds the alphas: one for all columns of labels, or several for one column."""
@@ -37,7 +35,7 @@ class Quantiles(Objective):
         def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
             totals = rows.total_loss(quantiles.root_of_residual, margins, alphas)
             backend.each(quantiles.residual_scale, len(scales), totals, weights, scales)
-            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, scales, *TUNE, pairs
+            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, scales, pairs
             backend.each(quantiles.quantile_pairs, Grid(*margins.shape, cost=2), *arguments)
 
         return write_pairs
