@@ -7,7 +7,7 @@ censored.
 
 import numpy as np
 
-from gpuboost.formulas.elementary import exp64, log64
+from gpuboost.formulas.elementary import exp64
 from gpuboost.formulas.pairs import write_pair
 from gpuboost.jit import formula
 
@@ -15,15 +15,16 @@ LARGEST_MARGIN = 300.0  # squares of hazards stay finite
 
 
 @formula
-def relative_hazard(margin: float) -> float:
-    return exp64(min(max(margin, -LARGEST_MARGIN), LARGEST_MARGIN))
+def take_hazard(index: int, margins: np.ndarray, hazards: np.ndarray) -> None:
+    """Apart from the kernels that follow `order`, so that it vectorises."""
+    hazards[index] = exp64(min(max(margins[index], -LARGEST_MARGIN), LARGEST_MARGIN))
 
 
 @formula
 def weigh_hazards(
-    line: int, place: int, margins: np.ndarray, order: np.ndarray, weights: np.ndarray, n_rows: int, risks: np.ndarray
+    line: int, place: int, hazards: np.ndarray, order: np.ndarray, weights: np.ndarray, n_rows: int, risks: np.ndarray
 ) -> None:
-    risks[line * n_rows + place] = relative_hazard(margins[line * n_rows + order[place]]) * weights[place]
+    risks[line * n_rows + place] = hazards[line * n_rows + order[place]] * weights[place]
 
 
 @formula
@@ -39,7 +40,7 @@ def share_events(
 @formula
 def cox_pairs(
     place: int,
-    margins: np.ndarray,
+    hazards: np.ndarray,
     order: np.ndarray,
     first_tied: np.ndarray,
     events: np.ndarray,
@@ -48,23 +49,21 @@ def cox_pairs(
     pairs: np.ndarray,
 ) -> None:
     """`shares` now holds running sums."""
-    hazard = relative_hazard(margins[order[place]])
+    hazard = hazards[order[place]]
     expected = hazard * shares[n_rows - 1 - first_tied[place]]
     hessian = expected - hazard * hazard * shares[2 * n_rows - 1 - first_tied[place]]
     write_pair(pairs, order[place], expected - (1.0 if events[place] > 0.0 else 0.0), max(hessian, 0.0))
 
 
 @formula
-def cox_losses(
+def odds_against_event(
     line: int,
     place: int,
-    margins: np.ndarray,
+    hazards: np.ndarray,
     order: np.ndarray,
     last_tied: np.ndarray,
-    events: np.ndarray,
     risks: np.ndarray,
     n_rows: int,
-    terms: np.ndarray,
+    odds: np.ndarray,
 ) -> None:
-    margin = min(max(margins[line * n_rows + order[place]], -LARGEST_MARGIN), LARGEST_MARGIN)
-    terms[line * n_rows + place] = events[place] * (log64(risks[line * n_rows + last_tied[place]]) - margin)
+    odds[line * n_rows + place] = risks[line * n_rows + last_tied[place]] / hazards[line * n_rows + order[place]]

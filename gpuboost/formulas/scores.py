@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.formulas.elementary import LOG_ROOT_TWO_PI, exp64, log1p_64, log64, softplus
-from gpuboost.formulas.sums import remainder_of
+from gpuboost.formulas.sums import quotient_of
 from gpuboost.jit import formula
 
 LEAST_MEAN = 1e-100  # stands in for a prediction that should be positive and is not
@@ -101,12 +101,19 @@ def tweedie_deviance(label: float, prediction: float, power: float) -> float:
 
 
 @formula
+def pick_label(
+    line: int, row: int, labels: np.ndarray, margins: np.ndarray, n_classes: int, n_rows: int, own: np.ndarray
+) -> None:
+    own[line * n_rows + row] = margins[(line * n_classes + int(labels[row])) * n_rows + row]
+
+
+@formula
 def odds_against_label(
-    line: int, row: int, labels: np.ndarray, margins: np.ndarray, n_classes: int, n_rows: int, odds: np.ndarray
+    line: int, row: int, own: np.ndarray, margins: np.ndarray, n_classes: int, n_rows: int, odds: np.ndarray
 ) -> None:
     """A line is one class in one round."""
-    own = margins[(line - remainder_of(line, n_classes) + int(labels[row])) * n_rows + row]
-    odds[line * n_rows + row] = exp64(min(margins[line * n_rows + row] - own, 690.0))
+    lead = margins[line * n_rows + row] - own[quotient_of(line, n_classes) * n_rows + row]
+    odds[line * n_rows + row] = exp64(min(lead, 690.0))
 
 
 @formula

@@ -41,9 +41,9 @@ def sum_between(running: np.ndarray, first: int, start: int, stop: int) -> float
 
 
 @formula
-def remainder_of(index: int, count: int) -> int:
-    """`index % count` in a form that cannot trap, so that the compiler may move it out of a loop and vectorise that."""
-    return int(index) - int(np.float64(index) / np.float64(count)) * int(count)
+def quotient_of(index: int, count: int) -> int:
+    """`index // count` in a form that cannot trap, so that the compiler may move it out of a loop and vectorise."""
+    return int(np.float64(index) / np.float64(count))
 
 
 @formula
@@ -61,7 +61,8 @@ def weigh_losses(
     terms: np.ndarray,
 ) -> None:
     """Lines take the columns of labels, and the settings, in turn."""
-    label = labels[remainder_of(line, n_columns) * n_rows + row]
+    label = labels[(line - quotient_of(line, n_columns) * n_columns) * n_rows + row]
     is_known = not np.isnan(label)
-    term = loss(label if is_known else 0.0, values[line * n_rows + row], settings[remainder_of(line, n_settings)])
+    setting = settings[line - quotient_of(line, n_settings) * n_settings]
+    term = loss(label if is_known else 0.0, values[line * n_rows + row], setting)
     terms[line * n_rows + row] = term * np.float64(weights[row]) if is_known else 0.0

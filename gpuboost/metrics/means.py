@@ -106,6 +106,7 @@ class ClassLoss(MeanLoss):
             backend.each(scores.pick_class, grid, trace, n_classes, n_rows, values)
             return values
         odds, every_class = backend.xp.empty(trace.shape, np.float64), Grid(n_rounds * n_classes, n_rows, cost=2)
-        backend.each(scores.odds_against_label, every_class, rows.labels, trace, n_classes, n_rows, odds)
+        backend.each(scores.pick_label, grid, rows.labels, trace, n_classes, n_rows, values)
+        backend.each(scores.odds_against_label, every_class, values, trace, n_classes, n_rows, odds)
         backend.each(scores.add_classes, grid, odds, n_classes, n_rows, values)
         return values

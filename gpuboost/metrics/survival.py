@@ -7,6 +7,8 @@ import numpy as np
 from gpuboost.arrays import Array, to_host
 from gpuboost.data.targets import Targets
 from gpuboost.formulas import aft, cox
+from gpuboost.formulas.elementary import log64
+from gpuboost.formulas.links import apply_link
 from gpuboost.grid import Grid
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.objectives import OBJECTIVES
@@ -27,10 +29,11 @@ class CoxLoss(Metric):
 
         def measure(trace: Array) -> np.ndarray:
             self.check_outputs(trace, 1)
-            terms = backend.xp.empty((len(trace), n_rows), np.float64)
-            arguments = sets.order, sets.last_tied, sets.events, sets.running_risks(trace), n_rows, terms
-            backend.each(cox.cox_losses, Grid(*terms.shape), trace, *arguments)
-            return to_host(sum_lines(terms, backend)) / total_weight
+            (hazards, risks), odds = sets.hazards_and_risks(trace), backend.xp.empty((len(trace), n_rows), np.float64)
+            arguments = hazards, sets.order, sets.last_tied, risks, n_rows, odds
+            backend.each(cox.odds_against_event, Grid(*odds.shape), *arguments)
+            backend.each(apply_link, Grid(odds.size, cost=1), log64, odds)
+            return to_host(sum_lines(odds * sets.events, backend)) / total_weight
 
         return measure
 

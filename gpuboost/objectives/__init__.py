@@ -35,7 +35,7 @@ OBJECTIVES: dict[str, Objective] = {
         RawLogistic("binary:logitraw", *_LOGISTIC),
         Softmax("multi:softprob", losses.softmax, "mlogloss", is_classifier=True),
         Softmax("multi:softmax", losses.softmax, "mlogloss", is_classifier=True, predicts_class=True),
-        Cox("survival:cox", None, "cox-nloglik", default_params={"max_delta_step": 3.0}),
+        Cox("survival:cox", None, "cox-nloglik", default_params={"max_delta_step": 1.0}),
         FailureTime("survival:aft", None, "aft-nloglik", (1.0,), "aft_loss_distribution_scale"),
         Pairwise("rank:pairwise", None, "ndcg@32"),
         Ndcg("rank:ndcg", None, "ndcg@32"),

@@ -37,13 +37,15 @@ class RiskSets:
         self.weights = rows.weights[self.order].astype(np.float64) / targets.weight_scale
         self.events = self.weights * (rows.labels[0][self.order] > 0)
 
-    def running_risks(self, margins: Array) -> Array:
-        """For margins of shape (..., n_rows), the weighted hazards of all rows up to each place."""
-        risks, n_rows = self.backend.xp.empty(margins.shape, np.float64), len(self.order)
+    def hazards_and_risks(self, margins: Array) -> tuple[Array, Array]:
+        """For margins of shape (..., n_rows): each row's hazard, and the weighted sum of those up to each place."""
+        backend, n_rows = self.backend, len(self.order)
+        hazards, risks = (backend.xp.empty(margins.shape, np.float64) for _ in range(2))
+        backend.each(cox.take_hazard, Grid(margins.size, cost=1), margins, hazards)
         grid = Grid(margins.size // n_rows, n_rows)
-        self.backend.each(cox.weigh_hazards, grid, margins, self.order, self.weights, n_rows, risks)
-        accumulate_lines(risks, self.backend)
-        return risks
+        backend.each(cox.weigh_hazards, grid, hazards, self.order, self.weights, n_rows, risks)
+        accumulate_lines(risks, backend)
+        return hazards, risks
 
 
 class Cox(LogLink):
@@ -61,12 +63,11 @@ class Cox(LogLink):
         shares = backend.xp.empty((2, n_rows), np.float64)
 
         def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
-            backend.each(
-                cox.share_events, n_rows, sets.running_risks(margins), sets.last_tied, sets.events, n_rows, shares
-            )
+            hazards, risks = sets.hazards_and_risks(margins)
+            backend.each(cox.share_events, n_rows, risks, sets.last_tied, sets.events, n_rows, shares)
             accumulate_lines(shares, backend)
             backend.each(
-                cox.cox_pairs, n_rows, margins, sets.order, sets.first_tied, sets.events, shares, n_rows, pairs
+                cox.cox_pairs, n_rows, hazards, sets.order, sets.first_tied, sets.events, shares, n_rows, pairs
             )
 
         return write_pairs
