@@ -139,6 +139,18 @@ def test_unknown_labels_are_skipped():
     np.testing.assert_allclose(values, [sk.log_loss(TAGS[known], shares[known], sample_weight=weights[known]), area])
 
 
+def test_rows_on_another_gpu_are_fetched(emulated):
+    here, there, trace = select_backend("cuda:0", 1), select_backend("cuda:1", 1), make_trace(3)
+    with there.active():
+        targets = read_targets(N_ROWS, there, TAGS, WEIGHTS)
+    logistic = make_objective(LOGISTIC)
+
+    areas = make_metric("auc", logistic).bind(targets, here)(here.put(trace))
+
+    np.testing.assert_array_equal(areas, measure("auc", LOGISTIC, TAGS, trace, WEIGHTS))
+    np.testing.assert_allclose(logistic.best_constant(targets, 3, here), np.average(TAGS, 0, WEIGHTS.astype(float)))
+
+
 def test_a_confident_mistake_costs_its_whole_margin():
     assert measure("logloss", LOGISTIC, [0, 1], np.array([[[500.0, 500.0]]])) == 250
     assert measure("mlogloss", SOFTMAX, [0, 1], np.array([[[0.0, 0.0], [500.0, 500.0]]])) == pytest.approx(250)

@@ -1,5 +1,6 @@
 """Labels and weights: checked, cleared of rows of weight 0, and summed exactly."""
 
+import copy
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -154,6 +155,15 @@ class Targets:
     @property
     def n_columns(self) -> int:
         return 1 if self.labels.ndim == 1 else len(self.labels)
+
+    def on(self, backend: "Backend") -> "Targets":
+        """The same rows on the backend's device."""
+        if backend.holds(self.labels):
+            return self
+        moved = copy.copy(self)
+        for name in ("labels", "weights", "rows", "group_starts", "base_margin"):
+            setattr(moved, name, None if (array := getattr(self, name)) is None else backend.put(array))
+        return moved
 
     def select(self, rows: Array, factors: Array | None = None) -> "Targets":
         """Some of these rows, by ascending index, with their weights times `factors`.

@@ -1,4 +1,4 @@
-"""Sorts the rows of every group by falling margin, ties in their own order, with one index for each row.
+"""Sorts the rows of every group by falling margin, ties in their own order, in parallel over rows.
 
 A group takes the same places before and after. Blocks of `BLOCK` rows are sorted by counting, then merged in pairs.
 `groups[row]` is a row's group, and `starts[group]` a group's first row.
@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.jit import formula
 
 BLOCK = 256
+STRETCH = 32  # divides BLOCK
 
 
 @formula
@@ -36,8 +37,9 @@ def sort_blocks(
 @formula
 def merge_blocks(
     line: int,
-    place: int,
+    stretch: int,
     size: int,
+    places: np.ndarray,
     keys: np.ndarray,
     order: np.ndarray,
     groups: np.ndarray,
@@ -46,21 +48,27 @@ def merge_blocks(
     merged_keys: np.ndarray,
     merged_order: np.ndarray,
 ) -> None:
-    """Each row counts, by bisection, those that precede it in the block next to its own."""
-    start = starts[groups[place]]
-    stop = starts[groups[place] + 1]
-    block = (place - start) // size
-    is_second = block % 2 == 1
-    key = keys[line * n_rows + place]
-    first = min(start + (block ^ 1) * size, stop)
-    low = first
-    high = min(first + size, stop)
-    while low < high:
-        middle = (low + high) >> 1
-        if keys[line * n_rows + middle] > key or (is_second and keys[line * n_rows + middle] == key):
-            low = middle + 1
+    """Write up to `STRETCH` places of the merger of two sorted blocks of `size` rows, from `places[stretch]` on."""
+    group = groups[places[stretch]]
+    target = line * n_rows + places[stretch]
+    n_before = (places[stretch] - starts[group]) % (2 * size)
+    first = target - n_before
+    stop = min(first + 2 * size, line * n_rows + starts[group + 1])
+    second = min(first + size, stop)
+    # Bisect for how many of the rows before this stretch come from the first block.
+    left = first + max(n_before - (stop - second), 0)
+    most = min(target, second)
+    while left < most:
+        middle = (left + most) >> 1
+        if keys[middle] >= keys[second + (target - middle) - 1]:
+            left = middle + 1
         else:
-            high = middle
-    merged = line * n_rows + place + (low - first) - (size if is_second else 0)
-    merged_keys[merged] = key
-    merged_order[merged] = order[line * n_rows + place]
+            most = middle
+    right = second + (target - left)
+    for at in range(target, min(target + STRETCH, stop)):
+        takes_left = (left < second) & ((right == stop) | (keys[left] >= keys[min(right, stop - 1)]))
+        source = left if takes_left else right
+        merged_keys[at] = keys[source]
+        merged_order[at] = order[source]
+        left += int(takes_left)
+        right += 1 - int(takes_left)

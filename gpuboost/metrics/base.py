@@ -31,6 +31,10 @@ class Metric:
 
     def bind(self, targets: Targets, backend: "Backend") -> Measure:
         """Check the labels, and do the work that all rounds share."""
+        return self.prepare(targets.on(backend), backend)
+
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+        """`bind`, for rows that are on the device."""
         raise NotImplementedError
 
     def predictions(self, trace: Array, backend: "Backend") -> Array:

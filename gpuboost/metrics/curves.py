@@ -31,9 +31,9 @@ class Area(Metric):
     def higher_is_better(self) -> bool:
         return True
 
-    def bind(self, targets: Targets, backend: "Backend") -> Measure:
-        xp, labels = backend.xp, backend.put(targets.labels).reshape(targets.n_columns, -1)
-        weights = None if targets.weights is None else xp.maximum(backend.put(targets.whole_weights()), 1.0)
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+        xp, labels = backend.xp, targets.labels.reshape(targets.n_columns, -1)
+        weights = None if targets.weights is None else xp.maximum(targets.whole_weights(), 1.0)
         by_class = self.objective.is_softmax
         check_labels(
             self.name, "labels that are the classes 0, 1, ..." if by_class else "labels that are 0 or 1", targets

@@ -27,7 +27,7 @@ class CustomMetric(Metric):
     def higher_is_better(self) -> bool:
         return bool(getattr(self.function, "higher_is_better", False))
 
-    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         if is_scalar(self.function):
             return MarginLoss(self.name, self.objective, loss=compile_loss(self.function)).bind(targets, backend)
         rows = WeightedRows(targets, backend)

@@ -63,7 +63,7 @@ class MeanLoss(Metric):
         self.check_outputs(trace, n_alphas * rows.n_columns)
         return self.predictions(trace, rows.backend)
 
-    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         check_labels(self.name, self.labels, targets)
         rows, settings = WeightedRows(targets, backend), put_floats(self.settings(), backend)
         weight, offset = math.fsum(to_host(rows.known_weights())), 0.0
@@ -94,9 +94,9 @@ class ErrorRate(MarginLoss):
 class ClassLoss(MeanLoss):
     """Reduces a row's margins to the inverse of its label's probability, or to its likeliest class."""
 
-    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         require_one_column(self.name, targets)
-        return super().bind(targets, backend)
+        return super().prepare(targets, backend)
 
     def values(self, trace: Array, targets: Targets, rows: WeightedRows) -> Array:
         backend, (n_rounds, n_classes, n_rows) = rows.backend, trace.shape

@@ -23,7 +23,7 @@ class RankingScore(Metric):
     def higher_is_better(self) -> bool:
         return True
 
-    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         check_queries(self.name, targets)
         xp, queries, depth = backend.xp, Queries(targets, backend), int(self.setting or TOP)
         if self.name.startswith("ndcg"):
@@ -34,7 +34,7 @@ class RankingScore(Metric):
             ideals = xp.minimum(queries.count_relevant(), float(depth))
         weights = xp.ones(len(ideals), np.float64)
         if targets.weights is not None:
-            weights = xp.bincount(queries.groups, backend.put(targets.whole_weights())) / queries.sizes
+            weights = xp.bincount(queries.groups, targets.whole_weights()) / queries.sizes
         is_empty, divisors = ideals == 0, xp.where(ideals > 0, ideals, 1.0)
         fillers = xp.where(is_empty, 0.0 if self.name.endswith("-") else 1.0, 0.0)
         total_weight = float(sum_lines(weights, backend))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class CoxLoss(Metric):
     """The mean is over events."""
 
-    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         OBJECTIVES["survival:cox"].check_labels(targets)
         sets, n_rows = RiskSets(targets, backend), len(targets)
         total_weight = float(sum_lines(sets.events, backend))
@@ -39,7 +39,7 @@ class CoxLoss(Metric):
 
 
 class FailureTimeLoss(Metric):
-    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         objective, rows = self.objective, WeightedRows(targets, backend)
         assert isinstance(objective, FailureTime)
         objective.check_labels(targets)

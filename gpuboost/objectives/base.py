@@ -83,7 +83,7 @@ class Objective:
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> Score:
         """The `base_score` with the least weighted loss."""
-        return as_score([self.best_for_column(column, backend) for column in targets.columns()])
+        return as_score([self.best_for_column(column, backend) for column in targets.on(backend).columns()])
 
     def best_for_column(self, column: Targets, backend: "Backend") -> float:
         return column.mean

@@ -68,7 +68,7 @@ class Softmax(Objective):
         return num_class or max(int(targets.highest) + 1, 2)
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> list[float]:
-        logs = [log(max(share, RAREST_SHARE)) for share in targets.class_shares(n_outputs).tolist()]
+        logs = [log(max(share, RAREST_SHARE)) for share in targets.on(backend).class_shares(n_outputs).tolist()]
         centre = math.fsum(logs) / n_outputs
         return [value - centre for value in logs]
 

@@ -51,7 +51,7 @@ class Custom(Objective):
         slopes, starts = bind_slopes(self, targets, n_outputs, backend), np.zeros(n_outputs)
         if n_outputs == targets.n_columns:
             if not np.isfinite(slopes(starts)).all():  # the loss may be one of a positive prediction
-                starts = np.array([column.mean for column in targets.columns()])
+                starts = np.array([column.mean for column in targets.on(backend).columns()])
             return as_score([find_root(slopes, starts.tolist(), output) for output in range(n_outputs)])
         # Outputs that share a label pull on each other, so they move together, by short steps.
         for _ in range(COUPLED_STEPS):

@@ -25,7 +25,9 @@ class Quantiles(Objective):
         return len(self.settings) * super().count_outputs(targets, num_class)
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> Score:
-        return as_score([value for column in targets.columns() for value in column.quantiles(self.settings)])
+        return as_score(
+            [value for column in targets.on(backend).columns() for value in column.quantiles(self.settings)]
+        )
 
     def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
         rows, alphas = WeightedRows(targets, backend), put_floats(self.settings * targets.n_columns, backend)

@@ -33,7 +33,9 @@ def check_queries(name: str, targets: Targets) -> None:
 
 
 class Queries:
-    """Attributes
+    """The queries of a `Targets`.
+
+    Attributes
     ----------
     starts, sizes : int64 arrays of shape (n_groups + 1,) and (n_groups,)
     groups, ranks : int64 arrays of shape (n_rows,)
@@ -48,17 +50,17 @@ class Queries:
         self.largest = int(to_host(self.sizes.max()))
         self.groups = xp.searchsorted(self.starts, xp.arange(self.n_rows), side="right") - 1
         self.ranks = xp.arange(self.n_rows) - self.starts[self.groups]
+        self.stretches = xp.flatnonzero(self.ranks % ordering.STRETCH == 0)
 
     def sort(self, margins: Array) -> tuple[Array, Array]:
         """For margins of shape (..., n_rows): each group's margins in falling order, and their rows."""
         xp, n_lines, layout = self.backend.xp, margins.size // self.n_rows, (self.groups, self.starts, self.n_rows)
-        grid = Grid(n_lines, self.n_rows, cost=16)
         result = xp.empty(margins.shape, np.float64), xp.empty(margins.shape, np.int64)
-        self.backend.each(ordering.sort_blocks, grid, margins, *layout, *result)
-        size = ordering.BLOCK
+        self.backend.each(ordering.sort_blocks, Grid(n_lines, self.n_rows, cost=16), margins, *layout, *result)
+        size, grid = ordering.BLOCK, Grid(n_lines, len(self.stretches), cost=4 * ordering.STRETCH)
         while size < self.largest:
             merged = xp.empty(margins.shape, np.float64), xp.empty(margins.shape, np.int64)
-            self.backend.each(ordering.merge_blocks, grid, size, *result, *layout, *merged)
+            self.backend.each(ordering.merge_blocks, grid, size, self.stretches, *result, *layout, *merged)
             result, size = merged, 2 * size
         return result
 
@@ -83,5 +85,4 @@ class Queries:
 
     def count_relevant(self) -> Array:
         """For labels of 0 and 1."""
-        xp = self.backend.xp
-        return xp.bincount(self.groups, self.labels)
+        return self.backend.xp.bincount(self.groups, self.labels)

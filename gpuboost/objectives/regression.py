@@ -29,9 +29,9 @@ class SquaredLog(Objective):
         require_labels(targets.lowest > -1, self.name, "labels above -1", targets)
 
     def best_for_column(self, column: Targets, backend: "Backend") -> float:
-        logs = backend.put(column.labels).astype(np.float64)
+        logs = column.labels.astype(np.float64)
         backend.each(apply_link, len(logs), log1p_64, logs)
-        return float(expm1_64(Targets(logs, None if column.weights is None else backend.put(column.weights)).mean))
+        return float(expm1_64(Targets(logs, column.weights).mean))
 
 
 class LogLink(Objective):
