@@ -44,7 +44,7 @@ def poisson(y, margin):
         ({"objective": "reg:gamma"}, POSITIVE),
         ({"objective": "reg:tweedie"}, POSITIVE * RNG.poisson(1, len(X))),
         ({"objective": "reg:logistic"}, POSITIVE / (1 + POSITIVE)),
-        ({"objective": "binary:logistic", "scale_pos_weight": 3}, np.column_stack([SIGNAL > 1, SIGNAL < X[:, 1]])),
+        ({"objective": "binary:logistic", "scale_pos_weight": 3}, np.column_stack([SIGNAL > 1, X[:, 1] > SIGNAL])),
         ({"objective": "survival:cox"}, np.where(POSITIVE < CENSORING, POSITIVE, -CENSORING)),
         ({"objective": "survival:aft", "aft_loss_distribution": "logistic"}, BOUNDS),
         ({"objective": "rank:pairwise"}, np.digitize(SIGNAL, [0, 1, 2])),

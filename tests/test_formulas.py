@@ -78,7 +78,7 @@ def test_scaled_values_add_up_to_less_than_2_to_the_53(seed):
     repeats = rng.integers(1, 2 ** rng.integers(1, 31), 40)
     counts = np.bincount([exponent_field(value) for value in values], repeats, 256).astype(np.int64)
 
-    scale = float(choose_scale(counts, 1, 254, 21, 64))
+    scale = float(choose_scale(counts, 1, 254, 21, 64, 1.0))
 
     assert math.frexp(scale)[0] == 0.5
     assert 2**28 < np.ceil(values.astype(float) * scale) @ repeats < 2**53
