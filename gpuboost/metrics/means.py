@@ -63,7 +63,7 @@ class MeanLoss(Metric):
         self.check_outputs(trace, n_alphas * rows.n_columns)
         return self.predictions(trace, rows.backend)
 
-    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         check_labels(self.name, self.labels, targets)
         rows, settings = WeightedRows(targets, backend), put_floats(self.settings(), backend)
         weight, offset = math.fsum(to_host(rows.known_weights())), 0.0
@@ -94,9 +94,9 @@ class ErrorRate(MarginLoss):
 class ClassLoss(MeanLoss):
     """Reduces a row's margins to the inverse of its label's probability, or to its likeliest class."""
 
-    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         require_one_column(self.name, targets)
-        return super().bind(targets, backend)
+        return super().prepare(targets, backend)
 
     def values(self, trace: Array, targets: Targets, rows: WeightedRows) -> Array:
         backend, (n_rounds, n_classes, n_rows) = rows.backend, trace.shape
@@ -106,6 +106,7 @@ class ClassLoss(MeanLoss):
             backend.each(scores.pick_class, grid, trace, n_classes, n_rows, values)
             return values
         odds, every_class = backend.xp.empty(trace.shape, np.float64), Grid(n_rounds * n_classes, n_rows, cost=2)
-        backend.each(scores.odds_against_label, every_class, rows.labels, trace, n_classes, n_rows, odds)
+        backend.each(scores.pick_label, grid, rows.labels, trace, n_classes, n_rows, values)
+        backend.each(scores.odds_against_label, every_class, values, trace, n_classes, n_rows, odds)
         backend.each(scores.add_classes, grid, odds, n_classes, n_rows, values)
         return values

@@ -15,8 +15,6 @@ from gpuboost.sums import WeightedRows, put_floats
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
-TUNE = [0.5, 1.0]
-
 
 class Quantiles(Objective):
     """`settings` holds the alphas: one for all columns of labels, or several for one column."""
@@ -27,7 +25,9 @@ class Quantiles(Objective):
         return len(self.settings) * super().count_outputs(targets, num_class)
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> Score:
-        return as_score([value for column in targets.columns() for value in column.quantiles(self.settings)])
+        return as_score(
+            [value for column in targets.on(backend).columns() for value in column.quantiles(self.settings)]
+        )
 
     def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
         rows, alphas = WeightedRows(targets, backend), put_floats(self.settings * targets.n_columns, backend)
@@ -37,7 +37,7 @@ class Quantiles(Objective):
         def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
             totals = rows.total_loss(quantiles.root_of_residual, margins, alphas)
             backend.each(quantiles.residual_scale, len(scales), totals, weights, scales)
-            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, scales, *TUNE, pairs
+            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, scales, pairs
             backend.each(quantiles.quantile_pairs, Grid(*margins.shape, cost=2), *arguments)
 
         return write_pairs

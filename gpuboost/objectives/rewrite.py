@@ -59,7 +59,7 @@ class Rewriter:
         body: list[ast.stmt] = tree.body if isinstance(tree, ast.FunctionDef) else [ast.Return(tree.value.body)]
         self.n_results, names = n_results, [self.variable(name) for name in self.variables]
         try:
-            bound = inspect.signature(self.function, follow_wrapped=False).bind(*names[:n_arguments])
+            bound = inspect.signature(self.function, follow_wrapped=False).bind(*range(n_arguments))
         except TypeError as error:
             raise TypeError(f"{self.function.__name__} is called with {n_arguments} numbers: {error}.") from error
         if len(bound.arguments) != n_arguments or self.function.__code__.co_flags & inspect.CO_VARARGS:

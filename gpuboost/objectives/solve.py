@@ -28,8 +28,8 @@ def bind_slopes(objective: Objective, targets: Targets, n_outputs: int, backend:
 
     def slopes(constants: np.ndarray) -> np.ndarray:
         margins[...] = put_floats(constants.tolist(), backend)[:, None]
-        write_pairs(margins, pairs, 0)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):  # a probe may leave the loss's domain
+            write_pairs(margins, pairs, 0)
             normal = pairs * (abs(pairs) > LARGEST_DENORMAL)  # CuPy reads the others as 0
             parts = normal[..., 0], normal[..., 1], abs(normal[..., 0])
             means = np.stack([to_host(rows.total(part)) for part in parts]) / weights
