@@ -8,6 +8,7 @@ from gpuboost.jit import formula
 Derivatives = tuple[np.float32, np.float32]
 
 POISSON_CAUTION = np.float32(2.0137527)  # exp(0.7): no Hessian within the default step is larger by more
+LEAST_CURVATURE = 0.55  # above a half, so that a full step leaves a row nearer to its label than it was
 LEAST_SHIFT = 1e-3
 
 
@@ -39,11 +40,11 @@ def softmax(label: float, share: float, settings: np.ndarray) -> Derivatives:
 
 @formula
 def pseudo_huber(label: float, margin: float, settings: np.ndarray) -> Derivatives:
-    """`settings` holds the slope. The true Hessian is this one cubed, and its steps fly off far from the fit."""
+    """`settings` holds the slope. Far from the fit the true Hessian vanishes, and its steps would fly off."""
     residual = margin - label
     steepness = min(abs(residual) / settings[0], 1e150)
-    hessian = 1.0 / np.sqrt(1.0 + steepness * steepness)
-    return np.float32(residual * hessian), np.float32(hessian)
+    secant = 1.0 / np.sqrt(1.0 + steepness * steepness)
+    return np.float32(residual * secant), np.float32(secant * max(secant * secant, LEAST_CURVATURE))
 
 
 @formula

@@ -85,7 +85,4 @@ class Run:
         if diverged:
             raise FloatingPointError(DIVERGED.format("a gradient"))
         self.n_rounds += len(learning_rates)
-        if self.job.undoes_splits:
-            for name, blank in (("feature", -1), ("default_left", 0), ("gain", 0)):
-                nodes[name][nodes["left"] < 0] = blank
         return nodes, roots
