@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,8 @@ import numpy as np
 import scipy.sparse
 
 from gpuboost.arrays import Array, as_array, as_numbers, device_of, float_type, namespace, on_gpu
-from gpuboost.data.categories import Categories, code_type, read_labels, recode
+from gpuboost.data.categories import Categories, code_type, recode
+from gpuboost.data.frames import as_frame, read_frame
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -21,8 +21,6 @@ MAX_ROWS = 2**31 - 2**24
 MAX_FEATURES = 2**19
 BLOCK_BYTES = 64 << 20  # bounds the copy that a change of type, layout or device needs
 ROW_ALIGNMENT = 32  # binning kernels write whole 32-byte sectors
-LABELLED = (nw.String, nw.Categorical, nw.Enum, nw.Object)
-NARROW = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)  # float32 holds them exactly
 
 
 @dataclass(frozen=True)
@@ -104,8 +102,8 @@ def _encode(table: Table, categories: Categories) -> Table:
 def _read(X: Any, names: Sequence[str] | None) -> Table:
     if scipy.sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
         raise TypeError("X is a sparse matrix, but dense data is required. Pass X.toarray().")
-    frame = _as_frame(X)
-    table = Table(as_numbers(as_array(X), "X"), None) if frame is None else _read_frame(frame, names)
+    frame = as_frame(X)
+    table = Table(as_numbers(as_array(X), "X"), None) if frame is None else Table(*read_frame(frame, names))
     shape = table.values.shape
     if len(shape) != 2:
         raise ValueError(
@@ -121,7 +119,7 @@ def read_column(data: Any, name: str, n_rows: int) -> Array:
     """Check that `data` has one entry for each row of X, and view it as a vector. Nulls become NaN or None."""
     if data is None:
         raise ValueError(f"Training requires {name} to be passed, but the target {name} is None.")
-    frame = _as_frame(data)
+    frame = as_frame(data)
     if frame is not None and frame.shape[1] == 1:
         data = frame[:, 0]
     series = nw.from_native(data, series_only=True, pass_through=True)
@@ -146,46 +144,3 @@ def read_weights(weights: Any, n_rows: int) -> Array:
 def beside(array: Array, other: Array) -> Array:
     """`array` on the side of the bus where `other` is."""
     return array.get() if on_gpu(array) and not on_gpu(other) else namespace(other).asarray(array)
-
-
-def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
-    if nw.dependencies.is_polars_lazyframe(X):
-        raise TypeError("X is a lazy frame. Pass X.collect().")
-    if not nw.dependencies.is_into_dataframe(X):
-        return None
-    if repeated := [name for name, count in Counter(getattr(X, "column_names", X.columns)).items() if count > 1]:
-        raise ValueError(f"X has more than one column named {repeated[0]!r}.")
-    return nw.from_native(X, eager_only=True)
-
-
-def _read_frame(frame: nw.DataFrame[Any], wanted: Sequence[str] | None) -> Table:
-    # Labels that are not text are no names: pandas numbers its columns by default.
-    names = [name for name in frame.columns if isinstance(name, str)] or None
-    if names and len(names) < len(frame.columns):
-        raise TypeError("Some column names of X are text and some are not. Use X.columns = X.columns.astype(str).")
-    if wanted is not None and names is not None and names != list(wanted):
-        if absent := sorted(set(wanted) - set(names)):
-            raise ValueError(f"X lacks columns that the model was fitted on: {absent}.")
-        frame = frame.select(nw.nth([names.index(name) for name in wanted]))
-        names = frame.columns
-    schema = frame.schema
-    if set(schema.dtypes()) in ({nw.Float32()}, {nw.Float64()}):  # then the library may need no copy
-        return Table(as_numbers(frame.to_numpy(), "X"), names)
-    coded = {index: read_labels(frame[:, index]) for index, dtype in enumerate(schema.dtypes()) if dtype in LABELLED}
-    categories = [coded[index][1] if index in coded else None for index in range(len(schema))]
-    is_narrow = all(
-        dtype in NARROW or labels is not None for dtype, labels in zip(schema.dtypes(), categories, strict=True)
-    )
-    values = np.empty(frame.shape, code_type(categories) if is_narrow else float, "F")
-    for index, column in enumerate(frame.iter_columns()):
-        if index in coded:
-            values[:, index] = coded.pop(index)[0]
-        elif column.dtype.is_integer():
-            values[:, index] = column.to_numpy()
-        elif column.dtype.is_numeric() or column.dtype == nw.Boolean:
-            values[:, index] = column.cast(nw.Float64).to_numpy()
-        elif column.null_count() == len(column):  # with no values, it has no telling type
-            values[:, index] = np.nan
-        else:
-            raise ValueError(f"Column {column.name!r} has type {column.dtype}, but X must hold numbers or categories.")
-    return Table(values, names, categories if any(labels is not None for labels in categories) else None)
