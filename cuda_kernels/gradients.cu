@@ -4,7 +4,10 @@
 DEVICE double leaf_value(const Grower& grower, int node, i64 row) {
   const u8* bins = grower.walked_bins + row * grower.walk_row_stride;
   for (Step step = grower.steps[node]; step.left >= 0; step = grower.steps[node]) {
-    node = step.left + !goes_left(step.rule, __ldg(bins + rule_feature(step.rule) * grower.walk_feature_stride));
+    const int place = rule_place(step.rule);
+    const u32 bin = place < grower.n_dense ? __ldg(bins + place * grower.walk_feature_stride)
+                                           : formula::sparse_bin(grower.sparse, place - grower.n_dense, row);
+    node = step.left + !goes_left(step.rule, bin);
   }
   return grower.nodes[node].value;
 }

@@ -11,6 +11,7 @@ constexpr int ADVANCE_THREADS = 512;
 constexpr int BEGIN_THREADS = 256;
 constexpr int DRAW_THREADS = 1024;
 constexpr int TILE_THREADS = 256;
+constexpr int SPARSE_THREADS = 128;
 constexpr int SELECT_THREADS = 256;
 constexpr int RANK_THREADS = 256;
 constexpr int PRUNE_THREADS = 1024;
@@ -74,7 +75,19 @@ struct alignas(8) Step {
   u32 rule;
 };
 
+// As in gpuboost/backends/sparse.py.
+struct SparseColumns {
+  const i64* starts;
+  const int* rows;
+  const u8* bins;
+  const u8* common_bins;
+  const int* sorted_rows;
+  const u8* sorted_bins;
+  const int* columns;
+};
+
 struct State {
+  i64 marks_used;
   int first_root;
   int has_trees;  // that are not yet in the margins
 };
@@ -89,7 +102,8 @@ struct Progress {
 
 struct Grower {
   Controls controls;
-  const u8* bins;                // [n_columns][stride]
+  SparseColumns sparse;
+  const u8* bins;                // [n_dense][stride]
   const float* labels32;         // [1 or n_trees][n_rows], or null
   const double* labels64;        // the same, or null
   const float* weights;          // [n_rows], or null
@@ -99,6 +113,7 @@ struct Grower {
   const double* learning_rates;  // [round]
   const int* tiled;              // [round][n_tiled]
   const int* ranks;              // [round][n_trees][n_tiled]
+  const int* sparse_ranks;       // [round][n_trees][n_sparse]
   const u8* walked_bins;         // `tiles` if one tile holds every column, else `bins`
   u8* tiles;                     // [n_tiles][stride][tile_width]
   double* margins;               // [n_trees][n_rows]
@@ -113,6 +128,9 @@ struct Grower {
   Task* tasks;
   Candidate* candidates;         // [task + block][built|derived]
   u8* limits;                    // [task][built|derived][n_tiled][missing_on_left][first|stop]
+  Mark* marks;                   // [n_trees][n_rows]; this and the next two are only for sparse columns
+  Searched* searched;            // [task][built|derived]
+  Tally* tallies;                // [scanner][task][built|derived]
   Split* splits;
   int* contenders;               // [level % 2][n_trees][most_contenders]: the splits that vie for a tree's leaves
   int* n_contenders;             // [level % 2][n_trees]
@@ -122,9 +140,9 @@ struct Grower {
   TreeNode* nodes;               // of the whole batch
   Step* steps;                   // one for each of `nodes`
   int* roots;                    // [round]
-  i64 stride, label_stride, walk_feature_stride, walk_row_stride;
-  int n_rows, n_trees, n_scales, n_tiled, n_tiles, tile_width;
-  int draws_rows, skips_tiles, n_slots, most_contenders;
+  i64 stride, label_stride, walk_feature_stride, walk_row_stride, n_tallies;
+  int n_rows, n_trees, n_scales, n_dense, n_sparse, n_tiled, n_tiles, tile_width;
+  int draws_rows, skips_tiles, n_slots, most_contenders, most_scanners;
   int n_builders;  // the grid of build_and_search
 };
 
@@ -135,9 +153,9 @@ DEVICE double label_of(const Grower& grower, int tree, i64 row) {
   return grower.labels32 ? grower.labels32[at] : grower.labels64[at];
 }
 
-// A rule sends bins `first` (0 or 1) to `last` of a feature left.
-DEVICE u32 make_rule(int feature, int first, int last) { return feature << 9 | (last - first) << 1 | first; }
-DEVICE int rule_feature(u32 rule) { return rule >> 9; }
+// A rule sends bins `first` (0 or 1) to `last` of the column at a place left.
+DEVICE u32 make_rule(int place, int first, int last) { return place << 9 | (last - first) << 1 | first; }
+DEVICE int rule_place(u32 rule) { return rule >> 9; }
 DEVICE bool goes_left(u32 rule, u32 bin) { return bin - (rule & 1) <= (rule >> 1 & 255); }
 
 DEVICE int* rows_at(const Grower& grower, int level) {
@@ -164,6 +182,13 @@ DEVICE T warp_prefix_sum(T sum) {
     if (lane_id() >= distance) sum += earlier;
   }
   return sum;
+}
+
+DEVICE i64 first_mark(const Grower& grower) { return grower.state->marks_used + 1; }
+
+// How many threads scan sparse columns, each with a tally for every node of the level.
+DEVICE i64 count_scanners(const Grower& grower, i64 n_nodes) {
+  return n_nodes ? min(i64(grower.most_scanners), grower.n_tallies / n_nodes) : 0;
 }
 
 DEVICE i64 cost_of(u64 tasks_and_cost) { return tasks_and_cost & ((1ull << COST_BITS) - 1); }

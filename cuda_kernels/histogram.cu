@@ -27,10 +27,7 @@ DEVICE int rank_of(const Grower& grower, int tree, int tile) {
 }
 
 APART bool node_allows(const Grower& grower, int tree, int id, int column, int rank) {
-  const Controls& controls = grower.controls;
-  return formula::is_drawn(rank, tree, grower.nodes[id], rules_of(grower, tree), controls) &&
-         (!controls.n_group_words ||
-          formula::may_interact(column, grower.nodes, id, grower.columns, grower.groups, controls.n_group_words));
+  return formula::node_allows(grower, id, tree, column, rank, rules_of(grower, tree), grower.controls);
 }
 
 template <int WIDTH>

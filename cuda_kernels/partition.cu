@@ -41,7 +41,7 @@ KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) 
     const int first = begin + (chunk - split.chunks_before) * PARTITION_CHUNK;
     const int count = min(PARTITION_CHUNK, end - first);
     const u32 rule = split.rule;
-    const u8* column = grower.bins + rule_feature(rule) * grower.stride;
+    const int place = rule_place(rule);
 
     int row[THREAD_ROWS];
     u32 lefts[THREAD_ROWS];  // first each row's bin, then the warp's votes
@@ -50,8 +50,15 @@ KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) 
       const int position = first + min(first_own + u * 32, count - 1);
       row[u] = has_row_list(grower, level) ? __ldg(rows + position) : position - begin;
     }
+    if (place < grower.n_dense) {
 #pragma unroll
-    for (int u = 0; u < THREAD_ROWS; ++u) lefts[u] = __ldg(column + row[u]);
+      for (int u = 0; u < THREAD_ROWS; ++u) lefts[u] = __ldg(grower.bins + place * grower.stride + row[u]);
+    } else {
+#pragma unroll
+      for (int u = 0; u < THREAD_ROWS; ++u) {
+        lefts[u] = formula::sparse_bin(grower.sparse, place - grower.n_dense, row[u]);
+      }
+    }
     int n_warp_lefts = 0;
 #pragma unroll
     for (int u = 0; u < THREAD_ROWS; ++u) {

@@ -1,6 +1,6 @@
 #include "grower.cuh"
 
-// The best of the candidates that blocks left for one node of a task. A whole warp calls this, and every lane gets it.
+// The best of the candidates that blocks and scanners left for one node of a task. A whole warp calls this, and every lane gets it.
 DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int index, int side) {
   const Task& task = grower.tasks[index];
   const i64 start = task.cost_before * grower.n_tiles, stop = start + i64(task.cost) * grower.n_tiles;
@@ -9,6 +9,13 @@ DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int inde
   for (int block = start / line.share + lane_id(); block <= last_block; block += 32) {
     const Candidate other = grower.candidates[2 * (i64(index) + block) + side];
     if (formula::beats(other.score, other.key, best.score, best.key)) best = other;
+  }
+  const i64 n_nodes = 2ll * line.n_tasks;
+  for (i64 scanner = lane_id(); scanner < count_scanners(grower, n_nodes); scanner += 32) {
+    const Tally& tally = grower.tallies[scanner * n_nodes + 2ll * index + side];
+    if (formula::beats(tally.score, tally.key, best.score, best.key)) {
+      best = {tally.score, i64(tally.left_g), i64(tally.left_h), int(tally.key)};
+    }
   }
   for (int distance = 16; distance; distance /= 2) {
     auto theirs = [&](auto value) { return __shfl_xor_sync(WHOLE_WARP, value, distance); };
@@ -30,7 +37,7 @@ DEVICE void split_if_it_pays(const Grower& grower, int level, int tree, const Op
   const int left = atomicAdd(&grower.progress->n_nodes, 2);
   const Column& column = grower.columns[record.feature];
   formula::add_children(grower.nodes, node.id, left, sums, column, rules);
-  const u32 rule = make_rule(record.feature, formula::first_left_bin(record, column), record.last_left_bin);
+  const u32 rule = make_rule(column.place, formula::first_left_bin(record, column), record.last_left_bin);
   grower.steps[node.id] = {left, rule};
   grower.steps[left] = grower.steps[left + 1] = {-1, 0};
   if (grower.controls.max_leaves) {
@@ -51,7 +58,10 @@ DEVICE void split_if_it_pays(const Grower& grower, int level, int tree, const Op
 // CPU:     select_splits
 KERNEL __launch_bounds__(SELECT_THREADS) select_splits(Grower grower, int level) {
   const Line line = line_of(grower, level);
-  if (thread_in_grid() == 0) grower.levels[1 - level % 2] = {0, 0, 0};
+  if (thread_in_grid() == 0) {
+    grower.levels[1 - level % 2] = {0, 0, 0};
+    grower.state->marks_used += 2ll * line.n_tasks;
+  }
   for (i64 warp = thread_in_grid() / 32; warp < 2ll * line.n_tasks; warp += threads_in_grid() / 32) {
     const Task& task = grower.tasks[warp / 2];
     const OpenNode node = warp % 2 ? task.derived : task.built;

@@ -18,8 +18,8 @@ KERNEL __launch_bounds__(TILE_THREADS) gather_tiles(Grower grower) {
     u32 column[4];
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
-      i64 feature = features[min(first + group * 4 + c, grower.n_tiled - 1)];
-      column[c] = __ldg(reinterpret_cast<const u32*>(grower.bins + feature * grower.stride + row));
+      const i64 place = grower.columns[features[min(first + group * 4 + c, grower.n_tiled - 1)]].place;
+      column[c] = __ldg(reinterpret_cast<const u32*>(grower.bins + place * grower.stride + row));
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

@@ -127,7 +127,7 @@ def test_a_fit_too_large_for_memory_says_what_to_lower(monkeypatch):
 
     monkeypatch.setattr("gpuboost.backends.cpu.grower.allocate", allocate)
 
-    with pytest.raises(MemoryError, match=r"Lower max_depth.*99 GiB"):
+    with pytest.raises(MemoryError, match=r"99 GiB.*bytes are free.*Lower max_depth"):
         fit(X, Y)
 
 

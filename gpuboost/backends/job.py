@@ -8,9 +8,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuboost.arrays import Array
+from gpuboost.backends.sparse import SparseColumns
 from gpuboost.objectives import Objective
 
 SMALLEST_POOL_BYTES = 128 << 20
+BUSY_LEVELS = 16  # deeper ones hold few rows
+ENTRY_CELLS = 32  # what an entry of a sparse column costs
 WIDEST_DEPTH = 32  # from here on, only the rows limit the width of a level
 
 
@@ -20,6 +23,7 @@ class Stage(enum.IntEnum):
     ROOTS = enum.auto()  # choose the scales, draw the rows and make the roots the frontier
     COUNT = enum.auto()  # find the thresholds that leave enough rows on both sides
     SEARCH = enum.auto()  # build the frontier's histograms and find each node's best candidate
+    SPARSE = enum.auto()  # improve on those candidates from the sparse columns
     SELECT = enum.auto()  # split the nodes whose best candidate pays
     RANK = enum.auto()  # undo the splits that would not be among a tree's first max_leaves - 1
     PARTITION = enum.auto()  # hand the rows to the new children, which become the frontier
@@ -35,9 +39,10 @@ class Round(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """The first four arrays are on the backend's device."""
+    """The first five are on the backend's device."""
 
-    bins: Array  # uint8 (n_columns, n_rows rounded up to 32)
+    bins: Array  # uint8 (n_dense, n_rows rounded up to 32)
+    sparse: SparseColumns
     labels: Array  # float32 or float64 (1 or n_trees, n_rows)
     weights: Array | None  # float32 (n_rows,)
     margins: Array  # float64 (n_trees, n_rows), which the grower changes
@@ -46,7 +51,7 @@ class Job:
     controls: np.ndarray  # CONTROLS (1,)
     objective: Objective
     has_unknown_labels: bool  # a tree leaves out the rows whose label is NaN
-    n_tiled: int  # how many columns a round builds histograms for
+    n_tiled: int  # how many dense columns a round builds histograms for
     batch_rounds: int  # the most rounds in one call of `Grower.run`
 
     @property
@@ -57,6 +62,14 @@ class Job:
     def n_trees(self) -> int:
         """Trees a round."""
         return len(self.margins)
+
+    @property
+    def n_sparse(self) -> int:
+        return len(self.sparse.columns)
+
+    @property
+    def dense_columns(self) -> np.ndarray:
+        return np.flatnonzero(self.columns["place"] < len(self.bins)).astype(np.int32)
 
     @property
     def n_scales(self) -> int:
@@ -85,9 +98,10 @@ class Job:
     @property
     def round(self) -> Round:
         counts, ranks, prunes = self.counts_rows, self.control("max_leaves") > 0, self.control("prunes_after")
+        searches = [Stage.SEARCH, Stage.SPARSE] if self.n_sparse else [Stage.SEARCH]
         return Round(
             [Stage.GRADIENTS, Stage.ROOTS, Stage.TILES],
-            [*[Stage.COUNT] * counts, Stage.SEARCH, Stage.SELECT, *[Stage.RANK] * ranks, Stage.PARTITION],
+            [*[Stage.COUNT] * counts, *searches, Stage.SELECT, *[Stage.RANK] * ranks, Stage.PARTITION],
             [*[Stage.PRUNE] * prunes, Stage.APPLY],
         )
 
@@ -108,6 +122,13 @@ class Job:
         n_searched += max(self.max_depth - WIDEST_DEPTH, 0) * self.widest_level
         return 2 * min(n_searched + self.n_trees, self.n_trees * self.n_rows)
 
+    @property
+    def round_cells(self) -> int:
+        """About what a round costs, in additions to a histogram."""
+        n_levels = min(self.max_depth, BUSY_LEVELS)
+        dense = self.n_rows * self.n_trees * n_levels + 256 * sum(map(self.nodes_at, range(n_levels + 1)))
+        return dense * max(self.n_tiled, 16) + ENTRY_CELLS * len(self.sparse.rows) * self.n_trees * n_levels
+
     def count_slots(self, slot_rows: int, slot_bytes: int) -> int:
         """How many histograms to make room for, if only nodes of `slot_rows` rows keep theirs for subtraction.
 
@@ -126,6 +147,7 @@ class Batch(NamedTuple):
     tiled: np.ndarray  # int32 (n_rounds, n_tiled): the ascending columns that a round builds histograms for
     # int32 (n_rounds, n_trees, n_tiled): the rank of a column's feature among those that the tree drew, or else -1
     ranks: np.ndarray
+    sparse_ranks: np.ndarray  # the same, of shape (n_rounds, n_trees, n_sparse)
 
 
 class Grower(Protocol):

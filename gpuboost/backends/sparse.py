@@ -1,8 +1,18 @@
 """Columns of bins in which nearly all rows have the same bin."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from gpuboost.arrays import Array
+from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.formulas.sparse import sort_by_bin
+from gpuboost.grid import Grid
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+MOST_LANES = 1 << 14  # columns that are sorted at once
 
 
 class SparseBins(NamedTuple):
@@ -12,3 +22,26 @@ class SparseBins(NamedTuple):
     rows: Array  # int32 (n_entries,), ascending within a column
     bins: Array  # uint8 (n_entries,)
     common_bins: Array  # uint8 (n_columns,)
+
+
+class SparseColumns(NamedTuple):
+    """`SparseBins` as growers read them."""
+
+    starts: Array
+    rows: Array
+    bins: Array
+    common_bins: Array
+    sorted_rows: Array  # the same entries, each column's in order of their bins
+    sorted_bins: Array
+    columns: Array  # int32 (n_columns,): the index of each among all columns
+
+
+def sort_entries(sparse: SparseBins | None, columns: np.ndarray, backend: "Backend") -> SparseColumns:
+    xp = backend.xp
+    if sparse is None:
+        sparse = SparseBins(xp.zeros(1, np.int64), *(xp.empty(0, dtype) for dtype in (np.int32, np.uint8, np.uint8)))
+    ordered = xp.empty(len(sparse.rows), np.int32), xp.empty(len(sparse.rows), np.uint8)
+    if n_lanes := min(len(columns), MOST_LANES):
+        grid, places = Grid(n_lanes, cost=1 + 4 * len(sparse.rows) // n_lanes), xp.empty(n_lanes * MAX_BINS, np.int64)
+        backend.each(sort_by_bin, grid, n_lanes, len(columns), *sparse[:3], places, *ordered)
+    return SparseColumns(*sparse, *ordered, backend.put(columns.astype(np.int32)))

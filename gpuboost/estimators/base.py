@@ -73,6 +73,7 @@ class GPUBoostEstimator(BaseEstimator):
 
         `eval_set` is a list of (X, y) pairs; the two arguments named after it are lists with an entry for each.
         `init_model` is a model to add rounds to: a fitted estimator, a `Booster` or the path of a saved one.
+        After Ctrl-C the estimator holds the rounds so far.
         """
         sets = complete_eval_sets(eval_set, weight=sample_weight_eval_set, base_margin=base_margin_eval_set)
         return self._fit(EvalSet(X, y, sample_weight, None, base_margin), sets, init_model)
@@ -94,7 +95,12 @@ class GPUBoostEstimator(BaseEstimator):
             params = model.params | {"class_weight": task.class_weight}
             return mark_unset(model, given, earlier, params=params, classes=task.classes)
 
-        self._adopt(fit(data, task.params, task.eval_sets, Start(earlier, table) if earlier else None, finish))
+        try:
+            self._adopt(fit(data, task.params, task.eval_sets, Start(earlier, table) if earlier else None, finish))
+        except KeyboardInterrupt as interrupt:
+            if hasattr(interrupt, "booster"):
+                self._adopt(interrupt.booster)
+            raise
         return self
 
     def _translate(self, task: Task, earlier: Model | None) -> Task:

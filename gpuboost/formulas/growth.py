@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.formulas.sampling import TREES, mix, tree_key
+from gpuboost.formulas.sampling import TREES, is_drawn, mix, tree_key
 from gpuboost.formulas.tree_rules import HUGE, direction_at, leaf_step, may_split, node_score
 from gpuboost.jit import formula
 
@@ -108,6 +108,15 @@ def may_interact(column: int, nodes: Any, index: int, columns: Any, groups: np.n
         if shared != 0:
             return True
     return above < 0
+
+
+@formula
+def node_allows(fit: Any, index: int, tree: int, column: int, rank: int, rules: Any, controls: Any) -> bool:
+    """Whether a node may split on a column that its tree drew. `fit` has the arrays `nodes`, `columns` and `groups`."""
+    n_words = controls.n_group_words
+    return is_drawn(rank, tree, fit.nodes[index], rules, controls) and (
+        n_words == 0 or may_interact(column, fit.nodes, index, fit.columns, fit.groups, n_words)
+    )
 
 
 @formula

@@ -37,5 +37,10 @@ TREE_NODE = np.dtype(
         ("depth", "i4"),
     ]
 )
-# A column of bins. `direction` is its feature's monotone constraint.
-COLUMN = np.dtype([("feature", "i4"), ("n_bins", "i4"), ("has_missing", "i4"), ("direction", "i4")])
+# A column of bins. `place` counts the dense ones first and then the sparse. `direction` is its monotone constraint.
+COLUMN = np.dtype([(name, "i4") for name in ("feature", "place", "n_bins", "has_missing", "direction")])
+
+# For sparse columns: a row's node and fixed-point derivatives, a node of the level, and what a scan knows of one.
+MARK = record("node", "g h")
+SEARCHED = record("index tree n_rows key", "g h score")
+TALLY = record("last_bin n_rows n_missing next key", "g h missing_g missing_h lower_h score left_g left_h")

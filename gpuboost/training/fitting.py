@@ -16,7 +16,7 @@ from gpuboost.model.file import Model
 from gpuboost.params import BINNING_PARAMS, check_params, describe_params
 from gpuboost.training.class_weights import resolve_class_weight, weigh_classes
 from gpuboost.training.defaults import is_tuned
-from gpuboost.training.evaluation import read_eval_sets
+from gpuboost.training.evaluation import HeldRows, read_eval_sets
 from gpuboost.training.folds import HELD_OUT, split_off
 from gpuboost.training.history import History
 from gpuboost.training.loop import boost
@@ -30,6 +30,7 @@ def train(data: Dataset, *, eval_set: Any = None, init_model: Any = None, **para
 
     `eval_set` is a list, or a dict by name, of (X, y) pairs or `EvalSet`s, and may hold `data` itself.
     `init_model` is a model to add rounds to: a `Booster`, a fitted estimator or the path of a saved one.
+    After Ctrl-C, the `KeyboardInterrupt` has the rounds so far as its attribute `booster`, if there are any.
     """
     check_dataset(data)
     given, model = check_params(params), read_init_model(init_model)
@@ -70,32 +71,36 @@ def fit(
         check_continues(start.model, data)
         if (own := len(start.model.forest.intercept)) != plan.n_outputs:
             raise ValueError(f"init_model has {own} outputs, but these labels and parameters make {plan.n_outputs}.")
+    if start is not None and weighted is not data:  # the raw rows no longer line up
+        start = Start(start.model)
+
+    def make_booster(run: Run, history: History, is_final: bool = False) -> Booster:
+        n_rounds = history.kept_rounds if is_final else history.n_rounds
+        model = make_model(run, n_rounds, history.recorded(is_final), start)
+        return Booster(finish(model), backend.name, plan.params.n_jobs)
+
     with backend.active():
         sets = read_eval_sets(eval_set, data, plan.objective, backend)
         if plan.params.early_stopping_rounds and not sets:
-            if (split := split_off(weighted, plan)) is None:
-                raise ValueError(
-                    f"validation_fraction={plan.params.validation_fraction:g} holds out none of these {data.n_rows} "
-                    "rows, so early stopping has nothing to watch. Raise it, or pass eval_set."
-                )
-            weighted, sets[HELD_OUT] = split
+            weighted, sets[HELD_OUT] = _hold_rows_out(weighted, plan)
+            start = None if start is None else Start(start.model)
         elif is_tuned(given, data) and not plan.params.early_stopping_rounds:
-            plan = search(weighted, plan, given, backend)
-
-        if start is not None and weighted is not data:  # the raw rows no longer line up
-            start = Start(start.model)
+            plan = search(weighted, plan, given, backend, make_booster)
         run = Run(weighted, plan, sets, backend, start)
         history = History(run.first_round, plan.metrics[-1].higher_is_better, plan.params.early_stopping_rounds)
         if start is not None:
             history.take_over(start.model.history, run.earlier_scores)
-
-        def make_booster(is_final: bool = False) -> Booster:
-            n_rounds = history.kept_rounds if is_final else history.n_rounds
-            model = make_model(run, n_rounds, history.recorded(is_final), start)
-            return Booster(finish(model), backend.name, plan.params.n_jobs)
-
         boost([run], plan.params, history, make_booster, "Boosting")
-        return make_booster(is_final=True)
+        return make_booster(run, history, is_final=True)
+
+
+def _hold_rows_out(data: Dataset, plan: Plan) -> tuple[Dataset, HeldRows]:
+    if (split := split_off(data, plan)) is None:
+        raise ValueError(
+            f"validation_fraction={plan.params.validation_fraction:g} holds out none of these {data.n_rows} rows, so "
+            "early stopping has nothing to watch. Raise it, or pass eval_set."
+        )
+    return split
 
 
 def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array | None]:

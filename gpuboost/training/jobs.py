@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.arrays import Array
 from gpuboost.backends.job import Batch, Job
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.sparse import sort_entries
 from gpuboost.data.columns import Columns
 from gpuboost.data.dataset import Dataset
 from gpuboost.formulas.records import COLUMN, CONTROLS
@@ -17,7 +18,6 @@ from gpuboost.training.constraints import interaction_groups, monotone_direction
 
 BATCH_NODES = 1 << 18  # room for finished trees on the device
 BATCH_ROUNDS = 256
-BUSY_LEVELS = 16  # deeper ones hold few rows
 
 
 def make_job(
@@ -26,7 +26,7 @@ def make_job(
     targets, n_trees = data.targets, len(margins)
     directions = monotone_directions(params.monotone_constraints, data)
     groups = interaction_groups(params.interaction_constraints, data)
-    described = columns.features, columns.bin_counts, columns.has_missing, directions[columns.features]
+    described = columns.features, columns.places, columns.bin_counts, columns.has_missing, directions[columns.features]
     labels = backend.put(targets.labels).reshape(-1, len(targets))
     labels = labels if len(labels) == n_trees else labels[:1]
     widths = np.sort(np.unique(columns.features, return_counts=True)[1])[::-1]  # of the features that have columns
@@ -35,6 +35,7 @@ def make_job(
     # One tree gets tiles of its own features; several share tiles of all.
     job = Job(
         bins=columns.bins,
+        sparse=sort_entries(columns.sparse, np.flatnonzero(columns.places >= len(columns.bins)), backend),
         labels=labels,
         weights=None if targets.weights is None else backend.put(targets.weights),
         margins=margins,
@@ -43,13 +44,13 @@ def make_job(
         controls=controls,
         objective=objective,
         has_unknown_labels=targets.labels.ndim == 2 and bool(backend.xp.isnan(labels).any()),
-        n_tiled=int(widths[: controls["n_tree_features"][0] if n_trees == 1 else None].sum()),
+        n_tiled=min(int(widths[: controls["n_tree_features"][0] if n_trees == 1 else None].sum()), len(columns.bins)),
         batch_rounds=1,
     )
     # Python, and so Ctrl-C, gets its turn between batches.
-    n_levels = min(job.max_depth, BUSY_LEVELS)
-    cells = (job.n_rows * n_trees * n_levels + 256 * sum(map(job.nodes_at, range(n_levels + 1)))) * max(job.n_tiled, 16)
-    rounds = min(backend.batch_cells // cells, BATCH_NODES // job.round_nodes, BATCH_ROUNDS, params.n_estimators)
+    rounds = min(
+        backend.batch_cells // job.round_cells, BATCH_NODES // job.round_nodes, BATCH_ROUNDS, params.n_estimators
+    )
     return dataclasses.replace(job, batch_rounds=max(rounds, 1))
 
 
@@ -103,8 +104,10 @@ def make_batch(job: Job, columns: Columns, first_round: int, learning_rates: np.
     is_offered = (columns.outputs < 0) | (columns.outputs == trees[:, None])
     ranks = np.where(is_offered, ranks[..., places], -1)
     ranks = np.broadcast_to(ranks, (n_rounds, *is_offered.shape))
-    tiled = np.broadcast_to(np.arange(job.n_tiled), (n_rounds, job.n_tiled))
-    if job.n_tiled < len(job.columns):  # columns that were not drawn fill any room that is left
-        tiled = np.sort(np.argsort(ranks[:, 0] < 0, kind="stable")[:, : job.n_tiled])
-        ranks = np.take_along_axis(ranks, tiled[:, None], axis=2)
-    return Batch(first_round, learning_rates, *(np.array(array, np.int32, order="C") for array in (tiled, ranks)))
+    dense, sparse_ranks = job.dense_columns, ranks[..., columns.places >= len(columns.bins)]
+    tiled, ranks = np.broadcast_to(dense, (n_rounds, len(dense))), ranks[..., dense]
+    if job.n_tiled < len(dense):  # columns that were not drawn fill any room that is left
+        chosen = np.sort(np.argsort(ranks[:, 0] < 0, kind="stable")[:, : job.n_tiled])
+        tiled, ranks = dense[chosen], np.take_along_axis(ranks, chosen[:, None], axis=2)
+    arrays = (np.array(array, np.int32, order="C") for array in (tiled, ranks, sparse_ranks))
+    return Batch(first_round, learning_rates, *arrays)

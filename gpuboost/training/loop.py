@@ -15,18 +15,30 @@ from gpuboost.training.run import Run
 
 QUIET_SECONDS = 2  # a shorter fit shows no bar unless asked
 
+MakeBooster = Callable[[Run, History], Booster]
+
 
 class Bar(tqdm):
     monitor_interval = 0  # its thread would outlive the fit
 
 
-def boost(
-    runs: Sequence[Run], params: Params, history: History, snapshot: Callable[[], Booster] | None, title: str
-) -> None:
+def boost(runs: Sequence[Run], params: Params, history: History, make_booster: MakeBooster | None, title: str) -> None:
     """Advance the runs side by side. `history` gets their mean scores.
 
     A batch's callbacks are called once it has been grown, so `history` may stop before the runs do.
     """
+    snapshot = None if make_booster is None else functools.partial(make_booster, runs[0], history)
+    try:
+        _advance(runs, params, history, snapshot, title)
+    except KeyboardInterrupt as interrupt:
+        if snapshot is not None and history.n_rounds > runs[0].first_round:
+            vars(interrupt)["booster"] = snapshot()
+        raise
+
+
+def _advance(
+    runs: Sequence[Run], params: Params, history: History, snapshot: Callable[[], Booster] | None, title: str
+) -> None:
     stop = history.n_rounds + params.n_estimators
     callbacks = params.callbacks or []
     shown: dict[str, Any] = {"disable": None, "delay": QUIET_SECONDS, "leave": False}

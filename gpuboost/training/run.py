@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.room import explaining_memory
 from gpuboost.data.columns import make_columns
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table
@@ -55,13 +56,11 @@ class Run:
         if start is not None:
             self.earlier_scores = {name: watch.skip(start.model) for name, watch in self.watches.items()}
         self.parts = [self.columns.assemble([], self.intercept)]
-        try:
+        advice = (
+            f"Lower max_depth or max_leaves, which allow {self.job.round_nodes:,} nodes a round, or use fewer rows."
+        )
+        with explaining_memory(backend, advice):
             self.grower = backend.grower(self.job)
-        except MemoryError as error:
-            raise MemoryError(
-                f"No room on {backend.name} for {self.job.n_rows} rows and up to {self.job.round_nodes} nodes a round. "
-                f"Lower max_depth or max_leaves, or use fewer rows or classes. {error}"
-            ) from error
 
     def grow(self, learning_rates: np.ndarray) -> Curves:
         """Add a round for each rate, and return what the metrics were after each."""

@@ -13,7 +13,7 @@ from gpuboost.training import defaults
 from gpuboost.training.evaluation import HeldRows
 from gpuboost.training.folds import HELD_OUT, split_off
 from gpuboost.training.history import History
-from gpuboost.training.loop import boost
+from gpuboost.training.loop import MakeBooster, boost
 from gpuboost.training.plan import Plan
 from gpuboost.training.run import Run
 
@@ -45,7 +45,7 @@ class _RateOnly(Callback):
         return self.callback.learning_rate(iteration)
 
 
-def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend) -> Plan:
+def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, make_booster: MakeBooster) -> Plan:
     """The plan for a fit on all rows."""
     params, objective, is_large = plan.params, plan.objective, data.n_rows >= LARGE_ROWS
     fraction = params.validation_fraction
@@ -64,10 +64,10 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend) -
         )
     rate = quick.params.learning_rate
 
-    best = _try(quick, splits, backend)
+    best = _try(quick, splits, backend, make_booster)
     shallow = defaults.adapt(defaults.SHALLOW, given, data)
     if shallow and (not is_large or best.n_rounds * rate < SHORT_PATH):
-        best = min(best, _try(quick.changed(**shallow), splits, backend), key=lambda trial: trial.loss)
+        best = min(best, _try(quick.changed(**shallow), splits, backend, make_booster), key=lambda trial: trial.loss)
     path = best.n_rounds * rate
     path *= SHORT_STRETCH if has_rate or path < SHORT_PATH else LONG_STRETCH  # more rows, too, bear a longer path
     if not has_rate:
@@ -77,9 +77,9 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend) -
     return plan.changed(**recipe, learning_rate=rate, n_estimators=round(path / rate))
 
 
-def _try(plan: Plan, splits: list[tuple[Dataset, HeldRows]], backend: Backend) -> Trial:
+def _try(plan: Plan, splits: list[tuple[Dataset, HeldRows]], backend: Backend, make_booster: MakeBooster) -> Trial:
     params = plan.params
     history = History(0, plan.metrics[0].higher_is_better, defaults.patience(params.learning_rate))
     runs = [Run(kept, plan, {HELD_OUT: held}, backend) for kept, held in splits]
-    boost(runs, params, history, None, f"Trying depth {params.max_depth}")
+    boost(runs, params, history, make_booster, f"Trying depth {params.max_depth}")
     return Trial(history.sign * history.best_score, params, history.kept_rounds)

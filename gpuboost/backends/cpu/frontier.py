@@ -9,6 +9,7 @@ from gpuboost.formulas.tree_rules import no_score, node_score
 from gpuboost.jit import inlined, inner
 
 SEARCH_COST = 400  # of one tile, counted in rows
+LONG_ROWS = 1 << 22  # even one thread cuts a longer node, since Ctrl-C is seen only between items
 PIECE_ROWS = 4096  # a smaller piece would not repay its merging
 
 
@@ -121,7 +122,8 @@ def plan_histograms(ws: Workspace) -> None:
     for index in range(state.n_tasks):
         task = ws.tasks[index]
         n_rows = ws.open_nodes[task.built].n_rows
-        pieces = min(-(-n_rows * ITEMS_PER_THREAD * n_threads // cost), n_rows // PIECE_ROWS) if n_threads > 1 else 1
+        pieces = min(-(-n_rows * ITEMS_PER_THREAD * n_threads // cost), n_rows // PIECE_ROWS)
+        pieces = pieces if n_threads > 1 or n_rows > LONG_ROWS else 1
         task.pieces = pieces - pieces % n_threads if pieces > n_threads else max(pieces, 1)
         task.first_item, task.first_partial = n_items, n_partials
         n_items += task.pieces * n_tiles

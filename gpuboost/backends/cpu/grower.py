@@ -6,7 +6,7 @@ the last item plans the next stage. No thread is ever waited for unless it holds
 
 import numpy as np
 
-from gpuboost.backends.cpu import frontier, gradients, histogram, partition, pruning, tiles, walk
+from gpuboost.backends.cpu import frontier, gradients, histogram, partition, pruning, sparse, tiles, walk
 from gpuboost.backends.cpu.memory import (
     Pointer,
     atomic_add,
@@ -17,18 +17,20 @@ from gpuboost.backends.cpu.memory import (
     pointer,
     reference_to,
 )
-from gpuboost.backends.cpu.team import count_threads, run_each, yield_core
+from gpuboost.backends.cpu.team import count_threads, run_aside, run_each, yield_core
 from gpuboost.backends.cpu.workspace import Workspace, aligned, allocate
-from gpuboost.backends.job import Batch, Job, Stage
+from gpuboost.backends.job import ENTRY_CELLS, Batch, Job, Stage
 from gpuboost.jit import entry, inlined
 
-TILES, GRADIENTS, ROUNDING, PLAN, COUNT, BUILD, MERGE, SELECT, RANK, PARTITION, NEXT_LEVEL, PRUNE, WALK = range(13)
+TILES, GRADIENTS, ROUNDING, PLAN, COUNT, BUILD, MERGE, MARK, SCAN, OFFER = range(10)
+SELECT, RANK, PARTITION, NEXT_LEVEL, PRUNE, WALK = range(10, 16)
 STEPS = {
     Stage.TILES: [TILES],
     Stage.GRADIENTS: [GRADIENTS],
     Stage.ROOTS: [ROUNDING],
     Stage.COUNT: [COUNT, MERGE],
     Stage.SEARCH: [BUILD, MERGE],
+    Stage.SPARSE: [MARK, SCAN, OFFER],
     Stage.SELECT: [SELECT],
     Stage.RANK: [RANK],
     Stage.PARTITION: [PARTITION],
@@ -37,12 +39,15 @@ STEPS = {
 }
 # Counters of items, which only rise during a batch. Each has its own cache line.
 CLAIMED, DONE, OFFERED, STAGE_START, IS_OVER = 0, 8, 16, 17, 18
+SLOW_CELLS = 1 << 29  # a round of this many may take too long for Ctrl-C to wait for its end
 SPINS = 1 << 12  # before an idle thread offers its core to others
 
 
 class CpuGrower:
     def __init__(self, job: Job, most_threads: int) -> None:
-        self.n_threads = count_threads(2 * job.n_rows * job.n_trees * max(job.n_tiled, 16), most_threads)
+        row_cells = job.n_rows * max(job.n_tiled, 16) + ENTRY_CELLS * len(job.sparse.rows)
+        self.n_threads = count_threads(2 * job.n_trees * row_cells, most_threads)
+        self.is_slow = job.round_cells > SLOW_CELLS
         objective = job.objective
         derivatives = gradients.compile_derivatives(objective.derivatives, objective.is_softmax, objective.is_builtin)
         self.workspace = allocate(job, derivatives.address, self.n_threads)
@@ -52,14 +57,22 @@ class CpuGrower:
 
     def run(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, bool]:
         ws, n_rounds = self.workspace, len(batch.tiled)
-        ws.learning_rates[:n_rounds], ws.tiled[:n_rounds], ws.ranks[:n_rounds] = batch[1:]
+        for name in Batch._fields[1:]:
+            getattr(ws, name)[:n_rounds] = getattr(batch, name)
         state = ws.state[0]
         state["step"], state["first_round"], state["n_rounds"] = -1, batch.first_round, n_rounds
         state["round"] = state["level"] = state["round_start"] = state["n_nodes"] = 0
         counters = aligned((24,), np.int64)
         counters[:] = 0
         counters[OFFERED] = 1  # an item of no stage; whoever claims it plans the first
-        run_each(lambda thread: work(ws, self.program, counters, thread), self.n_threads, self.n_threads)
+
+        def run_team() -> None:
+            run_each(lambda thread: work(ws, self.program, counters, thread), self.n_threads, self.n_threads)
+
+        if self.is_slow:
+            run_aside(run_team, stop=lambda: counters.put(IS_OVER, 1))
+        else:
+            run_team()
         nodes = ws.nodes[: state["round_start"] + state["n_nodes"]]
         return nodes.copy(), ws.roots[:n_rounds].copy(), bool(state["diverged"])
 
@@ -80,12 +93,18 @@ def plan(ws: Workspace, program: np.ndarray) -> int:
         return state.n_items
     if step == MERGE:
         return histogram.plan_merges(ws)
+    if step == MARK:
+        return sparse.plan_marks(ws)
+    if step == SCAN:
+        return sparse.count_column_items(ws)
     if step == PARTITION:
         return partition.plan_partition(ws)
     if step == WALK:
         return walk.plan_walks(ws)
     if step == PLAN:
         frontier.plan_histograms(ws)
+    elif step == OFFER:
+        sparse.offer_tallies(ws)
     elif step == SELECT:
         frontier.select_splits(ws)
     elif step == RANK:
@@ -110,6 +129,10 @@ def run_item(ws: Workspace, step: int, item: int, thread: int) -> None:
         gradients.round_gradients(ws, item)
     elif step == MERGE:
         histogram.merge(ws, item, thread)
+    elif step == MARK:
+        sparse.mark_rows(ws, item)
+    elif step == SCAN:
+        sparse.search_columns(ws, item, thread)
     elif step == PARTITION:
         partition.partition(ws, item, thread)
     elif step == WALK:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.memory import copy_bytes, offset, pointer
-from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, Workspace, range_of, tree_node
+from gpuboost.backends.cpu.memory import Pointer, copy_bytes, offset, pointer
+from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, Workspace, range_of, shard_span, tree_node
 from gpuboost.formulas.growth import first_left_bin
-from gpuboost.jit import inner
+from gpuboost.formulas.sparse import find_entry
+from gpuboost.jit import inlined, inner
 
 
 @inner
@@ -16,6 +17,22 @@ def plan_partition(ws: Workspace) -> int:
     n_wanted = min(-(-ITEMS_PER_THREAD * n_threads // n_shards), len(ws.margins))
     state.n_slices = min(n_wanted, state.frontier_start - state.parents_start)
     return n_shards * state.n_slices
+
+
+@inlined
+def bins_of(ws: Workspace, thread: int, place: int, shard: int, rows: Pointer, start: int, stop: int) -> Pointer:
+    """A column's bins by row, valid at least for `rows[start:stop]` of one shard."""
+    if place < len(ws.bins):
+        return pointer(ws.bins[place])
+    sparse, index, (first, last) = ws.sparse, place - len(ws.bins), shard_span(ws, shard)
+    bins = offset(pointer(ws.shard_bins[thread]), -first)
+    for at in range(start, stop):
+        bins[rows[at]] = sparse.common_bins[index]
+    entry = find_entry(sparse, index, first)
+    while entry < sparse.starts[index + 1] and sparse.rows[entry] < last:
+        bins[sparse.rows[entry]] = sparse.bins[entry]
+        entry += 1
+    return bins
 
 
 @inner
@@ -37,8 +54,8 @@ def partition(ws: Workspace, item: int, thread: int) -> None:
                 margins[rows[at]] += value
             continue
 
-        column, lowest = pointer(ws.bins[split.feature]), first_left_bin(split, ws.columns[split.feature])
-        span = np.uint8(split.last_left_bin - lowest)
+        place, lowest = ws.columns[split.feature].place, first_left_bin(split, ws.columns[split.feature])
+        span, column = np.uint8(split.last_left_bin - lowest), bins_of(ws, thread, place, shard, rows, start, stop)
         if node.is_final:
             values = ws.nodes[split.left].value, ws.nodes[split.left + 1].value
             for at in range(start, stop):

@@ -14,8 +14,7 @@ from gpuboost.backends.cpu.memory import Pointer, atomic_store, compare_and_swap
 from gpuboost.backends.cpu.simd import LANES, PAIR_ORDER, convert, largest, load, load_pairs, splat, store, where_above
 from gpuboost.backends.cpu.team import yield_core
 from gpuboost.backends.cpu.workspace import CHUNK_BINS, N_CHUNKS, Workspace, rules_of, tree_node
-from gpuboost.formulas.growth import may_interact
-from gpuboost.formulas.sampling import is_drawn
+from gpuboost.formulas.growth import node_allows
 from gpuboost.formulas.tree_rules import beats, direction_at, missing_goes_left, no_score, split_key, split_score
 from gpuboost.jit import OPTIONS, inlined, inner
 
@@ -159,12 +158,10 @@ def limit_group(ws: Workspace, index: int, group: int, counts: Pointer) -> None:
 def allowed_lanes(ws: Workspace, index: int, group: int) -> int:
     """A bit for each of the group's columns that the node may split on."""
     state, controls, tree = ws.state[0], ws.controls[0], ws.open_nodes[index].tree
-    ranks, tiled, record, allowed = ws.ranks[state.round, tree], ws.tiled[state.round], tree_node(ws, index), 0
+    ranks, tiled, rules, allowed = ws.ranks[state.round, tree], ws.tiled[state.round], rules_of(ws, tree), 0
     for position in range(group * LANES, min((group + 1) * LANES, len(ranks))):
-        is_allowed = ranks[position] >= 0 and is_drawn(ranks[position], tree, record, rules_of(ws, tree), controls)
-        if is_allowed and controls.n_group_words:
-            own, groups = state.round_start + index, pointer(ws.groups)
-            is_allowed = may_interact(tiled[position], ws.nodes, own, ws.columns, groups, controls.n_group_words)
+        column, rank = tiled[position], ranks[position]
+        is_allowed = rank >= 0 and node_allows(ws, state.round_start + index, tree, column, rank, rules, controls)
         allowed |= is_allowed << position % LANES
     return allowed
 

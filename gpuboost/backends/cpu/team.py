@@ -7,12 +7,14 @@ with the GIL released and end with the call.
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 
 from numba import types
 
 yield_core = types.ExternalFunction("SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32())
 
 THREAD_CELLS = 1 << 17  # a thread must have this much to do to repay its start
+WAKE_SECONDS = 0.1  # a signal that reaches another thread does not wake a waiting one
 
 
 def count_threads(n_cells: int, most: int) -> int:
@@ -39,6 +41,26 @@ def run_each(function: Callable[[int], None], n_items: int, n_threads: int) -> N
         helper.join()
     if errors:
         raise errors[0]
+
+
+def run_aside(function: Callable[[], None], stop: Callable[[], None]) -> None:
+    """Wait for `function` in a way that Ctrl-C can end. `stop` must then make it return soon."""
+    outcome: Future[None] = Future()
+
+    def work() -> None:
+        try:
+            function()
+            outcome.set_result(None)
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, name="gpuboost").start()
+    try:
+        while not wait([outcome], WAKE_SECONDS).done:
+            pass
+    finally:
+        stop()
+    outcome.result()
 
 
 def run_spans(function: Callable[[int, int], None], count: int, cells_each: int, most_threads: int) -> None:

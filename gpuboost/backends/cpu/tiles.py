@@ -18,7 +18,7 @@ def plan_tiles(ws: Workspace) -> int:
     features = ws.tiled[state.round]
     state.tiles_are_current = len(features) == len(ws.bins)
     for lane in range(len(ws.tile_sources)):  # spare lanes repeat the last feature, and are never searched
-        ws.tile_sources[lane] = features[min(lane, len(features) - 1)] * ws.bins.shape[1]
+        ws.tile_sources[lane] = ws.columns[features[min(lane, len(features) - 1)]].place * ws.bins.shape[1]
     for lane, feature in enumerate(features):
         group = lane // LANES
         ws.group_bins[group] = max(ws.columns[feature].n_bins, ws.group_bins[group] if lane % LANES else 0)

@@ -5,6 +5,7 @@ import numpy as np
 from gpuboost.backends.cpu.memory import offset, pointer
 from gpuboost.backends.cpu.workspace import Workspace, shard_span, tree_node
 from gpuboost.formulas.growth import first_left_bin
+from gpuboost.formulas.sparse import sparse_bin
 from gpuboost.jit import inner
 
 WALK_ROWS = 64
@@ -20,7 +21,10 @@ def plan_walks(ws: Workspace) -> int:
         if node.left < 0:
             step.bins, step.left, step.lowest, step.span = 0, index, 0, 255
         else:
-            step.bins, step.left = node.feature * ws.bins.shape[1], node.left - state.round_start
+            place = ws.columns[node.feature].place
+            step.bins, step.left = place * ws.bins.shape[1], node.left - state.round_start
+            if place >= len(ws.bins):
+                step.bins = len(ws.bins) - 1 - place
             step.lowest = first_left_bin(node, ws.columns[node.feature])
             step.span = node.last_left_bin - step.lowest
     return len(ws.margins) * len(ws.ranges)
@@ -43,7 +47,8 @@ def walk(ws: Workspace, item: int, thread: int) -> None:
             for row in range(size):
                 step = steps[at[row]]
                 moved = np.uint32(moved | (step.left ^ at[row]))
-                at[row] = step.left + (np.uint8(bins[step.bins + rows[row]] - step.lowest) > step.span)
+                bin = bins[step.bins + rows[row]] if step.bins >= 0 else sparse_bin(ws.sparse, ~step.bins, rows[row])
+                at[row] = step.left + (np.uint8(bin - step.lowest) > step.span)
             if not moved:
                 break
         for row in range(size):

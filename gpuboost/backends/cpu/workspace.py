@@ -15,9 +15,10 @@ import numpy as np
 from gpuboost.backends.cpu.memory import Pointer, pointer
 from gpuboost.backends.cpu.simd import LANES
 from gpuboost.backends.job import Job
+from gpuboost.backends.sparse import SparseColumns
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
-from gpuboost.formulas.records import RULES, TREE_NODE, record
+from gpuboost.formulas.records import MARK, RULES, SEARCHED, TALLY, TREE_NODE, record
 from gpuboost.jit import inlined
 
 PASS_WIDTH = 16  # features that one pass over the rows adds; their narrow histogram fills a 32 KB cache
@@ -41,15 +42,17 @@ OPEN_NODE = record("tree n_rows slot is_final key kept_at", "g h score left_g le
 # A histogram to build from rows, in `pieces` for each tile, and its sibling if that comes by subtraction.
 TASK = record("built derived pieces first_item first_partial")
 # A tree node as a walk needs it. A leaf steps to itself.
+# `bins` is where a dense column starts, or the bitwise inverse of a sparse one's index.
 STEP = np.dtype({"names": ["bins", "left", "lowest", "span"], "formats": ["i8", "u4", "u1", "u1"], "itemsize": 16})
 STATE = record(
     "step round n_rounds first_round level diverged tiles_are_current is_counting "
-    "round_start n_nodes parents_start frontier_start n_tasks n_items n_free_slots n_slices"
+    "round_start n_nodes parents_start frontier_start n_tasks n_items n_free_slots n_slices first_mark"
 )
 
 
 class Workspace(NamedTuple):
-    bins: np.ndarray  # uint8 (n_columns, padded rows)
+    bins: np.ndarray  # uint8 (n_dense, padded rows)
+    sparse: SparseColumns
     labels: np.ndarray  # float64 (1 or n_trees, n_rows)
     weights: np.ndarray  # float32 (n_rows,), or empty
     columns: np.ndarray
@@ -65,6 +68,7 @@ class Workspace(NamedTuple):
     learning_rates: np.ndarray
     tiled: np.ndarray
     ranks: np.ndarray
+    sparse_ranks: np.ndarray
     nodes: np.ndarray  # TREE_NODE, for a whole batch
     roots: np.ndarray  # int32 (batch_rounds,)
 
@@ -82,6 +86,8 @@ class Workspace(NamedTuple):
     locks: np.ndarray  # one for each open node's best candidate
     ranges: np.ndarray  # int32 (n_shards, ring, 2): each node's part of `rows`
     limits: np.ndarray  # uint8 (ring, n_tiled, missing_on_left, 2), or empty: the range of bins that a split may end at
+    marks: np.ndarray  # (n_trees, n_rows); this and the next are empty unless there are sparse columns
+    searched: np.ndarray
     heap: np.ndarray
     steps: np.ndarray
     tasks: np.ndarray
@@ -100,6 +106,8 @@ class Workspace(NamedTuple):
     chunk_sums: np.ndarray
     chunk_bounds: np.ndarray
     right_rows: np.ndarray
+    tallies: np.ndarray
+    shard_bins: np.ndarray
 
 
 @inlined
@@ -142,14 +150,16 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
     n_shards = -(-n_rows // shard_rows)
     n_slots = job.count_slots(SLOT_ROWS, slot_bytes=n_groups * WIDE_GROUP * 8)
     n_partials = 2 * ITEMS_PER_THREAD * n_threads
+    n_searched = 2 * job.widest_level + 1 if job.n_sparse else 0  # the last keeps threads' tallies apart
     narrow = aligned((n_threads, TILE_GROUPS * NARROW_GROUP), np.int64)
     narrow[:] = 0
     return Workspace(
         bins=np.require(job.bins, requirements="W"),
+        sparse=SparseColumns(*(np.require(array, requirements=["C", "W"]) for array in job.sparse)),
         labels=job.labels.astype(np.float64),
         weights=np.empty(0, np.float32) if job.weights is None else job.weights.copy(),
         columns=job.columns,
-        groups=job.groups,
+        groups=job.groups.reshape(-1),
         controls=job.controls,
         derivatives=derivatives,
         settings=np.array(job.objective.settings, np.float64),
@@ -160,6 +170,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         learning_rates=np.empty(job.batch_rounds),
         tiled=np.empty((job.batch_rounds, job.n_tiled), np.int32),
         ranks=np.empty((job.batch_rounds, n_trees, job.n_tiled), np.int32),
+        sparse_ranks=np.empty((job.batch_rounds, n_trees, job.n_sparse), np.int32),
         nodes=np.empty(job.batch_rounds * job.round_nodes, TREE_NODE),
         roots=np.empty(job.batch_rounds, np.int32),
         state=np.zeros(1, STATE),
@@ -176,6 +187,8 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         locks=np.zeros(job.round_nodes, np.int32),
         ranges=np.empty((n_shards, ring, 2), np.int32),
         limits=np.empty((ring * job.counts_rows, job.n_tiled, 2, 2), np.uint8),
+        marks=np.zeros((n_trees, n_rows if job.n_sparse else 0), MARK),
+        searched=np.empty(n_searched, SEARCHED),
         heap=np.empty(job.control("max_leaves"), np.int64),
         steps=np.empty(job.round_nodes, STEP),
         tasks=np.empty(job.widest_level, TASK),
@@ -192,4 +205,6 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         chunk_sums=aligned((n_threads, (N_CHUNKS + 1) * 2 * LANES), np.float64),
         chunk_bounds=aligned((n_threads, (N_CHUNKS + 2) * LANES), np.float32),
         right_rows=aligned((n_threads, shard_rows + CACHE_LINE), np.uint32),
+        tallies=np.empty((n_threads, n_searched), TALLY),
+        shard_bins=aligned((n_threads, shard_rows + CACHE_LINE), np.uint8),
     )

@@ -30,6 +30,15 @@ class Gpu:
             self._kernels[unit, name] = cupy.RawModule(path=str(compiler.build(unit, self.arch))).get_function(name)
         return self._kernels[unit, name]
 
+    def room(self) -> int:
+        """The bytes that new arrays can take."""
+        return cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+
+    def check_room(self, n_bytes: int) -> None:
+        """Refuse before the first of several allocations, so that the error can name their total."""
+        if n_bytes > self.room():
+            raise MemoryError(f"{n_bytes:,} more bytes are needed")
+
     def resident_blocks(self, block_threads: int) -> int:
         """The grid that fills the GPU once."""
         return self.n_multiprocessors * (self.threads_per_multiprocessor // block_threads)

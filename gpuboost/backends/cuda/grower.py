@@ -16,6 +16,7 @@ from gpuboost.formulas.records import TREE_NODE
 
 # A round with more levels than the first of these is in parts, and the host asks after each whether nodes are left.
 WHOLE_LEVELS, FIRST_LEVELS, MORE_LEVELS = 16, 12, 4
+MARK_LINES = 64  # nodes whose rows are marked at once
 
 Launch = Callable[[], None]
 
@@ -25,7 +26,7 @@ class CudaGrower:
         self.job, self.gpu = job, gpu
         self.workspace = Workspace(job, gpu)
         self.pairs = self.workspace.arrays["gradients"]
-        self.samples_tiles = job.n_tiled < len(job.columns)
+        self.samples_tiles = job.n_tiled < len(job.bins)
         if not self.samples_tiles:
             self._gather_tiles()()
 
@@ -40,8 +41,9 @@ class CudaGrower:
 
     def run(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, bool]:
         arrays, n_rounds = self.workspace.arrays, len(batch.tiled)
-        for name in ("learning_rates", "tiled", "ranks"):
-            arrays[name][:n_rounds].set(getattr(batch, name))
+        for name in Batch._fields[1:]:
+            if arrays[name].size:
+                arrays[name][:n_rounds].set(getattr(batch, name))
         progress = np.zeros(1, struct("Progress"))
         progress["round"], progress["first_round"] = -1, batch.first_round
         arrays["progress"].set(progress.view(np.uint8))
@@ -82,6 +84,15 @@ class CudaGrower:
                 kernel.max_dynamic_shared_size_bytes = shared = workspace.histogram_bytes
                 shape = workspace.n_builders, 32 * workspace.tile_width
                 return [functools.partial(launch, kernel, *shape, (workspace.arguments, level), shared)]
+            case Stage.SPARSE:
+                n_lines = min(2 * n_nodes, MARK_LINES)
+                mark_grid = self._grid(job.n_rows, "SPARSE", n_lines), n_lines
+                return [
+                    prepare("sparse.cu", "mark_rows", mark_grid, "SPARSE", level),
+                    prepare(
+                        "sparse.cu", "search_sparse", self._grid(workspace.most_scanners, "SPARSE"), "SPARSE", level
+                    ),
+                ]
             case Stage.SELECT:
                 return [prepare("select.cu", "select_splits", self._grid(64 * n_nodes, "SELECT"), "SELECT", level)]
             case Stage.RANK:

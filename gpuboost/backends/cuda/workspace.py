@@ -1,18 +1,24 @@
 """The memory of one fit on the GPU, as `Grower` in cuda_kernels/grower.cuh lays it out."""
 
+import math
+from typing import Any
+
 import cupy
 import numpy as np
 
-from gpuboost.arrays import Array
 from gpuboost.backends.cuda.gpu import Gpu, ceil_div, upload
 from gpuboost.backends.cuda.layout import constant, struct
 from gpuboost.backends.job import Job
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
+from gpuboost.formulas.records import TALLY
 
 CELLS_PER_COLUMN = 2 * MAX_BINS
 SEARCH_BYTES_PER_COLUMN = 640  # an upper bound on the static shared memory of build_and_search
 BUILDER_THREADS = 1024  # on one multiprocessor; its registers allow no more
+TALLY_BYTES = 256 << 20
+
+Layout = tuple[tuple[int, ...], Any]  # a shape and a dtype
 
 
 class Workspace:
@@ -32,47 +38,64 @@ class Workspace:
         self.n_slots = job.count_slots(constant("SLOT_ROWS"), slot_bytes=4 * self.n_tiles * self.histogram_bytes)
         most_leaves = job.control("max_leaves")
         self.most_contenders = most_leaves and most_leaves + job.widest_level // job.n_trees
-        self.arrays = self._allocate(job)
-        self.arguments = self._point_to_arrays(job)
+        resident = gpu.resident_blocks(constant("SPARSE_THREADS")) * constant("SPARSE_THREADS")
+        self.most_scanners = min(job.n_trees * job.n_sparse, resident // 4)
+        level_nodes = 2 * job.widest_level if job.n_sparse else 0
+        self.n_tallies = max(min(self.most_scanners * level_nodes, TALLY_BYTES // TALLY.itemsize), level_nodes)
 
-    def _allocate(self, job: Job) -> dict[str, Array]:
-        tile_cells = CELLS_PER_COLUMN * self.tile_width
-        n_tasks, n_nodes = job.widest_level, job.batch_rounds * job.round_nodes
-
-        def records(name: str, count: int) -> Array:
-            return cupy.empty(count * struct(name).itemsize, np.uint8)
-
-        return ({} if job.weights is None else {"weights": job.weights}) | {
+        unset, zeroed = self._list_arrays(job)
+        gpu.check_room(sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in (unset | zeroed).values()))
+        self.arrays = {name: cupy.empty(*layout) for name, layout in unset.items()}
+        self.arrays |= {name: cupy.zeros(*layout) for name, layout in zeroed.items()}
+        self.arrays |= {} if job.weights is None else {"weights": job.weights}
+        self.arrays |= {
             "bins": job.bins,
             f"labels{8 * job.labels.itemsize}": job.labels,
             "margins": job.margins,
             "columns": upload(job.columns),
             "groups": upload(job.groups),
             "settings": upload(np.array(job.objective.settings, np.float64)),
-            "learning_rates": cupy.empty(job.batch_rounds, np.float64),
-            "tiled": upload(np.tile(np.arange(job.n_tiled, dtype=np.int32), (job.batch_rounds, 1))),
-            "ranks": cupy.empty((job.batch_rounds, job.n_trees, job.n_tiled), np.int32),
-            "tiles": cupy.empty((self.n_tiles, job.bins.shape[1], self.tile_width), np.uint8),
-            "gradients": cupy.empty((job.n_trees, job.n_rows, 2), np.float32),
-            "rows": cupy.empty((2, job.n_trees, job.n_rows), np.int32),
-            "n_drawn": cupy.zeros(job.n_trees, np.int32),
-            "exponent_counts": cupy.zeros((job.n_scales, 2, N_EXPONENTS), np.uint64),
+            "tiled": upload(np.tile(job.dense_columns[: job.n_tiled], (job.batch_rounds, 1))),
+        }
+        self.arguments = self._point_to_arrays(job)
+
+    def _list_arrays(self, job: Job) -> tuple[dict[str, Layout], dict[str, Layout]]:
+        """Those that may start as anything, and those that must start as zeros."""
+        tile_cells = CELLS_PER_COLUMN * self.tile_width
+        n_tasks, n_nodes, has_sparse = job.widest_level, job.batch_rounds * job.round_nodes, job.n_sparse > 0
+
+        def records(name: str, count: int) -> Layout:
+            return (count * struct(name).itemsize,), np.uint8
+
+        return {
+            "learning_rates": ((job.batch_rounds,), np.float64),
+            "ranks": ((job.batch_rounds, job.n_trees, job.n_tiled), np.int32),
+            "sparse_ranks": ((job.batch_rounds, job.n_trees, job.n_sparse), np.int32),
+            "tiles": ((self.n_tiles, job.bins.shape[1], self.tile_width), np.uint8),
+            "gradients": ((job.n_trees, job.n_rows, 2), np.float32),
+            "rows": ((2, job.n_trees, job.n_rows), np.int32),
             "rules": records("Rules", job.n_scales),
-            "state": cupy.zeros(struct("State").itemsize, np.uint8),
-            "progress": cupy.zeros(struct("Progress").itemsize, np.uint8),
             "levels": records("Level", 2),
             "tasks": records("Task", n_tasks),
             "candidates": records("Candidate", 2 * (n_tasks + self.n_builders)),
-            "limits": cupy.empty((n_tasks * job.counts_rows, 2, job.n_tiled, 4), np.uint8),
+            "limits": ((n_tasks * job.counts_rows, 2, job.n_tiled, 4), np.uint8),
+            "searched": records("Searched", 2 * n_tasks * has_sparse),
+            "tallies": records("Tally", self.n_tallies),
             "splits": records("Split", job.nodes_at(max(job.max_depth - 2, 0))),
-            "contenders": cupy.empty((2, job.n_trees, self.most_contenders), np.int32),
-            "n_contenders": cupy.empty((2, job.n_trees), np.int32),
-            "slots": cupy.empty((1 + job.counts_rows, 2, self.n_slots, self.n_tiles, tile_cells), np.int64),
-            "spills": cupy.zeros((self.n_builders, 2, tile_cells), np.int64),
-            "rows_done": cupy.zeros(self.n_builders, np.int32),
+            "contenders": ((2, job.n_trees, self.most_contenders), np.int32),
+            "n_contenders": ((2, job.n_trees), np.int32),
+            "slots": ((1 + job.counts_rows, 2, self.n_slots, self.n_tiles, tile_cells), np.int64),
             "nodes": records("TreeNode", n_nodes),
             "steps": records("Step", n_nodes),
-            "roots": cupy.empty(job.batch_rounds, np.int32),
+            "roots": ((job.batch_rounds,), np.int32),
+        }, {
+            "n_drawn": ((job.n_trees,), np.int32),
+            "exponent_counts": ((job.n_scales, 2, N_EXPONENTS), np.uint64),
+            "state": records("State", 1),
+            "progress": records("Progress", 1),
+            "marks": records("Mark", job.n_trees * job.n_rows * has_sparse),
+            "spills": ((self.n_builders, 2, tile_cells), np.int64),
+            "rows_done": ((self.n_builders,), np.int32),
         }
 
     def _point_to_arrays(self, job: Job) -> np.ndarray:
@@ -80,6 +103,7 @@ class Workspace:
         walks_tiles = self.n_tiles == 1 and job.n_tiled == len(job.columns)
         fields = {name: array.data.ptr for name, array in self.arrays.items()} | {
             "controls": job.controls,
+            "sparse": tuple(array.data.ptr for array in job.sparse),
             "walked_bins": self.arrays["tiles" if walks_tiles else "bins"].data.ptr,
             "stride": stride,
             "label_stride": job.n_rows if len(job.labels) > 1 else 0,
@@ -88,6 +112,8 @@ class Workspace:
             "n_rows": job.n_rows,
             "n_trees": job.n_trees,
             "n_scales": job.n_scales,
+            "n_dense": len(job.bins),
+            "n_sparse": job.n_sparse,
             "n_tiled": job.n_tiled,
             "n_tiles": self.n_tiles,
             "tile_width": self.tile_width,
@@ -95,6 +121,8 @@ class Workspace:
             "skips_tiles": job.n_trees > 1 and self.n_tiles > 1,
             "n_slots": self.n_slots,
             "most_contenders": self.most_contenders,
+            "most_scanners": self.most_scanners,
+            "n_tallies": self.n_tallies,
             "n_builders": self.n_builders,
         }
         arguments = np.zeros(1, struct("Grower"))

@@ -1,0 +1,49 @@
+// Searches a level's sparse columns, after its dense ones. gpuboost/formulas/sparse.py has the method.
+#include "grower.cuh"
+
+// Marks each row of the level's nodes with its node and its fixed-point derivatives. Side s of task t is node 2t + s.
+//
+// Launch:  any 2-D grid, block SPARSE_THREADS.
+// Writes:  marks and searched.
+// CPU:     plan_marks and mark_rows
+KERNEL __launch_bounds__(SPARSE_THREADS) mark_rows(Grower grower, int level) {
+  const int* rows = rows_at(grower, level);
+  for (i64 own = blockIdx.y; own < 2ll * line_of(grower, level).n_tasks; own += gridDim.y) {
+    const Task& task = grower.tasks[own / 2];
+    const OpenNode node = own % 2 ? task.derived : task.built;
+    const Rules& rules = rules_of(grower, task.tree);
+    const i64 first = i64(task.tree) * grower.n_rows;
+    if (thread_in_grid() == 0) {
+      const Candidate none = no_candidate();
+      grower.searched[own] = {node.id, task.tree, node.end - node.begin, none.key,
+                              double(node.g), double(node.h), none.score};
+    }
+    for (i64 at = node.begin + thread_in_grid(); at < node.end; at += threads_in_grid()) {
+      const i64 row = has_row_list(grower, level) ? rows[at] : at - first;
+      const float2 pair = grower.gradients[first + row];
+      const float weight = grower.weights ? grower.weights[row] : 1;
+      grower.marks[first + row] = {
+          first_mark(grower) + own,
+          formula::weigh_gradient(formula::round_gradient(pair.x, rules.gradient_scale), weight),
+          formula::weigh_hessian(formula::round_hessian(pair.y, rules.hessian_scale), weight)};
+    }
+  }
+}
+
+// A thread takes whole columns, and keeps its own tally for each node. select_splits reads the tallies.
+//
+// Launch:  a grid of at least most_scanners threads, block SPARSE_THREADS.
+// CPU:     search_columns
+KERNEL __launch_bounds__(SPARSE_THREADS) search_sparse(const __grid_constant__ Grower grower, int level) {
+  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks, n_scanners = count_scanners(grower, n_nodes);
+  if (thread_in_grid() >= n_scanners) return;
+  Tally* tallies = grower.tallies + thread_in_grid() * n_nodes;
+  for (i64 own = 0; own < n_nodes; ++own) formula::begin_tally(tallies[own], grower.searched[own]);
+  const i64 n_scans = i64(grower.n_trees) * grower.n_sparse;
+  for (i64 scan = thread_in_grid(); scan < n_scans; scan += n_scanners) {
+    const int tree = scan / grower.n_sparse, rank = grower.sparse_ranks[grower.progress->round * n_scans + scan];
+    if (rank < 0) continue;
+    formula::search_column(grower.sparse, scan % grower.n_sparse, rank, grower.marks + i64(tree) * grower.n_rows,
+                           first_mark(grower), tallies, grower, rules_of(grower, tree), grower.controls);
+  }
+}

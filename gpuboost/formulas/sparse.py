@@ -1,0 +1,196 @@
+"""Finds splits in sparse columns without histograms, whose bins would outnumber the entries for every node.
+
+One pass over a column's entries, in order of their bins, serves all nodes of a level: each entry adds its row to the
+`TALLY` of the node in the row's `MARK`. Bins below the common one are summed upwards and those above it downwards, so
+the unlisted rows are never visited. `sparse` is a `SparseColumns`, and `fit` has `nodes`, `columns` and `groups`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.formulas.growth import node_allows
+from gpuboost.formulas.tree_rules import beats, direction_at, missing_goes_left, split_key, split_score
+from gpuboost.jit import formula
+
+MARKS_AHEAD = 24  # entries between a prefetch and its use
+SCREEN_SLACK = 1e-9
+
+
+def prefetch_element(array: Any, index: int) -> None:
+    """A hint, which the CPU backend implements."""
+
+
+@formula
+def sort_by_bin(
+    lane: int,
+    n_lanes: int,
+    n_columns: int,
+    starts: np.ndarray,
+    rows: np.ndarray,
+    bins: np.ndarray,
+    places: np.ndarray,
+    sorted_rows: np.ndarray,
+    sorted_bins: np.ndarray,
+) -> None:
+    """A counting sort of each of a lane's columns. `places` has `MAX_BINS` int64s for each lane."""
+    own = lane * MAX_BINS
+    for column in range(n_columns * lane // n_lanes, n_columns * (lane + 1) // n_lanes):
+        for bin in range(MAX_BINS):
+            places[own + bin] = 0
+        for at in range(starts[column], starts[column + 1]):
+            places[own + bins[at]] += 1
+        stop = starts[column]
+        for bin in range(MAX_BINS):
+            stop += places[own + bin]
+            places[own + bin] = stop - places[own + bin]
+        for at in range(starts[column], starts[column + 1]):
+            sorted_rows[places[own + bins[at]]] = rows[at]
+            sorted_bins[places[own + bins[at]]] = bins[at]
+            places[own + bins[at]] += 1
+
+
+@formula
+def find_entry(sparse: Any, index: int, row: int) -> int:
+    """A column's first entry at or after a row."""
+    low = sparse.starts[index]
+    high = sparse.starts[index + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        is_before = sparse.rows[middle] < row
+        low = middle + 1 if is_before else low
+        high = high if is_before else middle
+    return low
+
+
+@formula
+def sparse_bin(sparse: Any, index: int, row: int) -> int:
+    entry = find_entry(sparse, index, row)
+    is_listed = entry < sparse.starts[index + 1] and sparse.rows[entry] == row
+    return int(sparse.bins[entry] if is_listed else sparse.common_bins[index])
+
+
+@formula
+def begin_tally(tally: Any, node: Any) -> None:
+    """`node` is a `SEARCHED` record."""
+    tally.last_bin = -1
+    tally.score = node.score
+    tally.key = node.key
+
+
+@formula
+def restart_sums(tally: Any) -> None:
+    tally.g = 0.0
+    tally.h = 0.0
+    tally.n_rows = 0
+
+
+@formula
+def enlist(tally: Any, head: int) -> None:
+    """Put a node that the column has just met at the front of the list of those."""
+    restart_sums(tally)
+    tally.missing_g = 0.0
+    tally.missing_h = 0.0
+    tally.n_missing = 0
+    tally.lower_h = 0.0
+    tally.next = head
+
+
+@formula
+def add_entry(tally: Any, mark: Any, bin: int) -> None:
+    tally.g += mark.g
+    tally.h += mark.h
+    tally.n_rows += 1
+    tally.last_bin = bin
+
+
+@formula
+def might_beat(left_g: float, left_h: float, node: Any, score: float, rules: Any) -> bool:
+    """A screen with no division, which penalties and bounds can only make looser."""
+    right_g = node.g - left_g
+    left = left_h + min(rules.l2, 1e100)
+    right = node.h - left_h + min(rules.l2, 1e100)
+    return left_g * left_g * right + right_g * right_g * left >= score * (1.0 - SCREEN_SLACK) * left * right
+
+
+@formula
+def consider(
+    tally: Any, is_upper: bool, bin: int, node: Any, column: int, rank: int, fit: Any, rules: Any, controls: Any
+) -> None:
+    """The splits after `bin`. The tally has the sums of their right side if `is_upper`, else of their left."""
+    for missing_on_left in range(0 if tally.n_missing else 1, 2):
+        left_g = (node.g - tally.g if is_upper else tally.g) - (0.0 if missing_on_left else tally.missing_g)
+        left_h = (node.h - tally.h if is_upper else tally.h) - (0.0 if missing_on_left else tally.missing_h)
+        if might_beat(left_g, left_h, node, tally.score, rules):
+            n_left = (node.n_rows - tally.n_rows if is_upper else tally.n_rows) - (
+                0 if missing_on_left else tally.n_missing
+            )
+            direction = direction_at(bin, fit.columns[column].has_missing != 0, fit.columns[column].direction)
+            score = split_score(left_g, left_h, node.g, node.h, direction, fit.nodes[node.index], rules)
+            key = split_key(column, bin, missing_goes_left(tally.missing_h, missing_on_left != 0, left_h, node.h))
+            is_valid = min(n_left, node.n_rows - n_left) >= controls.min_rows and beats(
+                score, key, tally.score, tally.key
+            )
+            if is_valid and node_allows(fit, node.index, node.tree, column, rank, rules, controls):
+                tally.score = score
+                tally.key = key
+                tally.left_g = left_g
+                tally.left_h = left_h
+
+
+@formula
+def search_column(
+    sparse: Any, index: int, rank: int, marks: Any, first_mark: int, tallies: Any, fit: Any, rules: Any, controls: Any
+) -> None:
+    """Improve the best candidate in each node's tally, for one tree. A mark below `first_mark` is stale."""
+    column = int(sparse.columns[index])
+    common = int(sparse.common_bins[index])
+    start = sparse.starts[index]
+    stop = sparse.starts[index + 1]
+    head = -1
+    middle = start
+    while middle < stop and sparse.sorted_bins[middle] < common:
+        prefetch_element(marks, sparse.sorted_rows[min(middle + MARKS_AHEAD, stop - 1)])
+        row = int(sparse.sorted_rows[middle])
+        bin = int(sparse.sorted_bins[middle])
+        own = marks[row].node - first_mark
+        if own >= 0:
+            if tallies[own].last_bin < 0:
+                enlist(tallies[own], head)
+                head = own
+            elif tallies[own].last_bin != bin:
+                consider(
+                    tallies[own], False, tallies[own].last_bin, fit.searched[own], column, rank, fit, rules, controls
+                )
+            add_entry(tallies[own], marks[row], bin)
+            if bin == 0 and fit.columns[column].has_missing:
+                tallies[own].missing_g = tallies[own].g
+                tallies[own].missing_h = tallies[own].h
+                tallies[own].n_missing = tallies[own].n_rows
+        middle += 1
+    met = head
+    while met >= 0:
+        consider(tallies[met], False, tallies[met].last_bin, fit.searched[met], column, rank, fit, rules, controls)
+        tallies[met].lower_h = tallies[met].h
+        restart_sums(tallies[met])
+        met = tallies[met].next
+
+    for skipped in range(stop - middle):
+        at = stop - 1 - skipped
+        prefetch_element(marks, sparse.sorted_rows[max(at - MARKS_AHEAD, start)])
+        row = int(sparse.sorted_rows[at])
+        bin = int(sparse.sorted_bins[at])
+        own = marks[row].node - first_mark
+        if own >= 0:
+            if tallies[own].last_bin < 0:
+                enlist(tallies[own], head)
+                head = own
+            elif tallies[own].n_rows > 0 and tallies[own].last_bin != bin:
+                consider(tallies[own], True, bin, fit.searched[own], column, rank, fit, rules, controls)
+            add_entry(tallies[own], marks[row], bin)
+    while head >= 0:
+        if tallies[head].n_rows > 0 and tallies[head].h + tallies[head].lower_h < fit.searched[head].h:
+            consider(tallies[head], True, common, fit.searched[head], column, rank, fit, rules, controls)
+        tallies[head].last_bin = -1
+        head = tallies[head].next
