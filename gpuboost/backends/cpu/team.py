@@ -54,8 +54,8 @@ def run_aside(function: Callable[[], None], stop: Callable[[], None]) -> None:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=work, name="gpuboost").start()
     try:
+        threading.Thread(target=work, name="gpuboost").start()
         while not wait([outcome], WAKE_SECONDS).done:
             pass
     finally:
