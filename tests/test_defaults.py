@@ -1,9 +1,7 @@
 """What gpuboost chooses for unset parameters."""
 
-import lightgbm
 import numpy as np
 import pytest
-import xgboost
 from sklearn import datasets
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
@@ -26,6 +24,7 @@ SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_byn
     ids=["small", "sharp", "noisy"],
 )
 def test_the_untuned_model_beats_the_peers_untuned_ones(table):
+    xgboost, lightgbm = pytest.importorskip("xgboost"), pytest.importorskip("lightgbm")
     rows, held, labels, truth = train_test_split(table[0], np.unique(table[1], return_inverse=True)[1], random_state=0)
     models = GPUBoostClassifier(), xgboost.XGBClassifier(n_jobs=1), lightgbm.LGBMClassifier(n_jobs=1, verbose=-1)
 

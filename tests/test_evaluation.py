@@ -1,7 +1,6 @@
 """Evaluation sets, early stopping, callbacks and the progress bar."""
 
 import numpy as np
-import optuna
 import pytest
 from sklearn.base import clone
 from sklearn.metrics import log_loss, roc_auc_score
@@ -139,6 +138,8 @@ def test_a_schedule_sets_each_rounds_rate(device, rates):
 
 
 def test_optuna_prunes_a_poor_trial_even_through_a_clone():
+    optuna = pytest.importorskip("optuna")
+
     def objective(trial):
         model = GPUBoostRegressor(n_estimators=20, learning_rate=0.3 if trial.number == 0 else 0.001)
         model = clone(model.set_params(callbacks=[OptunaPruning(trial)])).fit(X, Y, eval_set=[(X_HELD, Y_HELD)])

@@ -44,3 +44,12 @@ def test_an_installed_copy_works(source, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(site), "GPUBOOST_CACHE_DIR": str(tmp_path / "cache")}
 
     assert run(sys.executable, "-c", PROBE, site, cwd=tmp_path, env=environment) == "['b' 'a']\n"
+
+
+def test_the_gpu_checks_need_no_optional_package():
+    blocked = "xgboost", "lightgbm", "optuna", "polars", "pyarrow", "build"
+    script = f"import sys, pytest; sys.modules.update(dict.fromkeys({blocked})); sys.exit(pytest.main(['--co', '-q']))"
+
+    run = subprocess.run([sys.executable, "-c", script], cwd=CHECKOUT, capture_output=True, text=True, timeout=300)
+
+    assert run.returncode == 0, run.stdout[-2000:]

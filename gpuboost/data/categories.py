@@ -74,7 +74,9 @@ def take_codes(column: Array, labels: np.ndarray | None) -> tuple[Array, np.ndar
         return find_labels(column, labels), labels
     xp = namespace(column)
     codes = _whole_codes(column, len(labels))
-    occurs = to_host(xp.bincount(codes, minlength=len(labels) + 1))[:-1] > 0
+    is_seen = xp.zeros(len(labels) + 1, bool)
+    is_seen[codes] = True
+    occurs = to_host(is_seen)[:-1]
     if not occurs.all():
         codes = xp.asarray(np.append(0, np.cumsum(occurs)).astype(np.int32))[codes]
     return codes, labels[occurs]

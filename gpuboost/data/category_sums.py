@@ -35,7 +35,9 @@ def find_cells(codes: Array, folds: Array) -> Array:
 
 def add_by_cell(cells: Array, n_categories: int, terms: Array | None = None) -> np.ndarray:
     """Totals of `terms`, or counts of rows, of shape (n_categories + 1, N_FOLDS)."""
-    totals = namespace(cells).bincount(cells, terms, minlength=(n_categories + 1) * N_FOLDS)
+    xp = namespace(cells)
+    # Without weights, CuPy keeps a copy of all the counts for each block of threads: gigabytes for an ID column.
+    totals = xp.bincount(cells, xp.ones(len(cells)) if terms is None else terms, minlength=(n_categories + 1) * N_FOLDS)
     return to_host(totals).reshape(-1, N_FOLDS)
 
 

@@ -222,10 +222,15 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
 
 FROM_NUMPY = [
     *("zeros", "ones", "full", "arange", "concatenate", "stack", "repeat", "take", "take_along_axis", "where"),
-    *("flatnonzero", "unique", "searchsorted", "bincount", "cumsum", "diff", "sort", "argsort"),
+    *("flatnonzero", "unique", "searchsorted", "cumsum", "diff", "sort", "argsort"),
     *("rint", "ceil", "floor", "frexp", "minimum", "maximum", "isnan", "isfinite", "abs", "ones_like", "exp"),
 ]
 globals().update({name: _on_device(getattr(np, name)) for name in FROM_NUMPY})
+
+
+def bincount(values, weights=None, minlength=0):
+    assert weights is not None or max(minlength, int(values.max())) <= 1 << 14, "CuPy copies the counts for each block"
+    return _on_device(np.bincount)(values, weights, minlength=minlength)
 
 
 def asarray(array):
