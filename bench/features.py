@@ -46,7 +46,7 @@ def make_rows(case: Case, n_rows: int, n_features: int, seed: int) -> Rows:
 
 def fit_gpuboost(case: Case, rows: Rows, held: Rows, machine: dict[str, Any]) -> Callable[[], Any]:
     """Returns a function that gives the held-out margins, as the next one does."""
-    params = SETTINGS | case.params | machine | {"n_estimators": ROUNDS}
+    params: dict[str, Any] = SETTINGS | case.params | machine | {"n_estimators": ROUNDS}
     data = gpuboost.Dataset(rows.X, rows.y, qid=rows.qid, max_bin=params.get("max_bin", 256), **machine)
     if case.n_folds:
         booster = gpuboost.cv(data, case.n_folds, **params).boosters[0]

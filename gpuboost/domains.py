@@ -50,7 +50,7 @@ def one_of(*names: str) -> Domain:
 
 def lists_of(item: Domain, text: str, shortest: int = 0) -> Domain:
     def holds(value: Any) -> bool:
-        is_sequence = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+        is_sequence = isinstance(value, list | tuple | range | set) or getattr(value, "ndim", 0) > 0
         return is_sequence and len(value) >= shortest and all(map(item.holds, value))
 
     return Domain(text, holds, lambda value: [item.convert(member) for member in value])

@@ -14,6 +14,7 @@ MOST_BINS = 1 << 16
 # The peers' other names, which spelling alone would lead astray.
 PEER_NAMES = {
     "eta": "learning_rate",
+    "nfold": "folds",
     "seed": "random_state",
     "nthread": "n_jobs",
     "num_boost_round": "n_estimators",

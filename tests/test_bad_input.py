@@ -85,6 +85,9 @@ def test_bad_class_labels(y, cause):
         *[("objective", value) for value in ("mse", 7, "binary:logistic")],
         ("n_jobs", 0),
         ("num_class", 3),
+        ("scale_pos_weight", 2),
+        ("quantile_alpha", [0.1, 0.9]),
+        ("aft_loss_distribution", "logistic"),
     ],
     ids=lambda value: str(value)[:20],
 )

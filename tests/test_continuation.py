@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuboost import Dataset, GPUBoostClassifier, train
+from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from gpuboost.callbacks import Callback, Checkpoint
 from tests.helpers import assert_same_model, fit, make_table
 
@@ -75,3 +75,23 @@ def test_a_history_from_other_rows_does_not_decide_a_continued_fit():
 def test_a_model_that_cannot_be_continued(data, params, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         train(Dataset(*data), **{"init_model": fit(X, Y, n_estimators=1)} | params)
+
+
+def test_an_estimator_continues_with_the_models_binning():
+    rows, params = X.round(1), {"max_bin": 16, "categorical_features": [3]}
+    first = GPUBoostRegressor(n_estimators=2, **params).fit(rows, Y)
+
+    continued = GPUBoostRegressor(n_estimators=3).fit(rows, Y, init_model=first, verbose=False)
+
+    assert_same_model(continued.booster_, GPUBoostRegressor(n_estimators=5, **params).fit(rows, Y).booster_)
+
+
+def test_a_base_margin_cannot_be_forgotten_nor_the_quantiles_changed():
+    data, quantiles = Dataset(X, Y, base_margin=Y / 2), {"objective": "reg:quantileerror", "n_estimators": 1}
+
+    with pytest.raises(ValueError, match=r"validation_0.*base_margin"):
+        train(data, n_estimators=1, eval_set=[(X, Y)])
+    with pytest.raises(ValueError, match="base_margin"):
+        train(Dataset(X, Y), init_model=train(data, n_estimators=1))
+    with pytest.raises(ValueError, match="quantile_alpha"):
+        train(Dataset(X, Y), quantile_alpha=[0.9, 0.1], init_model=fit(X, Y, quantile_alpha=[0.1, 0.9], **quantiles))

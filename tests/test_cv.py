@@ -129,3 +129,11 @@ def test_class_weights_in_train_multiply_the_rows_weights():
     expected = train(Dataset(X, labels, weight * np.array([5, 1, 0])[labels]), num_class=3, **params)
     np.testing.assert_array_equal(booster.predict(X), expected.predict(X))
     assert booster.params["class_weight"] == [5, 1, 0]
+
+
+def test_folds_are_scored_with_scale_pos_weight():
+    data, params = Dataset(X, Y > 1), SHORT | {"objective": "binary:logistic"}
+
+    scaled, weighted = cv(data, scale_pos_weight=8, **params), cv(data, class_weight={1: 8}, **params)
+
+    np.testing.assert_allclose(scaled.mean["logloss"], weighted.mean["logloss"], rtol=1e-4)

@@ -106,3 +106,21 @@ def test_queries_too_few_to_hold_out_get_a_fixed_length():
 
     assert model.booster_.n_rounds == 200
     assert model.score(X, Y > 1, np.zeros(1500)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("objective", "y"),
+    [
+        ("rank:pairwise", Y),
+        ("survival:cox", np.exp(Y) * np.where(np.arange(1500) < 3, 1, -1)),
+        ("reg:squarederror", np.c_[Y, np.where(np.arange(1500) == 7, 1, np.nan)]),
+    ],
+    ids=["labels that NDCG refuses", "three events", "one known label"],
+)
+def test_a_hold_out_that_cannot_be_scored_is_no_error(objective, y):
+    qid = np.arange(1500) // 10 if objective == "rank:pairwise" else None
+
+    booster = train(Dataset(X, y, qid=qid), objective=objective)
+
+    assert booster.n_rounds > 0
+    assert np.isfinite(booster.predict(X)).all()

@@ -206,3 +206,27 @@ def test_several_labels_a_row(device, tmp_path):
     assert model.score(X, y) > 0.98
     with pytest.raises(ValueError, match="0, 1 or NaN"):
         model.fit(X, truth * 2)
+
+
+@pytest.mark.parametrize(
+    ("params", "y"),
+    [
+        ({"objective": "survival:cox"}, np.exp(-SIGNAL)),
+        ({"objective": "survival:aft"}, np.c_[np.exp(SIGNAL), np.where(SIGNAL > 1, np.inf, np.exp(SIGNAL))]),
+        ({"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}, SIGNAL),
+        ({}, pd.DataFrame({"a": SIGNAL, "b": np.where(SIGNAL > 1, np.nan, X[:, 0])}).astype("Float64")),
+    ],
+    ids=["cox", "aft", "quantiles", "nullable targets"],
+)
+def test_a_search_by_score_prefers_the_better_model(params, y):
+    search = GridSearchCV(
+        GPUBoostRegressor(max_depth=2, **params), {"n_estimators": [1, 20]}, cv=2, error_score="raise"
+    )
+
+    assert search.fit(X, y).best_params_ == {"n_estimators": 20}
+
+
+def test_balanced_class_weights_stay_balanced_in_a_file(tmp_path):
+    GPUBoostClassifier(n_estimators=1, class_weight="balanced").fit(X, SIGNAL > 1).save_model(tmp_path / "m.json")
+
+    assert GPUBoostClassifier().load_model(tmp_path / "m.json").class_weight == "balanced"

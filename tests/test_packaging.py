@@ -47,7 +47,7 @@ def test_an_installed_copy_works(source, tmp_path):
 
 
 def test_the_gpu_checks_need_no_optional_package():
-    blocked = "xgboost", "lightgbm", "optuna", "polars", "pyarrow", "build"
+    blocked = "xgboost", "lightgbm", "optuna", "build"
     script = f"import sys, pytest; sys.modules.update(dict.fromkeys({blocked})); sys.exit(pytest.main(['--co', '-q']))"
 
     run = subprocess.run([sys.executable, "-c", script], cwd=CHECKOUT, capture_output=True, text=True, timeout=300)

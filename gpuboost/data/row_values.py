@@ -14,7 +14,7 @@ def read_columns(data: Any, name: str, n_rows: int) -> Array:
     """Numbers of shape (n_rows,), or (n_columns, n_rows) if there are several columns. Nulls in those become NaN."""
     if scipy.sparse.issparse(data):
         data = data.toarray()
-    shape = tuple(data.shape if hasattr(data, "shape") else np.shape(data))
+    shape = tuple(data.shape if hasattr(data, "shape") else np.asarray(data).shape)
     if len(shape) != 2 or shape[1] == 1:
         return as_numbers(read_column(data, name, n_rows), name)
     if shape[0] != n_rows or shape[1] == 0:

@@ -11,11 +11,14 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.arrays import Array, as_array, to_host
+from gpuboost.backends import select_backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table, read_table
+from gpuboost.data.targets import read_targets
+from gpuboost.metrics import make_metric
 from gpuboost.model.booster import Booster
 from gpuboost.model.file import Model
-from gpuboost.objectives import OBJECTIVES
+from gpuboost.objectives import OBJECTIVES, Objective, make_objective
 from gpuboost.params import BINNING_PARAMS, FIELDS, check_names, check_params
 from gpuboost.training.evaluation import EvalSet, name_eval_sets
 from gpuboost.training.fitting import fit, mark_unset, read_init_model
@@ -32,7 +35,7 @@ class Task(NamedTuple):
     eval_sets: dict[str, EvalSet]
     params: dict[str, Any]
     classes: np.ndarray | None = None
-    class_weight: list[float] | None = None  # already in the rows' weights
+    class_weight: Any = None  # already in the rows' weights
 
 
 class GPUBoostEstimator(BaseEstimator):
@@ -68,6 +71,7 @@ class GPUBoostEstimator(BaseEstimator):
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
         init_model: Any = None,
+        verbose: bool | None = None,
     ) -> Self:
         """Fit to an array or data frame, on the host or a GPU. NaN in X means missing.
 
@@ -75,11 +79,15 @@ class GPUBoostEstimator(BaseEstimator):
         `init_model` is a model to add rounds to: a fitted estimator, a `Booster` or the path of a saved one.
         """
         sets = complete_eval_sets(eval_set, weight=sample_weight_eval_set, base_margin=base_margin_eval_set)
-        return self._fit(EvalSet(X, y, sample_weight, None, base_margin), sets, init_model)
+        return self._fit(EvalSet(X, y, sample_weight, None, base_margin), sets, init_model, verbose)
 
-    def _fit(self, rows: EvalSet, eval_sets: dict[str, EvalSet], init_model: Any) -> Self:
+    def _fit(self, rows: EvalSet, eval_sets: dict[str, EvalSet], init_model: Any, verbose: Any) -> Self:
         given, earlier = check_params(self.get_params(deep=False)), read_init_model(init_model)
-        params = given if earlier is None else inherit(given, earlier)
+        params = given
+        if earlier is not None:  # max_bin has no way to be unset but its default
+            binning = {name: earlier.params[name] for name in BINNING_PARAMS if given.get(name) == UNSET[name]}
+            params = inherit(given, earlier) | check_params(binning)
+        params = params | check_params({"verbose": verbose})
         self._check_objective(params.get("objective"))
         table = read_table(rows.X, earlier.feature_names if earlier else None)
         table.check_trainable()
@@ -133,6 +141,17 @@ class GPUBoostEstimator(BaseEstimator):
         """See `Booster.apply`."""
         booster, table = self._reader(X)
         return booster.apply(table, iteration_range)
+
+    def _measure(self, name: str, X: Any, y: Any, weight: Any = None, qid: Any = None) -> float:
+        """A built-in metric, negated if lower is better."""
+        margins, backend = to_host(self.predict(X, output_margin=True)), select_backend("cpu", 1)
+        targets, metric = read_targets(len(margins), backend, y, weight, qid), make_metric(name, self._objective())
+        counted = margins if targets.rows is None else margins[targets.rows]
+        score = float(metric.bind(targets, backend)(np.ascontiguousarray(counted.reshape(len(counted), -1).T)[None])[0])
+        return score if metric.higher_is_better else -score
+
+    def _objective(self) -> Objective:
+        return make_objective(self._fitted_booster().model.params)
 
     @property
     def best_iteration(self) -> int | None:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from gpuboost.arrays import Array, as_array, as_numbers, device_of, namespace, to_host
+from gpuboost.arrays import Array, device_of, namespace, to_host
 from gpuboost.data.classes import encode_classes, encode_known
+from gpuboost.data.row_values import read_columns
 from gpuboost.data.tables import beside, read_column, read_weights
 from gpuboost.data.targets import Targets
 from gpuboost.estimators.base import GPUBoostEstimator, Task, on_host, shape_of
@@ -15,7 +16,7 @@ from gpuboost.model.booster import Booster
 from gpuboost.model.file import Model
 from gpuboost.objectives import OBJECTIVES
 from gpuboost.params import describe_params
-from gpuboost.training.class_weights import resolve_class_weight
+from gpuboost.training.class_weights import recordable, resolve_class_weight
 from gpuboost.training.evaluation import EvalSet, blame_set
 
 BINARY, MULTICLASS = "binary:logistic", "multi:softprob"
@@ -117,17 +118,19 @@ def _classes_of(model: Model) -> np.ndarray:
 
 
 def _check_indicators(y: Any) -> Array:
-    labels = as_numbers(as_array(y.to_numpy(float, na_value=np.nan) if hasattr(y, "iloc") else y), "A 2-D y")
+    labels = read_columns(y, "y", shape_of(y)[0]).T
     with device_of(labels):
         if not bool(((labels == 0) | (labels == 1) | (labels != labels)).all()):
             raise ValueError("Unknown label type: a 2-D y holds several labels a row, each 0, 1 or NaN for unknown.")
     return labels
 
 
-def _weigh(rows: EvalSet, class_weight: Any, classes: np.ndarray) -> tuple[EvalSet, list[float]]:
+def _weigh(rows: EvalSet, class_weight: Any, classes: np.ndarray) -> tuple[EvalSet, Any]:
     codes = rows.y
     with device_of(codes):
         weights = None if rows.weight is None else beside(read_weights(rows.weight, len(codes)), codes)
         by_class = resolve_class_weight(class_weight, classes, Targets(codes, weights))
         factors = beside(np.array(by_class), codes)[codes.clip(0, len(classes) - 1)]
-        return rows._replace(weight=factors if weights is None else weights * factors), by_class
+        return rows._replace(weight=factors if weights is None else weights * factors), recordable(
+            class_weight, by_class
+        )

@@ -2,13 +2,8 @@
 
 from typing import Any, Self
 
-from gpuboost.arrays import to_host
-from gpuboost.backends import select_backend
-from gpuboost.data.targets import read_targets
 from gpuboost.estimators.base import GPUBoostEstimator, Task, complete_eval_sets
-from gpuboost.metrics import make_metric
 from gpuboost.model.file import Model
-from gpuboost.objectives import OBJECTIVES
 from gpuboost.params import describe_params
 from gpuboost.training.evaluation import EvalSet
 
@@ -34,6 +29,7 @@ class GPUBoostRanker(GPUBoostEstimator):
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
         init_model: Any = None,
+        verbose: bool | None = None,
     ) -> Self:
         """Like `GPUBoostRegressor.fit`. `qid` names each row's query, in any order; `eval_qid` has one for each set."""
         if qid is None:
@@ -41,7 +37,7 @@ class GPUBoostRanker(GPUBoostEstimator):
         sets = complete_eval_sets(
             eval_set, qid=eval_qid, weight=sample_weight_eval_set, base_margin=base_margin_eval_set
         )
-        return self._fit(EvalSet(X, y, sample_weight, qid, base_margin), sets, init_model)
+        return self._fit(EvalSet(X, y, sample_weight, qid, base_margin), sets, init_model, verbose)
 
     def _translate(self, task: Task, earlier: Model | None) -> Task:
         return task._replace(params={"objective": OBJECTIVE} | task.params)
@@ -49,8 +45,9 @@ class GPUBoostRanker(GPUBoostEstimator):
     def score(self, X: Any, y: Any, qid: Any = None) -> float:
         """The mean NDCG of the queries."""
         if qid is None:
-            raise ValueError("GPUBoostRanker.score needs qid, the query of each row.")
-        margins, backend = to_host(self.predict(X)), select_backend("cpu", 1)
-        targets = read_targets(len(margins), backend, y, qid=qid)
-        trace = (margins if targets.rows is None else margins[targets.rows]).reshape(1, 1, -1)
-        return float(make_metric("ndcg", OBJECTIVES[OBJECTIVE]).bind(targets, backend)(trace)[0])
+            raise ValueError(
+                "GPUBoostRanker.score needs qid, the query of each row. In a scikit-learn search, call "
+                "sklearn.set_config(enable_metadata_routing=True), set_fit_request(qid=True) and "
+                "set_score_request(qid=True)."
+            )
+        return self._measure("ndcg", X, y, qid=qid)

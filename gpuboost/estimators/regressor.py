@@ -6,6 +6,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from gpuboost.arrays import to_host
+from gpuboost.data.row_values import read_columns
 from gpuboost.estimators.base import GPUBoostEstimator, on_host
 from gpuboost.params import describe_params
 
@@ -22,12 +23,19 @@ class GPUBoostRegressor(RegressorMixin, GPUBoostEstimator):
         return tags
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The coefficient of determination, R². For several targets, the mean of each one's over its known rows."""
-        labels, predicted, weights = on_host(y), to_host(self.predict(X)), on_host(sample_weight)
-        if labels is None or predicted.ndim == 1 or labels.shape != predicted.shape:
-            return float(r2_score(labels, predicted, sample_weight=weights))
+        """R²; for several targets, the mean of each one's over its known rows.
+
+        Quantile and survival models do not predict y itself, so they give minus their own loss.
+        """
+        objective = self._objective()
+        if objective.name.startswith(("reg:quantile", "survival:")):
+            return self._measure(objective.default_metric, X, y, sample_weight)
+        predicted, weights = to_host(self.predict(X)), on_host(sample_weight)
+        labels = to_host(read_columns(y, "y", len(predicted)))
+        if predicted.ndim == 1 or labels.shape != predicted.T.shape:
+            return float(r2_score(labels.T, predicted, sample_weight=weights))
         scores = [
             r2_score(truth[known], guess[known], sample_weight=None if weights is None else weights[known])
-            for truth, guess, known in zip(labels.T, predicted.T, (labels == labels).T, strict=True)
+            for truth, guess, known in zip(labels, predicted.T, labels == labels, strict=True)
         ]
         return float(sum(scores) / len(scores))

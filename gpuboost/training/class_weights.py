@@ -28,6 +28,11 @@ def resolve_class_weight(class_weight: Any, classes: np.ndarray, targets: Target
     return class_weight
 
 
+def recordable(class_weight: Any, weights: list[float]) -> str | list[float]:
+    """A file cannot hold a dict by label."""
+    return class_weight if isinstance(class_weight, str) else weights
+
+
 def weigh_classes(data: Dataset, weights: list[float]) -> tuple[Dataset, Array]:
     """The Dataset with its weights multiplied, and which of its rows still have any."""
     labels = data.targets.labels

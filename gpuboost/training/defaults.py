@@ -12,6 +12,9 @@ MOST_HELD_ROWS = 100_000
 MOST_ROUNDS = 5000
 PATIENCE = 3  # as rate times rounds
 LEAF_WISE_LEAVES = 31
+# For tables too small to hold rows out. Likelihoods punish a confident mistake, so they must stop sooner.
+SMALL_TABLE_ROUNDS = dict.fromkeys(["reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"], 450)
+SOFTMAX_ROUNDS, OTHER_ROUNDS = 320, 180
 # Recipes for a table with a sharp signal, and for a noisy one.
 DEEP = {"max_depth": 6, "colsample_bynode": 0.6, "subsample": 0.7, "sampling_method": "gradient_based"}
 SHALLOW = {"max_depth": 3, "colsample_bynode": 0.35, "subsample": 0.7, "sampling_method": "uniform"}
@@ -35,7 +38,7 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
         if objective.is_softmax:  # a row's Hessian is shared among the classes
             chosen |= {"min_child_weight": light / n_outputs, "colsample_bynode": SHALLOW["colsample_bynode"]}
     elif "n_estimators" not in given and data.n_rows < FEWEST_ROWS_TO_HOLD_OUT:
-        n_rounds = 320 if objective.is_softmax else 180 if objective.is_classifier else 600
+        n_rounds = SOFTMAX_ROUNDS if objective.is_softmax else SMALL_TABLE_ROUNDS.get(objective.name, OTHER_ROUNDS)
         n_rounds = MOST_ROUNDS if "early_stopping_rounds" in given else n_rounds
         chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": 3}
     if given.get("grow_policy") == "lossguide" and "max_depth" not in given:

@@ -76,6 +76,8 @@ def _read_entry(entry: EvalSet, data: Dataset, backend: Backend) -> HeldRows:
     targets = read_targets(len(table.values), backend, *given)
     if targets.labels.shape[:-1] != data.targets.labels.shape[:-1]:
         raise ValueError("y has another number of columns than in training.")
+    if targets.base_margin is None and data.targets.base_margin is not None:
+        raise ValueError("it needs a base_margin, since the training rows have one.")
     return HeldRows(table, targets, None if targets.rows is None else beside(targets.rows, table.values))
 
 

@@ -14,7 +14,7 @@ from gpuboost.model.booster import Booster
 from gpuboost.model.extension import check_continues, extend_model
 from gpuboost.model.file import Model
 from gpuboost.params import BINNING_PARAMS, check_params, describe_params
-from gpuboost.training.class_weights import resolve_class_weight, weigh_classes
+from gpuboost.training.class_weights import recordable, resolve_class_weight, weigh_classes
 from gpuboost.training.defaults import is_tuned
 from gpuboost.training.evaluation import read_eval_sets
 from gpuboost.training.folds import HELD_OUT, split_off
@@ -68,6 +68,8 @@ def fit(
     backend = select_backend(plan.params.device, plan.params.n_jobs, near=data.location)
     if start is not None:
         check_continues(start.model, data)
+        if start.model.params["base_score"] is None and data.targets.base_margin is None:
+            raise ValueError("init_model was fitted with a base_margin, so a fit that continues it needs one too.")
         if (own := len(start.model.forest.intercept)) != plan.n_outputs:
             raise ValueError(f"init_model has {own} outputs, but these labels and parameters make {plan.n_outputs}.")
     with backend.active():
@@ -108,7 +110,7 @@ def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array 
             raise ValueError("class_weight goes only with a classification objective and labels 0, 1, ...")
         weights = resolve_class_weight(given["class_weight"], np.arange(max(plan.n_outputs, 2)), data.targets)
         weighted, rows = weigh_classes(data, weights)
-        resolved = {"class_weight": weights, "num_class": plan.params.num_class}
+        resolved = {"class_weight": recordable(given["class_weight"], weights), "num_class": plan.params.num_class}
         return make_plan(given | resolved, weighted), weighted, rows
 
 

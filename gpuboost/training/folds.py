@@ -23,6 +23,9 @@ def query_groups(targets: Targets) -> Array | None:
 
 
 def class_strata(targets: Targets, objective: Objective) -> Array | None:
+    """The classes, or for Cox whether there was an event."""
+    if objective.name == "survival:cox":
+        return (targets.labels > 0).astype(np.int64)
     if not objective.is_classifier or targets.labels.ndim > 1:
         return None
     return targets.xp.rint(targets.labels).astype(np.int64)

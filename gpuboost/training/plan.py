@@ -11,11 +11,15 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import MAX_ROWS
 from gpuboost.metrics import Metric, make_metric
 from gpuboost.model.file import Model
-from gpuboost.objectives import MAX_CLASSES, Objective, make_objective
+from gpuboost.objectives import MAX_CLASSES, OBJECTIVES, Objective, make_objective
 from gpuboost.params import BINNING_PARAMS, MACHINE_PARAMS, Params
 from gpuboost.training.constraints import monotone_directions
 from gpuboost.training.defaults import choose_defaults
 
+OBJECTIVE_PARAMS = {
+    name: [objective.name for objective in OBJECTIVES.values() if objective.setting_name == name]
+    for name in {objective.setting_name for objective in OBJECTIVES.values() if objective.setting_name}
+} | {"aft_loss_distribution": ["survival:aft"]}
 STOPPING_PARAMS = ("early_stopping_rounds", "eval_metric")
 
 
@@ -33,6 +37,7 @@ class Plan:
         """None where the rows bring their own margins, so that a row without one starts from 0."""
         if self.params.base_score is not None or data.targets.base_margin is not None:
             return self.params.base_score
+        self.objective.count_outputs(data.targets, self.params.num_class)  # a fold may lack what the whole has
         return self.objective.best_constant(data.targets, self.n_outputs, backend)
 
     def intercept(self, base_score: float | list[float] | None) -> np.ndarray:
@@ -62,6 +67,9 @@ def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
             f"There are {n_outputs} outputs and {data.n_rows} rows; the limits are {MAX_CLASSES} outputs, "
             f"and {MAX_ROWS} for their product."
         )
+    for name, users in OBJECTIVE_PARAMS.items():
+        if given.get(name, default := getattr(Params, name)) != default and objective.name not in users:
+            raise ValueError(f"{name} goes only with {' or '.join(users)}, but the objective is {objective.name}.")
     if given.get("max_leaves") == 1:
         raise ValueError("max_leaves must be at least 2, or 0 for no limit.")
     chosen = choose_defaults(given, data, objective, n_outputs)
@@ -80,7 +88,7 @@ def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
 
     `n_estimators` is the number to add. Unset, it finishes an interrupted fit, or else runs as many rounds again.
     """
-    for name in ("objective", "base_score", "num_class"):
+    for name in ("objective", "base_score", "num_class", "quantile_alpha"):
         own = model.params[name]
         if name in given and not callable(given[name]) and own not in (given[name], "custom"):
             raise ValueError(f"init_model has {name}={own!r}, so a fit that continues it cannot use {given[name]!r}.")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gpuboost.backends.protocol import Backend
 from gpuboost.callbacks import Callback
 from gpuboost.data.dataset import Dataset
-from gpuboost.metrics import make_metric
+from gpuboost.metrics import Metric, make_metric
 from gpuboost.params import Params
 from gpuboost.training import defaults
 from gpuboost.training.evaluation import HeldRows
@@ -50,12 +50,13 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend) -
     params, objective, is_large = plan.params, plan.objective, data.n_rows >= LARGE_ROWS
     fraction = params.validation_fraction
     n_splits = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * data.n_rows)), int(1 / fraction))
+    own_loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
     splits = [split for turn in range(n_splits) if (split := split_off(data, plan, turn))]
+    splits = [(kept, held) for kept, held in splits if _is_usable(kept, held, plan, own_loss, backend)]
     if not splits:
         return plan.changed(n_estimators=Params.n_estimators)
     schedules = [_RateOnly(callback) for callback in params.callbacks or [] if callback.learning_rate(0) is not None]
     has_rate = "learning_rate" in given or bool(schedules)
-    own_loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
     quick = dataclasses.replace(plan, metrics=[own_loss])
     quick = quick.changed(callbacks=schedules, base_score=plan.base_score(data, backend))
     if not has_rate:
@@ -75,6 +76,17 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend) -
         rate = max(round(path / most_rounds, 3), LEAST_RATE)
     recipe = {name: getattr(best.params, name) for name in shallow}
     return plan.changed(**recipe, learning_rate=rate, n_estimators=round(path / rate))
+
+
+def _is_usable(kept: Dataset, held: HeldRows, plan: Plan, metric: Metric, backend: Backend) -> bool:
+    """A part may lack what the whole has, such as an event. The user did not ask for it, so that is no error."""
+    try:
+        plan.objective.check_labels(kept.targets)
+        plan.objective.count_outputs(kept.targets, plan.params.num_class)
+        metric.bind(held.targets, backend)
+    except ValueError:
+        return False
+    return True
 
 
 def _try(plan: Plan, splits: list[tuple[Dataset, HeldRows]], backend: Backend) -> Trial:

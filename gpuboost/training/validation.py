@@ -74,7 +74,9 @@ def cv(data: Dataset, folds: Any = 5, *, groups: Any = None, stratified: bool = 
         splits = [[weighted.targets.xp.flatnonzero(mask) for mask in pair] for pair in masks]
         if not splits or not all(len(rows) for pair in splits for rows in pair):
             raise ValueError("There must be folds, each with rows to train on and rows to hold out.")
-        parts = [(weighted.select(kept), held_rows(weighted, held)) for kept, held in splits]
+        parts = [
+            (weighted.select(kept), held_rows(weighted, held, plan.params.scale_pos_weight)) for kept, held in splits
+        ]
 
     backend = select_backend(plan.params.device, plan.params.n_jobs, near=data.location)
     with backend.active():
