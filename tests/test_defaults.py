@@ -1,9 +1,7 @@
 """What gpuboost chooses for unset parameters."""
 
-import lightgbm
 import numpy as np
 import pytest
-import xgboost
 from sklearn import datasets
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
@@ -26,6 +24,7 @@ SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_byn
     ids=["small", "sharp", "noisy"],
 )
 def test_the_untuned_model_beats_the_peers_untuned_ones(table):
+    xgboost, lightgbm = pytest.importorskip("xgboost"), pytest.importorskip("lightgbm")
     rows, held, labels, truth = train_test_split(table[0], np.unique(table[1], return_inverse=True)[1], random_state=0)
     models = GPUBoostClassifier(), xgboost.XGBClassifier(n_jobs=1), lightgbm.LGBMClassifier(n_jobs=1, verbose=-1)
 
@@ -107,3 +106,21 @@ def test_queries_too_few_to_hold_out_get_a_fixed_length():
 
     assert model.booster_.n_rounds == 200
     assert model.score(X, Y > 1, np.zeros(1500)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("objective", "y"),
+    [
+        ("rank:pairwise", Y),
+        ("survival:cox", np.exp(Y) * np.where(np.arange(1500) < 3, 1, -1)),
+        ("reg:squarederror", np.c_[Y, np.where(np.arange(1500) == 7, 1, np.nan)]),
+    ],
+    ids=["labels that NDCG refuses", "three events", "one known label"],
+)
+def test_a_hold_out_that_cannot_be_scored_is_no_error(objective, y):
+    qid = np.arange(1500) // 10 if objective == "rank:pairwise" else None
+
+    booster = train(Dataset(X, y, qid=qid), objective=objective)
+
+    assert booster.n_rounds > 0
+    assert np.isfinite(booster.predict(X)).all()
