@@ -13,7 +13,7 @@ MOST_ROUNDS = 5000
 PATIENCE = 3  # as rate times rounds
 LEAF_WISE_LEAVES = 31
 # For tables too small to hold rows out. Likelihoods punish a confident mistake, so they must stop sooner.
-SMALL_TABLE_ROUNDS = dict.fromkeys(["reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"], 450)
+SMALL_TABLE_ROUNDS = dict.fromkeys(["reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"], 550)
 SOFTMAX_ROUNDS, OTHER_ROUNDS = 320, 180
 # Recipes for a table with a sharp signal, and for a noisy one.
 DEEP = {"max_depth": 6, "colsample_bynode": 0.6, "subsample": 0.7, "sampling_method": "gradient_based"}
