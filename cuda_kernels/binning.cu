@@ -1,6 +1,7 @@
 // From values to bins. Set by the host: VALUE, float or double.
 
 constexpr int SUMMARY_THREADS = 256;
+constexpr int SPARSE_SUMMARY_THREADS = 64;
 constexpr int CUT_THREADS = 256;
 constexpr int BIN_THREADS = 256;
 constexpr int BIN_COLUMNS = 16;
@@ -34,6 +35,14 @@ DEVICE void offer_specimen(u64* specimens, u64 key) {
   }
 }
 
+// Adds a value to its feature's slots, and returns whether it is missing instead.
+DEVICE bool add_value(VALUE value, u64* distinct, int* n_distinct, u64* specimens, int max_bin, bool& has_room) {
+  if (formula::is_nan(value)) return true;
+  const u64 key = __double_as_longlong(value == 0 ? 0.0 : value);  // the two zeros are one value
+  if (!is_known(distinct, n_distinct, key, max_bin, has_room)) offer_specimen(specimens, key);
+  return false;
+}
+
 // Adds a block of rows to the `Summary` of gpuboost/backends/protocol.py.
 // A thread keeps to one feature, and neighbouring threads read neighbouring values.
 //
@@ -49,6 +58,7 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ va
   constexpr int AHEAD = 4;
   const i64 step = threads_in_grid() / n_features, first = thread_in_grid() / n_features;
   const int feature = thread_in_grid() % n_features;
+  const i64 slots = i64(feature) * DISTINCT_SLOTS;
   bool has_room = true, saw_missing = false;
   for (i64 row = first; first < step && row < n_rows; row += AHEAD * step) {
     VALUE loaded[AHEAD];
@@ -56,13 +66,25 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ va
     for (int u = 0; u < AHEAD; ++u) loaded[u] = values[min(row + u * step, n_rows - 1) * n_features + feature];
 #pragma unroll
     for (int u = 0; u < AHEAD; ++u) {
-      const u64 key = __double_as_longlong(loaded[u] == 0 ? 0.0 : loaded[u]);  // the two zeros are one value
-      if (formula::is_nan(loaded[u])) {
-        saw_missing = true;
-      } else if (!is_known(distinct + feature * DISTINCT_SLOTS, n_distinct + feature, key, max_bin, has_room)) {
-        offer_specimen(specimens + feature * DISTINCT_SLOTS, key);
-      }
+      saw_missing |= add_value(loaded[u], distinct + slots, n_distinct + feature, specimens + slots, max_bin, has_room);
     }
+  }
+  if (saw_missing) has_missing[feature] = 1;
+}
+
+// Adds sparse columns to the `Summary`: each stored value, and one 0 if any row has none.
+//
+// Launch:  grid n_features, block SPARSE_SUMMARY_THREADS.
+// CPU:     summarise_sparse
+KERNEL __launch_bounds__(SPARSE_SUMMARY_THREADS) summarise_sparse(const i64* __restrict__ starts,    // [n_features + 1]
+                                                                 const VALUE* __restrict__ values,  // [n_entries]
+                                                                 i64 n_rows, int max_bin, u64* distinct,
+                                                                 int* n_distinct, int* has_missing, u64* specimens) {
+  const i64 feature = blockIdx.x, slots = feature * DISTINCT_SLOTS, start = starts[feature], stop = starts[feature + 1];
+  bool has_room = __ldcg(n_distinct + feature) <= max_bin, saw_missing = false;
+  for (i64 entry = start + threadIdx.x; entry < stop + (stop - start < n_rows); entry += SPARSE_SUMMARY_THREADS) {
+    const VALUE value = entry < stop ? values[entry] : 0;
+    saw_missing |= add_value(value, distinct + slots, n_distinct + feature, specimens + slots, max_bin, has_room);
   }
   if (saw_missing) has_missing[feature] = 1;
 }

@@ -30,9 +30,32 @@ DEVICE bool goes_right(const PackedTrees& trees, u32 node, const PackedStep& ste
   return value >= step.threshold;
 }
 
-// `row[feature * STRIDE]` is one of this thread's values. `trace` is null, or this row's place for the first tree.
 template <int STRIDE>
-DEVICE double add_trees(double margin, const VALUE* row, const PackedTrees& trees, double* trace, i64 n_rows) {
+struct DenseRow {
+  const VALUE* values;
+  DEVICE VALUE operator[](u32 feature) const { return values[feature * STRIDE]; }
+};
+
+struct SparseRow {
+  const int* __restrict__ features;  // ascending
+  const VALUE* __restrict__ values;
+  const VALUE* __restrict__ fills;  // what an absent entry is, or null for 0
+  int count;
+  u64 marks[2];  // bit f % 128 is set for each stored feature f, which spares most absent ones the search
+
+  DEVICE VALUE operator[](int feature) const {
+    if ((feature & 64 ? marks[1] : marks[0]) >> feature % 64 & 1) {
+      int low = 0;
+      for (int size = count; size > 1; size -= size / 2) low += features[low + size / 2] <= feature ? size / 2 : 0;
+      if (features[low] == feature) return values[low];
+    }
+    return fills ? fills[feature] : 0;
+  }
+};
+
+// `trace` is null, or this row's place for the first tree.
+template <class Row>
+DEVICE double add_trees(double margin, const Row& row, const PackedTrees& trees, double* trace, i64 n_rows) {
   const int n_outputs = gridDim.y;
   for (i64 first = blockIdx.y; first < trees.count; first += LOCKSTEP_TREES * n_outputs) {
     u32 at[LOCKSTEP_TREES];
@@ -45,7 +68,7 @@ DEVICE double add_trees(double margin, const VALUE* row, const PackedTrees& tree
 #pragma unroll
       for (int t = 0; t < LOCKSTEP_TREES; ++t) {
         const PackedStep step = trees.steps[at[t]];
-        const VALUE value = row[(step.feature_and_missing_right >> 1) * STRIDE];
+        const VALUE value = row[step.feature_and_missing_right >> 1];
         is_walking |= step.left != at[t];
         at[t] = step.left + goes_right(trees, at[t], step, value);
       }
@@ -67,7 +90,7 @@ DEVICE double add_trees(double margin, const VALUE* row, const PackedTrees& tree
 // Writes:  with `is_traced`, also the margin after each tree.
 // CPU:     predict
 KERNEL __launch_bounds__(PREDICT_THREADS) predict(const VALUE* __restrict__ values,  // [n_rows][n_features]
-                                                 i64 n_rows, int n_features, int is_staged,
+                                                 int n_features, int is_staged, i64 n_rows,
                                                  const PackedStep* __restrict__ steps,    // [n_nodes]
                                                  const double* __restrict__ leaf_values,  // [n_nodes]
                                                  const int* __restrict__ roots,           // [n_trees]
@@ -85,8 +108,37 @@ KERNEL __launch_bounds__(PREDICT_THREADS) predict(const VALUE* __restrict__ valu
   if (is_staged) {
     VALUE* staged = reinterpret_cast<VALUE*>(dynamic_shared) + threadIdx.x;  // no other thread reads these
     for (int feature = 0; feature < n_features; ++feature) staged[feature * PREDICT_THREADS] = row[feature];
-    *margin = add_trees<PREDICT_THREADS>(*margin, staged, trees, row_trace, n_rows);
+    *margin = add_trees(*margin, DenseRow<PREDICT_THREADS>{staged}, trees, row_trace, n_rows);
   } else {
-    *margin = add_trees<1>(*margin, row, trees, row_trace, n_rows);
+    *margin = add_trees(*margin, DenseRow<1>{row}, trees, row_trace, n_rows);
   }
+}
+
+// Like `predict`, for rows that list their entries. It needs no shared memory.
+//
+// CPU:     predict_sparse
+KERNEL __launch_bounds__(PREDICT_THREADS) predict_sparse(const i64* __restrict__ starts,    // [n_rows + 1]
+                                                        const int* __restrict__ features,  // [n_entries]
+                                                        const VALUE* __restrict__ values,  // [n_entries]
+                                                        int has_fills,
+                                                        const VALUE* __restrict__ fills,  // [n_features]
+                                                        i64 n_rows, const PackedStep* __restrict__ steps,
+                                                        const double* __restrict__ leaf_values,
+                                                        const int* __restrict__ roots,
+                                                        const i64* __restrict__ set_starts,
+                                                        const u8* __restrict__ set_bits, int n_trees,
+                                                        double* __restrict__ margins, int is_traced,
+                                                        double* __restrict__ trace) {
+  const i64 index = thread_in_grid();
+  if (index >= n_rows) return;
+  const PackedTrees trees = {steps, leaf_values, roots, set_starts, set_bits, n_trees};
+  const i64 start = starts[index];
+  SparseRow row = {features + start, values + start, has_fills ? fills : nullptr, int(starts[index + 1] - start), {}};
+  for (int entry = 0; entry < row.count; ++entry) {
+    const int feature = row.features[entry];
+    row.marks[0] |= u64(!(feature & 64)) << feature % 64;
+    row.marks[1] |= u64(feature >> 6 & 1) << feature % 64;
+  }
+  double* margin = margins + index * gridDim.y + blockIdx.y;
+  *margin = add_trees(*margin, row, trees, is_traced ? trace + index : nullptr, n_rows);
 }

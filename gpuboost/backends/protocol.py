@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.arrays import Array
 from gpuboost.backends.job import Grower, Job
+from gpuboost.compressed import Compressed
 from gpuboost.formulas.cuts import DISTINCT_SLOTS
 from gpuboost.model.forest import Forest
 
@@ -54,6 +55,9 @@ class Backend(Protocol):
     def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
         """Add a block to the summary. `max_bin` is at most 256."""
 
+    def summarise_sparse(self, columns: Compressed, summary: Summary, max_bin: int) -> None:
+        """Like `summarise`, for a line of entries for each of the summary's first features."""
+
     def choose_cuts(self, values: Array, n_bins: Array, width: int) -> Array:
         """Thresholds, float64 (n_features, width), padded with NaN, from the rows of `values`. It sorts them."""
 
@@ -68,8 +72,8 @@ class Backend(Protocol):
     def predict(self, block: Array, forest: Forest, margins: Array, trace: Array | None = None) -> None:
         """Add the trees, in order, to float64 margins of shape (n_rows, n_outputs).
 
-        The block's codes must be those of the forest's categories. `trace`, C-ordered float64 of shape
-        (n_trees, n_rows), receives the margin of each tree's output after that tree.
+        The block may be `Compressed` rows. Its codes must be those of the forest's categories. `trace`, C-ordered
+        float64 of shape (n_trees, n_rows), receives the margin of each tree's output after that tree.
         """
 
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:

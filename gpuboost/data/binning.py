@@ -1,14 +1,16 @@
 """Where to cut each numeric feature: summarise every row, sort a sample, and cut."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
 from gpuboost.arrays import Array, to_host
 from gpuboost.backends.protocol import Backend, Summary
-from gpuboost.data.bins import Bins, assign_bins
+from gpuboost.data.bins import Cuts
 from gpuboost.data.distinct import distinct_values
-from gpuboost.data.tables import Table, beside
+from gpuboost.data.parts import Part, Source
+from gpuboost.data.tables import block_bytes
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS
 from gpuboost.hashing import random_bits
@@ -18,77 +20,86 @@ SAMPLE_ROWS = 1 << 16
 SAMPLED_PER_BIN = 64  # a larger sample where there are more than 1,024 bins
 SORTED_VALUES = 1 << 22  # bounds the memory of one sort
 STEPS_PER_WEIGHT = 16  # how finely the sample follows weights that are not whole
+SUMMARISED_FEATURES = 1 << 16  # in one pass; a summary takes 8 KB for each
+WIDE_PASSES = 8  # over this many, the distinct values held at once take no more than a byte a cell
 
 
-def bin_table(
-    table: Table, rows: Array | None, is_numeric: np.ndarray, targets: Targets, max_bin: int | None, backend: Backend
-) -> Bins:
-    """Bin the numeric features. `rows` is `targets.rows`, where the table lives."""
-    xp, narrow_bins = backend.xp, min(max_bin or MAX_BINS, MAX_BINS)
-    summary = Summary.empty(len(is_numeric), xp)
-    for _, block in table.blocks(backend, rows):
-        backend.summarise(block, summary, narrow_bins)
-    has_missing = to_host(summary.has_missing).astype(bool)
-    n_bins = (narrow_bins - has_missing).astype(np.int32)
-    has_many = to_host(summary.n_distinct) > n_bins
-    cuts: dict[int, np.ndarray] = {}
+class Cutter:
+    """Chooses cuts that depend on the rows and their order, but not on how the source parts or stores them."""
 
-    def cut(features: np.ndarray, values: Array) -> None:
-        chosen = to_host(backend.choose_cuts(values, backend.put(n_bins[features]), MAX_BINS))
-        cuts.update(zip(features.tolist(), chosen, strict=True))
+    def __init__(self, source: Source, targets: Targets, max_bin: int | None, backend: Backend) -> None:
+        self.source, self.targets, self.max_bin, self.backend = source, targets, max_bin, backend
+        self.narrow_bins = min(max_bin or MAX_BINS, MAX_BINS)
+        self.sample_size = max(SAMPLE_ROWS, SAMPLED_PER_BIN * (max_bin or 0))
+        self.has_missing = np.zeros(source.heading.values.shape[1], bool)
 
-    for _, features in _in_batches(is_numeric & ~has_many, SORTED_VALUES // DISTINCT_SLOTS):
-        cut(features, summary.distinct[backend.put(features)])
-    has_many &= is_numeric
-    if has_many.any() and max_bin != narrow_bins:
-        cuts |= _cut_widely(table, rows, has_many, has_missing, targets, max_bin, backend)
-    elif has_many.any():
-        sample = beside(_sample_rows(targets, SAMPLE_ROWS, backend), table.values)
-        for window, features in _in_batches(has_many, max(SORTED_VALUES // len(sample), 1)):
-            values = table.prepare(table.values[:, window][sample], backend).T[backend.put(features - window.start)]
-            if len(sample) == SAMPLE_ROWS:  # it may have missed nearly all values of a mostly missing or zero column
-                specimens = to_host(summary.specimens[backend.put(features)])  # CuPy's cast would flush denormals
-                values = xp.concatenate([values, backend.put(specimens.astype(table.dtype))], axis=1)
-            cut(features, xp.ascontiguousarray(values))
-    return assign_bins(table, rows, cuts, has_missing, backend)
+    def cut(self, is_numeric: np.ndarray) -> Cuts:
+        cuts: dict[int, np.ndarray] = {}
+        for first in range(0, len(is_numeric), SUMMARISED_FEATURES):
+            window = slice(first, first + SUMMARISED_FEATURES)
+            cuts.update(self._cut_window(window, is_numeric[window]))
+        return Cuts.in_columns(cuts, self.has_missing)
+
+    @functools.cached_property
+    def _sample(self) -> Part:
+        return self.source.sample(_sample_rows(self.targets, self.sample_size, self.backend))
+
+    def _cut_window(self, window: slice, is_numeric: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        backend, xp, first = self.backend, self.backend.xp, window.start
+        summary = Summary.empty(len(is_numeric), xp)
+        for part in self.source.parts():
+            part.summarise(window, summary, self.narrow_bins)
+        self.has_missing[window] = to_host(summary.has_missing)
+        has_many = to_host(summary.n_distinct) > self.narrow_bins - self.has_missing[window]
+        few, many = (first + np.flatnonzero(is_numeric & chosen) for chosen in (~has_many, has_many))
+
+        most_values = min(SORTED_VALUES, block_bytes(backend) // 8)
+        for features in _in_groups(few, most_values // DISTINCT_SLOTS):
+            yield from self._cut_narrowly(features, summary.distinct[backend.put(features - first)])
+        if self.max_bin != self.narrow_bins:
+            for features in _in_groups(many, len(self.has_missing) // WIDE_PASSES):
+                yield from self._cut_widely(features.tolist())
+        elif len(many):
+            for features, values in self._sample.strips(many, DISTINCT_SLOTS, most_values):
+                # A sample may have missed nearly all values of a mostly missing or zero column.
+                if self._sample.n_rows == self.sample_size:
+                    specimens = to_host(summary.specimens[backend.put(features - first)])  # CuPy would flush denormals
+                    values = xp.concatenate([values, backend.put(specimens.astype(values.dtype))], axis=1)
+                yield from self._cut_narrowly(features, xp.ascontiguousarray(values))
+
+    def _cut_narrowly(self, features: np.ndarray, values: Array) -> Iterator[tuple[int, np.ndarray]]:
+        n_bins = self.backend.put((self.narrow_bins - self.has_missing[features]).astype(np.int32))
+        for feature, cuts in zip(features, to_host(self.backend.choose_cuts(values, n_bins, MAX_BINS)), strict=True):
+            yield int(feature), cuts[~np.isnan(cuts)]
+
+    def _cut_widely(self, features: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+        """Cuts for more bins than a `Summary` can count values, so each feature is sorted whole."""
+        backend, xp = self.backend, self.backend.xp
+        found: dict[int, list[Array]] = {feature: [] for feature in features}
+        for part in self.source.parts():
+            for feature, pieces in found.items():
+                pieces.append(distinct_values(part.values_to_cut(feature, 0)))
+        for feature in features:
+            pieces = found.pop(feature)
+            values = pieces[0] if len(pieces) == 1 else distinct_values(xp.concatenate(pieces))
+            n_bins = MOST_BINS if self.max_bin is None else self.max_bin - int(self.has_missing[feature])
+            if len(values) > n_bins:
+                if self.max_bin is None:
+                    raise ValueError(
+                        f"max_bin=None allows {MOST_BINS} distinct values a feature, but "
+                        f"{self.source.heading.describe(feature)} has {len(values)}. Set max_bin to a number."
+                    )
+                specimens = values[:: len(values) // n_bins] if self._sample.n_rows == self.sample_size else values[:0]
+                values = xp.concatenate([self._sample.values_to_cut(feature, len(specimens)), specimens])
+            n_bins = min(n_bins, len(values))
+            chosen = backend.choose_cuts(values.reshape(1, -1), backend.put(np.array([n_bins], np.int32)), n_bins)
+            cuts = to_host(chosen)[0]
+            yield feature, cuts[~np.isnan(cuts)]
 
 
-def _cut_widely(
-    table: Table,
-    rows: Array | None,
-    is_chosen: np.ndarray,
-    has_missing: np.ndarray,
-    targets: Targets,
-    max_bin: int | None,
-    backend: Backend,
-) -> dict[int, np.ndarray]:
-    """Cuts for more bins than a `Summary` can count values, so each feature is sorted whole."""
-    sample_size = max(SAMPLE_ROWS, SAMPLED_PER_BIN * (max_bin or 0))
-    sample = beside(_sample_rows(targets, sample_size, backend), table.values)
-    cuts = {}
-    for feature in np.flatnonzero(is_chosen).tolist():
-        values = distinct_values(table.column(feature, backend, rows))
-        n_bins = MOST_BINS if max_bin is None else max_bin - int(has_missing[feature])
-        if len(values) > n_bins:
-            if max_bin is None:
-                raise ValueError(
-                    f"max_bin=None allows {MOST_BINS} distinct values a feature, but {table.describe(feature)} has "
-                    f"{len(values)}. Set max_bin to a number."
-                )
-            specimens = values[:: len(values) // n_bins] if len(sample) == sample_size else values[:0]
-            values = backend.xp.concatenate([table.column(feature, backend, sample), specimens])
-        n_bins = min(n_bins, len(values))
-        chosen = backend.choose_cuts(values.reshape(1, -1), backend.put(np.array([n_bins], np.int32)), n_bins)
-        cuts[feature] = to_host(chosen)[0]
-    return cuts
-
-
-def _in_batches(is_chosen: np.ndarray, width: int) -> Iterator[tuple[slice, np.ndarray]]:
-    """Windows of neighbouring features, each with the chosen ones in it."""
-    for first in range(0, len(is_chosen), width):
-        window = slice(first, first + width)
-        if is_chosen[window].any():
-            yield window, first + np.flatnonzero(is_chosen[window])
+def _in_groups(features: np.ndarray, size: int) -> list[np.ndarray]:
+    size = max(size, 1)
+    return [features[first : first + size] for first in range(0, len(features), size)]
 
 
 def _sample_rows(targets: Targets, size: int, backend: Backend) -> Array:

@@ -1,18 +1,23 @@
 """Numeric features as columns of one byte a value."""
 
 import dataclasses
+from typing import Self
 
 import numpy as np
 
 from gpuboost.arrays import Array, namespace, round_up
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.tables import MAX_FEATURES, ROW_ALIGNMENT, Table
+from gpuboost.data.parts import Part
+from gpuboost.data.tables import MAX_FEATURES, ROW_ALIGNMENT
 from gpuboost.formulas.cuts import MAX_BINS, restore_row
 from gpuboost.grid import Grid
 
+STAND_IN_COLUMNS = 4096  # bounds the temporaries
+LOWER_MAX_BIN = "Lower max_bin."
+
 
 @dataclasses.dataclass(frozen=True)
-class Bins:
+class Cuts:
     """A value's bin is the number of its column's thresholds at or below it.
 
     A feature with more than 256 bins has several adjacent columns, each with the next run of its thresholds. Together
@@ -22,7 +27,21 @@ class Bins:
 
     features: np.ndarray  # int32 (n_columns,), ascending
     thresholds: np.ndarray  # float64 (n_columns, 256), ascending, padded with NaN
-    columns: Array  # uint8 (n_columns, n_rows rounded up to 32)
+
+    @staticmethod
+    def in_columns(cuts: dict[int, np.ndarray], has_missing: np.ndarray) -> "Cuts":
+        """From the thresholds of each numeric feature."""
+        runs = []
+        for feature, real in sorted(cuts.items()):
+            length = MAX_BINS - 1 - int(has_missing[feature])
+            runs += [(feature, real[start : start + length]) for start in range(0, max(len(real), 1), length)]
+        check_column_count(len(runs), LOWER_MAX_BIN)
+        features = np.array([feature for feature, _ in runs], np.int32)
+        thresholds = np.full((len(runs), MAX_BINS), np.nan)
+        thresholds[has_missing[features], 0] = -np.inf
+        for row, (feature, run) in zip(thresholds, runs, strict=True):
+            row[int(has_missing[feature]) :][: len(run)] = run
+        return Cuts(features, thresholds)
 
     @property
     def has_missing(self) -> np.ndarray:
@@ -33,64 +52,93 @@ class Bins:
         """The number of bins of each column."""
         return MAX_BINS + 1 - np.isnan(self.thresholds).sum(axis=1)
 
-    def select(self, rows: Array) -> "Bins":
+    @property
+    def continues(self) -> np.ndarray:
+        """Whether a column has the feature of the one before it."""
+        return np.diff(self.features, prepend=-1) == 0
+
+    @property
+    def own_bins(self) -> np.ndarray:
+        """Each column's first bin for values that no earlier column tells apart better."""
+        return (self.continues * (1 + self.has_missing)).astype(np.int32)
+
+    def stand_ins(self, dtype: np.dtype) -> np.ndarray:
+        """The middle of each bin, or the inner edge of an outer one."""
+        stand_ins, later = np.empty(self.thresholds.shape, dtype), np.flatnonzero(self.continues)
+        shared_bins = self.has_missing[later].astype(int)  # each is also the last bin of the column before
+        last_edges = np.full(len(stand_ins), np.nan)
+        last_edges[later - 1] = self.thresholds[later, shared_bins]
+        for first in range(0, len(stand_ins), STAND_IN_COLUMNS):
+            window = slice(first, first + STAND_IN_COLUMNS)
+            upper = round_up(self.thresholds[window], dtype)
+            lower = np.roll(upper, 1, axis=1)
+            upper[:, -1] = round_up(last_edges[window], dtype)
+            with np.errstate(all="ignore"):
+                middle = lower / 2 + upper / 2
+                is_lowest = ~(lower > -np.inf)
+                edge = np.where(is_lowest, np.nextafter(upper, dtype.type(-np.inf)), lower)
+            inside = np.where((lower <= middle) & (middle < upper) & ~is_lowest, middle, edge)
+            stand_ins[window] = np.where(np.isnan(inside), 0, inside)  # the only value of a constant feature
+        stand_ins[self.has_missing, 0] = np.nan
+        stand_ins[later, shared_bins] = stand_ins[later - 1, -1]
+        return stand_ins
+
+
+@dataclasses.dataclass(frozen=True)
+class Bins(Cuts):
+    columns: Array  # uint8 (n_columns, n_rows rounded up to 32)
+
+    def select(self, rows: Array) -> Self:
         xp = namespace(self.columns)
         padded = xp.concatenate([rows, xp.zeros(-len(rows) % ROW_ALIGNMENT, rows.dtype)])
         return dataclasses.replace(self, columns=xp.take(self.columns, padded, axis=1))
 
-    def restore(self, rows: Array, values: Array, backend: Backend) -> None:
-        """Fill the numeric features of `values`, of shape (len(rows), n_features), with stand-ins for their bins."""
+    def restore(self, rows: Array, n_features: int, dtype: np.dtype, backend: Backend) -> Array:
+        """Values of shape (len(rows), n_features), whose numeric features have stand-ins for their bins."""
+        values = backend.xp.empty((len(rows), n_features), dtype)
         if len(self.features):
-            continues = np.diff(self.features, prepend=-1) == 0
-            own_bins = (continues * (1 + self.has_missing)).astype(np.int32)
-            tables = map(backend.put, (self.features, own_bins, self._stand_ins(continues, values.dtype)))
-            arguments = rows, self.columns, *self.columns.shape, *tables, values, values.shape[1]
+            tables = map(backend.put, (self.features, self.own_bins, self.stand_ins(dtype)))
+            arguments = rows, self.columns, *self.columns.shape, *tables, values, n_features
             backend.each(restore_row, Grid(len(rows), cost=len(self.features)), *arguments)
-
-    def _stand_ins(self, continues: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """The middle of each bin, or the inner edge of an outer one."""
-        upper = round_up(self.thresholds, dtype)
-        lower = np.roll(upper, 1, axis=1)
-        later = np.flatnonzero(continues)
-        upper[later - 1, -1] = upper[later, self.has_missing[later].astype(int)]
-        with np.errstate(all="ignore"):
-            middle = lower / 2 + upper / 2
-            is_lowest = ~(lower > -np.inf)
-            edge = np.where(is_lowest, np.nextafter(upper, dtype.type(-np.inf)), lower)
-        stand_ins = np.where((lower <= middle) & (middle < upper) & ~is_lowest, middle, edge)
-        stand_ins[np.isnan(stand_ins)] = 0  # the only value of a constant feature
-        stand_ins[self.has_missing, 0] = np.nan
-        return stand_ins
+        return values
 
 
-def assign_bins(
-    table: Table, rows: Array | None, cuts: dict[int, np.ndarray], has_missing: np.ndarray, backend: Backend
-) -> Bins:
-    """Bin the features that have `cuts`, which are padded with NaN."""
-    runs = []
-    for feature in sorted(cuts):
-        real, length = cuts[feature][~np.isnan(cuts[feature])], MAX_BINS - 1 - int(has_missing[feature])
-        runs += [(feature, real[start : start + length]) for start in range(0, max(len(real), 1), length)]
-    n_rows = len(table.values if rows is None else rows)
-    columns = allocate_columns(len(runs), n_rows, len(runs) > len(cuts), "Lower max_bin.", backend)
-    features = np.array([feature for feature, _ in runs], np.int32)
-    thresholds = np.full((len(runs), MAX_BINS), np.nan)
-    thresholds[has_missing[features], 0] = -np.inf
-    for row, (feature, run) in zip(thresholds, runs, strict=True):
-        row[int(has_missing[feature]) :][: len(run)] = run
+class BinWriter:
+    """Bins dense parts, one after another."""
 
-    if runs:
-        placed = backend.put(features), backend.put(round_up(thresholds, table.dtype))
-        for start, block in table.blocks(backend, rows):
-            backend.assign_bins(block, *placed, columns, start)
-    return Bins(features, thresholds, columns)
+    def __init__(self, cuts: Cuts, n_rows: int, backend: Backend) -> None:
+        self.cuts, self.backend, self.n_written = cuts, backend, 0
+        self.columns = allocate_columns(len(cuts.features), n_rows, cuts.continues.any(), LOWER_MAX_BIN, backend)
+        self._placed: dict[np.dtype, tuple[Array, Array]] = {}
+
+    def add(self, part: Part) -> None:
+        backend, cuts, dtype = self.backend, self.cuts, part.table.dtype
+        if not len(cuts.features):
+            return
+        if dtype not in self._placed:
+            self._placed[dtype] = backend.put(cuts.features), backend.put(round_up(cuts.thresholds, dtype))
+        for _, block in part.table.blocks(backend, part.rows):
+            # Kernels begin at a whole sector, so the rows before the next one take a detour.
+            if n_early := min(-self.n_written % ROW_ALIGNMENT, len(block)):
+                sector = backend.xp.empty((len(cuts.features), ROW_ALIGNMENT), np.uint8)
+                backend.assign_bins(block[:n_early], *self._placed[dtype], sector, 0)
+                self.columns[:, self.n_written : self.n_written + n_early] = sector[:, :n_early]
+            if n_early < len(block):
+                backend.assign_bins(block[n_early:], *self._placed[dtype], self.columns, self.n_written + n_early)
+            self.n_written += len(block)
+
+    def finish(self) -> Bins:
+        return Bins(self.cuts.features, self.cuts.thresholds, self.columns)
+
+
+def check_column_count(n_columns: int, advice: str) -> None:
+    if n_columns > MAX_FEATURES:
+        raise ValueError(f"The features need {n_columns} columns of 256 bins; the limit is {MAX_FEATURES}. {advice}")
 
 
 def allocate_columns(n_columns: int, n_rows: int, is_widened: bool, advice: str, backend: Backend) -> Array:
     """Room for bins. If features have been widened to several columns, first check that a fit can hold them."""
     stride = -(-n_rows // ROW_ALIGNMENT) * ROW_ALIGNMENT
-    if n_columns > MAX_FEATURES:
-        raise ValueError(f"The features need {n_columns} columns of 256 bins; the limit is {MAX_FEATURES}. {advice}")
     if is_widened and (needed := 2 * n_columns * stride) > (room := backend.room()):  # a fit adds a copy by rows
         raise MemoryError(
             f"{n_rows} rows in {n_columns} columns of 256 bins need {needed:,} bytes, but {backend.name} has room for "

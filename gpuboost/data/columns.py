@@ -1,5 +1,6 @@
 """What a grower sees of a Dataset: columns of at most 256 ordered bins. It maps splits on them back to features."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,11 +9,13 @@ import numpy as np
 
 from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.bins import allocate_columns
+from gpuboost.backends.sparse import SparseBins
+from gpuboost.data.bins import allocate_columns, check_column_count
 from gpuboost.data.category_sums import Terms, add_by_cell, draw_folds, find_cells
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.encodings import Encoding, encode_by_frequency, encode_by_statistic, measure_noise, needs_statistic
 from gpuboost.data.replay import replay
+from gpuboost.data.sparse_bins import MixedBins, find_places
 from gpuboost.data.tables import Table
 from gpuboost.model.file import Model
 from gpuboost.model.forest import CategorySet, Forest, assemble
@@ -24,7 +27,9 @@ SHARED = -1
 class Columns:
     """The columns of one fit: the shared ones in the order of their features, then those of each output."""
 
-    bins: Array  # uint8 (n_columns, n_rows rounded up to 32), on the backend's device
+    bins: Array  # uint8 (n_dense_columns, n_rows rounded up to 32), on the backend's device
+    sparse: SparseBins | None  # the other columns, if there are any
+    places: np.ndarray  # int32 (n_columns,): a column's row of `bins`, or len(bins) + its index in `sparse`
     bin_counts: np.ndarray
     has_missing: np.ndarray  # whether bin 0 is for missing values
     features: np.ndarray  # int32; a categorical feature that shows no effect may have no column
@@ -45,7 +50,10 @@ class Columns:
         the middle of its bins, which matters only where a threshold of the model falls inside one.
         """
         folded = {
-            (int(self.features[column]), max(int(self.outputs[column]), 0)): (encoding, self.bins[column])
+            (int(self.features[column]), max(int(self.outputs[column]), 0)): (
+                encoding,
+                self.bins[int(self.places[column])],
+            )
             for column, encoding in self.encodings.items()
             if encoding.fold_bins is not None
         }
@@ -71,10 +79,14 @@ def make_columns(
     """`first_pairs()` gives unweighted gradients and Hessians at the start, float32 of shape (n_outputs, n_rows, 2)."""
     numeric, n_rows = data.bins, data.n_rows
     counts, has_missing = numeric.counts, numeric.has_missing
+    is_dense, sparse = np.ones(len(counts), bool), None
+    if isinstance(numeric, MixedBins):
+        is_dense, sparse = numeric.is_dense, numeric.for_grower(backend)
+    numeric_places = find_places(is_dense)
     if not data.codes:
         sources, outputs = np.arange(len(counts), dtype=np.int32), np.full(len(counts), SHARED, np.int32)
-        bins = backend.put(numeric.columns)
-        return Columns(bins, counts, has_missing, numeric.features, outputs, sources, numeric.thresholds, {})
+        stored = backend.put(numeric.columns), sparse, numeric_places
+        return Columns(*stored, counts, has_missing, numeric.features, outputs, sources, numeric.thresholds, {})
 
     folds = draw_folds(n_rows, seed, backend)
     plans = [_Plan(SHARED, feature, source) for source, feature in enumerate(numeric.features.tolist())]
@@ -82,17 +94,22 @@ def make_columns(
     plans = sorted(plans, key=lambda plan: plan[:2]) or [_blank_plan(data)]
 
     advice = "Each output has its own column for each categorical feature, so use fewer of either."
-    bins = allocate_columns(len(plans), n_rows, len(plans) > data.n_features, advice, backend)
+    check_column_count(len(plans), advice)
+    outputs, features, sources = np.array([plan[:3] for plan in plans], np.int32).T.copy()
+    is_dense = np.append(is_dense, True)[sources]
+    places = find_places(is_dense)
+    bins = allocate_columns(int(is_dense.sum()), n_rows, len(plans) > data.n_features, advice, backend)
     bins[:, n_rows:] = 0
-    for column, plan in enumerate(plans):
+    for place, plan in enumerate(itertools.compress(plans, is_dense)):
         if plan.encoding is None:
-            bins[column] = backend.put(numeric.columns[plan.source])
+            bins[place] = backend.put(numeric.columns[int(numeric_places[plan.source])])
         else:
             cells = find_cells(backend.put(data.codes[plan.feature]), folds)
-            bins[column, :n_rows] = backend.put(plan.encoding.cell_bins())[cells]
-    outputs, features, sources = np.array([plan[:3] for plan in plans], np.int32).T.copy()
+            bins[place, :n_rows] = backend.put(plan.encoding.cell_bins())[cells]
     return Columns(
         bins,
+        sparse,
+        places,
         np.array([counts[plan.source] if plan.encoding is None else plan.encoding.n_bins for plan in plans]),
         np.append(has_missing, True)[sources],
         features,

@@ -1,7 +1,7 @@
 """Training data, binned once."""
 
 import copy
-import dataclasses
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +9,15 @@ import numpy as np
 from gpuboost.arrays import Array, on_gpu
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.binning import bin_table
+from gpuboost.compressed import Compressed
+from gpuboost.data.batches import Batches, BatchSource
+from gpuboost.data.binning import Cutter
+from gpuboost.data.bins import Bins, BinWriter
 from gpuboost.data.categories import Categories, code_type, take_codes
-from gpuboost.data.tables import Table, beside, read_table
+from gpuboost.data.codes import unite_codes
+from gpuboost.data.parts import Source, WholeTable
+from gpuboost.data.sparse_bins import SparseBinWriter
+from gpuboost.data.tables import Table, check_size, read_table
 from gpuboost.data.targets import read_targets
 from gpuboost.params import Params, check_params
 
@@ -21,9 +27,9 @@ class Dataset:
 
     Parameters
     ----------
-    X : array or data frame of shape (n_rows, n_features)
+    X : array, data frame or sparse matrix of shape (n_rows, n_features)
         Numbers, with NaN for missing; a frame's text and category columns are categorical. A CuPy, PyTorch or JAX
-        array on a GPU is read in place.
+        array on a GPU is read in place. An entry that a sparse matrix does not store is 0.
     y : array of shape (n_rows,) or (n_rows, n_targets)
     weight : array of shape (n_rows,), optional
         A row of weight 0 is as if absent; one of weight 3 is as if it stood three times.
@@ -53,32 +59,76 @@ class Dataset:
         device: str | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        table = read_table(X)
-        if device is None:
-            device = "cuda" if on_gpu(table.values) else "cpu"
+        params, table = self._read_params(max_bin, categorical_features, n_jobs), read_table(X)
+        backend = _choose_backend(device, params, table.location)
+        with backend.active():
+            categorical = self._read_rows(table, table.n_rows, (y, weight, qid, base_margin), params, backend)
+            self._bin(WholeTable(table, self.targets.rows, backend), categorical, backend)
+
+    @classmethod
+    def from_batches(
+        cls,
+        source: Any,
+        *,
+        categorical_features: Any = None,
+        max_bin: int | None = 256,
+        device: str | None = None,
+        n_jobs: int | None = None,
+    ) -> Self:
+        """The Dataset of all the batches' rows, made without holding more than one batch's X at a time.
+
+        Parameters
+        ----------
+        source : iterable, or function that returns an iterator
+            It is read several times, and must give the same batches each time. A batch is (X, y), (X, y, weight) or
+            (X, y, weight, qid, base_margin), or a dict with those keys. Weights are one for each row.
+        device : str, optional
+            By default, where the first batch lives.
+        """
+        data = cls.__new__(cls)
+        params, batches = data._read_params(max_bin, categorical_features, n_jobs), Batches(source)
+        backend = _choose_backend(device, params, batches.location)
+        with backend.active():
+            categorical = data._read_rows(batches.heading, batches.n_rows, batches.fields, params, backend)
+            batches.fields.clear()
+            data._bin(BatchSource(batches, data.targets.rows, backend), categorical, backend)
+        return data
+
+    def _read_params(self, max_bin: int | None, categorical_features: Any, n_jobs: int | None) -> Params:
         # These count as set in every fit.
         self.params = check_params({"max_bin": max_bin, "categorical_features": categorical_features})
-        params = Params(**self.params, **check_params({"device": device, "n_jobs": n_jobs}))
-        n_rows, self.n_features = table.values.shape
-        self.n_given_rows = n_rows  # with those of weight 0
-        table.check_trainable()
-        categorical = _find_categorical(table, params.categorical_features or [])
+        params = Params(**self.params, **check_params({"n_jobs": n_jobs}))
+        self.max_bin, self._n_jobs = params.max_bin, params.n_jobs
+        return params
 
-        self.feature_names = table.names
-        self.max_bin = params.max_bin
+    def _read_rows(
+        self, heading: Table, n_rows: int, fields: Sequence[Any], params: Params, backend: Backend
+    ) -> list[int]:
+        """Take all but the values of X, and return the categorical features."""
+        self.n_given_rows, self.n_features = n_rows, heading.values.shape[1]  # with the rows of weight 0
+        check_size(n_rows, self.n_features)
+        categorical = _find_categorical(heading, params.categorical_features or [])
+        self.feature_names, self._dtype = heading.names, heading.dtype
+        self.targets = read_targets(n_rows, backend, *fields)
+        return categorical
+
+    def _bin(self, source: Source, categorical: list[int], backend: Backend) -> None:
+        is_numeric = np.ones(self.n_features, bool)
+        is_numeric[categorical] = False
+        cuts = Cutter(source, self.targets, self.max_bin, backend).cut(is_numeric)
+        is_sparse = source.heading.is_sparse and is_numeric.any()
+        writer = (SparseBinWriter if is_sparse else BinWriter)(cuts, self.n_rows, backend)
+        pieces: dict[int, list[tuple[Array, np.ndarray]]] = {feature: [] for feature in categorical}
+        for part in source.parts():
+            writer.add(part)
+            for feature in categorical:
+                pieces[feature].append(take_codes(part.column(feature), part.table.labels(feature)))
+        self.bins: Bins = writer.finish() if source.order is None else writer.finish().select(source.order)
         self.categories: Categories = [None] * self.n_features
         self.codes: dict[int, Array] = {}  # int32 (n_rows,) for each categorical feature; missing is the last code + 1
-        self._dtype, self._n_jobs = table.dtype, params.n_jobs
-        backend = select_backend(params.device, params.n_jobs, near=table.values)
-        with backend.active():
-            self.targets = read_targets(n_rows, backend, y, weight, qid, base_margin)
-            table = dataclasses.replace(table, values=backend.put_if_room(table.values))  # binning reads it twice
-            rows = None if self.targets.rows is None else beside(self.targets.rows, table.values)
-            for feature in categorical:
-                column = table.column(feature, backend, rows)
-                self.codes[feature], self.categories[feature] = take_codes(column, table.labels(feature))
-            is_numeric = np.array([labels is None for labels in self.categories])
-            self.bins = bin_table(table, rows, is_numeric, self.targets, self.max_bin, backend)
+        for feature in categorical:
+            codes, self.categories[feature] = unite_codes(pieces.pop(feature), source.heading.describe(feature))
+            self.codes[feature] = codes if source.order is None else codes[source.order]
 
     @property
     def n_rows(self) -> int:
@@ -107,12 +157,19 @@ class Dataset:
         with backend.active():
             xp = backend.xp
             rows = xp.arange(self.n_rows) if rows is None else xp.ascontiguousarray(rows, np.int64)
-            values = xp.empty((len(rows), self.n_features), np.promote_types(self._dtype, code_type(self.categories)))
-            self.bins.restore(rows, values, backend)
-            for feature, labels in enumerate(self.categories):
-                if labels is not None:
-                    codes = self.codes[feature][rows]
-                    values[:, feature] = xp.where(codes == len(labels), np.nan, codes)
+            dtype = np.promote_types(self._dtype, code_type(self.categories))
+            values = self.bins.restore(rows, self.n_features, dtype, backend)
+
+            def column(feature: int) -> Array:
+                codes, labels = self.codes[feature][rows], self.categories[feature]
+                assert labels is not None
+                return xp.where(codes == len(labels), np.nan, codes).astype(dtype)
+
+            if not isinstance(values, Compressed):
+                for feature in self.codes:
+                    values[:, feature] = column(feature)
+            elif self.codes:
+                values = values.with_columns(list(self.codes), xp.stack([column(feature) for feature in self.codes]))
         return Table(values, self.feature_names, self.categories)
 
     def _backend(self) -> Backend:
@@ -120,6 +177,11 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset of {self.n_rows} rows by {self.n_features} features>"
+
+
+def _choose_backend(device: str | None, params: Params, location: Array) -> Backend:
+    chosen = check_params({"device": ("cuda" if on_gpu(location) else "cpu") if device is None else device})
+    return select_backend(chosen["device"], params.n_jobs, near=location)
 
 
 def _find_categorical(table: Table, marked: list[Any]) -> list[int]:

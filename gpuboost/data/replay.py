@@ -12,9 +12,11 @@ import numpy as np
 
 from gpuboost.arrays import Array, device_of, namespace
 from gpuboost.backends.protocol import Backend
+from gpuboost.compressed import Compressed
 from gpuboost.data import tables
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.encodings import Encoding
+from gpuboost.data.sparse_bins import MixedBins
 from gpuboost.data.tables import Table, beside, read_table
 from gpuboost.model.extension import check_continues, recode_forest
 from gpuboost.model.file import Model
@@ -32,7 +34,11 @@ def replay(model: Model, data: Dataset, folded: Folded, backend: Backend, margin
         rows = slice(start, start + len(block))
         if folded:
             bins = xp.stack([column[rows] for _, column in folded.values()], axis=1).astype(block.dtype)
-            block = xp.ascontiguousarray(xp.concatenate([block, xp.where(bins == 0, np.nan, bins)], axis=1))
+            extra = xp.where(bins == 0, np.nan, bins)
+            if isinstance(block, Compressed):
+                block = block.with_columns(list(range(block.width, block.width + len(folded))), extra.T)
+            else:
+                block = xp.ascontiguousarray(xp.concatenate([block, extra], axis=1))
         sums = xp.ascontiguousarray(margins[:, rows].T)
         backend.predict(block, forest, sums)
         margins[:, rows] = sums.T
@@ -40,18 +46,18 @@ def replay(model: Model, data: Dataset, folded: Folded, backend: Backend, margin
 
 def _blocks(data: Dataset, table: Table | None, n_extra: int, backend: Backend) -> Iterator[tuple[int, Array]]:
     if table is not None:
-        table = read_table(table, categories=data.categories)
-    step = max(tables.BLOCK_BYTES // (8 * (data.n_features + n_extra)), 1)
-    for start in range(0, data.n_rows, step):
-        with device_of(data.location):
-            rows = namespace(data.location).arange(start, min(start + step, data.n_rows))
-            if table is None:
-                part = data.table(rows)
-            else:
-                rows = rows if data.targets.rows is None else data.targets.rows[rows]
-                with device_of(table.values):
-                    part = Table(table.values[beside(rows, table.values)], None)
-        yield start, part.prepare(part.values, backend)
+        table, rows = read_table(table, categories=data.categories), data.targets.rows
+        with device_of(table.location):
+            rows = None if rows is None else beside(rows, table.location)
+        yield from table.blocks(backend, rows, extra=8 * (n_extra + 1))
+    elif isinstance(data.bins, MixedBins):  # finding some rows takes as long as finding all
+        yield from data.table().blocks(backend, extra=8 * (n_extra + 1))
+    else:
+        step = max(tables.BLOCK_BYTES // (8 * (data.n_features + n_extra)), 1)
+        for start in range(0, data.n_rows, step):
+            with device_of(data.location):
+                part = data.table(namespace(data.location).arange(start, min(start + step, data.n_rows)))
+            yield start, part.prepare(part.values, backend)
 
 
 def _split_on_bins(forest: Forest, folded: Folded, n_features: int) -> Forest:

@@ -3,16 +3,17 @@
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-import scipy.sparse
 
 from gpuboost.arrays import Array, as_array, as_numbers, device_of, float_type, namespace, on_gpu
+from gpuboost.compressed import Compressed
 from gpuboost.data.categories import Categories, code_type, recode
 from gpuboost.data.frames import as_frame, read_frame
+from gpuboost.data.sparse_input import is_sparse, read_sparse
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -25,9 +26,26 @@ ROW_ALIGNMENT = 32  # binning kernels write whole 32-byte sectors
 
 @dataclass(frozen=True)
 class Table:
-    values: Array  # (n_rows, n_features), of any real type and layout, on the host or a GPU
+    values: Array  # (n_rows, n_features), on the host or a GPU: of any real type and layout, or `Compressed`
     names: list[str] | None
     categories: Categories | None = None  # a feature with labels holds their indices; None if no feature has any
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.values)
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.values, Compressed)
+
+    @property
+    def location(self) -> Array:
+        """An array on the device where the values live."""
+        return self.values.starts if self.is_sparse else self.values
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return on_gpu(self.location)
 
     @property
     def dtype(self) -> np.dtype:
@@ -40,39 +58,59 @@ class Table:
     def describe(self, feature: int) -> str:
         return f"column {feature if self.names is None else self.names[feature]!r}"
 
-    def column(self, feature: int, backend: "Backend", rows: Array | None = None) -> Array:
-        """One feature's values, as `blocks` would give them."""
-        column = self.values[:, feature]
-        return self.prepare(column if rows is None else column[rows], backend)
-
     def check_trainable(self) -> None:
-        n_rows, n_features = shape = self.values.shape
-        if n_rows == 0:
-            raise ValueError(f"X has 0 rows (shape={shape}) while a minimum of 1 is required.")
-        if n_rows > MAX_ROWS or n_features > MAX_FEATURES:
-            raise ValueError(f"X has shape {shape}; the limits are {MAX_ROWS} rows and {MAX_FEATURES} features.")
+        check_size(*self.values.shape)
 
     def check_width(self, n_features: int, reader: str) -> None:
         if (found := self.values.shape[1]) != n_features:
             raise ValueError(f"X has {found} features, but {reader} is expecting {n_features} features as input.")
 
-    def blocks(self, backend: "Backend", rows: Array | None = None) -> Iterator[tuple[int, Array]]:
-        """Yield each block's first index and its values, C-ordered in `self.dtype` on the backend's device.
+    def put_if_room(self, backend: "Backend") -> "Table":
+        """On the backend's device, unless the values and the work on them would crowd it."""
+        if not self.is_sparse:
+            return replace(self, values=backend.put_if_room(self.values))
+        has_room = self.values.nbytes < backend.room() // 16  # a GPU transposes by sorting
+        return replace(self, values=self.values.moved(backend.put)) if has_room else self
 
-        `rows` picks rows, and must live where the values do.
+    def blocks(self, backend: "Backend", rows: Array | None = None, extra: int = 0) -> Iterator[tuple[int, Array]]:
+        """Yield each block's first index and its values, C-ordered or sparse, in `self.dtype` on the backend's device.
+
+        `rows` picks rows, and must live where the values do. `extra` is the bytes that the caller needs for a row.
         """
         values = self.values
         n_rows = len(values if rows is None else rows)
-        is_ready = rows is None and values.dtype == self.dtype and values.flags.c_contiguous and backend.holds(values)
-        row_bytes = values.shape[1] * self.dtype.itemsize
-        step = max(n_rows, 1) if is_ready else max(BLOCK_BYTES // row_bytes // ROW_ALIGNMENT, 1) * ROW_ALIGNMENT
-        for start in range(0, n_rows, step):
-            block = values[slice(start, start + step) if rows is None else rows[start : start + step]]
-            yield start, self.prepare(block, backend)
+        is_ready = rows is None and values.dtype == self.dtype and backend.holds(self.location)
+        if is_ready and not extra and (self.is_sparse or values.flags.c_contiguous):
+            yield from [(0, values)] if n_rows else []
+        elif self.is_sparse:
+            n_bytes = block_bytes(backend)
+            for start, block in (values if rows is None else values[rows]).blocks(n_bytes, n_bytes // (8 + extra) + 1):
+                yield start, self.prepare(block, backend)
+        else:
+            row_bytes = values.shape[1] * self.dtype.itemsize + extra
+            step = max(block_bytes(backend) // row_bytes // ROW_ALIGNMENT, 1) * ROW_ALIGNMENT
+            for start in range(0, n_rows, step):
+                block = values[slice(start, start + step) if rows is None else rows[start : start + step]]
+                yield start, self.prepare(block, backend)
 
     def prepare(self, block: Array, backend: "Backend") -> Array:
         """Some of the values, as kernels read them."""
+        if isinstance(block, Compressed):
+            return block.moved(backend.put, self.dtype)
         return backend.xp.ascontiguousarray(backend.put(block), dtype=self.dtype)
+
+
+def check_size(n_rows: int, n_features: int) -> None:
+    shape = n_rows, n_features
+    if n_rows == 0:
+        raise ValueError(f"X has 0 rows (shape={shape}) while a minimum of 1 is required.")
+    if n_rows > MAX_ROWS or n_features > MAX_FEATURES:
+        raise ValueError(f"X has shape {shape}; the limits are {MAX_ROWS} rows and {MAX_FEATURES} features.")
+
+
+def block_bytes(backend: "Backend") -> int:
+    """A block, its copy in another layout and the two before them must fit on the device with room to spare."""
+    return min(BLOCK_BYTES, backend.room() // 8)
 
 
 def read_table(X: Any, names: Sequence[str] | None = None, categories: Categories | None = None) -> Table:
@@ -89,22 +127,37 @@ def _encode(table: Table, categories: Categories) -> Table:
     table.check_width(len(categories), "the model")
     known = table.categories or [None] * len(categories)
     changed = list(itertools.compress(range(len(known)), map(operator.is_not, categories, known)))
-    values = table.values
-    if changed:
-        with device_of(values):
-            values = values.astype(np.promote_types(table.dtype, code_type(categories)))
+    if not changed:
+        return Table(table.values, table.names, categories)
+    xp, dtype = namespace(table.location), np.promote_types(table.dtype, code_type(categories))
+
+    def codes(feature: int, column: Array) -> Array:
+        return recode(xp.ascontiguousarray(column), known[feature], categories[feature], table.describe(feature))
+
+    with device_of(table.location):
+        if table.is_sparse:
+            values = table.values.moved(xp.asarray, dtype)
+            columns = values.transpose()
+            coded = [codes(feature, columns.dense_line(feature)).astype(dtype) for feature in changed]
+            values = values.with_columns(changed, xp.stack(coded))
+        else:
+            values = table.values.astype(dtype)
             for feature in changed:
-                column = namespace(values).ascontiguousarray(values[:, feature])
-                values[:, feature] = recode(column, known[feature], categories[feature], table.describe(feature))
+                values[:, feature] = codes(feature, values[:, feature])
     return Table(values, table.names, categories)
 
 
 def _read(X: Any, names: Sequence[str] | None) -> Table:
-    if scipy.sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
-        raise TypeError("X is a sparse matrix, but dense data is required. Pass X.toarray().")
+    if is_sparse(X):
+        _check_shape(X.shape)
+        return Table(read_sparse(X), None)
     frame = as_frame(X)
     table = Table(as_numbers(as_array(X), "X"), None) if frame is None else Table(*read_frame(frame, names))
-    shape = table.values.shape
+    _check_shape(table.values.shape)
+    return table
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"X must be a 2D array of rows by features, but its shape is {shape}. Reshape your data with "
@@ -112,7 +165,6 @@ def _read(X: Any, names: Sequence[str] | None) -> Table:
         )
     if shape[1] == 0:
         raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
-    return table
 
 
 def read_column(data: Any, name: str, n_rows: int) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, on_gpu, to_host
+from gpuboost.arrays import Array, device_of, namespace
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.row_values import read_columns
@@ -17,6 +17,7 @@ from gpuboost.model.file import Model, read_model, write_model
 from gpuboost.model.forest import Forest
 from gpuboost.model.frames import trees_to_dataframe
 from gpuboost.model.leaves import find_leaves
+from gpuboost.model.streaming import map_rows
 from gpuboost.objectives import make_objective
 from gpuboost.params import Params, check_params
 
@@ -111,32 +112,28 @@ class Booster:
     ) -> Array:
         """Like `predict`, but always of shape (n_rows, n_outputs)."""
         table, forest, backend = self._prepare(X, iteration_range)
-        with backend.active():
-            outputs = backend.xp.empty((len(table.values), len(forest.intercept)), np.float64)
-            if base_margin is None:
-                outputs[...] = backend.put(forest.intercept)
-            else:
-                outputs[...] = _read_base_margin(base_margin, outputs.shape, backend)
-            for start, block in table.blocks(backend):
-                backend.predict(block, forest, outputs[start : start + len(block)])
-            if len(outputs) and not output_margin:
-                make_objective(self.model.params).transform(outputs, backend)
-            return outputs if on_gpu(table.values) else to_host(outputs)
+        n_outputs, objective = len(forest.intercept), None if output_margin else make_objective(self.model.params)
+        margins = None if base_margin is None else _read_base_margin(base_margin, (table.n_rows, n_outputs))
+
+        def write(rows: slice, block: Array, outputs: Array) -> None:
+            outputs[...] = backend.put(forest.intercept if margins is None else margins[rows])
+            backend.predict(block, forest, outputs)
+            if objective is not None:
+                objective.transform(outputs, backend)
+
+        return map_rows(write, table, n_outputs, np.dtype(np.float64), backend)
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
         """The leaf that each row reaches in each tree, as `Node` in `trees_to_dataframe`: int32 (n_rows, n_trees)."""
-        table, forest, backend = self._prepare(X, iteration_range)
-        with backend.active():
-            leaves = find_leaves(table, forest, backend)
-            return leaves if on_gpu(table.values) else to_host(leaves)
+        return find_leaves(*self._prepare(X, iteration_range))
 
     def _prepare(self, X: Any, iteration_range: Any) -> tuple[Table, Forest, Backend]:
         forest = self.model.forest.rounds(*_read_range(iteration_range, self.n_rounds))
         table = read_table(X, self.feature_names, self.model.labels)
         params = Params(**check_params({"device": self.device, "n_jobs": self.n_jobs}))
-        if on_gpu(table.values):
-            return table, forest, select_backend("cuda", params.n_jobs, near=table.values)
-        device = params.device if len(table.values) * forest.n_trees >= GPU_WORTHY_WALKS else "cpu"
+        if table.is_on_gpu:
+            return table, forest, select_backend("cuda", params.n_jobs, near=table.location)
+        device = params.device if table.n_rows * forest.n_trees >= GPU_WORTHY_WALKS else "cpu"
         return table, forest, select_backend(device, params.n_jobs, or_cpu=True)
 
     def trees_to_dataframe(self) -> Any:
@@ -172,11 +169,12 @@ def _read_range(iteration_range: Any, n_rounds: int) -> tuple[int, int]:
     return begin, end
 
 
-def _read_base_margin(base_margin: Any, shape: tuple[int, int], backend: Backend) -> Array:
+def _read_base_margin(base_margin: Any, shape: tuple[int, int]) -> Array:
     margins = read_columns(base_margin, "base_margin", shape[0])
-    margins = backend.put(margins[:, None] if margins.ndim == 1 else margins.T)
+    margins = margins[:, None] if margins.ndim == 1 else margins.T
     if margins.shape != shape:
         raise ValueError(f"base_margin must have shape {shape}, with a column for each output, not {margins.shape}.")
-    if not bool(backend.xp.isfinite(margins).all()):
-        raise ValueError("base_margin contains NaN or infinity.")
+    with device_of(margins):
+        if not bool(namespace(margins).isfinite(margins).all()):
+            raise ValueError("base_margin contains NaN or infinity.")
     return margins

@@ -4,28 +4,25 @@ import numpy as np
 
 from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
-from gpuboost.data import tables
 from gpuboost.data.tables import Table
 from gpuboost.model.forest import Forest
+from gpuboost.model.streaming import map_rows
 
 GROUP_TREES = 256
 
 
 def find_leaves(table: Table, forest: Forest, backend: Backend) -> Array:
-    """Int32 indices within each tree, of shape (n_rows, n_trees), on the backend's device."""
+    """Int32 indices within each tree, of shape (n_rows, n_trees), beside the table."""
     groups = {}
     for first in range(0, forest.n_trees, GROUP_TREES):
         count = min(GROUP_TREES, forest.n_trees - first)
         group = groups[first] = forest.trees(first, first + count, np.zeros(count))
         group.nodes["value"] = group.index_in_tree
 
-    leaves = backend.xp.empty((len(table.values), forest.n_trees), np.int32)
-    step = max(tables.BLOCK_BYTES // (8 * GROUP_TREES), 1)
-    for start, block in table.blocks(backend):
-        for skipped in range(0, len(block), step):
-            part = block[skipped : skipped + step]
-            for first, group in groups.items():
-                found = backend.xp.zeros((len(part), group.n_trees), np.float64)
-                backend.predict(part, group, found)
-                leaves[start + skipped :][: len(part), first : first + group.n_trees] = found
-    return leaves
+    def write(_: slice, block: Array, leaves: Array) -> None:
+        for first, group in groups.items():
+            found = backend.xp.zeros((len(block), group.n_trees), np.float64)
+            backend.predict(block, group, found)
+            leaves[:, first : first + group.n_trees] = found
+
+    return map_rows(write, table, forest.n_trees, np.dtype(np.int32), backend, 8 * min(GROUP_TREES, forest.n_trees))

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
+from gpuboost.compressed import stack
 from gpuboost.data.categories import Categories
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table, beside, read_table
@@ -73,10 +74,10 @@ def _read_entry(entry: EvalSet, data: Dataset, backend: Backend) -> HeldRows:
     table = read_table(X, data.feature_names)
     table.check_width(data.n_features, "the model")
     table.check_trainable()
-    targets = read_targets(len(table.values), backend, *given)
+    targets = read_targets(table.n_rows, backend, *given)
     if targets.labels.shape[:-1] != data.targets.labels.shape[:-1]:
         raise ValueError("y has another number of columns than in training.")
-    return HeldRows(table, targets, None if targets.rows is None else beside(targets.rows, table.values))
+    return HeldRows(table, targets, None if targets.rows is None else beside(targets.rows, table.location))
 
 
 def held_rows(data: Dataset, rows: Array | None, positive_weight: float = 1.0) -> HeldRows:
@@ -111,6 +112,8 @@ class Watch:
     def _read(self, categories: Categories) -> Array:
         table = read_table(self.held.table, categories=categories)
         blocks = [block for _, block in table.blocks(self.backend, self.held.rows)]
+        if table.is_sparse:
+            return stack(blocks)
         return blocks[0] if len(blocks) == 1 else self.backend.xp.concatenate(blocks)
 
     def skip(self, model: Model) -> dict[str, float]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpuboost.backends.cuda import compiler
 from gpuboost.backends.cuda.layout import KERNEL_FOLDER
-from tests.emulator import cupy
+from tests.emulator import cupy, cupy_sparse
 
 FLAGS = [
     *("-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic", "-U_FORTIFY_SOURCE"),
@@ -34,4 +34,5 @@ def install(folder: Path) -> None:
         return library
 
     sys.modules["cupy"] = cupy
+    sys.modules["cupyx.scipy.sparse"] = cupy_sparse
     compiler.build = build

@@ -1,6 +1,7 @@
 """The `Backend` protocol on the CPU."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import sys
@@ -18,7 +19,8 @@ from gpuboost.backends.cpu.grower import CpuGrower
 from gpuboost.backends.cpu.team import run_spans
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
-from gpuboost.model.forest import Forest, pack
+from gpuboost.compressed import Compressed
+from gpuboost.model.forest import Forest, Packed, pack
 
 count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and container quotas, and is slow
 
@@ -52,6 +54,15 @@ class CpuBackend:
 
         run_spans(span, len(block), block.shape[1], self.n_threads)
 
+    def summarise_sparse(self, columns: Compressed, summary: Summary, max_bin: int) -> None:
+        values, zero = _read_only(columns.values), np.zeros(1)
+
+        def span(start: int, stop: int) -> None:
+            starts = columns.starts[start : stop + 1]
+            binning.summarise_sparse(starts, values, columns.width, zero, summary, start, max_bin)
+
+        run_spans(span, len(columns), len(values) // len(columns) + 1, self.n_threads)
+
     def choose_cuts(self, values: np.ndarray, n_bins: np.ndarray, width: int) -> np.ndarray:
         cuts = np.full((len(values), width), np.nan)
 
@@ -74,19 +85,42 @@ class CpuBackend:
     def grower(self, job: Job) -> CpuGrower:
         return CpuGrower(job, self.n_threads)
 
-    def predict(self, block: np.ndarray, forest: Forest, margins: np.ndarray, trace: np.ndarray | None = None) -> None:
-        packed = forest.derived((self.name, block.dtype), lambda: pack(forest, block.dtype))
-        traced = np.empty((0, 0)) if trace is None else trace
+    def predict(self, block: Array, forest: Forest, margins: np.ndarray, trace: np.ndarray | None = None) -> None:
+        if isinstance(block, Compressed):
+            self._predict_sparse(block, forest, margins, trace)
+            return
+        packed, values = forest.derived((self.name, block.dtype), lambda: pack(forest, block.dtype)), _read_only(block)
 
         def span(start: int, stop: int) -> None:
-            scratch = np.empty(predict.BLOCK_ROWS, np.uint32)
-            codes = np.full((predict.BLOCK_ROWS, block.shape[1] if forest.sets else 0), -1, np.int32)
-            predict.predict(_read_only(block[start:stop]), packed, margins[start:stop], traced, start, scratch, codes)
+            predict.predict(values, start, stop, predict.Walk.of(packed, margins, trace, block.shape[1]))
 
         run_spans(span, len(block), block.shape[1] + 2 * forest.n_trees, self.n_threads)
 
+    def _predict_sparse(self, rows: Compressed, forest: Forest, margins: np.ndarray, trace: np.ndarray | None) -> None:
+        packed, used, slots = forest.derived((self.name, rows.dtype, rows.width), lambda: _pack_used(forest, rows))
+        fills = np.zeros(len(used) + 1, rows.dtype)
+        if rows.fills is not None:
+            fills[:-1] = rows.fills[used]
+        arrays = tuple(map(_read_only, (rows.starts, rows.indices, rows.values)))
+
+        def span(start: int, stop: int) -> None:
+            walk, block = predict.Walk.of(packed, margins, trace, len(fills)), np.repeat(fills, predict.BLOCK_ROWS)
+            predict.predict_sparse(arrays, slots, fills, block, start, stop, walk)
+
+        run_spans(span, len(rows), len(rows.values) // max(len(rows), 1) + 2 * forest.n_trees, self.n_threads)
+
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         run_kernel(kernel, count, arguments, self.n_threads)
+
+
+def _pack_used(forest: Forest, rows: Compressed) -> tuple[Packed, np.ndarray, np.ndarray]:
+    """Trees that read only the features they use, those features, and each feature's slot. The others share one."""
+    nodes = forest.nodes.copy()
+    splits = np.flatnonzero(nodes["left"] >= 0)
+    used, nodes["feature"][splits] = np.unique(nodes["feature"][splits], return_inverse=True)
+    slots = np.full(rows.width, len(used), np.int32)
+    slots[used] = np.arange(len(used))
+    return pack(dataclasses.replace(forest, nodes=nodes), rows.dtype), used, slots
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

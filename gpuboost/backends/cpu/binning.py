@@ -36,6 +36,23 @@ def offer_specimen(specimens: Pointer, key: int) -> None:
         held = slot[0]
 
 
+@inlined
+def summarise_run(column: Pointer, count: int, stride: int, summary: Summary, feature: int, max_bin: int) -> None:
+    slots = pointer_as(pointer(summary.distinct[feature]), np.int64)
+    specimens = pointer_as(pointer(summary.specimens[feature]), np.int64)
+    n_distinct = offset(pointer(summary.n_distinct), feature)
+    is_collecting, saw_missing = n_distinct[0] <= max_bin, False
+    for row in range(count):
+        value = np.float64(column[row * stride]) + 0.0  # the two zeros are one value
+        key = int(np.float64(value).view(np.int64))
+        if np.isnan(value):
+            saw_missing = True
+        elif not (is_collecting and is_known(slots, n_distinct, key)):
+            offer_specimen(specimens, key)
+    if saw_missing and not summary.has_missing[feature]:
+        summary.has_missing[feature] = 1
+
+
 @entry
 def summarise(values: np.ndarray, summary: Summary, max_bin: int) -> None:
     """Several threads may add to the same summary."""
@@ -43,19 +60,19 @@ def summarise(values: np.ndarray, summary: Summary, max_bin: int) -> None:
     for first in range(0, n_rows, BLOCK_ROWS):
         for feature in range(n_features):
             column = offset(pointer(values), first * n_features + feature)
-            slots = pointer_as(pointer(summary.distinct[feature]), np.int64)
-            specimens = pointer_as(pointer(summary.specimens[feature]), np.int64)
-            n_distinct = offset(pointer(summary.n_distinct), feature)
-            is_collecting, saw_missing = n_distinct[0] <= max_bin, False
-            for row in range(min(BLOCK_ROWS, n_rows - first)):
-                value = np.float64(column[row * n_features]) + 0.0  # the two zeros are one value
-                key = int(np.float64(value).view(np.int64))
-                if np.isnan(value):
-                    saw_missing = True
-                elif not (is_collecting and is_known(slots, n_distinct, key)):
-                    offer_specimen(specimens, key)
-            if saw_missing and not summary.has_missing[feature]:
-                summary.has_missing[feature] = 1
+            summarise_run(column, min(BLOCK_ROWS, n_rows - first), n_features, summary, feature, max_bin)
+
+
+@entry
+def summarise_sparse(
+    starts: np.ndarray, values: np.ndarray, n_rows: int, zero: np.ndarray, summary: Summary, first: int, max_bin: int
+) -> None:
+    """`starts` begins with that of feature `first`. `zero` holds one 0."""
+    for line in range(len(starts) - 1):
+        start, stop, feature = starts[line], starts[line + 1], first + line
+        for at in range(start, stop, BLOCK_ROWS):
+            summarise_run(offset(pointer(values), at), min(BLOCK_ROWS, stop - at), 1, summary, feature, max_bin)
+        summarise_run(pointer(zero), int(stop - start < n_rows), 1, summary, feature, max_bin)
 
 
 @entry

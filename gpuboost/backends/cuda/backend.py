@@ -15,6 +15,7 @@ from gpuboost.backends.cuda.grower import CudaGrower
 from gpuboost.backends.cuda.layout import constant
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
+from gpuboost.compressed import Compressed
 from gpuboost.model.forest import Forest, pack
 
 STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without asking
@@ -63,6 +64,11 @@ class CudaBackend:
         arguments = block, np.int64(n_rows), n_features, max_bin, *summary
         launch(kernel, max(grid, ceil_div(n_features, threads)), threads, arguments)
 
+    def summarise_sparse(self, columns: Compressed, summary: Summary, max_bin: int) -> None:
+        kernel = self.gpu.kernel(for_values("binning.cu", columns.dtype.itemsize), "summarise_sparse")
+        arguments = columns.starts, columns.values, np.int64(columns.width), max_bin, *summary
+        launch(kernel, len(columns), constant("SPARSE_SUMMARY_THREADS"), arguments)
+
     def choose_cuts(self, values: Array, n_bins: Array, width: int) -> Array:
         values.sort(axis=1)  # unlike CuPy's 1-D sort, this puts a NaN last whatever its sign bit
         cuts = cupy.full((len(values), width), np.nan, np.float64)
@@ -93,11 +99,19 @@ class CudaBackend:
 
         trees = forest.derived((self.name, block.dtype), upload_trees)
         (n_rows, n_features), threads = block.shape, constant("PREDICT_THREADS")
-        row_bytes = threads * n_features * block.itemsize
-        shared = row_bytes if row_bytes <= STAGED_BYTES else 0
-        kernel = self.gpu.kernel(for_prediction(block.itemsize, bool(forest.sets)), "predict")
+        unit, shared = for_prediction(block.dtype.itemsize, bool(forest.sets)), 0
+        if isinstance(block, Compressed):
+            kernel, fills = (
+                self.gpu.kernel(unit, "predict_sparse"),
+                block.values if block.fills is None else block.fills,
+            )
+            rows: tuple[Any, ...] = block.starts, block.indices, block.values, block.fills is not None, fills
+        else:
+            row_bytes = threads * n_features * block.itemsize
+            shared = row_bytes if row_bytes <= STAGED_BYTES else 0
+            kernel, rows = self.gpu.kernel(unit, "predict"), (block, n_features, shared > 0)
         results = margins, trace is not None, margins if trace is None else trace
-        arguments = block, np.int64(n_rows), n_features, shared > 0, *trees, forest.n_trees, *results
+        arguments = *rows, np.int64(n_rows), *trees, forest.n_trees, *results
         launch(kernel, (ceil_div(n_rows, threads), margins.shape[1]), threads, arguments, shared)
 
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:

@@ -1,0 +1,33 @@
+"""Results for each row of a table, which lives and is answered on either side of the bus."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuboost.arrays import Array, to_host
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.tables import Table
+
+
+def map_rows(
+    write: Callable[[slice, Array, Array], None],
+    table: Table,
+    width: int,
+    dtype: np.dtype,
+    backend: Backend,
+    scratch_bytes: int = 0,
+) -> Array:
+    """An array of shape (n_rows, width) beside the table, which `write(rows, block, results)` fills block by block.
+
+    A GPU holds only a block of a host table and of its results. `write` may take `scratch_bytes` for each row.
+    """
+    with backend.active():
+        is_local = backend.holds(table.location)
+        results = (backend.xp if is_local else np).empty((table.n_rows, width), dtype)
+        for start, block in table.blocks(backend, extra=scratch_bytes + (0 if is_local else width * dtype.itemsize)):
+            rows = slice(start, start + len(block))
+            found = results[rows] if is_local else backend.xp.empty((len(block), width), dtype)
+            write(rows, block, found)
+            if not is_local:
+                results[rows] = to_host(found)
+        return results
