@@ -47,7 +47,7 @@ class Batches:
                 columns.append(_read_fields(table.n_rows, *fields))
             self._marks.append(_mark(table))
             dtype, self._is_sparse = np.promote_types(dtype, table.dtype), self._is_sparse or table.is_sparse
-            labelled |= {at: labels for at, labels in enumerate(table.categories or []) if labels is not None}
+            labelled = _merge_labelled(labelled, table, is_first=len(columns) == 1)
             if self.location is None:
                 with device_of(table.location):
                     self.location = namespace(table.location).empty(0)
@@ -178,6 +178,15 @@ def _join(name: str, pieces: tuple[Any, ...]) -> np.ndarray | None:
     return np.concatenate(pieces)
 
 
+def _merge_labelled(earlier: dict[int, np.ndarray], table: Table, is_first: bool) -> dict[int, np.ndarray]:
+    """Some labels of each categorical feature so far. A column of nulls has no labels, and yields to one of numbers."""
+    own = {feature: labels for feature, labels in enumerate(table.categories or []) if labels is not None}
+    if is_first:
+        return own
+    kept = {feature: labels for feature, labels in earlier.items() if len(labels) or feature in own}
+    return kept | {feature: labels for feature, labels in own.items() if len(labels)}
+
+
 def _mark(table: Table) -> _Mark:
     """Sums of the values' bits along each axis notice a changed, moved or swapped row or column, and cost little."""
     values, checksum = table.values, 0
@@ -185,9 +194,8 @@ def _mark(table: Table) -> _Mark:
         if table.is_sparse:
             arrays = [values.starts, values.indices, values.values]
         else:
-            bits = (values if values.dtype.itemsize <= 8 else values.astype(np.float64)).view(
-                f"u{min(values.dtype.itemsize, 8)}"
-            )
+            values = values if values.dtype.itemsize <= 8 else values.astype(np.float64)
+            bits = values.view(f"u{values.dtype.itemsize}")
             arrays = [bits.sum(axis=axis, dtype=np.uint64) for axis in (0, 1)]
         for array in arrays:
             checksum = zlib.crc32(to_host(array).data, checksum)

@@ -39,12 +39,6 @@ class Columns:
     encodings: dict[int, Encoding]  # of the other columns
     _sets: dict[tuple[int, int, bool], CategorySet] = field(default_factory=dict, init=False, repr=False)
 
-    sparse = None
-
-    @property
-    def places(self) -> np.ndarray:
-        return np.arange(len(self.features), dtype=np.int32)
-
     def assemble(self, batches: Sequence[tuple[np.ndarray, np.ndarray]], intercept: np.ndarray) -> Forest:
         """The trees that a grower returned, with splits on thresholds and sets of categories."""
         return assemble(batches, intercept, self.features, self.sources, self.thresholds, self._make_set)

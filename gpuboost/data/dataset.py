@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.arrays import Array, on_gpu
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.room import explaining_memory
 from gpuboost.compressed import Compressed
 from gpuboost.data.batches import Batches, BatchSource
 from gpuboost.data.binning import Cutter
@@ -20,6 +21,8 @@ from gpuboost.data.sparse_bins import SparseBinWriter
 from gpuboost.data.tables import Table, check_size, read_table
 from gpuboost.data.targets import read_targets
 from gpuboost.params import Params, check_params
+
+BINNING_ADVICE = "Bins take a byte a value. Use fewer rows or features, or another device."
 
 
 class Dataset:
@@ -61,7 +64,7 @@ class Dataset:
     ) -> None:
         params, table = self._read_params(max_bin, categorical_features, n_jobs), read_table(X)
         backend = _choose_backend(device, params, table.location)
-        with backend.active():
+        with backend.active(), explaining_memory(backend, BINNING_ADVICE):
             categorical = self._read_rows(table, table.n_rows, (y, weight, qid, base_margin), params, backend)
             self._bin(WholeTable(table, self.targets.rows, backend), categorical, backend)
 
@@ -88,7 +91,7 @@ class Dataset:
         data = cls.__new__(cls)
         params, batches = data._read_params(max_bin, categorical_features, n_jobs), Batches(source)
         backend = _choose_backend(device, params, batches.location)
-        with backend.active():
+        with backend.active(), explaining_memory(backend, BINNING_ADVICE):
             categorical = data._read_rows(batches.heading, batches.n_rows, batches.fields, params, backend)
             batches.fields.clear()
             data._bin(BatchSource(batches, data.targets.rows, backend), categorical, backend)

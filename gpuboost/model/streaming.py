@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuboost.arrays import Array, to_host
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.room import explaining_memory
 from gpuboost.data.tables import Table
 
 
@@ -21,7 +22,7 @@ def map_rows(
 
     A GPU holds only a block of a host table and of its results. `write` may take `scratch_bytes` for each row.
     """
-    with backend.active():
+    with backend.active(), explaining_memory(backend, "Predict fewer rows at a time."):
         is_local = backend.holds(table.location)
         results = (backend.xp if is_local else np).empty((table.n_rows, width), dtype)
         for start, block in table.blocks(backend, extra=scratch_bytes + (0 if is_local else width * dtype.itemsize)):

@@ -104,21 +104,35 @@ class Watch:
         self, held: HeldRows, categories: Categories, metrics: Sequence[Metric], intercept: np.ndarray, backend: Backend
     ) -> None:
         self.held, self.backend = held, backend
-        self.values = self._read(categories)
+        self.table, self.rows = self._read(categories)
         self.margins = backend.xp.ascontiguousarray(starting_margins(held.targets, intercept, backend).T)
         self.scorers = {metric.name: metric.bind(held.targets, backend) for metric in metrics}
         self.curves: dict[str, list[float]] = {name: [] for name in self.scorers}
 
-    def _read(self, categories: Categories) -> Array:
-        table = read_table(self.held.table, categories=categories)
-        blocks = [block for _, block in table.blocks(self.backend, self.held.rows)]
-        if table.is_sparse:
-            return stack(blocks)
-        return blocks[0] if len(blocks) == 1 else self.backend.xp.concatenate(blocks)
+    def _read(self, categories: Categories) -> tuple[Table, Array | None]:
+        """The table and its rows that count: as one block on the device, or as they are if that would crowd it."""
+        table, backend = read_table(self.held.table, categories=categories), self.backend
+        n_bytes = table.values.nbytes // table.values.dtype.itemsize * table.dtype.itemsize
+        if not backend.holds(table.location) and n_bytes > backend.room() // 4:
+            return table, self.held.rows
+        blocks = [block for _, block in table.blocks(backend, self.held.rows)]
+        join = stack if table.is_sparse else backend.xp.concatenate
+        return Table(blocks[0] if len(blocks) == 1 else join(blocks), None), None
+
+    def _add(self, table: Table, rows: Array | None, forest: Forest, trace: Array | None = None) -> None:
+        backend = self.backend
+        for start, block in table.blocks(backend, rows):
+            own = slice(start, start + len(block))
+            if trace is None or len(block) == len(self.margins):
+                backend.predict(block, forest, self.margins[own], trace)
+            else:
+                part = backend.xp.empty((len(trace), len(block)), np.float64)
+                backend.predict(block, forest, self.margins[own], part)
+                trace[:, own] = part
 
     def skip(self, model: Model) -> dict[str, float]:
         """Add an earlier model's trees, and score only the result."""
-        self.backend.predict(self._read(model.labels), model.forest, self.margins)
+        self._add(*self._read(model.labels), model.forest)
         trace = self.backend.xp.ascontiguousarray(self.margins.T)[None]
         return {name: float(score(trace)[0]) for name, score in self.scorers.items()}
 
@@ -130,7 +144,7 @@ class Watch:
         for start in range(0, n_rounds, step):
             part = forest if step >= n_rounds else forest.rounds(start, min(start + step, n_rounds))
             trace = self.backend.xp.empty((part.n_trees, n_rows), np.float64)
-            self.backend.predict(self.values, part, self.margins, trace)
+            self._add(self.table, self.rows, part, trace)
             for name, score in self.scorers.items():
                 curves[name][start : start + step] = score(trace.reshape(-1, n_outputs, n_rows))
         for name, curve in curves.items():
