@@ -31,7 +31,7 @@ class Compressed:
     def from_dense(matrix: Array, is_kept: Array | None = None) -> "Compressed":
         xp, (n_lines, width) = namespace(matrix), matrix.shape
         cells = xp.arange(matrix.size) if is_kept is None else xp.flatnonzero(is_kept)
-        starts = xp.searchsorted(cells, xp.arange(n_lines + 1) * width)
+        starts = _count_below(cells, xp.arange(n_lines + 1) * width)
         return Compressed(starts, (cells % width).astype(np.int32), matrix.reshape(-1)[cells], width)
 
     @property
@@ -88,9 +88,8 @@ class Compressed:
 
     def keep(self, is_kept: Array) -> "Compressed":
         """Without the entries at which `is_kept` is false."""
-        xp = namespace(self.starts)
-        kept = xp.flatnonzero(is_kept)
-        starts = xp.searchsorted(kept, self.starts)
+        kept = namespace(is_kept).flatnonzero(is_kept)
+        starts = _count_below(kept, self.starts)
         return replace(self, starts=starts, indices=self.indices[kept], values=self.values[kept])
 
     def transpose(self) -> "Compressed":
@@ -98,7 +97,7 @@ class Compressed:
             return Compressed.of(self._as_scipy().T.tocsr())
         xp = namespace(self.starts)
         order = xp.argsort(self.indices, kind="stable")
-        starts = xp.searchsorted(self.indices[order], xp.arange(self.width + 1, dtype=np.int32))
+        starts = _count_below(self.indices[order], xp.arange(self.width + 1, dtype=np.int32))
         return Compressed(starts, self.owners()[order], self.values[order], len(self))
 
     def moved(self, put: Callable[[Array], Array], dtype: np.dtype | None = None) -> "Compressed":
@@ -138,6 +137,11 @@ def stack(parts: Sequence[Compressed]) -> Compressed:
         indices=xp.concatenate([part.indices for part in parts]),
         values=xp.concatenate([part.values for part in parts]),
     )
+
+
+def _count_below(ascending: Array, bounds: Array) -> Array:
+    xp = namespace(bounds)
+    return xp.searchsorted(ascending, bounds) if len(ascending) else xp.zeros(len(bounds), np.int64)
 
 
 def _owners(starts: Array) -> Array:

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, cv, train
 from gpuboost.arrays import on_gpu, to_host
+from gpuboost.backends.cuda.compiler import compile_unit
 from gpuboost.data import binning, tables
 from gpuboost.data.tables import read_table
 from tests.binned import assert_same_data, dense_values, make_sparse_table
@@ -148,8 +149,8 @@ def test_cross_validation_is_that_of_the_dense_array(device):
 def test_training_continues_as_on_the_dense_array(device, has_raw_rows):
     X, y = make_sparse_table(2000)
     X[:, 2] = np.random.default_rng(0).integers(0, 80, len(X))
-    y += 5 * np.sin(X[:, 2])
-    first = GPUBoostRegressor(categorical_features=[2], device="cpu", **FEW).fit(X[:1200], y[:1200])
+    y = y / 2 + np.sin(X[:, 2]) / 2
+    first = GPUBoostRegressor(categorical_features=[2], device="cpu", **FEW).fit(X[:1900], y[:1900])
     assert any(chosen.is_out_of_fold for chosen in first.booster_.model.forest.sets)
 
     def resume(rows, device):
@@ -176,6 +177,19 @@ def test_a_matrix_on_a_gpu_is_answered_there(cuda, form):
     assert_same_model(booster, expected)
     np.testing.assert_array_equal(booster.predict(rows).get(), expected.predict(X))
     np.testing.assert_array_equal(booster.apply(rows).get(), expected.apply(X))
+
+
+def test_the_formulas_of_sparse_binning_compile_for_a_gpu(cuda, monkeypatch):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    each = importlib.import_module("gpuboost.backends.cuda.each")
+    units, for_each = set(), each.for_each
+    monkeypatch.setattr(each, "for_each", lambda *given: units.add(for_each(*given)) or for_each(*given))
+    X, y = make_sparse_table(700)
+
+    Dataset(sp.csr_array(X), y, device="cuda")
+
+    assert len(units) == 2
+    assert all(compile_unit(unit, "sm_75") for unit in units)
 
 
 def test_memory_follows_the_entries_and_not_the_cells():

@@ -53,10 +53,10 @@ class Batches:
                     self.location = namespace(table.location).empty(0)
         if not columns or self._width is None:
             raise ValueError("The source has no rows.")
-        self.n_rows = sum(mark.n_rows for mark in self._marks)
-        self.fields = [_join(name, pieces) for name, pieces in zip(FIELDS[1:], zip(*columns, strict=True), strict=True)]
+        self.n_rows: int = sum(mark.n_rows for mark in self._marks)
+        self.fields: list[np.ndarray | None] = list(map(_join, FIELDS[1:], zip(*columns, strict=True)))
         categories = [labelled.get(feature) for feature in range(self._width)]
-        self.heading = self._stored_alike(Table(np.empty((0, self._width), dtype), self._names, categories))
+        self.heading: Table = self._stored_alike(Table(np.empty((0, self._width), dtype), self._names, categories))
 
     def pick(self, rows: np.ndarray | None) -> Iterator[tuple[Table, np.ndarray | None]]:
         """Another pass: each table that has some of the ascending `rows`, and where in it they are."""

@@ -58,6 +58,10 @@ class Cuts:
         return np.diff(self.features, prepend=-1) == 0
 
     @property
+    def is_widened(self) -> bool:
+        return bool(self.continues.any())
+
+    @property
     def own_bins(self) -> np.ndarray:
         """Each column's first bin for values that no earlier column tells apart better."""
         return (self.continues * (1 + self.has_missing)).astype(np.int32)
@@ -108,7 +112,7 @@ class BinWriter:
 
     def __init__(self, cuts: Cuts, n_rows: int, backend: Backend) -> None:
         self.cuts, self.backend, self.n_written = cuts, backend, 0
-        self.columns = allocate_columns(len(cuts.features), n_rows, cuts.continues.any(), LOWER_MAX_BIN, backend)
+        self.columns = allocate_columns(len(cuts.features), n_rows, cuts.is_widened, LOWER_MAX_BIN, backend)
         self._placed: dict[np.dtype, tuple[Array, Array]] = {}
 
     def add(self, part: Part) -> None:

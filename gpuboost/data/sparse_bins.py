@@ -47,7 +47,7 @@ class MixedBins(Bins):
     def restore(self, rows: Array, n_features: int, dtype: np.dtype, backend: Backend) -> Compressed:
         by_row, stand_ins = self.select(rows)._by_row(backend), self.stand_ins(dtype)
         features = backend.put(self.features)
-        if self.continues.any():
+        if self.is_widened:
             by_row = by_row.keep(self._is_decisive(by_row, features, backend))
         fills, telling = np.zeros(n_features, dtype), np.flatnonzero(self.common_bins >= self.own_bins)
         fills[self.features[telling]] = stand_ins[telling, self.common_bins[telling]]  # a feature's last one stays
@@ -107,7 +107,7 @@ class SparseBinWriter:
             lines = lines.transpose()
         is_dense = lines.lengths * DENSE_SHARE > self.n_rows
         is_dense[lines.lengths.argmax()] = True
-        columns = allocate_columns(int(is_dense.sum()), self.n_rows, self.cuts.continues.any(), LOWER_MAX_BIN, backend)
+        columns = allocate_columns(int(is_dense.sum()), self.n_rows, self.cuts.is_widened, LOWER_MAX_BIN, backend)
         columns[...] = backend.put(self.common_bins[is_dense])[:, None]
         for first, block in lines[backend.put(np.flatnonzero(is_dense))].blocks(tables.BLOCK_BYTES // 4):
             columns[first + block.owners(), block.indices] = block.values
