@@ -1,5 +1,6 @@
 """Sparse matrices on either side of the bus, by rows or by columns."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -109,6 +110,20 @@ class Compressed:
 
         fills = None if self.fills is None else cast(self.fills)
         return Compressed(put(self.starts), put(self.indices), cast(self.values), self.width, fills)
+
+    def map_columns(self, change: Callable[[int, Array], Array], indices: list[int], dtype: np.dtype) -> "Compressed":
+        """Rows in which the values at the ascending `indices`, stored or not, have become `change(index, values)`."""
+        xp, is_chosen = namespace(self.starts), np.zeros(self.width, bool)
+        is_chosen[indices] = True
+        entries = xp.flatnonzero(xp.asarray(is_chosen)[self.indices])
+        entries = entries[xp.argsort(self.indices[entries])]
+        bounds = to_host(_count_below(self.indices[entries], xp.asarray(np.array([*indices, self.width], np.int32))))
+        values = self.values.astype(dtype)
+        fills = xp.zeros(self.width, dtype) if self.fills is None else self.fills.astype(dtype)
+        for index, (start, stop) in zip(indices, itertools.pairwise(bounds.tolist()), strict=True):
+            changed = change(index, xp.concatenate([fills[index : index + 1], values[entries[start:stop]]]))
+            fills[index], values[entries[start:stop]] = changed[0], changed[1:]
+        return replace(self, values=values, fills=fills)
 
     def with_columns(self, indices: Sequence[int], columns: Array) -> "Compressed":
         """Rows in which each of `indices`, old or just past the last, has all the values of a row of `columns`."""

@@ -175,3 +175,10 @@ def test_a_source_that_changes_is_refused(later, complaint, n_good_passes):
 
     with pytest.raises(ValueError, match=complaint):
         Dataset.from_batches(lambda: next(passes))
+
+
+def test_a_shuffle_of_one_hot_rows_is_noticed():
+    rng = np.random.default_rng(0)
+
+    with pytest.raises(ValueError, match="other values"):
+        Dataset.from_batches(lambda: [(rng.permutation(np.eye(200)), Y[:200])])

@@ -148,8 +148,8 @@ def test_cross_validation_is_that_of_the_dense_array(device):
 @pytest.mark.parametrize("has_raw_rows", [False, True])
 def test_training_continues_as_on_the_dense_array(device, has_raw_rows):
     X, y = make_sparse_table(2000)
-    X[:, 2] = np.random.default_rng(0).integers(0, 80, len(X))
-    y = y / 2 + np.sin(X[:, 2]) / 2
+    X[:, 2] = np.random.default_rng(0).integers(0, 400, len(X))
+    y = y / 2 + np.sin(X[:, 2])
     first = GPUBoostRegressor(categorical_features=[2], device="cpu", **FEW).fit(X[:1900], y[:1900])
     assert any(chosen.is_out_of_fold for chosen in first.booster_.model.forest.sets)
 
@@ -177,6 +177,17 @@ def test_a_matrix_on_a_gpu_is_answered_there(cuda, form):
     assert_same_model(booster, expected)
     np.testing.assert_array_equal(booster.predict(rows).get(), expected.predict(X))
     np.testing.assert_array_equal(booster.apply(rows).get(), expected.apply(X))
+
+
+def test_an_absent_entry_is_missing_where_zero_is_no_known_category(device, monkeypatch):
+    monkeypatch.setattr("gpuboost.model.booster.GPU_WORTHY_WALKS", 0)
+    X = np.resize([1, 2, np.nan], (60, 1))
+    booster = train(Dataset(X, np.nan_to_num(X, nan=9), categorical_features=[0], device=device), device=device, **FEW)
+
+    found = booster.predict(sp.csr_array([[0], [1], [2]]))
+
+    np.testing.assert_array_equal(found, booster.predict([[np.nan], [1], [2]]))
+    assert len(set(found)) == 3
 
 
 def test_the_formulas_of_sparse_binning_compile_for_a_gpu(cuda, monkeypatch):

@@ -15,6 +15,7 @@ from gpuboost.data.row_values import read_columns
 from gpuboost.data.tables import Table, beside, read_column, read_table, read_weights
 
 FIELDS = ("X", "y", "weight", "qid", "base_margin")
+MARKED_ROWS = 64
 REREAD = "The source is read several times, and must give the same batches in the same order each time."
 
 
@@ -197,7 +198,8 @@ def _mark(table: Table) -> _Mark:
             values = values if values.dtype.itemsize <= 8 else values.astype(np.float64)
             bits = values.view(f"u{values.dtype.itemsize}")
             arrays = [bits.sum(axis=axis, dtype=np.uint64) for axis in (0, 1)]
+            arrays.append(bits[:: len(bits) // MARKED_ROWS + 1])  # one-hot rows all have the same sum
         for array in arrays:
-            checksum = zlib.crc32(to_host(array).data, checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(to_host(array)).data, checksum)
     labels = tuple(tuple(labels.tolist()) for labels in table.categories or [] if labels is not None)
     return _Mark(table.n_rows, hash((checksum, labels)))

@@ -129,17 +129,15 @@ def _encode(table: Table, categories: Categories) -> Table:
     changed = list(itertools.compress(range(len(known)), map(operator.is_not, categories, known)))
     if not changed:
         return Table(table.values, table.names, categories)
-    xp, dtype = namespace(table.location), np.promote_types(table.dtype, code_type(categories))
+    dtype = np.promote_types(table.dtype, code_type(categories))
 
     def codes(feature: int, column: Array) -> Array:
-        return recode(xp.ascontiguousarray(column), known[feature], categories[feature], table.describe(feature))
+        column = namespace(column).ascontiguousarray(column)
+        return recode(column, known[feature], categories[feature], table.describe(feature))
 
     with device_of(table.location):
         if table.is_sparse:
-            values = table.values.moved(xp.asarray, dtype)
-            columns = values.transpose()
-            coded = [codes(feature, columns.dense_line(feature)).astype(dtype) for feature in changed]
-            values = values.with_columns(changed, xp.stack(coded))
+            values = table.values.map_columns(codes, changed, dtype)
         else:
             values = table.values.astype(dtype)
             for feature in changed:

@@ -129,7 +129,10 @@ class Booster:
 
     def _prepare(self, X: Any, iteration_range: Any) -> tuple[Table, Forest, Backend]:
         forest = self.model.forest.rounds(*_read_range(iteration_range, self.n_rounds))
-        table = read_table(X, self.feature_names, self.model.labels)
+        table = read_table(X, self.feature_names)
+        table.check_width(self.n_features, "the model")
+        if forest.sets or not table.is_sparse:  # a look at every feature's labels takes longer than a sparse row
+            table = read_table(table, categories=self.model.labels)
         params = Params(**check_params({"device": self.device, "n_jobs": self.n_jobs}))
         if table.is_on_gpu:
             return table, forest, select_backend("cuda", params.n_jobs, near=table.location)

@@ -109,8 +109,11 @@ def predict_sparse(
     """
     starts, features, values = pointer(rows[0]), pointer(rows[1]), pointer(rows[2])
     slot_of, fill_of, cells = pointer(slots), pointer(fills), pointer(block)
+    n_missing_fills = 0
+    for fill in fills:
+        n_missing_fills += np.isnan(fill)
     for first in range(start, stop, BLOCK_ROWS):
-        size, n_missing = min(BLOCK_ROWS, stop - first), 0
+        size, n_missing = min(BLOCK_ROWS, stop - first), n_missing_fills
         for row in range(size):
             for stored in range(starts[first + row], starts[first + row + 1]):
                 cells[slot_of[features[stored]] * BLOCK_ROWS + row] = values[stored]
