@@ -126,13 +126,15 @@ def test_models_and_predictions_are_those_of_the_dense_array(device, categorical
     np.testing.assert_array_equal(model.apply(rows.astype(float)), expected.apply(X))
 
 
-@pytest.mark.parametrize("given", [{}, FEW | {"early_stopping_rounds": 2, "class_weight": "balanced"}])
-def test_held_out_rows_score_as_dense_ones_do(given):
-    X, y = make_sparse_table(2500)
+@pytest.mark.parametrize(
+    "given", [{"learning_rate": 0.5}, FEW | {"early_stopping_rounds": 2, "class_weight": "balanced"}]
+)
+def test_held_out_rows_score_as_dense_ones_do(device, given):
+    X, y = make_sparse_table(1300)
 
-    models = [GPUBoostClassifier(device="cpu", **given).fit(rows, y > 0).booster_ for rows in (sp.coo_array(X), X)]
+    model = GPUBoostClassifier(device=device, **given).fit(sp.coo_array(X), y > 0)
 
-    assert_same_model(*models)
+    assert_same_model(model.booster_, GPUBoostClassifier(device="cpu", **given).fit(X, y > 0).booster_)
 
 
 def test_cross_validation_is_that_of_the_dense_array(device):
