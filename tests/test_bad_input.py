@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from tests.helpers import fit, make_table
@@ -24,7 +23,6 @@ def spoiled(values, value):
         ((X[:, :0], Y), "0 feature"),
         ((X.astype(complex), Y), "Complex"),
         ((X.astype(str), Y), "X must hold numbers"),
-        ((scipy.sparse.csr_array(X), Y), "sparse"),
         ((pd.DataFrame({"x": Y, "day": pd.Timestamp(0)}), Y), "'day'"),
         ((pd.DataFrame(X, columns=["a", "b", "a"]), Y), "named 'a'"),
         ((pd.DataFrame(X, columns=["a", "b", 7]), Y), "some are not"),

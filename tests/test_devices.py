@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from tests.helpers import assert_same_model, fit, make_table
@@ -82,6 +83,8 @@ def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
 
     for params in ({"colsample_bytree": 0.5}, controls | {"early_stopping_rounds": 1}):
         fit(X, y, device="cuda", n_estimators=1, **params).predict(cuda.asarray(X))
+    sparse = sys.modules["cupyx.scipy.sparse"].csr_matrix(scipy.sparse.csr_matrix(X * (X > 2)))
+    fit(sparse, y, device="cuda", n_estimators=1).predict(sparse)
 
     assert len({name for name, _ in emulated.launches}) == KERNEL_SOURCE.count("\nKERNEL ")
 

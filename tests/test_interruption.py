@@ -92,11 +92,11 @@ def test_a_gpu_with_no_room_says_how_much_is_needed_and_stays_usable(emulated, m
     with monkeypatch.context() as patch:
         patch.setattr(emulated, "free_bytes", 100_000)
         with pytest.raises(
-            MemoryError, match=r"cuda:0: [\d,]+ more bytes are needed, and 100,000 bytes are free. Lower"
-        ):
+            MemoryError, match=r"[\d,]+ more bytes are needed, and 100,000 bytes are free. Lower"
+        ) as kept:
             train(data, n_estimators=2, device="cuda")
 
-    assert emulated.bytes_in_use == before
+    assert (emulated.bytes_in_use, kept.tb is not None) == (before, True)
     assert_same_model(train(data, n_estimators=2, device="cuda"), train(data, n_estimators=2, device="cpu"))
 
 

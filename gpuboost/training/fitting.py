@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.arrays import Array, device_of
 from gpuboost.backends import select_backend
+from gpuboost.backends.room import explaining_memory
 from gpuboost.data.dataset import Dataset
 from gpuboost.model.booster import Booster
 from gpuboost.model.extension import check_continues, extend_model
@@ -23,6 +24,8 @@ from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan, inherit, make_plan
 from gpuboost.training.run import Run, Start
 from gpuboost.training.search import search
+
+MEMORY_ADVICE = "Use fewer rows, features, outputs or evaluation sets, or another device."
 
 
 def train(data: Dataset, *, eval_set: Any = None, init_model: Any = None, **params: Any) -> Booster:
@@ -81,7 +84,7 @@ def fit(
         model = make_model(run, n_rounds, history.recorded(is_final), start)
         return Booster(finish(model), backend.name, plan.params.n_jobs)
 
-    with backend.active():
+    with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
         sets = read_eval_sets(eval_set, data, plan.objective, backend)
         if plan.params.early_stopping_rounds and not sets:
             weighted, sets[HELD_OUT] = _hold_rows_out(weighted, plan)

@@ -8,13 +8,14 @@ import numpy as np
 
 from gpuboost.arrays import Array, device_of, namespace, to_host
 from gpuboost.backends import select_backend
+from gpuboost.backends.room import explaining_memory
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import beside, read_column
 from gpuboost.model.booster import Booster
 from gpuboost.params import check_params, describe_params
 from gpuboost.training import defaults
 from gpuboost.training.evaluation import held_rows
-from gpuboost.training.fitting import check_dataset, make_model, mark_unset, prepare
+from gpuboost.training.fitting import MEMORY_ADVICE, check_dataset, make_model, mark_unset, prepare
 from gpuboost.training.folds import HELD_OUT, class_strata, deal_folds, query_groups
 from gpuboost.training.history import History
 from gpuboost.training.loop import boost
@@ -79,7 +80,7 @@ def cv(data: Dataset, folds: Any = 5, *, groups: Any = None, stratified: bool = 
         ]
 
     backend = select_backend(plan.params.device, plan.params.n_jobs, near=data.location)
-    with backend.active():
+    with backend.active(), explaining_memory(backend, f"All folds grow at once, so use fewer. {MEMORY_ADVICE}"):
         runs = [Run(kept, plan, {HELD_OUT: held}, backend) for kept, held in parts]
         history = History(0, plan.metrics[-1].higher_is_better, plan.params.early_stopping_rounds)
         boost(runs, plan.params, history, None, "Cross-validating")
