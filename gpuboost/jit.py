@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 Formula: TypeAlias = Callable[..., Any]
@@ -47,7 +48,17 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def entry(function: Callable[..., Any], variant: str = "", cache: bool = True) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    return numba.njit(cache=cache, nogil=True, no_cfunc_wrapper=True, **OPTIONS)(named_for_cache(function, variant))
+    named = named_for_cache(function, variant)
+    return numba.njit(cache=cache and can_cache(named), nogil=True, no_cfunc_wrapper=True, **OPTIONS)(named)
+
+
+def can_cache(function: Callable[..., Any]) -> bool:
+    """Numba raises if it finds no folder to write to, as in a read-only install with no home."""
+    try:
+        FunctionCache(function)
+    except RuntimeError:
+        return False
+    return True
 
 
 def named_for_cache(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
