@@ -7,6 +7,11 @@ from pathlib import Path
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    if os.path.exists(path):
+        with open(path, "ab") as file:  # a rename alone would override a read-only file
+            if not os.path.isfile(path):  # a pipe or a device must not be replaced
+                file.write(content)
+                return
     target = Path(path).resolve()
     target.parent.stat()  # so that an absent folder is reported by its own name
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".gpuboost-") as folder:

@@ -1,5 +1,8 @@
 import json
 import os
+import random
+import resource
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,7 @@ from tests.set_reference import walk_codes
 
 # Every later release must read this file, so it is never regenerated.
 VERSION_1 = Path(__file__).with_name("model_version_1.json")
+N_EDITS = 600
 
 
 def test_a_version_1_file_opens_whole(tmp_path):
@@ -77,6 +81,40 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatc
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.skipif(os.getuid() == 0, reason="root may write anywhere")
+@pytest.mark.parametrize("locked", ["m.json", "."])
+def test_a_save_without_permission_leaves_the_old_file(locked, tmp_path):
+    (tmp_path / "m.json").write_text("old")
+    (tmp_path / locked).chmod(0o555)
+
+    with pytest.raises(PermissionError):
+        Booster.load(VERSION_1).save_model(tmp_path / "m.json")
+
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_save_that_runs_out_of_room_halfway_leaves_the_old_file(tmp_path):
+    booster, limits = Booster.load(VERSION_1), resource.getrlimit(resource.RLIMIT_FSIZE)
+    (tmp_path / "m.json").write_text("old")
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            booster.save_model(tmp_path / "m.json")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        Booster.load(VERSION_1).save_model(tmp_path / "pipe")
+
+        assert json.loads(reader.read())["n_features"] == 3
+
+
 def test_saving_over_a_private_file_keeps_it_private(tmp_path):
     (tmp_path / "m.json").touch(0o600)
 
@@ -90,6 +128,23 @@ def test_saving_over_a_private_file_keeps_it_private(tmp_path):
     [
         ('"gpuboost"', '"other"', "not a gpuboost model"),
         ('"version": 1', '"version": 2', "upgrade gpuboost"),
+        ('"version": 1', '"version": true', "version is not"),
+        ('"n_features": 3', '"n_features": 1000000000000', "n_features"),
+        ('"num_class": null', '"num_class": 2000000000', "num_class"),
+        ('"num_class": null', '"num_class": 2', "num_class does not go"),
+        ('"binary:logistic"', '"multi:softprob"', "num_class does not match"),
+        ('"binary:logistic"', '"reg:gamma"', "does not classify"),
+        ('"binary:logistic"', '"reg:quantileerror", "quantile_alpha": [0.1, 0.9]', "quantile_alpha"),
+        ('"binary:logistic"', "null", "no objective"),
+        ('"n_estimators": 3', '"n_estimators": 2', "more rounds"),
+        ("0.5621765008857981", "[0.5, 0.5]", "base_score"),
+        ('"best_iteration": 2', '"best_iteration": 3', "best_iteration"),
+        ("-1.0, 1.0, 0.75, 1.5", "1e308, 1.0, 0.75, 1e308", "infinity"),
+        ('"no", "yes"', '"no", "no"', "distinct"),
+        ('"dtype": "U"', '"dtype": "(999999,99999)i8"', "unknown dtype"),
+        ('"U", "values": ["no", "yes"]', '"int8", "values": [0.5, 1]', "does not fit"),
+        pytest.param('"no"', '"",' * 10**5 + f'"{"n" * 10**5}"', "too large", id="padded classes"),
+        pytest.param("[0.25]", "[" * 10**5 + "]" * 10**5, "recursion", id="deep nesting"),
         ('"left": [1,', '"left": [0,', "out of order"),
         ('"left": [1,', '"left": [4,', "out of order"),
         ('"feature": [0,', '"feature": [3,', "feature is out of range"),
@@ -109,7 +164,7 @@ def test_saving_over_a_private_file_keeps_it_private(tmp_path):
         ("[0.25]", "[NaN]", "not finite"),
         ('"no", ', "", "classes"),
         ('"cover"', '"lost"', "lacks 'cover'"),
-        ("}\n}", "", "Expecting"),
+        ("}\n}", "", "truncated"),
     ],
 )
 def test_a_damaged_file_is_refused(old, new, cause, tmp_path):
@@ -119,25 +174,91 @@ def test_a_damaged_file_is_refused(old, new, cause, tmp_path):
         Booster.load(tmp_path / "m.json")
 
 
-def test_any_edit_is_refused_or_leaves_a_model_that_walks(tmp_path):
-    rng = np.random.default_rng(0)
-    odd_values = [None, -2, -1, 0, 1, 2, 5, 2**31, 10**30, 0.5, "inf", "x", [], [[]], {}, True]
+@pytest.mark.parametrize("content", [b"", b"\x80\x04pickle", b"[]", b'{"learner": {}}', b'{"gpuboost": "\xff"}'])
+def test_a_foreign_file_is_refused(content, tmp_path):
+    (tmp_path / "m.json").write_bytes(content)
+
+    with pytest.raises(ValueError, match=r"model file.*m\.json"):
+        Booster.load(tmp_path / "m.json")
+
+
+def test_a_huge_foreign_file_is_refused_unread(tmp_path):
+    with (tmp_path / "m.json").open("wb") as file:
+        file.truncate(1 << 28)
+
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="not a gpuboost model"):
+        Booster.load(tmp_path / "m.json")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert peak < 1 << 22
+
+
+def test_a_file_cut_anywhere_is_refused(tmp_path):
+    whole = VERSION_1.read_bytes().rstrip()
+    for length in range(len(whole)):
+        (tmp_path / "m.json").write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="model file"):
+            Booster.load(tmp_path / "m.json")
+
+
+ODD_VALUES = [None, -2, -1, 0, 1, 2, 5, 2**31, 10**30, 1e308, 0.5, "inf", "nan", "x", "custom", [], [[]], {}, True]
+
+
+def edit_structure(content, rng):
+    """Replace, drop, repeat or swap a part of the document."""
+    place = document = json.loads(content)
+    while True:
+        keys = list(place) if isinstance(place, dict) else range(len(place))
+        key, other = rng.choice(keys), rng.choice(keys)
+        if not isinstance(place[key], dict | list) or not place[key] or rng.random() < 0.2:
+            break
+        place = place[key]
+    match rng.randrange(5):
+        case 0:
+            del place[key]
+        case 1 if isinstance(place, list):
+            place.append(place[key])
+        case 2:
+            place[key], place[other] = place[other], place[key]
+        case _:
+            place[key] = rng.choice(ODD_VALUES)
+    return json.dumps(document).encode()
+
+
+def edit_bytes(content, rng):
+    at, source = rng.randrange(len(content)), rng.randrange(len(content))
+    new = rng.choice([b"", rng.randbytes(1), b"-", b"%d" % rng.randrange(10), content[source : source + 9]])
+    return content[:at] + new + content[at + rng.choice([0, 1, 1, 9]) :]
+
+
+@pytest.mark.parametrize("edit", [edit_structure, edit_bytes])
+@pytest.mark.parametrize("objective", [None, "multi:softprob", "reg:quantileerror"])
+def test_any_edit_is_refused_or_leaves_a_model_that_works(objective, edit, tmp_path):
+    rng, path, whole = random.Random(0), tmp_path / "m.json", VERSION_1.read_bytes()
+    estimator = GPUBoostRegressor if objective == "reg:quantileerror" else GPUBoostClassifier
+    rows = np.array([[20, 1, 0], [40, np.nan, 1], [np.inf, -3, 2], [np.nan, 0, np.nan]] * 9)
+    if objective:
+        params = {"quantile_alpha": [0.2, 0.8], "n_estimators": 2, "max_depth": 2, "categorical_features": [2]}
+        estimator(objective=objective, **params).fit(rows, np.arange(36) % 4 % 3).save_model(path)
+        whole = path.read_bytes()
+
     n_opened = 0
-    for _ in range(1500):
-        place = document = json.loads(VERSION_1.read_bytes())
-        while True:
-            key = rng.choice(list(place)) if isinstance(place, dict) else rng.integers(len(place))
-            if not isinstance(place[key], dict | list) or rng.random() < 0.2:
-                break
-            place = place[key]
-        place[key] = odd_values[rng.integers(len(odd_values))]
-        (tmp_path / "m.json").write_text(json.dumps(document))
+    for _ in range(N_EDITS):
+        path.write_bytes(edit(whole, rng))
         try:
-            booster = Booster.load(tmp_path / "m.json")
+            model = estimator().load_model(path)
         except ValueError:
             continue
-        rows = np.column_stack([rng.normal(30, 9, (4, 2)), [0, 1, 2, np.nan]])
-        table = Table(rows, None, booster.model.categories)
-        np.testing.assert_array_equal(booster.predict_outputs(table, output_margin=True), walk_codes(booster, rows))
-        n_opened += 1
-    assert 0 < n_opened < 1500
+        booster, n_opened = model.booster_, n_opened + 1
+        values = rows[:4, np.arange(booster.n_features) % 3]
+        for feature, labels in enumerate(booster.model.categories or []):
+            if labels is not None:
+                values[~np.isin(values[:, feature], range(len(labels))), feature] = np.nan
+        table = Table(values, None, booster.model.categories)
+        np.testing.assert_array_equal(booster.predict_outputs(table, output_margin=True), walk_codes(booster, values))
+        assert not np.isnan(getattr(model, "predict_proba", model.predict)(table)).any()
+        assert len(model.predict(table)) == len(model.apply(table)) == 4
+        assert len(model.trees_to_dataframe()) == len(booster.model.forest.nodes)
+    assert 0 < n_opened < N_EDITS

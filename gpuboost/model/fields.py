@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from gpuboost.data.categories import Categories, is_text
 from gpuboost.model.forest import CategorySet
 
 NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+CLASS_TYPES = re.compile(r"[OSU]|bool|(u?int|float)\d+|(datetime|timedelta)64\[\w+\]")
+MOST_CLASS_CHARACTERS = 1 << 25
 
 
 def require(condition: Any, complaint: str) -> None:
@@ -107,6 +110,13 @@ def encode_classes(classes: np.ndarray) -> dict[str, Any]:
 
 def decode_classes(encoded: dict[str, Any]) -> np.ndarray:
     name, values = encoded["dtype"], encoded["values"]
-    require(all(isinstance(label, str | int | float) for label in values), "a class is neither text nor a number")
-    require(name in ("O", "S", "U") or np.dtype(name).kind in "biufmM", "classes has an unknown dtype")
-    return np.char.encode(np.array(values, "U"), "latin-1") if name == "S" else np.array(values, name)
+    require(CLASS_TYPES.fullmatch(name), "classes has an unknown dtype")
+    is_plain = isinstance(values, list) and all(isinstance(label, str | int | float) for label in values)
+    require(is_plain, "a class is neither text nor a number")
+    if name in ("S", "U"):  # NumPy pads each to the longest
+        require(len(values) * max(map(len, values), default=0) <= MOST_CLASS_CHARACTERS, "classes is too large")
+    with np.errstate(over="ignore"):
+        classes = np.char.encode(np.array(values, "U"), "latin-1") if name == "S" else np.array(values, name)
+    require(encode_classes(classes) == encoded, "classes does not fit its dtype")
+    require((classes[:-1] < classes[1:]).all(), "classes are not distinct and ascending")
+    return classes

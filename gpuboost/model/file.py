@@ -1,5 +1,6 @@
 """The model file, as docs/model-format.md describes it."""
 
+import codecs
 import functools
 import json
 import os
@@ -32,6 +33,8 @@ from gpuboost.params import MACHINE_PARAMS, check_params
 
 FORMAT = "gpuboost"
 VERSION = 1
+LONGEST_CAUSE = 500  # it may quote any amount of the file
+FOREIGN = "it is not a gpuboost model"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,7 @@ class Model:
     classes: np.ndarray | None = None
     categories: Categories | None = None
     history: dict[str, Any] | None = None  # "evals", "best_iteration" and "best_score"
+    is_checkpoint: bool = False  # its fit had not returned, even if no rounds were left
 
     @functools.cached_property
     def labels(self) -> Categories:
@@ -67,6 +71,7 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
         "classes": None if model.classes is None else encode_classes(model.classes),
         "categories": encode_categories(model.labels),
         "history": None if model.history is None else encode_history(model.history),
+        "is_checkpoint": model.is_checkpoint,
         "intercept": forest.intercept.tolist(),
         "tree_sizes": np.diff(forest.offsets).tolist(),
         "sets": encode_sets(forest.sets),
@@ -76,17 +81,32 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
-    content = Path(path).read_bytes()
     try:
-        return _decode(json.loads(content))
+        return _decode(_parse(Path(path)))
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:LONGEST_CAUSE]
         raise ValueError(f"Cannot read the model file {os.fspath(path)!r}: {cause}") from error
 
 
-def _decode(document: Any) -> Model:
-    require(isinstance(document, dict) and document.get("format") == FORMAT, "it is not a gpuboost model")
-    require(document["version"] == VERSION, f"it has version {document['version']!r}; upgrade gpuboost to read it")
+def _parse(path: Path) -> dict[str, Any]:
+    """A foreign file may be huge, so it is told by cheap signs first."""
+    with path.open("rb") as file:
+        start = file.peek().removeprefix(codecs.BOM_UTF8).lstrip()
+        require(start, "it is empty")
+        require(start.startswith(b"{"), FOREIGN)
+        content = file.read()
+    require(FORMAT.encode() in content, FOREIGN)
+    try:
+        return json.loads(content)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is truncated or corrupt: {error}") from error
+
+
+def _decode(document: dict[str, Any]) -> Model:
+    require(document.get("format") == FORMAT, FOREIGN)
+    version = document["version"]
+    require(type(version) is int and version > 0, "its version is not a positive integer")
+    require(version == VERSION, f"it has version {version}; upgrade gpuboost to read it")
     params, unset = check_params(document["params"]), document["unset"]
     require(params.keys().isdisjoint(MACHINE_PARAMS), "its params name a device or a thread count")
     require(isinstance(unset, list) and set(unset) <= document["params"].keys(), "unset names unknown parameters")
@@ -99,18 +119,41 @@ def _decode(document: Any) -> Model:
     categories = decode_categories(document["categories"], n_features)
     forest = _decode_forest(document, n_features)
     _check_sets(forest, categories)
-    n_outputs = len(forest.intercept)
-    is_softmax = make_objective(params).is_softmax
-    require(0 < n_outputs <= MAX_OUTPUTS, "intercept has the wrong length")
-    require(not is_softmax or n_outputs == params["num_class"], "intercept has the wrong length")
-    require(forest.n_trees % n_outputs == 0, "its last round is incomplete")
     classes = None if document["classes"] is None else decode_classes(document["classes"])
-    if classes is not None:
-        is_multi_label = not is_softmax and classes.tolist() == [0, 1]
-        require(is_multi_label or classes.shape == (max(n_outputs, 2),), "classes does not match the intercept")
     history = None if document["history"] is None else decode_history(document["history"])
     params = dict.fromkeys(document["params"]) | params
-    return Model(forest, params, unset, n_features, names, classes, categories, history)
+    is_checkpoint = document.get("is_checkpoint", False)
+    require(isinstance(is_checkpoint, bool), "is_checkpoint is neither true nor false")
+    model = Model(forest, params, unset, n_features, names, classes, categories, history, is_checkpoint)
+    _check_outputs(model)
+    _check_rounds(model)
+    return model
+
+
+def _check_outputs(model: Model) -> None:
+    """The objective and the classes decide how the outputs are read."""
+    params, n_outputs = model.params, len(model.forest.intercept)
+    require(params["objective"] is not None, "its params name no objective")
+    objective, is_custom = make_objective(params), params["objective"] == "custom"
+    require(0 < n_outputs <= MAX_OUTPUTS, "intercept has the wrong length")
+    if objective.is_softmax or params["num_class"] is not None:
+        require(objective.is_softmax or is_custom, "num_class does not go with its objective")
+        require(n_outputs == params["num_class"], "num_class does not match the intercept")
+    require(len(objective.settings) in (1, n_outputs), "quantile_alpha does not match the intercept")
+    require(np.size(params["base_score"]) in (1, n_outputs), "base_score does not match the intercept")
+    if model.classes is not None:
+        require(objective.is_classifier or is_custom, "it has classes, but its objective does not classify")
+        is_multi_label = params["num_class"] is None and model.classes.tolist() == [0, 1]
+        is_matched = len(model.classes) == (params["num_class"] or 2) and n_outputs == (params["num_class"] or 1)
+        require(is_multi_label or is_matched, "classes does not match the intercept")
+
+
+def _check_rounds(model: Model) -> None:
+    forest, planned = model.forest, model.params["n_estimators"]
+    require(forest.n_trees % len(forest.intercept) == 0, "its last round is incomplete")
+    require(planned is not None and forest.n_rounds <= planned, "it has more rounds than n_estimators")
+    best = (model.history or {}).get("best_iteration")
+    require(best is None or best < forest.n_rounds, "best_iteration is not one of its rounds")
 
 
 def _decode_forest(document: dict[str, Any], n_features: int) -> Forest:
@@ -136,7 +179,15 @@ def _decode_forest(document: dict[str, Any], n_features: int) -> Forest:
     require(in_range.all(), "a feature is out of range")
     require(np.isin(nodes["default_left"], (0, 1)).all(), "default_left is neither 0 nor 1")
     require(forest.is_finite and not np.isnan(nodes["threshold"]).any(), "a number is not finite")
+    require(has_finite_sums(forest), "its values could add up to infinity")
     return forest
+
+
+def has_finite_sums(forest: Forest) -> bool:
+    """Whether no row's margin can overflow."""
+    largest = np.maximum.reduceat(np.abs(forest.nodes["value"]), forest.offsets[:-1])
+    with np.errstate(over="ignore"):
+        return bool(np.isfinite(np.abs(forest.intercept).max(initial=0) + largest.sum()))
 
 
 def _check_sets(forest: Forest, categories: Categories | None) -> None:
