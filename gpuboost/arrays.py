@@ -41,8 +41,11 @@ def as_array(data: Any) -> Array:
     """View any library's array as NumPy's or CuPy's, where it lives and without a copy."""
     if getattr(data, "requires_grad", None) is True:
         data = data.detach()
+    if not isinstance(data, np.ndarray) and str(getattr(data, "dtype", None)) == "torch.bfloat16":
+        data = data.float()  # NumPy has no such type
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        return np.where(data.mask, np.nan if data.dtype.kind in "biuf" else None, data.data)  # type: ignore[arg-type]
+        blank: Any = np.nan if data.dtype.kind in "biuf" else None
+        return np.where(data.mask, np.array("NaT", data.dtype) if data.dtype.kind in "mM" else blank, data.data)
     if not on_gpu(data):
         return np.asarray(data)
     cupy = import_cupy()
@@ -62,6 +65,8 @@ def as_numbers(array: Array, name: str) -> Array:
             return array.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name} must hold only numbers: {error}") from error
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # JAX's bfloat16 and its kin
+        return array.astype(np.float32)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
     if array.dtype.kind not in "biuf":

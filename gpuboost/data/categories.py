@@ -4,15 +4,14 @@ A feature's labels are sorted, and are either all text (an object array) or all 
 into them.
 """
 
-import numbers
-from decimal import Decimal
+import itertools
 from typing import Any, TypeAlias
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuboost.arrays import Array, namespace, to_host
 from gpuboost.data.distinct import find_labels, sorted_labels
+from gpuboost.data.quantities import QUANTITIES, read_quantities
 
 Categories: TypeAlias = list[np.ndarray | None]  # each feature's labels, or None if it is numeric
 
@@ -22,46 +21,57 @@ def code_type(categories: Categories) -> np.dtype:
     return np.dtype(np.float32 if all(labels is None or len(labels) <= 2**24 for labels in categories) else np.float64)
 
 
-def read_labels(column: nw.Series[Any]) -> tuple[np.ndarray, np.ndarray | None]:
-    """A frame's column as float codes and their labels, or as it is if its Python objects are all numbers."""
-    is_declared = column.dtype in (nw.Categorical, nw.Enum)
-    complaint = f"Column {column.name!r} holds objects that are neither numbers nor text."
-    try:
-        indices, found = _factorize(column)
-    except TypeError as error:  # they cannot be hashed
-        raise TypeError(complaint) from error
-    if all(isinstance(label, numbers.Real | np.bool_ | Decimal | None) for label in found):
-        given = np.array(found, np.float64) + 0.0
-        if found and not is_declared:
-            return np.append(given, np.nan)[indices], None
+def read_labels(indices: Array, found: list[Any], is_declared: bool, name: str) -> tuple[Array, np.ndarray | None]:
+    """A column as float codes and their labels, or as numbers if it holds only those and is not a category type.
+
+    `indices` has each row's place in `found`, or -1 for a null.
+    """
+    is_label = np.array([not is_missing(label) for label in found], bool)
+    found = list(itertools.compress(found, is_label))
+    if all(isinstance(label, QUANTITIES) for label in found):
+        given = read_quantities(found, name)
     elif is_declared or any(isinstance(label, str) for label in found):
-        given = np.array([None if label is None else str(label) for label in found], object)
+        given = np.array([str(label) for label in found], object)
     else:
-        raise TypeError(complaint)
-    is_label = (given == given) & np.not_equal(given, None)  # type: ignore[call-overload]
-    labels, places = np.unique(given[is_label], return_inverse=True)
-    codes = np.full(len(found) + 1, np.nan, code_type([labels]))
-    codes[:-1][is_label] = places
-    return codes[indices], labels
+        raise unreadable_objects(name)
+    labels = None
+    if is_declared or is_text(given) or not found:
+        labels, given = _sort_labels(given)
+    meanings = np.full(len(is_label) + 1, np.nan, np.float64 if labels is None else code_type([labels]))
+    meanings[:-1][is_label] = given
+    return namespace(indices).asarray(meanings)[indices], labels
 
 
-def _factorize(column: nw.Series[Any]) -> tuple[np.ndarray, list[Any]]:
-    """Each row's index, or -1 for a null, into a list of labels. The column's own library does the hashing."""
-    native = column.to_native()
-    if len(column) == 0:
-        return np.empty(0, int), []
-    if column.implementation.is_polars():
-        if column.dtype == nw.Object:
-            raise TypeError("polars cannot hash Python objects")
-        polars = nw.get_native_namespace(column)
-        text = native.cast(polars.String)
-        found = text.unique().drop_nulls()
-        return text.cast(polars.Enum(found)).to_physical().cast(int).fill_null(-1).to_numpy(), found.to_list()
-    if column.implementation.is_pyarrow():
-        encoded = native.dictionary_encode().combine_chunks()
-        return encoded.indices.cast("int64").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
-    indices, found = native.factorize()
-    return to_host(indices), (found.to_pandas() if column.implementation.is_cudf() else found).tolist()
+def _sort_labels(given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in order, and the place of each given one. Python sorts text faster than NumPy does."""
+    listed = given.tolist()
+    places = {label: place for place, label in enumerate(sorted(set(listed)))}
+    return np.array(list(places), given.dtype), np.array([places[label] for label in listed], int)
+
+
+def read_objects(objects: list[Any], name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """Like `read_labels`, for each row's Python object."""
+    if set(map(type, objects)) == {float}:
+        return np.array(objects), None
+    try:
+        places = {label: place for place, label in enumerate(dict.fromkeys(objects))}
+    except TypeError as error:  # they cannot be hashed
+        raise unreadable_objects(name) from error
+    return read_labels(np.fromiter(map(places.__getitem__, objects), int, len(objects)), list(places), False, name)
+
+
+def unreadable_objects(name: str) -> TypeError:
+    return TypeError(
+        f"In X, {name} holds objects that are neither numbers nor text. "
+        "Each value of that argument must be a string, a number or a time."
+    )
+
+
+def is_missing(label: Any) -> bool:
+    if isinstance(label, str):
+        return False
+    is_itself = label == label
+    return label is None or not isinstance(is_itself, bool | np.bool_) or not is_itself  # pandas.NA compares to NA
 
 
 def take_codes(column: Array, labels: np.ndarray | None) -> tuple[Array, np.ndarray]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.arrays import Array, device_of, namespace, to_host
+from gpuboost.data.categories import is_missing
 from gpuboost.data.tables import beside, read_weights
 from gpuboost.data.targets import CHUNK_ROWS, check_finite, weighted_rows
 from gpuboost.objectives import MAX_CLASSES
@@ -48,13 +49,8 @@ def encode_known(labels: Array, classes: np.ndarray) -> Array:
 def _check_not_missing(labels: Array) -> None:
     if labels.dtype.kind == "f":
         check_finite(labels, "y")
-    elif labels.dtype.kind in "OmM" and any(map(_is_missing, set(labels))):
+    elif labels.dtype.kind in "OmM" and any(map(is_missing, set(labels))):
         raise ValueError("y contains NaN or missing values.")
-
-
-def _is_missing(label: Any) -> bool:
-    is_itself = label == label
-    return label is None or not isinstance(is_itself, bool | np.bool_) or not is_itself  # pandas.NA compares to NA
 
 
 def _check_classes(classes: np.ndarray) -> None:

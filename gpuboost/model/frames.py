@@ -16,6 +16,7 @@ def trees_to_dataframe(forest: Forest, feature_names: Sequence[str], categories:
     nodes, tree = forest.nodes, forest.tree_of_node
     index = forest.index_in_tree
     is_split = nodes["left"] >= 0
+    names = np.array([*feature_names, "Leaf"], object)
     ids = np.array([f"{t}-{i}" for t, i in zip(tree.tolist(), index.tolist(), strict=True)], object)
 
     def child_ids(step: np.ndarray | int) -> np.ndarray:
@@ -26,7 +27,7 @@ def trees_to_dataframe(forest: Forest, feature_names: Sequence[str], categories:
         "Target": tree % len(forest.intercept),
         "Node": index,
         "ID": ids,
-        "Feature": np.array([*feature_names, "Leaf"], object)[nodes["feature"]],
+        "Feature": pd.Series(names[nodes["feature"]], dtype=object),  # pandas' own text type refuses lone surrogates
         "Split": np.where(is_split & (nodes["set"] < 0), nodes["threshold"], np.nan),
         "Yes": child_ids(0),
         "No": child_ids(1),
