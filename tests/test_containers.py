@@ -2,6 +2,7 @@
 
 import datetime as dt
 from decimal import Decimal
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -129,6 +130,15 @@ def test_rows_that_mix_text_and_numbers_give_the_model_of_a_frame():
 
     for rows in (frame.to_numpy(), frame.to_numpy().tolist()):
         assert_same_model(fit(rows, y, n_estimators=3), fit(frame, y, n_estimators=3))
+
+
+def test_each_column_of_a_list_keeps_its_own_type():
+    assert read_table([[np.timedelta64(2, "s"), 3]]).values.tolist() == [[2e6, 3]]
+    assert read_table([[UUID(int=1), 3]]).categories[0].tolist() == [str(UUID(int=1))]
+    with pytest.warns(UserWarning, match="column 1"):
+        read_table([[0.5, 2**60], [0.5, 2**60 + 1]])
+    with pytest.raises(ValueError, match=r"column 1.*too large"):
+        read_table([[0.5, 10**400]])
 
 
 def test_a_column_of_the_null_type_is_missing_to_any_model():

@@ -6,6 +6,7 @@ into them.
 
 import itertools
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def read_labels(indices: Array, found: list[Any], is_declared: bool, name: str) 
     found = list(itertools.compress(found, is_label))
     if all(isinstance(label, QUANTITIES) for label in found):
         given = read_quantities(found, name)
-    elif is_declared or any(isinstance(label, str) for label in found):
+    elif is_declared or any(isinstance(label, str | UUID) for label in found):
         given = np.array([str(label) for label in found], object)
     else:
         raise unreadable_objects(name)

@@ -72,10 +72,10 @@ def _read_at_once(frame: nw.DataFrame[Any]) -> np.ndarray | None:
 def read_array(X: Any) -> Fields:
     """Columns of Python objects are read as in a frame. Whatever is not a matrix is left for the caller to refuse."""
     array = as_array(X)
-    if isinstance(X, list | tuple) and array.dtype.kind == "U":  # NumPy has spelt out the numbers among the text
-        array = np.array(X, object)
     if array.ndim != 2:
         return array, None, None
+    if isinstance(X, list | tuple) and _may_be_coerced(array):
+        array = np.array([list(row) for row in X], object)
     if array.dtype.kind in "OmM":
         named = ((column, f"column {index}") for index, column in enumerate(array.T))
         if array.dtype.kind == "O":
@@ -86,6 +86,11 @@ def read_array(X: Any) -> Fields:
             for index in range(array.shape[1]):
                 warn_of_merges(array[:, index], array[:, index].astype(np.float64), f"column {index}")
     return as_numbers(array, "X"), None, None
+
+
+def _may_be_coerced(array: np.ndarray) -> bool:
+    """NumPy gives all entries of a list one type: numbers may turn into text or durations, or be rounded."""
+    return array.dtype.kind in "Um" or (array.dtype == np.float64 and has_wide_values(array))
 
 
 def _stack(columns: Iterable[tuple[Array, np.ndarray | None]], n_rows: int, names: list[str] | None) -> Fields:

@@ -42,7 +42,10 @@ def scale_ticks(ticks: Array, tick: np.timedelta64, name: str) -> Array:
 
 def read_quantities(found: list[Any], name: str) -> np.ndarray:
     """Python objects of the types in `QUANTITIES`."""
-    values = np.array([_read_quantity(value, name) for value in found], np.float64) + 0.0
+    try:
+        values = np.array([_read_quantity(value, name) for value in found], np.float64) + 0.0
+    except OverflowError as error:
+        raise ValueError(f"In X, {name} holds a number too large for float64.") from error
     if has_wide_values(values):
         warn_of_merges(np.array(found, object), values, name)
     return values
