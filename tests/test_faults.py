@@ -73,11 +73,11 @@ def test_200_fits_leak_no_host_memory():
 
     fit_each(2)
     tracemalloc.start()
-    before, after = fit_each(5), fit_each(200 // len(FITS))
+    growth = np.diff([fit_each(40 // len(FITS)) for _ in range(6)], axis=0)
     tracemalloc.stop()
 
-    # One kept column of each fit would be 960 kB, and one more compiled function several MB.
-    np.testing.assert_array_less(after - before, [300_000, 4_000_000, 1])
+    # A leak grows in every stretch of 40 fits, by 190 kB for one column of each; Python's own tables grow only once.
+    np.testing.assert_array_less(np.median(growth, axis=0), [60_000, 1_000_000, 1])
 
 
 @pytest.mark.parametrize("name", FITS)

@@ -240,7 +240,8 @@ def test_any_edit_is_refused_or_leaves_a_model_that_works(objective, edit, tmp_p
     estimator = GPUBoostRegressor if objective == "reg:quantileerror" else GPUBoostClassifier
     rows = np.array([[20, 1, 0], [40, np.nan, 1], [np.inf, -3, 2], [np.nan, 0, np.nan]] * 9)
     if objective:
-        params = {"quantile_alpha": [0.2, 0.8], "n_estimators": 2, "max_depth": 2, "categorical_features": [2]}
+        params = {"n_estimators": 2, "max_depth": 2, "categorical_features": [2]}
+        params |= {"quantile_alpha": [0.2, 0.8]} if estimator is GPUBoostRegressor else {}
         estimator(objective=objective, **params).fit(rows, np.arange(36) % 4 % 3).save_model(path)
         whole = path.read_bytes()
 
