@@ -33,6 +33,10 @@ def device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
     return array.device if on_gpu(array) else contextlib.nullcontext()
 
 
+def shape_of(data: Any) -> tuple[int, ...]:
+    return tuple(data.shape if hasattr(data, "shape") else np.asarray(data).shape)
+
+
 def to_host(array: Array) -> np.ndarray:
     return array.get() if on_gpu(array) else array
 

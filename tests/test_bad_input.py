@@ -23,7 +23,7 @@ def spoiled(values, value):
         ((X[:, :0], Y), "0 feature"),
         ((X.astype(complex), Y), "Complex"),
         ((X.astype(str), Y), "X must hold numbers"),
-        ((pd.DataFrame({"x": Y, "day": pd.Timestamp(0)}), Y), "'day'"),
+        ((pd.DataFrame({"x": Y, "span": pd.Interval(0, 1)}), Y), "'span'"),
         ((pd.DataFrame(X, columns=["a", "b", "a"]), Y), "named 'a'"),
         ((pd.DataFrame(X, columns=["a", "b", 7]), Y), "some are not"),
         ((X, None), "y is None"),

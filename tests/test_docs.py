@@ -8,7 +8,10 @@ from gpuboost.params import FIELDS
 CHECKOUT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/training.md", "docs/categories.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/usage.md", "docs/training.md", "docs/categories.md", "docs/input.md", "docs/large-data.md"],
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -6,7 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
 
-from gpuboost.arrays import Array, as_array, as_numbers, to_host
+from gpuboost.arrays import Array, as_array, as_numbers, shape_of, to_host
 from gpuboost.data.tables import read_column
 
 
@@ -14,7 +14,7 @@ def read_columns(data: Any, name: str, n_rows: int) -> Array:
     """Numbers of shape (n_rows,), or (n_columns, n_rows) if there are several columns. Nulls in those become NaN."""
     if scipy.sparse.issparse(data):
         data = data.toarray()
-    shape = tuple(data.shape if hasattr(data, "shape") else np.asarray(data).shape)
+    shape = shape_of(data)
     if len(shape) != 2 or shape[1] == 1:
         return as_numbers(read_column(data, name, n_rows), name)
     if shape[0] != n_rows or shape[1] == 0:

@@ -12,7 +12,8 @@ import numpy as np
 from gpuboost.arrays import Array, as_array, as_numbers, device_of, float_type, namespace, on_gpu
 from gpuboost.compressed import Compressed
 from gpuboost.data.categories import Categories, code_type, recode
-from gpuboost.data.frames import as_frame, read_frame
+from gpuboost.data.frames import as_frame, read_array, read_frame
+from gpuboost.data.series import series_values
 from gpuboost.data.sparse_input import is_sparse, read_sparse
 
 if TYPE_CHECKING:
@@ -150,7 +151,7 @@ def _read(X: Any, names: Sequence[str] | None) -> Table:
         _check_shape(X.shape)
         return Table(read_sparse(X), None)
     frame = as_frame(X)
-    table = Table(as_numbers(as_array(X), "X"), None) if frame is None else Table(*read_frame(frame, names))
+    table = Table(*(read_array(X) if frame is None else read_frame(frame, names)))
     _check_shape(table.values.shape)
     return table
 
@@ -175,8 +176,9 @@ def read_column(data: Any, name: str, n_rows: int) -> Array:
     series = nw.from_native(data, series_only=True, pass_through=True)
     if isinstance(series, nw.Series) and series.null_count():
         raise ValueError(f"{name} contains NaN or missing values.")
-    if isinstance(series, nw.Series):  # NumPy's times have no zone
-        data = np.array(series.to_list(), object) if getattr(series.dtype, "time_zone", None) else series.to_numpy()
+    if isinstance(series, nw.Series):
+        is_zoned = getattr(series.dtype, "time_zone", None)  # NumPy's times have no zone
+        data = np.array(series.to_list(), object) if is_zoned else series_values(series)
     column = as_array(data)
     if column.dtype.kind == "T":
         column = column.astype(object)

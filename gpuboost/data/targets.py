@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, float_type, namespace, to_host
+from gpuboost.arrays import Array, float_type, namespace, shape_of, to_host
 from gpuboost.data.row_values import read_columns, read_groups
 from gpuboost.data.tables import read_weights
 
@@ -55,7 +55,7 @@ def read_targets(
     labels = backend.put(read_columns(y, "y", n_rows))
     groups = None if qid is None else read_groups(qid, n_rows)
     weights = margins = None
-    if weight is not None and groups is not None and np.shape(weight)[:1] == (groups.max() + 1,):
+    if weight is not None and groups is not None and shape_of(weight)[:1] == (groups.max() + 1,):
         weights = backend.put(read_weights(weight, len(weight)))[backend.put(groups)]
     elif weight is not None:
         weights = backend.put(read_weights(weight, n_rows))

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.arrays import Array, as_array, to_host
+from gpuboost.arrays import Array, as_array, shape_of, to_host
 from gpuboost.backends import select_backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table, read_table
@@ -207,10 +207,6 @@ def complete_eval_sets(eval_set: Any, **lists: Any) -> dict[str, EvalSet]:
             for (name, rows), entry in zip(sets.items(), entries, strict=True):
                 sets[name] = rows._replace(**{field: entry})
     return sets
-
-
-def shape_of(data: Any) -> tuple[int, ...]:
-    return tuple(data.shape if hasattr(data, "shape") else np.asarray(data).shape)
 
 
 def on_host(data: Any) -> np.ndarray | None:

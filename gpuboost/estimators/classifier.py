@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from gpuboost.arrays import Array, device_of, namespace, to_host
+from gpuboost.arrays import Array, device_of, namespace, shape_of, to_host
 from gpuboost.data.classes import encode_classes, encode_known
 from gpuboost.data.row_values import read_columns
 from gpuboost.data.tables import beside, read_column, read_weights
 from gpuboost.data.targets import Targets
-from gpuboost.estimators.base import GPUBoostEstimator, Task, on_host, shape_of
+from gpuboost.estimators.base import GPUBoostEstimator, Task, on_host
 from gpuboost.model.booster import Booster
 from gpuboost.model.file import Model
 from gpuboost.objectives import OBJECTIVES

@@ -43,6 +43,7 @@ def cox_pairs(
     hazards: np.ndarray,
     order: np.ndarray,
     first_tied: np.ndarray,
+    weights: np.ndarray,
     events: np.ndarray,
     shares: np.ndarray,
     n_rows: int,
@@ -51,7 +52,8 @@ def cox_pairs(
     """`shares` now holds running sums."""
     hazard = hazards[order[place]]
     expected = hazard * shares[n_rows - 1 - first_tied[place]]
-    hessian = expected - hazard * hazard * shares[2 * n_rows - 1 - first_tied[place]]
+    own_weight = min(weights[place], 1.0)  # a heavier row counts as copies, each of which moves alone
+    hessian = expected - own_weight * hazard * hazard * shares[2 * n_rows - 1 - first_tied[place]]
     write_pair(pairs, order[place], expected - (1.0 if events[place] > 0.0 else 0.0), max(hessian, 0.0))
 
 

@@ -66,9 +66,8 @@ class Cox(LogLink):
             hazards, risks = sets.hazards_and_risks(margins)
             backend.each(cox.share_events, n_rows, risks, sets.last_tied, sets.events, n_rows, shares)
             accumulate_lines(shares, backend)
-            backend.each(
-                cox.cox_pairs, n_rows, hazards, sets.order, sets.first_tied, sets.events, shares, n_rows, pairs
-            )
+            layout = sets.order, sets.first_tied, sets.weights, sets.events
+            backend.each(cox.cox_pairs, n_rows, hazards, *layout, shares, n_rows, pairs)
 
         return write_pairs
 

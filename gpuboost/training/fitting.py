@@ -82,6 +82,7 @@ def fit(
     def make_booster(run: Run, history: History, is_final: bool = False) -> Booster:
         n_rounds = history.kept_rounds if is_final else history.n_rounds
         model = make_model(run, n_rounds, history.recorded(is_final), start)
+        model = dataclasses.replace(model, is_checkpoint=not is_final)
         return Booster(finish(model), backend.name, plan.params.n_jobs)
 
     with backend.active(), explaining_memory(backend, MEMORY_ADVICE):

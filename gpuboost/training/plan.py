@@ -87,15 +87,19 @@ def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
     """The parameters for continuing a model: its own, unless others are given.
 
     `n_estimators` is the number to add. Unset, it finishes an interrupted fit, or else runs as many rounds again.
+    A checkpoint is only ever finished, also by the `n_estimators` that its fit was started with.
     """
     for name in ("objective", "base_score", "num_class", "quantile_alpha"):
-        own = model.params[name]
+        own = model.params.get(name)
         if name in given and not callable(given[name]) and own not in (given[name], "custom"):
             raise ValueError(f"init_model has {name}={own!r}, so a fit that continues it cannot use {given[name]!r}.")
     n_rounds = model.forest.n_trees // len(model.forest.intercept)
     has_stopped = (model.history or {}).get("best_iteration") is not None
     n_left = 0 if has_stopped else model.params["n_estimators"] - n_rounds
-    dropped = BINNING_PARAMS if n_left else BINNING_PARAMS + STOPPING_PARAMS
+    planned = model.params["n_estimators"]
+    if resumes := model.is_checkpoint and given.get("n_estimators", planned) == planned:
+        given = given | {"n_estimators": n_left}
+    dropped = BINNING_PARAMS if n_left or resumes else BINNING_PARAMS + STOPPING_PARAMS
     kept = {name: value for name, value in model.params.items() if value is not None and name not in dropped}
     return kept | {"n_estimators": n_left or n_rounds} | given
 

@@ -11,7 +11,7 @@ from gpuboost.backends.room import explaining_memory
 from gpuboost.data.columns import make_columns
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table
-from gpuboost.model.file import Model
+from gpuboost.model.file import Model, has_finite_sums
 from gpuboost.model.forest import Forest, join_forests
 from gpuboost.training.evaluation import HeldRows, Watch, starting_margins
 from gpuboost.training.jobs import make_batch, make_job
@@ -75,7 +75,10 @@ class Run:
     def forest(self, stop: int) -> Forest:
         """The trees that this run grew before round `stop`."""
         self.parts = [join_forests(self.parts)]
-        return self.parts[0].rounds(0, stop - self.first_round)
+        forest = self.parts[0].rounds(0, stop - self.first_round)
+        if not has_finite_sums(forest):
+            raise FloatingPointError(DIVERGED.format("a sum of leaf values"))
+        return forest
 
     def _grow_batch(self, learning_rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.take_gradients:
@@ -83,5 +86,7 @@ class Run:
         nodes, roots, diverged = self.grower.run(make_batch(self.job, self.columns, self.n_rounds, learning_rates))
         if diverged:
             raise FloatingPointError(DIVERGED.format("a gradient"))
+        if not np.isfinite(nodes["value"]).all():  # now, since the next gradients may sort the margins
+            raise FloatingPointError(DIVERGED.format("a leaf value"))
         self.n_rounds += len(learning_rates)
         return nodes, roots
