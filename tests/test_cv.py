@@ -34,7 +34,7 @@ def test_given_folds_equal_separate_fits(form):
 
 def test_it_bins_once(monkeypatch):
     data = Dataset(X, Y)
-    monkeypatch.setattr("gpuboost.data.dataset.bin_table", None)
+    monkeypatch.setattr("gpuboost.data.dataset.Cutter", None)
 
     assert len(cv(data, **SHORT).boosters) == 5
 

@@ -92,7 +92,9 @@ def test_values_are_xgboosts(name, params, y, n_outputs, is_weighted):
     labels = {"label_lower_bound": y[:, 0], "label_upper_bound": y[:, 1]} if y is BOUNDS else {"label": y}
     settings = params | {"eval_metric": name, "nthread": 1} | ({"num_class": 3} if params is SOFTMAX else {})
 
-    def theirs(margins):
+    def theirs(margins, labels=labels):
+        if name.startswith("auc") and labels["label"] is TAGS:  # XGBoost 3.2 takes one label at a time
+            return np.mean([theirs(own, {"label": tags}) for own, tags in zip(margins, TAGS.T, strict=True)])
         qid = QID if params is RANKING else None
         data = xgboost.DMatrix(np.zeros((N_ROWS, 1)), weight=weight, qid=qid, base_margin=margins.T.copy(), **labels)
         return float(xgboost.Booster(settings, [data]).eval(data).split(":")[-1])
