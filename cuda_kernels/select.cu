@@ -1,6 +1,7 @@
 #include "grower.cuh"
 
-// The best of the candidates that blocks and scanners left for one node of a task. A whole warp calls this, and every lane gets it.
+// The best of the candidates that blocks and scanners left for one node of a task.
+// A whole warp calls this, and every lane gets it.
 DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int index, int side) {
   const Task& task = grower.tasks[index];
   const i64 start = task.cost_before * grower.n_tiles, stop = start + i64(task.cost) * grower.n_tiles;

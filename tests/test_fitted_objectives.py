@@ -58,16 +58,17 @@ def test_held_out_loss_is_within_1_percent_of_xgboosts(params, y):
     objective, seen = make_objective(params), y[:HALF]
     qid = QID[:HALF] if objective.is_ranking else None
     labels = {"label_lower_bound": seen[:, 0], "label_upper_bound": seen[:, 1]} if y is BOUNDS else {"label": seen}
-    peer = xgboost.train(EQUAL | params, xgboost.DMatrix(X[:HALF], qid=qid, nthread=1, **labels), 100)
+    # XGBoost 3.2, the last for Python 3.11, refits its leaves to quantiles. That converges sooner than 3.4 and gpuboost.
+    is_refitted = objective.default_metric in ("mae", "quantile") and xgboost.__version__.startswith("3.2.")
+    n_rounds = 400 if is_refitted else 100
+    peer = xgboost.train(EQUAL | params, xgboost.DMatrix(X[:HALF], qid=qid, nthread=1, **labels), n_rounds)
 
-    model = fit(X[:HALF], seen, qid, colsample_bynode=1, **EQUAL, **params)
+    model = fit(X[:HALF], seen, qid, n_estimators=n_rounds, colsample_bynode=1, **EQUAL, **params)
 
     both = model.predict(X[HALF:], output_margin=True), peer.inplace_predict(X[HALF:], predict_type="margin")
     trace = np.array([margins.reshape(HALF, -1).T for margins in both], float, order="C")
     ours, theirs = measure(objective.default_metric, params, y[HALF:], trace, qid=qid)
-    # XGBoost 3.2, the last for Python 3.11, refits its leaves to quantiles, which converges sooner than 3.4 does.
-    is_refitted = objective.default_metric in ("mae", "quantile") and xgboost.__version__.startswith("3.2.")
-    assert ours > 0.99 * theirs if objective.is_ranking else ours < (1.1 if is_refitted else 1.01) * theirs
+    assert ours > 0.99 * theirs if objective.is_ranking else ours < 1.01 * theirs
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
