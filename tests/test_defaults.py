@@ -124,3 +124,21 @@ def test_a_hold_out_that_cannot_be_scored_is_no_error(objective, y):
 
     assert booster.n_rounds > 0
     assert np.isfinite(booster.predict(X)).all()
+
+
+def test_the_search_of_a_huge_table_takes_no_more_memory_than_its_last_fit(cuda, emulated, monkeypatch):
+    monkeypatch.setattr("gpuboost.training.search.MOST_SEARCHED_ROWS", 5000)
+    monkeypatch.setattr("gpuboost.training.search.SEARCH_ROUNDS", 1)
+    monkeypatch.setattr("gpuboost.training.search.LEAST_RATE", 0.2)
+    rows, signal = make_table(100_000, 13)
+    data = Dataset(cuda.asarray(rows), signal > 0)
+
+    def peak(**params):
+        emulated.peak_bytes = before = emulated.bytes_in_use
+        booster = train(data, objective="binary:logistic", max_depth=1, **params)
+        return booster, emulated.peak_bytes - before
+
+    (tuned, searching), (_, plain) = peak(subsample=1), peak(n_estimators=1)
+
+    assert searching < 1.01 * plain
+    assert tuned.trees_to_dataframe()["Cover"][0] > 24_000

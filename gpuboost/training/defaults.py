@@ -32,7 +32,7 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     # Weights that sum to 1 would otherwise leave every leaf too light to exist.
     light = min(data.targets.mean_weight, 1.0)
     chosen: dict[str, Any] = {"reg_lambda": light, "min_child_weight": light}
-    chosen["validation_fraction"] = min(0.2, MOST_HELD_ROWS / data.n_rows)
+    chosen["validation_fraction"] = held_share(data)
     if is_tuned(given, data):
         chosen |= {"learning_rate": 0.05, "n_estimators": MOST_ROUNDS} | adapt(DEEP, given, data)
         if objective.is_softmax:  # a row's Hessian is shared among the classes
@@ -46,6 +46,10 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     elif given.get("max_leaves") and "grow_policy" not in given:
         chosen |= {"max_depth": 0, "grow_policy": "lossguide"}
     return chosen | dict(objective.default_params)
+
+
+def held_share(data: Dataset) -> float:
+    return min(0.2, MOST_HELD_ROWS / data.n_rows)
 
 
 def adapt(recipe: dict[str, Any], given: dict[str, Any], data: Dataset) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from gpuboost.training.evaluation import HeldRows, held_rows
 from gpuboost.training.plan import Plan
 
 ROW_BITS = 31
+GOLDEN_STEP = 1327217885  # 2 ** 31 over the golden ratio, whose multiples fall in with no period of the rows
 HELD_OUT = "held_out"  # the name of an evaluation set that comes from the training rows
 
 
@@ -38,6 +39,16 @@ def split_off(data: Dataset, plan: Plan, turn: int = 0) -> tuple[Dataset, HeldRo
         is_held = hold_out(data.targets, plan.objective, params.validation_fraction, params.random_state, turn)
         kept, held = xp.flatnonzero(~is_held), xp.flatnonzero(is_held)
         return (data.select(kept), held_rows(data, held, params.scale_pos_weight)) if len(kept) and len(held) else None
+
+
+def thin_out(data: Dataset, share: float) -> Dataset:
+    """About that share of the rows, or of the queries. It needs no sort, and so little memory."""
+    with device_of(data.location):
+        xp, groups = data.targets.xp, query_groups(data.targets)
+        lots = xp.arange(data.n_rows, dtype=np.int64) if groups is None else groups
+        lots *= GOLDEN_STEP
+        lots &= (1 << ROW_BITS) - 1
+        return data.select(xp.flatnonzero(lots < int(share * 2**ROW_BITS)))
 
 
 def hold_out(targets: Targets, objective: Objective, fraction: float, seed: int, turn: int = 0) -> Array:

@@ -11,13 +11,14 @@ from gpuboost.metrics import Metric, make_metric
 from gpuboost.params import Params
 from gpuboost.training import defaults
 from gpuboost.training.evaluation import HeldRows
-from gpuboost.training.folds import HELD_OUT, split_off
+from gpuboost.training.folds import HELD_OUT, split_off, thin_out
 from gpuboost.training.history import History
 from gpuboost.training.loop import MakeBooster, boost
 from gpuboost.training.plan import Plan
 from gpuboost.training.run import Run
 
 ENOUGH_HELD_ROWS = 4000  # a smaller table is split in more ways, up to once for each part
+MOST_SEARCHED_ROWS = 10_000_000  # a split copies its rows
 LARGE_ROWS = 10_000
 SMALL_TABLE_RATE, LARGE_TABLE_RATE = 0.15, 0.2
 SEARCH_ROUNDS = 500
@@ -48,16 +49,20 @@ class _RateOnly(Callback):
 def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, make_booster: MakeBooster) -> Plan:
     """The plan for a fit on all rows."""
     params, objective, is_large = plan.params, plan.objective, data.n_rows >= LARGE_ROWS
-    fraction = params.validation_fraction
-    n_splits = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * data.n_rows)), int(1 / fraction))
+    fraction, quick, searched = params.validation_fraction, plan, data
+    if data.n_rows > MOST_SEARCHED_ROWS:
+        searched = thin_out(data, MOST_SEARCHED_ROWS / data.n_rows)
+        fraction = given.get("validation_fraction", defaults.held_share(searched))
+        quick = plan.changed(validation_fraction=fraction)
+    n_splits = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * searched.n_rows)), int(1 / fraction))
     own_loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
-    splits = [split for turn in range(n_splits) if (split := split_off(data, plan, turn))]
+    splits = [split for turn in range(n_splits) if (split := split_off(searched, quick, turn))]
     splits = [(kept, held) for kept, held in splits if _is_usable(kept, held, plan, own_loss, backend)]
     if not splits:
         return plan.changed(n_estimators=Params.n_estimators)
     schedules = [_RateOnly(callback) for callback in params.callbacks or [] if callback.learning_rate(0) is not None]
     has_rate = "learning_rate" in given or bool(schedules)
-    quick = dataclasses.replace(plan, metrics=[own_loss])
+    quick = dataclasses.replace(quick, metrics=[own_loss])
     quick = quick.changed(callbacks=schedules, base_score=plan.base_score(data, backend))
     if not has_rate:
         quick = quick.changed(
