@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -10,6 +11,7 @@ import numpy as np
 Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
 
 INSTALL_CUDA = "Install gpuboost with the extra that matches your driver's CUDA version: [cuda12] or [cuda13]."
+ROOM_ADVICE = "Use fewer rows or folds, or pass host arrays, which go to the GPU in blocks."
 
 
 def on_gpu(array: Any) -> bool:
@@ -30,7 +32,19 @@ def namespace(array: Array) -> ModuleType:
 
 def device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
     """CuPy computes on the current GPU, so work on an array goes inside this context."""
-    return array.device if on_gpu(array) else contextlib.nullcontext()
+    return _using(array.device) if on_gpu(array) else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _using(device: Any) -> Iterator[None]:
+    with device:
+        try:
+            yield
+        except MemoryError:
+            from gpuboost.backends import room, select_backend  # they import this module
+
+            with room.explaining_memory(select_backend(f"cuda:{device.id}", 1), ROOM_ADVICE):
+                raise
 
 
 def shape_of(data: Any) -> tuple[int, ...]:

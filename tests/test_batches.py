@@ -182,3 +182,32 @@ def test_a_shuffle_of_one_hot_rows_is_noticed():
 
     with pytest.raises(ValueError, match="other values"):
         Dataset.from_batches(lambda: [(rng.permutation(np.eye(200)), Y[:200])])
+
+
+def test_frames_match_by_name_after_a_first_batch_with_no_names():
+    frame = pd.DataFrame(X).add_prefix("x")
+    batches = [(X[:500], Y[:500]), (frame[500:900], Y[500:900]), (frame.iloc[900:, ::-1], Y[900:])]
+
+    assert_same_data(Dataset.from_batches(batches), Dataset(frame, Y))
+
+
+def test_frames_of_targets_match_by_name():
+    y = pd.DataFrame({"up": Y, "down": -Y})
+
+    assert_same_data(Dataset.from_batches([(X[:900], y[:900]), (X[900:], y.iloc[900:, ::-1])]), Dataset(X, y))
+
+
+def test_wide_query_ids_stay_apart_when_their_type_changes():
+    qid = np.arange(len(Y)) // 7 + 2**60
+    batches = [(X[:900], Y[:900], None, qid[:900].astype(np.uint64)), (X[900:], Y[900:], None, qid[900:])]
+
+    assert_same_data(Dataset.from_batches(batches), Dataset(X, Y, qid=qid))
+
+
+def test_too_many_features_are_refused_at_the_first_batch():
+    def batches():
+        yield sp.csr_array((2, 2**30)), [0, 1]
+        pytest.fail("read on")
+
+    with pytest.raises(ValueError, match="the limits are"):
+        Dataset.from_batches(batches)

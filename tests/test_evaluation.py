@@ -193,3 +193,13 @@ def test_the_bar_appears_on_long_interactive_fits(capsys, monkeypatch, verbose, 
 def test_bad_evaluation_is_named(params, arguments, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         GPUBoostClassifier(n_estimators=2, **params).fit(X, Y > 0, **arguments)
+
+
+def test_a_class_that_only_the_eval_set_has_is_left_out(device):
+    held = np.digitize(Y_HELD, [0, 2])
+    model = GPUBoostClassifier(n_estimators=2, device=device)
+
+    with pytest.warns(UserWarning, match=f"{np.sum(held == 2)} rows of classes that y lacks"):
+        model.fit(X, (Y > 0) * 1, eval_set=[(X_HELD, held), (X_HELD[held < 2], held[held < 2])])
+
+    assert model.evals_result()["validation_0"] == model.evals_result()["validation_1"]

@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, train
+from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, cv, train
 from gpuboost.backends.cpu import grower
 from gpuboost.training.run import Run
 from tests.helpers import assert_same_model, assert_same_trees, fit, make_table
@@ -115,3 +115,31 @@ def test_a_depth_of_30_reserves_memory_by_the_rows_and_not_by_the_depth(emulated
 
     assert n_nodes > 19_000
     assert max(host_bytes, emulated.peak_bytes - before) < 800 * n_nodes
+
+
+@pytest.mark.parametrize("name", ["fit", "batches", "cv", "predict"])
+def test_a_failed_allocation_is_explained_wherever_it_happens(emulated, cuda, monkeypatch, name):
+    rows, y = cuda.asarray(X[:60].round()), cuda.asarray(Y[:60] > np.median(Y[:60]))
+    few = {"n_estimators": 1, "max_depth": 1, "n_jobs": 1, "class_weight": "balanced"}
+    model, data = GPUBoostClassifier(categorical_features=[0], **few).fit(rows, y), Dataset(rows, y)
+    action = {
+        "fit": lambda: GPUBoostClassifier(**few).fit(rows, y),
+        "batches": lambda: Dataset.from_batches([(rows, y)]),
+        "cv": lambda: cv(data, folds=2, objective="binary:logistic", **few),
+        "predict": lambda: model.predict_proba(rows),
+    }[name]
+    allocate, n_left = cuda.empty, [0]
+
+    def empty(*arguments, **keywords):
+        n_left[0] -= 1
+        if n_left[0] == 0:
+            raise MemoryError("Out of memory allocating 512 bytes")
+        return allocate(*arguments, **keywords)
+
+    action()  # some arrays are made only once
+    monkeypatch.setattr(cuda, "empty", empty)
+    action()
+    for fatal in range(1, -n_left[0], 3):
+        n_left[0] = fatal
+        with pytest.raises(MemoryError, match=r"512 bytes.*bytes are free. \w"):
+            action()

@@ -218,3 +218,24 @@ def test_memory_follows_the_entries_and_not_the_cells():
     tracemalloc.stop()
 
     assert peak < 200_000 * 4000 / 4
+
+
+def test_class_labels_may_be_a_sparse_column():
+    X, y = make_sparse_table(300)
+    labels = (y > 0).astype(int)
+
+    with pytest.warns(UserWarning, match="column-vector"):
+        model = GPUBoostClassifier(**FEW).fit(X, sp.csr_array(labels[:, None]))
+
+    assert_same_model(model.booster_, GPUBoostClassifier(**FEW).fit(X, labels).booster_)
+
+
+def test_the_default_width_of_a_hashing_vectorizer_is_within_the_limits():
+    read_table(sp.csr_array((2, 2**20))).check_trainable()
+
+
+def test_columns_beyond_one_grid_are_binned(emulated, monkeypatch):
+    monkeypatch.setattr("gpuboost.backends.cuda.backend.MOST_GRID_LINES", 1)
+    X = np.random.default_rng(0).normal(size=(50, 40))
+
+    assert_same_data(Dataset(X, X[:, 0], device="cuda"), Dataset(X, X[:, 0]))

@@ -10,9 +10,10 @@ import numpy as np
 from gpuboost.arrays import Array, device_of, namespace, to_host
 from gpuboost.backends.protocol import Backend
 from gpuboost.compressed import Compressed, stack
+from gpuboost.data.frames import as_frame
 from gpuboost.data.parts import Part, make_part
 from gpuboost.data.row_values import read_columns
-from gpuboost.data.tables import Table, beside, read_column, read_table, read_weights
+from gpuboost.data.tables import Table, beside, check_size, read_column, read_table, read_weights
 
 FIELDS = ("X", "y", "weight", "qid", "base_margin")
 MARKED_ROWS = 64
@@ -42,10 +43,13 @@ class Batches:
         self._width: int | None = None
         self.location: Array = None  # an array on the device of the first batch
         dtype, labelled, columns = np.dtype(np.float32), dict[int, np.ndarray](), []
-        self._is_sparse = False
-        for index, fields, table in self._read():
+        self._is_sparse, self.n_rows = False, 0
+        self._target_names: list[Any] | None = None
+        for index, (y, *fields), table in self._read():
+            self.n_rows += table.n_rows
+            check_size(self.n_rows, table.values.shape[1])
             with _blame(index):
-                columns.append(_read_fields(table.n_rows, *fields))
+                columns.append(_read_fields(table.n_rows, self._align_targets(y), *fields))
             self._marks.append(_mark(table))
             dtype, self._is_sparse = np.promote_types(dtype, table.dtype), self._is_sparse or table.is_sparse
             labelled = _merge_labelled(labelled, table, is_first=len(columns) == 1)
@@ -54,7 +58,6 @@ class Batches:
                     self.location = namespace(table.location).empty(0)
         if not columns or self._width is None:
             raise ValueError("The source has no rows.")
-        self.n_rows: int = sum(mark.n_rows for mark in self._marks)
         self.fields: list[np.ndarray | None] = list(map(_join, FIELDS[1:], zip(*columns, strict=True)))
         categories = [labelled.get(feature) for feature in range(self._width)]
         self.heading: Table = self._stored_alike(Table(np.empty((0, self._width), dtype), self._names, categories))
@@ -91,6 +94,8 @@ class Batches:
         """With its columns in the order of the first batch."""
         if self._width is None:
             self._names, self._width = table.names, table.values.shape[1]
+        if self._names is None and table.names is not None:  # a first batch with no names leaves them to this one
+            self._names = table.names if len(table.names) == self._width else None
         if self._names is None or table.names is None or table.names == self._names:
             if (width := table.values.shape[1]) != self._width:
                 raise ValueError(f"X has {width} features, but the first batch has {self._width}.")
@@ -102,6 +107,15 @@ class Batches:
         with device_of(table.location):
             values = table.values[:, beside(np.array(order), table.location)]
         return Table(values, self._names, table.categories and [table.categories[place] for place in order])
+
+    def _align_targets(self, y: Any) -> Any:
+        """A frame with the columns of the first one is put in their order."""
+        if (frame := as_frame(y)) is None:
+            return y
+        self._target_names = first = self._target_names or frame.columns
+        if frame.columns == first or set(frame.columns) != set(first):
+            return y
+        return frame[:, [frame.columns.index(name) for name in first]].to_native()
 
     def _stored_alike(self, table: Table) -> Table:
         """If any batch is sparse, all count as sparse."""
@@ -176,7 +190,8 @@ def _join(name: str, pieces: tuple[Any, ...]) -> np.ndarray | None:
         raise ValueError(f"Some batches have {name} and some do not.")
     if len({piece.shape[1:] for piece in pieces}) > 1:
         raise ValueError(f"{name} must have the same number of columns in every batch.")
-    return np.concatenate(pieces)
+    is_rounded = {piece.dtype.kind for piece in pieces} == {"i", "u"} and name == "qid"  # by way of float64
+    return np.concatenate(pieces, dtype=object if is_rounded else None)
 
 
 def _merge_labelled(earlier: dict[int, np.ndarray], table: Table, is_first: bool) -> dict[int, np.ndarray]:

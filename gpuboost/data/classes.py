@@ -35,15 +35,18 @@ def encode_classes(labels: Array, weights: Any) -> tuple[np.ndarray, Array]:
     return classes, codes
 
 
-def encode_known(labels: Array, classes: np.ndarray) -> Array:
-    """Each label's index among a model's classes, where `labels` lives."""
+def encode_known(labels: Array, classes: np.ndarray, allows_strays: bool = False) -> Array:
+    """Each label's index among a model's classes, where `labels` lives. If allowed, some may be -1 for none."""
     with device_of(labels):
         _check_not_missing(labels)
         found, inverse = namespace(labels).unique(labels, return_inverse=True)
-        codes = {label: code for code, label in enumerate(classes)}
-        if strays := [label for label in to_host(found) if label not in codes]:
-            raise ValueError(f"y holds {strays[0]!s}, which is not among the classes {classes.tolist()}.")
-        return beside(np.array([codes[label] for label in to_host(found)], np.int16), labels)[inverse]
+        known = {label: code for code, label in enumerate(classes)}
+        codes = np.array([known.get(label, -1) for label in to_host(found)], np.int16)
+        if (codes < 0).any() and (not allows_strays or (codes < 0).all()):
+            raise ValueError(
+                f"y holds {to_host(found)[codes.argmin()]!s}, which is not among the classes {classes.tolist()}."
+            )
+        return beside(codes, labels)[inverse]
 
 
 def _check_not_missing(labels: Array) -> None:

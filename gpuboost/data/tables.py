@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
 MAX_ROWS = 2**31 - 2**24
-MAX_FEATURES = 2**19
+MAX_FEATURES = 2**20
 BLOCK_BYTES = 64 << 20  # bounds the copy that a change of type, layout or device needs
 ROW_ALIGNMENT = 32  # binning kernels write whole 32-byte sectors
 
@@ -170,6 +170,8 @@ def read_column(data: Any, name: str, n_rows: int) -> Array:
     """Check that `data` has one entry for each row of X, and view it as a vector. Nulls become NaN or None."""
     if data is None:
         raise ValueError(f"Training requires {name} to be passed, but the target {name} is None.")
+    if is_sparse(data) and data.shape[1:] in ((), (1,)):
+        data = data.toarray()
     frame = as_frame(data)
     if frame is not None and frame.shape[1] == 1:
         data = frame[:, 0]

@@ -1,6 +1,7 @@
 """Binary, multiclass and multi-label classification."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
         if callable(objective):  # its margins will be read as log odds
             params.setdefault("eval_metric", "mlogloss" if has_many else "logloss")
 
-        sets = {}
-        for name, held in task.eval_sets.items():
-            with blame_set(name):
-                sets[name] = held._replace(y=encode_known(read_column(held.y, "y", len(held.y)), classes))
+        sets = {name: _encode_set(name, held, classes) for name, held in task.eval_sets.items()}
         rows, class_weight = rows._replace(y=codes), params.pop("class_weight", None)
         if class_weight is not None:  # before binning, so that it equals the same sample weights
             rows, class_weight = _weigh(rows, class_weight, classes)
@@ -123,6 +121,19 @@ def _check_indicators(y: Any) -> Array:
         if not bool(((labels == 0) | (labels == 1) | (labels != labels)).all()):
             raise ValueError("Unknown label type: a 2-D y holds several labels a row, each 0, 1 or NaN for unknown.")
     return labels
+
+
+def _encode_set(name: str, held: EvalSet, classes: np.ndarray) -> EvalSet:
+    """A training fold may lack a class. No round can score that class's rows better than another, so they weigh 0."""
+    with blame_set(name):
+        codes = encode_known(read_column(held.y, "y", shape_of(held.y)[0]), classes, allows_strays=True)
+        with device_of(codes):
+            if n_strays := int((codes < 0).sum()):
+                text = f"The eval_set {name} has {n_strays} rows of classes that y lacks. Its metrics leave them out."
+                warnings.warn(text, stacklevel=2)
+                weights = 1 if held.weight is None else beside(read_weights(held.weight, len(codes)), codes)
+                held = held._replace(weight=(codes >= 0) * weights)
+    return held._replace(y=codes)
 
 
 def _weigh(rows: EvalSet, class_weight: Any, classes: np.ndarray) -> tuple[EvalSet, Any]:

@@ -19,6 +19,7 @@ from gpuboost.compressed import Compressed
 from gpuboost.model.forest import Forest, pack
 
 STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without asking
+MOST_GRID_LINES = 65_535  # CUDA's limit on gridDim.y
 
 
 def for_prediction(itemsize: int, with_sets: bool) -> Unit:
@@ -78,6 +79,10 @@ class CudaBackend:
         return cuts
 
     def assign_bins(self, block: Array, features: Array, thresholds: Array, columns: Array, first_row: int) -> None:
+        if len(features) > (most := MOST_GRID_LINES * constant("BIN_COLUMNS")):
+            for own in slice(most), slice(most, None):
+                self.assign_bins(block, features[own], thresholds[own], columns[own], first_row)
+            return
         (n_rows, n_features), threads = block.shape, constant("BIN_THREADS")
         n_strips = ceil_div(len(features), constant("BIN_COLUMNS"))
         block_rows = threads // constant("BIN_COLUMNS") * constant("BIN_ROWS")

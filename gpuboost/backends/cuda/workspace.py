@@ -30,6 +30,8 @@ class Workspace:
         column_bytes = 4 * CELLS_PER_COLUMN + SEARCH_BYTES_PER_COLUMN
         self.tile_width = 32 if job.n_tiled > 16 and gpu.shared_per_block >= 32 * column_bytes else 16
         self.n_tiles = ceil_div(job.n_tiled, self.tile_width)
+        if self.n_tiles >= 1 << 16:  # the height of a grid
+            raise ValueError(f"{job.n_tiled} dense columns are too many for this GPU. Lower colsample_bytree.")
         self.histogram_bytes = 4 * CELLS_PER_COLUMN * self.tile_width
         builders = min(BUILDER_THREADS // 32, gpu.shared_per_multiprocessor // column_bytes) // self.tile_width
         most_units = job.n_trees * job.n_rows // constant("UNIT_ROWS") + job.widest_level * constant("SEARCH_UNITS")
