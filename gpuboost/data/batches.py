@@ -1,6 +1,5 @@
 """A user's batches as a source for binning."""
 
-import contextlib
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from gpuboost.data.frames import as_frame
 from gpuboost.data.parts import Part, make_part
 from gpuboost.data.row_values import read_columns
 from gpuboost.data.tables import Table, beside, check_size, read_column, read_table, read_weights
+from gpuboost.errors import blaming
 
 FIELDS = ("X", "y", "weight", "qid", "base_margin")
 MARKED_ROWS = 64
@@ -48,7 +48,7 @@ class Batches:
         for index, (y, *fields), table in self._read():
             self.n_rows += table.n_rows
             check_size(self.n_rows, table.values.shape[1])
-            with _blame(index):
+            with blaming(f"batch {index}"):
                 columns.append(_read_fields(table.n_rows, self._align_targets(y), *fields))
             self._marks.append(_mark(table))
             dtype, self._is_sparse = np.promote_types(dtype, table.dtype), self._is_sparse or table.is_sparse
@@ -83,7 +83,7 @@ class Batches:
         """The batches that have rows, each with its number and the fields beside X."""
         is_function = callable(self._source) and not hasattr(self._source, "__iter__")
         for index, batch in enumerate(self._source() if is_function else self._source):
-            with _blame(index):
+            with blaming(f"batch {index}"):
                 X, *fields = _unpack(batch)
                 if not (table := read_table(X)).n_rows:
                     continue
@@ -151,14 +151,6 @@ class BatchSource:
                 values[first : first + len(piece)] = to_host(piece)
             first += len(piece)
         return make_part(Table(stack(pieces) if pieces else values, None), None, self._backend)
-
-
-@contextlib.contextmanager
-def _blame(index: int) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        raise (ValueError if isinstance(error, ValueError) else TypeError)(f"In batch {index}: {error}") from error
 
 
 def _unpack(batch: Any) -> list[Any]:

@@ -12,13 +12,14 @@ from gpuboost.data.classes import encode_classes, encode_known
 from gpuboost.data.row_values import read_columns
 from gpuboost.data.tables import beside, read_column, read_weights
 from gpuboost.data.targets import Targets
+from gpuboost.errors import blaming
 from gpuboost.estimators.base import GPUBoostEstimator, Task, on_host
 from gpuboost.model.booster import Booster
 from gpuboost.model.file import Model
 from gpuboost.objectives import OBJECTIVES
 from gpuboost.params import describe_params
 from gpuboost.training.class_weights import recordable, resolve_class_weight
-from gpuboost.training.evaluation import EvalSet, blame_set
+from gpuboost.training.evaluation import EvalSet
 
 BINARY, MULTICLASS = "binary:logistic", "multi:softprob"
 
@@ -125,7 +126,7 @@ def _check_indicators(y: Any) -> Array:
 
 def _encode_set(name: str, held: EvalSet, classes: np.ndarray) -> EvalSet:
     """A training fold may lack a class. No round can score that class's rows better than another, so they weigh 0."""
-    with blame_set(name):
+    with blaming(f"the eval_set {name}"):
         codes = encode_known(read_column(held.y, "y", shape_of(held.y)[0]), classes, allows_strays=True)
         with device_of(codes):
             if n_strays := int((codes < 0).sum()):

@@ -1,7 +1,6 @@
 """Scores evaluation sets on the device, a batch of rounds at a time."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpuboost.data.categories import Categories
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table, beside, read_table
 from gpuboost.data.targets import Targets, read_targets
+from gpuboost.errors import blaming
 from gpuboost.metrics import Metric
 from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest
@@ -51,19 +51,10 @@ def name_eval_sets(eval_set: Any, data: Dataset | None = None) -> dict[str, Any]
     return {str(name): entry if entry is data else EvalSet(*entry) for name, entry in eval_set.items()}
 
 
-@contextlib.contextmanager
-def blame_set(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        kind = ValueError if isinstance(error, ValueError) else TypeError
-        raise kind(f"In the eval_set {name}: {error}") from error
-
-
 def read_eval_sets(eval_set: Any, data: Dataset, objective: Objective, backend: Backend) -> dict[str, HeldRows]:
     sets = {}
     for name, entry in name_eval_sets(eval_set, data).items():
-        with blame_set(name):
+        with blaming(f"the eval_set {name}"):
             sets[name] = held_rows(data, None) if entry is data else _read_entry(entry, data, backend)
             objective.check_labels(sets[name].targets)
     return sets
@@ -141,7 +132,7 @@ class Watch:
     def follow(self, forest: Forest) -> dict[str, np.ndarray]:
         """Add trees, and give each metric after each of their rounds."""
         n_rows, n_outputs = self.margins.shape
-        n_rounds, step = forest.n_trees // n_outputs, max(TRACE_VALUES // self.margins.size, 1)
+        n_rounds, step = forest.n_rounds, max(TRACE_VALUES // self.margins.size, 1)
         curves = {name: np.empty(n_rounds) for name in self.scorers}
         for start in range(0, n_rounds, step):
             part = forest if step >= n_rounds else forest.rounds(start, min(start + step, n_rounds))

@@ -76,8 +76,6 @@ def fit(
             raise ValueError("init_model was fitted with a base_margin, so a fit that continues it needs one too.")
         if (own := len(start.model.forest.intercept)) != plan.n_outputs:
             raise ValueError(f"init_model has {own} outputs, but these labels and parameters make {plan.n_outputs}.")
-    if start is not None and weighted is not data:  # the raw rows no longer line up
-        start = Start(start.model)
 
     def make_booster(run: Run, history: History, is_final: bool = False) -> Booster:
         n_rounds = history.kept_rounds if is_final else history.n_rounds
@@ -89,9 +87,10 @@ def fit(
         sets = read_eval_sets(eval_set, data, plan.objective, backend)
         if plan.params.early_stopping_rounds and not sets:
             weighted, sets[HELD_OUT] = _hold_rows_out(weighted, plan)
-            start = None if start is None else Start(start.model)
         elif is_tuned(given, data) and not plan.params.early_stopping_rounds:
             plan = search(weighted, plan, given, backend, make_booster)
+        if start is not None and weighted is not data:  # the raw rows no longer line up
+            start = Start(start.model)
         run = Run(weighted, plan, sets, backend, start)
         history = History(run.first_round, plan.metrics[-1].higher_is_better, plan.params.early_stopping_rounds)
         if start is not None:

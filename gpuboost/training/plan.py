@@ -59,7 +59,7 @@ def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
     for name in BINNING_PARAMS:
         if name in given and given[name] != (own := data.params.get(name)):
             raise ValueError(f"The Dataset was binned with {name}={own}. Pass {name} to Dataset instead.")
-    objective = make_objective({"objective": Params.objective} | given)
+    objective = make_objective(given)
     objective.check_labels(data.targets)
     n_outputs = objective.count_outputs(data.targets, given.get("num_class"))
     if n_outputs > MAX_CLASSES or n_outputs * data.n_rows > MAX_ROWS:
@@ -93,10 +93,9 @@ def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
         own = model.params.get(name)
         if name in given and not callable(given[name]) and own not in (given[name], "custom"):
             raise ValueError(f"init_model has {name}={own!r}, so a fit that continues it cannot use {given[name]!r}.")
-    n_rounds = model.forest.n_trees // len(model.forest.intercept)
+    n_rounds, planned = model.forest.n_rounds, model.params["n_estimators"]
     has_stopped = (model.history or {}).get("best_iteration") is not None
-    n_left = 0 if has_stopped else model.params["n_estimators"] - n_rounds
-    planned = model.params["n_estimators"]
+    n_left = 0 if has_stopped else planned - n_rounds
     if resumes := model.is_checkpoint and given.get("n_estimators", planned) == planned:
         given = given | {"n_estimators": n_left}
     dropped = BINNING_PARAMS if n_left or resumes else BINNING_PARAMS + STOPPING_PARAMS

@@ -36,7 +36,7 @@ class Run:
         params, objective, targets = plan.params, plan.objective, data.targets
         self.base_score = plan.base_score(data, backend) if start is None else start.model.params["base_score"]
         self.intercept = plan.intercept(self.base_score) if start is None else start.model.forest.intercept
-        self.n_rounds = 0 if start is None else start.model.forest.n_trees // plan.n_outputs
+        self.n_rounds = 0 if start is None else start.model.forest.n_rounds
         self.data, self.plan, self.first_round = data, plan, self.n_rounds
         margins = starting_margins(targets, self.intercept, backend)
 

@@ -10,7 +10,7 @@ import numpy as np
 from gpuboost.arrays import Array, on_gpu
 from gpuboost.backends.cuda.compiler import Unit, for_values
 from gpuboost.backends.cuda.each import run_kernel
-from gpuboost.backends.cuda.gpu import ceil_div, get_gpu, launch, upload
+from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, ceil_div, get_gpu, launch, upload
 from gpuboost.backends.cuda.grower import CudaGrower
 from gpuboost.backends.cuda.layout import constant
 from gpuboost.backends.job import Job
@@ -19,7 +19,6 @@ from gpuboost.compressed import Compressed
 from gpuboost.model.forest import Forest, pack
 
 STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without asking
-MOST_GRID_LINES = 65_535  # CUDA's limit on gridDim.y
 
 
 def for_prediction(itemsize: int, with_sets: bool) -> Unit:
@@ -56,7 +55,7 @@ class CudaBackend:
         return upload(array) if not self.holds(array) and array.nbytes < self.room() // 4 else array
 
     def room(self) -> int:
-        return cupy.cuda.Device(self.number).mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+        return self.gpu.room()
 
     def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
         (n_rows, n_features), threads = block.shape, constant("SUMMARY_THREADS")

@@ -11,11 +11,14 @@ from gpuboost.arrays import Array, on_gpu
 from gpuboost.backends.cuda import compiler
 from gpuboost.backends.cuda.compiler import Unit
 
+MOST_GRID_LINES = 65_535  # CUDA's limit on gridDim.y
+
 
 class Gpu:
     """Its methods act on the current device, which the backend makes this one."""
 
     def __init__(self, number: int) -> None:
+        self.number = number
         device = cupy.cuda.Device(number)
         attributes = device.attributes
         self.arch = f"sm_{device.compute_capability}"
@@ -32,7 +35,7 @@ class Gpu:
 
     def room(self) -> int:
         """The bytes that new arrays can take."""
-        return cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+        return cupy.cuda.Device(self.number).mem_info[0] + cupy.get_default_memory_pool().free_bytes()
 
     def check_room(self, n_bytes: int) -> None:
         """Refuse before the first of several allocations, so that the error can name their total."""

@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuboost.backends.cuda.gpu import Gpu, ceil_div, upload
+from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, Gpu, ceil_div, upload
 from gpuboost.backends.cuda.layout import constant, struct
 from gpuboost.backends.job import Job
 from gpuboost.formulas.cuts import MAX_BINS
@@ -30,7 +30,7 @@ class Workspace:
         column_bytes = 4 * CELLS_PER_COLUMN + SEARCH_BYTES_PER_COLUMN
         self.tile_width = 32 if job.n_tiled > 16 and gpu.shared_per_block >= 32 * column_bytes else 16
         self.n_tiles = ceil_div(job.n_tiled, self.tile_width)
-        if self.n_tiles >= 1 << 16:  # the height of a grid
+        if self.n_tiles > MOST_GRID_LINES:
             raise ValueError(f"{job.n_tiled} dense columns are too many for this GPU. Lower colsample_bytree.")
         self.histogram_bytes = 4 * CELLS_PER_COLUMN * self.tile_width
         builders = min(BUILDER_THREADS // 32, gpu.shared_per_multiprocessor // column_bytes) // self.tile_width
