@@ -1,12 +1,14 @@
 """What the estimators share."""
 
+import functools
 import inspect
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -36,6 +38,16 @@ class Task(NamedTuple):
     params: dict[str, Any]
     classes: np.ndarray | None = None
     class_weight: Any = None  # already in the rows' weights
+
+
+def passed_through(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method of `Booster` as a method of a fitted estimator."""
+
+    @functools.wraps(method)
+    def call(self: "GPUBoostEstimator", *arguments: Any, **options: Any) -> Any:
+        return method(self._fitted_booster(), *arguments, **options)
+
+    return call
 
 
 class GPUBoostEstimator(BaseEstimator):
@@ -129,12 +141,11 @@ class GPUBoostEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(booster.feature_names, object)
 
     def _reader(self, X: Any) -> tuple[Booster, Table]:
-        """The model on the estimator's present device, and X as it reads it."""
-        check_is_fitted(self)
-        model = self.booster_.model
-        table = read_table(X, model.feature_names)
-        table.check_width(model.n_features, type(self).__name__)
-        return Booster(model, **check_params({"device": self.device, "n_jobs": self.n_jobs})), table
+        """The model, and X as it reads it."""
+        booster = self._fitted_booster()
+        table = read_table(X, booster.feature_names)
+        table.check_width(booster.n_features, type(self).__name__)
+        return booster, table
 
     def predict(
         self, X: Any, output_margin: bool = False, *, base_margin: Any = None, iteration_range: Any = None
@@ -169,13 +180,17 @@ class GPUBoostEstimator(BaseEstimator):
         """See `Booster.best_score`."""
         return self._fitted_booster().best_score
 
-    def evals_result(self) -> dict[str, dict[str, list[float]]]:
-        """See `Booster.evals_result`."""
-        return self._fitted_booster().evals_result()
+    evals_result = passed_through(Booster.evals_result)
+    trees_to_dataframe = passed_through(Booster.trees_to_dataframe)
+    diagnose = passed_through(Booster.diagnose)
+    complexity = passed_through(Booster.complexity)
+    rules = passed_through(Booster.rules)
+    report = passed_through(Booster.report)
 
-    def trees_to_dataframe(self) -> Any:
-        """See `Booster.trees_to_dataframe`."""
-        return self._fitted_booster().trees_to_dataframe()
+    def compress(self, *arguments: Any, **options: Any) -> Self:
+        smaller = clone(self)
+        smaller._adopt(self._fitted_booster().compress(*arguments, **options))
+        return smaller
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its parameters, feature names and classes, as JSON."""
@@ -193,8 +208,9 @@ class GPUBoostEstimator(BaseEstimator):
         return self
 
     def _fitted_booster(self) -> Booster:
+        """The model on the estimator's present device."""
         check_is_fitted(self)
-        return self.booster_
+        return Booster(self.booster_.model, **check_params({"device": self.device, "n_jobs": self.n_jobs}))
 
 
 def complete_eval_sets(eval_set: Any, **lists: Any) -> dict[str, EvalSet]:

@@ -133,19 +133,45 @@ class Booster:
         table.check_width(self.n_features, "the model")
         if forest.sets or not table.is_sparse:  # a look at every feature's labels takes longer than a sparse row
             table = read_table(table, categories=self.model.labels)
+        return table, forest, self._backend(table, is_small=table.n_rows * forest.n_trees < GPU_WORTHY_WALKS)
+
+    def _backend(self, table: Table, is_small: bool = False) -> Backend:
         params = Params(**check_params({"device": self.device, "n_jobs": self.n_jobs}))
         if table.is_on_gpu:
-            return table, forest, select_backend("cuda", params.n_jobs, near=table.location)
-        device = params.device if table.n_rows * forest.n_trees >= GPU_WORTHY_WALKS else "cpu"
-        return table, forest, select_backend(device, params.n_jobs, or_cpu=True)
+            return select_backend("cuda", params.n_jobs, near=table.location)
+        return select_backend("cpu" if is_small else params.device, params.n_jobs, or_cpu=True)
 
     def trees_to_dataframe(self) -> Any:
         """One row for each node, as a pandas data frame with XGBoost's columns.
 
         A leaf's Gain is its value. Category lists the labels that a split sends right, to No.
         """
-        names = self.feature_names or [f"f{i}" for i in range(self.n_features)]
-        return trees_to_dataframe(self.model.forest, names, self.model.labels)
+        return trees_to_dataframe(self.model.forest, self.model.names, self.model.labels)
+
+    def diagnose(self, *arguments: Any, **options: Any) -> Any:
+        from gpuboost.analysis.diagnosis import diagnose
+
+        return diagnose(self, *arguments, **options)
+
+    def complexity(self, *arguments: Any, **options: Any) -> Any:
+        from gpuboost.analysis.complexity import complexity
+
+        return complexity(self, *arguments, **options)
+
+    def compress(self, *arguments: Any, **options: Any) -> Any:
+        from gpuboost.analysis.compression import compress
+
+        return compress(self, *arguments, **options)
+
+    def rules(self, *arguments: Any, **options: Any) -> Any:
+        from gpuboost.analysis.rules import rules
+
+        return rules(self, *arguments, **options)
+
+    def report(self, *arguments: Any, **options: Any) -> Any:
+        from gpuboost.analysis.report import report
+
+        return report(self, *arguments, **options)
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. A failed or interrupted save leaves an earlier file whole."""

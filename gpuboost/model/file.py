@@ -56,6 +56,11 @@ class Model:
         """`categories`, with an entry for each feature even if none is categorical."""
         return self.categories or [None] * self.n_features
 
+    @property
+    def names(self) -> list[str]:
+        """`feature_names`, or else f0, f1, ..."""
+        return self.feature_names or [f"f{feature}" for feature in range(self.n_features)]
+
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:
     forest = model.forest

@@ -1,0 +1,47 @@
+"""How results print in a terminal and a notebook. Users' text passes through here, and stays text."""
+
+import abc
+import html
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tabulate import tabulate
+
+NO_MATH = "tex2jax_ignore mathjax_ignore"  # notebooks would typeset $x_1$ in an element without these classes
+
+
+class Listing(NamedTuple):
+    """A table of text and numbers. None is an empty cell."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+    def render(self, style: str) -> str:
+        rows = [[printable(cell) if isinstance(cell, str) else cell for cell in row] for row in self.rows]
+        texts = {place for row in rows for place, cell in enumerate(row) if isinstance(cell, str)}
+        header = [printable(name) for name in self.header]
+        return str(tabulate(rows, header, style, ".5g", ",", disable_numparse=sorted(texts)))
+
+
+class Displayed(abc.ABC):
+    """A result that shows as paragraphs and tables. As a dataclass it needs `repr=False`."""
+
+    @abc.abstractmethod
+    def _parts(self) -> Sequence[str | Listing]: ...
+
+    def __repr__(self) -> str:
+        parts = (printable(part) if isinstance(part, str) else part.render("simple") for part in self._parts())
+        return "\n\n".join(parts)
+
+    def _repr_html_(self) -> str:
+        parts = (f"<p>{escape(part)}</p>" if isinstance(part, str) else part.render("html") for part in self._parts())
+        return f'<div class="{NO_MATH}">{"".join(parts)}</div>'
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey, and lone surrogates, which no file can hold."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def escape(text: str) -> str:
+    return html.escape(printable(text))
