@@ -61,7 +61,11 @@ class WeightedRows:
         return self.total(~self.backend.xp.isnan(self.labels))
 
     def total_loss(self, loss: Formula, values: Array, settings: Array) -> Array:
-        """The weighted sums of `loss(label, value, setting)` over the known labels.
+        """The sums of `losses` over the rows."""
+        return sum_lines(self.losses(loss, values, settings), self.backend)
+
+    def losses(self, loss: Formula, values: Array, settings: Array) -> Array:
+        """Each row's weight times `loss(label, value, setting)`, or 0 where the label is not known.
 
         `values` has shape (..., n_outputs, n_rows). Outputs have a column of labels each or one for all, and so with
         `settings`.
@@ -70,7 +74,7 @@ class WeightedRows:
         grid = Grid(values.size // self.n_rows, self.n_rows, cost=2)
         rows = self.labels, self.n_columns, self.weights
         self.backend.each(sums.weigh_losses, grid, loss, *rows, values, self.n_rows, settings, len(settings), terms)
-        return sum_lines(terms, self.backend)
+        return terms
 
 
 def put_floats(values: Sequence[float], backend: "Backend") -> Array:
