@@ -140,6 +140,20 @@ class Compressed:
         return scipy.sparse.csr_array((self.values, self.indices, starts), shape=self.shape)
 
 
+def take_columns(block: Array, features: Array) -> Array:
+    """A dense, C-ordered copy of some columns of dense or `Compressed` rows. `features` lives beside them."""
+    xp = namespace(features)
+    if not isinstance(block, Compressed):
+        return xp.take(block, features, axis=1)
+    places = xp.full(block.width, len(features), np.int32)
+    places[features] = xp.arange(len(features))
+    dense = xp.zeros((len(block), len(features) + 1), block.dtype)
+    if block.fills is not None:
+        dense[:, :-1] = block.fills[features]
+    dense[block.owners(), places[block.indices]] = block.values
+    return xp.ascontiguousarray(dense[:, :-1])
+
+
 def stack(parts: Sequence[Compressed]) -> Compressed:
     """The lines of all parts, in order."""
     if len(parts) == 1:

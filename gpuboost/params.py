@@ -23,7 +23,7 @@ PEER_NAMES = {
     "min_data_in_leaf": "min_samples_leaf",
     "cat_features": "categorical_features",
 }
-MACHINE_PARAMS = ("device", "n_jobs", "verbose", "callbacks")  # a model does not record them
+MACHINE_PARAMS = ("device", "n_jobs", "verbose", "callbacks", "importance_type")  # a model does not record them
 BINNING_PARAMS = ("max_bin", "categorical_features")  # they belong to the Dataset
 
 
@@ -135,6 +135,9 @@ class Params:
     validation_fraction: float = _param(0.2, of.PROPER_FRACTION, "The share of rows to hold out, with no eval_set.")
     callbacks: Any = _param(None, of.lists_of(_CALLBACK, "a list of Callback objects"), "See `gpuboost.callbacks`.")
     verbose: bool | None = _param(None, of.FLAG, "Show a progress bar. Unset: on long interactive fits.")
+    importance_type: str = _param(
+        "gain", of.one_of("gain", "cover", "count"), "What an estimator's `feature_importances_` adds up."
+    )
     device: str = _param("auto", of.DEVICE, 'Where to run; "auto" is the GPU if one works.')
     n_jobs: int = _param(-1, of.JOBS, "CPU threads; -1 is one for each core, -2 one fewer, and so on.")
 

@@ -257,7 +257,7 @@ def test_files_and_pickles_keep_labels_and_sets(tmp_path):
     assert len(set(Booster.load(tmp_path / "m.json").model.forest.sets)) == len(model.booster_.model.forest.sets)
 
 
-@pytest.mark.parametrize(("marked", "cause"), [(["city"], "'city', but X has no column"), ([2], "index 2.*2 features")])
+@pytest.mark.parametrize(("marked", "cause"), [(["city"], "'city', which is not among"), ([2], "names 2.*2 features")])
 def test_an_unknown_categorical_feature_is_named(marked, cause):
     with pytest.raises(ValueError, match=cause):
         Dataset(pd.DataFrame({"a": [1, 2], "b": [1, 2]}), [0, 1], categorical_features=marked)

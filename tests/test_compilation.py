@@ -19,7 +19,7 @@ pytest.importorskip("cuda.bindings.nvrtc")
 
 ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]
 # Without a rounding mode, the assembler may fuse a multiply into an add.
-LOOSE = r"\b(?:fma|mad)\.\S*f\d\d|\b(?:mul|add|sub)\.f\d\d|\S+\.(?:approx|ftz|full)\.\S+"
+LOOSE = r"\b(?:fma|mad)\.\S*f\d\d|\s(?:mul|add|sub)\.f\d\d|\S+\.(?:approx|ftz|full)\.\S+"
 
 LOSSES = [*OBJECTIVES.values(), make_objective({"objective": every_function})]
 BY_OBJECTIVE = {for_objective("gradients.cu", loss) for loss in LOSSES}

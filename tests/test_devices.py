@@ -85,6 +85,7 @@ def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
         fit(X, y, device="cuda", n_estimators=1, **params).predict(cuda.asarray(X))
     sparse = sys.modules["cupyx.scipy.sparse"].csr_matrix(scipy.sparse.csr_matrix(X * (X > 2)))
     fit(sparse, y, device="cuda", n_estimators=1).predict(sparse)
+    fit(X, y, n_estimators=1).shap_values(cuda.asarray(X))
 
     assert len({name for name, _ in emulated.launches}) == KERNEL_SOURCE.count("\nKERNEL ")
 

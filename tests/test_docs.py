@@ -10,7 +10,15 @@ CHECKOUT = Path(__file__).parents[1]
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/usage.md", "docs/training.md", "docs/categories.md", "docs/input.md", "docs/large-data.md"],
+    [
+        "README.md",
+        "docs/usage.md",
+        "docs/training.md",
+        "docs/categories.md",
+        "docs/input.md",
+        "docs/large-data.md",
+        "docs/explanations.md",
+    ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -12,6 +12,7 @@ from gpuboost.backends.job import Grower, Job
 from gpuboost.compressed import Compressed
 from gpuboost.formulas.cuts import DISTINCT_SLOTS
 from gpuboost.model.forest import Forest
+from gpuboost.model.tours import Tour
 
 
 class Summary(NamedTuple):
@@ -74,6 +75,13 @@ class Backend(Protocol):
 
         The block may be `Compressed` rows. Its codes must be those of the forest's categories. `trace`, C-ordered
         float64 of shape (n_trees, n_rows), receives the margin of each tree's output after that tree.
+        """
+
+    def add_shap(self, tiles: Array, tour: Tour, sums: Array, with_pairs: bool) -> None:
+        """Add a tour's terms for float64 rows in tiles, of shape (n_tiles, n_features, lanes). 8 divides `lanes`.
+
+        `sums` has shape (n_tiles, n_outputs, n_features, lanes). `with_pairs` gives it a second axis of features: the
+        diagonal then gets those terms, and each pair's are divided in some way between its two cells.
         """
 
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:

@@ -18,7 +18,7 @@ from gpuboost.data.categories import Categories, code_type, take_codes
 from gpuboost.data.codes import unite_codes
 from gpuboost.data.parts import Source, WholeTable
 from gpuboost.data.sparse_bins import SparseBinWriter
-from gpuboost.data.tables import Table, check_size, read_table
+from gpuboost.data.tables import Table, check_size, find_feature, read_table
 from gpuboost.data.targets import read_targets
 from gpuboost.params import Params, check_params
 
@@ -188,12 +188,5 @@ def _choose_backend(device: str | None, params: Params, location: Array) -> Back
 
 
 def _find_categorical(table: Table, marked: list[Any]) -> list[int]:
-    n_features = table.values.shape[1]
-    indices = {name: index for index, name in enumerate(table.names or [])}
-    for feature in marked:
-        if isinstance(feature, str) and feature not in indices:
-            raise ValueError(f"categorical_features names {feature!r}, but X has no column of that name.")
-        if not isinstance(feature, str) and feature >= n_features:
-            raise ValueError(f"categorical_features holds the index {feature}, but X has {n_features} features.")
-    labelled = {feature for feature, labels in enumerate(table.categories or []) if labels is not None}
-    return sorted(labelled | {indices.get(feature, feature) for feature in marked})
+    chosen = {find_feature(feature, table.names, table.values.shape[1], "categorical_features") for feature in marked}
+    return sorted(chosen | {feature for feature, labels in enumerate(table.categories or []) if labels is not None})

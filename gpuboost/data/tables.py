@@ -1,6 +1,7 @@
 """A user's X as a matrix of numbers, handed to a backend in blocks of rows."""
 
 import itertools
+import numbers
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -107,6 +108,15 @@ def check_size(n_rows: int, n_features: int) -> None:
         raise ValueError(f"X has 0 rows (shape={shape}) while a minimum of 1 is required.")
     if n_rows > MAX_ROWS or n_features > MAX_FEATURES:
         raise ValueError(f"X has shape {shape}; the limits are {MAX_ROWS} rows and {MAX_FEATURES} features.")
+
+
+def find_feature(feature: Any, names: Sequence[str] | None, n_features: int, parameter: str) -> int:
+    """The index of a feature that a user gave by name or by index."""
+    if isinstance(feature, numbers.Integral) and 0 <= int(feature) < n_features:
+        return int(feature)
+    if names is not None and feature in names:
+        return names.index(feature)
+    raise ValueError(f"{parameter} names {feature!r}, which is not among the {n_features} features of X.")
 
 
 def block_bytes(backend: "Backend") -> int:

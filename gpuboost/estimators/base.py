@@ -180,8 +180,17 @@ class GPUBoostEstimator(BaseEstimator):
         """See `Booster.best_score`."""
         return self._fitted_booster().best_score
 
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """`feature_importances` by `importance_type`."""
+        return self.feature_importances(self.importance_type or "gain")
+
     evals_result = passed_through(Booster.evals_result)
     trees_to_dataframe = passed_through(Booster.trees_to_dataframe)
+    shap_values = passed_through(Booster.shap_values)
+    shap_interaction_values = passed_through(Booster.shap_interaction_values)
+    feature_importances = passed_through(Booster.feature_importances)
+    partial_dependence = passed_through(Booster.partial_dependence)
     diagnose = passed_through(Booster.diagnose)
     complexity = passed_through(Booster.complexity)
     rules = passed_through(Booster.rules)

@@ -40,6 +40,24 @@ TREE_NODE = np.dtype(
 # A column of bins. `place` counts the dense ones first and then the sparse. `direction` is its monotone constraint.
 COLUMN = np.dtype([(name, "i4") for name in ("feature", "place", "n_bins", "has_missing", "direction")])
 
+# A step of a tour for SHAP values. An edge has the index of the node that it leads to.
+TOUR_STEP = np.dtype(
+    [
+        ("threshold", "f8"),
+        ("set_start", "i8"),  # as in `Packed`, but -1 for a split on a threshold
+        ("kind", "i4"),
+        ("depth", "i4"),
+        ("feature", "i4"),
+        ("output", "i4"),
+        ("edge", "i4"),  # into this split
+        ("near", "i4"),  # into the child that comes next after opening, or came last before closing
+        ("far", "i4"),
+        ("default_turn", "i4"),
+        ("earlier_depth", "i4"),  # of the nearest split above on the same feature, or -1
+        ("earlier_turn", "i4"),  # which way the path goes there
+    ]
+)
+
 # For sparse columns: a row's node and fixed-point derivatives, a node of the level, and what a scan knows of one.
 MARK = record("node", "g h")
 SEARCHED = record("index tree n_rows key", "g h score")

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.analysis.dependence import PartialDependence, partial_dependence
+from gpuboost.analysis.importance import importances
+from gpuboost.analysis.shap import Kind, explain
 from gpuboost.arrays import Array, device_of, namespace
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
@@ -22,6 +25,7 @@ from gpuboost.objectives import make_objective
 from gpuboost.params import Params, check_params
 
 GPU_WORTHY_WALKS = 1 << 20  # rows times trees; fewer are done on the CPU before they could reach a GPU
+EXPLAINING_WALKS = 32  # about what SHAP values or a partial dependence cost, in predictions
 
 
 class Booster:
@@ -113,7 +117,7 @@ class Booster:
         """Like `predict`, but always of shape (n_rows, n_outputs)."""
         table, forest, backend = self._prepare(X, iteration_range)
         n_outputs, objective = len(forest.intercept), None if output_margin else make_objective(self.model.params)
-        margins = None if base_margin is None else _read_base_margin(base_margin, (table.n_rows, n_outputs))
+        margins = _read_base_margin(base_margin, table, forest)
 
         def write(rows: slice, block: Array, outputs: Array) -> None:
             outputs[...] = backend.put(forest.intercept if margins is None else margins[rows])
@@ -127,13 +131,13 @@ class Booster:
         """The leaf that each row reaches in each tree, as `Node` in `trees_to_dataframe`: int32 (n_rows, n_trees)."""
         return find_leaves(*self._prepare(X, iteration_range))
 
-    def _prepare(self, X: Any, iteration_range: Any) -> tuple[Table, Forest, Backend]:
+    def _prepare(self, X: Any, iteration_range: Any, walks: int = 1) -> tuple[Table, Forest, Backend]:
         forest = self.model.forest.rounds(*_read_range(iteration_range, self.n_rounds))
         table = read_table(X, self.feature_names)
         table.check_width(self.n_features, "the model")
         if forest.sets or not table.is_sparse:  # a look at every feature's labels takes longer than a sparse row
             table = read_table(table, categories=self.model.labels)
-        return table, forest, self._backend(table, is_small=table.n_rows * forest.n_trees < GPU_WORTHY_WALKS)
+        return table, forest, self._backend(table, is_small=table.n_rows * forest.n_trees * walks < GPU_WORTHY_WALKS)
 
     def _backend(self, table: Table, is_small: bool = False) -> Backend:
         params = Params(**check_params({"device": self.device, "n_jobs": self.n_jobs}))
@@ -147,6 +151,60 @@ class Booster:
         A leaf's Gain is its value. Category lists the labels that a split sends right, to No.
         """
         return trees_to_dataframe(self.model.forest, self.model.names, self.model.labels)
+
+    def shap_values(
+        self,
+        X: Any,
+        *,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+        approximate: bool = False,
+    ) -> Array:
+        """What each feature adds to each row's margin, by exact TreeSHAP. The last column is the bias.
+
+        `approximate` credits each split on the row's own path with the change in the mean below it instead.
+
+        Returns
+        -------
+        float64 array of shape (n_rows, n_features + 1), or (n_rows, n_outputs, n_features + 1), where X lives
+        """
+        return self._explain(X, base_margin, iteration_range, "path" if approximate else "values")
+
+    def shap_interaction_values(
+        self, X: Any, *, base_margin: Any = None, iteration_range: tuple[int, int] | None = None
+    ) -> Array:
+        """Like `shap_values`, with one more axis of n_features + 1 over which each value is spread.
+
+        A pair's effect is halved between its two cells, and the diagonal has the main effects and the bias.
+        """
+        return self._explain(X, base_margin, iteration_range, "pairs")
+
+    def _explain(self, X: Any, base_margin: Any, iteration_range: Any, kind: Kind) -> Array:
+        table, forest, backend = self._prepare(X, iteration_range, EXPLAINING_WALKS)
+        return explain(table, forest, backend, kind, _read_base_margin(base_margin, table, forest))
+
+    def feature_importances(self, kind: str = "gain") -> np.ndarray:
+        """Each feature's share of the splits' total "gain", "cover" or "count"."""
+        return importances(self.model, kind)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """`feature_importances` by gain."""
+        return self.feature_importances()
+
+    def partial_dependence(
+        self, X: Any, features: Any, grid: Any = None, *, output_margin: bool = False
+    ) -> PartialDependence:
+        """The mean prediction for the rows of X with one or two features set to each point of a grid.
+
+        Parameters
+        ----------
+        features : a column name or index, or a list of two
+        grid : int or values, or for two features an int or a list of one of those for each, optional
+            The values to try, or how many: quantiles of X, or its most frequent categories. 50, or 20 each for two.
+        """
+        table, _, backend = self._prepare(X, None, EXPLAINING_WALKS)
+        return partial_dependence(self.model, table, features, grid, output_margin, backend)
 
     def diagnose(self, *arguments: Any, **options: Any) -> Any:
         from gpuboost.analysis.diagnosis import diagnose
@@ -198,7 +256,10 @@ def _read_range(iteration_range: Any, n_rounds: int) -> tuple[int, int]:
     return begin, end
 
 
-def _read_base_margin(base_margin: Any, shape: tuple[int, int]) -> Array:
+def _read_base_margin(base_margin: Any, table: Table, forest: Forest) -> Array | None:
+    if base_margin is None:
+        return None
+    shape = table.n_rows, len(forest.intercept)
     margins = read_columns(base_margin, "base_margin", shape[0])
     margins = margins[:, None] if margins.ndim == 1 else margins.T
     if margins.shape != shape:

@@ -87,6 +87,14 @@ class Forest:
         nodes = self.nodes[offsets[0] : offsets[-1]].copy()
         return Forest(nodes, offsets - offsets[0], intercept, pool_sets(nodes, self.sets.__getitem__))
 
+    def narrowed(self, *more: int) -> tuple["Forest", np.ndarray]:
+        """The trees for a table of only the features that they use and `more`, and those features, ascending."""
+        nodes = self.nodes.copy()
+        splits = np.flatnonzero(nodes["left"] >= 0)
+        used = np.union1d(nodes["feature"][splits], np.array(more, np.int32))
+        nodes["feature"][splits] = np.searchsorted(used, nodes["feature"][splits])
+        return Forest(nodes, self.offsets, self.intercept, self.sets), used
+
     def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Keep what a backend derives from the trees. It is never pickled, so it may live on a GPU."""
         if key not in self._derived:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.tables import find_feature
 
 
 def monotone_directions(constraints: Any, data: Dataset) -> np.ndarray:
@@ -12,7 +13,7 @@ def monotone_directions(constraints: Any, data: Dataset) -> np.ndarray:
     directions = np.zeros(data.n_features, np.int32)
     if isinstance(constraints, dict):
         for feature, direction in constraints.items():
-            directions[_index_of(feature, data, "monotone_constraints")] = direction
+            directions[find_feature(feature, data.feature_names, data.n_features, "monotone_constraints")] = direction
     elif constraints is not None:
         if len(constraints) != data.n_features:
             raise ValueError(f"monotone_constraints has {len(constraints)} values for {data.n_features} features.")
@@ -28,13 +29,6 @@ def interaction_groups(constraints: list[list[Any]] | None, data: Dataset) -> np
     """Int64 (n_features, n_words), with a bit for each group that holds the feature. No words means no constraint."""
     is_member = np.zeros((data.n_features, -(-len(constraints or ()) // 64) * 64), bool)
     for index, group in enumerate(constraints or ()):
-        is_member[[_index_of(feature, data, "interaction_constraints") for feature in group], index] = True
+        for feature in group:
+            is_member[find_feature(feature, data.feature_names, data.n_features, "interaction_constraints"), index] = 1
     return np.packbits(is_member).view(np.int64).reshape(data.n_features, is_member.shape[1] // 64)
-
-
-def _index_of(feature: int | str, data: Dataset, parameter: str) -> int:
-    if isinstance(feature, int) and feature < data.n_features:
-        return feature
-    if feature in (data.feature_names or ()):
-        return list(data.feature_names or ()).index(feature)  # type: ignore[arg-type]
-    raise ValueError(f"{parameter} names {feature!r}, which is not among the {data.n_features} features of X.")

@@ -187,6 +187,9 @@ class ndarray:
     def reshape(self, *shape):
         return self._view(self._values.reshape(*shape))
 
+    def transpose(self, *axes):
+        return self._view(self._values.transpose(*axes))
+
     def sort(self, axis=-1):
         assert self.flags.c_contiguous
         _inside(self).sort(axis=axis)

@@ -1,7 +1,6 @@
 """The `Backend` protocol on the CPU."""
 
 import contextlib
-import dataclasses
 import functools
 import os
 import sys
@@ -13,7 +12,7 @@ import joblib
 import numpy as np
 
 from gpuboost.arrays import Array, on_gpu, to_host
-from gpuboost.backends.cpu import binning, predict
+from gpuboost.backends.cpu import binning, predict, shap
 from gpuboost.backends.cpu.each import run_kernel
 from gpuboost.backends.cpu.grower import CpuGrower
 from gpuboost.backends.cpu.team import run_spans
@@ -21,6 +20,7 @@ from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
 from gpuboost.compressed import Compressed
 from gpuboost.model.forest import Forest, Packed, pack
+from gpuboost.model.tours import Tour
 
 count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and container quotas, and is slow
 
@@ -109,18 +109,25 @@ class CpuBackend:
 
         run_spans(span, len(rows), len(rows.values) // max(len(rows), 1) + 2 * forest.n_trees, self.n_threads)
 
+    def add_shap(self, tiles: np.ndarray, tour: Tour, sums: np.ndarray, with_pairs: bool) -> None:
+        lanes = tiles.shape[2]
+
+        def span(start: int, stop: int) -> None:
+            stack = np.zeros((tour.depth + 2, len(tour.weights) + 1, lanes))
+            shap.add_shap(tiles[start:stop], tour, stack, sums[start:stop].reshape(stop - start, -1), with_pairs)
+
+        run_spans(span, len(tiles), lanes * len(tour.steps), self.n_threads)
+
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         run_kernel(kernel, count, arguments, self.n_threads)
 
 
 def _pack_used(forest: Forest, rows: Compressed) -> tuple[Packed, np.ndarray, np.ndarray]:
     """Trees that read only the features they use, those features, and each feature's slot. The others share one."""
-    nodes = forest.nodes.copy()
-    splits = np.flatnonzero(nodes["left"] >= 0)
-    used, nodes["feature"][splits] = np.unique(nodes["feature"][splits], return_inverse=True)
+    narrow, used = forest.narrowed()
     slots = np.full(rows.width, len(used), np.int32)
     slots[used] = np.arange(len(used))
-    return pack(dataclasses.replace(forest, nodes=nodes), rows.dtype), used, slots
+    return pack(narrow, rows.dtype), used, slots
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

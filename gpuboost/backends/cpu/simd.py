@@ -106,6 +106,14 @@ def where_above(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> A
 
 
 @intrinsic
+def where_missing(_: Any, values: Any, chosen: Any, otherwise: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_unordered("uno", args[0], args[0]), args[1], args[2])
+
+    return chosen(values, chosen, chosen), generate
+
+
+@intrinsic
 def largest(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         best = args[0]
@@ -139,8 +147,8 @@ def _define_operator(function: Any, instruction: str) -> None:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             if isinstance(left.dtype, types.Integer):
                 return getattr(builder, instruction)(*args)
-            # Vectors hold exact sums or mere bounds, so fusing a multiply into an add changes no model.
-            return getattr(builder, "f" + instruction)(*args, flags=("contract",))
+            # Float32 vectors hold mere bounds, so fusing a multiply into an add changes no result.
+            return getattr(builder, "f" + instruction)(*args, flags=("contract",) * (left.dtype == types.float32))
 
         return left(left, left), generate
 

@@ -17,6 +17,7 @@ from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
 from gpuboost.compressed import Compressed
 from gpuboost.model.forest import Forest, pack
+from gpuboost.model.tours import Tour
 
 STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without asking
 
@@ -117,6 +118,21 @@ class CudaBackend:
         results = margins, trace is not None, margins if trace is None else trace
         arguments = *rows, np.int64(n_rows), *trees, forest.n_trees, *results
         launch(kernel, (ceil_div(n_rows, threads), margins.shape[1]), threads, arguments, shared)
+
+    def add_shap(self, tiles: Array, tour: Tour, sums: Array, with_pairs: bool) -> None:
+        (n_tiles, n_features, lanes), threads = tiles.shape, constant("SHAP_THREADS")
+        n_blocks, resident = ceil_div(n_tiles * lanes, threads), self.gpu.resident_blocks(threads)
+        n_trees, stack_bytes = len(tour.tree_starts) - 1, 8 * threads * tour.depth * (len(tour.weights) + 1)
+        n_spans = min(ceil_div(4 * resident, n_blocks), n_trees)
+        grid, shared, spilled = n_blocks * n_spans, stack_bytes, sums
+        if stack_bytes > STAGED_BYTES:
+            grid, shared = max(min(grid, resident, self.room() // 4 // stack_bytes), 1), 0
+            spilled = cupy.empty(grid * stack_bytes, np.uint8)
+        rows = tiles, n_tiles * lanes, n_features, lanes
+        trees = tour.steps, tour.tree_starts, n_trees, n_spans, tour.above, tour.set_bits
+        points = tour.table, tour.weights, len(tour.weights), np.float64(tour.rounder)
+        arguments = *rows, *trees, *points, tour.depth, shared == 0, spilled, sums, sums.shape[1], with_pairs
+        launch(self.gpu.kernel(Unit("shap.cu"), "add_shap"), grid, threads, arguments, shared)
 
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         run_kernel(kernel, count, arguments, self.gpu)

@@ -1,0 +1,60 @@
+"""Times SHAP values beside XGBoost's, on the same trees and with the rows already on the device."""
+
+import argparse
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import joblib
+import numpy as np
+import xgboost
+
+import gpuboost
+from bench.measure import Machine
+from bench.tables import SHAPES, splits
+from gpuboost.arrays import to_host
+
+ROUNDS, TRAINING_CELLS = 100, 5e6
+PAIRS_SHARE = 10  # interactions get this many times fewer rows
+
+
+def best_time(machine: Machine, function: Callable[[], Any]) -> tuple[np.ndarray, float]:
+    runs = [machine.timed(function) for _ in range(3)]
+    return to_host(runs[0][0]), min(seconds for _, seconds in runs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.shap", description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--tables", nargs="+", choices=list(SHAPES), default=["tall", "covtype"])
+    parser.add_argument("--rows", type=int, nargs="+", default=[1, 2000])
+    parser.add_argument("--threads", type=int, default=joblib.cpu_count())
+    arguments = parser.parse_args()
+    machine, where = Machine(arguments.device), {"device": arguments.device, "n_jobs": arguments.threads}
+
+    print(f"{ROUNDS} rounds, {where}, XGBoost {xgboost.__version__}\n")
+    print("| Table | Depth | Result | Rows | gpuboost ms | XGBoost ms | Speed | Largest difference |")
+    print("| --- | ---: | --- | ---: | ---: | ---: | ---: | ---: |")
+    for name, depth in itertools.product(arguments.tables, (6, 10)):
+        split = next(splits(name, machine.xp, TRAINING_CELLS))
+        objective = {0: "reg:squarederror", 2: "binary:logistic"}.get(split.shape.classes, "multi:softprob")
+        data = gpuboost.Dataset(split.X, split.y)
+        booster = gpuboost.train(data, objective=objective, n_estimators=ROUNDS, max_depth=depth, **where)
+        peer = booster.to_xgboost()
+        peer.set_param(where)
+        for result, n_rows in itertools.product(("contribs", "interactions"), arguments.rows):
+            X = split.X_test[: n_rows if result == "contribs" else -(-n_rows // PAIRS_SHARE)]
+            explain = booster.shap_values if result == "contribs" else booster.shap_interaction_values
+            ours, seconds = best_time(machine, functools.partial(explain, X))
+            options: dict[str, Any] = {f"pred_{result}": True}
+            theirs, peer_seconds = best_time(machine, functools.partial(peer.predict, xgboost.DMatrix(X), **options))
+            times = f"{seconds * 1e3:.1f} | {peer_seconds * 1e3:.1f} | {peer_seconds / seconds:.1f}x"
+            print(
+                f"| {name} | {depth} | {result} | {len(X):,} | {times} | {np.abs(ours - theirs).max():.0e} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

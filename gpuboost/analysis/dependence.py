@@ -1,0 +1,112 @@
+"""Partial dependence: the mean prediction with some features held at each point of a grid."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost.analysis.display import Displayed, Listing
+from gpuboost.arrays import to_host
+from gpuboost.backends.protocol import Backend
+from gpuboost.compressed import take_columns
+from gpuboost.data.categories import is_missing, plain_labels
+from gpuboost.data.tables import Table, find_feature, read_table
+from gpuboost.model.file import Model
+from gpuboost.objectives import make_objective
+from gpuboost.sums import sum_lines
+
+GRID_SIZES = {1: 50, 2: 20}  # by the number of features
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PartialDependence(Displayed):
+    """`values` has an axis for each feature's `grid`, and a last one for the outputs if there are several."""
+
+    names: list[str]
+    grid: list[np.ndarray]  # of numbers, or of category labels as objects
+    values: np.ndarray
+
+    def _parts(self) -> list[str | Listing]:
+        points = list(itertools.product(*(axis.tolist() for axis in self.grid)))
+        means = self.values.reshape(len(points), -1)
+        outputs = ["mean"] if means.shape[1] == 1 else [f"output {output}" for output in range(means.shape[1])]
+        return [Listing(self.names + outputs, [[*at, *mean] for at, mean in zip(points, means.tolist(), strict=True)])]
+
+
+def partial_dependence(
+    model: Model, table: Table, chosen: Any, grid: Any, output_margin: bool, backend: Backend
+) -> PartialDependence:
+    table.check_trainable()
+    listed = [chosen] if np.ndim(chosen) == 0 else list(chosen)
+    features = [find_feature(feature, model.names, model.n_features, "features") for feature in listed]
+    if len(features) not in GRID_SIZES or len(set(features)) < len(features):
+        raise ValueError(f"features must be one feature or two different ones, not {chosen!r}.")
+    grids = [grid] * len(features) if np.isscalar(grid) or grid is None or np.ndim(chosen) == 0 else list(grid)
+    if len(grids) != len(features):
+        raise ValueError("For a list of features, grid must be a count or a list with an entry for each.")
+    with backend.active():
+        axes = [
+            _read_axis(model, table, feature, GRID_SIZES[len(features)] if wanted is None else wanted, backend)
+            for feature, wanted in zip(features, grids, strict=True)
+        ]
+        means = _average(model, table, features, axes, output_margin, backend)
+    shown = [_label_axis(axis, model.labels[feature]) for axis, feature in zip(axes, features, strict=True)]
+    values = means.reshape(*map(len, axes), -1)
+    names = [model.names[feature] for feature in features]
+    return PartialDependence(names, shown, values[..., 0] if values.shape[-1] == 1 else values)
+
+
+def _read_axis(model: Model, table: Table, feature: int, wanted: Any, backend: Backend) -> np.ndarray:
+    """Numbers, or category codes."""
+    if isinstance(wanted, int | np.integer):
+        return _choose_axis(table, feature, int(wanted), backend)
+    if np.ndim(wanted) != 1 or len(wanted) == 0:
+        raise ValueError(f"grid must be a count or a list of values, not {wanted!r}.")
+    given = np.array(wanted, object)
+    column = replace(read_table(given[:, None]), names=[model.names[feature]])
+    axis = read_table(column, categories=[model.labels[feature]]).values[:, 0].astype(np.float64)
+    if strays := [label for label in given[np.isnan(axis)] if not is_missing(label)]:
+        raise ValueError(f"grid holds {strays[0]!r}, which is not a category of {table.describe(feature)}.")
+    return axis
+
+
+def _choose_axis(table: Table, feature: int, size: int, backend: Backend) -> np.ndarray:
+    if size < 1:
+        raise ValueError(f"grid must have at least 1 point, not {size}.")
+    index = backend.put(np.array([feature]))
+    column = np.concatenate([to_host(take_columns(block, index))[:, 0] for _, block in table.blocks(backend)])
+    column = column[np.isfinite(column)].astype(np.float64)
+    values, counts = np.unique(column, return_counts=True)
+    if len(values) <= size:
+        return values if len(values) else np.array([np.nan])
+    if table.labels(feature) is not None:
+        return np.sort(values[np.argsort(-counts, kind="stable")[:size]])
+    return np.unique(np.quantile(column, (np.arange(size) + 0.5) / size, method="inverted_cdf"))
+
+
+def _label_axis(axis: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+    if labels is None:
+        return axis
+    return np.array([*plain_labels(labels), None], object)[np.nan_to_num(axis, nan=-1).astype(int)]
+
+
+def _average(
+    model: Model, table: Table, features: list[int], axes: list[np.ndarray], output_margin: bool, backend: Backend
+) -> np.ndarray:
+    xp, objective, (forest, used) = backend.xp, make_objective(model.params), model.forest.narrowed(*features)
+    points, places = list(itertools.product(*axes)), np.searchsorted(used, features).tolist()
+    intercept = backend.put(forest.intercept)
+    totals = xp.zeros((len(points), len(intercept)), np.float64)
+    for _, block in table.blocks(backend, extra=16 * (len(used) + len(intercept))):
+        values = take_columns(block, backend.put(used)).astype(np.float64)
+        outputs = xp.empty((len(values), len(intercept)), np.float64)
+        for index, point in enumerate(points):
+            for place, value in zip(places, point, strict=True):
+                values[:, place] = value
+            outputs[...] = intercept
+            backend.predict(values, forest, outputs)
+            if not output_margin:
+                objective.transform(outputs, backend)
+            totals[index] += sum_lines(xp.ascontiguousarray(outputs.T), backend)
+    return to_host(totals) / table.n_rows
