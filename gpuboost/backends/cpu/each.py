@@ -36,14 +36,19 @@ def _flat(value: Any) -> Any:
     return value.reshape(-1)
 
 
+def _holds_numbers(kind: Any) -> bool:
+    """Numba cannot read a record through a pointer."""
+    return isinstance(kind, types.Array) and not isinstance(kind.dtype, types.Record)
+
+
 @intrinsic
 def _as_pointers(_: Any, values: Any) -> Any:
     """A tuple with each array as its address, as on the GPU. Checks for negative indices would stop vectorising."""
-    result = types.Tuple([types.CPointer(kind.dtype) if isinstance(kind, types.Array) else kind for kind in values])
+    result = types.Tuple([types.CPointer(kind.dtype) if _holds_numbers(kind) else kind for kind in values])
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         members = [
-            context.make_array(kind)(context, builder, member).data if isinstance(kind, types.Array) else member
+            context.make_array(kind)(context, builder, member).data if _holds_numbers(kind) else member
             for kind, member in zip(values, cgutils.unpack_tuple(builder, args[0]), strict=True)
         ]
         return context.make_tuple(builder, result, members)

@@ -10,6 +10,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from gpuboost.backends.cuda.layout import FORMULA_STRUCTS, KERNEL_FOLDER, KERNEL_SOURCE, struct
 from gpuboost.backends.cuda.translate import declare_struct, translate
 from gpuboost.files import write_atomically
@@ -30,13 +32,14 @@ class Unit:
     file: str
     macros: tuple[tuple[str, str], ...] = ()
     formulas: tuple[Formula, ...] = ()  # those that the macros name
+    structs: str = ""  # and their declarations
 
     @property
     def source(self) -> str:
         macros = "".join(f"#define {name} {value}\n" for name, value in self.macros)
         # each.cu knows only its own formulas, which keeps its many variants quick to compile.
         prelude = translate(self.formulas) if self.file == EACH_FILE else _prelude(self.formulas)
-        return f'{macros}#include "common.cuh"\n{prelude}#include "{self.file}"\n'
+        return f'{macros}#include "common.cuh"\n{self.structs}{prelude}#include "{self.file}"\n'
 
 
 def for_values(file: str, itemsize: int) -> Unit:
@@ -51,8 +54,13 @@ def for_objective(file: str, objective: Objective) -> Unit:
 
 
 @functools.cache
-def for_each(formulas: tuple[Formula, ...], n_indices: int, types: tuple[str, ...]) -> Unit:
-    """The first formula is called with its indices, then the other formulas, then arguments of these C++ types."""
+def for_each(formulas: tuple[Formula, ...], n_indices: int, types: tuple[str | np.dtype, ...]) -> Unit:
+    """The first formula is called with its indices, then the other formulas, then arguments of these C++ types.
+
+    A dtype stands for an array of such records.
+    """
+    records = {kind: f"Record{index}" for index, kind in enumerate(types) if isinstance(kind, np.dtype)}
+    types = tuple(f"{records[kind]}*" if isinstance(kind, np.dtype) else kind for kind in types)
     kernel, *others = (f"formula::{function.__name__}" for function in formulas)
     indices = ["index"] if n_indices == 1 else ["index / width", "index % width"]
     callables = [f"[](auto... values) {{ return {name}(values...); }}" for name in others]
@@ -61,7 +69,8 @@ def for_each(formulas: tuple[Formula, ...], n_indices: int, types: tuple[str, ..
         "PARAMETERS": ", ".join(f"{kind} {name}" for kind, name in zip(types, names, strict=True)),
         "CALL": f"{kernel}({', '.join(indices + callables + names)})",
     }
-    return Unit(EACH_FILE, tuple(macros.items()), formulas)
+    structs = "".join(declare_struct(name, kind) for kind, name in records.items())
+    return Unit(EACH_FILE, tuple(macros.items()), formulas, structs)
 
 
 @functools.cache

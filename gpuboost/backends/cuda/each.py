@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.arrays import on_gpu
 from gpuboost.backends.cuda.compiler import Unit, for_each
-from gpuboost.backends.cuda.gpu import Gpu, ceil_div, launch
+from gpuboost.backends.cuda.gpu import Gpu, ceil_div, launch, upload
 from gpuboost.backends.cuda.layout import constant
 from gpuboost.grid import as_grid
 from gpuboost.jit import Formula
@@ -31,7 +31,10 @@ def describe(kernel: Formula, count: int, arguments: Sequence[Any]) -> tuple[Uni
     """What to compile, and the values to launch it with."""
     formulas = (kernel, arguments[0]) if callable(arguments[0]) else (kernel,)
     values = [_typed(value) for value in arguments[len(formulas) - 1 :]]
-    types = tuple(ELEMENTS[value.dtype.str[1:]] + "*" * on_gpu(value) for value in values)
+    types = tuple(
+        value.dtype if value.dtype.names else ELEMENTS[value.dtype.str[1:]] + "*" * on_gpu(value) for value in values
+    )
+    values = [upload(value) if value.dtype.names else value for value in values]
     return for_each(formulas, len(as_grid(count).shape), types), values
 
 
@@ -39,5 +42,7 @@ def _typed(value: Any) -> Any:
     if on_gpu(value):
         if not value.flags.c_contiguous:
             raise ValueError("A formula takes only C-ordered arrays.")
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.names:
         return value
     return value if isinstance(value, np.generic) else np.float64(value) if type(value) is float else np.int64(value)
