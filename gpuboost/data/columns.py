@@ -14,7 +14,7 @@ from gpuboost.data.bins import allocate_columns, check_column_count
 from gpuboost.data.category_sums import Terms, add_by_cell, draw_folds, find_cells
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.encodings import Encoding, encode_by_frequency, encode_by_statistic, measure_noise, needs_statistic
-from gpuboost.data.replay import replay
+from gpuboost.data.replay import Folded, replay
 from gpuboost.data.sparse_bins import MixedBins, find_places
 from gpuboost.data.tables import Table
 from gpuboost.model.file import Model
@@ -49,7 +49,11 @@ class Columns:
         `table` has the rows that `data` was made from, which must then be no selection. Without it, each row stands in
         the middle of its bins, which matters only where a threshold of the model falls inside one.
         """
-        folded = {
+        replay(model, data, self.folded, backend, margins, table)
+
+    @property
+    def folded(self) -> Folded:
+        return {
             (int(self.features[column]), max(int(self.outputs[column]), 0)): (
                 encoding,
                 self.bins[int(self.places[column])],
@@ -57,7 +61,6 @@ class Columns:
             for column, encoding in self.encodings.items()
             if encoding.fold_bins is not None
         }
-        replay(model, data, folded, backend, margins, table)
 
     def _make_set(self, column: int, last_left_bin: int, default_left: bool) -> CategorySet:
         key = column, last_left_bin, default_left

@@ -27,9 +27,23 @@ Folded: TypeAlias = dict[tuple[int, int], tuple[Encoding, Array]]  # out-of-fold
 
 def replay(model: Model, data: Dataset, folded: Folded, backend: Backend, margins: Array, table: Table | None) -> None:
     """See `Columns.resume`."""
+    forest = forest_as_grown(model, data, folded)
+    for rows, block in blocks_as_grown(data, folded, backend, table):
+        sums = backend.xp.ascontiguousarray(margins[:, rows].T)
+        backend.predict(block, forest, sums)
+        margins[:, rows] = sums.T
+
+
+def forest_as_grown(model: Model, data: Dataset, folded: Folded) -> Forest:
+    """The model's trees, for the blocks of `blocks_as_grown`."""
     check_continues(model, data)
+    return _split_on_bins(recode_forest(model.forest, model.labels, data.categories), folded, data.n_features)
+
+
+def blocks_as_grown(
+    data: Dataset, folded: Folded, backend: Backend, table: Table | None
+) -> Iterator[tuple[slice, Array]]:
     xp = backend.xp
-    forest = _split_on_bins(recode_forest(model.forest, model.labels, data.categories), folded, data.n_features)
     for start, block in _blocks(data, table, len(folded), backend):
         rows = slice(start, start + len(block))
         if folded:
@@ -39,9 +53,7 @@ def replay(model: Model, data: Dataset, folded: Folded, backend: Backend, margin
                 block = block.with_columns(list(range(block.width, block.width + len(folded))), extra.T)
             else:
                 block = xp.ascontiguousarray(xp.concatenate([block, extra], axis=1))
-        sums = xp.ascontiguousarray(margins[:, rows].T)
-        backend.predict(block, forest, sums)
-        margins[:, rows] = sums.T
+        yield rows, block
 
 
 def _blocks(data: Dataset, table: Table | None, n_extra: int, backend: Backend) -> Iterator[tuple[int, Array]]:

@@ -11,14 +11,13 @@ from gpuboost.arrays import Array, device_of, namespace, shape_of, to_host
 from gpuboost.data.classes import encode_classes, encode_known
 from gpuboost.data.row_values import read_columns
 from gpuboost.data.tables import beside, read_column, read_weights
-from gpuboost.data.targets import Targets
 from gpuboost.errors import blaming
 from gpuboost.estimators.base import GPUBoostEstimator, Task, on_host
 from gpuboost.model.booster import Booster
 from gpuboost.model.file import Model
 from gpuboost.objectives import OBJECTIVES
 from gpuboost.params import describe_params
-from gpuboost.training.class_weights import recordable, resolve_class_weight
+from gpuboost.training.class_weights import weigh_rows
 from gpuboost.training.evaluation import EvalSet
 
 BINARY, MULTICLASS = "binary:logistic", "multi:softprob"
@@ -57,7 +56,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
         sets = {name: _encode_set(name, held, classes) for name, held in task.eval_sets.items()}
         rows, class_weight = rows._replace(y=codes), params.pop("class_weight", None)
         if class_weight is not None:  # before binning, so that it equals the same sample weights
-            rows, class_weight = _weigh(rows, class_weight, classes)
+            rows, class_weight = weigh_rows(rows, class_weight, classes)
         return Task(rows, sets, params, classes, class_weight)
 
     def _adopt(self, booster: Booster) -> None:
@@ -135,14 +134,3 @@ def _encode_set(name: str, held: EvalSet, classes: np.ndarray) -> EvalSet:
                 weights = 1 if held.weight is None else beside(read_weights(held.weight, len(codes)), codes)
                 held = held._replace(weight=(codes >= 0) * weights)
     return held._replace(y=codes)
-
-
-def _weigh(rows: EvalSet, class_weight: Any, classes: np.ndarray) -> tuple[EvalSet, Any]:
-    codes = rows.y
-    with device_of(codes):
-        weights = None if rows.weight is None else beside(read_weights(rows.weight, len(codes)), codes)
-        by_class = resolve_class_weight(class_weight, classes, Targets(codes, weights))
-        factors = beside(np.array(by_class), codes)[codes.clip(0, len(classes) - 1)]
-        return rows._replace(weight=factors if weights is None else weights * factors), recordable(
-            class_weight, by_class
-        )

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.arrays import Array, device_of
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import beside
+from gpuboost.data.tables import beside, read_weights
 from gpuboost.data.targets import Targets
+from gpuboost.training.evaluation import EvalSet
 
 
 def resolve_class_weight(class_weight: Any, classes: np.ndarray, targets: Targets) -> list[float]:
@@ -41,3 +42,15 @@ def weigh_classes(data: Dataset, weights: list[float]) -> tuple[Dataset, Array]:
     if len(rows) == 0:
         raise ValueError("class_weight is 0 for every class that has rows.")
     return data.select(rows, factors[rows]), rows
+
+
+def weigh_rows(rows: EvalSet, class_weight: Any, classes: np.ndarray) -> tuple[EvalSet, Any]:
+    """Multiply the weights of rows whose labels are indices into `classes`. Also gives `class_weight` for a file."""
+    codes = rows.y
+    with device_of(codes):
+        weights = None if rows.weight is None else beside(read_weights(rows.weight, len(codes)), codes)
+        by_class = resolve_class_weight(class_weight, classes, Targets(codes, weights))
+        factors = beside(np.array(by_class), codes)[codes.clip(0, len(classes) - 1)]
+        return rows._replace(weight=factors if weights is None else weights * factors), recordable(
+            class_weight, by_class
+        )

@@ -24,14 +24,10 @@ def make_job(
     data: Dataset, columns: Columns, params: Params, objective: Objective, margins: Array, backend: Backend
 ) -> Job:
     targets, n_trees = data.targets, len(margins)
-    directions = monotone_directions(params.monotone_constraints, data)
-    groups = interaction_groups(params.interaction_constraints, data)
-    described = columns.features, columns.places, columns.bin_counts, columns.has_missing, directions[columns.features]
+    described, groups, controls = restate(data, columns, params, objective)
     labels = backend.put(targets.labels).reshape(-1, len(targets))
     labels = labels if len(labels) == n_trees else labels[:1]
     widths = np.sort(np.unique(columns.features, return_counts=True)[1])[::-1]  # of the features that have columns
-    controls = _controls(data, params, objective, len(widths))
-    controls["is_bounded"], controls["n_group_words"] = directions.any() or params.max_delta_step > 0, groups.shape[1]
     # One tree gets tiles of its own features; several share tiles of all.
     job = Job(
         bins=columns.bins,
@@ -39,7 +35,7 @@ def make_job(
         labels=labels,
         weights=None if targets.weights is None else backend.put(targets.weights),
         margins=margins,
-        columns=np.rec.fromarrays(described, dtype=COLUMN).view(COLUMN, np.ndarray),
+        columns=described,
         groups=groups,
         controls=controls,
         objective=objective,
@@ -52,6 +48,18 @@ def make_job(
         backend.batch_cells // job.round_cells, BATCH_NODES // job.round_nodes, BATCH_ROUNDS, params.n_estimators
     )
     return dataclasses.replace(job, batch_rounds=max(rounds, 1))
+
+
+def restate(
+    data: Dataset, columns: Columns, params: Params, objective: Objective
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A `Job`'s columns, groups and controls."""
+    directions = monotone_directions(params.monotone_constraints, data)
+    groups = interaction_groups(params.interaction_constraints, data)
+    described = columns.features, columns.places, columns.bin_counts, columns.has_missing, directions[columns.features]
+    controls = _controls(data, params, objective, len(np.unique(columns.features)))
+    controls["is_bounded"], controls["n_group_words"] = directions.any() or params.max_delta_step > 0, groups.shape[1]
+    return np.rec.fromarrays(described, dtype=COLUMN).view(COLUMN, np.ndarray), groups, controls
 
 
 def _controls(data: Dataset, params: Params, objective: Objective, n_features: int) -> np.ndarray:
@@ -92,18 +100,24 @@ def _count_drawn(share: float, n_features: int) -> int:
     return max(int(share * n_features + 1e-9), 1)  # 0.29 * 100 is just under 29
 
 
-def make_batch(job: Job, columns: Columns, first_round: int, learning_rates: np.ndarray) -> Batch:
+def draw_features(controls: np.ndarray, columns: Columns, n_trees: int, first_round: int, n_rounds: int) -> np.ndarray:
+    """Of shape (n_rounds, n_trees, n_columns): the rank of a column's feature among those a tree drew, or else -1."""
     features, places = np.unique(columns.features, return_inverse=True)
-    n_rounds, n_features, n_drawn = len(learning_rates), len(features), job.control("n_tree_features")
-    trees, ranks = np.arange(job.n_trees), np.arange(n_features, dtype=np.int32)
+    n_features, n_drawn = len(features), controls["n_tree_features"].item()
+    trees, ranks = np.arange(n_trees), np.arange(n_features, dtype=np.int32)
     if n_drawn < n_features:
         rounds = np.arange(first_round, first_round + n_rounds)
-        lots = random_bits(job.control("seed"), rounds[:, None, None], trees[:, None], ranks)
+        lots = random_bits(controls["seed"].item(), rounds[:, None, None], trees[:, None], ranks)
         is_drawn = lots <= np.partition(lots, n_drawn - 1)[..., n_drawn - 1 : n_drawn]  # a tree's lots all differ
         ranks = np.where(is_drawn, is_drawn.cumsum(axis=2, dtype=np.int32) - 1, -1)
     is_offered = (columns.outputs < 0) | (columns.outputs == trees[:, None])
     ranks = np.where(is_offered, ranks[..., places], -1)
-    ranks = np.broadcast_to(ranks, (n_rounds, *is_offered.shape))
+    return np.broadcast_to(ranks, (n_rounds, *is_offered.shape))
+
+
+def make_batch(job: Job, columns: Columns, first_round: int, learning_rates: np.ndarray) -> Batch:
+    n_rounds = len(learning_rates)
+    ranks = draw_features(job.controls, columns, job.n_trees, first_round, n_rounds)
     dense, sparse_ranks = job.dense_columns, ranks[..., columns.places >= len(columns.bins)]
     tiled, ranks = np.broadcast_to(dense, (n_rounds, len(dense))), ranks[..., dense]
     if job.n_tiled < len(dense):  # columns that were not drawn fill any room that is left

@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.room import explaining_memory
-from gpuboost.data.columns import make_columns
+from gpuboost.data.columns import Columns, make_columns
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table
 from gpuboost.model.file import Model, has_finite_sums
@@ -29,6 +29,17 @@ class Start(NamedTuple):
     table: Table | None = None
 
 
+def plan_columns(data: Dataset, plan: Plan, margins: Array, backend: Backend) -> Columns:
+    """The columns of a fit that starts from these margins."""
+
+    def first_pairs() -> Array:
+        pairs = backend.xp.empty((*margins.shape, 2), np.float32)
+        plan.objective.bind(data.targets, backend)(margins, pairs, 0)
+        return pairs
+
+    return make_columns(data, backend, first_pairs, plan.n_outputs, plan.params.cat_smooth, plan.params.random_state)
+
+
 class Run:
     def __init__(
         self, data: Dataset, plan: Plan, sets: Mapping[str, HeldRows], backend: Backend, start: Start | None = None
@@ -39,13 +50,7 @@ class Run:
         self.n_rounds = 0 if start is None else start.model.forest.n_rounds
         self.data, self.plan, self.first_round = data, plan, self.n_rounds
         margins = starting_margins(targets, self.intercept, backend)
-
-        def first_pairs() -> Array:
-            pairs = backend.xp.empty((*margins.shape, 2), np.float32)
-            objective.bind(targets, backend)(margins, pairs, 0)
-            return pairs
-
-        self.columns = make_columns(data, backend, first_pairs, plan.n_outputs, params.cat_smooth, params.random_state)
+        self.columns = plan_columns(data, plan, margins, backend)
         if start is not None:
             self.columns.resume(start.model, data, backend, margins, start.table)
         self.job = make_job(data, self.columns, params, objective, margins, backend)

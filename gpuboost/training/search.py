@@ -49,16 +49,13 @@ class _RateOnly(Callback):
 def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, make_booster: MakeBooster) -> Plan:
     """The plan for a fit on all rows."""
     params, objective, is_large = plan.params, plan.objective, data.n_rows >= LARGE_ROWS
-    fraction, quick, searched = params.validation_fraction, plan, data
+    quick, searched = plan, data
     if data.n_rows > MOST_SEARCHED_ROWS:
         searched = thin_out(data, MOST_SEARCHED_ROWS / data.n_rows)
         fraction = given.get("validation_fraction", defaults.held_share(searched))
         quick = plan.changed(validation_fraction=fraction)
-    n_splits = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * searched.n_rows)), int(1 / fraction))
     own_loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
-    splits = [split for turn in range(n_splits) if (split := split_off(searched, quick, turn))]
-    splits = [(kept, held) for kept, held in splits if _is_usable(kept, held, plan, own_loss, backend)]
-    if not splits:
+    if not (splits := usable_splits(searched, quick, own_loss, backend)):
         return plan.changed(n_estimators=Params.n_estimators)
     schedules = [_RateOnly(callback) for callback in params.callbacks or [] if callback.learning_rate(0) is not None]
     has_rate = "learning_rate" in given or bool(schedules)
@@ -81,6 +78,14 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, m
         rate = max(round(path / most_rounds, 3), LEAST_RATE)
     recipe = {name: getattr(best.params, name) for name in shallow}
     return plan.changed(**recipe, learning_rate=rate, n_estimators=round(path / rate))
+
+
+def usable_splits(data: Dataset, plan: Plan, metric: Metric, backend: Backend) -> list[tuple[Dataset, HeldRows]]:
+    """Rows to train on and rows to score, in as many ways as it takes to hold out enough."""
+    fraction = plan.params.validation_fraction
+    n_splits = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * data.n_rows)), int(1 / fraction))
+    splits = [split for turn in range(n_splits) if (split := split_off(data, plan, turn))]
+    return [(kept, held) for kept, held in splits if _is_usable(kept, held, plan, metric, backend)]
 
 
 def _is_usable(kept: Dataset, held: HeldRows, plan: Plan, metric: Metric, backend: Backend) -> bool:
