@@ -1,51 +1,112 @@
 """Why a model's trees stopped, and whether it would gain from a looser control."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.analysis.display import Displayed, Listing
+from gpuboost.analysis.rows import encode_eval_sets, encode_rows
+from gpuboost.analysis.stops import result
+from gpuboost.analysis.stops.causes import CAUSES, UNEXPLAINED, find_stops
+from gpuboost.analysis.stops.examination import Examination
+from gpuboost.analysis.stops.replay import Replay
+from gpuboost.analysis.stops.result import Diagnosis, Refit
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.room import explaining_memory
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.tables import Table
+from gpuboost.params import BINNING_PARAMS, check_params
+from gpuboost.training.class_weights import weigh_rows
+from gpuboost.training.defaults import held_share
+from gpuboost.training.evaluation import EvalSet, read_eval_sets
+from gpuboost.training.fitting import MEMORY_ADVICE, prepare
+from gpuboost.training.plan import Plan
+
+if TYPE_CHECKING:
+    from gpuboost.model.booster import Booster
+
+__all__ = ["Diagnosis", "Refit", "diagnose"]
 
 
-class Refit(NamedTuple):
-    value: Any  # of the loosened control; None for "unchanged"
-    loss: float  # on held-out rows
+def diagnose(
+    booster: "Booster",
+    X: Any,
+    y: Any,
+    eval_set: Any = None,
+    *,
+    sample_weight: Any = None,
+    qid: Any = None,
+    base_margin: Any = None,
+    refit: bool = False,
+    objective: Callable[..., Any] | None = None,
+) -> Diagnosis:
+    """Find what refused the best split of every leaf, and whether the model is under-fitting.
 
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Diagnosis(Displayed):
-    """What `diagnose` found.
-
-    Attributes
+    Parameters
     ----------
-    stop_reasons : dict
-        Leaves by what refused their best split. All nine reasons are there, and they add up to all leaves.
-    leaves_per_tree, depth_per_tree : int64 arrays of shape (n_trees,)
-    accepted_gains : float64 array of shape (n_splits,)
-        Before `gamma`. With post-pruning some may be 0 or below.
-    refused_gains : float64 array of shape (n_leaves,)
-        The gain of each leaf's best legal split, or 0 if none gains. It is above `gamma` only where a cap refused it.
-    curves : dict
-        {set: {metric: a value after each round}}. The rows given as X and y are "train".
-    loosen_first : str or None
-        A parameter's name, if the model is under-fitting.
-    refits : dict or None
-        A `Refit` for "unchanged" and then for each loosened parameter. `loss_name` names their metric.
+    X, y, sample_weight, qid, base_margin
+        As they were given to the fit.
+    eval_set : as for `train`, optional
+        Each set gets curves. The last one that is not the training rows judges the verdict and the refits.
+    refit : bool
+        Also fit again with one control loosened at a time, and base the verdict on that.
+    objective : function, optional
+        The loss of a model with a custom objective.
     """
+    model = booster.model
+    if not isinstance(refit, bool | np.bool_):
+        raise TypeError(f"refit must be True or False, not {refit!r}.")
+    rows = encode_rows(model, EvalSet(X, y, sample_weight, qid, base_margin))
+    backend = booster._backend(rows.X)
+    data, table, plan = _rebuild_fit(booster, rows, objective, backend)
+    with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
+        sets = read_eval_sets(encode_eval_sets(model, eval_set), data, plan.objective, backend)
+        stops = find_stops(Replay(model, data, table, plan, backend))
+        examination = Examination(model, data, table, plan, sets, backend)
+        counts = np.bincount(stops.causes, minlength=len(CAUSES))
+        causes = {CAUSES[code]: int(counts[code]) for code in np.argsort(-counts, kind="stable") if counts[code]}
+        finding, opening, refits = examination.judge(causes, bool(refit))
+    nodes, n_foreign = model.forest.nodes, int((~stops.is_replayed).sum())
+    sentences = [opening, result.describe_stops(causes, stops.depths), *([] if finding else examination.overshoot())]
+    if n_foreign:
+        sentences.append(result.describe_foreign(n_foreign, booster.n_trees, causes.get(UNEXPLAINED, 0)))
+    return Diagnosis(
+        stop_reasons=result.count_reasons(causes),
+        leaves_per_tree=(np.diff(model.forest.offsets) + 1) // 2,
+        depth_per_tree=stops.depths,
+        accepted_gains=nodes["gain"][nodes["left"] >= 0],
+        refused_gains=stops.gains,
+        gamma=plan.params.gamma,
+        curves=examination.curves,
+        is_underfitting=finding is not None,
+        loosen_first=finding.control if finding else None,
+        verdict=" ".join(sentences),
+        refits=refits,
+        loss_name=examination.metric.name,
+        causes=causes,
+        n_foreign_trees=n_foreign,
+    )
 
-    stop_reasons: dict[str, int]
-    leaves_per_tree: np.ndarray
-    depth_per_tree: np.ndarray
-    accepted_gains: np.ndarray
-    refused_gains: np.ndarray
-    gamma: float
-    curves: dict[str, dict[str, list[float]]]
-    is_underfitting: bool
-    loosen_first: str | None
-    verdict: str
-    refits: dict[str, Refit] | None = None
-    loss_name: str = "loss"
 
-    def _parts(self) -> list[str | Listing]:
-        return [self.verdict, Listing(["Stopped by", "Leaves"], list(self.stop_reasons.items()))]
+def _rebuild_fit(
+    booster: "Booster", rows: EvalSet, objective: Any, backend: Backend
+) -> tuple[Dataset, Table | None, Plan]:
+    """The Dataset and the plan that the fit had, and X if its rows still line up with the Dataset's."""
+    model, given = booster.model, {name: value for name, value in booster.params.items() if name not in BINNING_PARAMS}
+    if (given["objective"] == "custom") != callable(objective):
+        raise ValueError(
+            f"The model's objective is {given['objective']}. Pass objective=, the function that it was fitted with, "
+            "for a custom one and for no other."
+        )
+    if given["base_score"] is None and rows.base_margin is None:
+        raise ValueError("The model was fitted with a base_margin, so diagnose needs it too.")
+    given |= {"objective": objective or given["objective"], "n_estimators": booster.n_rounds}
+    given |= {"early_stopping_rounds": None, "verbose": False}
+    if model.classes is not None and (class_weight := given.pop("class_weight")) is not None:
+        rows = weigh_rows(rows, class_weight, model.classes)[0]  # an estimator weighs before it bins
+    data = Dataset(**rows._asdict(), max_bin=model.params["max_bin"], device=backend.name, n_jobs=booster.n_jobs)
+    data.feature_names = model.feature_names
+    plan, weighted, _ = prepare(data, check_params(given))
+    if plan.n_outputs != len(model.forest.intercept):
+        raise ValueError(f"The model has {len(model.forest.intercept)} outputs, but y makes {plan.n_outputs}.")
+    return weighted, rows.X if weighted is data else None, plan.changed(validation_fraction=held_share(weighted))

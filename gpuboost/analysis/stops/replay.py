@@ -1,0 +1,153 @@
+"""A fit, gone through again with its trees known: which rows each leaf had, and with what gradients."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.arrays import Array, to_host
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.replay import blocks_as_grown, forest_as_grown
+from gpuboost.data.tables import Table
+from gpuboost.formulas import leaf_rows
+from gpuboost.formulas.fixed_point import N_EXPONENTS, NOT_FINITE
+from gpuboost.formulas.records import RULES
+from gpuboost.formulas.tree_rules import set_rules, set_scale
+from gpuboost.grid import Grid
+from gpuboost.jit import entry
+from gpuboost.model.file import Model
+from gpuboost.model.forest import Forest
+from gpuboost.sums import WeightedRows
+from gpuboost.training.evaluation import starting_margins
+from gpuboost.training.jobs import restate
+from gpuboost.training.plan import Plan
+from gpuboost.training.run import plan_columns
+
+# About what a tree takes while it is searched, for each row, and for each node or column and word of bins.
+ROW_BYTES, NODE_BYTES, WORD_BYTES = 52, 1024, 32
+STRETCH_BYTES = 64 << 20
+SHARD_ROWS = 4096
+
+
+class Stretch(NamedTuple):
+    """Some rounds. The arrays from `leaves` on are on the device, and the next stretch overwrites them."""
+
+    first_round: int
+    forest: Forest
+    scales: np.ndarray  # RULES (n_trees,)
+    n_rows: np.ndarray  # int64 (n_nodes,): those drawn; 0 in a split
+    sums: np.ndarray  # int64 (n_nodes, 2): their fixed-point G and H; 0 in a split
+    leaves: Array  # int32 (n_trees, n_rows): each row's node, or -1 if it was not drawn
+    places: Array  # int32 (n_trees, n_rows): where a drawn row is in the next two
+    rows: Array  # int32: the drawn rows, leaf after leaf
+    terms: Array  # int64 (..., 2): their G and H
+
+
+class Replay:
+    def __init__(self, model: Model, data: Dataset, table: Table | None, plan: Plan, backend: Backend) -> None:
+        self.model, self.data, self.plan, self.backend = model, data, plan, backend
+        self.margins = starting_margins(data.targets, model.forest.intercept, backend)
+        self.columns = plan_columns(data, plan, self.margins, backend)
+        self.controls = restate(data, self.columns, plan.params, plan.objective)[2]
+        self.blocks = list(blocks_as_grown(data, self.columns.folded, backend, table))
+        self.targets = WeightedRows(data.targets, backend)
+        self.write_pairs = plan.objective.bind(data.targets, backend)
+        self.widest = int(np.diff(model.forest.offsets).max(initial=1))
+
+    def stretches(self) -> Iterator[Stretch]:
+        forest, xp, step = self.model.forest, self.backend.xp, self._count_rounds()
+        walked = forest_as_grown(self.model, self.data, self.columns.folded)
+        shape = step * self.plan.n_outputs, self.data.n_rows
+        pairs, terms = xp.empty((*shape, 2), np.float32), xp.empty((*shape, 2), np.int64)
+        leaves, places, rows = (xp.empty(shape, np.int32) for _ in range(3))
+        for first in range(0, forest.n_rounds, step):
+            stop = min(first + step, forest.n_rounds)
+            part = forest.rounds(first, stop)
+            self._find_leaves(
+                walked.trees(first * self.plan.n_outputs, stop * self.plan.n_outputs, np.zeros(1)), leaves
+            )
+            self._take_gradients(part, first, leaves, pairs)
+            yield self._group(part, first, pairs, leaves, places, rows, terms)
+
+    def _count_rounds(self) -> int:
+        columns, sparse = self.columns, self.columns.sparse
+        n_bytes = ROW_BYTES * self.data.n_rows + self.widest * (NODE_BYTES + WORD_BYTES * (len(columns.bins) // 8))
+        n_bytes += WORD_BYTES * len(columns.features) + (0 if sparse is None else 8 * len(sparse.rows))
+        return max(min(STRETCH_BYTES // (n_bytes * self.plan.n_outputs), self.model.forest.n_rounds), 1)
+
+    def _find_leaves(self, forest: Forest, leaves: Array) -> None:
+        """By prediction, with each leaf's index as its value."""
+        xp = self.backend.xp
+        forest.nodes["value"] = np.arange(len(forest.nodes))
+        for rows, block in self.blocks:
+            running = xp.zeros((forest.n_trees + 1, len(block)), np.float64)
+            self.backend.predict(block, forest, xp.zeros((len(block), 1), np.float64), running[1:])
+            leaves[: forest.n_trees, rows] = xp.diff(running, axis=0)
+
+    def _take_gradients(self, forest: Forest, first_round: int, leaves: Array, pairs: Array) -> None:
+        values, n_outputs = self.backend.put(np.ascontiguousarray(forest.nodes["value"])), self.plan.n_outputs
+        for index in range(forest.n_rounds):
+            own = slice(index * n_outputs, (index + 1) * n_outputs)
+            self.write_pairs(self.margins, pairs[own], first_round + index)
+            self.backend.each(
+                leaf_rows.add_leaf_values, Grid(self.margins.size, cost=1), leaves[own], values, self.margins
+            )
+
+    def _group(self, forest: Forest, first_round: int, pairs: Array, leaves: Array, *grouped: Array) -> Stretch:
+        backend, xp, targets, n_nodes = self.backend, self.backend.xp, self.targets, len(forest.nodes)
+        shard_rows = max(SHARD_ROWS, 8 * self.widest)
+        n_shards = -(-targets.n_rows // shard_rows)
+        sizes = np.array(
+            [(targets.n_rows, shard_rows, n_shards, n_nodes, self.plan.n_outputs, targets.n_columns)],
+            leaf_rows.SHARDING,
+        )
+        grid = Grid(forest.n_trees, n_shards, cost=3 * min(shard_rows, targets.n_rows))
+        fields = xp.zeros((*grid.shape, 2, N_EXPONENTS), np.int64)
+        backend.each(leaf_rows.count_fields, grid, sizes, pairs, targets.weights, fields)
+        scales = self._choose_scales(to_host(fields.sum(axis=1)), first_round)
+
+        counts, sums = xp.zeros((n_shards, n_nodes), np.int64), xp.zeros((n_shards, n_nodes, 2), np.int64)
+        backend.each(
+            leaf_rows.count_drawn_rows, grid, sizes, scales, self.controls, targets.labels, pairs, leaves, counts
+        )
+        n_rows = counts.sum(axis=0)
+        next_places = xp.ascontiguousarray(xp.cumsum(counts, axis=0) - counts + (xp.cumsum(n_rows) - n_rows))
+        backend.each(
+            leaf_rows.group_rows, grid, sizes, scales, targets.weights, pairs, leaves, next_places, *grouped, sums
+        )
+        return Stretch(first_round, forest, scales, to_host(n_rows), to_host(sums.sum(axis=0)), leaves, *grouped)
+
+    def _choose_scales(self, fields: np.ndarray, first_round: int) -> np.ndarray:
+        if fields[..., NOT_FINITE].any():
+            raise FloatingPointError("The model's gradients on these rows are not finite. Is it their model?")
+        n_outputs = self.plan.n_outputs
+        if self.plan.objective.is_softmax:  # classes share their scales
+            fields = np.repeat(fields.reshape(-1, n_outputs, 2, N_EXPONENTS).sum(axis=1), n_outputs, axis=0)
+        scales = np.zeros(len(fields), RULES)
+        _write_scales(fields, scales, self.controls)
+        return rules_for(scales, self.controls, first_round, n_outputs)
+
+
+def rules_for(scales: np.ndarray, controls: np.ndarray, first_round: int, n_outputs: int) -> np.ndarray:
+    """Each tree's RULES under these controls."""
+    rules = scales.copy()
+    _write_rules(rules, controls, first_round, n_outputs)
+    return rules
+
+
+@entry
+def _write_scales(fields: np.ndarray, rules: np.ndarray, controls: np.ndarray) -> None:
+    for tree in range(len(rules)):
+        for channel in range(2):
+            counts, lowest, highest = fields[tree, channel], NOT_FINITE, 0
+            for field in range(1, N_EXPONENTS):
+                if counts[field]:
+                    lowest, highest = min(lowest, field), field
+            set_scale(rules[tree], channel == 1, counts, lowest, highest, controls[0])
+
+
+@entry
+def _write_rules(rules: np.ndarray, controls: np.ndarray, first_round: int, n_outputs: int) -> None:
+    for tree in range(len(rules)):
+        set_rules(rules[tree], controls[0], first_round + tree // n_outputs, 1.0)

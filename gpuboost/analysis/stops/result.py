@@ -1,0 +1,141 @@
+"""A diagnosis as plain data, and in words."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.analysis.display import Displayed, Listing
+from gpuboost.analysis.stops.causes import DRAW, NO_SIGNAL, UNEXPLAINED
+from gpuboost.analysis.stops.verdict import ROUNDS, SILENT, Finding
+
+TRAIN, UNCHANGED = "train", "unchanged"
+REASONS = (
+    *("max_depth", "max_leaves", "gamma", "reg_lambda", "reg_alpha", "min_child_weight", "min_samples_leaf"),
+    *("constraint", NO_SIGNAL),
+)
+REASON_OF = dict.fromkeys([*SILENT, DRAW], "constraint") | {UNEXPLAINED: NO_SIGNAL}
+
+
+class Refit(NamedTuple):
+    value: Any  # of the loosened control; None for "unchanged"
+    loss: float  # on held-out rows
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Diagnosis(Displayed):
+    """What `diagnose` found.
+
+    Attributes
+    ----------
+    stop_reasons : dict
+        Leaves by what refused their best split. All nine reasons are there, and they add up to all leaves.
+    leaves_per_tree, depth_per_tree : int64 arrays of shape (n_trees,)
+    accepted_gains : float64 array of shape (n_splits,)
+        Before `gamma`. With post-pruning some may be 0 or below.
+    refused_gains : float64 array of shape (n_leaves,)
+        The gain of each leaf's best legal split, or 0 if none gains. It is above `gamma` only where a cap refused it.
+    curves : dict
+        {set: {metric: a value after each round}}. The rows given as X and y are "train".
+    loosen_first : str or None
+        A parameter's name, if the model is under-fitting.
+    refits : dict or None
+        A `Refit` for "unchanged" and then for each loosened parameter. `loss_name` names their metric.
+    causes : dict
+        The counts above 0 of `stop_reasons`, with each constraint under its own name and "unexplained" leaves apart.
+    n_foreign_trees : int
+        Those that were not grown on these rows with the model's parameters.
+    """
+
+    stop_reasons: dict[str, int]
+    leaves_per_tree: np.ndarray
+    depth_per_tree: np.ndarray
+    accepted_gains: np.ndarray
+    refused_gains: np.ndarray
+    gamma: float
+    curves: dict[str, dict[str, list[float]]]
+    is_underfitting: bool
+    loosen_first: str | None
+    verdict: str
+    refits: dict[str, Refit] | None = None
+    loss_name: str = "loss"
+    causes: dict[str, int] = field(default_factory=dict)
+    n_foreign_trees: int = 0
+
+    def _parts(self) -> list[str | Listing]:
+        parts: list[str | Listing] = [self.verdict]
+        if n_leaves := sum(self.causes.values()):
+            stops = [(name, count, f"{count / n_leaves:.1%}") for name, count in self.causes.items()]
+            spreads = {
+                "leaves per tree": self.leaves_per_tree,
+                "depth per tree": self.depth_per_tree,
+                "accepted gain": self.accepted_gains,
+                "refused gain": self.refused_gains,
+            }
+            spread = [(name, of.min(), np.median(of), of.max()) for name, of in spreads.items() if len(of)]
+            ends = [(name, key, of[0], of[-1]) for name, curves in self.curves.items() for key, of in curves.items()]
+            parts += [
+                Listing(["Stopped by", "Leaves", "Share"], stops),
+                Listing([f"With gamma {self.gamma:g}", "Least", "Median", "Most"], spread),
+                Listing(["Rows", "Metric", "First round", "Last round"], ends),
+            ]
+        if self.refits:
+            refits = [(name, "" if name == UNCHANGED else str(of.value), of.loss) for name, of in self.refits.items()]
+            parts.append(Listing(["Refit", "Value", f"Held-out {self.loss_name}"], refits))
+        return parts
+
+
+def count_reasons(causes: dict[str, int]) -> dict[str, int]:
+    return {name: sum(n for cause, n in causes.items() if REASON_OF.get(cause, cause) == name) for name in REASONS}
+
+
+def describe_finding(finding: Finding | None, params: dict[str, Any], loss_name: str, is_refit: bool) -> str:
+    if finding is None:
+        return (
+            "The model is fine: it has finished learning, and no looser control does clearly better on held-out rows."
+        )
+    name, own = finding.control, params[finding.control]
+    advice = (
+        f"Loosen {name} first, from {own:g} to {finding.value:g}"
+        if finding.value is not None
+        else f"Loosen {name} first"
+    )
+    if name == ROUNDS:
+        advice = f"It ran out of rounds, so raise {name} first, from {own} to {finding.value} or more"
+    if finding.others:
+        advice += f", and then {' and '.join(finding.others)}"
+    trial = "a refit" if is_refit else "a few more rounds" if name == ROUNDS else "a few more rounds like that"
+    return (
+        f"The model is under-fitting. {advice}: {trial} took the held-out {loss_name} from {finding.before:.4g} to "
+        f"{finding.after:.4g}, so at least {finding.missing:.0%} of what can be learned is missing."
+    )
+
+
+def describe_stops(causes: dict[str, int], depths: np.ndarray) -> str:
+    if not causes:
+        return "It has no trees."
+    name, count = next(iter(causes.items()))
+    how = {
+        NO_SIGNAL: "had nothing left to gain",
+        UNEXPLAINED: "have a split that no rule refuses",
+        DRAW: "did not draw a column that would have paid",
+    }.get(name, f"were stopped by {name}")
+    share = count / sum(causes.values())
+    return f"Its trees are {depths.mean():.1f} deep on average, and {share:.0%} of their leaves {how}."
+
+
+def describe_foreign(n_foreign: int, n_trees: int, n_unexplained: int) -> str:
+    text = (
+        f"{n_foreign:,} of its {n_trees:,} trees were not grown on these rows, in this order, with these weights and "
+        "the model's parameters. Their counts say what would refuse a split now, not what did."
+    )
+    return text + f" Nothing refuses {n_unexplained:,} of their leaves, which count as {NO_SIGNAL}." * bool(
+        n_unexplained
+    )
+
+
+def describe_overshoot(name: str, metric: str, curve: list[float], best: int) -> str:
+    return (
+        f"On {name}, {metric} was best after round {best + 1} of {len(curve)}, at {curve[best]:.4g} against "
+        f"{curve[-1]:.4g} in the end: the later rounds over-fit, so stop earlier."
+    )

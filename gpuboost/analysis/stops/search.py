@@ -1,0 +1,168 @@
+"""What the best split of a leaf gains, under the fit's rules or with some of them lifted."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.analysis.stops.replay import Replay, Stretch, rules_for
+from gpuboost.arrays import Array, to_host
+from gpuboost.backends.sparse import sort_entries
+from gpuboost.formulas import growth
+from gpuboost.formulas.leaf_entries import search_sparse_leaves
+from gpuboost.formulas.leaf_search import (
+    LANE_CELLS,
+    LEAF,
+    SEARCH,
+    SUMS_AT,
+    WORD_COLUMNS,
+    pack_bins,
+    search_dense_leaves,
+)
+from gpuboost.formulas.records import TREE_NODE, record
+from gpuboost.formulas.tree_rules import direction_at, no_score, split_key, split_score
+from gpuboost.grid import Grid
+from gpuboost.jit import entry
+from gpuboost.training.jobs import draw_features, restate
+
+SHAPE = record("left column last_left_bin", "g h left_g left_h")  # a node, as `add_children` needs it
+LANE_WORK = 1 << 25  # a lane for this much of `Backend.batch_cells`: a few for a core, thousands for a GPU
+
+
+class Variant(NamedTuple):
+    columns: np.ndarray
+    controls: np.ndarray
+
+
+class LeafSearch:
+    def __init__(self, replay: Replay) -> None:
+        self.replay, self.backend = replay, replay.backend
+        backend, columns, n_rows = replay.backend, replay.columns, replay.data.n_rows
+        is_dense, (n_dense, stride) = columns.places < len(columns.bins), columns.bins.shape
+        self.dense = backend.put(np.flatnonzero(is_dense))
+        self.sparse = sort_entries(columns.sparse, np.flatnonzero(~is_dense), backend)
+        self.words = backend.xp.empty((-(-n_dense // WORD_COLUMNS), n_rows), np.int64)
+        backend.each(pack_bins, Grid(*self.words.shape), columns.bins, n_dense, stride, n_rows, self.words)
+        self.groups = backend.put(restate(replay.data, columns, replay.plan.params, replay.plan.objective)[1])
+        self.n_lanes = backend.batch_cells // LANE_WORK
+        self.work = backend.xp.zeros(self.n_lanes * LANE_CELLS, np.int64)
+        self.column_of_feature = np.zeros(replay.data.n_features, np.int64)
+        self.column_of_feature[columns.features] = np.arange(len(columns.features))
+
+    def variant(self, **lifted: Any) -> Variant:
+        """The fit's rules, with some parameters changed."""
+        replay, params = self.replay, dataclasses.replace(self.replay.plan.params, **lifted)
+        columns, _, controls = restate(replay.data, replay.columns, params, replay.plan.objective)
+        controls["gamma"], controls["prunes_after"] = 0, True  # so that `try_split` records any gain
+        return Variant(columns, controls)
+
+    def place(self, stretch: Stretch, variants: Sequence[Variant]) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes, as a grower would have written them for these rows, and the rules: a line for each variant."""
+        forest, n_outputs = stretch.forest, self.replay.plan.n_outputs
+        own, shapes = forest.nodes, np.zeros(len(forest.nodes), SHAPE)
+        shapes["left"] = np.where(own["left"] < 0, -1, own["left"] + forest.offsets[forest.tree_of_node])
+        shapes["column"], shapes["last_left_bin"] = self.column_of_feature[own["feature"]], own["threshold"] > -np.inf
+        shapes["g"], shapes["h"] = stretch.sums.T
+        _add_up_children(shapes)
+        nodes = np.zeros((len(variants), len(own)), TREE_NODE)
+        rules = np.stack([rules_for(stretch.scales, v.controls, stretch.first_round, n_outputs) for v in variants])
+        for index, variant in enumerate(variants):
+            _place_nodes(shapes, forest.offsets, n_outputs, *variant, rules[index], nodes.ravel(), index * len(own))
+        return nodes, rules
+
+    def gains(self, stretch: Stretch, chosen: np.ndarray, variants: Sequence[Variant]) -> np.ndarray:
+        """Of shape (len(chosen), len(variants)), for some nodes that are leaves. It is 0 where no split gains."""
+        if not (len(chosen) and variants):
+            return np.zeros((len(chosen), len(variants)))
+        forest, columns, n_outputs = stretch.forest, self.replay.columns, self.replay.plan.n_outputs
+        starts = np.cumsum(stretch.n_rows) - stretch.n_rows
+        fields = chosen, forest.tree_of_node[chosen], starts[chosen], stretch.n_rows[chosen], *stretch.sums[chosen].T
+        leaves = np.rec.fromarrays(fields, dtype=LEAF).view(LEAF, np.ndarray)
+        nodes, rules = self.place(stretch, variants)
+        described, controls = (np.concatenate(arrays) for arrays in zip(*variants, strict=True))
+        ranks = [draw_features(v.controls, columns, n_outputs, stretch.first_round, forest.n_rounds) for v in variants]
+        drawn = self.backend.put(np.array(ranks, np.int32, order="C"))
+        counts = (
+            *(self.n_lanes, 0, len(leaves), len(variants), len(forest.nodes), forest.n_trees, n_outputs),
+            *(len(columns.features), len(self.dense), len(self.sparse.columns), self.replay.data.n_rows),
+        )
+        sizes = np.array([(*counts, controls["min_rows"].max() > 1)], SEARCH)
+        shared = sizes, leaves, nodes.ravel(), described, self.groups, drawn, rules.ravel(), controls
+        gains = np.full((len(leaves), len(variants)), no_score())
+        for search, columns_of in (self._search_dense, self.dense), (self._search_sparse, self.sparse.columns):
+            if len(columns_of):
+                gains = np.maximum(gains, to_host(search(stretch, sizes, leaves, shared).max(axis=0)))
+        _turn_into_gains(gains, leaves, nodes, rules, controls)
+        return gains
+
+    def _start_scores(self, sizes: np.ndarray, n_parts: int) -> Array:
+        sizes["n_parts"] = n_parts
+        return self.backend.xp.full(sizes[["n_parts", "n_leaves", "n_variants"]].item(), no_score(), np.float64)
+
+    def _search_dense(self, stretch: Stretch, sizes: np.ndarray, leaves: np.ndarray, shared: Sequence[Any]) -> Array:
+        scores = self._start_scores(sizes, len(self.words))
+        cost = len(self.words) * (8 * int(leaves["n_rows"].sum()) + 2048 * len(leaves)) // self.n_lanes + 1
+        arguments = *shared, stretch.rows, stretch.terms, scores, self.dense, self.words, self.work
+        self.backend.each(search_dense_leaves, Grid(self.n_lanes, cost=cost), *arguments)
+        return scores
+
+    def _search_sparse(self, stretch: Stretch, sizes: np.ndarray, leaves: np.ndarray, shared: Sequence[Any]) -> Array:
+        xp, sparse, n_trees = self.backend.xp, self.sparse, stretch.forest.n_trees
+        scores = self._start_scores(sizes, min(-(-self.n_lanes // n_trees), len(sparse.columns)))
+        slots = np.full(len(stretch.forest.nodes), -1, np.int32)
+        slots[leaves["node"]] = np.arange(len(leaves))
+        entries = sparse.starts, sparse.sorted_rows, sparse.sorted_bins, sparse.common_bins, sparse.columns
+        heads, links = xp.full(scores.shape[:2], -1, np.int64), xp.empty((n_trees, len(sparse.rows)), np.int64)
+        arguments = *shared, stretch.leaves, stretch.terms, scores, self.backend.put(slots), stretch.places, *entries
+        grid = Grid(self.n_lanes, cost=16 * links.size // self.n_lanes + 1)
+        self.backend.each(search_sparse_leaves, grid, *arguments, heads, links, xp.empty(grid * SUMS_AT, np.int64))
+        return scores
+
+
+@entry
+def _add_up_children(shapes: np.ndarray) -> None:
+    for index in range(len(shapes) - 1, -1, -1):
+        shape = shapes[index]
+        if shape.left >= 0:
+            shape.left_g, shape.left_h = shapes[shape.left].g, shapes[shape.left].h
+            shape.g, shape.h = shape.left_g + shapes[shape.left + 1].g, shape.left_h + shapes[shape.left + 1].h
+
+
+@entry
+def _place_nodes(
+    shapes: np.ndarray,
+    offsets: np.ndarray,
+    n_outputs: int,
+    columns: np.ndarray,
+    controls: np.ndarray,
+    rules: np.ndarray,
+    nodes: np.ndarray,
+    first: int,
+) -> None:
+    for tree in range(len(rules)):
+        root = offsets[tree]
+        growth.place_root(nodes[first + root], tree % n_outputs, rules[tree])
+        growth.start_leaf(nodes[first + root], shapes[root].g, shapes[root].h, rules[tree])
+        for index in range(root, offsets[tree + 1]):
+            shape, node = shapes[index], nodes[first + index]
+            if shape.left >= 0:
+                column = columns[shape.column]
+                direction = direction_at(shape.last_left_bin, column.has_missing != 0, column.direction)
+                score = split_score(shape.left_g, shape.left_h, shape.g, shape.h, direction, node, rules[tree])
+                key = split_key(shape.column, shape.last_left_bin, False)
+                growth.try_split(node, score, key, shape.g, shape.h, rules[tree], controls[0])
+                growth.add_children(nodes, first + index, first + shape.left, shape, column, rules[tree])
+
+
+@entry
+def _turn_into_gains(
+    scores: np.ndarray, leaves: np.ndarray, nodes: np.ndarray, rules: np.ndarray, controls: np.ndarray
+) -> None:
+    for slot, leaf in enumerate(leaves):
+        for variant in range(len(controls)):
+            node = nodes[variant, leaf.node]
+            growth.try_split(
+                node, scores[slot, variant], 0, leaf.g, leaf.h, rules[variant, leaf.tree], controls[variant]
+            )
+            scores[slot, variant] = node.worth if node.worth > 0 else 0.0

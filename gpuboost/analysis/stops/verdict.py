@@ -1,0 +1,111 @@
+"""Whether a model is under-fitting, and which control holds it back. Only held-out rows decide."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gpuboost.analysis.stops.causes import DRAW, LIFTS
+from gpuboost.analysis.stops.trials import Bench, Outcome
+from gpuboost.params import Params
+
+ROUNDS = "n_estimators"
+LEAST_LEAVES = 0.05  # a control that stopped a smaller share of the leaves is not tried
+SILENT = ("monotone_constraints", "interaction_constraints", "max_delta_step")  # they can bind and yet stop no leaf
+SOFTENED = ("reg_lambda", "min_child_weight")  # at 0, a row with no Hessian could take any step
+PROBE_RATE, PROBE_PATIENCE = 0.3, 4
+FEWEST_PROBE_ROUNDS, MOST_PROBE_ROUNDS = 10, 40
+LEAST_MISSING = 0.03  # of the fall in loss that is within reach
+LEAST_EVIDENCE = 2.0  # standard errors
+LEAST_ADVANTAGE = 0.2  # of the fall that a control must add to that of more rounds
+
+
+class Finding(NamedTuple):
+    control: str
+    value: Any
+    missing: float  # the share of the fall in held-out loss that the model has not taken
+    before: float  # the metric
+    after: float
+    others: tuple[str, ...] = ()  # controls that had to be loosened with it
+
+
+def loosened_values(params: Params, defaults: Params) -> dict[str, Any]:
+    """A looser value for each control that has one."""
+    values: dict[str, Any] = {
+        "max_depth": params.max_depth and max(params.max_depth + 2, 4),
+        "max_leaves": params.max_leaves and max(4 * params.max_leaves, 16),
+        "gamma": 0.0,
+    }
+    for lift in LIFTS.values():
+        values |= lift
+    for name in SOFTENED:
+        own, usual = getattr(params, name), getattr(defaults, name)
+        values[name] = usual if own > usual > 0 else own / 10 if usual else 0.0
+    if defaults.max_delta_step:  # the objective needs one
+        values["max_delta_step"] = params.max_delta_step and max(params.max_delta_step, defaults.max_delta_step)
+    values[ROUNDS] = max(2 * params.n_estimators, FEWEST_PROBE_ROUNDS)
+    return {name: value for name, value in values.items() if value != getattr(params, name)}
+
+
+def find_suspects(loosened: Mapping[str, Any], refusals: Mapping[str, int]) -> list[str]:
+    """The controls worth a trial, from the one that stopped the most leaves."""
+    counts = {name: refusals.get(DRAW if name in LIFTS[DRAW] else name, 0) for name in loosened}
+    least = max(LEAST_LEAVES * sum(refusals.values()), 1)
+    return sorted((name for name in counts if counts[name] >= least or name in SILENT), key=lambda name: -counts[name])
+
+
+def find_tight(loosened: Mapping[str, Any], params: Params, defaults: Params) -> list[str]:
+    """The controls that are tighter than their defaults."""
+    own = {name: getattr(params, name) for name in loosened if name != ROUNDS}
+    is_tight = {name: value != getattr(defaults, name) for name, value in own.items()}
+    is_tight |= {name: own.get(name, 0) > getattr(defaults, name) for name in SOFTENED}
+    is_tight["max_depth"] = 0 < params.max_depth < defaults.max_depth
+    return [name for name in own if is_tight[name]]
+
+
+class Judge(NamedTuple):
+    bench: Bench
+    present: Outcome
+    constant: float  # the loss before any tree
+    loosened: dict[str, Any]
+
+    def sure_fall(self, outcome: Outcome) -> float:
+        """How far a trial lowered the loss, if that is enough to matter and beyond chance; else 0."""
+        fall = self.present.loss - outcome.loss
+        matters = fall > LEAST_MISSING * max(self._learned + fall, 0)
+        return fall if matters and self.bench.evidence(self.present, outcome) > LEAST_EVIDENCE else 0.0
+
+    def choose(self, outcomes: Mapping[str, Outcome]) -> Finding | None:
+        falls = {name: self.sure_fall(outcome) for name, outcome in outcomes.items()}
+        best = max(falls, key=falls.__getitem__)
+        if not falls[best]:
+            return None
+        control = ROUNDS if falls.get(ROUNDS, 0) >= (1 - LEAST_ADVANTAGE) * falls[best] else best
+        before, after = (self.bench.sign * outcome.loss for outcome in (self.present, outcomes[control]))
+        return Finding(
+            control, self.loosened[control], falls[control] / (self._learned + falls[control]), before, after
+        )
+
+    def probe(self, suspects: list[str], tight: list[str]) -> Finding | None:
+        """Add a few quick rounds, as they are and with each suspect loosened. The bench starts from the model."""
+        if finding := self.choose({name: self._go_on([name]) for name in [ROUNDS, *suspects]}):
+            return finding
+        # Two controls may hide each other. Loosen all that are tight, and then restore those that are not needed.
+        names = list(dict.fromkeys(suspects + tight))
+        if len(names) < 2 or not tight or not (fall := self.sure_fall(self._go_on(names))):
+            return None
+        for name in reversed(names.copy()):
+            rest = [other for other in names if other != name]
+            if self.sure_fall(self._go_on(rest)) > fall / 2:
+                names = rest
+        finding = self.choose({names[0]: self._go_on(names)})
+        return finding and finding._replace(others=tuple(names[1:]))
+
+    @property
+    def _learned(self) -> float:
+        return max(self.constant - self.present.loss, 0)
+
+    def _go_on(self, names: list[str]) -> Outcome:
+        params = self.bench.plan.params
+        n_rounds = min(max(params.n_estimators // 10, FEWEST_PROBE_ROUNDS), MOST_PROBE_ROUNDS)
+        rate = min(max(params.n_estimators * params.learning_rate, 1) / n_rounds, PROBE_RATE)
+        quick = {ROUNDS: n_rounds, "learning_rate": rate, "base_score": None}
+        return self.bench.fit({name: self.loosened[name] for name in names} | quick, PROBE_PATIENCE)

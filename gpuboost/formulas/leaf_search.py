@@ -1,0 +1,206 @@
+"""The best split of each leaf of finished trees, under several variants of the rules at once.
+
+A leaf's column becomes a list of running sums (G, H, rows), one for each bin that holds any row, which every variant
+then scans. `nodes`, `columns`, `ranks`, `rules` and `controls` hold one variant after another.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.formulas.growth import may_interact
+from gpuboost.formulas.records import record
+from gpuboost.formulas.sampling import is_drawn
+from gpuboost.formulas.sparse import might_beat
+from gpuboost.formulas.tree_rules import direction_at, node_score, split_score
+from gpuboost.jit import formula
+
+WORD_COLUMNS = 8  # dense columns whose bins share an int64
+# A lane's scratch: the running sums, a histogram of G and H, and one of rows.
+SUMS_AT = 3 * (MAX_BINS + 8)
+COUNTS_AT = SUMS_AT + 2 * WORD_COLUMNS * MAX_BINS
+LANE_CELLS = COUNTS_AT + WORD_COLUMNS * MAX_BINS
+
+LEAF = record("node tree start n_rows", "g h")  # `start` is the place of its first row
+SEARCH = record(
+    "n_lanes n_parts n_leaves n_variants n_nodes n_trees n_outputs n_columns n_dense n_sparse n_rows counts_rows"
+)
+
+
+@formula
+def pack_bins(word: int, row: int, bins: np.ndarray, n_dense: int, stride: int, n_rows: int, words: np.ndarray) -> None:
+    packed = 0
+    for byte in range(min(WORD_COLUMNS, n_dense - word * WORD_COLUMNS)):
+        packed |= int(bins[(word * WORD_COLUMNS + byte) * stride + row]) << 8 * byte
+    words[word * n_rows + row] = packed
+
+
+@formula
+def best_score(
+    sums: Any,
+    first: int,
+    stop: int,
+    has_missing: bool,
+    direction: int,
+    least_rows: int,
+    best: float,
+    leaf: Any,
+    node: Any,
+    rules: Any,
+) -> float:
+    """The highest of `best` and the scores of a list of running sums. With `has_missing`, its first bin is missing."""
+    for missing_on_right in range(1 + int(has_missing)):
+        moved_g = sums[first] * missing_on_right
+        moved_h = sums[first + 1] * missing_on_right
+        for step in range((stop - first) // 3):
+            at = first + 3 * step
+            left_g = float(sums[at] - moved_g)
+            left_h = float(sums[at + 1] - moved_h)
+            if might_beat(left_g, left_h, leaf, best, rules):
+                n_left = sums[at + 2] - sums[first + 2] * missing_on_right
+                if least_rows == 1 or min(n_left, leaf.n_rows - n_left) >= least_rows:
+                    rise = direction_at(step, has_missing, direction)
+                    best = max(best, split_score(left_g, left_h, leaf.g, leaf.h, rise, node, rules))
+    return best
+
+
+@formula
+def scan_column(
+    sums: Any,
+    first: int,
+    stop: int,
+    has_missing: bool,
+    column: int,
+    leaf: Any,
+    sizes: Any,
+    nodes: Any,
+    columns: Any,
+    groups: Any,
+    ranks: Any,
+    rules: Any,
+    controls: Any,
+    scores: Any,
+    own: int,
+) -> None:
+    """Raise the leaf's score, from `scores[own]` on, for each variant that may use the column."""
+    for variant in range(sizes.n_variants):
+        index = variant * sizes.n_nodes + leaf.node
+        tree = variant * sizes.n_trees + leaf.tree
+        rank = int(ranks[tree * sizes.n_columns + column])
+        n_words = controls[variant].n_group_words
+        if (
+            rank >= 0
+            and is_drawn(rank, leaf.tree % sizes.n_outputs, nodes[index], rules[tree], controls[variant])
+            and (n_words == 0 or may_interact(column, nodes, index, columns, groups, n_words))
+        ):
+            best = max(scores[own + variant], node_score(leaf.g, leaf.h, nodes[index], rules[tree]))
+            direction = int(columns[variant * sizes.n_columns + column].direction)
+            scores[own + variant] = best_score(
+                sums,
+                first,
+                stop,
+                has_missing,
+                direction,
+                controls[variant].min_rows,
+                best,
+                leaf,
+                nodes[index],
+                rules[tree],
+            )
+
+
+@formula
+def add_rows(
+    work: Any, lane: int, leaf: Any, rows: Any, terms: Any, words: Any, first_word: int, counts_rows: bool
+) -> None:
+    """Build a leaf's histograms for the columns of one word."""
+    for place in range(leaf.start, leaf.start + leaf.n_rows):
+        word = words[first_word + rows[place]]
+        g = terms[2 * place]
+        h = terms[2 * place + 1]
+        for byte in range(WORD_COLUMNS):
+            cell = lane + SUMS_AT + 2 * (byte * MAX_BINS + (word >> 8 * byte & 255))
+            new_g = work[cell] + g  # both are read before either is written, so that the CPU adds them as a vector
+            new_h = work[cell + 1] + h
+            work[cell] = new_g
+            work[cell + 1] = new_h
+        if counts_rows:
+            for byte in range(WORD_COLUMNS):
+                work[lane + COUNTS_AT + byte * MAX_BINS + (word >> 8 * byte & 255)] += 1
+
+
+@formula
+def drain_histogram(work: Any, lane: int, byte: int, n_bins: int) -> int:
+    """Turn one column's histogram into running sums, which end at the result, and leave it zero."""
+    stop = lane
+    g = 0
+    h = 0
+    n_rows = 0
+    for cell in range(byte * MAX_BINS, byte * MAX_BINS + n_bins):
+        bin_h = work[lane + SUMS_AT + 2 * cell + 1]
+        g += work[lane + SUMS_AT + 2 * cell]
+        h += bin_h
+        n_rows += work[lane + COUNTS_AT + cell]
+        work[stop] = g
+        work[stop + 1] = h
+        work[stop + 2] = n_rows
+        stop += 3 * int(bin_h > 0)
+    for cell in range(2 * byte * MAX_BINS, 2 * (byte * MAX_BINS + n_bins)):
+        work[lane + SUMS_AT + cell] = 0
+    for cell in range(byte * MAX_BINS, byte * MAX_BINS + n_bins):
+        work[lane + COUNTS_AT + cell] = 0
+    return stop
+
+
+@formula
+def search_dense_leaves(
+    lane: int,
+    sizes: Any,
+    leaves: Any,
+    nodes: Any,
+    columns: Any,
+    groups: Any,
+    ranks: Any,
+    rules: Any,
+    controls: Any,
+    rows: Any,
+    terms: Any,
+    scores: Any,
+    dense: Any,
+    words: Any,
+    work: Any,
+) -> None:
+    """A part is a word. `scores` has the shape (n_parts, n_leaves, n_variants), and histograms start and end at 0."""
+    n_leaves = sizes[0].n_leaves
+    n_lanes = sizes[0].n_lanes
+    first = lane * LANE_CELLS
+    for turn in range((sizes[0].n_parts * n_leaves - lane + n_lanes - 1) // n_lanes):
+        item = turn * n_lanes + lane
+        word = item // n_leaves
+        slot = item % n_leaves
+        add_rows(work, first, leaves[slot], rows, terms, words, word * sizes[0].n_rows, sizes[0].counts_rows != 0)
+        for byte in range(WORD_COLUMNS):
+            if word * WORD_COLUMNS + byte < sizes[0].n_dense:
+                column = int(dense[word * WORD_COLUMNS + byte])
+                has_missing = columns[column].has_missing != 0 and work[first + SUMS_AT + 2 * byte * MAX_BINS + 1] > 0
+                stop = drain_histogram(work, first, byte, int(columns[column].n_bins))
+                scan_column(
+                    work,
+                    first,
+                    stop,
+                    has_missing,
+                    column,
+                    leaves[slot],
+                    sizes[0],
+                    nodes,
+                    columns,
+                    groups,
+                    ranks,
+                    rules,
+                    controls,
+                    scores,
+                    item * sizes[0].n_variants,
+                )
+            else:
+                drain_histogram(work, first, byte, 1)
