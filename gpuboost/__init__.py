@@ -2,7 +2,7 @@
 
 from gpuboost import callbacks
 from gpuboost.data.dataset import Dataset
-from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
+from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, TreeLassoRegressor
 from gpuboost.model.booster import Booster
 from gpuboost.objectives import scalar
 from gpuboost.training.evaluation import EvalSet
@@ -18,6 +18,7 @@ __all__ = [
     "GPUBoostClassifier",
     "GPUBoostRanker",
     "GPUBoostRegressor",
+    "TreeLassoRegressor",
     "callbacks",
     "cv",
     "scalar",

@@ -37,7 +37,7 @@ def small_grid(seed, levels=(3, 4, 3)):
     return cells, X, rng.normal(size=len(X)) + X[:, 0] * X[:, 1]
 
 
-def least_weight(booster, cells, depth, categorical=(), missing=False):
+def all_boxes(cells, depth, categorical=(), missing=False):
     halves = []
     for feature, column in enumerate(cells.T):
         levels = np.unique(column[~np.isnan(column)])
@@ -50,7 +50,11 @@ def least_weight(booster, cells, depth, categorical=(), missing=False):
     boxes = halves = np.unique(halves, axis=0)
     for _ in range(depth - 1):
         boxes = np.unique((boxes[:, None] & halves).reshape(-1, len(cells)), axis=0)
-    matrix = np.column_stack([np.ones(len(cells)), boxes.T])
+    return boxes
+
+
+def least_weight(booster, cells, *kinds):
+    matrix = np.column_stack([np.ones(len(cells)), all_boxes(cells, *kinds).T])
     prices = np.tile(np.arange(matrix.shape[1]) > 0, 2)
     result = linprog(prices, A_eq=np.hstack([matrix, -matrix]), b_eq=booster.predict(cells))
     return result.fun if result.success else INF
