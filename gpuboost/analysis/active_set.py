@@ -7,7 +7,6 @@ from gpuboost.analysis.cholesky import Cholesky, subtract_lines
 # Rules are often dependent, as a node is on its children. Damping makes such a direction a long step, which ends where
 # a value reaches 0. It slows steps and so does not move the optimum.
 DAMPING = 1e-10
-SLACK = 1e-9  # keeps out the copy of an active column
 BATCH = 32
 
 
@@ -39,13 +38,13 @@ class ActiveSet:
         self.values, self._signs, self._allowed = self.values[kept], self._signs[kept], self._allowed[kept]
         return kept
 
-    def solve(self, pulls: np.ndarray, alpha: float) -> None:
-        """`pulls` is `c - Gv` at the present values. It is overwritten."""
+    def solve(self, pulls: np.ndarray, alpha: float, slack: float) -> None:
+        """`pulls` is `c - Gv` at the present values. It is overwritten. See `Lasso.refit` for `slack`."""
         for _ in range(len(pulls) + 1):  # a bound that only rounding errors could reach
             before = self.values.copy()
             self._descend(pulls[self._active] - alpha / 2 * self._signs[self._active])
             subtract_lines(pulls, self.values - before, self._gram)
-            if not self._admit(pulls, alpha / 2):
+            if not self._admit(pulls, alpha / 2, slack):
                 return
         self._remove(np.flatnonzero(self.values[self._active] == 0))
 
@@ -75,10 +74,10 @@ class ActiveSet:
         self.values[self._active[places]] = 0
         self._active = np.delete(self._active, places)
 
-    def _admit(self, pulls: np.ndarray, limit: float) -> bool:
+    def _admit(self, pulls: np.ndarray, limit: float, slack: float) -> bool:
         """Activate some columns that pull harder than the limit. Trial steps keep near copies from coming together."""
         sizes = self._gram.diagonal()
-        bar = abs(pulls[self._active]).max(initial=limit) * (1 + SLACK)
+        bar = abs(pulls[self._active]).max(initial=limit) * (1 + slack)
         is_wanted = (abs(pulls) > bar) & (pulls * self._allowed >= 0) & (sizes > 0)
         is_wanted[self._active] = False
         wanted = np.flatnonzero(is_wanted)

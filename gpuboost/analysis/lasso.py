@@ -15,6 +15,7 @@ from gpuboost.sums import sum_lines
 MARKED_CELLS = 1 << 24  # bounds the bools that wait to be packed
 FEWEST_OFFERED, MOST_OFFERED = 200, 600
 LEAST_PROGRESS = 1e-14
+LEAST_SLACK = 1e-9  # keeps out the copy of a rule that is held
 
 
 class Offer(NamedTuple):
@@ -73,8 +74,7 @@ class Lasso:
         """
         bound, last = 0.0, math.inf
         for rounds_left in range(max_rounds, -1, -1):
-            welcome = min(max(len(self.rules), FEWEST_OFFERED), MOST_OFFERED)
-            offer, objective = price(self._weights * self.residuals, alpha / 2, welcome), self.objective(alpha)
+            offer, objective = self.ask(price, alpha), self.objective(alpha)
             bound = max(bound, self.lower_bound(alpha, offer.largest_pull))
             if objective - bound <= tolerance * objective or objective >= last * (1 - LEAST_PROGRESS):
                 break
@@ -83,10 +83,17 @@ class Lasso:
             last = objective
         return max(objective - bound, 0.0)
 
-    def refit(self, alpha: float, offer: Offer) -> None:
-        """Add the offered rules, solve on the working set, and drop the rules whose value is 0."""
+    def ask(self, price: Price, alpha: float) -> Offer:
+        welcome = min(max(len(self.rules), FEWEST_OFFERED), MOST_OFFERED)
+        return price(self._weights * self.residuals, alpha / 2, welcome)
+
+    def refit(self, alpha: float, offer: Offer, slack: float = LEAST_SLACK) -> None:
+        """Add the offered rules, solve on the working set, and drop the rules whose value is 0.
+
+        A rule stays at 0 unless its pull exceeds alpha / 2 by the share `slack`.
+        """
         self._add(offer)
-        self._solver.solve(self._sets.sums(self._weights * self.residuals), alpha)
+        self._solver.solve(self._sets.sums(self._weights * self.residuals), alpha, slack)
         kept = self._solver.drop_inactive()
         self.rules, self._sizes = [self.rules[index] for index in kept], self._sizes[kept]
         self._sets.bits = self._sets.bits[self.backend.put(kept)]

@@ -1,0 +1,158 @@
+"""`compress`: a few weighted rules, chosen from a model's nodes, that predict as well as it does."""
+
+import dataclasses
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost import domains
+from gpuboost.analysis.compression_path import Compression, Goal, Step
+from gpuboost.analysis.distillation import Recipe, Student
+from gpuboost.analysis.refits import Fold, make_folds, seen_weight
+from gpuboost.analysis.rows import encode_eval_sets, encode_rows
+from gpuboost.analysis.samples import Judge, Sample, Score, own_loss, with_class_weights
+from gpuboost.backends.room import explaining_memory
+from gpuboost.errors import blaming
+from gpuboost.model.booster import Booster
+from gpuboost.model.file import Model
+from gpuboost.model.forest import Forest
+from gpuboost.params import LARGEST, ParameterError
+from gpuboost.training.evaluation import EvalSet
+
+# The first recipe needs fewer rules. The second tends to the model itself as alpha falls.
+SQUARED_ERROR_RECIPE, OTHER_RECIPE, FAITHFUL_RECIPE = Recipe(0.5, 0.3), Recipe(0, 0.5), Recipe(0, 0)
+ALPHA_STEP, MOST_STEPS = 0.75, 60
+AIMED_SHRINKAGE = 10
+MOST_RULES = 4000  # for each output; the solver's memory grows with the square
+METRIC_NAMES = {"rmse": "squared error", "rmsle": "squared log error"}
+REFUSED = {
+    "custom": "a custom objective's loss is not known",
+    "rank": "a ranking loss is not a sum over rows",
+    "survival": "a survival likelihood has no zero from which to measure a share of it",
+}
+
+
+class Outcome(NamedTuple):
+    forest: Forest
+    step: Step
+    path: tuple[Step, ...]
+    original_loss: float
+    is_matched: bool
+    is_capped: bool
+
+
+def compress(
+    booster: Booster,
+    X: Any,
+    y: Any,
+    eval_set: Any = None,
+    *,
+    sample_weight: Any = None,
+    base_margin: Any = None,
+    tolerance: float = 0.01,
+    max_rules: int | None = None,
+) -> Booster:
+    """A model of few rules with about the same loss on new rows. Its `compression` says how well that went.
+
+    Parameters
+    ----------
+    X, y, sample_weight, base_margin
+        The rows to fit the rules on; best those that the model was fitted on.
+    eval_set : (X, y) or EvalSet, optional
+        Rows that the model was not fitted on, to choose the number of rules by. Of a list, the last counts.
+        Without it, the model is refitted on most of X and judged on the rest, up to five times.
+    tolerance : float, default 0.01
+        The share by which the loss may rise. If no model meets it, a warning says so and the best is returned.
+    max_rules : int, optional
+        By default 4,000 for each output.
+    """
+    model = booster.model
+    _check(model, tolerance, max_rules)
+    given, sets = EvalSet(X, y, sample_weight, None, base_margin), encode_eval_sets(model, eval_set)
+    rows = encode_rows(model, given)
+    backend, n_leaves = booster._backend(rows.X), int((model.forest.nodes["left"] < 0).sum())
+    most_rules = min(MOST_RULES * len(model.forest.intercept), n_leaves) if max_rules is None else max_rules
+    with backend.active(), explaining_memory(backend, "Lower max_rules, or use fewer rows."):
+        rows = with_class_weights(model, rows, backend)
+        sample = Sample.read(model, rows, backend)
+        whole = Fold(model, sample, seen_weight(model, sample), None)
+        if sets:
+            name, held = sets.popitem()
+            with blaming(f"the eval_set {name}"):
+                judge = Judge(model, Sample.read(model, with_class_weights(model, held, backend), backend))
+            validation, folds = "eval_set", [whole._replace(judge=judge)]
+        else:
+            validation, others = make_folds(whole, rows._replace(X=X), booster.n_jobs)
+            folds = [whole, *others]
+        recipe = SQUARED_ERROR_RECIPE if sample.objective.has_unit_hessian else OTHER_RECIPE
+        best = _follow_path(folds, recipe, tolerance, n_leaves / AIMED_SHRINKAGE, most_rules)
+        if not (best.is_matched or best.is_capped and most_rules < n_leaves):
+            other = _follow_path(folds, FAITHFUL_RECIPE, tolerance, n_leaves / AIMED_SHRINKAGE, most_rules)
+            best = min(best, other, key=lambda outcome: outcome.step.loss)
+
+    params = model.params | {"n_estimators": best.forest.n_rounds}
+    smaller = Booster(
+        dataclasses.replace(model, forest=best.forest, params=params, history=None, is_checkpoint=False),
+        booster.device,
+        booster.n_jobs,
+    )
+    metric = own_loss(sample.objective).name
+    smaller.compression = report = Compression(
+        original_leaves=n_leaves,
+        metric=METRIC_NAMES.get(metric, metric),
+        validation=validation,
+        original_loss=best.original_loss,
+        tolerance=tolerance,
+        is_matched=best.is_matched,
+        path=best.path,
+        **best.step._asdict(),
+    )
+    if not best.is_matched:
+        _warn(report, most_rules if best.is_capped and most_rules < n_leaves else None)
+    return smaller
+
+
+def _check(model: Model, tolerance: Any, max_rules: Any) -> None:
+    objective = model.params["objective"]
+    if reason := REFUSED.get(objective.partition(":")[0]):
+        raise ValueError(f"compress does not take the objective {objective}: {reason}.")
+    if not domains.NOT_NEGATIVE.holds(tolerance):
+        raise ParameterError(f"tolerance must be {domains.NOT_NEGATIVE.text}, not {tolerance!r}.")
+    if max_rules is not None and not (counts := domains.integers(0, LARGEST)).holds(max_rules):
+        raise ParameterError(f"max_rules must be {counts.text}, not {max_rules!r}.")
+
+
+def _follow_path(folds: list[Fold], recipe: Recipe, tolerance: float, few_rules: float, most_rules: int) -> Outcome:
+    """Lower alpha for all folds together. The first fold makes the result, and those with a judge score it."""
+    students = [Student(fold.model, fold.sample, recipe, fold.seen_weight) for fold in folds]
+    alpha = max(student.largest_alpha() for student in students)
+    forests: dict[Step, Forest] = {}
+    for _ in range(MOST_STEPS if alpha > 0 else 1):
+        fitted = [student.fit(alpha) for student in students]
+        if is_capped := students[0].n_rules > most_rules:
+            break
+        scores = [fold.judge.score(forest) for fold, forest in zip(folds, fitted, strict=True) if fold.judge]
+        total = Score(*map(math.fsum, zip(*scores, strict=True)))
+        step = Step(alpha, students[0].n_rules, total.loss / total.weight, math.sqrt(total.variance) / total.weight)
+        forests[step], goal = fitted[0], Goal((1 + tolerance) * total.original_loss / total.weight, few_rules)
+        if goal.is_settled(list(forests)):
+            break
+        alpha *= ALPHA_STEP
+    step = goal.choose(list(forests))
+    students[0].fill_covers(forests[step])
+    original_loss = total.original_loss / total.weight
+    return Outcome(forests[step], step, tuple(forests), original_loss, step.loss <= goal.loss, is_capped)
+
+
+def _warn(report: Compression, cap: int | None) -> None:
+    text = f"compress could not match the model's loss, and returns the best that it found. {report.summary}"
+    if cap is not None:
+        text += f" More than {cap:,} rules may do better: raise max_rules."
+    if report.validation != "refits":
+        text += (
+            " If the model was fitted on the validation rows, its loss there is too low to match: pass an eval_set of"
+            " other rows, or all of the training rows with their weights and no eval_set."
+        )
+    warnings.warn(text, stacklevel=4)

@@ -1,0 +1,97 @@
+"""Validation without an eval_set. A model's loss on its own training rows is no fair target, so it is refitted."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.analysis.samples import Judge, Sample
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.tables import read_table
+from gpuboost.model.file import Model
+from gpuboost.sums import sum_lines
+from gpuboost.training.evaluation import EvalSet
+from gpuboost.training.fitting import train
+from gpuboost.training.plan import STOPPING_PARAMS
+
+MOST_FOLDS = 5
+ENOUGH_HELD_ROWS, MOST_HELD_ROWS = 6000, 50_000
+LIKE_SIZES = 0.7, 2.0  # X's weight over the training rows'
+LIKE_LOSSES = 0.03
+WEIGHED_ROWS = 20_000
+
+
+class Fold(NamedTuple):
+    model: Model
+    sample: Sample  # to fit rules on
+    seen_weight: float  # of the model's training rows
+    judge: Judge | None
+
+
+def seen_weight(model: Model, sample: Sample) -> float:
+    """About the weight of the model's training rows: its last round's cover, over the mean Hessian of these rows."""
+    forest, params = model.forest, model.params
+    sample = sample.thinned(WEIGHED_ROWS)
+    margins = sample.margins(forest.rounds(0, max(forest.n_rounds - 1, 0)), sample.table(model))
+    hessian = float(sum_lines((sample.derivatives(margins)[1] * sample.weights).reshape(-1), sample.backend))
+    cover = math.fsum(forest.nodes["cover"][forest.offsets[-1 - len(forest.intercept) : -1]])
+    drawn = params["subsample"] if params["sampling_method"] == "uniform" else 1
+    return cover / drawn / hessian * sample.total_weight if cover > 0 and hessian > 0 else math.inf
+
+
+def make_folds(whole: Fold, rows: EvalSet, n_jobs: int) -> tuple[str, list[Fold]]:
+    """Folds of refits if those can stand in for the model, and else of the model itself, which is the stricter test.
+
+    `rows` has the user's own X, and the labels and weights of `whole.sample`.
+    """
+    model, sample = whole.model, whole.sample
+    fraction = min(1 / MOST_FOLDS, MOST_HELD_ROWS / len(sample))
+    n_folds = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * len(sample))), MOST_FOLDS)
+    masks = [sample.draw(fraction, model.params["random_state"], turn) for turn in range(n_folds)]
+    splits = [(~mask, sample.select(~mask), sample.select(mask)) for mask in masks if 0 < int(mask.sum()) < len(sample)]
+    if not splits:
+        raise ValueError(f"X has {len(sample)} rows, too few to hold any out. Pass an eval_set.")
+    if LIKE_SIZES[0] <= sample.total_weight / whole.seen_weight <= LIKE_SIZES[1]:
+        data, folds = _bin(model, rows, sample.backend.name, n_jobs), []
+        for is_kept, kept, held in splits:
+            twin = _refit(model, data.select(sample.backend.xp.flatnonzero(is_kept)), sample.backend.name, n_jobs)
+            folds.append(Fold(twin, kept, kept.total_weight, Judge(twin, held)))
+        if _stand_in(folds, model):
+            return "refits", folds
+    return "held_out", [Fold(model, kept, whole.seen_weight, Judge(model, held)) for _, kept, held in splits]
+
+
+def _bin(model: Model, rows: EvalSet, device: str, n_jobs: int) -> Dataset:
+    return Dataset(
+        read_table(rows.X, model.feature_names),
+        rows.y,
+        rows.weight,
+        base_margin=rows.base_margin,
+        categorical_features=[feature for feature, labels in enumerate(model.labels) if labels is not None],
+        max_bin=model.params["max_bin"],
+        device=device,
+        n_jobs=n_jobs,
+    )
+
+
+def _refit(model: Model, data: Dataset, device: str, n_jobs: int) -> Model:
+    params = model.params | data.params | dict.fromkeys([*STOPPING_PARAMS, "class_weight"])
+    if groups := params["interaction_constraints"]:  # X may lack the names
+        indices = {name: index for index, name in enumerate(model.names)}
+        params["interaction_constraints"] = [[indices.get(feature, feature) for feature in group] for group in groups]
+    params |= {"n_estimators": model.forest.n_rounds, "device": device, "n_jobs": n_jobs, "verbose": False}
+    return train(data, **params).model
+
+
+def _stand_in(folds: list[Fold], model: Model) -> bool:
+    """Whether the model does on the refits' training rows about as they do.
+
+    It does not if it never saw them, or if its parameters do not tell how it came about, as after a change of rate.
+    """
+    losses = np.zeros(3)
+    for fold in folds:
+        sample = fold.sample.thinned(WEIGHED_ROWS)
+        assert fold.judge is not None
+        losses += [Judge(model, sample).mean_loss, Judge(fold.model, sample).mean_loss, fold.judge.mean_loss]
+    own, seen, unseen = losses.tolist()
+    return abs(own - seen) <= abs(unseen - seen) / 2 + LIKE_LOSSES * own
