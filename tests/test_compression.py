@@ -225,7 +225,8 @@ def test_rules_add_to_the_base_margin():
     original = fit(X, y + 5, base_margin=3 * X[:, 4])
     smaller = original.compress(X, y + 5, base_margin=3 * X[:, 4])
     after, before = (
-        mean_squared_error(new_y + 5, model.predict(new_X, base_margin=3 * new_X[:, 4])) for model in (smaller, original)
+        mean_squared_error(new_y + 5, model.predict(new_X, base_margin=3 * new_X[:, 4]))
+        for model in (smaller, original)
     )
     assert after <= 1.01 * before
     with pytest.raises(ValueError, match="eval_set.*base_margin"):
@@ -283,7 +284,7 @@ def test_every_device_and_thread_count_gives_the_same_bits(cuda):
     X, y = table(300, 0, BINARY)
     original, results = fit(X, y, objective=BINARY, n_estimators=6, max_depth=2, class_weight=[1, 2]), []
     for original.device, original.n_jobs, put in ("cpu", 1, np.array), ("cpu", 3, np.array), ("cpu", 1, cuda.asarray):
-        smaller = original.compress(put(X), put(y), sample_weight=put(0.5 + X[:, 4]), tolerance=0.3)
+        smaller = original.compress(put(X), put(y), sample_weight=put(0.5 + X[:, 4]), tolerance=0.1)
         results.append((smaller.model.forest.nodes.tobytes(), smaller.compression))
     assert results[0][1].n_rules > 0
     assert results[0] == results[1] == results[2]

@@ -136,5 +136,7 @@ def test_nodes_hold_the_rows_that_training_sent_there(device, max_depth):
         inside = to_host(NodeRows(forest, read_table(X), backend).mark(list(range(len(forest.nodes)))))
     np.testing.assert_array_equal(blank.nodes["cover"], forest.nodes["cover"])
     np.testing.assert_allclose(blank.nodes["value"], forest.nodes["value"], atol=1e-6)
+    scaled = blank.nodes["gain"].sum() / booster.params["learning_rate"] ** 2
+    assert scaled == pytest.approx(forest.nodes["gain"].sum(), rel=1e-4)
     values = np.where(forest.nodes["left"] < 0, forest.nodes["value"], 0)
     np.testing.assert_allclose(forest.intercept + values @ inside, booster.predict(X), atol=1e-12)

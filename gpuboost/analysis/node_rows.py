@@ -59,9 +59,10 @@ class NodeRows:
 
 
 def fill_covers(forest: Forest, table: Table, hessians: Array, backend: Backend) -> None:
-    """Give a new forest's nodes their covers, and its splits the mean value of their rows.
+    """Give a new forest's nodes their covers, and its splits their gain and the mean value of their rows.
 
     `hessians` is float64 of shape (n_outputs, n_rows) on the device. A node that no row reaches has a cover of 0.
+    A tree's splits share its gain evenly, because the order of a rule's conditions means nothing.
     """
     covers, values, n_outputs = forest.nodes["cover"], forest.nodes["value"], len(forest.intercept)
     step = GROUP_TREES * n_outputs
@@ -71,9 +72,13 @@ def fill_covers(forest: Forest, table: Table, hessians: Array, backend: Backend)
         for output in range(n_outputs):
             own = np.flatnonzero(outputs == output)
             covers[forest.offsets[first] + own] = rows.sums(hessians[output])[own]
+    gains, trees = np.zeros(len(values)), forest.tree_of_node
     for splits, lefts in reversed(list(split_levels(forest))):
-        totals = values[lefts] * covers[lefts] + values[lefts + 1] * covers[lefts + 1]
-        values[splits] = totals / np.where(covers[splits] > 0, covers[splits], 1)
+        shares = covers[lefts + 1] / np.where(covers[splits] > 0, covers[splits], 1)
+        steps = values[lefts + 1] - values[lefts]
+        values[splits], gains[splits] = values[lefts] + shares * steps, covers[lefts] * shares * steps * steps / 2
+    splits = np.flatnonzero(forest.nodes["left"] >= 0)
+    forest.nodes["gain"][splits] = np.bincount(trees, gains)[trees[splits]] / np.bincount(trees[splits])[trees[splits]]
 
 
 def _leaf_spans(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
