@@ -8,7 +8,7 @@ import scipy.sparse
 from scipy.special import expit
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, train
-from gpuboost.analysis.stops import replay
+from gpuboost.analysis.stops import replay, search
 from gpuboost.callbacks import Callback
 from tests.helpers import fit, labels_for, make_table
 from tests.reference import Node, Reference
@@ -323,6 +323,15 @@ def test_a_scheduled_continued_and_reloaded_fit_is_replayed(tmp_path):
         booster.diagnose(X, Y)
 
 
+def test_early_stopping_is_replayed_without_the_rows_that_it_held_out():
+    booster = fit(X, Y, early_stopping_rounds=5, learning_rate=0.3, validation_fraction=0.3)
+
+    found = booster.diagnose(X, Y)
+
+    assert (found.n_foreign_trees, found.is_underfitting) == (0, False)
+    assert found.curves["held_out"]["rmse"] == booster.evals_result()["held_out"]["rmse"][: booster.n_rounds]
+
+
 def test_trees_from_other_rows_or_parameters_are_said_to_be():
     first = fit(X, Y, n_estimators=4, max_depth=2)
     continued = fit(X, Y, n_estimators=3, max_depth=5, init_model=first).diagnose(X, Y)
@@ -374,17 +383,20 @@ def as_plain(found):
 
 
 def test_the_result_does_not_depend_on_threads_shards_or_stretches(monkeypatch):
-    booster = fit(X, Y, n_estimators=12, gamma=1, n_jobs=1, **SAMPLED)
+    booster = fit(X, Y, n_estimators=12, gamma=1, min_samples_leaf=5, monotone_constraints={0: 1}, n_jobs=1, **SAMPLED)
     whole = as_plain(booster.diagnose(X, Y))
     monkeypatch.setattr(replay, "STRETCH_BYTES", 1 << 20)
+    monkeypatch.setattr(replay, "CELLS_PER_BYTE", 1 << 40)
     monkeypatch.setattr(replay, "SHARD_ROWS", 1)
+    monkeypatch.setattr(search, "PIECE_ROWS", 50)
     booster.n_jobs = 3
 
     assert as_plain(booster.diagnose(X, Y)) == whole
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
-def test_the_gpu_gives_the_same_bits(cuda, is_sparse):
+def test_the_gpu_gives_the_same_bits(cuda, is_sparse, monkeypatch):
+    monkeypatch.setattr(search, "PIECE_ROWS", 64)
     X, signal = categorical_table(400)
     X[:, 3:][np.random.default_rng(0).random((400, 7)) < 0.97 * is_sparse] = 0
     table = scipy.sparse.csr_array(X) if is_sparse else X

@@ -15,11 +15,13 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.room import explaining_memory
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table
+from gpuboost.model.file import Model
 from gpuboost.params import BINNING_PARAMS, check_params
 from gpuboost.training.class_weights import weigh_rows
 from gpuboost.training.defaults import held_share
 from gpuboost.training.evaluation import EvalSet, read_eval_sets
 from gpuboost.training.fitting import MEMORY_ADVICE, prepare
+from gpuboost.training.folds import HELD_OUT, split_off
 from gpuboost.training.plan import Plan
 
 if TYPE_CHECKING:
@@ -61,13 +63,17 @@ def diagnose(
     data, table, plan = _rebuild_fit(booster, rows, objective, backend)
     with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
         sets = read_eval_sets(encode_eval_sets(model, eval_set), data, plan.objective, backend)
+        if _stopped_on_its_own_rows(model) and HELD_OUT not in sets and (split := split_off(data, plan)):
+            data, table, sets = split[0], None, {HELD_OUT: split[1]} | sets
+        plan = plan.changed(validation_fraction=held_share(data))
         stops = find_stops(Replay(model, data, table, plan, backend))
         examination = Examination(model, data, table, plan, sets, backend)
         counts = np.bincount(stops.causes, minlength=len(CAUSES))
         causes = {CAUSES[code]: int(counts[code]) for code in np.argsort(-counts, kind="stable") if counts[code]}
         finding, opening, refits = examination.judge(causes, bool(refit))
     nodes, n_foreign = model.forest.nodes, int((~stops.is_replayed).sum())
-    sentences = [opening, result.describe_stops(causes, stops.depths), *([] if finding else examination.overshoot())]
+    sentences = [opening, result.describe_stops(causes, stops.depths)]
+    control = finding.control if finding and finding.is_clear else None
     if n_foreign:
         sentences.append(result.describe_foreign(n_foreign, booster.n_trees, causes.get(UNEXPLAINED, 0)))
     return Diagnosis(
@@ -78,14 +84,19 @@ def diagnose(
         refused_gains=stops.gains,
         gamma=plan.params.gamma,
         curves=examination.curves,
-        is_underfitting=finding is not None,
-        loosen_first=finding.control if finding else None,
+        is_underfitting=control is not None,
+        loosen_first=control,
         verdict=" ".join(sentences),
         refits=refits,
         loss_name=examination.metric.name,
         causes=causes,
         n_foreign_trees=n_foreign,
     )
+
+
+def _stopped_on_its_own_rows(model: Model) -> bool:
+    """Early stopping with no eval_set holds some rows out, and never grows trees on them."""
+    return bool(model.params["early_stopping_rounds"]) and list((model.history or {}).get("evals", {})) == [HELD_OUT]
 
 
 def _rebuild_fit(
@@ -109,4 +120,4 @@ def _rebuild_fit(
     plan, weighted, _ = prepare(data, check_params(given))
     if plan.n_outputs != len(model.forest.intercept):
         raise ValueError(f"The model has {len(model.forest.intercept)} outputs, but y makes {plan.n_outputs}.")
-    return weighted, rows.X if weighted is data else None, plan.changed(validation_fraction=held_share(weighted))
+    return weighted, rows.X if weighted is data else None, plan

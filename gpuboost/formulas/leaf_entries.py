@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gpuboost.formulas.leaf_search import SUMS_AT, scan_column
+from gpuboost.formulas.leaf_histograms import SUMS_AT
+from gpuboost.formulas.leaf_search import scan_column
 from gpuboost.jit import formula
 
 

@@ -6,34 +6,20 @@ then scans. `nodes`, `columns`, `ranks`, `rules` and `controls` hold one variant
 
 from typing import Any
 
-import numpy as np
-
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.growth import may_interact
+from gpuboost.formulas.leaf_histograms import LANE_CELLS, SUMS_AT, WORD_COLUMNS, build_histograms, drain_histogram
 from gpuboost.formulas.records import record
 from gpuboost.formulas.sampling import is_drawn
 from gpuboost.formulas.sparse import might_beat
 from gpuboost.formulas.tree_rules import direction_at, node_score, split_score
 from gpuboost.jit import formula
 
-WORD_COLUMNS = 8  # dense columns whose bins share an int64
-# A lane's scratch: the running sums, a histogram of G and H, and one of rows.
-SUMS_AT = 3 * (MAX_BINS + 8)
-COUNTS_AT = SUMS_AT + 2 * WORD_COLUMNS * MAX_BINS
-LANE_CELLS = COUNTS_AT + WORD_COLUMNS * MAX_BINS
-
-LEAF = record("node tree start n_rows", "g h")  # `start` is the place of its first row
+LEAF = record("node tree start n_rows first_piece", "g h")  # `start` is the place of its first row
 SEARCH = record(
-    "n_lanes n_parts n_leaves n_variants n_nodes n_trees n_outputs n_columns n_dense n_sparse n_rows counts_rows"
+    "n_lanes n_parts n_leaves n_variants n_nodes n_trees n_outputs n_columns n_dense n_sparse n_rows counts_rows "
+    "piece_rows n_pieces"
 )
-
-
-@formula
-def pack_bins(word: int, row: int, bins: np.ndarray, n_dense: int, stride: int, n_rows: int, words: np.ndarray) -> None:
-    packed = 0
-    for byte in range(min(WORD_COLUMNS, n_dense - word * WORD_COLUMNS)):
-        packed |= int(bins[(word * WORD_COLUMNS + byte) * stride + row]) << 8 * byte
-    words[word * n_rows + row] = packed
 
 
 @formula
@@ -111,49 +97,6 @@ def scan_column(
 
 
 @formula
-def add_rows(
-    work: Any, lane: int, leaf: Any, rows: Any, terms: Any, words: Any, first_word: int, counts_rows: bool
-) -> None:
-    """Build a leaf's histograms for the columns of one word."""
-    for place in range(leaf.start, leaf.start + leaf.n_rows):
-        word = words[first_word + rows[place]]
-        g = terms[2 * place]
-        h = terms[2 * place + 1]
-        for byte in range(WORD_COLUMNS):
-            cell = lane + SUMS_AT + 2 * (byte * MAX_BINS + (word >> 8 * byte & 255))
-            new_g = work[cell] + g  # both are read before either is written, so that the CPU adds them as a vector
-            new_h = work[cell + 1] + h
-            work[cell] = new_g
-            work[cell + 1] = new_h
-        if counts_rows:
-            for byte in range(WORD_COLUMNS):
-                work[lane + COUNTS_AT + byte * MAX_BINS + (word >> 8 * byte & 255)] += 1
-
-
-@formula
-def drain_histogram(work: Any, lane: int, byte: int, n_bins: int) -> int:
-    """Turn one column's histogram into running sums, which end at the result, and leave it zero."""
-    stop = lane
-    g = 0
-    h = 0
-    n_rows = 0
-    for cell in range(byte * MAX_BINS, byte * MAX_BINS + n_bins):
-        bin_h = work[lane + SUMS_AT + 2 * cell + 1]
-        g += work[lane + SUMS_AT + 2 * cell]
-        h += bin_h
-        n_rows += work[lane + COUNTS_AT + cell]
-        work[stop] = g
-        work[stop + 1] = h
-        work[stop + 2] = n_rows
-        stop += 3 * int(bin_h > 0)
-    for cell in range(2 * byte * MAX_BINS, 2 * (byte * MAX_BINS + n_bins)):
-        work[lane + SUMS_AT + cell] = 0
-    for cell in range(byte * MAX_BINS, byte * MAX_BINS + n_bins):
-        work[lane + COUNTS_AT + cell] = 0
-    return stop
-
-
-@formula
 def search_dense_leaves(
     lane: int,
     sizes: Any,
@@ -169,6 +112,7 @@ def search_dense_leaves(
     scores: Any,
     dense: Any,
     words: Any,
+    partials: Any,
     work: Any,
 ) -> None:
     """A part is a word. `scores` has the shape (n_parts, n_leaves, n_variants), and histograms start and end at 0."""
@@ -179,7 +123,7 @@ def search_dense_leaves(
         item = turn * n_lanes + lane
         word = item // n_leaves
         slot = item % n_leaves
-        add_rows(work, first, leaves[slot], rows, terms, words, word * sizes[0].n_rows, sizes[0].counts_rows != 0)
+        build_histograms(work, first, word, leaves[slot], sizes[0], rows, terms, words, partials)
         for byte in range(WORD_COLUMNS):
             if word * WORD_COLUMNS + byte < sizes[0].n_dense:
                 column = int(dense[word * WORD_COLUMNS + byte])

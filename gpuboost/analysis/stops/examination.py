@@ -1,7 +1,6 @@
 """A model's curves, and the trials that its verdict rests on."""
 
 import copy
-from typing import Any
 
 import numpy as np
 
@@ -64,34 +63,20 @@ class Examination:
         return usable_splits(data, self.plan, self.metric, self.backend) if held is None else [(data, held)]
 
     def judge(self, causes: dict[str, int], refit: bool) -> tuple[Finding | None, str, dict[str, Refit] | None]:
-        """What holds the model back, if anything; that in words; and the refits."""
-        plan, intercept = self.plan, self.model.forest.intercept
-        if not (splits := self._splits(self.data, self.held and self.held[1])):
+        """The best that loosening a control did; the verdict in words; and the refits."""
+        plan, intercept, further = self.plan, self.model.forest.intercept, self._bench_from_here()
+        if not further.splits:
             if refit:
                 raise ValueError(f"{TOO_FEW_ROWS}, so refit=True needs an eval_set.")
             return None, f"{TOO_FEW_ROWS}, so a verdict needs an eval_set.", None
-        bench = Bench(splits, plan, self.metric, self.backend)
+        bench = Bench(self._splits(self.data, self.held and self.held[1]), plan, self.metric, self.backend)
         usual = Params(**choose_defaults({verdict.ROUNDS: 1}, self.data, plan.objective, plan.n_outputs))
         loosened, constant = verdict.loosened_values(plan.params, usual), bench.start(intercept).loss
-        finding, refits = self._refit(bench, constant, loosened) if refit else (None, None)
-        is_refit = finding is not None
-        if not is_refit:
-            further, tight = self._bench_from_here(), verdict.find_tight(loosened, plan.params, usual)
-            judge = Judge(further, further.start(intercept), constant, loosened)
-            finding = judge.probe(verdict.find_suspects(loosened, causes), tight)
-            if refit and finding and not finding.others:  # a refit has tried just that, and knows better
-                finding = None
-        return finding, result.describe_finding(finding, vars(plan.params), self.metric.name, is_refit), refits
-
-    def _refit(
-        self, bench: Bench, constant: float, loosened: dict[str, Any]
-    ) -> tuple[Finding | None, dict[str, Refit]]:
-        present, outcomes = bench.fit({}), {name: bench.fit({name: value}) for name, value in loosened.items()}
-        refits = {
-            name: Refit(loosened.get(name), bench.sign * of.loss)
-            for name, of in ({UNCHANGED: present} | outcomes).items()
-        }
-        return Judge(bench, present, constant, loosened).choose(outcomes) if present.margins else None, refits
+        suspects, tight = verdict.find_suspects(loosened, causes), verdict.find_tight(loosened, plan.params, usual)
+        finding, refits = Judge(further, further.start(intercept), constant, loosened).probe(suspects, tight), None
+        if refit:
+            finding, refits = _refit(Judge(bench, bench.fit({}), constant, loosened), finding)
+        return finding, result.describe_verdict(finding, self._overshoot(), vars(plan.params), self.metric.name), refits
 
     def _bench_from_here(self) -> Bench:
         """Fits on it start from the model's margins."""
@@ -102,16 +87,31 @@ class Examination:
             held = rows._replace(targets=from_margins(rows.targets, margins))
         return Bench(self._splits(data, held), self.plan, self.metric, self.backend)
 
-    def overshoot(self) -> list[str]:
+    def _overshoot(self) -> str:
         """A sentence if the last metric of the deciding set has turned round."""
         if self.held is None or not self.model.forest.n_rounds:
-            return []
+            return ""
         name, metric = self.held[0], self.plan.metrics[-1]
         curve = self.curves[name][metric.name]
         losses = np.array(curve) * (-1 if metric.higher_is_better else 1)
         best = int(losses.argmin())
         has_turned = losses[-1] - losses[best] > verdict.LEAST_MISSING * (losses[0] - losses[best])
-        return [result.describe_overshoot(name, metric.name, curve, best)] if has_turned else []
+        return result.describe_overshoot(name, metric.name, curve, best) if has_turned else ""
+
+
+def _refit(judge: Judge, probed: Finding | None) -> tuple[Finding | None, dict[str, Refit]]:
+    bench, loosened = judge.bench, judge.loosened
+    outcomes = {name: bench.fit({name: value}) for name, value in loosened.items()}
+    losses = {name: bench.sign * outcome.loss for name, outcome in ({UNCHANGED: judge.present} | outcomes).items()}
+    refits = {name: Refit(loosened.get(name), loss) for name, loss in losses.items()}
+    if not judge.present.margins:  # it diverged on these rows
+        return probed, refits
+    finding = verdict.choose(judge.weigh(name, outcome, is_refit=True) for name, outcome in outcomes.items())
+    # Refits are noisier than added rounds, and loosen only one control, so those stand unless contradicted.
+    if probed and probed.is_clear and not (finding and finding.is_clear):
+        fall = judge.present.loss - outcomes[probed.control].loss
+        finding = probed if probed.others or fall > probed.fall / 2 else finding
+    return finding, refits
 
 
 def _same_rows(held: HeldRows, margins: Array, own: HeldRows, own_margins: Array, backend: Backend) -> bool:

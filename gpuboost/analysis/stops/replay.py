@@ -27,6 +27,7 @@ from gpuboost.training.run import plan_columns
 # About what a tree takes while it is searched, for each row, and for each node or column and word of bins.
 ROW_BYTES, NODE_BYTES, WORD_BYTES = 52, 1024, 32
 STRETCH_BYTES = 64 << 20
+CELLS_PER_BYTE = 64  # of `Backend.batch_cells`: a wider device needs more trees at once to be busy
 SHARD_ROWS = 4096
 
 
@@ -74,7 +75,9 @@ class Replay:
         columns, sparse = self.columns, self.columns.sparse
         n_bytes = ROW_BYTES * self.data.n_rows + self.widest * (NODE_BYTES + WORD_BYTES * (len(columns.bins) // 8))
         n_bytes += WORD_BYTES * len(columns.features) + (0 if sparse is None else 8 * len(sparse.rows))
-        return max(min(STRETCH_BYTES // (n_bytes * self.plan.n_outputs), self.model.forest.n_rounds), 1)
+        n_bytes += self.data.n_rows * len(columns.bins) // 2  # the histograms of large leaves' pieces
+        budget = min(max(STRETCH_BYTES, self.backend.batch_cells // CELLS_PER_BYTE), self.backend.room() // 4)
+        return max(min(budget // (n_bytes * self.plan.n_outputs), self.model.forest.n_rounds), 1)
 
     def _find_leaves(self, forest: Forest, leaves: Array) -> None:
         """By prediction, with each leaf's index as its value."""

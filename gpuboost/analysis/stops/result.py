@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.analysis.stops.causes import DRAW, NO_SIGNAL, UNEXPLAINED
-from gpuboost.analysis.stops.verdict import ROUNDS, SILENT, Finding
+from gpuboost.analysis.stops.verdict import LEAST_MISSING, ROUNDS, SILENT, Finding
 
 TRAIN, UNCHANGED = "train", "unchanged"
 REASONS = (
@@ -89,26 +89,38 @@ def count_reasons(causes: dict[str, int]) -> dict[str, int]:
     return {name: sum(n for cause, n in causes.items() if REASON_OF.get(cause, cause) == name) for name in REASONS}
 
 
-def describe_finding(finding: Finding | None, params: dict[str, Any], loss_name: str, is_refit: bool) -> str:
-    if finding is None:
+def describe_verdict(finding: Finding | None, overshoot: str, params: dict[str, Any], loss_name: str) -> str:
+    if finding and finding.is_clear:
         return (
-            "The model is fine: it has finished learning, and no looser control does clearly better on held-out rows."
+            f"The model is under-fitting. {_advise(finding, params[finding.control])}: "
+            f"{_describe_trial(finding, loss_name)}, so at least {finding.missing:.0%} is left to learn."
         )
-    name, own = finding.control, params[finding.control]
-    advice = (
-        f"Loosen {name} first, from {own:g} to {finding.value:g}"
-        if finding.value is not None
-        else f"Loosen {name} first"
+    if overshoot:
+        return f"The model needs no looser control: it over-fits. {overshoot}"
+    if finding is None:
+        return "The model is fine: it has finished learning, and no trial did better on held-out rows."
+    size = (
+        "could be chance"
+        if finding.missing > LEAST_MISSING
+        else f"is only {finding.missing:.0%} of what can be learned"
     )
-    if name == ROUNDS:
-        advice = f"It ran out of rounds, so raise {name} first, from {own} to {finding.value} or more"
-    if finding.others:
-        advice += f", and then {' and '.join(finding.others)}"
-    trial = "a refit" if is_refit else "a few more rounds" if name == ROUNDS else "a few more rounds like that"
     return (
-        f"The model is under-fitting. {advice}: {trial} took the held-out {loss_name} from {finding.before:.4g} to "
-        f"{finding.after:.4g}, so at least {finding.missing:.0%} of what can be learned is missing."
+        f"The model is fine, as far as held-out rows show. The best trial was of {finding.control}: "
+        f"{_describe_trial(finding, loss_name)}, which {size}."
     )
+
+
+def _advise(finding: Finding, own: Any) -> str:
+    if finding.control == ROUNDS:
+        return f"It ran out of rounds, so raise {ROUNDS} first, from {own} to {finding.value} or more"
+    values = "" if finding.value is None else f", from {own:g} to {finding.value:g}"
+    others = f", together with {' and '.join(finding.others)}" if finding.others else ""
+    return f"Loosen {finding.control} first{values}{others}"
+
+
+def _describe_trial(finding: Finding, loss_name: str) -> str:
+    trial = "a refit" if finding.is_refit else "a few more rounds" + " with it loosened" * (finding.control != ROUNDS)
+    return f"{trial} took the held-out {loss_name} from {finding.before:.4g} to {finding.after:.4g}"
 
 
 def describe_stops(causes: dict[str, int], depths: np.ndarray) -> str:
@@ -137,5 +149,5 @@ def describe_foreign(n_foreign: int, n_trees: int, n_unexplained: int) -> str:
 def describe_overshoot(name: str, metric: str, curve: list[float], best: int) -> str:
     return (
         f"On {name}, {metric} was best after round {best + 1} of {len(curve)}, at {curve[best]:.4g} against "
-        f"{curve[-1]:.4g} in the end: the later rounds over-fit, so stop earlier."
+        f"{curve[-1]:.4g} in the end, so stop earlier."
     )

@@ -11,15 +11,8 @@ from gpuboost.arrays import Array, to_host
 from gpuboost.backends.sparse import sort_entries
 from gpuboost.formulas import growth
 from gpuboost.formulas.leaf_entries import search_sparse_leaves
-from gpuboost.formulas.leaf_search import (
-    LANE_CELLS,
-    LEAF,
-    SEARCH,
-    SUMS_AT,
-    WORD_COLUMNS,
-    pack_bins,
-    search_dense_leaves,
-)
+from gpuboost.formulas.leaf_histograms import LANE_CELLS, SUMS_AT, WORD_COLUMNS, add_piece, pack_bins
+from gpuboost.formulas.leaf_search import LEAF, SEARCH, search_dense_leaves
 from gpuboost.formulas.records import TREE_NODE, record
 from gpuboost.formulas.tree_rules import direction_at, no_score, split_key, split_score
 from gpuboost.grid import Grid
@@ -28,6 +21,7 @@ from gpuboost.training.jobs import draw_features, restate
 
 SHAPE = record("left column last_left_bin", "g h left_g left_h")  # a node, as `add_children` needs it
 LANE_WORK = 1 << 25  # a lane for this much of `Backend.batch_cells`: a few for a core, thousands for a GPU
+PIECE_ROWS = 1 << 14
 
 
 class Variant(NamedTuple):
@@ -49,6 +43,10 @@ class LeafSearch:
         self.work = backend.xp.zeros(self.n_lanes * LANE_CELLS, np.int64)
         self.column_of_feature = np.zeros(replay.data.n_features, np.int64)
         self.column_of_feature[columns.features] = np.arange(len(columns.features))
+        sizes = self.sizes = np.zeros(1, SEARCH)
+        sizes["n_lanes"], sizes["piece_rows"], sizes["n_rows"] = self.n_lanes, PIECE_ROWS, n_rows
+        sizes["n_columns"], sizes["n_dense"], sizes["n_sparse"] = len(is_dense), n_dense, len(is_dense) - n_dense
+        sizes["n_outputs"] = replay.plan.n_outputs
 
     def variant(self, **lifted: Any) -> Variant:
         """The fit's rules, with some parameters changed."""
@@ -76,18 +74,18 @@ class LeafSearch:
         if not (len(chosen) and variants):
             return np.zeros((len(chosen), len(variants)))
         forest, columns, n_outputs = stretch.forest, self.replay.columns, self.replay.plan.n_outputs
-        starts = np.cumsum(stretch.n_rows) - stretch.n_rows
-        fields = chosen, forest.tree_of_node[chosen], starts[chosen], stretch.n_rows[chosen], *stretch.sums[chosen].T
-        leaves = np.rec.fromarrays(fields, dtype=LEAF).view(LEAF, np.ndarray)
+        leaves = _describe_leaves(stretch, chosen)
         nodes, rules = self.place(stretch, variants)
         described, controls = (np.concatenate(arrays) for arrays in zip(*variants, strict=True))
         ranks = [draw_features(v.controls, columns, n_outputs, stretch.first_round, forest.n_rounds) for v in variants]
         drawn = self.backend.put(np.array(ranks, np.int32, order="C"))
-        counts = (
-            *(self.n_lanes, 0, len(leaves), len(variants), len(forest.nodes), forest.n_trees, n_outputs),
-            *(len(columns.features), len(self.dense), len(self.sparse.columns), self.replay.data.n_rows),
+        sizes = self.sizes.copy()
+        sizes["n_leaves"], sizes["n_variants"], sizes["counts_rows"] = (
+            len(leaves),
+            len(variants),
+            controls["min_rows"].max() > 1,
         )
-        sizes = np.array([(*counts, controls["min_rows"].max() > 1)], SEARCH)
+        sizes["n_nodes"], sizes["n_trees"] = len(forest.nodes), forest.n_trees
         shared = sizes, leaves, nodes.ravel(), described, self.groups, drawn, rules.ravel(), controls
         gains = np.full((len(leaves), len(variants)), no_score())
         for search, columns_of in (self._search_dense, self.dense), (self._search_sparse, self.sparse.columns):
@@ -102,8 +100,14 @@ class LeafSearch:
 
     def _search_dense(self, stretch: Stretch, sizes: np.ndarray, leaves: np.ndarray, shared: Sequence[Any]) -> Array:
         scores = self._start_scores(sizes, len(self.words))
-        cost = len(self.words) * (8 * int(leaves["n_rows"].sum()) + 2048 * len(leaves)) // self.n_lanes + 1
-        arguments = *shared, stretch.rows, stretch.terms, scores, self.dense, self.words, self.work
+        counts, rows = leaves["n_rows"] // PIECE_ROWS, (stretch.rows, stretch.terms)
+        starts = np.repeat(leaves["start"] - PIECE_ROWS * leaves["first_piece"], counts)
+        sizes["n_pieces"], grid = len(starts), Grid(len(self.words), len(starts), cost=8 * PIECE_ROWS)
+        partials = self.backend.xp.zeros(grid * LANE_CELLS, np.int64)
+        starts = self.backend.put(starts + PIECE_ROWS * np.arange(len(starts)))
+        self.backend.each(add_piece, grid, sizes, starts, *rows, self.words, partials)
+        cost = len(self.words) * int((8 * (leaves["n_rows"] % PIECE_ROWS) + 2048).sum()) // self.n_lanes + 1
+        arguments = *shared, *rows, scores, self.dense, self.words, partials, self.work
         self.backend.each(search_dense_leaves, Grid(self.n_lanes, cost=cost), *arguments)
         return scores
 
@@ -118,6 +122,13 @@ class LeafSearch:
         grid = Grid(self.n_lanes, cost=16 * links.size // self.n_lanes + 1)
         self.backend.each(search_sparse_leaves, grid, *arguments, heads, links, xp.empty(grid * SUMS_AT, np.int64))
         return scores
+
+
+def _describe_leaves(stretch: Stretch, chosen: np.ndarray) -> np.ndarray:
+    starts, n_rows = (np.cumsum(stretch.n_rows) - stretch.n_rows)[chosen], stretch.n_rows[chosen]
+    first_pieces = np.cumsum(n_rows // PIECE_ROWS) - n_rows // PIECE_ROWS
+    fields = chosen, stretch.forest.tree_of_node[chosen], starts, n_rows, first_pieces, *stretch.sums[chosen].T
+    return np.rec.fromarrays(fields, dtype=LEAF).view(LEAF, np.ndarray)
 
 
 @entry

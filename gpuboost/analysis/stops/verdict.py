@@ -1,6 +1,6 @@
 """Whether a model is under-fitting, and which control holds it back. Only held-out rows decide."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gpuboost.analysis.stops.causes import DRAW, LIFTS
@@ -13,18 +13,40 @@ SILENT = ("monotone_constraints", "interaction_constraints", "max_delta_step")  
 SOFTENED = ("reg_lambda", "min_child_weight")  # at 0, a row with no Hessian could take any step
 PROBE_RATE, PROBE_PATIENCE = 0.3, 4
 FEWEST_PROBE_ROUNDS, MOST_PROBE_ROUNDS = 10, 40
-LEAST_MISSING = 0.03  # of the fall in loss that is within reach
-LEAST_EVIDENCE = 2.0  # standard errors
+LEAST_MISSING, NOTABLE_MISSING = 0.05, 0.01  # of the fall in loss that is within reach
+LEAST_EVIDENCE, NOTABLE_EVIDENCE = 2.0, 1.5  # standard errors
 LEAST_ADVANTAGE = 0.2  # of the fall that a control must add to that of more rounds
 
 
 class Finding(NamedTuple):
+    """What a trial did to the held-out loss."""
+
     control: str
     value: Any
-    missing: float  # the share of the fall in held-out loss that the model has not taken
     before: float  # the metric
     after: float
+    missing: float  # the share of the fall in loss that the model has not taken
+    evidence: float  # the fall in standard errors
+    is_refit: bool
     others: tuple[str, ...] = ()  # controls that had to be loosened with it
+
+    @property
+    def is_clear(self) -> bool:
+        return self.missing > LEAST_MISSING and self.evidence > LEAST_EVIDENCE
+
+    @property
+    def fall(self) -> float:
+        return abs(self.before - self.after)
+
+
+def choose(findings: Iterable[Finding | None]) -> Finding | None:
+    """The clear finding with the largest fall, unless more rounds do nearly as well; else the largest of any."""
+    notable = [finding for finding in findings if finding]
+    return max(
+        notable,
+        key=lambda of: (of.is_clear, of.fall / (1 - LEAST_ADVANTAGE) if of.control == ROUNDS else of.fall),
+        default=None,
+    )
 
 
 def loosened_values(params: Params, defaults: Params) -> dict[str, Any]:
@@ -67,45 +89,38 @@ class Judge(NamedTuple):
     constant: float  # the loss before any tree
     loosened: dict[str, Any]
 
-    def sure_fall(self, outcome: Outcome) -> float:
-        """How far a trial lowered the loss, if that is enough to matter and beyond chance; else 0."""
-        fall = self.present.loss - outcome.loss
-        matters = fall > LEAST_MISSING * max(self._learned + fall, 0)
-        return fall if matters and self.bench.evidence(self.present, outcome) > LEAST_EVIDENCE else 0.0
-
-    def choose(self, outcomes: Mapping[str, Outcome]) -> Finding | None:
-        falls = {name: self.sure_fall(outcome) for name, outcome in outcomes.items()}
-        best = max(falls, key=falls.__getitem__)
-        if not falls[best]:
+    def weigh(self, control: str, outcome: Outcome, is_refit: bool = False) -> Finding | None:
+        """None unless the trial lowered the loss by enough to mention."""
+        bench, fall = self.bench, self.present.loss - outcome.loss
+        reach = max(self.constant - self.present.loss, 0) + fall
+        if not (fall > 0 and fall > NOTABLE_MISSING * reach):
             return None
-        control = ROUNDS if falls.get(ROUNDS, 0) >= (1 - LEAST_ADVANTAGE) * falls[best] else best
-        before, after = (self.bench.sign * outcome.loss for outcome in (self.present, outcomes[control]))
-        return Finding(
-            control, self.loosened[control], falls[control] / (self._learned + falls[control]), before, after
-        )
+        if not (evidence := bench.evidence(self.present, outcome)) > NOTABLE_EVIDENCE:
+            return None
+        before, after = bench.sign * self.present.loss, bench.sign * outcome.loss
+        return Finding(control, self.loosened[control], before, after, fall / reach, evidence, is_refit)
 
     def probe(self, suspects: list[str], tight: list[str]) -> Finding | None:
         """Add a few quick rounds, as they are and with each suspect loosened. The bench starts from the model."""
-        if finding := self.choose({name: self._go_on([name]) for name in [ROUNDS, *suspects]}):
-            return finding
-        # Two controls may hide each other. Loosen all that are tight, and then restore those that are not needed.
+        single = choose(self._go_on([name]) for name in [ROUNDS, *suspects])
         names = list(dict.fromkeys(suspects + tight))
-        if len(names) < 2 or not tight or not (fall := self.sure_fall(self._go_on(names))):
-            return None
+        if (single and single.is_clear) or len(names) < 2 or not tight:
+            return single
+        # Two controls may hide each other. Loosen all that are tight, and then restore those that are not needed.
+        if not (joint := self._go_on(names)) or not joint.is_clear:
+            return single
+        least_fall = joint.fall / 2
         for name in reversed(names.copy()):
             rest = [other for other in names if other != name]
-            if self.sure_fall(self._go_on(rest)) > fall / 2:
-                names = rest
-        finding = self.choose({names[0]: self._go_on(names)})
-        return finding and finding._replace(others=tuple(names[1:]))
+            if rest and (finding := self._go_on(rest)) and finding.is_clear and finding.fall > least_fall:
+                names, joint = rest, finding
+        return joint._replace(others=tuple(names[1:]))
 
-    @property
-    def _learned(self) -> float:
-        return max(self.constant - self.present.loss, 0)
-
-    def _go_on(self, names: list[str]) -> Outcome:
+    def _go_on(self, names: list[str]) -> Finding | None:
         params = self.bench.plan.params
         n_rounds = min(max(params.n_estimators // 10, FEWEST_PROBE_ROUNDS), MOST_PROBE_ROUNDS)
         rate = min(max(params.n_estimators * params.learning_rate, 1) / n_rounds, PROBE_RATE)
         quick = {ROUNDS: n_rounds, "learning_rate": rate, "base_score": None}
-        return self.bench.fit({name: self.loosened[name] for name in names} | quick, PROBE_PATIENCE)
+        return self.weigh(
+            names[0], self.bench.fit({name: self.loosened[name] for name in names} | quick, PROBE_PATIENCE)
+        )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numba import types
 from numba.extending import overload
 
 from gpuboost.backends.cpu.frontier import is_searched
@@ -20,7 +21,10 @@ def _prefetch_element(array: Any, index: int) -> Any:
     def hint(array: Any, index: int) -> None:
         prefetch(offset(pointer(array), index))
 
-    return hint
+    def pointer_hint(array: Any, index: int) -> None:
+        prefetch(offset(array, index))
+
+    return hint if isinstance(array, types.Array) else pointer_hint
 
 
 @inner
