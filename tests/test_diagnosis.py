@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, train
 from gpuboost.analysis.stops import replay, search
+from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.callbacks import Callback
 from tests.helpers import fit, labels_for, make_table
 from tests.reference import Node, Reference
@@ -200,7 +201,7 @@ def test_noise_is_no_reason_to_loosen_anything(params, n_rows):
     booster = fit(X[:n_rows], noise[:n_rows], **{"n_estimators": 30} | params)
 
     for eval_set in None, [(X[2000:], noise[2000:])], [(X[:n_rows], noise[:n_rows])]:
-        assert not booster.diagnose(X[:n_rows], noise[:n_rows], eval_set).is_underfitting
+        assert not booster.diagnose(X[:n_rows], noise[:n_rows], eval_set, refit=n_rows < 100).is_underfitting
 
 
 def test_an_over_fitted_model_is_told_to_stop_earlier():
@@ -339,7 +340,16 @@ def test_trees_from_other_rows_or_parameters_are_said_to_be():
     assert (continued.n_foreign_trees, continued.causes["unexplained"]) == (4, 16)
     assert sum(continued.stop_reasons.values()) == continued.leaves_per_tree.sum()
     for rows in HELD, (X, Y[::-1]), (X[:1], Y[:1]):
-        assert "4 of its 4 trees were not grown on these rows" in first.diagnose(*rows).verdict
+        assert "4 of the 4 trees were not grown on these rows" in first.diagnose(*rows).verdict
+
+
+def test_a_compressed_model_is_said_not_to_have_been_grown():
+    smaller = fit(X[:500], Y[:500], n_estimators=8, max_depth=2).compress(X[:500], Y[:500])
+
+    found = smaller.diagnose(X[:500], Y[:500])
+
+    assert found.n_foreign_trees == smaller.n_trees
+    assert "compressed" in found.verdict
 
 
 def test_a_custom_objective_is_judged_by_its_own_loss():
@@ -407,3 +417,23 @@ def test_the_gpu_gives_the_same_bits(cuda, is_sparse, monkeypatch):
     booster.device = "cuda"
 
     assert as_plain(booster.diagnose(table if is_sparse else cuda.asarray(X), signal, eval_set)) == expected
+
+
+def test_the_kernels_compile_with_nvrtc(cuda, monkeypatch):
+    from gpuboost.backends.cuda.compiler import compile_unit
+    from gpuboost.backends.cuda.each import describe
+
+    units, run_on_cpu = set(), CpuBackend.each
+
+    def record(backend, kernel, count, *arguments):
+        if ".leaf_" in kernel.__module__:
+            moved = [cuda.asarray(of) if isinstance(of, np.ndarray) and not of.dtype.names else of for of in arguments]
+            units.add(describe(kernel, count, moved)[0])
+        run_on_cpu(backend, kernel, count, *arguments)
+
+    monkeypatch.setattr(CpuBackend, "each", record)
+    table = scipy.sparse.csr_array(np.column_stack([X[:, 0], Y > 3]))
+    fit(table, Y, n_estimators=1).diagnose(table, Y)
+
+    assert len(units) == 8
+    assert all(b".text.each\0" in compile_unit(unit, "sm_90") for unit in units)

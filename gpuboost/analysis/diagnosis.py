@@ -75,7 +75,7 @@ def diagnose(
     sentences = [opening, result.describe_stops(causes, stops.depths)]
     control = finding.control if finding and finding.is_clear else None
     if n_foreign:
-        sentences.append(result.describe_foreign(n_foreign, booster.n_trees, causes.get(UNEXPLAINED, 0)))
+        sentences.insert(0, result.describe_foreign(n_foreign, booster.n_trees, causes.get(UNEXPLAINED, 0)))
     return Diagnosis(
         stop_reasons=result.count_reasons(causes),
         leaves_per_tree=(np.diff(model.forest.offsets) + 1) // 2,

@@ -72,10 +72,15 @@ class Examination:
         bench = Bench(self._splits(self.data, self.held and self.held[1]), plan, self.metric, self.backend)
         usual = Params(**choose_defaults({verdict.ROUNDS: 1}, self.data, plan.objective, plan.n_outputs))
         loosened, constant = verdict.loosened_values(plan.params, usual), bench.start(intercept).loss
+        curve = self.curves[self.held[0]].get(self.metric.name, []) if self.held else []
+        least = min((bench.sign * score for score in curve), default=np.inf)
         suspects, tight = verdict.find_suspects(loosened, causes), verdict.find_tight(loosened, plan.params, usual)
-        finding, refits = Judge(further, further.start(intercept), constant, loosened).probe(suspects, tight), None
+        finding, refits = (
+            Judge(further, further.start(intercept), constant, loosened, least).probe(suspects, tight),
+            None,
+        )
         if refit:
-            finding, refits = _refit(Judge(bench, bench.fit({}), constant, loosened), finding)
+            finding, refits = _refit(Judge(bench, bench.fit({}), constant, loosened, least), finding)
         return finding, result.describe_verdict(finding, self._overshoot(), vars(plan.params), self.metric.name), refits
 
     def _bench_from_here(self) -> Bench:

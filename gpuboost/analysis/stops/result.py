@@ -113,14 +113,14 @@ def describe_verdict(finding: Finding | None, overshoot: str, params: dict[str, 
 def _advise(finding: Finding, own: Any) -> str:
     if finding.control == ROUNDS:
         return f"It ran out of rounds, so raise {ROUNDS} first, from {own} to {finding.value} or more"
-    values = "" if finding.value is None else f", from {own:g} to {finding.value:g}"
+    values = "" if finding.value is None else f", from {own:g} towards {finding.value:g}"
     others = f", together with {' and '.join(finding.others)}" if finding.others else ""
     return f"Loosen {finding.control} first{values}{others}"
 
 
 def _describe_trial(finding: Finding, loss_name: str) -> str:
     trial = "a refit" if finding.is_refit else "a few more rounds" + " with it loosened" * (finding.control != ROUNDS)
-    return f"{trial} took the held-out {loss_name} from {finding.before:.4g} to {finding.after:.4g}"
+    return f"{trial} took {loss_name} from {finding.before:.4g} to {finding.after:.4g} on rows kept from that trial"
 
 
 def describe_stops(causes: dict[str, int], depths: np.ndarray) -> str:
@@ -138,8 +138,9 @@ def describe_stops(causes: dict[str, int], depths: np.ndarray) -> str:
 
 def describe_foreign(n_foreign: int, n_trees: int, n_unexplained: int) -> str:
     text = (
-        f"{n_foreign:,} of its {n_trees:,} trees were not grown on these rows, in this order, with these weights and "
-        "the model's parameters. Their counts say what would refuse a split now, not what did."
+        f"{n_foreign:,} of the {n_trees:,} trees were not grown on these rows with the model's parameters: the rows, "
+        "their order or their weights differ, or the model was continued, compressed or imported. Their counts say "
+        "what would refuse a split now, not what did, and any advice is for boosting on from here."
     )
     return text + f" Nothing refuses {n_unexplained:,} of their leaves, which count as {NO_SIGNAL}." * bool(
         n_unexplained

@@ -88,11 +88,12 @@ class Judge(NamedTuple):
     present: Outcome
     constant: float  # the loss before any tree
     loosened: dict[str, Any]
+    least: float  # the lowest loss that the model had after any round, if that is known
 
     def weigh(self, control: str, outcome: Outcome, is_refit: bool = False) -> Finding | None:
-        """None unless the trial lowered the loss by enough to mention."""
-        bench, fall = self.bench, self.present.loss - outcome.loss
-        reach = max(self.constant - self.present.loss, 0) + fall
+        """None unless the trial lowered the loss by enough to mention. To undo over-fitting does not count."""
+        bench, reach = self.bench, self.constant - outcome.loss
+        fall = min(self.present.loss, self.constant, self.least) - outcome.loss
         if not (fall > 0 and fall > NOTABLE_MISSING * reach):
             return None
         if not (evidence := bench.evidence(self.present, outcome)) > NOTABLE_EVIDENCE:
