@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 from tabulate import tabulate
 
 NO_MATH = "tex2jax_ignore mathjax_ignore"  # notebooks would typeset $x_1$ in an element without these classes
+SPELLING = (
+    "\xa0\u202f\u3000\u200c\u200d"  # spaces and joiners that French, Japanese, Persian and emoji are written with
+)
 
 
 class Listing(NamedTuple):
@@ -40,7 +43,7 @@ class Displayed(abc.ABC):
 
 def printable(text: str) -> str:
     """Spell out control characters, which a terminal would obey, and lone surrogates, which no file can hold."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() or char in SPELLING else ascii(char)[1:-1] for char in text)
 
 
 def escape(text: str) -> str:

@@ -1,0 +1,52 @@
+"""The arguments that several pictures take."""
+
+from typing import Any
+
+from gpuboost import domains
+from gpuboost.estimators.base import GPUBoostEstimator
+from gpuboost.model.booster import Booster
+from gpuboost.model.file import Model
+from gpuboost.params import LARGEST
+
+
+def read_booster(model: Any) -> Booster:
+    if isinstance(model, GPUBoostEstimator):
+        return model._fitted_booster()
+    if not isinstance(model, Booster):
+        raise TypeError(f"model must be a gpuboost Booster or fitted estimator, not {type(model).__name__}.")
+    return model
+
+
+def read_integer(value: Any, name: str, low: int = 1, high: int = LARGEST) -> int:
+    domain = domains.integers(low, high)
+    if not domain.holds(value):
+        raise ValueError(f"{name} must be {domain.text}, not {value!r}.")
+    return int(value)
+
+
+def _classes(model: Model) -> list[Any]:
+    """The class of each output, if they have any. A binary classifier's one output is for its second class."""
+    n_outputs = len(model.forest.intercept)
+    if model.classes is None or not (n_outputs == 1 or model.params["num_class"]):
+        return list(range(model.params["num_class"] or 0))
+    return model.classes[-n_outputs:].tolist()
+
+
+def output_names(model: Model) -> list[str]:
+    """A single output that is not for a class has the name ""."""
+    n_outputs = len(model.forest.intercept)
+    if classes := _classes(model):
+        return [f"class {label}" for label in classes]
+    if n_outputs > 1 and model.params["objective"] == "reg:quantileerror":
+        return [f"quantile {alpha:g}" for alpha in model.params["quantile_alpha"]]
+    return [f"output {index}" for index in range(n_outputs)] if n_outputs > 1 else [""]
+
+
+def read_output(model: Model, output: Any) -> int | None:
+    """The index of an output that is given as a class, or by its index if there are no classes."""
+    keys = _classes(model) or list(range(len(model.forest.intercept)))
+    if output is None:
+        return 0 if len(keys) == 1 else None
+    if output not in keys:
+        raise ValueError(f"output must be one of {keys}, not {output!r}.")
+    return keys.index(output)

@@ -1,0 +1,111 @@
+"""How the model's output moves with one or two features."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from gpuboost.analysis.dependence import PartialDependence
+from gpuboost.data.categories import is_missing
+from gpuboost.model.file import Model
+from gpuboost.plot.arguments import output_names, read_booster, read_integer, read_output
+from gpuboost.plot.canvas import COLOURS, DASHES, HEIGHT, prepare, prepare_rows
+from gpuboost.plot.samples import sample_rows
+from gpuboost.plot.text import label, legend, name_ticks, plain, shorten
+
+MOST_LABELS, MOST_TICKS = 12, 7
+MARKERS = "osD^vP"
+QUANTITY = "Mean prediction"
+
+
+def partial_dependence(
+    model: Any, X: Any, features: Any, output: Any = None, max_rows: int = 1000, ax: Axes | None = None
+) -> Axes:
+    """Draw a line for a numeric feature, a dot for each category, or a heat map for a pair of features.
+
+    With several outputs, `output` picks one: a class, or else an index. Without it, those that move most are drawn:
+    six, or one in a heat map. Of many categories, the lowest and highest are drawn.
+    """
+    booster = read_booster(model)
+    chosen = read_output(booster.model, output)
+    rows = sample_rows(booster, X, read_integer(max_rows, "max_rows"))
+    return draw_dependence(booster.model, booster.partial_dependence(rows, features), chosen, ax)
+
+
+def draw_dependence(model: Model, dependence: PartialDependence, output: int | None, ax: Axes | None) -> Axes:
+    grid, names = dependence.grid, output_names(model)
+    values = dependence.values.reshape(*map(len, grid), len(names))
+    spans = np.ptp(values.reshape(-1, len(names)), axis=0)
+    moving = np.argsort(-spans, kind="stable")[: len(COLOURS) if len(grid) == 1 else 1]
+    outputs = np.sort(moving) if output is None else np.array([output])
+    axes = [
+        _Feature(name, points, model.labels[model.names.index(name)])
+        for name, points in zip(dependence.names, grid, strict=True)
+    ]
+    if len(axes) == 2:
+        ax = _draw_map(axes, values[:, :, outputs[0]], ax)
+    else:
+        ax, marks = (_draw_dots if axes[0].labels is not None else _draw_lines)(axes[0], values[:, outputs], ax)
+        if len(outputs) > 1:
+            legend(ax, marks, [names[at] for at in outputs])
+    if len(outputs) == 1 or len(outputs) < len(names):
+        title = shorten(names[outputs[0]]) if len(outputs) == 1 else f"{len(outputs)} of {len(names):,} outputs"
+        label(ax, title=title)
+    return ax
+
+
+class _Feature(NamedTuple):
+    name: str
+    points: np.ndarray
+    labels: np.ndarray | None
+
+    def shown(self, heights: np.ndarray) -> np.ndarray:
+        """The points to draw. Categories go from the highest down, without the middle ones if there are many."""
+        if self.labels is None:
+            return np.arange(len(self.points))
+        order, half = np.argsort(-heights, kind="stable"), MOST_LABELS // 2
+        return order if len(order) <= MOST_LABELS else np.concatenate([order[:half], order[-half:]])
+
+    def texts(self, shown: np.ndarray) -> list[str]:
+        return ["missing" if is_missing(at) else f"{at:{'.5g' * (self.labels is None)}}" for at in self.points[shown]]
+
+    def title(self, shown: np.ndarray) -> str:
+        n_labels = 0 if self.labels is None else len(self.labels)
+        return shorten(self.name) + (f" ({len(shown)} of {n_labels:,})" if len(shown) < n_labels else "")
+
+
+def _draw_lines(feature: _Feature, values: np.ndarray, ax: Axes | None) -> tuple[Axes, list[Any]]:
+    ax, marks = prepare(ax, HEIGHT + 0.5 * (values.shape[1] > 1)), []
+    for at, line in enumerate(values.T):
+        marks += ax.plot(feature.points, line, color=COLOURS[at], linestyle=DASHES[at % 3], marker=".", markersize=3)
+    ax.grid(axis="y", alpha=0.3)
+    label(ax, shorten(feature.name, 50), QUANTITY)
+    return ax, marks
+
+
+def _draw_dots(feature: _Feature, values: np.ndarray, ax: Axes | None) -> tuple[Axes, list[Any]]:
+    shown = feature.shown(values[:, np.ptp(values, axis=0).argmax()])
+    ax, marks = prepare_rows(ax, feature.texts(shown), 0.6 * (values.shape[1] > 1)), []
+    for at, dots in enumerate(values[shown].T):
+        marks += ax.plot(dots, range(len(shown)), MARKERS[at], color=COLOURS[at], markersize=5)
+    ax.grid(axis="y", alpha=0.3)
+    label(ax, QUANTITY, feature.title(shown))
+    return ax, marks
+
+
+def _draw_map(features: list[_Feature], values: np.ndarray, ax: Axes | None) -> Axes:
+    """A cell for each pair of grid points, so that crowded values get as much room as rare ones."""
+    ax = prepare(ax, 4.6)
+    across, up = features[0].shown(values.mean(axis=1)), features[1].shown(values.mean(axis=0))
+    image = ax.imshow(values[np.ix_(across, up)].T, "viridis", aspect="auto", origin="lower", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax).set_label(QUANTITY, **plain())
+    _mark(ax.xaxis, features[0], across, rotation=40, ha="right", rotation_mode="anchor")
+    _mark(ax.yaxis, features[1], up)
+    label(ax, features[0].title(across), features[1].title(up))
+    return ax
+
+
+def _mark(axis: Axis, feature: _Feature, shown: np.ndarray, **style: Any) -> None:
+    places = np.arange(0, len(shown), len(shown) // MOST_TICKS + 1 if feature.labels is None else 1)
+    name_ticks(axis, feature.texts(shown[places]), places, **style)

@@ -1,0 +1,50 @@
+"""As many rows as a picture can show, and their SHAP values."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.arrays import device_of, to_host
+from gpuboost.compressed import take_columns
+from gpuboost.data.tables import Table, beside, read_table
+from gpuboost.model.booster import Booster
+
+
+class ShapSample(NamedTuple):
+    """On the host, for the features that the model uses."""
+
+    features: np.ndarray
+    rows: np.ndarray  # float64 (n_rows, len(features)): numbers and category codes
+    values: np.ndarray  # float64 (n_rows, n_outputs, len(features))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The mean |SHAP value|: (n_outputs, len(features))."""
+        return np.abs(self.values).mean(axis=0)
+
+
+def sample_rows(booster: Booster, X: Any, max_rows: int, weights: np.ndarray | None = None) -> Table:
+    """All of X or a fixed draw from it. Unequal weights are each row's odds in `max_rows` draws with replacement."""
+    table, rng = read_table(X, booster.feature_names), np.random.default_rng(0)
+    table.check_width(booster.n_features, "the model")
+    table.check_trainable()
+    if weights is not None and weights.min() < weights.max():
+        rows = rng.choice(table.n_rows, max_rows, p=weights / weights.sum())
+    else:
+        rows = rng.choice(table.n_rows, min(max_rows, table.n_rows), replace=False)
+    with device_of(table.location):
+        table = replace(table, values=table.values[beside(rows, table.location)])
+    return read_table(table, categories=booster.model.labels)
+
+
+def explain_sample(booster: Booster, rows: Table) -> ShapSample:
+    """Explains a narrowed model, since a wide one's values are mostly zeros for features that it never uses."""
+    forest, features = booster.model.forest.narrowed(0)  # a model needs a feature
+    labels = [booster.model.labels[feature] for feature in features]
+    model = replace(booster.model, forest=forest, n_features=len(features), feature_names=None, categories=labels)
+    with device_of(rows.location):
+        columns = take_columns(rows.values, beside(features, rows.location))
+        values = to_host(Booster(model, booster.device, booster.n_jobs).shap_values(Table(columns, None, labels)))
+    values = values.reshape(rows.n_rows, len(forest.intercept), -1)[:, :, :-1]
+    return ShapSample(features, to_host(columns).astype(np.float64), values)

@@ -1,0 +1,154 @@
+"""One tree, from left to right, so that its text stays level and its leaves form a list."""
+
+import heapq
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+
+from gpuboost.data.categories import plain_labels
+from gpuboost.model.file import Model
+from gpuboost.plot.arguments import output_names, read_booster, read_integer
+from gpuboost.plot.canvas import BLUE, GREY, INK, ORANGE, prepare
+from gpuboost.plot.text import label, number, plain, say, shorten
+
+MOST_SPLITS = 63  # beyond a full tree of depth 6, only the splits with the most cover are drawn
+COLUMN_WIDTH, ROW_HEIGHT, FONT_SIZE = 2.6, 0.6, 9.0  # inches, inches and points
+BOX_WIDTH, BOX_HEIGHT = 0.76, 0.84  # as shares of a column and a row
+LINE_WIDTH, MOST_LABELS = 26, 12  # of a box; the width is in narrow characters
+
+
+def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None = None) -> Axes:
+    """Draw the first `max_depth` levels of splits of tree `index`, or with None all of them, up to 63 splits.
+
+    A dashed box stands for a branch, and gives its leaves' range. Cover is a node's share of the root's Hessian sum.
+    """
+    model = read_booster(model).model
+    forest = model.forest
+    if forest.n_trees == 0:
+        return say(prepare(ax, 1.0), "The model has no trees.")
+    index = read_integer(index, "index", -forest.n_trees, forest.n_trees - 1) % forest.n_trees
+    nodes = forest.nodes[forest.offsets[index] : forest.offsets[index + 1]]
+    splits = _choose_splits(nodes, MOST_SPLITS if max_depth is None else read_integer(max_depth, "max_depth", 0))
+    places = _lay_out(nodes, splits)
+    width, height = max(x for x, _ in places.values()) + BOX_WIDTH + 0.02, len(splits) + 1
+
+    ax = prepare(ax, height * ROW_HEIGHT + 0.4, width * COLUMN_WIDTH + 0.1)
+    ax.set(xlim=(-0.01, width), ylim=(height - 0.5, -0.5))
+    ax.set_axis_off()
+    size = FONT_SIZE * _scale(ax, width * COLUMN_WIDTH, height * ROW_HEIGHT)
+    for node, place in places.items():
+        lines, yes_side = _describe_split(model, nodes, node) if node in splits else (_describe_end(nodes, node), 0)
+        _draw_box(ax, place, lines, size, _box_style(nodes, node, node in splits))
+        for side in (0, 1) if node in splits else ():
+            words = ["yes" if side == yes_side else "no", "missing" if nodes["default_left"][node] != side else ""]
+            _draw_edge(ax, place, places[nodes["left"][node] + side], words, size)
+    output = output_names(model)[index % len(forest.intercept)]
+    label(ax, title=f"Tree {index}" + (f", {shorten(output)}" if output else ""))
+    return ax
+
+
+def _choose_splits(nodes: np.ndarray, max_depth: int) -> set[int]:
+    chosen, waiting = set[int](), [(0.0, 0, 0)]
+    while waiting and len(chosen) < MOST_SPLITS:
+        _, node, depth = heapq.heappop(waiting)
+        if (left := int(nodes["left"][node])) >= 0 and depth < max_depth:
+            chosen.add(node)
+            for child in (left, left + 1):
+                heapq.heappush(waiting, (-nodes["cover"][child], child, depth + 1))
+    return chosen
+
+
+def _lay_out(nodes: np.ndarray, splits: set[int]) -> dict[int, tuple[int, float]]:
+    """Each node's column and row. Ends take the rows in turn, and a split lies midway between its children."""
+    places, rows = {}, iter(range(len(splits) + 1))
+
+    def place(node: int, depth: int) -> float:
+        left = int(nodes["left"][node])
+        row = (place(left, depth + 1) + place(left + 1, depth + 1)) / 2 if node in splits else next(rows)
+        places[node] = depth, row
+        return row
+
+    place(0, 0)
+    return places
+
+
+def _scale(ax: Axes, width: float, height: float) -> float:
+    """By how much the text must shrink to fit in Axes that are smaller than the tree wants."""
+    box = ax.figure.bbox if len(ax.figure.axes) == 1 and ax.figure.get_constrained_layout() else ax.bbox
+    return min(1.0, box.width / ax.figure.dpi / width, box.height / ax.figure.dpi / height)
+
+
+def _describe_split(model: Model, nodes: np.ndarray, node: int) -> tuple[list[str], int]:
+    """A box's lines, and the child that answers yes: 0 for the left one."""
+    split = nodes[node]
+    name, labels = shorten(model.names[split["feature"]], LINE_WIDTH), model.labels[split["feature"]]
+    note = f"gain {number(split['gain'])}, {_cover(nodes, node)}"
+    if labels is None:
+        return [*_wrap([name, f"< {split['threshold']:.7g}"]), note], 0
+    goes_right = model.forest.sets[split["set"]].members(len(labels))
+    yes_side = int(goes_right.all() or 0 < goes_right.sum() < len(labels) / 2)  # the shorter list that is not empty
+    return [*_list_labels(name, labels[goes_right == yes_side]), note], yes_side
+
+
+def _list_labels(name: str, labels: np.ndarray) -> list[str]:
+    """As many as fit on two lines, and at least part of one."""
+    texts = list(map(str, plain_labels(labels[:MOST_LABELS])))
+    for count, width in [*((count, LINE_WIDTH - 5) for count in range(len(texts), 0, -1)), (1, LINE_WIDTH // 2)]:
+        items = [shorten(text, width) for text in texts[:count]] + [f"+{len(labels) - count}"] * (count < len(labels))
+        lines = _wrap([name, *("in {" + ",\n".join(items) + "}").split("\n")])
+        if len(lines) <= 2:
+            break
+    return lines
+
+
+def _wrap(phrases: list[str]) -> list[str]:
+    lines = phrases[:1]
+    for phrase in phrases[1:]:
+        joined = f"{lines[-1]} {phrase}"
+        lines[-1:] = [joined] if shorten(joined, LINE_WIDTH) == joined else [lines[-1], phrase]
+    return lines
+
+
+def _describe_end(nodes: np.ndarray, node: int) -> list[str]:
+    if nodes["left"][node] < 0:
+        return [number(nodes["value"][node], "+"), f"leaf, {_cover(nodes, node)}"]
+    values, level = list[float](), np.array([node])
+    while len(level):
+        lefts = nodes["left"][level]
+        values += nodes["value"][level[lefts < 0]].tolist()
+        level = np.concatenate([lefts[lefts >= 0], lefts[lefts >= 0] + 1])
+    return [
+        f"{number(min(values), '+')} to {number(max(values), '+')}",
+        f"{len(values):,} leaves, {_cover(nodes, node)}",
+    ]
+
+
+def _cover(nodes: np.ndarray, node: int) -> str:
+    return f"cover {100 * nodes['cover'][node] / (nodes['cover'][0] or 1):.3g}%"
+
+
+def _box_style(nodes: np.ndarray, node: int, is_open: bool) -> dict[str, Any]:
+    if nodes["left"][node] >= 0:
+        return {"facecolor": "#f3f5f7" if is_open else "white", "edgecolor": GREY, "ls": "-" if is_open else "--"}
+    strength = nodes["value"][node] / (np.abs(nodes["value"][nodes["left"] < 0]).max() or 1)
+    colour = ORANGE if strength > 0 else BLUE
+    return {"facecolor": 1 - (1 - np.array(to_rgba(colour))) * (0.06 + 0.4 * abs(strength)), "edgecolor": colour}
+
+
+def _draw_box(ax: Axes, place: tuple[int, float], lines: list[str], size: float, style: dict[str, Any]) -> None:
+    x, y = place
+    ax.barh(y, BOX_WIDTH, BOX_HEIGHT, x, linewidth=0.8, **style)
+    for at, line in enumerate(lines):
+        is_note, middle = at == len(lines) - 1, y + (at - (len(lines) - 1) / 2) * BOX_HEIGHT / 3.3
+        points, colour = (0.85 * size, "#4b5563") if is_note else (size, INK)
+        ax.text(x + BOX_WIDTH / 2, middle, line, ha="center", va="center", fontsize=points, color=colour, **plain(line))
+
+
+def _draw_edge(ax: Axes, parent: tuple[int, float], child: tuple[int, float], words: list[str], size: float) -> None:
+    (x, y), (end, row) = parent, child
+    bend = x + BOX_WIDTH + 0.04
+    ax.plot([x + BOX_WIDTH, bend, bend, end], [y, y, row, row], color=GREY, linewidth=0.9)
+    for word, shift in zip(words, (-0.15, 0.17), strict=True):
+        ax.text((bend + end) / 2, row + shift, word, ha="center", va="center", fontsize=0.85 * size, **plain())
