@@ -110,7 +110,7 @@ def test_hardy_krause_is_the_sum_of_mixed_differences(anchor, monkeypatch):
 @pytest.mark.parametrize("most_terms", [measure.MOST_TERMS, 100])
 @pytest.mark.parametrize("seed", range(4))
 def test_without_the_linear_program_the_bounds_enclose_the_value(seed, most_terms, monkeypatch):
-    monkeypatch.setattr(programs, "MOST_BOXES", 0)
+    monkeypatch.setattr(programs, ["MOST_BOXES", "MOST_WORK"][seed // 2], 1)
     monkeypatch.setattr(measure, "MOST_TERMS", most_terms)
     cells, X, y = small_grid(seed)
     booster = fit(X, y, max_depth=3 + seed % 2, n_estimators=30)

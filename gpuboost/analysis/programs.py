@@ -9,7 +9,9 @@ from scipy.optimize import linprog
 from gpuboost.analysis.corners import NONE, Corners, Products, hash_cuts
 
 MOST_BOXES = 200_000
-MOST_TERMS = 1_500_000
+MOST_TERMS = 700_000
+MOST_WORK = 2e10  # simplex steps, times terms, times terms a box: some seconds. A clock would make results vary.
+OUT_OF_STEPS = 1
 LARGEST_BITS = 14  # HiGHS's tolerances are absolute, so a program's numbers are scaled to below 2 to this power
 
 
@@ -38,11 +40,13 @@ def least_weight_of_pairs(corners: Corners) -> float:
     ]
     wanted = [pairs["coefficient"], np.bincount(singles["first_cut"], singles["coefficient"], n_cuts), 0 * features]
     prices = np.repeat([1, 0.5], [4 * len(pairs), n_cuts + len(features)])
-    return _least_weight(sparse.block_array(blocks), np.concatenate(wanted), prices)
+    least = _least_weight(sparse.block_array(blocks), np.concatenate(wanted), prices)
+    assert least is not None
+    return least
 
 
 def least_weight_of_all_boxes(corners: Corners, depth: int) -> float | None:
-    """The complexity from every box on the cuts, or None if they are too many."""
+    """The complexity from every box on the cuts, or None if that is too much work."""
     groups = np.split(np.arange(len(corners.features)), np.flatnonzero(np.diff(corners.features)) + 1)
     if corners.listed is None or (boxes := _all_boxes(groups, depth)) is None or boxes.n_terms.sum() > MOST_TERMS:
         return None
@@ -52,7 +56,8 @@ def least_weight_of_all_boxes(corners: Corners, depth: int) -> float | None:
     wanted = np.zeros(len(distinct))
     wanted[np.searchsorted(distinct, corners.listed["key"])] = corners.listed["coefficient"]
     matrix = sparse.csc_array((signs[is_step].astype(float), (rows, columns[is_step])))
-    return _least_weight(matrix, wanted, np.ones(matrix.shape[1]))
+    most_steps = int(min(MOST_WORK * matrix.shape[1] / matrix.nnz**2, 1e6))
+    return _least_weight(matrix, wanted, np.ones(matrix.shape[1]), maxiter=most_steps, presolve=False)
 
 
 def _all_boxes(groups: list[np.ndarray], depth: int) -> Products | None:
@@ -78,10 +83,12 @@ def _one_hot(rows: np.ndarray, n_rows: int) -> sparse.csc_array:
     return sparse.csc_array((np.ones(len(rows)), (rows, np.arange(len(rows)))), (n_rows, len(rows)))
 
 
-def _least_weight(matrix: sparse.sparray, wanted: np.ndarray, prices: np.ndarray) -> float:
-    """The least `prices @ abs(w)` such that `matrix @ w` is `wanted`."""
-    shift = shift_for(wanted)
-    result = linprog(np.tile(prices, 2), A_eq=sparse.hstack([matrix, -matrix]), b_eq=np.ldexp(wanted, shift))
+def _least_weight(matrix: sparse.sparray, wanted: np.ndarray, prices: np.ndarray, **options: int) -> float | None:
+    """The least `prices @ abs(w)` such that `matrix @ w` is `wanted`, or None if `maxiter` steps do not find it."""
+    shift, both_signs = shift_for(wanted), sparse.hstack([matrix, -matrix])
+    result = linprog(np.tile(prices, 2), A_eq=both_signs, b_eq=np.ldexp(wanted, shift), options=options)
+    if result.status == OUT_OF_STEPS:
+        return None
     if not result.success:
         raise RuntimeError(f"The linear program for the complexity failed: {result.message}")
     return math.ldexp(result.fun, -shift)
