@@ -21,7 +21,7 @@ from gpuboost.model.forest import Forest
 from gpuboost.params import BINNING_PARAMS, LARGEST, ParameterError
 from gpuboost.training.plan import make_plan
 
-ALPHA_SHARE = 0.25
+ALPHA_SHARE = 0.5  # between what suits noisy labels, about 1, and precise ones
 DOMAINS = {
     "alpha": of.POSITIVE | of.Domain("None", lambda value: value is None),
     "max_complexity": of.NOT_NEGATIVE | of.Domain("None", lambda value: value is None),
@@ -38,7 +38,7 @@ class TreeLassoRegressor(GPUBoostRegressor):
     Parameters
     ----------
     alpha : a number above 0, optional
-        Unset: a quarter of the square root of the squared error of the best constant.
+        Unset: half the square root of the squared error of the best constant.
     max_depth : int, default 2
         The most conditions of a rule. Up to 2 the search for rules is exact.
     max_complexity : a number, 0 or more, optional
