@@ -229,7 +229,7 @@ def test_rules_add_to_the_base_margin():
         for model in (smaller, original)
     )
     assert after <= 1.01 * before
-    with pytest.raises(ValueError, match="eval_set.*base_margin"):
+    with pytest.raises(ValueError, match=r"eval_set.*base_margin"):
         original.compress(X, y, EvalSet(new_X, new_y), base_margin=X[:, 4])
 
 

@@ -5,8 +5,6 @@ import math
 import warnings
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gpuboost import domains
 from gpuboost.analysis.compression_path import Compression, Goal, Step
 from gpuboost.analysis.distillation import Recipe, Student
@@ -22,7 +20,7 @@ from gpuboost.params import LARGEST, ParameterError
 from gpuboost.training.evaluation import EvalSet
 
 # The first recipe needs fewer rules. The second tends to the model itself as alpha falls.
-SQUARED_ERROR_RECIPE, OTHER_RECIPE, FAITHFUL_RECIPE = Recipe(0.5, 0.3), Recipe(0, 0.5), Recipe(0, 0)
+SQUARED_ERROR_RECIPE, OTHER_RECIPE, FAITHFUL_RECIPE = Recipe(0.5, 0.3, False), Recipe(0, 0.5, True), Recipe(0, 0, False)
 ALPHA_STEP, MOST_STEPS = 0.75, 60
 AIMED_SHRINKAGE = 10
 MOST_RULES = 4000  # for each output; the solver's memory grows with the square
@@ -73,7 +71,7 @@ def compress(
     given, sets = EvalSet(X, y, sample_weight, None, base_margin), encode_eval_sets(model, eval_set)
     rows = encode_rows(model, given)
     backend, n_leaves = booster._backend(rows.X), int((model.forest.nodes["left"] < 0).sum())
-    most_rules = min(MOST_RULES * len(model.forest.intercept), n_leaves) if max_rules is None else max_rules
+    most_rules = MOST_RULES * len(model.forest.intercept) if max_rules is None else max_rules
     with backend.active(), explaining_memory(backend, "Lower max_rules, or use fewer rows."):
         rows = with_class_weights(model, rows, backend)
         sample = Sample.read(model, rows, backend)
@@ -87,9 +85,9 @@ def compress(
             validation, others = make_folds(whole, rows._replace(X=X), booster.n_jobs)
             folds = [whole, *others]
         recipe = SQUARED_ERROR_RECIPE if sample.objective.has_unit_hessian else OTHER_RECIPE
-        best = _follow_path(folds, recipe, tolerance, n_leaves / AIMED_SHRINKAGE, most_rules)
-        if not (best.is_matched or best.is_capped and most_rules < n_leaves):
-            other = _follow_path(folds, FAITHFUL_RECIPE, tolerance, n_leaves / AIMED_SHRINKAGE, most_rules)
+        best = _follow_path(folds, recipe, tolerance, n_leaves, most_rules)
+        if not (best.is_matched or best.is_capped):
+            other = _follow_path(folds, FAITHFUL_RECIPE, tolerance, n_leaves, most_rules)
             best = min(best, other, key=lambda outcome: outcome.step.loss)
 
     params = model.params | {"n_estimators": best.forest.n_rounds}
@@ -110,7 +108,7 @@ def compress(
         **best.step._asdict(),
     )
     if not best.is_matched:
-        _warn(report, most_rules if best.is_capped and most_rules < n_leaves else None)
+        _warn(report, most_rules if best.is_capped else None)
     return smaller
 
 
@@ -124,22 +122,23 @@ def _check(model: Model, tolerance: Any, max_rules: Any) -> None:
         raise ParameterError(f"max_rules must be {counts.text}, not {max_rules!r}.")
 
 
-def _follow_path(folds: list[Fold], recipe: Recipe, tolerance: float, few_rules: float, most_rules: int) -> Outcome:
+def _follow_path(folds: list[Fold], recipe: Recipe, tolerance: float, n_leaves: int, most_rules: int) -> Outcome:
     """Lower alpha for all folds together. The first fold makes the result, and those with a judge score it."""
     students = [Student(fold.model, fold.sample, recipe, fold.seen_weight) for fold in folds]
     alpha = max(student.largest_alpha() for student in students)
     forests: dict[Step, Forest] = {}
-    for _ in range(MOST_STEPS if alpha > 0 else 1):
-        fitted = [student.fit(alpha) for student in students]
-        if is_capped := students[0].n_rules > most_rules:
-            break
+    few_rules = n_leaves / AIMED_SHRINKAGE
+    while not (is_capped := students[0].n_rules > most_rules):
+        fitted = [student.forest(alpha) for student in students]
         scores = [fold.judge.score(forest) for fold, forest in zip(folds, fitted, strict=True) if fold.judge]
         total = Score(*map(math.fsum, zip(*scores, strict=True)))
         step = Step(alpha, students[0].n_rules, total.loss / total.weight, math.sqrt(total.variance) / total.weight)
         forests[step], goal = fitted[0], Goal((1 + tolerance) * total.original_loss / total.weight, few_rules)
-        if goal.is_settled(list(forests)):
+        if goal.is_settled(list(forests)) or alpha == 0 or len(forests) == MOST_STEPS:
             break
         alpha *= ALPHA_STEP
+        for student in students:
+            student.fit(alpha)
     step = goal.choose(list(forests))
     students[0].fill_covers(forests[step])
     original_loss = total.original_loss / total.weight

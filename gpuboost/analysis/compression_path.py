@@ -10,6 +10,8 @@ from gpuboost.analysis.display import Displayed, Listing
 CAUTION = 2  # standard errors
 PATIENCE, PATIENCE_AFTER_MATCH = 5, 2  # steps
 LEAST_GAIN = 0.2  # standard errors
+EARLY_RULES = 200  # with fewer, the loss may stall and then fall again
+FREE_RULES = 20  # an overfitted model is matched by two or three, which would say little
 JUDGES = {
     "eval_set": "Losses are on the eval_set.",
     "held_out": "Losses are on rows of X that the rules were not fitted on.",
@@ -77,10 +79,11 @@ class Goal:
     def is_settled(self, path: Sequence[Step]) -> bool:
         """Whether a lower alpha is of no use."""
         last = path[-1]
-        is_sure, is_matched = last.cautious_loss <= self.loss, any(step.loss <= self.loss for step in path)
+        is_sure = last.cautious_loss <= self.loss and last.n_rules >= FREE_RULES
+        is_matched = any(step.loss <= self.loss for step in path)
         patience, losses = PATIENCE_AFTER_MATCH if is_matched else PATIENCE, [step.cautious_loss for step in path]
         gain = min(losses[:-patience], default=math.inf) - min(losses[-patience:])
-        is_stale = gain < LEAST_GAIN * last.standard_error and last.n_rules > PATIENCE
+        is_stale = gain < LEAST_GAIN * last.standard_error and (is_matched or last.n_rules > EARLY_RULES)
         return is_sure or is_stale or (is_matched and last.n_rules > self.few_rules) or not math.isfinite(last.loss)
 
     def choose(self, path: Sequence[Step]) -> Step:

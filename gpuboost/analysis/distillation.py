@@ -12,6 +12,7 @@ from gpuboost.analysis.samples import Sample
 from gpuboost.arrays import Array
 from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest, join_forests
+from gpuboost.objectives.classification import Logistic
 from gpuboost.sums import sum_lines
 from gpuboost.training.evaluation import starting_margins
 
@@ -19,12 +20,15 @@ MOST_ROWS, FEWEST_ROWS = 200_000, 20_000
 MOST_CELLS = 1 << 28  # rows times trees
 ROUNDS_A_STEP = 2
 SLACK = 0.05  # rules that barely pull would soon leave again
-HESSIAN_FLOOR = 0.1  # times the mean: where the model is sure, a large error still costs something
+CURVATURE_FLOOR = 0.6  # times the mean Hessian before any tree
+LEAST_CURVATURE = 1e-30
+LONGEST_STEP = 2  # times a row's distance from the model's margin, so that no step leaves it further away
 
 
 class Recipe(NamedTuple):
     label_share: float  # how far the targets move from the model's margins to the labels, for squared error
     relief: float  # the share of the shrinkage that is given back to the chosen rules
+    fits_probabilities: bool  # of a classifier, rather than its margins
 
 
 class Student:
@@ -34,70 +38,89 @@ class Student:
     labels can add to the margins.
     """
 
-    def __init__(self, model: Model, sample: Sample, recipe: Recipe, seen_weight: float) -> None:
-        forest, backend, total_weight = model.forest, sample.backend, sample.total_weight
-        sample = sample.thinned(min(max(MOST_CELLS // (forest.n_trees + 1), FEWEST_ROWS), MOST_ROWS))
-        self._model, self._backend, self._table, self._relief = model, backend, sample.table(model), recipe.relief
-        margins = sample.margins(forest, self._table)
-        gradients, hessians = sample.derivatives(margins)
-        targets = margins - starting_margins(sample.targets, forest.intercept, backend)
+    def __init__(self, model: Model, whole: Sample, recipe: Recipe, seen_weight: float) -> None:
+        forest, backend = model.forest, whole.backend
+        self._sample = sample = whole.thinned(min(max(MOST_CELLS // (forest.n_trees + 1), FEWEST_ROWS), MOST_ROWS))
+        self._intercept, self._table, self._recipe = forest.intercept, sample.table(model), recipe
+        self._starts = starting_margins(sample.targets, forest.intercept, backend)
+        self._margins = sample.margins(forest, self._table)
+        self._gradients, hessians = sample.derivatives(self._margins)
+        targets, self._curvatures = self._margins - self._starts, hessians
         if sample.objective.has_unit_hessian:
-            targets -= recipe.label_share * min(sample.total_weight / seen_weight, 1) * gradients
-        else:
-            means = sum_lines(hessians * sample.weights, backend) / sample.total_weight
-            hessians += HESSIAN_FLOOR * means[:, None]
-        self._weights = backend.xp.maximum(hessians, 1e-30) * (sample.weights * (total_weight / sample.total_weight))
+            targets -= recipe.label_share * min(sample.total_weight / seen_weight, 1) * self._gradients
+        else:  # where the model is sure its Hessian vanishes, but a large error still costs something
+            means = sum_lines(sample.derivatives(self._starts)[1] * sample.weights, backend) / sample.total_weight
+            self._curvatures = backend.xp.maximum(hessians + CURVATURE_FLOOR * means[:, None], LEAST_CURVATURE)
+        weights = sample.weights * (whole.total_weight / sample.total_weight)
+        self._covers, weights = hessians * weights, self._curvatures * weights
         self._boxes, box_of_node = node_boxes(forest, model.labels)
         signs = monotone_signs(self._boxes, model.params.get("monotone_constraints"))
-        self._outputs = []
+        self._lassos, self._pricers = list[Lasso](), list[_Pricer]()
         for output in range(len(targets)):
-            boxes = box_of_node[forest.tree_of_node % len(targets) == output]
             rows = NodeRows(_trees_of(forest, output), self._table, backend)
-            nodes = np.unique(boxes, return_index=True)[1]
-            nodes = nodes[np.argsort(self._boxes.sizes[boxes[nodes]], kind="stable")]
-            nodes = nodes[~np.isnan(signs[boxes[nodes]])]
-            pricer = _Pricer(rows, nodes, signs[boxes[nodes]], self._weights[output])
-            self._outputs.append((Lasso(targets[output], self._weights[output], rows.mark, backend), pricer, boxes))
+            boxes = box_of_node[forest.tree_of_node % len(targets) == output]
+            self._pricers.append(_Pricer(rows, boxes, self._boxes.sizes, signs, weights[output]))
+            self._lassos.append(Lasso(targets[output], weights[output], rows.mark, backend))
 
     def largest_alpha(self) -> float:
         """The least alpha that needs no rule."""
-        return max(2 * float(lasso.ask(pricer, np.inf).largest_pull) for lasso, pricer, _ in self._outputs)
+        pairs = zip(self._lassos, self._pricers, strict=True)
+        return max(2 * float(lasso.ask(pricer, np.inf).largest_pull) for lasso, pricer in pairs)
 
     @property
     def n_rules(self) -> int:
-        return sum(len(lasso.rules) for lasso, _, _ in self._outputs)
+        return sum(len(lasso.rules) for lasso in self._lassos)
 
-    def fit(self, alpha: float) -> Forest:
-        """Move to a slightly lower alpha. The first round of the result is constant; then come the rules, by effect."""
-        constants, members, values, outputs = [], [], [], []
-        for output, (lasso, pricer, boxes) in enumerate(self._outputs):
-            for _ in range(ROUNDS_A_STEP):
+    def fit(self, alpha: float) -> None:
+        """Move to an alpha that is a little lower than the last."""
+        objective = self._sample.objective
+        for _ in range(ROUNDS_A_STEP):
+            if self._recipe.fits_probabilities and (objective.is_softmax or isinstance(objective, Logistic)):
+                self._aim_at_probabilities()
+            for lasso, pricer in zip(self._lassos, self._pricers, strict=True):
                 lasso.refit(alpha, lasso.ask(pricer, alpha), SLACK)
-            constant, found = lasso.relaxed(self._relief * alpha)
+
+    def _aim_at_probabilities(self) -> None:
+        """A step on the log loss against the model's probabilities, which spends no rule on making the sure surer."""
+        xp = self._sample.backend.xp
+        margins = self._starts + xp.stack([lasso.fitted for lasso in self._lassos])
+        steps = (self._gradients - self._sample.derivatives(margins)[0]) / self._curvatures
+        longest = LONGEST_STEP * abs(self._margins - margins)
+        steps = xp.minimum(xp.maximum(steps, -longest), longest)
+        for output, lasso in enumerate(self._lassos):
+            lasso.move_targets(steps[output])
+
+    def forest(self, alpha: float) -> Forest:
+        """The rules by their effect, after a constant round. A base_margin would replace a new intercept."""
+        n_outputs, boxes = len(self._lassos), self._boxes
+        constants, members, values = [], [np.full((n_outputs, boxes.members.shape[1]), -1, np.int32)], []
+        for lasso, pricer in zip(self._lassos, self._pricers, strict=True):
+            constant, found = lasso.relaxed(self._recipe.relief * alpha)
             order = np.argsort(-abs(found) * pricer.spreads[lasso.rules], kind="stable")
             constants.append(constant)
-            members.append(self._boxes.members[boxes[lasso.rules][order]])
+            members.append(boxes.members[pricer.box_of_node[lasso.rules][order]])
             values.append(found[order])
-            outputs.append(np.full(len(found), output))
-        everywhere = np.full((len(constants), self._boxes.members.shape[1]), -1, np.int32)
-        rules = Boxes(np.concatenate([everywhere, *members]), self._boxes.conditions, self._boxes.sets)
-        outputs.insert(0, np.arange(len(constants)))
-        return rules.to_forest(
-            np.concatenate([constants, *values]), self._model.forest.intercept, np.concatenate(outputs)
-        )
+        outputs = np.tile(np.arange(n_outputs), 2).repeat([1] * n_outputs + list(map(len, values)))
+        rules = Boxes(np.concatenate(members), boxes.conditions, boxes.sets)
+        return rules.to_forest(np.concatenate([constants, *values]), self._intercept, outputs)
 
     def fill_covers(self, forest: Forest) -> None:
-        fill_covers(forest, self._table, self._weights, self._backend)
+        fill_covers(forest, self._table, self._covers, self._sample.backend)
 
 
 class _Pricer:
-    """Offers the nodes whose own step would gain the most. Of nodes with the same rows it offers only the first."""
+    """Offers the nodes whose own step would gain the most. Of nodes with the same rows it offers only the simplest."""
 
-    def __init__(self, rows: NodeRows, nodes: np.ndarray, signs: np.ndarray, weights: Array) -> None:
+    def __init__(
+        self, rows: NodeRows, box_of_node: np.ndarray, lengths: np.ndarray, signs: np.ndarray, weights: Array
+    ) -> None:
+        """`lengths` and `signs` are each box's number of conditions and `monotone_signs`."""
         sizes = rows.sums(weights)
         self.spreads = np.sqrt(sizes * (1 - sizes / sizes.max(initial=1e-300)))
-        is_varying = self.spreads[nodes] > 0
-        self._rows, self._nodes, self._signs = rows, nodes[is_varying], signs[is_varying]
+        boxes, nodes = np.unique(box_of_node, return_index=True)
+        useful = np.flatnonzero((self.spreads[nodes] > 0) & ~np.isnan(signs[boxes]))
+        useful = useful[np.argsort(lengths[boxes[useful]], kind="stable")]
+        self.box_of_node, self._rows, self._nodes, self._signs = box_of_node, rows, nodes[useful], signs[boxes[useful]]
 
     def __call__(self, residuals: Array, limit: float, count: int) -> Offer:
         sums = self._rows.sums(residuals)[self._nodes]

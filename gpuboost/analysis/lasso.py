@@ -56,6 +56,16 @@ class Lasso:
         return self._solver.values
 
     @property
+    def fitted(self) -> Array:
+        return self._mean + (self._targets - self.residuals)
+
+    def move_targets(self, steps: Array) -> None:
+        """Put each row's target at its fitted value plus its step, to minimise another loss by repeated squares."""
+        shift = self._sum(self._weights * steps) / self._total_weight
+        self._targets = self._targets - self.residuals + steps - shift
+        self._mean, self.intercept, self.residuals = self._mean + shift, self.intercept + shift, steps - shift
+
+    @property
     def squared_error(self) -> float:
         return self._sum(self._weights * self.residuals * self.residuals)
 
