@@ -88,7 +88,7 @@ def _draw_swarms(ax: Axes, model: Model, sample: ShapSample, output: int, shown:
     is_category = np.array([model.labels[feature] is not None for feature in features]) & ~is_missing
     is_number = ~is_missing & ~is_category
     ranks = np.nan_to_num(rankdata(values, "dense", axis=0, nan_policy="omit") - 1)
-    ranks /= np.maximum(ranks.max(axis=0), 1)
+    ranks = ranks / np.maximum(ranks.max(axis=0), 1)
 
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     dots: dict[str, Any] = {"s": 7, "alpha": 0.75, "rasterized": True}
