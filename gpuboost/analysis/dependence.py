@@ -13,7 +13,6 @@ from gpuboost.compressed import take_columns
 from gpuboost.data.categories import is_missing, plain_labels
 from gpuboost.data.tables import Table, find_feature, read_table
 from gpuboost.model.file import Model
-from gpuboost.objectives import make_objective
 from gpuboost.sums import sum_lines
 
 GRID_SIZES = {1: 50, 2: 20}  # by the number of features
@@ -94,7 +93,7 @@ def _label_axis(axis: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
 def _average(
     model: Model, table: Table, features: list[int], axes: list[np.ndarray], output_margin: bool, backend: Backend
 ) -> np.ndarray:
-    xp, objective, (forest, used) = backend.xp, make_objective(model.params), model.forest.narrowed(*features)
+    xp, objective, (forest, used) = backend.xp, model.objective, model.forest.narrowed(*features)
     points, places = list(itertools.product(*axes)), np.searchsorted(used, features).tolist()
     intercept = backend.put(forest.intercept)
     totals = xp.zeros((len(points), len(intercept)), np.float64)

@@ -20,7 +20,7 @@ from gpuboost.data.targets import read_targets
 from gpuboost.metrics import make_metric
 from gpuboost.model.booster import Booster
 from gpuboost.model.file import Model
-from gpuboost.objectives import OBJECTIVES, Objective, make_objective
+from gpuboost.objectives import OBJECTIVES, Objective
 from gpuboost.params import BINNING_PARAMS, FIELDS, check_names, check_params
 from gpuboost.training.evaluation import EvalSet, name_eval_sets
 from gpuboost.training.fitting import fit, mark_unset, read_init_model
@@ -168,7 +168,7 @@ class GPUBoostEstimator(BaseEstimator):
         return score if metric.higher_is_better else -score
 
     def _objective(self) -> Objective:
-        return make_objective(self._fitted_booster().model.params)
+        return self._fitted_booster().model.objective
 
     @property
     def best_iteration(self) -> int | None:
@@ -218,8 +218,9 @@ class GPUBoostEstimator(BaseEstimator):
 
     def _fitted_booster(self) -> Booster:
         """The model on the estimator's present device."""
-        check_is_fitted(self)
-        return Booster(self.booster_.model, **check_params({"device": self.device, "n_jobs": self.n_jobs}))
+        if not hasattr(self, "booster_"):
+            check_is_fitted(self)  # it takes as long as predicting a row
+        return Booster(self.booster_.model, self.device, self.n_jobs)
 
 
 def complete_eval_sets(eval_set: Any, **lists: Any) -> dict[str, EvalSet]:

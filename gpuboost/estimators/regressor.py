@@ -3,7 +3,6 @@
 from typing import Any
 
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 
 from gpuboost.arrays import to_host
 from gpuboost.data.row_values import read_columns
@@ -27,6 +26,8 @@ class GPUBoostRegressor(RegressorMixin, GPUBoostEstimator):
 
         Quantile and survival models do not predict y itself, so they give minus their own loss.
         """
+        from sklearn.metrics import r2_score  # it would add a quarter to the time of `import gpuboost`
+
         objective = self._objective()
         if objective.name.startswith(("reg:quantile", "survival:")):
             return self._measure(objective.default_metric, X, y, sample_weight)

@@ -1,6 +1,7 @@
 """The fitted model."""
 
 import copy
+import functools
 import numbers
 import os
 from collections.abc import Sequence
@@ -21,7 +22,6 @@ from gpuboost.model.forest import Forest
 from gpuboost.model.frames import trees_to_dataframe
 from gpuboost.model.leaves import find_leaves
 from gpuboost.model.streaming import map_rows
-from gpuboost.objectives import make_objective
 from gpuboost.params import Params, check_params
 
 GPU_WORTHY_WALKS = 1 << 20  # rows times trees; fewer are done on the CPU before they could reach a GPU
@@ -102,7 +102,7 @@ class Booster:
         """
         predictions = self.predict_outputs(X, output_margin, base_margin=base_margin, iteration_range=iteration_range)
         with device_of(predictions):
-            if not output_margin and make_objective(self.model.params).predicts_class:
+            if not output_margin and self.model.objective.predicts_class:
                 return predictions.argmax(axis=1)
             return predictions[:, 0] if predictions.shape[1] == 1 else predictions
 
@@ -116,7 +116,7 @@ class Booster:
     ) -> Array:
         """Like `predict`, but always of shape (n_rows, n_outputs)."""
         table, forest, backend = self._prepare(X, iteration_range)
-        n_outputs, objective = len(forest.intercept), None if output_margin else make_objective(self.model.params)
+        n_outputs, objective = len(forest.intercept), None if output_margin else self.model.objective
         margins = _read_base_margin(base_margin, table, forest)
 
         def write(rows: slice, block: Array, outputs: Array) -> None:
@@ -140,7 +140,7 @@ class Booster:
         return table, forest, self._backend(table, is_small=table.n_rows * forest.n_trees * walks < GPU_WORTHY_WALKS)
 
     def _backend(self, table: Table, is_small: bool = False) -> Backend:
-        params = Params(**check_params({"device": self.device, "n_jobs": self.n_jobs}))
+        params = _read_machine(self.device, self.n_jobs)
         if table.is_on_gpu:
             return select_backend("cuda", params.n_jobs, near=table.location)
         return select_backend("cpu" if is_small else params.device, params.n_jobs, or_cpu=True)
@@ -242,6 +242,11 @@ class Booster:
 
     def __repr__(self) -> str:
         return f"<Booster: {self.model.params['objective']}, {self.n_trees} trees, {self.n_features} features>"
+
+
+@functools.lru_cache(typed=True)  # checking them takes as long as predicting a row
+def _read_machine(device: Any, n_jobs: Any) -> Params:
+    return Params(**check_params({"device": device, "n_jobs": n_jobs}))
 
 
 def _read_range(iteration_range: Any, n_rounds: int) -> tuple[int, int]:

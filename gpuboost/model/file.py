@@ -28,7 +28,7 @@ from gpuboost.model.fields import (
     require,
 )
 from gpuboost.model.forest import MAX_OUTPUTS, NODE, Forest
-from gpuboost.objectives import make_objective
+from gpuboost.objectives import Objective, make_objective
 from gpuboost.params import MACHINE_PARAMS, check_params
 
 FORMAT = "gpuboost"
@@ -55,6 +55,10 @@ class Model:
     def labels(self) -> Categories:
         """`categories`, with an entry for each feature even if none is categorical."""
         return self.categories or [None] * self.n_features
+
+    @functools.cached_property
+    def objective(self) -> Objective:
+        return make_objective(self.params)
 
     @property
     def names(self) -> list[str]:
@@ -139,7 +143,7 @@ def _check_outputs(model: Model) -> None:
     """The objective and the classes decide how the outputs are read."""
     params, n_outputs = model.params, len(model.forest.intercept)
     require(params["objective"] is not None, "its params name no objective")
-    objective, is_custom = make_objective(params), params["objective"] == "custom"
+    objective, is_custom = model.objective, params["objective"] == "custom"
     require(0 < n_outputs <= MAX_OUTPUTS, "intercept has the wrong length")
     if objective.is_softmax or params["num_class"] is not None:
         require(objective.is_softmax or is_custom, "num_class does not go with its objective")

@@ -208,6 +208,7 @@ class Packed(NamedTuple):
     values: np.ndarray  # float64 (n_nodes,)
     roots: np.ndarray  # int32 (n_trees,)
     depths: np.ndarray  # int32 (n_trees,)
+    plain_depths: np.ndarray  # the same, but only down to the first level that has a set
     set_starts: np.ndarray  # int64 (n_nodes,), or empty if there are no sets: where in `set_bits` a step's set begins
     set_bits: np.ndarray  # uint8: each set after a zero byte, which code -1 reads; the first is empty and the longest
     coded_features: np.ndarray  # int32: those that the sets are for
@@ -218,7 +219,7 @@ def pack(forest: Forest, dtype: np.dtype) -> Packed:
     nodes = forest.nodes
     layout: Any = {"names": ["left", "feature_and_missing_right", "threshold"], "formats": ["u4", "u4", dtype]}
     steps = np.zeros(len(nodes), np.dtype(layout | {"itemsize": 16}))
-    depths = np.zeros(forest.n_trees, np.int32)
+    depths = np.zeros((2, forest.n_trees), np.int32)
     _write_steps(nodes, forest.offsets, round_up(np.ascontiguousarray(nodes["threshold"]), dtype), steps, depths)
     sets = [chosen.bits for chosen in forest.sets]
     sets.insert(0, bytes(max(map(len, sets), default=0)))
@@ -227,7 +228,8 @@ def pack(forest: Forest, dtype: np.dtype) -> Packed:
         steps,
         np.ascontiguousarray(nodes["value"]),
         forest.offsets[:-1].astype(np.int32),
-        depths,
+        depths[0],
+        depths[1],
         starts[nodes["set"] + 1] if forest.sets else starts[:0],
         np.frombuffer(b"\0".join([b"", *sets]), np.uint8),
         np.unique(nodes["feature"][nodes["set"] >= 0]),
@@ -238,14 +240,17 @@ def pack(forest: Forest, dtype: np.dtype) -> Packed:
 def _write_steps(
     nodes: np.ndarray, offsets: np.ndarray, thresholds: np.ndarray, steps: np.ndarray, depths: np.ndarray
 ) -> None:
-    for tree in range(len(depths)):
+    for tree in range(len(offsets) - 1):
         root = offsets[tree]
         level_stop = next_level_stop = root + 1
+        is_plain = True
         for index in range(root, offsets[tree + 1]):
             if index == level_stop:
                 level_stop = next_level_stop
-                depths[tree] += 1
+                depths[0, tree] += 1
+                depths[1, tree] += is_plain
             node, step = nodes[index], steps[index]
+            is_plain &= node.set < 0
             if node.left < 0:
                 step.left, step.threshold = index, np.nan
             else:

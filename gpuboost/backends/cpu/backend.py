@@ -86,28 +86,21 @@ class CpuBackend:
         return CpuGrower(job, self.n_threads)
 
     def predict(self, block: Array, forest: Forest, margins: np.ndarray, trace: np.ndarray | None = None) -> None:
+        (n_rows, width), dtype = block.shape, block.dtype
+        packed, used, slots = forest.derived((self.name, dtype, width), lambda: _pack_used(forest, width, dtype))
         if isinstance(block, Compressed):
-            self._predict_sparse(block, forest, margins, trace)
-            return
-        packed, values = forest.derived((self.name, block.dtype), lambda: pack(forest, block.dtype)), _read_only(block)
+            fills = np.zeros(len(used) + 1, dtype)
+            if block.fills is not None:
+                fills[:-1] = block.fills[used]
+            arrays = tuple(map(_read_only, (block.starts, block.indices, block.values)))
+            kernel, n_cells = functools.partial(predict.predict_sparse, arrays, slots, fills), len(block.values)
+        else:
+            kernel, n_cells = functools.partial(predict.predict, _read_only(block), used), n_rows * len(used)
 
         def span(start: int, stop: int) -> None:
-            predict.predict(values, start, stop, predict.Walk.of(packed, margins, trace, block.shape[1]))
+            kernel(start, stop, packed, predict.Walk.of(packed, margins, trace, (stop - start, len(used)), dtype))
 
-        run_spans(span, len(block), block.shape[1] + 2 * forest.n_trees, self.n_threads)
-
-    def _predict_sparse(self, rows: Compressed, forest: Forest, margins: np.ndarray, trace: np.ndarray | None) -> None:
-        packed, used, slots = forest.derived((self.name, rows.dtype, rows.width), lambda: _pack_used(forest, rows))
-        fills = np.zeros(len(used) + 1, rows.dtype)
-        if rows.fills is not None:
-            fills[:-1] = rows.fills[used]
-        arrays = tuple(map(_read_only, (rows.starts, rows.indices, rows.values)))
-
-        def span(start: int, stop: int) -> None:
-            walk, block = predict.Walk.of(packed, margins, trace, len(fills)), np.repeat(fills, predict.BLOCK_ROWS)
-            predict.predict_sparse(arrays, slots, fills, block, start, stop, walk)
-
-        run_spans(span, len(rows), len(rows.values) // max(len(rows), 1) + 2 * forest.n_trees, self.n_threads)
+        run_spans(span, n_rows, n_cells // max(n_rows, 1) + forest.n_trees + 1, self.n_threads)
 
     def add_shap(self, tiles: np.ndarray, tour: Tour, sums: np.ndarray, with_pairs: bool) -> None:
         lanes = tiles.shape[2]
@@ -122,16 +115,16 @@ class CpuBackend:
         run_kernel(kernel, count, arguments, self.n_threads)
 
 
-def _pack_used(forest: Forest, rows: Compressed) -> tuple[Packed, np.ndarray, np.ndarray]:
+def _pack_used(forest: Forest, width: int, dtype: np.dtype) -> tuple[Packed, np.ndarray, np.ndarray]:
     """Trees that read only the features they use, those features, and each feature's slot. The others share one."""
     narrow, used = forest.narrowed()
-    slots = np.full(rows.width, len(used), np.int32)
+    slots = np.full(width, len(used), np.int32)
     slots[used] = np.arange(len(used))
-    return pack(narrow, rows.dtype), used, slots
+    return pack(narrow, dtype), used, slots
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
     """Numba compiles for writable and for read-only arrays apart, so kernels get only the second kind."""
-    view = np.require(array, requirements="A").view()
+    view = array.view() if array.flags.aligned else array.copy()
     view.flags.writeable = False
     return view

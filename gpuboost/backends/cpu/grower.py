@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends.cpu import frontier, gradients, histogram, partition, pruning, sparse, tiles, walk
 from gpuboost.backends.cpu.memory import (
     Pointer,
+    aligned,
     atomic_add,
     atomic_load,
     atomic_store,
@@ -18,7 +19,7 @@ from gpuboost.backends.cpu.memory import (
     reference_to,
 )
 from gpuboost.backends.cpu.team import count_threads, run_aside, run_each, yield_core
-from gpuboost.backends.cpu.workspace import Workspace, aligned, allocate
+from gpuboost.backends.cpu.workspace import Workspace, allocate
 from gpuboost.backends.job import ENTRY_CELLS, Batch, Job, Stage
 from gpuboost.jit import entry, inlined
 

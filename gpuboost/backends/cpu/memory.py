@@ -1,7 +1,9 @@
 """What the kernels need of memory and Numba does not offer: raw pointers, prefetches and atomics."""
 
+import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -12,6 +14,15 @@ Pointer = Any  # indexed like an array, but a negative index does not wrap, whic
 
 BYTES = ir.IntType(8).as_pointer()
 INT32 = ir.IntType(32)
+CACHE_LINE = 64
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Uninitialised, and starting on a cache line."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 @intrinsic

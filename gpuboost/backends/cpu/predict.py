@@ -1,95 +1,130 @@
-"""The prediction kernels."""
+"""The prediction kernels. They gather a block of rows by column, and take it through one tree after another."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.memory import Pointer, offset, pointer
-from gpuboost.jit import entry, inlined
+from gpuboost.backends.cpu.crown import BLOCK_ROWS, cross_crown
+from gpuboost.backends.cpu.memory import CACHE_LINE, Pointer, aligned, offset, pointer, prefetch
+from gpuboost.jit import entry, inlined, inner
 from gpuboost.model.forest import Packed
 
-BLOCK_ROWS = 64
+CROWN_ROWS = 12  # fewer are quicker one by one
 CHECKED_DEPTH = 10  # from here on, it pays to look whether every row has reached its leaf
-SKIMMED_FEATURES = 64  # with more for each tree, a look at every value for NaN costs more than it saves
+# A group of trees and a panel of blocks share a core's cache, so a large model is read once for the whole panel.
+GROUP_NODES, PANEL_BLOCKS, PANEL_CELLS = 1 << 12, 32, 1 << 17
+NO_TRACE, NO_CODES = np.empty((0, 0)), np.empty((PANEL_BLOCKS, 0), np.int32)
 
 
 class Walk(NamedTuple):
-    """The trees, where their sums go, and one thread's scratch."""
+    """Where the sums go, and one thread's scratch."""
 
-    packed: Packed
     margins: np.ndarray
     trace: np.ndarray  # empty if none is wanted
     nodes: np.ndarray  # uint32 (BLOCK_ROWS,)
-    codes: np.ndarray  # int32, filled with -1: if there are sets, one for each cell of a block of values
+    panel: np.ndarray  # (n_blocks, (n_features + 1) * BLOCK_ROWS); no split reads a block's last line
+    codes: np.ndarray  # int32, filled with -1: if there are sets, one for each cell of `panel`
 
     @staticmethod
-    def of(packed: Packed, margins: np.ndarray, trace: np.ndarray | None, n_features: int) -> "Walk":
-        codes = np.full(BLOCK_ROWS * n_features if len(packed.set_starts) else 0, -1, np.int32)
-        return Walk(packed, margins, np.empty((0, 0)) if trace is None else trace, np.empty(BLOCK_ROWS, "u4"), codes)
+    def of(packed: Packed, margins: np.ndarray, trace: np.ndarray | None, shape: tuple[int, int], dtype: Any) -> "Walk":
+        width = (shape[1] + 1) * BLOCK_ROWS
+        n_blocks = min(shape[0] // BLOCK_ROWS, PANEL_BLOCKS, PANEL_CELLS // width, len(packed.steps) // GROUP_NODES)
+        panel = (aligned if shape[0] > BLOCK_ROWS else np.empty)((n_blocks or 1, width), dtype)
+        codes = np.full(panel.shape, -1, np.int32) if len(packed.set_starts) else NO_CODES
+        return Walk(margins, NO_TRACE if trace is None else trace, np.empty(BLOCK_ROWS, np.uint32), panel, codes)
 
 
 @inlined
-def descend(
-    at: Pointer, size: int, block: Pointer, codes: Pointer, strides: tuple[int, int], packed: Packed, may_miss: bool
-) -> None:
-    """Move each row one level down, by the shortest loop that serves. `strides` are those of a row and a feature."""
+def descend(at: Pointer, size: int, block: Pointer, codes: Pointer, packed: Packed, may_miss: bool) -> None:
+    """Move each row one level down, by the shortest loop that serves."""
     steps, set_starts, set_bits = packed.steps, pointer(packed.set_starts), pointer(packed.set_bits)
-    row_stride, feature_stride = strides
     if len(packed.set_starts):
         for row in range(size):
             step, start = steps[at[row]], set_starts[at[row]]
-            cell = row * row_stride + (step.feature_and_missing_right >> 1) * feature_stride
+            cell = row + (step.feature_and_missing_right >> 1) * BLOCK_ROWS
             value, code = block[cell], codes[cell]
             is_right = set_bits[start + (code >> 3)] >> (code & 7) | np.isnan(value) & step.feature_and_missing_right
             at[row] = step.left + (is_right & 1 | (value >= step.threshold))
     elif may_miss:
         for row in range(size):
             step = steps[at[row]]
-            value = block[row * row_stride + (step.feature_and_missing_right >> 1) * feature_stride]
+            value = block[row + (step.feature_and_missing_right >> 1) * BLOCK_ROWS]
             at[row] = step.left + ((value >= step.threshold) | np.isnan(value) & step.feature_and_missing_right)
     else:
         for row in range(size):
             step = steps[at[row]]
-            value = block[row * row_stride + (step.feature_and_missing_right >> 1) * feature_stride]
-            at[row] = step.left + (value >= step.threshold)
+            at[row] = step.left + (block[row + (step.feature_and_missing_right >> 1) * BLOCK_ROWS] >= step.threshold)
 
 
 @inlined
-def add_trees(block: Pointer, strides: tuple[int, int], first: int, size: int, may_miss: bool, walk: Walk) -> None:
-    """Walk `size` rows, from row `first` on, through each tree in lockstep."""
-    packed, trace, n_outputs = walk.packed, walk.trace, walk.margins.shape[1]
-    at, codes, sums = pointer(walk.nodes), pointer(walk.codes), pointer(walk.margins[first])
-    for feature in packed.coded_features:
-        for row in range(size):
-            cell = row * strides[0] + feature * strides[1]
-            codes[cell] = -1 if np.isnan(block[cell]) else np.int32(block[cell])
-    for tree in range(len(packed.roots)):
+def add_tree(tree: int, block: int, first: int, size: int, may_miss: bool, packed: Packed, walk: Walk) -> None:
+    """Walk a block's `size` rows, which begin at row `first`, in lockstep."""
+    at, values, codes = pointer(walk.nodes), pointer(walk.panel[block]), pointer(walk.codes[block])
+    n_crossed, n_outputs = 0, walk.margins.shape[1]
+    if size >= CROWN_ROWS:
+        n_crossed = cross_crown(at, values, walk.panel.itemsize, packed, tree, may_miss)
+    else:
         for row in range(size):
             at[row] = packed.roots[tree]
-        for level in range(packed.depths[tree]):
-            if level >= CHECKED_DEPTH:
-                n_walking = 0
-                for row in range(size):
-                    n_walking += packed.steps[at[row]].left != at[row]
-                if n_walking == 0:
-                    break
-            descend(at, size, block, codes, strides, packed, may_miss)
-        output = offset(sums, tree % n_outputs)
-        for row in range(size):
-            output[row * n_outputs] += packed.values[at[row]]
-        for row in range(size if len(trace) else 0):
-            trace[tree, first + row] = output[row * n_outputs]
+    for level in range(n_crossed, packed.depths[tree]):
+        if level >= CHECKED_DEPTH:
+            n_walking = 0
+            for row in range(size):
+                n_walking += packed.steps[at[row]].left != at[row]
+            if n_walking == 0:
+                break
+        descend(at, size, values, codes, packed, may_miss)
+    sums = offset(pointer(walk.margins[first]), np.uint32(tree) % np.uint32(n_outputs))
+    for row in range(size):
+        sums[row * n_outputs] += packed.values[at[row]]
+    for row in range(size if len(walk.trace) else 0):
+        walk.trace[tree, first + row] = sums[row * n_outputs]
+
+
+@inner
+def add_trees(first: int, stop: int, may_miss: bool, packed: Packed, walk: Walk) -> None:
+    """For the panel, which holds the rows from `first` to `stop`."""
+    for block, row in enumerate(range(first, stop, BLOCK_ROWS)):
+        values, codes = pointer(walk.panel[block]), pointer(walk.codes[block])
+        for feature in packed.coded_features:
+            for cell in range(feature * BLOCK_ROWS, feature * BLOCK_ROWS + min(BLOCK_ROWS, stop - row)):
+                codes[cell] = -1 if np.isnan(values[cell]) else np.int32(values[cell])
+    roots, begin = packed.roots, 0
+    for end in range(1, len(roots) + 1):
+        if end == len(roots) or roots[end] - roots[begin] >= GROUP_NODES:
+            for block, row in enumerate(range(first, stop, BLOCK_ROWS)):
+                for tree in range(begin, end):
+                    add_tree(tree, block, row, min(BLOCK_ROWS, stop - row), may_miss, packed, walk)
+            begin = end
+
+
+@inlined
+def gather(values: np.ndarray, first: int, size: int, used: np.ndarray, block: Pointer) -> int:
+    """Copy some columns of `size` rows into a block, and count their missing values."""
+    rows, n_features, n_missing = pointer(values[first]), values.shape[1], 0
+    # No processor foresees reads down a column, so each one also fetches its share of the next rows.
+    share, line_values = size * n_features // max(len(used), 1), CACHE_LINE // values.itemsize
+    for slot, feature in enumerate(used):
+        for ahead in range(0, share if share <= line_values * size else 0, line_values):
+            prefetch(offset(rows, size * n_features + slot * share + ahead))
+        column, line = offset(rows, feature), offset(block, slot * BLOCK_ROWS)
+        for lane in range(size):
+            line[lane] = column[lane * n_features]
+    for slot in range(len(used)):
+        for lane in range(slot * BLOCK_ROWS, slot * BLOCK_ROWS + size):
+            n_missing += np.isnan(block[lane])
+    return n_missing
 
 
 @entry
-def predict(values: np.ndarray, start: int, stop: int, walk: Walk) -> None:
-    n_features = values.shape[1]
-    for first in range(start, stop, BLOCK_ROWS):
-        size, block = min(BLOCK_ROWS, stop - first), pointer(values[first])
-        n_missing = int(n_features > SKIMMED_FEATURES * len(walk.packed.roots))
-        for index in range(0 if n_missing else size * n_features):
-            n_missing += np.isnan(block[index])
-        add_trees(block, (n_features, 1), first, size, n_missing > 0, walk)
+def predict(values: np.ndarray, used: np.ndarray, start: int, stop: int, packed: Packed, walk: Walk) -> None:
+    """The trees' feature f is column `used[f]` of `values`."""
+    panel_rows = len(walk.panel) * BLOCK_ROWS
+    for first in range(start, stop, panel_rows):
+        last, n_missing = min(first + panel_rows, stop), 0
+        for block, row in enumerate(range(first, last, BLOCK_ROWS)):
+            n_missing += gather(values, row, min(BLOCK_ROWS, last - row), used, pointer(walk.panel[block]))
+        add_trees(first, last, n_missing > 0, packed, walk)
 
 
 @entry
@@ -97,29 +132,33 @@ def predict_sparse(
     rows: tuple[np.ndarray, ...],
     slots: np.ndarray,
     fills: np.ndarray,
-    block: np.ndarray,
     start: int,
     stop: int,
+    packed: Packed,
     walk: Walk,
 ) -> None:
-    """Scatter rows into `block`, walk them, and wipe them again.
+    """Scatter rows into the panel, walk them, and wipe them again.
 
-    `rows` is the starts, features and values. The trees read feature f from `block[slots[f]]`, which holds
-    `fills[slots[f]]` for each of `BLOCK_ROWS` rows. Most rows take one path, and so read neighbouring cells.
+    `rows` is the starts, features and values. Column f goes to line `slots[f]`, where an absent entry is its `fills`.
     """
     starts, features, values = pointer(rows[0]), pointer(rows[1]), pointer(rows[2])
-    slot_of, fill_of, cells = pointer(slots), pointer(fills), pointer(block)
+    slot_of, fill_of, panel_rows = pointer(slots), pointer(fills), len(walk.panel) * BLOCK_ROWS
     n_missing_fills = 0
-    for fill in fills:
+    for slot, fill in enumerate(fills):
         n_missing_fills += np.isnan(fill)
-    for first in range(start, stop, BLOCK_ROWS):
-        size, n_missing = min(BLOCK_ROWS, stop - first), n_missing_fills
-        for row in range(size):
+        for block in range(len(walk.panel)):
+            for lane in range(BLOCK_ROWS):
+                walk.panel[block, slot * BLOCK_ROWS + lane] = fill
+    for first in range(start, stop, panel_rows):
+        last, n_missing = min(first + panel_rows, stop), n_missing_fills
+        for row in range(last - first):
+            cells = offset(pointer(walk.panel[row // BLOCK_ROWS]), row % BLOCK_ROWS)
             for stored in range(starts[first + row], starts[first + row + 1]):
-                cells[slot_of[features[stored]] * BLOCK_ROWS + row] = values[stored]
+                cells[slot_of[features[stored]] * BLOCK_ROWS] = values[stored]
                 n_missing += np.isnan(values[stored])
-        add_trees(cells, (1, BLOCK_ROWS), first, size, n_missing > 0, walk)
-        for row in range(size):
+        add_trees(first, last, n_missing > 0, packed, walk)
+        for row in range(last - first):
+            cells = offset(pointer(walk.panel[row // BLOCK_ROWS]), row % BLOCK_ROWS)
             for stored in range(starts[first + row], starts[first + row + 1]):
                 slot = slot_of[features[stored]]
-                cells[slot * BLOCK_ROWS + row] = fill_of[slot]
+                cells[slot * BLOCK_ROWS] = fill_of[slot]

@@ -16,33 +16,38 @@ PAIR_ORDER = (0, 1, 4, 5, 2, 3, 6, 7)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
 def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(picks)), picks))
 
 
-def _load(builder: Any, address: Any, element: Any, count: int) -> Any:
+def broadcast(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, count), None), value, INT32(0))
+    return _shuffle(builder, first, first, [0] * count)
+
+
+def load_vector(builder: Any, address: Any, element: Any, count: int) -> Any:
     return builder.load(builder.bitcast(address, ir.VectorType(element, count).as_pointer()), align=1)
 
 
-def _store(builder: Any, address: Any, vector: Any) -> None:
+def store_vector(builder: Any, address: Any, vector: Any) -> None:
     builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
 
 
 @intrinsic
 def load(_: Any, start: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _load(builder, builder.gep(args[0], [args[1]]), context.get_value_type(start.dtype), LANES)
+        return load_vector(builder, builder.gep(args[0], [args[1]]), context.get_value_type(start.dtype), LANES)
 
     return Vector(start.dtype)(start, types.intp), generate
 
@@ -50,7 +55,7 @@ def load(_: Any, start: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, start: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        _store(builder, builder.gep(args[0], [args[1]]), args[2])
+        store_vector(builder, builder.gep(args[0], [args[1]]), args[2])
 
     return types.void(start, types.intp, Vector(start.dtype)), generate
 
@@ -61,7 +66,7 @@ def load_pairs(_: Any, start: Any, index: Any) -> Any:
     result = types.UniTuple(Vector(types.int32), 2)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        words = _load(builder, builder.gep(args[0], [args[1]]), INT32, 2 * LANES)
+        words = load_vector(builder, builder.gep(args[0], [args[1]]), INT32, 2 * LANES)
         halves = [_shuffle(builder, words, words, [2 * at + half for at in PAIR_ORDER]) for half in (1, 0)]
         return context.make_tuple(builder, result, halves)
 
@@ -71,8 +76,7 @@ def load_pairs(_: Any, start: Any, index: Any) -> Any:
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(ir.VectorType(args[0].type, LANES), None), args[0], INT32(0))
-        return _shuffle(builder, first, first, [0] * LANES)
+        return broadcast(builder, args[0], LANES)
 
     return Vector(value)(value), generate
 
@@ -131,12 +135,12 @@ def transpose_bytes(_: Any, target: Any, target_stride: Any, source: Any, source
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         starts = [builder.load(cgutils.gep(builder, args[3], j)) for j in range(16)]
-        lines = [_load(builder, builder.gep(args[2], [start]), ir.IntType(8), 16) for start in starts]
+        lines = [load_vector(builder, builder.gep(args[2], [start]), ir.IntType(8), 16) for start in starts]
         for _ in range(4):  # four perfect shuffles swap the two halves of an element's 8-bit index
             zips = [[half + k // 2 + k % 2 * 16 for k in range(16)] for half in (0, 8)]
             lines = [_shuffle(builder, lines[j], lines[j + 8], picks) for j in range(8) for picks in zips]
         for i, line in enumerate(lines):
-            _store(builder, builder.gep(args[0], [builder.mul(args[1], args[1].type(i))]), line)
+            store_vector(builder, builder.gep(args[0], [builder.mul(args[1], args[1].type(i))]), line)
 
     return types.void(target, types.intp, source, source_offsets), generate
 

@@ -67,4 +67,7 @@ def run_spans(function: Callable[[int, int], None], count: int, cells_each: int,
     """Call `function(start, stop)` on spans that cover `range(count)`, each short enough for Ctrl-C to get through."""
     n_threads = count_threads(count * cells_each, most_threads)
     n_spans = min(n_threads * (1 + count * cells_each // n_threads // (32 * THREAD_CELLS)), count)
-    run_each(lambda span: function(count * span // n_spans, count * (span + 1) // n_spans), n_spans, n_threads)
+    if n_spans == 1:
+        function(0, count)
+    else:
+        run_each(lambda span: function(count * span // n_spans, count * (span + 1) // n_spans), n_spans, n_threads)

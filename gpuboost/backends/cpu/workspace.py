@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.memory import Pointer, pointer
+from gpuboost.backends.cpu.memory import CACHE_LINE, Pointer, aligned, pointer
 from gpuboost.backends.cpu.simd import LANES
 from gpuboost.backends.job import Job
 from gpuboost.backends.sparse import SparseColumns
@@ -34,7 +34,6 @@ CHUNK_BINS = 16  # the search bounds the scores of this many bins at once
 N_CHUNKS = MAX_BINS // CHUNK_BINS
 COUNT_COPIES = 4  # neighbouring rows count their exponents apart, so that they do not wait for each other
 LARGE = 1 << 31  # marks a row whose values do not fit 32 bits, and whose pair therefore stays float32
-CACHE_LINE = 64
 
 
 # A node of the current round, with its best candidate so far.
@@ -128,14 +127,6 @@ def range_of(ws: Workspace, shard: int, node: int) -> Pointer:
 @inlined
 def shard_span(ws: Workspace, shard: int) -> tuple[int, int]:
     return shard * ws.shard_rows, min((shard + 1) * ws.shard_rows, ws.margins.shape[1])
-
-
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Uninitialised, and starting on a cache line."""
-    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
-    return raw[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
