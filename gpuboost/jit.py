@@ -1,11 +1,14 @@
 """The ways in which this package hands a function to Numba."""
 
+import functools
 import hashlib
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
@@ -19,6 +22,24 @@ _COMPILED_SOURCES = ["jit.py", "formulas/*.py", "backends/cpu/*.py", "model/fore
 _SOURCE_DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for pattern in _COMPILED_SOURCES for path in sorted(_PACKAGE.glob(pattern)))
 ).hexdigest()[:12]
+
+
+@functools.cache
+def announce_compiling() -> None:
+    logging.getLogger("gpuboost").warning("gpuboost is compiling kernels for this machine; later runs reuse them.")
+
+
+class _Announcer(event.Listener):
+    def on_start(self, started: event.Event) -> None:
+        dispatcher = started.data["dispatcher"]
+        if dispatcher.py_func.__qualname__.endswith(_SOURCE_DIGEST) and dispatcher.stats.cache_path:
+            announce_compiling()
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def formula(function: Formula) -> Formula:

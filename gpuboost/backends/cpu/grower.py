@@ -21,7 +21,7 @@ from gpuboost.backends.cpu.memory import (
 from gpuboost.backends.cpu.team import count_threads, run_aside, run_each, yield_core
 from gpuboost.backends.cpu.workspace import Workspace, allocate
 from gpuboost.backends.job import ENTRY_CELLS, Batch, Job, Stage
-from gpuboost.jit import entry, inlined
+from gpuboost.jit import entry, inner
 
 TILES, GRADIENTS, ROUNDING, PLAN, COUNT, BUILD, MERGE, MARK, SCAN, OFFER = range(10)
 SELECT, RANK, PARTITION, NEXT_LEVEL, PRUNE, WALK = range(10, 16)
@@ -78,7 +78,7 @@ class CpuGrower:
         return nodes.copy(), ws.roots[:n_rounds].copy(), bool(state["diverged"])
 
 
-@inlined
+@inner
 def plan(ws: Workspace, program: np.ndarray) -> int:
     """Do the serial part of the current step, and return its number of items."""
     state = ws.state[0]
@@ -120,7 +120,7 @@ def plan(ws: Workspace, program: np.ndarray) -> int:
     return 0
 
 
-@inlined
+@inner
 def run_item(ws: Workspace, step: int, item: int, thread: int) -> None:
     if step == TILES:
         tiles.gather_tiles(ws, item)
@@ -142,7 +142,7 @@ def run_item(ws: Workspace, step: int, item: int, thread: int) -> None:
         histogram.build(ws, item, thread)
 
 
-@inlined
+@inner
 def offer_next_stage(ws: Workspace, program: np.ndarray, counters: Pointer) -> None:
     state, n_items = ws.state[0], 0
     while n_items == 0:

@@ -21,7 +21,7 @@ def count_threads(n_cells: int, most: int) -> int:
     return max(min(n_cells // THREAD_CELLS, most), 1)
 
 
-def run_each(function: Callable[[int], None], n_items: int, n_threads: int) -> None:
+def run_each(function: Callable[[int], object], n_items: int, n_threads: int) -> None:
     """The caller is one of the threads. An executor would refuse to work once the main thread has returned."""
     items = iter(range(n_items))
     errors: list[BaseException] = []

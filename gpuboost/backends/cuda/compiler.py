@@ -14,7 +14,7 @@ from gpuboost.backends.cuda.layout import FORMULA_STRUCTS, KERNEL_FOLDER, KERNEL
 from gpuboost.backends.cuda.translate import declare_struct, translate
 from gpuboost.files import write_atomically
 from gpuboost.formulas import cuts, fixed_point, growth, losses, sampling, shap, sparse, tree_rules
-from gpuboost.jit import Formula, is_formula
+from gpuboost.jit import Formula, announce_compiling, is_formula
 from gpuboost.objectives import Objective
 
 OPTIONS = ("-std=c++17", "-default-device", "--fmad=false")  # multiplies and adds stay apart, as on the CPU
@@ -106,6 +106,7 @@ def build(unit: Unit, arch: str) -> Path:
     inputs = [unit.source, KERNEL_SOURCE, OPTIONS, arch, nvrtc.nvrtcVersion()[1:]]
     path = _cache_folder() / f"{unit.file}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}.cubin"
     if not path.exists():
+        announce_compiling()
         write_atomically(path, compile_unit(unit, arch))
     return path
 

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
 
 from gpuboost.arrays import Array, on_gpu
+from gpuboost.backends.cpu.team import run_each
 from gpuboost.backends.cuda import compiler
 from gpuboost.backends.cuda.compiler import Unit
 
@@ -27,11 +29,22 @@ class Gpu:
         self.shared_per_multiprocessor: int = attributes["MaxSharedMemoryPerMultiprocessor"]
         self.shared_per_block: int = attributes["MaxSharedMemoryPerBlockOptin"]
         self._kernels: dict[tuple[Unit, str], Any] = {}
+        self._cubins: dict[Unit, Path] = {}
 
     def kernel(self, unit: Unit, name: str) -> Any:
         if (unit, name) not in self._kernels:
-            self._kernels[unit, name] = cupy.RawModule(path=str(compiler.build(unit, self.arch))).get_function(name)
+            self._kernels[unit, name] = cupy.RawModule(path=str(self._cubin(unit))).get_function(name)
         return self._kernels[unit, name]
+
+    def compile_together(self, units: Sequence[Unit]) -> None:
+        """NVRTC releases the GIL, so this takes about as long as the slowest."""
+        wanted = [unit for unit in units if unit not in self._cubins]
+        run_each(lambda index: self._cubin(wanted[index]), len(wanted), len(wanted))
+
+    def _cubin(self, unit: Unit) -> Path:
+        if unit not in self._cubins:
+            self._cubins[unit] = compiler.build(unit, self.arch)
+        return self._cubins[unit]
 
     def room(self) -> int:
         """The bytes that new arrays can take."""

@@ -17,6 +17,9 @@ from gpuboost.formulas.records import TREE_NODE
 # A round with more levels than the first of these is in parts, and the host asks after each whether nodes are left.
 WHOLE_LEVELS, FIRST_LEVELS, MORE_LEVELS = 16, 12, 4
 MARK_LINES = 64  # nodes whose rows are marked at once
+COUNTING = Unit("histogram.cu", (("IS_COUNTING", "true"),))
+# All that any parameters need, so that changing those compiles nothing.
+UNITS = [COUNTING, *(Unit(f"{name}.cu") for name in ("histogram", "roots", "select", "partition", "pruning", "tiles"))]
 
 Launch = Callable[[], None]
 
@@ -24,6 +27,7 @@ Launch = Callable[[], None]
 class CudaGrower:
     def __init__(self, job: Job, gpu: Gpu) -> None:
         self.job, self.gpu = job, gpu
+        gpu.compile_together([*UNITS, for_objective("gradients.cu", job.objective)])
         self.workspace = Workspace(job, gpu)
         self.pairs = self.workspace.arrays["gradients"]
         self.samples_tiles = job.n_tiled < len(job.bins)
@@ -79,7 +83,7 @@ class CudaGrower:
                     prepare("roots.cu", "open_roots", 1, "BEGIN"),
                 ]
             case Stage.COUNT | Stage.SEARCH:
-                unit = Unit("histogram.cu", (("IS_COUNTING", "true"),) if stage == Stage.COUNT else ())
+                unit = COUNTING if stage == Stage.COUNT else Unit("histogram.cu")
                 kernel = self.gpu.kernel(unit, f"build_and_search_{workspace.tile_width}")
                 kernel.max_dynamic_shared_size_bytes = shared = workspace.histogram_bytes
                 shape = workspace.n_builders, 32 * workspace.tile_width
