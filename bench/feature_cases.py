@@ -1,13 +1,14 @@
 """The objectives and controls that `bench.features` times, each with labels that suit it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from bench import feature_tables as tables
+
 QUERY_ROWS = 50
-N_CATEGORICAL, N_LEVELS = 4, 100
 
 MakeLabels = Callable[[np.ndarray, np.random.Generator], np.ndarray]  # from a signal of unit variance
 
@@ -17,9 +18,13 @@ class Case:
     labels: MakeLabels
     params: dict[str, Any]
     metric: str
-    theirs: dict[str, Any] = field(default_factory=dict)  # where XGBoost's parameters differ; None drops one
+    xgboost: dict[str, Any] = field(default_factory=dict)  # where its parameters differ; None drops one
+    lightgbm: dict[str, Any] | None = field(default_factory=dict)  # None if it lacks the feature
+    table: tables.MakeTable = tables.pandas_frame
+    width: int | None = None  # in place of the chosen one
+    rounds: int = 100
     has_eval_set: bool = False
-    has_categories: bool = False
+    uses_estimator: bool = False
     n_folds: int = 0
 
 
@@ -47,6 +52,10 @@ def grades(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.digitize(values(signal, rng), [0, 1, 1.7, 2.3])
 
 
+def hundred_classes(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return values(signal, rng).argsort().argsort() * 100 // len(signal)
+
+
 def signed_times(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     times, ends = rng.exponential(np.exp(-signal)), rng.exponential(3, len(signal))
     return np.where(times < ends, times, -ends)
@@ -65,11 +74,16 @@ def _objective(name: str, labels: MakeLabels, metric: str, **params: Any) -> dic
     return {name: Case(labels, {"objective": name} | params, metric)}
 
 
-def _control(theirs: dict[str, Any] | None = None, **params: Any) -> Case:
-    return Case(classes, {"objective": "binary:logistic"} | params, "logloss", theirs or {})
+def _control(xgboost: dict[str, Any] | None = None, in_lightgbm: bool = True, **params: Any) -> Case:
+    return Case(classes, _BINARY | params, "logloss", xgboost or {}, {} if in_lightgbm else None)
 
 
-_BINARY = {"objective": "binary:logistic"}
+def _table(table: tables.MakeTable, **options: Any) -> Case:
+    return Case(classes, _BINARY, "logloss", table=table, **options)
+
+
+_BINARY: dict[str, Any] = {"objective": "binary:logistic"}
+_GROUPS = [list(range(first, first + 8)) for first in (0, 4)]
 CASES = {
     **_objective("reg:squarederror", values, "rmse"),
     **_objective("reg:absoluteerror", values, "mae"),
@@ -89,18 +103,34 @@ CASES = {
     "3 targets": Case(three_of(values), {"objective": "reg:squarederror"}, "rmse"),
     "3 labels": Case(three_of(classes), _BINARY, "logloss"),
     **{f"{n} leaves": _control(grow_policy="lossguide", max_leaves=n, max_depth=0) for n in (31, 255, 1024)},
-    "post-pruning": _control({"pruning": None, "gamma": 4}, pruning="post", gamma=2),
+    "post-pruning": _control({"pruning": None, "gamma": 4}, False, pruning="post", gamma=2),
     "1,024 bins": _control(max_bin=1024),
     "max_delta_step": _control(max_delta_step=0.5),
     "min_samples_leaf": _control({"min_samples_leaf": None}, min_samples_leaf=20),
     "scale_pos_weight": _control(scale_pos_weight=3),
     "rows drawn evenly": _control(subsample=0.5),
-    "rows drawn by gradient": _control(subsample=0.3, sampling_method="gradient_based"),
+    "rows drawn by gradient": _control(None, False, subsample=0.3, sampling_method="gradient_based"),
     "columns by tree": _control(colsample_bytree=0.5),
-    "columns by level and node": _control(colsample_bylevel=0.7, colsample_bynode=0.7),
-    "monotone": _control(monotone_constraints={"x0": 1, "x1": -1, "x2": 1}),
-    "interaction": _control(interaction_constraints=[[f"x{i}" for i in range(first, first + 8)] for first in (0, 4)]),
-    "categories": Case(classes, _BINARY, "logloss", has_categories=True),
+    "columns by level and node": _control(None, False, colsample_bylevel=0.7, colsample_bynode=0.7),
+    "monotone": replace(_control(monotone_constraints=(1, -1, 1) + (0,) * 27), width=30),
+    "interaction": replace(
+        _control(interaction_constraints=[[f"x{i}" for i in group] for group in _GROUPS]),
+        lightgbm={"interaction_constraints": _GROUPS},
+    ),
+    "100 classes": Case(hundred_classes, {"objective": "multi:softprob", "num_class": 100}, "mlogloss", rounds=5),
+    "categories": _table(tables.categories),
+    "20% missing": _table(tables.missing(0.2)),
+    "90% missing": _table(tables.missing(0.9)),
+    "heavy tails": _table(tables.heavy_tails),
+    "93% zeros": _table(tables.mostly_zeros),
+    "3 values a column": _table(tables.few_values),
+    **{f"{width} columns": _table(tables.array, width=width) for width in (13, 33, 67)},
+    "sparse, even": _table(tables.sparse(lambda rng, size: rng.random(size), skew=0)),
+    "sparse, Zipf": _table(tables.sparse(lambda rng, size: rng.random(size), skew=1)),
+    "sparse counts, Zipf": _table(tables.sparse(lambda rng, size: np.ones(size), skew=1)),
+    "fit, NumPy": _table(tables.array, uses_estimator=True),
+    "fit, pandas": _table(tables.pandas_frame, uses_estimator=True),
+    "fit, polars": _table(tables.polars_frame, uses_estimator=True),
     "eval_set, logloss": Case(classes, _BINARY | {"early_stopping_rounds": 20}, "logloss", has_eval_set=True),
     "eval_set, auc": Case(classes, _BINARY | {"early_stopping_rounds": 20}, "auc", has_eval_set=True),
     "cv, 5 folds": Case(classes, _BINARY, "logloss", n_folds=5),
