@@ -186,6 +186,8 @@ class GPUBoostEstimator(BaseEstimator):
     complexity = passed_through(Booster.complexity)
     rules = passed_through(Booster.rules)
     report = passed_through(Booster.report)
+    to_xgboost = passed_through(Booster.to_xgboost)
+    save_xgboost = passed_through(Booster.save_xgboost)
 
     def compress(self, *arguments: Any, **options: Any) -> Self:
         smaller = clone(self)
@@ -198,7 +200,14 @@ class GPUBoostEstimator(BaseEstimator):
 
     def load_model(self, path: str | os.PathLike[str]) -> Self:
         """Take over a saved model and the parameters that were set for it. Those that no file holds stay."""
-        booster = Booster.load(path)
+        return self._take_over(Booster.load(path))
+
+    @classmethod
+    def from_xgboost(cls, model_or_path: Any, *, categories: Any = None) -> Self:
+        """A fitted estimator; see `Booster.from_xgboost`."""
+        return cls()._take_over(Booster.from_xgboost(model_or_path, categories=categories))
+
+    def _take_over(self, booster: Booster) -> Self:
         params = booster.params | dict.fromkeys(booster.model.unset)
         self._check_objective(booster.params["objective"])
         if params["objective"] == "custom" and callable(self.objective):

@@ -182,6 +182,40 @@ class Booster:
         """Read a file from `save_model`. A damaged, foreign or newer one raises `ValueError`."""
         return cls(read_model(path))
 
+    def to_xgboost(self, *, categories: Any = None, missing_as_zero: bool = False, allow_merging: bool = False) -> Any:
+        """The model as an `xgboost.Booster`, which predicts the same from float32 values.
+
+        Parameters
+        ----------
+        categories : data frame, or dict of lists by feature, optional
+            The categories that XGBoost will meet, in the order of their codes. It refuses a frame with others.
+        missing_as_zero : bool
+            Send missing values where 0 goes. XGBoost then scores sparse rows as gpuboost does, but not NaN.
+        allow_merging : bool
+            Export even if the model tells apart values that are one float32.
+        """
+        from gpuboost.xgboost.conversion import to_xgboost
+
+        return to_xgboost(
+            self.model, categories=categories, missing_as_zero=missing_as_zero, allow_merging=allow_merging
+        )
+
+    def save_xgboost(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write XGBoost's .json or .ubj file, with the options of `to_xgboost`. It needs no xgboost installed."""
+        from gpuboost.xgboost.conversion import save_xgboost
+
+        save_xgboost(self.model, path, **options)
+
+    @classmethod
+    def from_xgboost(cls, model_or_path: Any, *, categories: Any = None) -> "Booster":
+        """Read an XGBoost Booster or estimator, or its JSON or UBJSON file by path or as bytes.
+
+        `categories` is the training frame, or a dict of labels by feature, for a model that stores only their codes.
+        """
+        from gpuboost.xgboost.conversion import from_xgboost
+
+        return cls(from_xgboost(model_or_path, categories))
+
     def __repr__(self) -> str:
         return f"<Booster: {self.model.params['objective']}, {self.n_trees} trees, {self.n_features} features>"
 

@@ -1,9 +1,11 @@
 """The model file, as docs/model-format.md describes it."""
 
 import codecs
+import contextlib
 import functools
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,11 +88,18 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
-    try:
+    with explaining_damage(f"the model file {os.fspath(path)!r}"):
         return _decode(_parse(Path(path)))
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+
+
+@contextlib.contextmanager
+def explaining_damage(source: str) -> Iterator[None]:
+    """Turn whatever a damaged document raises into one `ValueError`."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:LONGEST_CAUSE]
-        raise ValueError(f"Cannot read the model file {os.fspath(path)!r}: {cause}") from error
+        raise ValueError(f"Cannot read {source}: {cause}") from error
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -117,22 +126,29 @@ def _decode(document: dict[str, Any]) -> Model:
     require(isinstance(unset, list) and set(unset) <= document["params"].keys(), "unset names unknown parameters")
     n_features, names = document["n_features"], document["feature_names"]
     require(type(n_features) is int and 0 < n_features <= MAX_FEATURES, "n_features is out of range")
-    if names is not None:
-        require(isinstance(names, list) and all(isinstance(name, str) for name in names), "a name is not text")
-        require(len(names) == len(set(names)) == n_features, "feature_names does not name each feature once")
 
     categories = decode_categories(document["categories"], n_features)
-    forest = _decode_forest(document, n_features)
-    _check_sets(forest, categories)
+    forest = _decode_forest(document)
     classes = None if document["classes"] is None else decode_classes(document["classes"])
     history = None if document["history"] is None else decode_history(document["history"])
     params = dict.fromkeys(document["params"]) | params
     is_checkpoint = document.get("is_checkpoint", False)
     require(isinstance(is_checkpoint, bool), "is_checkpoint is neither true nor false")
     model = Model(forest, params, unset, n_features, names, classes, categories, history, is_checkpoint)
+    check_model(model)
+    return model
+
+
+def check_model(model: Model) -> None:
+    """Raise `ValueError` unless a model that came from outside is safe to use."""
+    names, n_features = model.feature_names, model.n_features
+    if names is not None:
+        require(isinstance(names, list) and all(isinstance(name, str) for name in names), "a name is not text")
+        require(len(names) == len(set(names)) == n_features, "feature_names does not name each feature once")
+    _check_trees(model.forest, n_features)
+    _check_sets(model.forest, model.categories)
     _check_outputs(model)
     _check_rounds(model)
-    return model
 
 
 def _check_outputs(model: Model) -> None:
@@ -161,8 +177,7 @@ def _check_rounds(model: Model) -> None:
     require(best is None or best < forest.n_rounds, "best_iteration is not one of its rounds")
 
 
-def _decode_forest(document: dict[str, Any], n_features: int) -> Forest:
-    """Kernels trust the trees, so everything that they rely on is checked here."""
+def _decode_forest(document: dict[str, Any]) -> Forest:
     lists, sizes = dict(document["nodes"]), decode_vector(document["tree_sizes"], np.int32, "tree_sizes")
     lists["threshold"] = decode_reals(lists["threshold"], "threshold")
     offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
@@ -171,8 +186,12 @@ def _decode_forest(document: dict[str, Any], n_features: int) -> Forest:
     require(is_whole, "tree_sizes does not match the nodes")
     nodes = np.rec.fromarrays(list(columns.values()), dtype=NODE).view(NODE, np.ndarray)
     intercept = decode_vector(document["intercept"], np.float64, "intercept")
-    forest = Forest(nodes, offsets, intercept, decode_sets(document["sets"]))
+    return Forest(nodes, offsets, intercept, decode_sets(document["sets"]))
 
+
+def _check_trees(forest: Forest, n_features: int) -> None:
+    """Kernels trust the trees, so everything that they rely on is checked here."""
+    nodes, offsets, sizes = forest.nodes, forest.offsets, np.diff(forest.offsets)
     is_split = nodes["left"] != -1
     root = offsets[forest.tree_of_node]
     splits_before = np.concatenate([[0], np.cumsum(is_split)])
@@ -185,7 +204,6 @@ def _decode_forest(document: dict[str, Any], n_features: int) -> Forest:
     require(np.isin(nodes["default_left"], (0, 1)).all(), "default_left is neither 0 nor 1")
     require(forest.is_finite and not np.isnan(nodes["threshold"]).any(), "a number is not finite")
     require(has_finite_sums(forest), "its values could add up to infinity")
-    return forest
 
 
 def has_finite_sums(forest: Forest) -> bool:

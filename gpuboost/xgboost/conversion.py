@@ -1,0 +1,127 @@
+"""`Booster.to_xgboost`, `save_xgboost` and `from_xgboost`."""
+
+import dataclasses
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuboost.model.fields import require
+from gpuboost.model.file import Model, check_model, explaining_damage
+from gpuboost.model.forest import NODE, Forest
+from gpuboost.objectives import make_objective
+from gpuboost.xgboost.documents import Document, encode_document, read_document, write_document
+from gpuboost.xgboost.exporting import export_model
+from gpuboost.xgboost.importing import Imported, import_model
+
+
+def to_xgboost(model: Model, **options: Any) -> Any:
+    try:
+        import xgboost
+    except ImportError as error:
+        raise ImportError("to_xgboost needs the package xgboost. Install it, or use save_xgboost.") from error
+    document, version = export_model(model, **options), [int(part) for part in xgboost.__version__.split(".")[:2]]
+    learner = document["learner"]
+    has_labels = len(learner["gradient_booster"]["model"]["cats"]["enc"]) > 0
+    if version < [3, 1] and (has_labels or "[" in learner["learner_model_param"]["base_score"]):
+        raise ImportError("A model with categories or several intercepts needs xgboost 3.1 or later. Upgrade it.")
+    _warn_of_crossing(model, version)
+    return xgboost.Booster(model_file=bytearray(encode_document(document)))
+
+
+def save_xgboost(model: Model, path: str | os.PathLike[str], **options: Any) -> None:
+    if Path(path).suffix.lower() not in (".json", ".ubj"):
+        raise ValueError(f"The name of an XGBoost model must end in .json or .ubj, unlike {os.fspath(path)!r}.")
+    write_document(export_model(model, **options), path)
+
+
+def from_xgboost(source: Any, categories: Any = None) -> Model:
+    document, config = _read_source(source)
+    imported = import_model(document, config, categories)
+    with explaining_damage("the XGBoost model"):
+        is_estimator = hasattr(source, "get_booster") or (config is None and "scikit_learn" in imported.attributes)
+        model = _stop_at_best(imported, is_estimator)
+        if imported.objective == "binary:hinge":
+            model = _as_two_classes(model)
+        model = dataclasses.replace(model, classes=_find_classes(source, imported.attributes, model))
+        check_model(model)
+    _warn_of_crossing(model, document["version"])
+    _warn_of_codes(imported)
+    return model
+
+
+def _read_source(source: Any) -> tuple[Document, Document | None]:
+    if isinstance(source, str | os.PathLike | bytes | bytearray):
+        return read_document(source), None
+    if (missing := getattr(source, "missing", None)) is not None and not np.isnan(missing):
+        raise ValueError(
+            f"The estimator reads {missing} as missing, but to gpuboost only NaN is. "
+            f"Pass its get_booster(), and replace {missing} by NaN in X."
+        )
+    booster = source.get_booster() if hasattr(source, "get_booster") else source
+    if not hasattr(booster, "save_raw"):
+        raise TypeError(f"An XGBoost Booster or estimator, a path or bytes is needed, not {type(source).__name__}.")
+    return read_document(booster.save_raw("ubj")), json.loads(booster.save_config())
+
+
+def _stop_at_best(imported: Imported, is_estimator: bool) -> Model:
+    """XGBoost's estimators predict with the rounds up to the best, and its Booster with all."""
+    model, attributes = imported.model, imported.attributes
+    if not {"best_iteration", "best_score"} <= attributes.keys():  # 1.7 sets the first without early stopping too
+        return model
+    n_rounds = (int(attributes["best_iteration"]) + 1) * imported.num_parallel_tree
+    if not 0 < n_rounds <= model.forest.n_rounds or (n_rounds < model.forest.n_rounds and not is_estimator):
+        return model
+    history = {"evals": {}, "best_iteration": n_rounds - 1, "best_score": float(attributes["best_score"])}
+    return dataclasses.replace(model, forest=model.forest.rounds(0, n_rounds), history=history)
+
+
+def _as_two_classes(model: Model) -> Model:
+    """The hinge predicts 1 where its margin is positive. So does multi:softmax, if the margin of class 0 is 0."""
+    forest = model.forest
+    require(len(forest.intercept) == 1, "gpuboost lacks binary:hinge with several targets; fit a model for each")
+    nodes = np.insert(forest.nodes, forest.offsets[:-1], np.array((-1, -1, 0, -1, 0, 0, 0, 1), NODE))
+    sizes = np.stack([np.ones(forest.n_trees, np.int64), np.diff(forest.offsets)], axis=1)
+    intercept = np.append(0, forest.intercept)
+    params = model.params | {"objective": "multi:softmax", "num_class": 2, "base_score": intercept.tolist()}
+    paired = Forest(nodes, np.append(0, np.cumsum(sizes)), intercept, forest.sets)
+    return dataclasses.replace(model, forest=paired, params=params)
+
+
+def _find_classes(source: Any, attributes: dict[str, str], model: Model) -> np.ndarray | None:
+    """XGBoost's classes are 0, 1, ..., but for those that an old estimator recorded."""
+    n_classes = model.params["num_class"] or 2
+    is_multi_label = model.params["num_class"] is None and len(model.forest.intercept) > 1
+    if is_multi_label or not make_objective(model.params).is_classifier:
+        return None
+    recorded = json.loads(attributes.get("scikit_learn", "{}")).get("classes_", [])
+    classes = np.asarray(getattr(source, "classes_", recorded))
+    return classes if classes.shape == (n_classes,) and classes.dtype.kind in "iuU" else np.arange(n_classes)
+
+
+def _warn_of_crossing(model: Model, version: list[int]) -> None:
+    if model.params["objective"] == "reg:quantileerror" and len(model.forest.intercept) > 1 and version < [3, 4]:
+        warnings.warn(
+            "gpuboost sorts each row's quantiles, as XGBoost does from 3.4. This older XGBoost differs in rows "
+            "where they cross; the margins agree.",
+            stacklevel=4,
+        )
+
+
+def _warn_of_codes(imported: Imported) -> None:
+    """Names suggest a data frame, whose labels the model would take for codes."""
+    model = imported.model
+    unlisted = [
+        model.names[feature]
+        for feature, labels in enumerate(model.labels)
+        if labels is not None and len(labels) and feature not in imported.categories
+    ]
+    if unlisted and model.feature_names:
+        warnings.warn(
+            f"The XGBoost model has no labels for the categories of {unlisted}, so X must hold their codes. "
+            "To predict from labels, pass the training frame as categories.",
+            stacklevel=4,
+        )

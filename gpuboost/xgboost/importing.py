@@ -1,0 +1,121 @@
+"""XGBoost's document as a model."""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.data.tables import MAX_FEATURES
+from gpuboost.model.fields import require
+from gpuboost.model.file import Model, check_model, explaining_damage
+from gpuboost.model.forest import MAX_OUTPUTS
+from gpuboost.objectives import make_objective
+from gpuboost.params import FIELDS, MACHINE_PARAMS, check_params
+from gpuboost.xgboost.codes import Listed, read_container, read_listed
+from gpuboost.xgboost.documents import Document
+from gpuboost.xgboost.exporting import GAIN_FACTOR, NAMES_ATTRIBUTE
+from gpuboost.xgboost.links import read_base_score, read_numbers, read_objective
+from gpuboost.xgboost.trees import Trees, attach_sets
+
+DEFAULT_RATE = 0.3
+SHARED_REALS = [
+    *("learning_rate", "gamma", "reg_lambda", "reg_alpha", "min_child_weight", "max_delta_step"),
+    *("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
+]
+
+
+class Imported(NamedTuple):
+    model: Model  # with every round, whatever best_iteration says
+    attributes: dict[str, str]
+    feature_types: list[str] | None
+    objective: str  # XGBoost's name; the model's is "custom" where gpuboost lacks it
+    num_parallel_tree: int  # the model has this many rounds for each of XGBoost's
+    categories: Listed  # by feature, the stored labels in the order of XGBoost's codes
+
+
+def import_model(document: Document, config: Document | None = None, categories: Any = None) -> Imported:
+    """`config` is the parsed `save_config()` of a live booster. A damaged document raises `ValueError`."""
+    with explaining_damage("the XGBoost model"), np.errstate(all="ignore"):
+        learner, version = document["learner"], list(document["version"])
+        ensemble, shape = _read_ensemble(learner["gradient_booster"]), learner["learner_model_param"]
+        n_features, n_classes = int(shape["num_feature"]), int(shape["num_class"])
+        n_outputs = max(n_classes, int(shape.get("num_target", 1)))
+        require(0 < n_features <= MAX_FEATURES and 0 < n_outputs <= MAX_OUTPUTS, "it is not fitted, or is too wide")
+        attributes, types = dict(learner.get("attributes", {})), list(learner.get("feature_types", []))
+        require(all(isinstance(text, str) for text in [*attributes.values(), *types]), "an attribute is not text")
+        require(len(types) in (0, n_features), "feature_types does not cover each feature")
+        hidden_names = json.loads(attributes.pop(NAMES_ATTRIBUTE, "null"))
+        feature_names = learner.get("feature_names") or hidden_names
+        names = feature_names or [f"f{feature}" for feature in range(n_features)]
+        require(len(names) == n_features, "feature_names does not name each feature once")
+
+        known = _read_config(config or {}, n_features) | read_objective(learner["objective"])
+        if n_classes > 1:
+            is_softmax = make_objective(known).is_softmax
+            known |= {"num_class": n_classes, "objective": known["objective"] if is_softmax else "custom"}
+        known["base_score"], intercept = read_base_score(shape["base_score"], known["objective"], n_outputs, version)
+        defaults = {name: field.default for name, field in FIELDS.items() if name not in MACHINE_PARAMS}
+        params = defaults | dict(make_objective(known).default_params) | check_params(known)
+
+        trees = Trees(ensemble, n_outputs)
+        nodes, weights = trees.nodes(params["reg_lambda"])
+        listed = read_container(ensemble.get("cats", {}), names, read_listed(categories, names), version)
+        declared = [feature for feature, kind in enumerate(types) if kind == "c"]
+        forest, labels = attach_sets(trees, nodes, intercept, listed, declared, names)
+        params |= {
+            "n_estimators": forest.n_rounds,
+            "learning_rate": _find_rate(nodes, weights, known.get("learning_rate", DEFAULT_RATE)),
+            "categorical_features": _find_plain(labels, listed),
+        }
+        unset = [name for name in params if name not in known and name not in ("max_bin", "categorical_features")]
+        model = Model(forest, params, unset, n_features, feature_names, None, labels)
+        check_model(model)
+        n_parallel = int(ensemble["gbtree_model_param"].get("num_parallel_tree", 1))
+        require(n_parallel > 0, "num_parallel_tree is out of range")
+        return Imported(model, attributes, types or None, learner["objective"]["name"], n_parallel, listed)
+
+
+def _read_ensemble(booster: Document) -> Document:
+    name, retrain = booster["name"], "train it again with booster='gbtree'"
+    require(name != "gblinear", f"it is a gblinear model, and gpuboost has only trees; {retrain}")
+    has_drops = name == "dart" or any(len(part.get("weight_drop", ())) for part in (booster, booster["model"]))
+    require(not has_drops, f"it is a DART model, which gpuboost does not support; {retrain} and no dropout")
+    require(name == "gbtree", f"its booster, {name}, is unknown")
+    return booster["model"]
+
+
+def _read_config(config: Document, n_features: int) -> dict[str, Any]:
+    """The training parameters. XGBoost 1.7 keeps them with the updaters."""
+    booster = config.get("learner", {}).get("gradient_booster", {})
+    updaters = booster.get("updater", [])
+    older = [own.get("train_param") for own in updaters.values()] if isinstance(updaters, dict) else []
+    stated = next(filter(None, [booster.get("tree_train_param"), *older]), {})
+    params = {name: read_numbers(stated[name]) for name in SHARED_REALS if name in stated}
+    params |= {name: int(stated[name]) for name in ("max_depth", "max_leaves", "max_bin") if name in stated}
+    params |= {name: stated[name] for name in ("grow_policy", "sampling_method") if name in stated}
+    if "gamma" in params:
+        params["gamma"] /= GAIN_FACTOR
+    if (directions := np.array(read_numbers(stated.get("monotone_constraints", "()")), int, ndmin=1)).any():
+        params["monotone_constraints"] = [*directions.tolist(), *[0] * n_features][:n_features]
+    if stated.get("interaction_constraints"):
+        params["interaction_constraints"] = json.loads(stated["interaction_constraints"])
+    if seed := config.get("learner", {}).get("generic_param", {}).get("seed"):
+        params["random_state"] = int(seed)
+    return {name: value for name, value in params.items() if FIELDS[name].metadata["domain"].holds(value)}
+
+
+def _find_rate(nodes: np.ndarray, weights: np.ndarray, stated: float) -> float:
+    """No file states the learning rate, and a loaded booster reports the default. The splits' own weights show it."""
+    is_telling = (nodes["left"] >= 0) & (weights != 0)
+    if not is_telling.any():
+        return stated
+    low, middle, high = np.quantile(nodes["value"][is_telling] / weights[is_telling], [0.25, 0.5, 0.75])
+    is_clear = low > 0 and high < 1.2 * low
+    return float(f"{middle:.2g}") if is_clear and stated == DEFAULT_RATE else stated
+
+
+def _find_plain(labels: list[Any], listed: Listed) -> list[int] | None:
+    """The categorical features that take plain numbers as codes."""
+    are_codes = all(np.array_equal(own, np.arange(len(own))) for own in listed.values())
+    plain = [feature for feature, own in enumerate(labels) if own is not None and (are_codes or feature not in listed)]
+    return plain or None
