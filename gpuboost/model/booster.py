@@ -182,23 +182,23 @@ class Booster:
         """Read a file from `save_model`. A damaged, foreign or newer one raises `ValueError`."""
         return cls(read_model(path))
 
-    def to_xgboost(self, *, categories: Any = None, missing_as_zero: bool = False, allow_merging: bool = False) -> Any:
+    def to_xgboost(self, **options: Any) -> Any:
         """The model as an `xgboost.Booster`, which predicts the same from float32 values.
 
         Parameters
         ----------
         categories : data frame, or dict of lists by feature, optional
             The categories that XGBoost will meet, in the order of their codes. It refuses a frame with others.
-        missing_as_zero : bool
+        store_labels : bool, default True
+            Let XGBoost match a frame's categories by label. treelite refuses a model that does.
+        missing_as_zero : bool, default False
             Send missing values where 0 goes. XGBoost then scores sparse rows as gpuboost does, but not NaN.
-        allow_merging : bool
+        allow_merging : bool, default False
             Export even if the model tells apart values that are one float32.
         """
         from gpuboost.xgboost.conversion import to_xgboost
 
-        return to_xgboost(
-            self.model, categories=categories, missing_as_zero=missing_as_zero, allow_merging=allow_merging
-        )
+        return to_xgboost(self.model, **options)
 
     def save_xgboost(self, path: str | os.PathLike[str], **options: Any) -> None:
         """Write XGBoost's .json or .ubj file, with the options of `to_xgboost`. It needs no xgboost installed."""

@@ -68,8 +68,8 @@ def assign_codes(model: Model, given: Listed) -> tuple[dict[int, np.ndarray], Li
             codes[feature] = labels.astype(np.int32)
         else:
             listed[feature], codes[feature] = _list_labels(labels, given.get(feature), names[feature])
-    if not listed and all(len(own) > 0 and own[-1] < MOST_LISTED for own in codes.values()):
-        # Without these, XGBoost would read a column of a category type by its positions.
+    if model.feature_names and not listed and all(len(own) > 0 and own[-1] < MOST_LISTED for own in codes.values()):
+        # Without these, XGBoost would read a frame's column of a category type by its positions.
         listed = {feature: np.arange(int(own[-1]) + 1) for feature, own in codes.items()}
     return codes, listed
 
@@ -105,41 +105,50 @@ def _list_labels(labels: np.ndarray, given: np.ndarray | None, name: str) -> tup
 
 def write_container(listed: Listed, n_features: int) -> Document:
     columns = [listed.get(feature, np.empty(0, object)) for feature in range(n_features if listed else 0)]
-    orders = [np.argsort(labels, kind="stable") for labels in columns]  # UTF-8 sorts as code points do
     return {
         "enc": [_write_labels(labels) for labels in columns],
         "feature_segments": np.cumsum([0, *map(len, columns)] if listed else [], dtype=np.int32),
-        "sorted_idx": np.concatenate([np.empty(0, int), *orders]).astype(np.int32),
+        "sorted_idx": np.concatenate([np.empty(0, int), *map(_sort_order, columns)]).astype(np.int32),
     }
+
+
+def _sort_order(labels: np.ndarray) -> np.ndarray:
+    """XGBoost compares text as signed bytes."""
+    if is_text(labels):
+        labels = np.array([bytes(byte ^ 0x80 for byte in _encode(label)) for label in labels], object)
+    return np.argsort(labels)
+
+
+def _encode(label: str) -> bytes:
+    return label.encode(errors="surrogatepass")
 
 
 def _write_labels(labels: np.ndarray) -> Document:
     if not is_text(labels):
         number = next(number for number, dtype in INTEGER_TYPES.items() if dtype == labels.dtype)
         return {"type": number, "values": labels if labels.itemsize == 1 else labels.view(f"i{labels.itemsize}")}
-    encoded = [label.encode(errors="surrogatepass") for label in labels]
+    encoded = list(map(_encode, labels))
     offsets = np.cumsum([0, *map(len, encoded)] if encoded else [], dtype=np.int32)
     return {"offsets": offsets, "values": np.frombuffer(b"".join(encoded), np.int8)}
 
 
 def read_container(container: Document, names: list[str], given: Listed, version: list[int]) -> Listed:
-    """The stored labels, where none are given."""
-    entries, listed = container.get("enc", []), {}
+    """The stored labels, and the given ones where it lacks them."""
+    entries, listed = container.get("enc", []), dict(given)
     require(len(entries) in (0, len(names)), "its categories do not cover each feature")
     for feature, entry in enumerate(entries):
         values = np.asarray(entry["values"], np.int64)
-        if feature in given:
-            continue
         if "type" in entry:
             listed[feature] = values.astype(INTEGER_TYPES[entry["type"]])
         elif len(offsets := list(entry["offsets"])) > 1:
             text = values.astype(np.uint8).tobytes()
             require(offsets == sorted(offsets) and offsets[-1] == len(text), "its categories are corrupt")
+            if text.isascii() or version >= [3, 4]:
+                parts = [text[start:stop] for start, stop in itertools.pairwise(offsets)]
+                listed[feature] = np.array([part.decode(errors="surrogatepass") for part in parts], object)
             require(
-                text.isascii() or version >= [3, 4],
+                feature in listed,
                 f"XGBoost before 3.4 cuts short the categories of {names[feature]!r}, which are not ASCII; "
-                "pass the training frame as categories",
+                "pass the training frame to from_xgboost as categories",
             )
-            parts = [text[start:stop] for start, stop in itertools.pairwise(offsets)]
-            listed[feature] = np.array([part.decode(errors="surrogatepass") for part in parts], object)
-    return listed | given
+    return listed

@@ -42,11 +42,14 @@ def from_xgboost(source: Any, categories: Any = None) -> Model:
     document, config = _read_source(source)
     imported = import_model(document, config, categories)
     with explaining_damage("the XGBoost model"):
+        recorded = json.loads(imported.attributes.get("scikit_learn", "{}"))  # 1.7 has an estimator's attributes here
         is_estimator = hasattr(source, "get_booster") or (config is None and "scikit_learn" in imported.attributes)
+        if is_estimator:
+            _check_missing(getattr(source, "missing", recorded.get("missing")))
         model = _stop_at_best(imported, is_estimator)
         if imported.objective == "binary:hinge":
             model = _as_two_classes(model)
-        model = dataclasses.replace(model, classes=_find_classes(source, imported.attributes, model))
+        model = dataclasses.replace(model, classes=_find_classes(getattr(source, "classes_", recorded.get("classes_")), model))
         check_model(model)
     _warn_of_crossing(model, document["version"])
     _warn_of_codes(imported)
@@ -56,15 +59,18 @@ def from_xgboost(source: Any, categories: Any = None) -> Model:
 def _read_source(source: Any) -> tuple[Document, Document | None]:
     if isinstance(source, str | os.PathLike | bytes | bytearray):
         return read_document(source), None
-    if (missing := getattr(source, "missing", None)) is not None and not np.isnan(missing):
-        raise ValueError(
-            f"The estimator reads {missing} as missing, but to gpuboost only NaN is. "
-            f"Pass its get_booster(), and replace {missing} by NaN in X."
-        )
     booster = source.get_booster() if hasattr(source, "get_booster") else source
     if not hasattr(booster, "save_raw"):
         raise TypeError(f"An XGBoost Booster or estimator, a path or bytes is needed, not {type(source).__name__}.")
     return read_document(booster.save_raw("ubj")), json.loads(booster.save_config())
+
+
+def _check_missing(missing: float | None) -> None:
+    require(
+        missing is None or np.isnan(missing),
+        f"its estimator reads {missing} as missing, but to gpuboost only NaN is; "
+        f"pass its get_booster(), and replace {missing} by NaN in X",
+    )
 
 
 def _stop_at_best(imported: Imported, is_estimator: bool) -> Model:
@@ -91,14 +97,13 @@ def _as_two_classes(model: Model) -> Model:
     return dataclasses.replace(model, forest=paired, params=params)
 
 
-def _find_classes(source: Any, attributes: dict[str, str], model: Model) -> np.ndarray | None:
+def _find_classes(recorded: Any, model: Model) -> np.ndarray | None:
     """XGBoost's classes are 0, 1, ..., but for those that an old estimator recorded."""
     n_classes = model.params["num_class"] or 2
     is_multi_label = model.params["num_class"] is None and len(model.forest.intercept) > 1
     if is_multi_label or not make_objective(model.params).is_classifier:
         return None
-    recorded = json.loads(attributes.get("scikit_learn", "{}")).get("classes_", [])
-    classes = np.asarray(getattr(source, "classes_", recorded))
+    classes = np.asarray(recorded)
     return classes if classes.shape == (n_classes,) and classes.dtype.kind in "iuU" else np.arange(n_classes)
 
 

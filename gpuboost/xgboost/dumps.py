@@ -51,9 +51,12 @@ def dump_trees(
     style, _, options = dump_format.partition(":")
     if style not in ("text", "json", "dot"):
         raise ValueError(f"dump_format must be 'text', 'json' or 'dot', not {dump_format!r}.")
-    trees = _list_nodes(model, *describe_features(model, fmap, feature_types), with_stats, categories)
+    names, kinds = describe_features(model, fmap, feature_types)
+    if style == "dot":  # which rounds no threshold
+        kinds = [kind.replace("int", "q") for kind in kinds]
+    trees = _list_nodes(model, names, kinds, with_stats, categories)
     if style == "dot":
-        return [_as_dot(nodes, json.loads(options.replace("'", '"') or "{}")) for nodes in trees]
+        return [_as_dot(nodes, json.loads(options or "{}")) for nodes in trees]
     return list(map(_as_text if style == "text" else _as_json, trees))
 
 
@@ -157,7 +160,7 @@ def _as_dot(nodes: list[Node], options: Mapping[str, Any]) -> str:
         stats, extras = node.list_stats("\n"), "".join(f'{name}="{value}" ' for name, value in looks.items())
         block = f'    {node.number} [ label="{label}{stats}" {extras}]\n'
         for child in (node.left, node.left + 1) if node.left >= 0 else ():
-            answer = ("yes" if child == node.yes else "no") + (", missing" if child == node.missing else "")
+            answer = ("yes" if (child == node.left) != (node.kind == "c") else "no") + (", missing" if child == node.missing else "")
             color = colors["yes_color" if child == node.missing else "no_color"]
             block += f'    {node.number} -> {child} [label="{answer}" color="{color}"]\n'
         blocks.append(block)

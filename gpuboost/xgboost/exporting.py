@@ -29,6 +29,7 @@ def export_model(
     feature_types: Sequence[str] | None = None,
     *,
     categories: Any = None,
+    store_labels: bool = True,
     missing_as_zero: bool = False,
     allow_merging: bool = False,
 ) -> Document:
@@ -51,7 +52,7 @@ def export_model(
     if feature_types is None:
         feature_types = ["c" if feature in codes else "float" for feature in range(model.n_features)] if codes else []
     ensemble = {
-        "cats": write_container(listed, model.n_features),
+        "cats": write_container(listed if store_labels else {}, model.n_features),
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.n_trees)},
         "iteration_indptr": list(range(0, forest.n_trees + 1, n_outputs)),
         "tree_info": list(range(n_outputs)) * forest.n_rounds,

@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.data.tables import MAX_FEATURES
 from gpuboost.model.fields import require
 from gpuboost.model.file import Model, check_model, explaining_damage
-from gpuboost.model.forest import MAX_OUTPUTS
+from gpuboost.model.forest import MAX_OUTPUTS, Forest
 from gpuboost.objectives import make_objective
 from gpuboost.params import FIELDS, MACHINE_PARAMS, check_params
 from gpuboost.xgboost.codes import Listed, read_container, read_listed
@@ -18,6 +18,7 @@ from gpuboost.xgboost.links import read_base_score, read_numbers, read_objective
 from gpuboost.xgboost.trees import Trees, attach_sets
 
 DEFAULT_RATE = 0.3
+RATE_SPREAD = 1.2  # penalties that a file does not state blur the learning rate this much
 SHARED_REALS = [
     *("learning_rate", "gamma", "reg_lambda", "reg_alpha", "min_child_weight", "max_delta_step"),
     *("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
@@ -55,16 +56,17 @@ def import_model(document: Document, config: Document | None = None, categories:
             known |= {"num_class": n_classes, "objective": known["objective"] if is_softmax else "custom"}
         known["base_score"], intercept = read_base_score(shape["base_score"], known["objective"], n_outputs, version)
         defaults = {name: field.default for name, field in FIELDS.items() if name not in MACHINE_PARAMS}
-        params = defaults | dict(make_objective(known).default_params) | check_params(known)
+        params: dict[str, Any] = defaults | dict(make_objective(known).default_params) | check_params(known)
 
         trees = Trees(ensemble, n_outputs)
         nodes, weights = trees.nodes(params["reg_lambda"])
         listed = read_container(ensemble.get("cats", {}), names, read_listed(categories, names), version)
         declared = [feature for feature, kind in enumerate(types) if kind == "c"]
         forest, labels = attach_sets(trees, nodes, intercept, listed, declared, names)
+        rate, stated_rate = _recover_rate(forest, weights), known.get("learning_rate", DEFAULT_RATE)
         params |= {
             "n_estimators": forest.n_rounds,
-            "learning_rate": _find_rate(nodes, weights, known.get("learning_rate", DEFAULT_RATE)),
+            "learning_rate": rate if rate and stated_rate == DEFAULT_RATE else stated_rate,  # a loaded booster forgets
             "categorical_features": _find_plain(labels, listed),
         }
         unset = [name for name in params if name not in known and name not in ("max_bin", "categorical_features")]
@@ -89,7 +91,7 @@ def _read_config(config: Document, n_features: int) -> dict[str, Any]:
     booster = config.get("learner", {}).get("gradient_booster", {})
     updaters = booster.get("updater", [])
     older = [own.get("train_param") for own in updaters.values()] if isinstance(updaters, dict) else []
-    stated = next(filter(None, [booster.get("tree_train_param"), *older]), {})
+    stated: Document = next(filter(None, [booster.get("tree_train_param"), *older]), {})
     params = {name: read_numbers(stated[name]) for name in SHARED_REALS if name in stated}
     params |= {name: int(stated[name]) for name in ("max_depth", "max_leaves", "max_bin") if name in stated}
     params |= {name: stated[name] for name in ("grow_policy", "sampling_method") if name in stated}
@@ -104,14 +106,25 @@ def _read_config(config: Document, n_features: int) -> dict[str, Any]:
     return {name: value for name, value in params.items() if FIELDS[name].metadata["domain"].holds(value)}
 
 
-def _find_rate(nodes: np.ndarray, weights: np.ndarray, stated: float) -> float:
-    """No file states the learning rate, and a loaded booster reports the default. The splits' own weights show it."""
-    is_telling = (nodes["left"] >= 0) & (weights != 0)
-    if not is_telling.any():
-        return stated
-    low, middle, high = np.quantile(nodes["value"][is_telling] / weights[is_telling], [0.25, 0.5, 0.75])
-    is_clear = low > 0 and high < 1.2 * low
-    return float(f"{middle:.2g}") if is_clear and stated == DEFAULT_RATE else stated
+def _recover_rate(forest: Forest, weights: np.ndarray) -> float | None:
+    """No file states the learning rate, but it is the ratio of the splits' values to their weights.
+
+    In the trees that agree on it, the values become those that the weights give, which also allow for `reg_alpha`.
+    """
+    nodes, tree = forest.nodes, forest.tree_of_node
+    is_split = nodes["left"] >= 0
+    terms = is_split * nodes["cover"] * weights
+    rates = np.bincount(tree, terms * nodes["value"]) / np.bincount(tree, terms * weights)
+    if not (is_known := np.isfinite(rates) & (rates > 0)).any():
+        return None
+    low, middle, high = np.quantile(rates[is_known], [0.25, 0.5, 0.75], method="lower")
+    if high > RATE_SPREAD * low:
+        return None
+    is_exact = high < 1.0001 * low and np.isclose(float(f"{middle:.3g}"), middle, rtol=1e-5, atol=0)
+    rate = float(f"{middle:.{3 if is_exact else 2}g}")
+    agrees = is_split & (np.abs(np.log(rates / rate)) < np.log(RATE_SPREAD))[tree]
+    nodes["value"][agrees] = rate * weights[agrees].astype(np.float64)
+    return rate
 
 
 def _find_plain(labels: list[Any], listed: Listed) -> list[int] | None:

@@ -43,7 +43,7 @@ def write_objective(params: dict[str, Any]) -> Document:
 
 def read_objective(stated: Document) -> dict[str, Any]:
     """gpuboost's parameters. Objectives that it lacks, and whose margins need no link, count as custom."""
-    name = {"reg:linear": "reg:squarederror"}.get(stated["name"], stated["name"])
+    name = stated["name"].replace("reg:linear", "reg:squarederror")
     if name == "binary:hinge":
         return {"objective": "custom"}
     if name == "reg:expectileerror":
@@ -61,7 +61,7 @@ def read_objective(stated: Document) -> dict[str, Any]:
 
 def read_numbers(text: str) -> Any:
     """A float32 number, or a bracketed list of them, as the shortest decimals that stand for them."""
-    values = np.array(json.loads(text.replace("(", "[").replace(")", "]")), np.float32).ravel()
+    values = np.array(json.loads(text.replace("(", "[").replace(",)", ")").replace(")", "]")), np.float32).ravel()
     numbers = [float(str(value)) for value in values]
     return numbers[0] if len(numbers) == 1 else numbers
 
