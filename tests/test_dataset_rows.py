@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from gpuboost import Dataset, train
 from gpuboost.arrays import to_host
@@ -26,6 +27,18 @@ def test_rebuilt_rows_are_on_the_same_side_of_every_threshold(device, dtype, max
     np.testing.assert_array_equal(np.isnan(rebuilt), np.isnan(X[rows]))
     for feature, thresholds in zip(data.bins.features, data.bins.thresholds, strict=True):
         np.testing.assert_array_equal(rebuilt[:, [feature]] >= thresholds, X[rows][:, [feature]] >= thresholds)
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_matrix])
+def test_features_with_few_values_are_rebuilt_exactly(device, store):
+    """A model from elsewhere may have thresholds anywhere in a bin."""
+    X = np.column_stack([np.resize(values, 600) for values in (AWKWARD, [0, 1], [7], [-0.0, 0, 3], range(256))])
+    others = np.random.default_rng(0).uniform(-1, [2, 2, 9, 4, 256], (900, 5))
+    booster = train(Dataset(others, (others / others.std(axis=0)).sum(axis=1)), n_estimators=30, device="cpu")
+
+    rebuilt = Dataset(store(X), np.arange(600), device=device).table()
+
+    np.testing.assert_array_equal(to_host(booster.predict(rebuilt)), booster.predict(X))
 
 
 def test_a_model_from_a_selection_predicts_rebuilt_rows_as_the_originals(device):

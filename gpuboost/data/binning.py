@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.arrays import Array, to_host
 from gpuboost.backends.protocol import Backend, Summary
-from gpuboost.data.bins import Cuts
+from gpuboost.data.bins import LEVEL, Cuts, list_levels
 from gpuboost.data.distinct import distinct_values
 from gpuboost.data.parts import Part, Source
 from gpuboost.data.tables import block_bytes
@@ -32,13 +32,14 @@ class Cutter:
         self.narrow_bins = min(max_bin or MAX_BINS, MAX_BINS)
         self.sample_size = max(SAMPLE_ROWS, SAMPLED_PER_BIN * (max_bin or 0))
         self.has_missing = np.zeros(source.heading.values.shape[1], bool)
+        self.levels = [np.empty(0, LEVEL)]
 
     def cut(self, is_numeric: np.ndarray) -> Cuts:
         cuts: dict[int, np.ndarray] = {}
         for first in range(0, len(is_numeric), SUMMARISED_FEATURES):
             window = slice(first, first + SUMMARISED_FEATURES)
             cuts.update(self._cut_window(window, is_numeric[window]))
-        return Cuts.in_columns(cuts, self.has_missing)
+        return Cuts.in_columns(cuts, self.has_missing, np.concatenate(self.levels))
 
     @functools.cached_property
     def _sample(self) -> Part:
@@ -55,7 +56,9 @@ class Cutter:
 
         most_values = min(SORTED_VALUES, block_bytes(backend) // 8)
         for features in _in_groups(few, most_values // DISTINCT_SLOTS):
-            yield from self._cut_narrowly(features, summary.distinct[backend.put(features - first)])
+            distinct = summary.distinct[backend.put(features - first)]
+            yield from self._cut_narrowly(features, distinct)  # which sorts them
+            self.levels.append(list_levels(features, to_host(distinct)[:, : MAX_BINS + 1]))
         if self.max_bin != self.narrow_bins:
             for features in _in_groups(many, len(self.has_missing) // WIDE_PASSES):
                 yield from self._cut_widely(features.tolist())

@@ -14,6 +14,7 @@ from gpuboost.grid import Grid
 
 STAND_IN_COLUMNS = 4096  # bounds the temporaries
 LOWER_MAX_BIN = "Lower max_bin."
+LEVEL = np.dtype([("feature", "i4"), ("rank", "i4"), ("value", "f8")])  # a value that has a bin to itself
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +28,10 @@ class Cuts:
 
     features: np.ndarray  # int32 (n_columns,), ascending
     thresholds: np.ndarray  # float64 (n_columns, 256), ascending, padded with NaN
+    levels: np.ndarray  # LEVEL records, for the features with few values
 
     @staticmethod
-    def in_columns(cuts: dict[int, np.ndarray], has_missing: np.ndarray) -> "Cuts":
+    def in_columns(cuts: dict[int, np.ndarray], has_missing: np.ndarray, levels: np.ndarray) -> "Cuts":
         """From the thresholds of each numeric feature."""
         runs = []
         for feature, real in sorted(cuts.items()):
@@ -41,7 +43,7 @@ class Cuts:
         thresholds[has_missing[features], 0] = -np.inf
         for row, (feature, run) in zip(thresholds, runs, strict=True):
             row[int(has_missing[feature]) :][: len(run)] = run
-        return Cuts(features, thresholds)
+        return Cuts(features, thresholds, levels)
 
     @property
     def has_missing(self) -> np.ndarray:
@@ -67,7 +69,7 @@ class Cuts:
         return (self.continues * (1 + self.has_missing)).astype(np.int32)
 
     def stand_ins(self, dtype: np.dtype) -> np.ndarray:
-        """The middle of each bin, or the inner edge of an outer one."""
+        """A bin's one value if that is known, else its middle, or the inner edge of an outer one."""
         stand_ins, later = np.empty(self.thresholds.shape, dtype), np.flatnonzero(self.continues)
         shared_bins = self.has_missing[later].astype(int)  # each is also the last bin of the column before
         last_edges = np.full(len(stand_ins), np.nan)
@@ -83,6 +85,8 @@ class Cuts:
                 edge = np.where(is_lowest, np.nextafter(upper, dtype.type(-np.inf)), lower)
             inside = np.where((lower <= middle) & (middle < upper) & ~is_lowest, middle, edge)
             stand_ins[window] = np.where(np.isnan(inside), 0, inside)  # the only value of a constant feature
+        columns = np.searchsorted(self.features, self.levels["feature"])
+        stand_ins[columns, self.levels["rank"] + self.has_missing[columns]] = self.levels["value"]
         stand_ins[self.has_missing, 0] = np.nan
         stand_ins[later, shared_bins] = stand_ins[later - 1, -1]
         return stand_ins
@@ -132,7 +136,16 @@ class BinWriter:
             self.n_written += len(block)
 
     def finish(self) -> Bins:
-        return Bins(self.cuts.features, self.cuts.thresholds, self.columns)
+        return Bins(self.cuts.features, self.cuts.thresholds, self.cuts.levels, self.columns)
+
+
+def list_levels(features: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`values` has an ascending row for each feature, padded with NaN."""
+    is_new = ~np.isnan(values)
+    is_new[:, 1:] &= values[:, 1:] != values[:, :-1]
+    rows = np.repeat(np.arange(len(values)), is_new.sum(axis=1))
+    ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    return np.rec.fromarrays([features[rows], ranks, values[is_new] + 0.0], dtype=LEVEL)
 
 
 def check_column_count(n_columns: int, advice: str) -> None:

@@ -112,4 +112,5 @@ class SparseBinWriter:
         for first, block in lines[backend.put(np.flatnonzero(is_dense))].blocks(tables.BLOCK_BYTES // 4):
             columns[first + block.owners(), block.indices] = block.values
         listed = lines[backend.put(np.flatnonzero(~is_dense))]
-        return MixedBins(self.cuts.features, self.cuts.thresholds, columns, listed, is_dense, self.common_bins)
+        cuts = self.cuts
+        return MixedBins(cuts.features, cuts.thresholds, cuts.levels, columns, listed, is_dense, self.common_bins)
