@@ -71,3 +71,8 @@ def real_gpu(cuda):
     if not HAS_GPU:
         pytest.skip("needs a GPU")
     return cuda
+
+
+@pytest.fixture
+def xgb():
+    return pytest.importorskip("xgboost")

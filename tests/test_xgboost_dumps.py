@@ -7,7 +7,7 @@ from gpuboost import Booster
 from gpuboost.xgboost.dumps import dump_trees
 from gpuboost.xgboost.scores import IMPORTANCE_TYPES, score_features, tabulate_trees
 from tests.helpers import fit, make_table
-from tests.xgboost_cases import make_frame, xgb  # noqa: F401
+from tests.xgboost_cases import make_frame
 
 LOOKS = {"edge": {"yes_color": "#00FF00"}, "condition_node_params": {"shape": "box"}}
 LOOKS |= {"leaf_node_params": {"color": "red", "style": "filled"}, "graph_attrs": {"rankdir": "LR"}}

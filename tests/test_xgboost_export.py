@@ -9,7 +9,7 @@ import scipy.sparse
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from gpuboost.objectives import OBJECTIVES
 from tests.helpers import fit, labels_for, make_table
-from tests.xgboost_cases import around, assert_close, is_at_least, make_frame, rows_for, xgb  # noqa: F401
+from tests.xgboost_cases import around, assert_close, is_at_least, make_frame, rows_for
 
 SMALL = {"n_estimators": 6, "max_depth": 4, "n_jobs": 1}
 STUMP = {"n_estimators": 1, "max_depth": 1, "n_jobs": 1}
@@ -334,6 +334,7 @@ def deployed(request, xgb):
     return booster, booster.to_xgboost(), X
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered in nextafter")  # shap steps below the lowest threshold
 def test_shap_explains_the_export(deployed):
     booster, exported, X = deployed
     explainer = pytest.importorskip("shap").TreeExplainer(exported)

@@ -12,7 +12,7 @@ from gpuboost.xgboost.documents import encode_document, read_document
 from gpuboost.xgboost.exporting import export_model
 from gpuboost.xgboost.importing import import_model
 from tests.helpers import assert_same_model, fit, make_table
-from tests.xgboost_cases import TOWNS, around, assert_close, is_at_least, make_frame, rows_for, xgb  # noqa: F401
+from tests.xgboost_cases import TOWNS, around, assert_close, is_at_least, make_frame, rows_for
 
 MODELS = Path(__file__).parent / "xgboost_models"
 VERSIONS = ["1.7", "2.0", "2.1", "3.0", "3.1"]

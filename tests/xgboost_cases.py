@@ -9,11 +9,6 @@ from tests.helpers import make_table
 TOWNS = ["Pune", "Lima", "Oslo", "Baku", "Riga"]
 
 
-@pytest.fixture
-def xgb():
-    return pytest.importorskip("xgboost")
-
-
 def is_at_least(xgb, *version):
     return tuple(map(int, xgb.__version__.split(".")[:2])) >= version
 

@@ -49,7 +49,9 @@ def from_xgboost(source: Any, categories: Any = None) -> Model:
         model = _stop_at_best(imported, is_estimator)
         if imported.objective == "binary:hinge":
             model = _as_two_classes(model)
-        model = dataclasses.replace(model, classes=_find_classes(getattr(source, "classes_", recorded.get("classes_")), model))
+        model = dataclasses.replace(
+            model, classes=_find_classes(getattr(source, "classes_", recorded.get("classes_")), model)
+        )
         check_model(model)
     _warn_of_crossing(model, document["version"])
     _warn_of_codes(imported)

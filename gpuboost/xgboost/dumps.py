@@ -160,7 +160,9 @@ def _as_dot(nodes: list[Node], options: Mapping[str, Any]) -> str:
         stats, extras = node.list_stats("\n"), "".join(f'{name}="{value}" ' for name, value in looks.items())
         block = f'    {node.number} [ label="{label}{stats}" {extras}]\n'
         for child in (node.left, node.left + 1) if node.left >= 0 else ():
-            answer = ("yes" if (child == node.left) != (node.kind == "c") else "no") + (", missing" if child == node.missing else "")
+            answer = ("yes" if (child == node.left) != (node.kind == "c") else "no") + (
+                ", missing" if child == node.missing else ""
+            )
             color = colors["yes_color" if child == node.missing else "no_color"]
             block += f'    {node.number} -> {child} [label="{answer}" color="{color}"]\n'
         blocks.append(block)

@@ -1,0 +1,44 @@
+"""Time conversion to and from XGBoost's format on 2,000 full trees of depth 10: `python -m bench.conversion`."""
+
+import dataclasses
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuboost import Booster, Dataset, train
+from gpuboost.model.forest import NODE, Forest
+
+N_TREES, N_SPLITS, N_FEATURES = 2000, 2**10 - 1, 50
+
+
+def make_booster() -> Booster:
+    rng, index = np.random.default_rng(0), np.tile(np.arange(2 * N_SPLITS + 1), N_TREES)
+    nodes, is_split = np.zeros(len(index), NODE), index < N_SPLITS
+    nodes["feature"] = np.where(is_split, rng.integers(0, N_FEATURES, len(nodes)), -1)
+    nodes["left"], nodes["set"] = np.where(is_split, 2 * index + 1, -1), -1
+    nodes["threshold"] = is_split * rng.choice(rng.normal(size=255), len(nodes))
+    nodes["value"], nodes["gain"] = rng.normal(size=len(nodes)), is_split * rng.random(len(nodes))
+    nodes["cover"] = 1e6 / 2 ** np.floor(np.log2(index + 1))
+    forest = Forest(nodes, np.arange(N_TREES + 1) * (2 * N_SPLITS + 1), np.zeros(1))
+    blank = train(Dataset(np.eye(N_FEATURES), np.arange(N_FEATURES)), n_estimators=0).model
+    return Booster(dataclasses.replace(blank, forest=forest))
+
+
+def timed(name: str, call: Callable[..., Any], *arguments: Any) -> Any:
+    start = time.process_time()
+    result = call(*arguments)
+    print(f"{name}: {time.process_time() - start:.1f} s")
+    return result
+
+
+if __name__ == "__main__":
+    booster = make_booster()
+    timed("from_xgboost", Booster.from_xgboost, timed("to_xgboost", booster.to_xgboost))
+    with tempfile.TemporaryDirectory() as folder:
+        for path in (Path(folder, "model.ubj"), Path(folder, "model.json")):
+            timed(f"save_xgboost {path.suffix}", booster.save_xgboost, path)
+            timed(f"from_xgboost {path.suffix}", Booster.from_xgboost, path)
