@@ -1,6 +1,8 @@
 import dataclasses
 import json
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -372,3 +374,12 @@ def test_onnx_runtime_scores_the_export(deployed):
     found = runtime.InferenceSession(graph.SerializeToString()).run(None, {"X": X})[-1]
 
     assert_close(found if booster.params["num_class"] else found[:, -1], booster.predict(X))
+
+
+def test_the_manual_runs(xgb, tmp_path, monkeypatch):
+    page, names = (Path(__file__).parents[1] / "docs/xgboost-models.md").read_text("utf-8"), {}
+    monkeypatch.chdir(tmp_path)
+
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+
+    assert names["longer"].booster_.n_rounds == 30
