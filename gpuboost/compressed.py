@@ -18,7 +18,8 @@ class Compressed:
     indices: Array  # int32 (n_entries,), ascending within a line
     values: Array  # (n_entries,)
     width: int
-    fills: Array | None = None  # (width,): what an absent entry is at each index, if not 0. Only prediction reads it.
+    # (width,): what an absent entry is at each index, if not 0. Binning takes only fills that are all NaN.
+    fills: Array | None = None
 
     @staticmethod
     def of(matrix: scipy.sparse.csr_array) -> "Compressed":
@@ -48,6 +49,10 @@ class Compressed:
         return self.starts.nbytes + self.indices.nbytes + self.values.nbytes
 
     @property
+    def absent_is_missing(self) -> bool:
+        return self.fills is not None and bool(namespace(self.fills).isnan(self.fills).all())
+
+    @property
     def lengths(self) -> np.ndarray:
         """Each line's number of entries, on the host."""
         return np.diff(to_host(self.starts))
@@ -66,7 +71,7 @@ class Compressed:
             starts = xp.concatenate([self.starts[:1], xp.cumsum(self.starts[lines + 1] - firsts)])
             entries = xp.arange(int(starts[-1])) + (firsts - starts[:-1])[_owners(starts)]
         else:
-            return replace(Compressed.of(self._as_scipy()[lines]), fills=self.fills)
+            return replace(Compressed.of(self.as_scipy()[lines]), fills=self.fills)
         return replace(self, starts=starts, indices=self.indices[entries], values=self.values[entries])
 
     def blocks(self, n_bytes: int, most_lines: int | None = None) -> Iterator[tuple[int, "Compressed"]]:
@@ -82,8 +87,8 @@ class Compressed:
         """The line of each entry, as int32."""
         return _owners(self.starts)
 
-    def dense_line(self, line: int) -> Array:
-        part, dense = self[line : line + 1], namespace(self.starts).zeros(self.width, self.dtype)
+    def dense_line(self, line: int, absent: float = 0.0) -> Array:
+        part, dense = self[line : line + 1], namespace(self.starts).full(self.width, absent, self.dtype)
         dense[part.indices] = part.values
         return dense
 
@@ -93,9 +98,13 @@ class Compressed:
         starts = _count_below(kept, self.starts)
         return replace(self, starts=starts, indices=self.indices[kept], values=self.values[kept])
 
+    def missing_where_absent(self) -> "Compressed":
+        """Rows in which an entry that is not stored is NaN."""
+        return replace(self, fills=namespace(self.starts).full(self.width, np.nan, self.dtype))
+
     def transpose(self) -> "Compressed":
         if not on_gpu(self.starts):
-            return Compressed.of(self._as_scipy().T.tocsr())
+            return Compressed.of(self.as_scipy().T.tocsr())
         xp = namespace(self.starts)
         order = xp.argsort(self.indices, kind="stable")
         starts = _count_below(self.indices[order], xp.arange(self.width + 1, dtype=np.int32))
@@ -134,7 +143,7 @@ class Compressed:
             return rows
         return replace(rows, fills=xp.concatenate([self.fills, xp.zeros(rows.width - self.width, self.dtype)]))
 
-    def _as_scipy(self) -> scipy.sparse.csr_array:
+    def as_scipy(self) -> scipy.sparse.csr_array:
         # With int64 starts, SciPy would copy the indices to match.
         starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
         return scipy.sparse.csr_array((self.values, self.indices, starts), shape=self.shape)

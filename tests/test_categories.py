@@ -277,3 +277,14 @@ def test_a_column_of_another_kind_is_named():
         model.predict(pd.DataFrame({"x": pd.Categorical(y), "town": town})),
         model.predict(pd.DataFrame({"x": y, "town": town})),
     )
+
+
+def test_one_hot_features_are_split_as_their_indicator_columns_would_be():
+    codes = np.random.default_rng(0).integers(0, 6, (400, 1))
+    y, indicators = np.sin(codes[:, 0]), codes == np.arange(6)
+    data = Dataset(codes, y, categorical_features=[0])
+    data.one_hot_features = [0]
+
+    found, expected = (train(rows, n_estimators=4, max_depth=2) for rows in (data, Dataset(indicators, y)))
+
+    np.testing.assert_array_equal(found.predict(codes), expected.predict(indicators))

@@ -61,3 +61,15 @@ def test_a_selection_trains_as_its_rows_would_in_the_same_bins(device):
     expected = train(Dataset(X[rows], y[rows], factors, categorical_features=[0]), n_estimators=3, device="cpu")
     assert_same_model(train(selection, n_estimators=3, device=device), expected)
     assert (selection.n_rows, data.n_rows) == (300, 900)
+
+
+def test_a_relabelled_dataset_keeps_its_bins_and_drops_rows_of_weight_0():
+    X = np.random.default_rng(0).integers(0, 5, (300, 3))
+    y, weight = X[:, 0] * X[:, 1], np.arange(300) % 3
+    data, weighted = Dataset(X, X[:, 2], categorical_features=[1]), Dataset(X, y, weight, categorical_features=[1])
+
+    assert data.relabel(y).bins is data.bins
+    for relabelled in data.relabel(y, weight), weighted.relabel(y, weight):
+        assert_same_model(train(relabelled, n_estimators=3), train(weighted, n_estimators=3))
+    with pytest.raises(ValueError, match="other weights of 0"):
+        weighted.relabel(y)

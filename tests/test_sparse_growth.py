@@ -5,6 +5,8 @@ import pytest
 import scipy.sparse
 
 from gpuboost import Dataset, train
+from gpuboost.data.tables import Table, read_table
+from tests.binned import assert_same_data, dense_values, make_sparse_table
 from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for
 from tests.test_growth import CONTROLS
 from tests.test_sampling import SAMPLINGS
@@ -42,3 +44,30 @@ def test_too_little_room_for_every_scanners_tallies_changes_nothing(cuda, monkey
     monkeypatch.setattr("gpuboost.backends.cuda.workspace.TALLY_BYTES", 0)
 
     assert_same_model(fit(scipy.sparse.csr_array(X), y, device="cuda", n_estimators=2), fit(X, y, n_estimators=2))
+
+
+def missing_where_absent(X):
+    """The table that stores only the entries other than 0, and the dense array that it stands for."""
+    return Table(read_table(scipy.sparse.csr_array(X)).values.missing_where_absent(), None), np.where(X == 0, np.nan, X)
+
+
+@pytest.mark.parametrize("max_bin", [3, 256, 700])
+def test_absent_entries_can_be_binned_as_missing(device, max_bin):
+    X, y = make_sparse_table(3001)
+    (table, dense), given = missing_where_absent(X), {"max_bin": max_bin, "categorical_features": [7]}
+    batches = [(Table(table.values[:2000], None), y[:2000]), (dense[2000:], y[2000:])]
+    expected = Dataset(dense, y, **given)
+
+    for data in Dataset(table, y, device=device, **given), Dataset.from_batches(batches, device=device, **given):
+        assert_same_data(data, expected)
+        np.testing.assert_array_equal(dense_values(data.table()), expected.table().values)
+
+
+@pytest.mark.parametrize("settings", [{}, {"subsample": 0.7, "min_samples_leaf": 3}, {"monotone_constraints": {0: -1}}])
+def test_absent_entries_that_are_missing_give_the_splits_of_nan(device, settings):
+    X, y = make_sparse_table(2000)
+    X[:, 11] = X[:, 11] != 0
+    table, dense = missing_where_absent(X)
+    settings = settings | {"n_estimators": 3, "max_depth": 5, "n_jobs": 1}
+
+    assert_same_model(fit(table, y, device=device, **settings), fit(dense, y, **settings))

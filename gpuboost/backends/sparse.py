@@ -16,7 +16,7 @@ MOST_LANES = 1 << 14  # columns that are sorted at once
 
 
 class SparseBins(NamedTuple):
-    """Each column lists only the rows that are not in its common bin, which is never the missing bin."""
+    """Each column lists only the rows that are not in its common bin, which may be the missing bin."""
 
     starts: Array  # int64 (n_columns + 1,)
     rows: Array  # int32 (n_entries,), ascending within a column

@@ -43,7 +43,7 @@ class Batches:
         self._width: int | None = None
         self.location: Array = None  # an array on the device of the first batch
         dtype, labelled, columns = np.dtype(np.float32), dict[int, np.ndarray](), []
-        self._is_sparse, self.n_rows = False, 0
+        self._is_sparse, self._absent_is_missing, self.n_rows = False, False, 0
         self._target_names: list[Any] | None = None
         for index, (y, *fields), table in self._read():
             self.n_rows += table.n_rows
@@ -52,6 +52,8 @@ class Batches:
                 columns.append(_read_fields(table.n_rows, self._align_targets(y), *fields))
             self._marks.append(_mark(table))
             dtype, self._is_sparse = np.promote_types(dtype, table.dtype), self._is_sparse or table.is_sparse
+            with device_of(table.location):
+                self._absent_is_missing |= table.is_sparse and table.values.absent_is_missing
             labelled = _merge_labelled(labelled, table, is_first=len(columns) == 1)
             if self.location is None:
                 with device_of(table.location):
@@ -122,7 +124,11 @@ class Batches:
         if table.is_sparse or not self._is_sparse:
             return table
         values = to_host(table.values).astype(table.dtype, copy=False)
-        return Table(Compressed.from_dense(values, values != 0), table.names, table.categories)
+        if self._absent_is_missing:
+            rows = Compressed.from_dense(values, ~np.isnan(values)).missing_where_absent()
+        else:
+            rows = Compressed.from_dense(values, values != 0)
+        return Table(rows, table.names, table.categories)
 
 
 class BatchSource:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.arrays import Array, on_gpu
+from gpuboost.arrays import Array, device_of, on_gpu, to_host
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.room import explaining_memory
@@ -48,6 +48,8 @@ class Dataset:
         Where to bin and keep the bins. By default, where X lives.
     n_jobs : int, default -1
     """
+
+    one_hot_features: Sequence[int] = ()  # categorical features whose splits part one category from the others
 
     def __init__(
         self,
@@ -119,8 +121,12 @@ class Dataset:
         is_numeric = np.ones(self.n_features, bool)
         is_numeric[categorical] = False
         cuts = Cutter(source, self.targets, self.max_bin, backend).cut(is_numeric)
-        is_sparse = source.heading.is_sparse and is_numeric.any()
-        writer = (SparseBinWriter if is_sparse else BinWriter)(cuts, self.n_rows, backend)
+        if source.heading.is_sparse and is_numeric.any():
+            with device_of(source.heading.location):
+                absent = np.nan if source.heading.values.absent_is_missing else 0.0
+            writer: SparseBinWriter | BinWriter = SparseBinWriter(cuts, self.n_rows, backend, absent)
+        else:
+            writer = BinWriter(cuts, self.n_rows, backend)
         pieces: dict[int, list[tuple[Array, np.ndarray]]] = {feature: [] for feature in categorical}
         for part in source.parts():
             writer.add(part)
@@ -150,9 +156,24 @@ class Dataset:
             selection.targets = self.targets.select(rows, factors)
             if selection.targets.rows is not None:  # some factors are 0
                 rows = rows[selection.targets.rows]
-            selection.bins = self.bins.select(rows)
-            selection.codes = {feature: codes[rows] for feature, codes in self.codes.items()}
-        return selection
+            return selection._keep(rows)
+
+    def relabel(self, y: Any, weight: Any = None, *, qid: Any = None, base_margin: Any = None) -> Self:
+        """The same bins with other labels. Unless the Dataset has all rows of X, the same ones must have weight."""
+        backend = self._backend()
+        with backend.active():
+            targets = read_targets(self.n_given_rows, backend, y, weight, qid, base_margin)
+            own, rows = self.targets.rows, targets.rows
+            if own is not None and (rows is None or not np.array_equal(to_host(own), to_host(rows))):
+                raise ValueError("The rows were binned with other weights of 0, or in the order of another qid.")
+            relabelled = copy.copy(self)
+            relabelled.targets = targets
+            return relabelled if rows is None or own is not None else relabelled._keep(rows)
+
+    def _keep(self, rows: Array) -> Self:
+        self.bins = self.bins.select(rows)
+        self.codes = {feature: codes[rows] for feature, codes in self.codes.items()}
+        return self
 
     def table(self, rows: Array | None = None) -> Table:
         """Rows that fall in the same bins and categories as these, so that a model fitted here predicts them alike."""

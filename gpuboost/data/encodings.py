@@ -47,6 +47,12 @@ def needs_statistic(counts: np.ndarray) -> bool:
     return bool(np.count_nonzero(counts) > 2)
 
 
+def encode_one_hot(counts: np.ndarray) -> list[Encoding]:
+    """A column for each category, which parts it from the others."""
+    codes = np.arange(len(counts))
+    return [Encoding((1 + (codes == code)).astype(np.uint8)) for code in np.flatnonzero(counts)]
+
+
 def encode_by_frequency(counts: np.ndarray, has_missing: bool, shows_effect: bool) -> list[Encoding]:
     """Columns that ignore the target, for effects that show only together with other features."""
     is_present = counts > 0

@@ -1,5 +1,6 @@
 """What binning reads: a source of parts, each some rows of one dense or sparse table."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Protocol, TypeAlias
@@ -48,6 +49,8 @@ class SparsePart:
     def __init__(self, table: Table, rows: Array | None, backend: Backend) -> None:
         self.table, self.rows, self.backend = table, rows, backend
         self.n_rows = table.n_rows if rows is None else len(rows)
+        with device_of(table.location):
+            self.absent_is_missing = table.values.absent_is_missing
 
     @functools.cached_property
     def columns(self) -> Compressed:
@@ -63,10 +66,13 @@ class SparsePart:
 
     def summarise(self, window: slice, summary: Summary, max_bin: int) -> None:
         for first, block in self.blocks(window):
+            if self.absent_is_missing:
+                summary.has_missing[first : first + len(block)] |= self.backend.put(block.lengths < self.n_rows)
+                block = dataclasses.replace(block, width=0)  # so no line is short of its width, and none gets a 0
             self.backend.summarise_sparse(block, Summary(*(array[first:] for array in summary)), max_bin)
 
     def column(self, feature: int) -> Array:
-        return self.backend.put(self.columns.dense_line(feature))
+        return self.backend.put(self.columns.dense_line(feature, np.nan if self.absent_is_missing else 0.0))
 
     def values_to_cut(self, feature: int, n_joining: int) -> Array:
         xp, stored = self.backend.xp, self.backend.put(self.columns[feature : feature + 1].values)
@@ -76,7 +82,7 @@ class SparsePart:
         backend, sizes = self.backend, self._size(self.columns.lengths, n_joining)
         longest_first = features[np.argsort(-sizes[features], kind="stable")]
         while len(longest_first):
-            width = int(sizes[longest_first[0]])
+            width = max(int(sizes[longest_first[0]]), 1)
             group, longest_first = np.split(longest_first, [max(most_values // (width + n_joining), 1)])
             block = self.columns[beside(group, self.columns.starts)].moved(backend.put)
             strip = backend.xp.empty((len(group), width), block.dtype)
@@ -86,7 +92,7 @@ class SparsePart:
 
     def _size(self, n_stored: Array, n_joining: int) -> Array:
         """Bins never part equal values, so once the zeros outnumber all other values, more of them move no cut."""
-        return np.minimum(self.n_rows, 2 * n_stored + n_joining + 2)
+        return n_stored if self.absent_is_missing else np.minimum(self.n_rows, 2 * n_stored + n_joining + 2)
 
 
 Part: TypeAlias = DensePart | SparsePart

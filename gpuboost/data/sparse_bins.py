@@ -1,4 +1,4 @@
-"""The bins of a sparse table. Most columns list only their rows outside the common bin, which is the bin of 0."""
+"""The bins of a sparse table. Most columns list only their rows outside the common bin, that of an absent entry."""
 
 import dataclasses
 from typing import Self
@@ -48,6 +48,9 @@ class MixedBins(Bins):
         by_row, stand_ins = self.select(rows)._by_row(backend), self.stand_ins(dtype)
         features = backend.put(self.features)
         if self.is_widened:
+            # Where the common bin is the missing one, a value has an entry in every column, even those above it.
+            least_bins = backend.put(np.where(self.common_bins == 0, self.own_bins, 0))
+            by_row = by_row.keep(by_row.values >= least_bins[by_row.indices])
             by_row = by_row.keep(self._is_decisive(by_row, features, backend))
         fills, telling = np.zeros(n_features, dtype), np.flatnonzero(self.common_bins >= self.own_bins)
         fills[self.features[telling]] = stand_ins[telling, self.common_bins[telling]]  # a feature's last one stays
@@ -76,9 +79,9 @@ def find_places(is_dense: np.ndarray) -> np.ndarray:
 class SparseBinWriter:
     """Bins sparse parts, one after another."""
 
-    def __init__(self, cuts: Cuts, n_rows: int, backend: Backend) -> None:
+    def __init__(self, cuts: Cuts, n_rows: int, backend: Backend, absent: float = 0.0) -> None:
         self.cuts, self.n_rows, self.backend = cuts, n_rows, backend
-        self.common_bins = (cuts.thresholds <= 0).sum(axis=1).astype(np.uint8)
+        self.common_bins = (cuts.thresholds <= absent).sum(axis=1).astype(np.uint8)
         self._placed = backend.put(cuts.thresholds), backend.put(self.common_bins)
         self._by_row: list[Compressed] = []
         self._by_column: Compressed | None = None  # a part that has all the rows need not be turned twice

@@ -106,6 +106,14 @@ def add_entry(tally: Any, mark: Any, bin: int) -> None:
 
 
 @formula
+def miss_the_rest(tally: Any, node: Any) -> None:
+    """The tally has all of the node's listed rows, and the others are missing."""
+    tally.missing_g = node.g - tally.g
+    tally.missing_h = node.h - tally.h
+    tally.n_missing = node.n_rows - tally.n_rows
+
+
+@formula
 def might_beat(left_g: float, left_h: float, node: Any, score: float, rules: Any) -> bool:
     """A screen with no division, which penalties and bounds can only make looser."""
     right_g = node.g - left_g
@@ -140,6 +148,27 @@ def consider(
 
 
 @formula
+def sum_missing(sparse: Any, start: int, stop: int, marks: Any, first_mark: int, tallies: Any, fit: Any) -> int:
+    """Where the unlisted rows are missing, a first pass finds their sums. Returns the head of the nodes' list."""
+    head = -1
+    for at in range(start, stop):
+        prefetch_element(marks, sparse.rows[min(at + MARKS_AHEAD, stop - 1)])
+        row = int(sparse.rows[at])
+        own = marks[row].node - first_mark
+        if own >= 0:
+            if tallies[own].last_bin < 0:
+                enlist(tallies[own], head)
+                head = own
+            add_entry(tallies[own], marks[row], 0)
+    met = head
+    while met >= 0:
+        miss_the_rest(tallies[met], fit.searched[met])
+        restart_sums(tallies[met])
+        met = tallies[met].next
+    return head
+
+
+@formula
 def search_column(
     sparse: Any, index: int, rank: int, marks: Any, first_mark: int, tallies: Any, fit: Any, rules: Any, controls: Any
 ) -> None:
@@ -150,6 +179,9 @@ def search_column(
     stop = sparse.starts[index + 1]
     head = -1
     middle = start
+    unlisted_miss = common == 0 and fit.columns[column].has_missing != 0
+    if unlisted_miss and start < stop and sparse.sorted_bins[start] != sparse.sorted_bins[stop - 1]:
+        head = sum_missing(sparse, start, stop, marks, first_mark, tallies, fit)
     while middle < stop and sparse.sorted_bins[middle] < common:
         prefetch_element(marks, sparse.sorted_rows[min(middle + MARKS_AHEAD, stop - 1)])
         row = int(sparse.sorted_rows[middle])
@@ -169,7 +201,7 @@ def search_column(
                 tallies[own].missing_h = tallies[own].h
                 tallies[own].n_missing = tallies[own].n_rows
         middle += 1
-    met = head
+    met = -1 if unlisted_miss else head
     while met >= 0:
         consider(tallies[met], False, tallies[met].last_bin, fit.searched[met], column, rank, fit, rules, controls)
         tallies[met].lower_h = tallies[met].h
@@ -190,6 +222,8 @@ def search_column(
                 consider(tallies[own], True, bin, fit.searched[own], column, rank, fit, rules, controls)
             add_entry(tallies[own], marks[row], bin)
     while head >= 0:
+        if unlisted_miss:
+            miss_the_rest(tallies[head], fit.searched[head])
         if tallies[head].n_rows > 0 and tallies[head].h + tallies[head].lower_h < fit.searched[head].h:
             consider(tallies[head], True, common, fit.searched[head], column, rank, fit, rules, controls)
         tallies[head].last_bin = -1
