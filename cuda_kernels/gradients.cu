@@ -19,7 +19,8 @@ DEVICE double leaf_value(const Grower& grower, int node, i64 row) {
 KERNEL __launch_bounds__(ADVANCE_THREADS) apply_trees(Grower grower) {
   double* margins = grower.margins + i64(blockIdx.y) * grower.n_rows;
   for (i64 row = thread_in_grid(); grower.state->has_trees && row < grower.n_rows; row += threads_in_grid()) {
-    margins[row] += leaf_value(grower, grower.state->first_root + blockIdx.y, row);
+    const double value = leaf_value(grower, grower.state->first_root + blockIdx.y, row);
+    margins[row] = formula::add_leaf(margins[row], value, grower.controls.adds_in_float32 != 0);
   }
 }
 
@@ -48,7 +49,10 @@ KERNEL __launch_bounds__(ADVANCE_THREADS) advance(Grower grower) {
     double top = 0;
     for (int tree = 0; tree < n_trees; ++tree) {
       double margin = margins[tree * n_rows];
-      if (first_root >= 0) margins[tree * n_rows] = margin += leaf_value(grower, first_root + tree, row);
+      if (first_root >= 0) {
+        const double value = leaf_value(grower, first_root + tree, row);
+        margins[tree * n_rows] = margin = formula::add_leaf(margin, value, grower.controls.adds_in_float32 != 0);
+      }
       top = tree ? formula::greatest(top, margin) : margin;
     }
     auto term = [&](int tree) { return formula::exp32(float(margins[tree * n_rows] - top)); };

@@ -1,4 +1,5 @@
-// Margins from values. Set by the host: VALUE, float or double, and WITH_SETS for a model that splits on categories.
+// Margins from values. Set by the host: VALUE, float or double, WITH_SETS for a model that splits on categories, and
+// IN_FLOAT32 for one whose margins are rounded after each tree.
 
 constexpr int PREDICT_THREADS = 128;
 constexpr int LOCKSTEP_TREES = 4;  // independent walks hide each other's latency
@@ -77,6 +78,9 @@ DEVICE double add_trees(double margin, const Row& row, const PackedTrees& trees,
     for (int t = 0; t < LOCKSTEP_TREES; ++t) {
       const i64 tree = first + t * n_outputs;
       if (tree < trees.count) margin += trees.leaf_values[at[t]];
+#ifdef IN_FLOAT32
+      margin = float(margin);
+#endif
       if (tree < trees.count && trace) trace[tree * n_rows] = margin;
     }
   }

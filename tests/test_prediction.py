@@ -1,14 +1,18 @@
 """Ranges of rounds, starting margins, leaf indices and traces."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
-from gpuboost import Dataset, train
+from gpuboost import Booster, Dataset, train
 from gpuboost.arrays import to_host
 from gpuboost.backends import select_backend
 from gpuboost.data.tables import read_table
 from gpuboost.model.forest import join_forests
-from tests.helpers import labels_for
+from gpuboost.training.plan import make_plan
+from gpuboost.training.run import Run, Start
+from tests.helpers import labels_for, make_table
 from tests.set_reference import find_leaf, make_mixed
 
 X, SIGNAL = make_mixed(1000)
@@ -113,3 +117,33 @@ def test_the_kernel_with_sets_compiles(cuda, itemsize):
     from gpuboost.backends.cuda.compiler import compile_unit
 
     assert b".text.predict\0" in compile_unit(for_prediction(itemsize, with_sets=True), "sm_75")
+
+
+@pytest.mark.parametrize("params", [{}, {"subsample": 0.5}, {"objective": "reg:absoluteerror"}])
+def test_a_fit_that_continues_a_float32_forest_rounds_its_margins_too(device, params):
+    X, y = make_table(200, 3)
+    blank = train(Dataset(X, y), n_estimators=0, base_score=0.5).model
+    start = Start(dataclasses.replace(blank, forest=dataclasses.replace(blank.forest, adds_in_float32=True)))
+    data, backend = Dataset(X, y), select_backend(device, 1)
+
+    with backend.active():
+        run = Run(data, make_plan(params | {"n_estimators": 3}, data), {}, backend, start)
+        run.grow(np.full(3, 0.3))
+        margins = to_host(run.job.margins)
+
+    assert (margins == margins.astype(np.float32)).all()
+    assert len(np.unique(margins)) > 10
+
+
+def test_a_forest_can_round_its_margins_to_float32_after_each_tree(device):
+    X, y = make_table(200, 3)
+    booster = train(Dataset(X, y), n_estimators=9, base_score=0.5)
+    forest = dataclasses.replace(booster.model.forest, adds_in_float32=True)
+    expected = np.full(200, 0.5, np.float32)
+    for leaves, root in zip(booster.apply(X).T[2:], forest.offsets[2:], strict=False):
+        expected = (expected + forest.nodes["value"][root + leaves]).astype(np.float32)
+
+    rows = select_backend(device, 1).put(X)
+    found = Booster(dataclasses.replace(booster.model, forest=forest)).predict(rows, iteration_range=(2, 9))
+
+    np.testing.assert_array_equal(to_host(found), expected)

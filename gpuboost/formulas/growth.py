@@ -84,6 +84,12 @@ def is_worth_searching(n_rows: int, h: float, rules: Any, controls: Any) -> bool
 
 
 @formula
+def add_leaf(margin: float, value: float, in_float32: bool) -> float:
+    """A row's margin after one more tree. See `Forest.adds_in_float32`."""
+    return np.float64(np.float32(margin) + np.float32(value)) if in_float32 else margin + value
+
+
+@formula
 def first_left_bin(node: Any, column: Any) -> int:
     """A split sends bins `first_left_bin` to `last_left_bin` left. Bin 0 is the missing bin, if there is one."""
     return 1 if column.has_missing and not node.default_left else 0

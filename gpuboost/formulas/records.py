@@ -10,7 +10,7 @@ def record(integers: str, floats: str = "") -> np.dtype:
 # What stays the same for a whole fit. `weight_scale` is the power of two by which the Dataset multiplied its weights.
 CONTROLS = record(
     "seed max_depth max_leaves is_best_first prunes_after is_bounded min_rows spare_bits draws_by_gradient "
-    "n_tree_features n_level_features n_node_features n_group_words",
+    "n_tree_features n_level_features n_node_features n_group_words adds_in_float32",
     "reg_lambda reg_alpha gamma min_child_weight max_delta_step subsample weight_scale",
 )
 # One tree's controls in one round's fixed-point units.

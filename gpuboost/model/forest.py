@@ -49,10 +49,11 @@ class Forest:
     offsets: np.ndarray  # int64 (n_trees + 1,)
     intercept: np.ndarray  # float64 (n_outputs,)
     sets: tuple[CategorySet, ...] = ()  # each once, in the order of first use
+    adds_in_float32: bool = False  # margins are rounded after each tree, also in a fit from it; no file records this
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forest, (self.nodes, self.offsets, self.intercept, self.sets)
+        return Forest, (self.nodes, self.offsets, self.intercept, self.sets, self.adds_in_float32)
 
     @property
     def n_trees(self) -> int:
@@ -85,7 +86,8 @@ class Forest:
         """A copy of some trees, which add to the outputs of `intercept` in turn."""
         offsets = self.offsets[start : stop + 1]
         nodes = self.nodes[offsets[0] : offsets[-1]].copy()
-        return Forest(nodes, offsets - offsets[0], intercept, pool_sets(nodes, self.sets.__getitem__))
+        sets = pool_sets(nodes, self.sets.__getitem__)
+        return Forest(nodes, offsets - offsets[0], intercept, sets, self.adds_in_float32)
 
     def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Keep what a backend derives from the trees. It is never pickled, so it may live on a GPU."""
@@ -203,6 +205,7 @@ class Packed(NamedTuple):
     set_starts: np.ndarray  # int64 (n_nodes,), or empty if there are no sets: where in `set_bits` a step's set begins
     set_bits: np.ndarray  # uint8: each set after a zero byte, which code -1 reads; the first is empty and the longest
     coded_features: np.ndarray  # int32: those that the sets are for
+    adds_in_float32: bool
 
 
 def pack(forest: Forest, dtype: np.dtype) -> Packed:
@@ -223,6 +226,7 @@ def pack(forest: Forest, dtype: np.dtype) -> Packed:
         starts[nodes["set"] + 1] if forest.sets else starts[:0],
         np.frombuffer(b"\0".join([b"", *sets]), np.uint8),
         np.unique(nodes["feature"][nodes["set"] >= 0]),
+        forest.adds_in_float32,
     )
 
 

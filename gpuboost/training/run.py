@@ -47,8 +47,9 @@ class Run:
 
         self.columns = make_columns(data, backend, first_pairs, plan.n_outputs, params.cat_smooth, params.random_state)
         if start is not None:
-            self.columns.resume(start.model, data, backend, margins, start.table)
+            self._resume(start, margins, backend)
         self.job = make_job(data, self.columns, params, objective, margins, backend)
+        self.job.controls["adds_in_float32"] = start is not None and start.model.forest.adds_in_float32
         self.take_gradients = objective.bind(targets, backend) if objective.derivatives is None else None
         self.watches = {
             name: Watch(held, data.categories, plan.metrics, self.intercept, backend) for name, held in sets.items()
@@ -61,6 +62,10 @@ class Run:
         )
         with explaining_memory(backend, advice):
             self.grower = backend.grower(self.job)
+
+    def _resume(self, start: Start, margins: Array, backend: Backend) -> None:
+        if start.model.forest.n_trees:
+            self.columns.resume(start.model, self.data, backend, margins, start.table)
 
     def grow(self, learning_rates: np.ndarray) -> Curves:
         """Add a round for each rate, and return what the metrics were after each."""

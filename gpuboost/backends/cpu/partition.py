@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.memory import Pointer, copy_bytes, offset, pointer
 from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, Workspace, range_of, shard_span, tree_node
-from gpuboost.formulas.growth import first_left_bin
+from gpuboost.formulas.growth import add_leaf, first_left_bin
 from gpuboost.formulas.sparse import find_entry
 from gpuboost.jit import inlined, inner
 
@@ -40,7 +40,7 @@ def partition(ws: Workspace, item: int, thread: int) -> None:
     state = ws.state[0]
     part, shard = divmod(item, len(ws.ranges))
     first, n_parents = state.parents_start, state.frontier_start - state.parents_start
-    right_rows = pointer(ws.right_rows[thread])
+    right_rows, in_float32 = pointer(ws.right_rows[thread]), ws.controls[0].adds_in_float32 != 0
     for parent in range(first + n_parents * part // state.n_slices, first + n_parents * (part + 1) // state.n_slices):
         node, split = ws.open_nodes[parent], tree_node(ws, parent)
         # A node with no rows is the child of a final split. While splits may be undone, no margin can be known.
@@ -51,7 +51,7 @@ def partition(ws: Workspace, item: int, thread: int) -> None:
         if split.left < 0:
             value = split.value
             for at in range(start, stop):
-                margins[rows[at]] += value
+                margins[rows[at]] = add_leaf(margins[rows[at]], value, in_float32)
             continue
 
         place, lowest = ws.columns[split.feature].place, first_left_bin(split, ws.columns[split.feature])
@@ -59,7 +59,8 @@ def partition(ws: Workspace, item: int, thread: int) -> None:
         if node.is_final:
             values = ws.nodes[split.left].value, ws.nodes[split.left + 1].value
             for at in range(start, stop):
-                margins[rows[at]] += values[np.int64(np.uint8(column[rows[at]] - lowest) > span)]
+                value = values[np.int64(np.uint8(column[rows[at]] - lowest) > span)]
+                margins[rows[at]] = add_leaf(margins[rows[at]], value, in_float32)
             continue
 
         # Each row is written to both sides and only one side moves on, so there is no branch to mispredict.

@@ -77,6 +77,8 @@ def add_trees(block: Pointer, strides: tuple[int, int], first: int, size: int, m
         output = offset(sums, tree % n_outputs)
         for row in range(size):
             output[row * n_outputs] += packed.values[at[row]]
+        for row in range(size if packed.adds_in_float32 else 0):
+            output[row * n_outputs] = np.float32(output[row * n_outputs])
         for row in range(size if len(trace) else 0):
             trace[tree, first + row] = output[row * n_outputs]
 

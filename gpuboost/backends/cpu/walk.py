@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.memory import offset, pointer
 from gpuboost.backends.cpu.workspace import Workspace, shard_span, tree_node
-from gpuboost.formulas.growth import first_left_bin
+from gpuboost.formulas.growth import add_leaf, first_left_bin
 from gpuboost.formulas.sparse import sparse_bin
 from gpuboost.jit import inner
 
@@ -37,7 +37,7 @@ def walk(ws: Workspace, item: int, thread: int) -> None:
     start, stop = shard_span(ws, shard)
     start += 0 if ws.undoes_splits else np.int64(ws.root_sums[tree, shard, 2])
     at, bins, steps, margins = pointer(ws.block_rows[thread]), pointer(ws.bins), ws.steps, pointer(ws.margins[tree])
-    nodes, round_start = ws.nodes, ws.state[0].round_start
+    nodes, round_start, in_float32 = ws.nodes, ws.state[0].round_start, ws.controls[0].adds_in_float32 != 0
     for first in range(start, stop, WALK_ROWS):
         rows, size = offset(pointer(ws.rows[tree]), first), min(WALK_ROWS, stop - first)
         for row in range(size):
@@ -52,4 +52,4 @@ def walk(ws: Workspace, item: int, thread: int) -> None:
             if not moved:
                 break
         for row in range(size):
-            margins[rows[row]] += nodes[np.uint64(round_start + at[row])].value
+            margins[rows[row]] = add_leaf(margins[rows[row]], nodes[np.uint64(round_start + at[row])].value, in_float32)

@@ -21,10 +21,11 @@ from gpuboost.model.forest import Forest, pack
 STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without asking
 
 
-def for_prediction(itemsize: int, with_sets: bool) -> Unit:
+def for_prediction(itemsize: int, with_sets: bool, in_float32: bool = False) -> Unit:
     """A model without categories gets a kernel that spends no registers on them."""
     unit = for_values("predict.cu", itemsize)
-    return Unit(unit.file, (*unit.macros, ("WITH_SETS", "1"))) if with_sets else unit
+    flags = {"WITH_SETS": with_sets, "IN_FLOAT32": in_float32}
+    return Unit(unit.file, (*unit.macros, *((name, "1") for name, is_set in flags.items() if is_set)))
 
 
 class CudaBackend:
@@ -103,7 +104,7 @@ class CudaBackend:
 
         trees = forest.derived((self.name, block.dtype), upload_trees)
         (n_rows, n_features), threads = block.shape, constant("PREDICT_THREADS")
-        unit, shared = for_prediction(block.dtype.itemsize, bool(forest.sets)), 0
+        unit, shared = for_prediction(block.dtype.itemsize, bool(forest.sets), forest.adds_in_float32), 0
         if isinstance(block, Compressed):
             kernel, fills = (
                 self.gpu.kernel(unit, "predict_sparse"),
