@@ -13,14 +13,7 @@ from gpuboost.backends.sparse import SparseBins
 from gpuboost.data.bins import allocate_columns, check_column_count
 from gpuboost.data.category_sums import Terms, add_by_cell, draw_folds, find_cells
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.encodings import (
-    Encoding,
-    encode_by_frequency,
-    encode_by_statistic,
-    encode_one_hot,
-    measure_noise,
-    needs_statistic,
-)
+from gpuboost.data.encodings import Encoding, encode_by_frequency, encode_by_statistic, measure_noise, needs_statistic
 from gpuboost.data.replay import replay
 from gpuboost.data.sparse_bins import MixedBins, find_places
 from gpuboost.data.tables import Table
@@ -138,7 +131,7 @@ def _plan_categories(
     plans, effective = [], set()
     for feature in data.one_hot_features:
         del sizes[feature]
-        plans += [_Plan(SHARED, feature, encoding=column) for column in encode_one_hot(counts.pop(feature)[:-1])]
+        plans += [_Plan(SHARED, feature, encoding=column) for column in Encoding.one_hot(counts.pop(feature)[:-1])]
     if ordered := [feature for feature in sizes if needs_statistic(counts[feature][:-1])]:
         pairs = first_pairs()
         for output in range(n_outputs):

@@ -28,6 +28,12 @@ class Encoding(NamedTuple):
     bins: np.ndarray  # uint8 (n_categories,): as the model will see them; 0 for those that go with the missing
     fold_bins: np.ndarray | None = None  # uint8 (n_categories, N_FOLDS): as training rows do, if that differs
 
+    @classmethod
+    def one_hot(cls, counts: np.ndarray) -> list["Encoding"]:
+        """A column for each category that has rows, which parts it from the others."""
+        codes = np.arange(len(counts))
+        return [cls((1 + (codes == code)).astype(np.uint8)) for code in np.flatnonzero(counts)]
+
     @property
     def n_bins(self) -> int:
         return int(self.bins.max(initial=0)) + 1
@@ -45,12 +51,6 @@ class Encoding(NamedTuple):
 def needs_statistic(counts: np.ndarray) -> bool:
     """Two categories can be parted in only one way."""
     return bool(np.count_nonzero(counts) > 2)
-
-
-def encode_one_hot(counts: np.ndarray) -> list[Encoding]:
-    """A column for each category, which parts it from the others."""
-    codes = np.arange(len(counts))
-    return [Encoding((1 + (codes == code)).astype(np.uint8)) for code in np.flatnonzero(counts)]
 
 
 def encode_by_frequency(counts: np.ndarray, has_missing: bool, shows_effect: bool) -> list[Encoding]:

@@ -22,6 +22,11 @@ class Pairwise(Objective):
 
     is_ranking = True
 
+    @property
+    def top(self) -> int:
+        """A pair has a row among this many best of its query."""
+        return int(self.settings[0]) or TOP
+
     def check_labels(self, targets: Targets) -> None:
         super().check_labels(targets)
         check_queries(self.name, targets)
@@ -40,7 +45,7 @@ class Pairwise(Objective):
         xp, queries, n_rows = backend.xp, Queries(targets, backend), len(targets)
         groups, starts, table = queries.groups, queries.starts, xp.zeros((5, n_rows), np.float64)
         gains, is_plain = self.prepare(queries, table), int(type(self) is Pairwise)
-        first_tasks, *tasks = _plan_tasks(queries)
+        first_tasks, *tasks = _plan_tasks(queries, self.top)
         n_tasks = len(tasks[0])
         sums, factors = xp.empty((3, n_tasks), np.float64), xp.empty(len(queries.sizes), np.float64)
 
@@ -48,7 +53,7 @@ class Pairwise(Objective):
             keys, order = queries.sort(margins)
             backend.each(ranking.fill_table, n_rows, order, gains, groups, starts, keys, n_rows, table)
             self.update(queries, table)
-            grid = Grid(n_tasks, cost=TOP)
+            grid = Grid(n_tasks, cost=self.top)
             backend.each(ranking.visit_pairs, grid, *tasks, groups, starts, table, n_rows, is_plain, n_tasks, sums)
             accumulate_lines(sums[2], backend)
             backend.each(ranking.damp_group, len(factors), starts, first_tasks, sums[2], factors)
@@ -59,7 +64,7 @@ class Pairwise(Objective):
 
 class Ndcg(Pairwise):
     def prepare(self, queries: Queries, table: Array) -> Array:
-        gains, discounts, ideals = queries.graded_gains(TOP)
+        gains, discounts, ideals = queries.graded_gains(self.top)
         table[3:] = discounts[queries.ranks]
         return gains / queries.backend.xp.where(ideals > 0, ideals, 1.0)[queries.groups]
 
@@ -76,13 +81,13 @@ class AveragePrecision(Pairwise):
         backend.each(ranking.fill_precisions, queries.n_rows, *layout, sums, queries.n_rows, table)
 
 
-def _plan_tasks(queries: Queries) -> tuple[Array, Array, Array, Array]:
+def _plan_tasks(queries: Queries, top: int) -> tuple[Array, Array, Array, Array]:
     """Each place's first task, then each task's place and the start and stop of the places that it pairs it with.
 
     A top place meets its whole group, in as many tasks as that takes. Any other meets only the top.
     """
     xp, sizes, starts = queries.backend.xp, queries.sizes[queries.groups], queries.starts[queries.groups]
-    n_partners = xp.where(queries.ranks < TOP, sizes, TOP)
+    n_partners = xp.where(queries.ranks < top, sizes, top)
     first_tasks = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum((n_partners + TASK_PAIRS - 1) // TASK_PAIRS)])
     tasks = xp.arange(int(first_tasks[-1]))
     places = xp.searchsorted(first_tasks, tasks, side="right") - 1
