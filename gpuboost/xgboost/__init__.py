@@ -1,0 +1,58 @@
+"""XGBoost's Python interface on gpuboost: `import gpuboost.xgboost as xgb`. docs/xgboost.md lists what differs."""
+
+from typing import Any
+
+from gpuboost.xgboost import callback, collective, core, interpret, objective, plotting, sklearn, training
+from gpuboost.xgboost.config import config_context, get_config, set_config
+from gpuboost.xgboost.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+from gpuboost.xgboost.exporting import VERSION
+from gpuboost.xgboost.plotting import plot_importance, plot_tree, to_graphviz
+from gpuboost.xgboost.sklearn import XGBClassifier, XGBModel, XGBRanker, XGBRegressor, XGBRFClassifier, XGBRFRegressor
+from gpuboost.xgboost.training import cv, train
+
+__version__ = ".".join(map(str, VERSION))  # the XGBoost that programs may take this for
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "DataIter",
+    "ExtMemQuantileDMatrix",
+    "QuantileDMatrix",
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
+    "XGBRanker",
+    "XGBRegressor",
+    "build_info",
+    "callback",
+    "collective",
+    "config_context",
+    "core",
+    "cv",
+    "get_config",
+    "interpret",
+    "objective",
+    "plot_importance",
+    "plot_tree",
+    "plotting",
+    "set_config",
+    "sklearn",
+    "to_graphviz",
+    "train",
+    "training",
+]
+DISTRIBUTED = ("dask", "spark", "federated", "tracker", "RabitTracker")
+
+
+def build_info() -> dict[str, Any]:
+    """`USE_CUDA` says whether a GPU can be used here."""
+    from gpuboost.backends import select_backend
+
+    absent = dict.fromkeys(["USE_OPENMP", "USE_NCCL", "USE_RMM", "USE_FEDERATED"], False)
+    return absent | {"USE_CUDA": select_backend("auto", 1).name != "cpu"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in DISTRIBUTED:
+        raise ImportError(f"xgboost.{name} is not supported by gpuboost, which trains in one process.")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,207 @@
+"""A user's X as XGBoost reads it: float32, with categories as codes, and with absent entries missing."""
+
+import numbers
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gpuboost.arrays import Array, device_of, namespace, shape_of
+from gpuboost.compressed import Compressed
+from gpuboost.data.frames import as_frame
+from gpuboost.data.sparse_input import is_sparse
+from gpuboost.data.tables import Table, beside, read_table
+from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
+
+FLOAT = np.dtype(np.float32)
+CATEGORICAL = "c"
+
+Labels = dict[int, list[Any]]  # for the category columns of a frame, the label of each code
+
+
+@dataclass(frozen=True)
+class Categories:
+    """The result of `get_categories`. As `feature_types`, it makes a frame take the same codes."""
+
+    labels: Labels
+    names: list[str]
+
+    def empty(self) -> bool:
+        return not self.labels
+
+    def to_arrow(self) -> list[tuple[str, Any]]:
+        """Each feature's name, with an Arrow array of its labels or None."""
+        import pyarrow
+
+        arrays = {feature: pyarrow.array(labels) for feature, labels in self.labels.items()}
+        return [(name, arrays.get(feature)) for feature, name in enumerate(self.names)] if arrays else []
+
+
+@dataclass(frozen=True)
+class Features:
+    """Unless they were read with `copy`, `values` may share the memory of X."""
+
+    values: Array  # float32 (n_rows, n_features), or `Compressed`
+    names: list[str] | None = None
+    types: list[str] | None = None
+    labels: Labels = field(default_factory=dict)
+
+
+def read_features(X: Any, missing: float | None, enable_categorical: bool = True, copy: bool = False) -> Features:
+    X = _as_table(X)
+    if (frame := as_frame(X)) is None:
+        return Features(_blank_out(_read_array(X), missing, copy))
+    types = [_type_of(name, dtype, frame, enable_categorical) for name, dtype in frame.schema.items()]
+    table, labels = read_table(frame.to_native()), {}
+    values = _blank_out(table, missing, copy or CATEGORICAL in types)
+    for feature in (feature for feature, kind in enumerate(types) if kind == CATEGORICAL):
+        name, found = frame.columns[feature], table.categories[feature].tolist()  # type: ignore[index, union-attr]
+        labels[feature] = _as_labels(_declared_labels(frame[:, feature]) or found, name)
+        with device_of(values):
+            values[:, feature] = _recode(table.values[:, feature], _as_labels(found, name), labels[feature], name)
+    return Features(values, frame.columns, types, labels)
+
+
+def _as_table(X: Any) -> Any:
+    """A series is a frame of one column, and pandas' columns get text for names."""
+    if nw.dependencies.is_polars_lazyframe(X):
+        return X.collect()
+    if nw.dependencies.is_pandas_like_series(X) or nw.dependencies.is_polars_series(X):
+        X = X.to_frame()
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in X.columns]
+        if names != list(X.columns):
+            X = X.copy(deep=False)
+            X.columns = names
+    return X
+
+
+def _read_array(X: Any) -> Table:
+    if not (is_sparse(X) or isinstance(X, list | tuple) or hasattr(X, "__array__") or hasattr(X, "shape")):
+        raise TypeError(f"Not supported type for data: {type(X)}. Pass an array, a data frame or a sparse matrix.")
+    if len(shape := shape_of(X)) != 2 and not isinstance(X, list | tuple):
+        raise ValueError(f"Please reshape the input data into 2-dimensional matrix. Reshape your data: it is {shape}.")
+    if 0 in shape[-1:]:
+        return Table(np.empty((*shape[:-1], 0, 0)[:2], FLOAT), None)
+    with as_xgboost_error():
+        table = read_table(np.reshape(X, (-1, 1)) if len(shape) == 1 else X)
+    if any(labels is not None and len(labels) for labels in table.categories or []):
+        raise ValueError("X holds text. Convert it to numbers, or to a data frame's category type.")
+    return table
+
+
+def _type_of(name: str, dtype: Any, frame: nw.DataFrame[Any], enable_categorical: bool) -> str:
+    if dtype == nw.Unknown and hasattr(native := frame.get_column(name).to_native(), "sparse"):
+        dtype = nw.from_native(native.iloc[:0].sparse.to_dense(), series_only=True).dtype
+    if dtype in (nw.Categorical, nw.Enum) and enable_categorical:
+        return CATEGORICAL
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        return "i" if dtype == nw.Boolean else "int" if dtype.is_integer() else "float"
+    raise ValueError(
+        "DataFrame.dtypes for data must be int, float, bool or category, and a category needs "
+        f"`enable_categorical=True`. Invalid columns: {name}: {dtype}"
+    )
+
+
+def _declared_labels(column: nw.Series[Any]) -> list[Any]:
+    """In the order of their codes. polars' Categorical has no order of its own."""
+    native = column.to_native()
+    if column.implementation.is_polars():
+        return list(column.dtype.categories) if isinstance(column.dtype, nw.Enum) else []
+    if column.implementation.is_pyarrow():
+        return native.combine_chunks().dictionary.to_pylist()
+    labels: Any = getattr(native.dtype, "categories", [])
+    return list(labels.to_pandas() if column.implementation.is_cudf() else labels)
+
+
+def _as_labels(labels: list[Any], name: str) -> list[Any]:
+    """Integers or text, which are all that a model file holds."""
+    if not all(isinstance(label, numbers.Real) for label in labels):
+        return [str(label) for label in labels]
+    if any(label % 1 for label in labels):
+        raise ValueError(f"The categories of {name} have a floating point dtype. Use integers or text.")
+    return [int(label) for label in labels]
+
+
+def _blank_out(table: Table, missing: float | None, copy: bool) -> Array:
+    """Float32 values, with NaN for `missing`."""
+    with device_of(table.location), np.errstate(over="ignore"):
+        values = stored(table.values)
+        values = values.astype(FLOAT, order="C") if copy or values.dtype != FLOAT else values
+        if missing is not None and not np.isnan(missing):
+            values = namespace(values).where(values == FLOAT.type(missing), FLOAT.type(np.nan), values)
+        if not table.is_sparse:
+            return values
+        indices = table.values.indices.copy() if copy else table.values.indices
+        return replace(table.values, indices=indices, values=values).missing_where_absent()
+
+
+def _recode(codes: Array, own: list[Any], wanted: list[Any], name: str) -> Array:
+    places = {label: place for place, label in enumerate(wanted)}
+    with device_of(codes):
+        xp, meanings = namespace(codes), np.array([*(places.get(label, -1) for label in own), np.nan], FLOAT)
+        recoded = beside(meanings, codes)[xp.where(xp.isnan(codes), len(own), codes).astype(np.int32)]
+        if len(strays := codes[recoded < 0]):
+            raise XGBoostError(f"Found a category not in the training set for column {name}: `{own[int(strays[0])]}`")
+    return recoded
+
+
+def align(values: Array, own: Labels, wanted: Labels, n_features: int) -> Array:
+    """The values with the codes of `wanted`, and with missing values in any last columns that they lack."""
+    if (width := values.shape[1]) > n_features:
+        raise XGBoostError(f"Number of columns does not match: the data has {width}, and the booster {n_features}.")
+    if isinstance(values, Compressed):
+        with device_of(values.starts):
+            return values if width == n_features else replace(values, width=n_features).missing_where_absent()
+    changed = [feature for feature, labels in own.items() if wanted.get(feature, labels) != labels]
+    if own and wanted and own.keys() != wanted.keys():
+        raise XGBoostError(f"The categorical columns are {sorted(own)}, but in training they were {sorted(wanted)}.")
+    if not changed and width == n_features:
+        return values
+    with device_of(values):
+        aligned = namespace(values).full((len(values), n_features), np.nan, FLOAT)
+        aligned[:, :width] = values
+        for feature in changed:
+            aligned[:, feature] = _recode(values[:, feature], own[feature], wanted[feature], str(feature))
+    return aligned
+
+
+def stored(values: Array) -> Array:
+    return values.values if isinstance(values, Compressed) else values
+
+
+def check_finite(values: Array) -> None:
+    with device_of(entries := stored(values)):
+        if bool((entries == np.inf).any()) or bool((entries == -np.inf).any()):
+            raise XGBoostError(
+                "Input data contains `inf` or a value too large for float32, and `missing` is not `inf`."
+            )
+
+
+def check_names(names: Any, n_features: int) -> list[str] | None:
+    if (names := _one_each(names, n_features, "feature names")) is None:
+        return None
+    if not all(isinstance(name, str) and not {"[", "]", "<"} & set(name) for name in names):
+        raise ValueError("feature_names must be string, and may not contain [, ] or <, which dumps could not show.")
+    if len(set(names)) < len(names):
+        twice = sorted({name for name in names if names.count(name) > 1})
+        raise ValueError(f"feature_names must be unique. Duplicates found: {twice}")
+    return [str(name) for name in names]
+
+
+def check_types(types: Any, n_features: int) -> list[str] | None:
+    types = _one_each([types] * n_features if isinstance(types, str) else types, n_features, "feature types")
+    if unknown := set(types or ()) - {"int", "float", "i", "q", CATEGORICAL}:
+        raise XGBoostError(f"All feature_types must be one of int, float, i, q and c, not {sorted(map(str, unknown))}.")
+    return types
+
+
+def _one_each(given: Any, n_features: int, what: str) -> list[Any] | None:
+    if given is None:
+        return None
+    if isinstance(given, str) or not hasattr(given, "__len__"):
+        raise TypeError(f"Expecting a sequence of strings for {what}, got: {type(given)}")
+    if n_features and len(given) != n_features:
+        raise ValueError(f"{what} must have the same length as the number of columns: {len(given)} for {n_features}.")
+    return list(given) or None

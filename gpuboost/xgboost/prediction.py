@@ -1,0 +1,152 @@
+"""`predict` and `inplace_predict`, in XGBoost's shapes."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from gpuboost.arrays import Array, device_of, namespace, to_host
+from gpuboost.data.tables import Table
+from gpuboost.model.booster import Booster as NativeBooster
+from gpuboost.model.file import Model
+from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
+from gpuboost.xgboost.features import align, read_features
+from gpuboost.xgboost.matrix import DMatrix
+from gpuboost.xgboost.row_info import read_numbers
+from gpuboost.xgboost.storage import Storing
+
+
+class Predicting(Storing):
+    def predict(
+        self,
+        data: DMatrix,
+        output_margin: bool = False,
+        *,
+        pred_leaf: bool = False,
+        pred_contribs: bool = False,
+        approx_contribs: bool = False,
+        pred_interactions: bool = False,
+        validate_features: bool = True,
+        training: bool = False,
+        iteration_range: tuple[int, int] = (0, 0),
+        strict_shape: bool = False,
+    ) -> np.ndarray:
+        """Float32 predictions, margins, leaves, SHAP values or their interactions. The last SHAP column is the bias.
+
+        All rounds count, even after early stopping. With `strict_shape`, an axis of one output is kept.
+        """
+        if not isinstance(data, DMatrix):
+            raise TypeError(f"Expecting data to be a DMatrix object, got: {type(data)}. See also `inplace_predict`.")
+        if sum(map(bool, (output_margin, pred_leaf, pred_contribs, pred_interactions))) > 1:
+            raise ValueError("One type of prediction at a time.")
+        if validate_features and data.num_row():
+            self._check_names(data._names)
+        begin, end = self._read_range(iteration_range)
+        is_plain = not (pred_leaf or pred_contribs or pred_interactions)
+        with as_xgboost_error():
+            if is_plain and (outputs := self._predict_in_session(data, begin, end, output_margin)) is not None:
+                return self._shaped(outputs, output_margin, strict_shape)
+            booster = self._native(self._as_saved() if pred_leaf else self._model(data), begin, end)
+            table, base_margin = (
+                Table(data._aligned(self._labels, self._n_features), None),
+                data._info.get("base_margin"),
+            )
+            if is_plain:
+                outputs = booster.predict_outputs(table, output_margin, base_margin=base_margin)
+                return to_host(self._shaped(outputs, output_margin, strict_shape))
+            if pred_leaf:
+                return self._leaves(booster, table, strict_shape)
+            return _explain(booster, table, base_margin, pred_interactions, approx_contribs, strict_shape)
+
+    def inplace_predict(
+        self,
+        data: Any,
+        iteration_range: tuple[int, int] = (0, 0),
+        predict_type: str = "value",
+        missing: float = np.nan,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        strict_shape: bool = False,
+    ) -> Array:
+        """Predict for an array, a frame or a sparse matrix, with no DMatrix. A GPU array gets a CuPy array."""
+        if predict_type not in ("value", "margin"):
+            raise XGBoostError(f'predict_type must be "value" or "margin", not {predict_type!r}.')
+        if isinstance(data, DMatrix):
+            raise TypeError("A DMatrix is not supported by inplace prediction. Use `predict`.")
+        booster, features = (
+            self._native(self._model(), *self._read_range(iteration_range)),
+            read_features(data, missing),
+        )
+        if validate_features and features.names is not None:
+            self._check_names(features.names)
+        if (width := features.values.shape[1]) != self._n_features:
+            raise XGBoostError(
+                f"Feature shape mismatch, expected: {self._n_features}, got {width}. X has {width} features, but the "
+                f"model is expecting {self._n_features} features as input."
+            )
+        table = Table(align(features.values, features.labels, self._labels, width), None)
+        with as_xgboost_error():
+            if base_margin is not None:
+                with device_of(base_margin := read_numbers(base_margin, "base_margin")):
+                    base_margin = base_margin.astype(np.float32).reshape(table.n_rows, -1)
+            outputs = booster.predict_outputs(table, predict_type == "margin", base_margin=base_margin)
+        return self._shaped(outputs, predict_type == "margin", strict_shape)
+
+    def _read_range(self, iteration_range: tuple[int, int]) -> tuple[int, int]:
+        n_rounds = self.num_boosted_rounds()
+        begin, end = int(iteration_range[0]), int(iteration_range[1]) or n_rounds
+        if not 0 <= begin <= end <= n_rounds:
+            raise XGBoostError(f"Out of range for tree layers: {tuple(iteration_range)}, of {n_rounds} rounds.")
+        return begin, end
+
+    def _native(self, model: Model, begin: int, end: int) -> NativeBooster:
+        """Those rounds as a model of their own. It is kept, since laying trees out costs more than a few rows do."""
+        predictor = self._predictor
+        if predictor[:3] != (model, begin, end):
+            forest = model.forest.rounds(begin * self._width, end * self._width)
+            predictor = self._predictor = model, begin, end, dataclasses.replace(model, forest=forest)
+        return NativeBooster(predictor[3], self._settings["device"], self._settings.n_jobs)
+
+    def _predict_in_session(self, matrix: DMatrix, begin: int, end: int, output_margin: bool) -> np.ndarray | None:
+        """Between two rounds, only the new trees need a walk."""
+        session = self._session
+        if session is None or session.is_ahead or end - begin < self.num_boosted_rounds() or not matrix.num_row():
+            return None
+        margins = session.follow(matrix, scored=False).margins
+        with session.backend.active():
+            margins = margins.copy()
+            if not output_margin:
+                self._settings.native_objective().transform(margins, session.backend)
+            return to_host(margins)
+
+    def _shaped(self, outputs: Array, is_margin: bool, strict_shape: bool) -> Array:
+        with device_of(outputs):
+            if not is_margin and self._settings.objective == "multi:softmax":
+                outputs = outputs.argmax(axis=1)[:, None]
+            elif not is_margin and self._settings.objective == "binary:hinge":
+                outputs = outputs > 0
+            outputs = namespace(outputs).ascontiguousarray(outputs, np.float32)
+            return outputs[:, 0] if outputs.shape[1] == 1 and not strict_shape else outputs
+
+    def _leaves(self, booster: NativeBooster, table: Table, strict_shape: bool) -> np.ndarray:
+        n_rows, n_outputs = table.n_rows, len(booster.model.forest.intercept)
+        leaves = to_host(booster.apply(table)).reshape(n_rows, booster.n_rounds // self._width, self._width, n_outputs)
+        leaves = leaves.swapaxes(2, 3).astype(np.float32, order="C")
+        return (
+            leaves if strict_shape else leaves.reshape((n_rows,) if booster.n_trees == 1 else (n_rows, booster.n_trees))
+        )
+
+
+def _explain(
+    booster: NativeBooster, table: Table, base_margin: Array, interactions: bool, approximate: bool, strict_shape: bool
+) -> np.ndarray:
+    intercept, width = booster.model.forest.intercept, booster.n_features + 1
+    if interactions and not approximate:
+        values = booster.shap_interaction_values(table, base_margin=base_margin)
+    else:
+        values = booster.shap_values(table, base_margin=base_margin, approximate=approximate)
+    values = to_host(values).reshape(table.n_rows, len(intercept), *[width] * (1 + (interactions and not approximate)))
+    if interactions and approximate:  # Saabas's values have no interactions
+        values = values[..., None] * np.eye(width)
+    values = values.astype(np.float32)
+    return values[:, 0] if len(intercept) == 1 and not strict_shape else values

@@ -1,0 +1,164 @@
+"""What a `Booster` holds: its parameters, its model, its features and its attributes."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from gpuboost.model.file import Model
+from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
+from gpuboost.xgboost.features import CATEGORICAL, Categories, Labels
+from gpuboost.xgboost.matrix import DMatrix
+from gpuboost.xgboost.objectives import blank_model, count_outputs, restate
+from gpuboost.xgboost.parameters import Settings
+from gpuboost.xgboost.session import Session
+
+Parameters = Mapping[str, Any] | Iterable[tuple[str, Any]]
+# A round can use another of these with no new `Session`.
+FREE_TO_CHANGE = {"learning_rate", "verbosity", "validate_parameters"}
+
+
+class BoosterState:
+    """The native model reads columns by position and categories by code; names and labels are kept here."""
+
+    def __init__(self) -> None:
+        self._settings, self._attributes = Settings(), dict[str, str]()
+        self._names: list[str] | None = None
+        self._types: list[str] | None = None
+        self._labels: Labels = {}
+        self._n_features = 0
+        self._fitted: Model | None = None  # without the session's rounds; None while the base score is open
+        self._session: Session | None = None
+        self._predictor: tuple[Any, ...] = ()  # the last range of rounds that predicted
+
+    def _model(self, matrix: DMatrix | None = None) -> Model:
+        """Before any round, `matrix` tells the number of targets."""
+        if self._session is not None:
+            return self._session.model()
+        if self._fitted is not None:
+            return self._fitted
+        if not self._n_features:
+            raise XGBoostError("0 feature is supplied: the booster has been neither trained nor loaded.")
+        categorical = [feature for feature, kind in enumerate(self._types or ()) if kind == CATEGORICAL]
+        with as_xgboost_error():
+            return blank_model(self._settings, self._n_features, categorical, count_outputs(self._settings, matrix))
+
+    @property
+    def _width(self) -> int:
+        """How many of the native model's rounds make one of XGBoost's."""
+        return self._settings["num_parallel_tree"]
+
+    def num_boosted_rounds(self) -> int:
+        if self._session is not None:
+            return self._session.n_rounds // self._width
+        return 0 if self._fitted is None else self._fitted.forest.n_rounds // self._width
+
+    def num_features(self) -> int:
+        return self._n_features
+
+    def reset(self) -> Self:
+        """Release the memory that training holds. The model stays as it is."""
+        if self._session is not None:
+            self._fitted, self._session = self._session.model(), None
+        return self
+
+    def set_param(self, params: Parameters | str, value: Any = None) -> None:
+        """Takes a name and a value, a dict, or pairs."""
+        settings = copy.copy(self._settings)
+        changed = settings.update({params: value} if isinstance(params, str) else params)
+        if settings["num_parallel_tree"] != self._width and self.num_boosted_rounds():
+            raise XGBoostError(f"The booster has rounds with num_parallel_tree={self._width}, so that cannot change.")
+        if self._session is not None and changed and (self._session.is_ahead or changed - FREE_TO_CHANGE):
+            self.reset()
+        if self._fitted is not None and self._session is None and changed - FREE_TO_CHANGE:
+            self._fitted = _with_settings(self._fitted, settings, "base_score" in changed)
+        self._settings.given = settings.given
+
+    def attr(self, key: str) -> str | None:
+        return self._attributes.get(key)
+
+    def attributes(self) -> dict[str, str]:
+        return dict(sorted(self._attributes.items()))
+
+    def set_attr(self, **kwargs: Any) -> None:
+        """Attributes are text, and are saved with the model. None deletes one."""
+        merged = self._attributes | kwargs
+        self._attributes = {key: str(value) for key, value in merged.items() if value is not None}
+
+    def _early_stopping_attr(self, key: str) -> str:
+        if (value := self.attr(key)) is None:
+            raise AttributeError(f"`{key}` is only defined when early stopping is used.")
+        return value
+
+    @property
+    def best_iteration(self) -> int:
+        """`predict` still uses all rounds, unless it is given `iteration_range=(0, best_iteration + 1)`."""
+        return int(self._early_stopping_attr("best_iteration"))
+
+    @best_iteration.setter
+    def best_iteration(self, iteration: int) -> None:
+        self.set_attr(best_iteration=iteration)
+
+    @property
+    def best_score(self) -> float:
+        return float(self._early_stopping_attr("best_score"))
+
+    @best_score.setter
+    def best_score(self, score: float) -> None:
+        self.set_attr(best_score=score)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return copy.copy(self._names)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        self._names = None if names is None else list(names) or None
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        return copy.copy(self._types)
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | None) -> None:
+        self._types = None if types is None else list(types) or None
+
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        return Categories(self._labels, self._names or [str(feature) for feature in range(self._n_features)])
+
+    def _meet(self, matrix: DMatrix) -> None:
+        """Take from a matrix whatever is not known of the features yet, and check the rest."""
+        if not isinstance(matrix, DMatrix):
+            raise TypeError(f"Expecting a DMatrix, got {type(matrix).__name__}.")
+        if not self.num_boosted_rounds():
+            self._n_features, self._labels = max(self._n_features, matrix.num_col()), self._labels or matrix._labels
+        if matrix.num_row():
+            self._names, self._types = self._names or matrix._names, self._types or matrix._types
+            self._check_names(matrix._names)
+
+    def _check_names(self, names: list[str] | None) -> None:
+        if self._names is None or names is self._names or names == self._names:
+            return
+        if names is None:
+            raise ValueError(f"data did not contain feature names, but these are expected: {', '.join(self._names)}")
+        absent, extra = (sorted(set(one) - set(other)) for one, other in [(self._names, names), (names, self._names)])
+        raise ValueError(
+            f"feature_names mismatch: {self._names} {names}"
+            + f"\nexpected {', '.join(absent)} in input data" * bool(absent)
+            + f"\ntraining data did not have the following fields: {', '.join(extra)}" * bool(extra)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        fitted = self._fitted if self._session is None else self._session.model()
+        own = {"_settings": copy.copy(self._settings), "_fitted": fitted, "_session": None, "_predictor": ()}
+        return vars(self) | own
+
+    def copy(self) -> Self:
+        return copy.copy(self)
+
+
+def _with_settings(model: Model, settings: Settings, has_new_base_score: bool) -> Model:
+    """A trained model follows a new objective or base score."""
+    if not has_new_base_score and settings.objective_params().items() <= model.params.items():
+        return model
+    with as_xgboost_error():
+        return restate(model, settings, settings["base_score"] if has_new_base_score else model.params["base_score"])
