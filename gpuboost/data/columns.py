@@ -132,6 +132,9 @@ def _plan_categories(
     sizes = {feature: len(labels) for feature, labels in enumerate(data.categories) if labels is not None}
     counts = {feature: add_by_cell(cells(feature), size).sum(axis=1) for feature, size in sizes.items()}
     plans, effective = [], set()
+    for feature in data.one_hot_features:
+        del sizes[feature]
+        plans += [_Plan(SHARED, feature, encoding=column) for column in Encoding.one_hot(counts.pop(feature)[:-1])]
     if ordered := [feature for feature in sizes if needs_statistic(counts[feature][:-1])]:
         pairs = first_pairs()
         for output in range(n_outputs):

@@ -77,6 +77,8 @@ def add_tree(tree: int, block: int, first: int, size: int, may_miss: bool, packe
     sums = offset(pointer(walk.margins[first]), np.uint32(tree) % np.uint32(n_outputs))
     for row in range(size):
         sums[row * n_outputs] += packed.values[at[row]]
+    for row in range(size if packed.adds_in_float32 else 0):
+        sums[row * n_outputs] = np.float32(sums[row * n_outputs])
     for row in range(size if len(walk.trace) else 0):
         walk.trace[tree, first + row] = sums[row * n_outputs]
 
