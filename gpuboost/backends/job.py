@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuboost.arrays import Array
+from gpuboost.backends.reducer import Share
 from gpuboost.backends.sparse import SparseColumns
 from gpuboost.objectives import Objective
 
@@ -53,6 +54,7 @@ class Job:
     has_unknown_labels: bool  # a tree leaves out the rows whose label is NaN
     n_tiled: int  # how many dense columns a round builds histograms for
     batch_rounds: int  # the most rounds in one call of `Grower.run`
+    share: Share | None = None  # set if other workers hold the rest of the rows; `row_ids` is on the device
 
     @property
     def n_rows(self) -> int:
