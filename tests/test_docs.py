@@ -18,6 +18,7 @@ CHECKOUT = Path(__file__).parents[1]
         "docs/input.md",
         "docs/large-data.md",
         "docs/explanations.md",
+        "docs/xgboost.md",
     ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
