@@ -36,7 +36,8 @@ def measure(split: Split) -> Result:
         else mean_squared_error(split.y_test, each.predict(split.X_test))
         for each in (smaller, model)
     )
-    report = smaller.booster_.compression
+    report = smaller.compression
+    assert report is not None
     return Result(report.original_leaves, report.n_rules, after / before, middle - start, end - middle)
 
 

@@ -189,7 +189,7 @@ def test_a_classifier_keeps_its_labels_categories_and_missing_values():
     (X, y), (new_X, new_y) = frame(3000, 0), frame(10_000, 1)
     original = GPUBoostClassifier(n_estimators=80, device="cpu", n_jobs=1).fit(X, y)
     smaller = original.compress(X[X.columns[::-1]], y)
-    assert smaller.booster_.compression.validation == "refits"
+    assert smaller.compression.validation == "refits"
     assert set(smaller.predict(new_X)) == {"yes", "no"}
     for rows in new_X.e.isna(), new_X.e.notna():
         after, before = (log_loss(new_y[rows], model.predict_proba(new_X[rows])) for model in (smaller, original))

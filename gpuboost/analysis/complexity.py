@@ -70,20 +70,7 @@ class Complexity(Displayed):
         return parts
 
 
-def complexity(
-    booster: "Booster", max_depth: int | None = None, anchor: Any = -math.inf, *, missing: bool | None = None
-) -> Complexity:
-    """Measure the function that the model computes: see `Complexity`.
-
-    Parameters
-    ----------
-    max_depth : int, optional
-        The most conditions of a box; 0 is no limit. By default the model's `max_depth`, or its deepest tree's.
-    anchor : -inf, inf, or a list of those with one for each feature
-        Where the Hardy-Krause variation is anchored.
-    missing : bool, optional
-        Whether inputs with missing values count. By default they do if the splits show that training met some.
-    """
+def complexity(booster: "Booster", max_depth: Any, anchor: Any, missing: Any) -> Complexity:
     model, forest = booster.model, booster.model.forest
     is_anchored_high = _read_anchor(anchor, model.n_features)
     if max_depth is None:

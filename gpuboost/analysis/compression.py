@@ -41,35 +41,10 @@ class Outcome(NamedTuple):
     is_capped: bool
 
 
-def compress(
-    booster: Booster,
-    X: Any,
-    y: Any,
-    eval_set: Any = None,
-    *,
-    sample_weight: Any = None,
-    base_margin: Any = None,
-    tolerance: float = 0.01,
-    max_rules: int | None = None,
-) -> Booster:
-    """A model of few rules with about the same loss on new rows. Its `compression` says how well that went.
-
-    Parameters
-    ----------
-    X, y, sample_weight, base_margin
-        The rows to fit the rules on; best those that the model was fitted on.
-    eval_set : (X, y) or EvalSet, optional
-        Rows that the model was not fitted on, to choose the number of rules by. Of a list, the last counts.
-        Without it, the model is refitted on most of X and judged on the rest, up to five times.
-    tolerance : float, default 0.01
-        The share by which the loss may rise. If no model meets it, a warning says so and the best is returned.
-    max_rules : int, optional
-        By default 4,000 for each output.
-    """
+def compress(booster: Booster, given: EvalSet, eval_set: Any, tolerance: float, max_rules: int | None) -> Booster:
     model = booster.model
     _check(model, tolerance, max_rules)
-    given, sets = EvalSet(X, y, sample_weight, None, base_margin), encode_eval_sets(model, eval_set)
-    rows = encode_rows(model, given)
+    rows, sets = encode_rows(model, given), encode_eval_sets(model, eval_set)
     backend, n_leaves = booster._backend(rows.X), int((model.forest.nodes["left"] < 0).sum())
     most_rules = MOST_RULES * len(model.forest.intercept) if max_rules is None else max_rules
     with backend.active(), explaining_memory(backend, "Lower max_rules, or use fewer rows."):
@@ -82,7 +57,7 @@ def compress(
                 judge = Judge(model, Sample.read(model, with_class_weights(model, held, backend), backend))
             validation, folds = "eval_set", [whole._replace(judge=judge)]
         else:
-            validation, others = make_folds(whole, rows._replace(X=X), booster.n_jobs)
+            validation, others = make_folds(whole, rows._replace(X=given.X), booster.n_jobs)
             folds = [whole, *others]
         recipe = SQUARED_ERROR_RECIPE if sample.objective.has_unit_hessian else OTHER_RECIPE
         best = _follow_path(folds, recipe, tolerance, n_leaves, most_rules)

@@ -1,6 +1,5 @@
 """Why a model's trees stopped, and whether it would gain from a looser control."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from gpuboost.analysis.stops import result
 from gpuboost.analysis.stops.causes import CAUSES, UNEXPLAINED, find_stops
 from gpuboost.analysis.stops.examination import Examination
 from gpuboost.analysis.stops.replay import Replay
-from gpuboost.analysis.stops.result import Diagnosis, Refit
+from gpuboost.analysis.stops.result import Diagnosis
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.room import explaining_memory
 from gpuboost.data.dataset import Dataset
@@ -27,38 +26,12 @@ from gpuboost.training.plan import Plan
 if TYPE_CHECKING:
     from gpuboost.model.booster import Booster
 
-__all__ = ["Diagnosis", "Refit", "diagnose"]
 
-
-def diagnose(
-    booster: "Booster",
-    X: Any,
-    y: Any,
-    eval_set: Any = None,
-    *,
-    sample_weight: Any = None,
-    qid: Any = None,
-    base_margin: Any = None,
-    refit: bool = False,
-    objective: Callable[..., Any] | None = None,
-) -> Diagnosis:
-    """Find what refused the best split of every leaf, and whether the model is under-fitting.
-
-    Parameters
-    ----------
-    X, y, sample_weight, qid, base_margin
-        As they were given to the fit.
-    eval_set : as for `train`, optional
-        Each set gets curves. The last one that is not the training rows judges the verdict and the refits.
-    refit : bool
-        Also fit again with one control loosened at a time, and base the verdict on that.
-    objective : function, optional
-        The loss of a model with a custom objective.
-    """
+def diagnose(booster: "Booster", given: EvalSet, eval_set: Any, refit: Any, objective: Any) -> Diagnosis:
     model = booster.model
     if not isinstance(refit, bool | np.bool_):
         raise TypeError(f"refit must be True or False, not {refit!r}.")
-    rows = encode_rows(model, EvalSet(X, y, sample_weight, qid, base_margin))
+    rows = encode_rows(model, given)
     backend = booster._backend(rows.X)
     data, table, plan = _rebuild_fit(booster, rows, objective, backend)
     with backend.active(), explaining_memory(backend, MEMORY_ADVICE):

@@ -5,12 +5,9 @@ import html
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tabulate import tabulate
-
 NO_MATH = "tex2jax_ignore mathjax_ignore"  # notebooks would typeset $x_1$ in an element without these classes
-SPELLING = (
-    "\xa0\u202f\u3000\u200c\u200d"  # spaces and joiners that French, Japanese, Persian and emoji are written with
-)
+# Spaces and joiners that French, Japanese, Persian and emoji are written with.
+SPELLING = "\xa0\u202f\u3000\u200c\u200d"
 
 
 class Listing(NamedTuple):
@@ -20,6 +17,8 @@ class Listing(NamedTuple):
     rows: Sequence[Sequence[Any]]
 
     def render(self, style: str) -> str:
+        from tabulate import tabulate  # so that `import gpuboost` stays quick
+
         rows = [[printable(cell) if isinstance(cell, str) else cell for cell in row] for row in self.rows]
         texts = {place for row in rows for place, cell in enumerate(row) if isinstance(cell, str)}
         header = [printable(name) for name in self.header]

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpuboost.analysis.dependence import PartialDependence
-from gpuboost.analysis.diagnosis import Diagnosis
+from gpuboost.analysis.diagnosis import diagnose
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.analysis.rows import encode_rows
+from gpuboost.analysis.stops.result import Diagnosis
 from gpuboost.arrays import to_host
 from gpuboost.data.tables import Table
 from gpuboost.data.targets import Targets, read_targets
@@ -70,29 +71,16 @@ class Report(Displayed):
         return self._body
 
 
-def report(
-    booster: Booster,
-    X: Any,
-    y: Any,
-    eval_set: Any = None,
-    *,
-    path: str | os.PathLike[str] | None = None,
-    sample_weight: Any = None,
-    qid: Any = None,
-    base_margin: Any = None,
-    objective: Any = None,
-) -> Report:
-    """Diagnose and explain the model, and with `path` write the page there. The other arguments are `diagnose`'s."""
+def report(booster: Booster, raw: EvalSet, eval_set: Any, objective: Any) -> Report:
     model, omitted = booster.model, dict[str, str]()
-    given = encode_rows(model, EvalSet(X, y, sample_weight, qid, base_margin))
+    given = encode_rows(model, raw)
     targets = read_targets(given.X.n_rows, booster._backend(given.X), *given[1:])
     rows = _draw_rows(booster, given.X, targets)
 
     if model.params["objective"] == "custom" and objective is None:
         diagnosis, omitted["diagnosis"] = None, NO_OBJECTIVE
     else:
-        options = {"sample_weight": sample_weight, "qid": qid, "base_margin": base_margin, "objective": objective}
-        diagnosis = booster.diagnose(given.X, y, eval_set, **options)
+        diagnosis = diagnose(booster, raw._replace(X=given.X), eval_set, False, objective)
     importances = {kind: booster.feature_importances(kind) for kind in ("gain", "cover", "count")}
     sample = explain_sample(booster, rows)
     importances["shap"] = np.bincount(sample.features, sample.sizes.sum(axis=0), model.n_features)
@@ -106,10 +94,7 @@ def report(
         sections.dependences(model, dependences, rows.n_rows),
         sections.structure(booster),
     ]
-    result = Report(model.names, diagnosis, importances, dependences, omitted, page.fragment(TITLE, parts))
-    if path is not None:
-        result.save(path)
-    return result
+    return Report(model.names, diagnosis, importances, dependences, omitted, page.fragment(TITLE, parts))
 
 
 def _draw_rows(booster: Booster, table: Table, targets: Targets) -> Table:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from gpuboost.analysis.conditions import Condition, ConditionReader, join_condit
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.analysis.paths import node_boxes
 from gpuboost.model.file import Model
-
-if TYPE_CHECKING:
-    from gpuboost.model.booster import Booster
 
 SHOWN_RULES = 40
 SHOWN_LABELS = 8
@@ -89,12 +86,8 @@ class Rules(Displayed, Sequence[Rule]):
         return parts
 
 
-def rules(booster: "Booster") -> Rules:
-    """The model's leaves as rules, without those of weight 0 and with equal ones merged.
-
-    They come in the order of how far each moves the margin: `abs(weight) * sqrt(share * (1 - share))`.
-    """
-    model, forest = booster.model, booster.model.forest
+def rules(model: Model) -> Rules:
+    forest = model.forest
     boxes, box_of_node = node_boxes(forest, model.labels)
     leaves = np.flatnonzero((forest.nodes["left"] < 0) & (forest.nodes["value"] != 0))
     trees = forest.tree_of_node[leaves]

@@ -5,7 +5,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -27,6 +27,9 @@ from gpuboost.training.fitting import fit, mark_unset, read_init_model
 from gpuboost.training.plan import inherit
 from gpuboost.training.run import Start
 
+if TYPE_CHECKING:
+    from gpuboost import Compression
+
 UNSET = dict.fromkeys(FIELDS) | {name: FIELDS[name].default for name in ("device", "max_bin")}
 
 
@@ -41,11 +44,15 @@ class Task(NamedTuple):
 
 
 def passed_through(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A method of `Booster` as a method of a fitted estimator."""
+    """A method of `Booster` as a method of a fitted estimator, which unlike a model holds its custom objective."""
+    takes_objective = "objective" in inspect.signature(method).parameters
 
     @functools.wraps(method)
     def call(self: "GPUBoostEstimator", *arguments: Any, **options: Any) -> Any:
-        return method(self._fitted_booster(), *arguments, **options)
+        booster = self._fitted_booster()
+        if takes_objective and booster.params["objective"] == "custom" and callable(self.objective):
+            options.setdefault("objective", self.objective)
+        return method(booster, *arguments, **options)
 
     return call
 
@@ -198,10 +205,17 @@ class GPUBoostEstimator(BaseEstimator):
     to_xgboost = passed_through(Booster.to_xgboost)
     save_xgboost = passed_through(Booster.save_xgboost)
 
-    def compress(self, *arguments: Any, **options: Any) -> Self:
+    def compress(self, X: Any, y: Any, eval_set: Any = None, **options: Any) -> Self:
+        """A new estimator of few rules. See `Booster.compress` for the options."""
         smaller = clone(self)
-        smaller._adopt(self._fitted_booster().compress(*arguments, **options))
+        smaller._adopt(self._fitted_booster().compress(X, y, eval_set, **options))
         return smaller
+
+    @property
+    def compression(self) -> "Compression | None":
+        """In a result of `compress`, how well that went."""
+        check_is_fitted(self)
+        return self.booster_.compression
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its parameters, feature names and classes, as JSON."""

@@ -2,10 +2,11 @@
 
 import copy
 import functools
+import math
 import numbers
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +24,10 @@ from gpuboost.model.frames import trees_to_dataframe
 from gpuboost.model.leaves import find_leaves
 from gpuboost.model.streaming import map_rows
 from gpuboost.params import Params, check_params
+from gpuboost.training.evaluation import EvalSet
+
+if TYPE_CHECKING:
+    from gpuboost import Complexity, Compression, Diagnosis, Report, Rules
 
 GPU_WORTHY_WALKS = 1 << 20  # rows times trees; fewer are done on the CPU before they could reach a GPU
 EXPLAINING_WALKS = 32  # about what SHAP values or a partial dependence cost, in predictions
@@ -36,7 +41,11 @@ class Booster:
     device, n_jobs
         Where `predict` works on host arrays, and with how many threads. You may change them. Every device gives the
         same predictions, so a model whose GPU is absent uses the CPU.
+    compression : Compression or None
+        In a result of `compress`, how well that went. A saved file does not keep it.
     """
+
+    compression: "Compression | None" = None
 
     def __init__(self, model: Model, device: str = "auto", n_jobs: int = -1) -> None:
         self.model = model
@@ -206,30 +215,112 @@ class Booster:
         table, _, backend = self._prepare(X, None, EXPLAINING_WALKS)
         return partial_dependence(self.model, table, features, grid, output_margin, backend)
 
-    def diagnose(self, *arguments: Any, **options: Any) -> Any:
+    # The analyses below load on first use, which keeps `import gpuboost` quick.
+
+    def diagnose(
+        self,
+        X: Any,
+        y: Any,
+        eval_set: Any = None,
+        *,
+        sample_weight: Any = None,
+        qid: Any = None,
+        base_margin: Any = None,
+        refit: bool = False,
+        objective: Callable[..., Any] | None = None,
+    ) -> "Diagnosis":
+        """Find what refused the best split of every leaf, and whether the model is under-fitting.
+
+        Parameters
+        ----------
+        X, y, sample_weight, qid, base_margin
+            As they were given to the fit.
+        eval_set : as for `train`, optional
+            Each set gets curves. The last one that is not the training rows judges the verdict and the refits.
+        refit : bool
+            Also fit again with one control loosened at a time, and base the verdict on that.
+        objective : function, optional
+            The loss of a model with a custom objective. An estimator passes its own.
+        """
         from gpuboost.analysis.diagnosis import diagnose
 
-        return diagnose(self, *arguments, **options)
+        return diagnose(self, EvalSet(X, y, sample_weight, qid, base_margin), eval_set, refit, objective)
 
-    def complexity(self, *arguments: Any, **options: Any) -> Any:
+    def complexity(
+        self, max_depth: int | None = None, anchor: Any = -math.inf, *, missing: bool | None = None
+    ) -> "Complexity":
+        """Bound the least total |weight| over all ways to write the model's function as a sum of trees.
+
+        Parameters
+        ----------
+        max_depth : int, optional
+            The depth of those trees; 0 is no limit. By default the model's `max_depth`, or its deepest tree's.
+        anchor : -inf, inf, or a list of those with one for each feature
+            Where the Hardy-Krause variation is anchored.
+        missing : bool, optional
+            Whether inputs with missing values count. By default they do if the splits show that training met some.
+        """
         from gpuboost.analysis.complexity import complexity
 
-        return complexity(self, *arguments, **options)
+        return complexity(self, max_depth, anchor, missing)
 
-    def compress(self, *arguments: Any, **options: Any) -> Any:
+    def compress(
+        self,
+        X: Any,
+        y: Any,
+        eval_set: Any = None,
+        *,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        tolerance: float = 0.01,
+        max_rules: int | None = None,
+    ) -> "Booster":
+        """A model of few rules with about the same loss on new rows. Its `compression` says how well that went.
+
+        Parameters
+        ----------
+        X, y, sample_weight, base_margin
+            The rows to fit the rules on; best those that the model was fitted on.
+        eval_set : (X, y) or EvalSet, optional
+            Rows that the model was not fitted on, to choose the number of rules by. Of a list, the last counts.
+            Without it, the model is refitted on most of X and judged on the rest, up to five times.
+        tolerance : float, default 0.01
+            The share by which the loss may rise. If no model meets it, a warning says so and the best is returned.
+        max_rules : int, optional
+            By default 4,000 for each output.
+        """
         from gpuboost.analysis.compression import compress
 
-        return compress(self, *arguments, **options)
+        return compress(self, EvalSet(X, y, sample_weight, None, base_margin), eval_set, tolerance, max_rules)
 
-    def rules(self, *arguments: Any, **options: Any) -> Any:
+    def rules(self) -> "Rules":
+        """The leaves as a table of weighted rules, with equal ones merged and those that move the margin most first."""
         from gpuboost.analysis.rules import rules
 
-        return rules(self, *arguments, **options)
+        return rules(self.model)
 
-    def report(self, *arguments: Any, **options: Any) -> Any:
+    def report(
+        self,
+        X: Any,
+        y: Any,
+        eval_set: Any = None,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        sample_weight: Any = None,
+        qid: Any = None,
+        base_margin: Any = None,
+        objective: Callable[..., Any] | None = None,
+    ) -> "Report":
+        """Diagnose and explain the model on one HTML page, which a notebook shows and `path` is written to.
+
+        The other arguments are those of `diagnose`.
+        """
         from gpuboost.analysis.report import report
 
-        return report(self, *arguments, **options)
+        result = report(self, EvalSet(X, y, sample_weight, qid, base_margin), eval_set, objective)
+        if path is not None:
+            result.save(path)
+        return result
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. A failed or interrupted save leaves an earlier file whole."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from gpuboost.analysis.diagnosis import Diagnosis
+from gpuboost.analysis.stops.result import Diagnosis
 from gpuboost.model.booster import Booster
 from gpuboost.plot.arguments import read_booster
 from gpuboost.plot.canvas import COLOURS, DASHES, GREY, HEIGHT, mark_counts, prepare

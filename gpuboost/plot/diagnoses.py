@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from gpuboost.analysis.diagnosis import Diagnosis
 from gpuboost.analysis.display import printable
+from gpuboost.analysis.stops.result import Diagnosis
 from gpuboost.plot.canvas import BLUE, HEIGHT, INK, ORANGE, draw_bars, mark_counts, new_figure, prepare, prepare_rows
 from gpuboost.plot.curves import learning_curves
 from gpuboost.plot.text import label, legend, plain, say

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from gpuboost.analysis.dependence import PartialDependence
-from gpuboost.analysis.diagnosis import Diagnosis
 from gpuboost.analysis.display import Listing
+from gpuboost.analysis.stops.result import Diagnosis
 from gpuboost.model.booster import Booster
 from gpuboost.model.file import Model
 from gpuboost.plot import page
