@@ -3,10 +3,10 @@
 import argparse
 import functools
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any
 
-import joblib
 import numpy as np
 import xgboost
 
@@ -15,23 +15,27 @@ from bench.measure import Machine
 from bench.tables import SHAPES, splits
 from gpuboost.arrays import to_host
 
-ROUNDS, TRAINING_CELLS = 100, 5e6
+ROUNDS, TRAINING_CELLS, REPEATS = 100, 5e6, 2
 PAIRS_SHARE = 10  # interactions get this many times fewer rows
 
 
-def best_time(machine: Machine, function: Callable[[], Any]) -> tuple[np.ndarray, float]:
-    runs = [machine.timed(function) for _ in range(3)]
-    return to_host(runs[0][0]), min(seconds for _, seconds in runs)
+def best_times(machine: Machine, *functions: Callable[[], Any]) -> list[float]:
+    """Taking turns. The CPU's are CPU seconds, which other processes do not disturb."""
+
+    def once(function: Callable[[], Any]) -> float:
+        start, seconds = time.process_time(), machine.timed(function)[1]
+        return seconds if machine.is_gpu else time.process_time() - start
+
+    return np.min([list(map(once, functions)) for _ in range(REPEATS)], axis=0).tolist()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.shap", description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--tables", nargs="+", choices=list(SHAPES), default=["tall", "covtype"])
-    parser.add_argument("--rows", type=int, nargs="+", default=[1, 2000])
-    parser.add_argument("--threads", type=int, default=joblib.cpu_count())
+    parser.add_argument("--rows", type=int, nargs="+", default=[1, 500])
     arguments = parser.parse_args()
-    machine, where = Machine(arguments.device), {"device": arguments.device, "n_jobs": arguments.threads}
+    machine, where = Machine(arguments.device), {"device": arguments.device, "n_jobs": 1}
 
     print(f"{ROUNDS} rounds, {where}, XGBoost {xgboost.__version__}\n")
     print("| Table | Depth | Result | Rows | gpuboost ms | XGBoost ms | Speed | Largest difference |")
@@ -46,14 +50,12 @@ def main() -> None:
         for result, n_rows in itertools.product(("contribs", "interactions"), arguments.rows):
             X = split.X_test[: n_rows if result == "contribs" else -(-n_rows // PAIRS_SHARE)]
             explain = booster.shap_values if result == "contribs" else booster.shap_interaction_values
-            ours, seconds = best_time(machine, functools.partial(explain, X))
             options: dict[str, Any] = {f"pred_{result}": True}
-            theirs, peer_seconds = best_time(machine, functools.partial(peer.predict, xgboost.DMatrix(X), **options))
+            ours, theirs = functools.partial(explain, X), functools.partial(peer.predict, xgboost.DMatrix(X), **options)
+            difference = np.abs(to_host(ours()) - to_host(theirs())).max()
+            seconds, peer_seconds = best_times(machine, ours, theirs)
             times = f"{seconds * 1e3:.1f} | {peer_seconds * 1e3:.1f} | {peer_seconds / seconds:.1f}x"
-            print(
-                f"| {name} | {depth} | {result} | {len(X):,} | {times} | {np.abs(ours - theirs).max():.0e} |",
-                flush=True,
-            )
+            print(f"| {name} | {depth} | {result} | {len(X):,} | {times} | {difference:.0e} |", flush=True)
 
 
 if __name__ == "__main__":

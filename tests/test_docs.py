@@ -18,6 +18,11 @@ CHECKOUT = Path(__file__).parents[1]
         "docs/input.md",
         "docs/large-data.md",
         "docs/explanations.md",
+        "docs/diagnosis.md",
+        "docs/complexity.md",
+        "docs/compression.md",
+        "docs/tree-lasso.md",
+        "docs/report.md",
         "docs/xgboost.md",
     ],
 )

@@ -55,10 +55,10 @@ def texts(ax):
     return [text.get_text() for text in ax.texts]
 
 
-def test_gpuboost_does_not_import_matplotlib_and_plot_does_not_import_pyplot():
+def test_gpuboost_loads_its_analyses_on_first_use_and_never_pyplot():
     script = (
-        "import sys, gpuboost; assert 'matplotlib' not in sys.modules;"
-        "from gpuboost import plot; import gpuboost.analysis.report; assert 'matplotlib.pyplot' not in sys.modules"
+        "import sys, gpuboost; assert not {'matplotlib', 'scipy.optimize', 'tabulate'} & set(sys.modules);"
+        "gpuboost.plot.tree; from gpuboost import *; assert 'matplotlib.pyplot' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -75,6 +75,14 @@ def split_levels(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         level, roots = np.concatenate([children, children + 1]), np.tile(roots, 2)
 
 
+def trees_of_output(forest: Forest, output: int) -> Forest:
+    trees = slice(output, None, len(forest.intercept))
+    starts, sizes = forest.offsets[:-1][trees], np.diff(forest.offsets)[trees]
+    offsets = np.append(0, np.cumsum(sizes))
+    nodes = forest.nodes[np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)]
+    return Forest(nodes, offsets, np.zeros(1), forest.sets)
+
+
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows of integers from -1 up, in lexicographic order, and each row's index among them."""
     keys, radix = np.zeros(len(rows), np.int64), int(rows.max(initial=0)) + 2

@@ -3,22 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpuboost import domains as of
-from gpuboost.analysis.boxes import split_levels
+from gpuboost.analysis.boxes import split_levels, trees_of_output
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.analysis.measure import measure
 from gpuboost.analysis.missing import learnt_missing_features, missing_acts_as_a_number
 from gpuboost.analysis.rules import output_keys
 from gpuboost.backends import select_backend
-from gpuboost.model.forest import Forest
+from gpuboost.model.file import Model
 from gpuboost.params import check_params
-
-if TYPE_CHECKING:
-    from gpuboost.model.booster import Booster
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -70,8 +67,8 @@ class Complexity(Displayed):
         return parts
 
 
-def complexity(booster: "Booster", max_depth: Any, anchor: Any, missing: Any) -> Complexity:
-    model, forest = booster.model, booster.model.forest
+def complexity(model: Model, max_depth: Any, anchor: Any, missing: Any, n_jobs: int) -> Complexity:
+    forest = model.forest
     is_anchored_high = _read_anchor(anchor, model.n_features)
     if max_depth is None:
         max_depth = max(model.params.get("max_depth") or 0, sum(1 for _ in split_levels(forest)))
@@ -79,11 +76,11 @@ def complexity(booster: "Booster", max_depth: Any, anchor: Any, missing: Any) ->
     if missing is not None and not of.FLAG.holds(missing):
         raise ValueError(f"missing must be {of.FLAG.text}, or None, not {missing!r}.")
     missing = len(learnt_missing_features(forest)) > 0 if missing is None else bool(missing)
-    depth, backend = min(max_depth or 2 * model.n_features, 2 * model.n_features), select_backend("cpu", booster.n_jobs)
+    depth, backend = min(max_depth or 2 * model.n_features, 2 * model.n_features), select_backend("cpu", n_jobs)
     found = np.zeros((3, len(forest.intercept)))
     with backend.active():
         for output in range(len(forest.intercept)):
-            own = _trees_of(forest, output)
+            own = trees_of_output(forest, output)
             if len(own.nodes) > own.n_trees:
                 matters = missing and not missing_acts_as_a_number(own)
                 found[:, output] = measure(own, model.labels, depth, is_anchored_high, matters, backend)
@@ -98,11 +95,3 @@ def _read_anchor(anchor: Any, n_features: int) -> np.ndarray:
             f"anchor must be -inf, inf, or one of those for each of {n_features} features, not {anchor!r}."
         )
     return np.broadcast_to(ends.astype(float) > 0, n_features)
-
-
-def _trees_of(forest: Forest, output: int) -> Forest:
-    trees = slice(output, None, len(forest.intercept))
-    starts, sizes = forest.offsets[:-1][trees], np.diff(forest.offsets)[trees]
-    offsets = np.append(0, np.cumsum(sizes))
-    nodes = forest.nodes[np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)]
-    return Forest(nodes, offsets, np.zeros(1), forest.sets)

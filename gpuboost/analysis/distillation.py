@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.analysis.boxes import Boxes
+from gpuboost.analysis.boxes import Boxes, trees_of_output
 from gpuboost.analysis.lasso import Lasso, Offer
 from gpuboost.analysis.node_rows import NodeRows, fill_covers
 from gpuboost.analysis.paths import node_boxes
 from gpuboost.analysis.samples import Sample
 from gpuboost.arrays import Array
 from gpuboost.model.file import Model
-from gpuboost.model.forest import Forest, join_forests
+from gpuboost.model.forest import Forest
 from gpuboost.objectives.classification import Logistic
 from gpuboost.sums import sum_lines
 from gpuboost.training.evaluation import starting_margins
@@ -57,7 +57,7 @@ class Student:
         signs = monotone_signs(self._boxes, model.params.get("monotone_constraints"))
         self._lassos, self._pricers = list[Lasso](), list[_Pricer]()
         for output in range(len(targets)):
-            rows = NodeRows(_trees_of(forest, output), self._table, backend)
+            rows = NodeRows(trees_of_output(forest, output), self._table, backend)
             boxes = box_of_node[forest.tree_of_node % len(targets) == output]
             self._pricers.append(_Pricer(rows, boxes, self._boxes.sizes, signs, weights[output]))
             self._lassos.append(Lasso(targets[output], weights[output], rows.mark, backend))
@@ -140,10 +140,3 @@ def monotone_signs(boxes: Boxes, directions: list[int] | None) -> np.ndarray:
     needs = np.append(np.where(conditions["threshold"] == -np.inf, 0, needs), 0)[boxes.members]
     rises, falls = (needs > 0).any(axis=1), (needs < 0).any(axis=1)
     return np.where(rises & falls, np.nan, 1.0 * rises - falls)
-
-
-def _trees_of(forest: Forest, output: int) -> Forest:
-    if (n_outputs := len(forest.intercept)) == 1 or not forest.n_trees:
-        return forest
-    trees = range(output, forest.n_trees, n_outputs)
-    return join_forests([forest.trees(tree, tree + 1, np.zeros(1)) for tree in trees])

@@ -83,6 +83,7 @@ class TreeLassoRegressor(GPUBoostRegressor):
         self.categorical_features, self.device, self.n_jobs = categorical_features, device, n_jobs
 
     set_params = BaseEstimator.set_params
+    importance_type = objective = None  # not parameters here, but the inherited methods read them
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -262,7 +262,7 @@ class Booster:
         """
         from gpuboost.analysis.complexity import complexity
 
-        return complexity(self, max_depth, anchor, missing)
+        return complexity(self.model, max_depth, anchor, missing, _read_machine(self.device, self.n_jobs).n_jobs)
 
     def compress(
         self,
