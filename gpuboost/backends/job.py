@@ -61,6 +61,16 @@ class Job:
         return self.margins.shape[1]
 
     @property
+    def n_total(self) -> int:
+        """Rows of the whole table. Whatever workers must agree on is sized by these, never by their own."""
+        return self.n_rows if self.share is None else self.share.n_total
+
+    @property
+    def mean_rows(self) -> int:
+        """A worker's rows, if all had as many."""
+        return self.n_rows if self.share is None else -(-self.share.n_total // self.share.reducer.size)
+
+    @property
     def n_trees(self) -> int:
         """Trees a round."""
         return len(self.margins)
@@ -109,7 +119,7 @@ class Job:
 
     def nodes_at(self, depth: int) -> int:
         """The most nodes that a round can search at one depth."""
-        most_leaves = max(self.n_rows // self.control("min_rows"), 1)
+        most_leaves = max(self.n_total // self.control("min_rows"), 1)
         most_children = 2 * self.control("max_leaves") or most_leaves
         return self.n_trees * min(2 ** min(depth, WIDEST_DEPTH), most_children, most_leaves)
 
@@ -122,22 +132,24 @@ class Job:
         """The most nodes that a round can make, with those of splits that it undoes."""
         n_searched = sum(map(self.nodes_at, range(min(self.max_depth, WIDEST_DEPTH))))
         n_searched += max(self.max_depth - WIDEST_DEPTH, 0) * self.widest_level
-        return 2 * min(n_searched + self.n_trees, self.n_trees * self.n_rows)
+        return 2 * min(n_searched + self.n_trees, self.n_trees * self.n_total)
 
     @property
     def round_cells(self) -> int:
         """About what a round costs, in additions to a histogram."""
         n_levels = min(self.max_depth, BUSY_LEVELS)
-        dense = self.n_rows * self.n_trees * n_levels + 256 * sum(map(self.nodes_at, range(n_levels + 1)))
+        dense = self.mean_rows * self.n_trees * n_levels + 256 * sum(map(self.nodes_at, range(n_levels + 1)))
         return dense * max(self.n_tiled, 16) + ENTRY_CELLS * len(self.sparse.rows) * self.n_trees * n_levels
 
     def count_slots(self, slot_rows: int, slot_bytes: int) -> int:
         """How many histograms to make room for, if only nodes of `slot_rows` rows keep theirs for subtraction.
 
         A node that finds no slot has both children built from their rows, which costs time and changes nothing.
+        Among workers every node keeps its histogram, since that saves sending one.
         """
-        useful = min(self.nodes_at(max(self.max_depth - 2, 0)), self.n_trees * (self.n_rows // slot_rows))
-        budget = max(SMALLEST_POOL_BYTES, self.n_rows * self.n_tiled)
+        n_large = self.n_rows // slot_rows if self.share is None else self.n_total
+        useful = min(self.nodes_at(max(self.max_depth - 2, 0)), self.n_trees * n_large)
+        budget = max(SMALLEST_POOL_BYTES, self.mean_rows * self.n_tiled)
         return min(useful, budget // slot_bytes)
 
 

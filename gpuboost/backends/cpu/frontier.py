@@ -1,11 +1,16 @@
-"""The serial steps between levels: which nodes split, and which histograms to build or to subtract."""
+"""The serial steps between levels: which nodes split, and which histograms to build or to subtract.
+
+Workers that share a table must list the same tasks and give slots to the same nodes. None knows how many rows a node
+has elsewhere, so its own rows decide only which of two siblings it builds.
+"""
 
 import numpy as np
 
 from gpuboost.backends.cpu.memory import pointer
+from gpuboost.backends.cpu.messages import column_cells
 from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, SLOT_ROWS, Workspace, range_of, rules_of, tree_node
 from gpuboost.formulas import growth
-from gpuboost.formulas.tree_rules import no_score, node_score
+from gpuboost.formulas.tree_rules import may_split, no_score, node_score
 from gpuboost.jit import inlined, inner
 
 SEARCH_COST = 400  # of one tile, counted in rows
@@ -14,13 +19,19 @@ PIECE_ROWS = 4096  # a smaller piece would not repay its merging
 
 
 @inner
+def start_search(ws: Workspace, index: int, g: float, h: float) -> None:
+    node = ws.open_nodes[index]
+    unsplit = node_score(g, h, tree_node(ws, index), rules_of(ws, node.tree))
+    node.g, node.h, node.score = g, h, no_score() if ws.controls[0].prunes_after else unsplit
+
+
+@inner
 def open_leaf(ws: Workspace, tree: int, g: float, h: float) -> None:
     """The next node, whose `TREE_NODE` is written, has no candidate yet."""
     state = ws.state[0]
     node = ws.open_nodes[state.n_nodes]
-    node.tree, node.g, node.h, node.n_rows, node.slot, node.is_final = tree, g, h, 0, -1, True
-    unsplit = node_score(g, h, tree_node(ws, state.n_nodes), rules_of(ws, tree))
-    node.score, node.key, node.kept_at = no_score() if ws.controls[0].prunes_after else unsplit, -1, -1
+    node.tree, node.n_rows, node.slot, node.is_final, node.key, node.kept_at = tree, 0, -1, True, -1, -1
+    start_search(ws, state.n_nodes, g, h)
     state.n_nodes += 1
 
 
@@ -45,6 +56,18 @@ def open_roots(ws: Workspace) -> None:
 
 
 @inner
+def receive_roots(ws: Workspace) -> None:
+    """Give the window's roots the sums of all workers' rows."""
+    for tree in range(ws.state[0].first_task, ws.state[0].stop_task):
+        cells, n_bins = column_cells(ws, tree, 0)
+        g = h = 0.0
+        for bin in range(n_bins):
+            g, h = g + cells[bin * ws.n_channels], h + cells[bin * ws.n_channels + 1]
+        growth.start_leaf(tree_node(ws, tree), g, h, rules_of(ws, tree))
+        start_search(ws, tree, g, h)
+
+
+@inner
 def select_splits(ws: Workspace) -> None:
     """Split the frontier. A final node's rows go no further: it is a leaf, or both of its children must be."""
     state, controls = ws.state[0], ws.controls[0]
@@ -63,7 +86,14 @@ def select_splits(ws: Workspace) -> None:
 @inlined
 def is_searched(ws: Workspace, index: int) -> bool:
     node = ws.open_nodes[index]
+    if ws.is_shared:  # a root's sums come with its histogram
+        return ws.state[0].level == 0 or may_split(node.h, rules_of(ws, node.tree))
     return growth.is_worth_searching(node.n_rows, node.h, rules_of(ws, node.tree), ws.controls[0])
+
+
+@inlined
+def is_last_level(ws: Workspace) -> bool:
+    return ws.state[0].level + 1 >= ws.controls[0].max_depth
 
 
 @inner
@@ -71,7 +101,7 @@ def add_task(ws: Workspace, built: int, derived: int) -> None:
     state, node = ws.state[0], ws.open_nodes[built]
     if derived < 0 and not is_searched(ws, built):
         return
-    if state.level + 1 < ws.controls[0].max_depth and node.n_rows >= SLOT_ROWS and state.n_free_slots:
+    if not is_last_level(ws) and (ws.is_shared or node.n_rows >= SLOT_ROWS) and state.n_free_slots:
         state.n_free_slots -= 1
         node.slot = ws.free_slots[state.n_free_slots]
     ws.tasks[state.n_tasks].built, ws.tasks[state.n_tasks].derived = built, derived
@@ -83,7 +113,7 @@ def plan_children(ws: Workspace) -> None:
     state = ws.state[0]
     for shard in range(len(ws.ranges)):
         for parent in range(state.parents_start, state.frontier_start):
-            if not ws.open_nodes[parent].is_final:
+            if not ws.open_nodes[parent].is_final and ws.open_nodes[parent].n_rows:
                 left = tree_node(ws, parent).left - state.round_start
                 ws.open_nodes[left].n_rows += range_of(ws, shard, left)[1] - range_of(ws, shard, left)[0]
     for parent in range(state.parents_start, state.frontier_start):
@@ -91,8 +121,11 @@ def plan_children(ws: Workspace) -> None:
         if not node.is_final:
             left = tree_node(ws, parent).left - state.round_start
             ws.open_nodes[left + 1].n_rows = node.n_rows - ws.open_nodes[left].n_rows
-            smaller, larger = (left, left + 1) if 2 * ws.open_nodes[left].n_rows < node.n_rows else (left + 1, left)
-            subtracts = node.slot >= 0 and node.n_rows >= SLOT_ROWS and is_searched(ws, larger)
+            left_is_smaller = 2 * ws.open_nodes[left].n_rows < node.n_rows
+            if ws.is_shared and (node.slot < 0 or not (state.n_free_slots or is_last_level(ws))):
+                left_is_smaller = 2 * node.left_h < node.h  # the choice sets the tasks' order, or who has a slot
+            smaller, larger = (left, left + 1) if left_is_smaller else (left + 1, left)
+            subtracts = node.slot >= 0 and (ws.is_shared or (node.n_rows >= SLOT_ROWS and is_searched(ws, larger)))
             add_task(ws, smaller, larger if subtracts else -1)
             if subtracts:
                 ws.open_nodes[larger].slot = node.slot
@@ -107,7 +140,7 @@ def plan_children(ws: Workspace) -> None:
 def plan_histograms(ws: Workspace) -> None:
     """List the level's tasks, and cut those that one thread would be left finishing alone."""
     state, n_tiles, n_threads = ws.state[0], len(ws.tiles), len(ws.narrow)
-    state.n_tasks = 0
+    state.n_tasks = state.stop_task = 0
     if state.level:
         plan_children(ws)
     else:
@@ -128,4 +161,4 @@ def plan_histograms(ws: Workspace) -> None:
         task.first_item, task.first_partial = n_items, n_partials
         n_items += task.pieces * n_tiles
         n_partials += task.pieces * n_tiles if task.pieces > 1 else 0
-    state.n_items = n_items
+    ws.tasks[state.n_tasks].first_item = n_items

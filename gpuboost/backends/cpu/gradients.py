@@ -160,9 +160,10 @@ def draw_rows(ws: Workspace, tree: int, first: int, stop: int) -> int:
     pairs, rows, labels = pointer(ws.pairs[tree]), pointer(ws.rows[tree]), labels_of(ws, tree)
     rules, controls = rules_of(ws, tree), ws.controls[0]
     key, front = tree_key(rules, ROWS, 0), first
+    row_ids, is_shared = pointer(ws.row_ids), ws.is_shared
     for row in range(first, stop):
         gradient, hessian = unpack_floats(pairs[row])
-        weight = drawn_weight(key, row, gradient, rules, controls)
+        weight = drawn_weight(key, row_ids[row] if is_shared else row, gradient, rules, controls)
         is_drawn = (weight > 0) & (labels[row] == labels[row])
         pairs[row] = pack_floats(gradient * weight, hessian * weight) | -np.int64(not is_drawn)
     for row in range(first, stop):

@@ -2,7 +2,12 @@
 
 A stage has a serial plan, which says how many items there are, and items that any thread may claim. Whoever finishes
 the last item plans the next stage. No thread is ever waited for unless it holds an item, so busy cores do little harm.
+Where workers share the rows, the team stops at each sum, and sleeps while Python calls the reducer.
 """
+
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +23,16 @@ from gpuboost.backends.cpu.memory import (
     pointer,
     reference_to,
 )
-from gpuboost.backends.cpu.team import count_threads, run_aside, run_each, yield_core
+from gpuboost.backends.cpu.team import count_threads, run_aside, run_each, standing_team, yield_core
 from gpuboost.backends.cpu.workspace import Workspace, allocate
 from gpuboost.backends.job import ENTRY_CELLS, Batch, Job, Stage
+from gpuboost.backends.messages import lay_out
+from gpuboost.backends.reducer import Reducer
 from gpuboost.jit import entry, inner
 
 TILES, GRADIENTS, ROUNDING, PLAN, COUNT, BUILD, MERGE, MARK, SCAN, OFFER = range(10)
 SELECT, RANK, PARTITION, NEXT_LEVEL, PRUNE, WALK = range(10, 16)
+WINDOW, RECEIVE_COUNTS, RECEIVE, NEXT_WINDOW, SUM_EXPONENTS, SUM_MESSAGES = range(16, 22)
 STEPS = {
     Stage.TILES: [TILES],
     Stage.GRADIENTS: [GRADIENTS],
@@ -53,8 +61,7 @@ class CpuGrower:
         derivatives = gradients.compile_derivatives(objective.derivatives, objective.is_softmax, objective.is_builtin)
         self.workspace = allocate(job, derivatives.address, self.n_threads)
         self.pairs = self.workspace.pairs.view(np.float32).reshape(job.n_trees, job.n_rows, 2)
-        opening, level, closing = ([step for stage in stages for step in STEPS[stage]] for stages in job.round)
-        self.program = np.array([*opening, PLAN, *level, NEXT_LEVEL, *closing], np.int64)
+        self.job, self.program = job, write_program(job)
 
     def run(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, bool]:
         ws, n_rounds = self.workspace, len(batch.tiled)
@@ -63,19 +70,59 @@ class CpuGrower:
         state = ws.state[0]
         state["step"], state["first_round"], state["n_rounds"] = -1, batch.first_round, n_rounds
         state["round"] = state["level"] = state["round_start"] = state["n_nodes"] = 0
-        counters = aligned((24,), np.int64)
-        counters[:] = 0
-        counters[OFFERED] = 1  # an item of no stage; whoever claims it plans the first
-
-        def run_team() -> None:
-            run_each(lambda thread: work(ws, self.program, counters, thread), self.n_threads, self.n_threads)
-
-        if self.is_slow:
-            run_aside(run_team, stop=lambda: counters.put(IS_OVER, 1))
+        if self.job.share is None:
+            self._run_alone()
         else:
-            run_team()
+            ws.message_starts[:n_rounds], ws.message_sizes[:n_rounds] = lay_out(self.job, batch)
+            self._run_shared(self.job.share.reducer)
         nodes = ws.nodes[: state["round_start"] + state["n_nodes"]]
         return nodes.copy(), ws.roots[:n_rounds].copy(), bool(state["diverged"])
+
+    def _run_alone(self) -> None:
+        task, n_threads = self._new_task(counters := new_counters()), self.n_threads
+        if self.is_slow:
+            run_aside(lambda: run_each(task, n_threads, n_threads), stop=lambda: counters.put(IS_OVER, 1))
+        else:
+            run_each(task, n_threads, n_threads)
+
+    def _run_shared(self, reducer: Reducer) -> None:
+        ws, state = self.workspace, self.workspace.state[0]
+        with standing_team(self.n_threads) as run_team:
+            while True:
+                run_team(self._new_task(new_counters()))
+                if state["round"] == state["n_rounds"] or state["diverged"]:
+                    return
+                if self.program[state["step"]] == SUM_EXPONENTS:
+                    reducer.sum(counts := ws.counts.sum(axis=(0, 3)))
+                    ws.counts[:] = 0
+                    ws.counts[0, ..., 0] = counts
+                elif n_messages := state["stop_task"] - state["first_task"]:
+                    reducer.sum(ws.messages[: n_messages * ws.message_sizes[state["round"]]])
+
+    def _new_task(self, counters: np.ndarray) -> Callable[[int], None]:
+        return functools.partial(work, self.workspace, self.program, counters)
+
+
+def new_counters() -> np.ndarray:
+    counters = aligned((24,), np.int64)
+    counters[:] = 0
+    counters[OFFERED] = 1  # an item of no stage; whoever claims it plans the next
+    return counters
+
+
+def write_program(job: Job) -> np.ndarray:
+    steps = STEPS
+    if job.share is not None:
+        receiving = [SUM_MESSAGES, *[RECEIVE_COUNTS] * job.counts_rows, RECEIVE, NEXT_WINDOW]
+        steps = STEPS | {Stage.GRADIENTS: [GRADIENTS, SUM_EXPONENTS], Stage.SEARCH: [BUILD, MERGE, *receiving]}
+    opening, level, closing = ([step for stage in stages for step in steps[stage]] for stages in job.round)
+    return np.array([*opening, PLAN, WINDOW, *level, NEXT_LEVEL, *closing], np.int64)
+
+
+@inner
+def go_back(state: Any, program: np.ndarray, step: int) -> None:
+    while program[state.step + 1] != step:
+        state.step -= 1
 
 
 @inner
@@ -90,8 +137,13 @@ def plan(ws: Workspace, program: np.ndarray) -> int:
     if step == ROUNDING:
         return gradients.plan_rounding(ws)
     if step in (COUNT, BUILD):
-        state.is_counting = step == COUNT
-        return state.n_items
+        state.is_counting, state.is_receiving = step == COUNT, False
+        return ws.tasks[state.stop_task].first_item - ws.tasks[state.first_task].first_item
+    if step in (RECEIVE_COUNTS, RECEIVE):
+        state.is_counting, state.is_receiving = step == RECEIVE_COUNTS, True
+        if state.level == 0:
+            frontier.receive_roots(ws)
+        return (state.stop_task - state.first_task) * len(ws.group_bins)
     if step == MERGE:
         return histogram.plan_merges(ws)
     if step == MARK:
@@ -104,6 +156,11 @@ def plan(ws: Workspace, program: np.ndarray) -> int:
         return walk.plan_walks(ws)
     if step == PLAN:
         frontier.plan_histograms(ws)
+    elif step == WINDOW:
+        state.first_task, state.stop_task = state.stop_task, min(state.stop_task + ws.window, state.n_tasks)
+    elif step == NEXT_WINDOW:
+        if state.stop_task < state.n_tasks:
+            go_back(state, program, np.int64(WINDOW))
     elif step == OFFER:
         sparse.offer_tallies(ws)
     elif step == SELECT:
@@ -115,8 +172,7 @@ def plan(ws: Workspace, program: np.ndarray) -> int:
     else:
         state.level += 1
         if state.level < ws.controls[0].max_depth and state.n_nodes > state.frontier_start:
-            while program[state.step + 1] != PLAN:
-                state.step -= 1
+            go_back(state, program, np.int64(PLAN))
     return 0
 
 
@@ -138,6 +194,8 @@ def run_item(ws: Workspace, step: int, item: int, thread: int) -> None:
         partition.partition(ws, item, thread)
     elif step == WALK:
         walk.walk(ws, item, thread)
+    elif step in (RECEIVE_COUNTS, RECEIVE):
+        histogram.receive(ws, item, thread)
     else:
         histogram.build(ws, item, thread)
 
@@ -149,7 +207,7 @@ def offer_next_stage(ws: Workspace, program: np.ndarray, counters: Pointer) -> N
         state.step += 1
         if state.step == len(program):
             state.step, state.level, state.round = 0, 0, state.round + 1
-        if state.round == state.n_rounds or state.diverged:
+        if state.round == state.n_rounds or state.diverged or program[state.step] >= SUM_EXPONENTS:
             atomic_store(offset(counters, IS_OVER), 1)
             return
         n_items = plan(ws, program)
@@ -169,8 +227,8 @@ def work(workspace: Workspace, program: np.ndarray, counter_array: np.ndarray, t
             if spins > SPINS:
                 yield_core()
             continue
-        spins, step = 0, ws.state[0].step
-        if step >= 0:
-            run_item(ws, program[step], ticket - counters[STAGE_START], thread)
+        spins = 0
+        if ticket:
+            run_item(ws, program[ws.state[0].step], ticket - counters[STAGE_START], thread)
         if atomic_add(offset(counters, DONE), 1) + 1 == offered:
             offer_next_stage(ws, program, counters)

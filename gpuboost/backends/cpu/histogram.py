@@ -1,4 +1,8 @@
-"""Builds histograms, a tile at a time, and has each searched while it is still in the cache."""
+"""Builds histograms, a tile at a time, and has each searched while it is still in the cache.
+
+A worker with a share of the rows sends each histogram instead, and searches the totals that it receives. It keeps both
+in slots, so it can build whichever sibling has fewer of its own rows.
+"""
 
 from typing import Any
 
@@ -6,6 +10,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.gradients import large_row
 from gpuboost.backends.cpu.memory import Pointer, copy_bytes, offset, pointer, prefetch
+from gpuboost.backends.cpu.messages import move_group
 from gpuboost.backends.cpu.simd import LANES, PAIR_ORDER, convert, load, load_pairs, splat, store
 from gpuboost.backends.cpu.split import search_group
 from gpuboost.backends.cpu.workspace import (
@@ -139,21 +144,33 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
 
 
 @inner
-def search_family(ws: Workspace, thread: int, task: Any, group: int, built: Pointer) -> None:
-    """Search a finished wide group; then make its sibling's from the parent's, in place, and search that."""
-    search_group(ws, thread, task.built, group, built)
-    if task.derived >= 0:
-        derived = pointer(ws.slots[ws.state[0].is_counting, ws.open_nodes[task.derived].slot, group])
-        for at in range(0, ws.group_bins[group] * 2 * LANES, LANES):
-            store(derived, at, load(derived, at) - load(built, at))
-        search_group(ws, thread, task.derived, group, derived)
-
-
-@inlined
 def home_of(ws: Workspace, thread: int, node: int, group: int) -> Pointer:
     """Where a node's wide histogram goes, from this group on."""
-    slot = ws.open_nodes[node].slot
-    return pointer(ws.slots[ws.state[0].is_counting, slot, group]) if slot >= 0 else pointer(ws.wide[thread])
+    state, slot = ws.state[0], ws.open_nodes[node].slot
+    return pointer(ws.slots[state.is_receiving, state.is_counting, slot, group] if slot >= 0 else ws.wide[thread])
+
+
+@inner
+def subtract(whole: Pointer, part: Pointer, rest: Pointer, n_bins: int) -> None:
+    for at in range(0, n_bins * 2 * LANES, LANES):
+        store(rest, at, load(whole, at) - load(part, at))
+
+
+@inner
+def finish_family(ws: Workspace, thread: int, index: int, group: int, built: Pointer) -> None:
+    """Search or send a task's finished wide group, and its sibling's, which is made from the parent's in place."""
+    task, left = ws.tasks[index], built
+    is_sending = ws.is_shared and not ws.state[0].is_receiving
+    if not is_sending:
+        search_group(ws, thread, task.built, group, built)
+    if task.derived >= 0:
+        derived = home_of(ws, thread, task.derived, group)
+        subtract(derived, built, derived, ws.group_bins[group])
+        left = derived if task.derived < task.built else built
+        if not is_sending:
+            search_group(ws, thread, task.derived, group, derived)
+    if is_sending:
+        move_group(ws, index, group, left)
 
 
 @inner
@@ -161,12 +178,13 @@ def is_used(ws: Workspace, tree: int, tile: int) -> bool:
     ranks, highest = ws.ranks[ws.state[0].round, tree], -1
     for position in range(tile * TILE_WIDTH, min((tile + 1) * TILE_WIDTH, len(ranks))):
         highest = max(highest, ranks[position])
-    return highest >= 0
+    return highest >= 0 or (ws.is_shared and tile == 0)  # the first column is always sent
 
 
 @inner
 def build(ws: Workspace, item: int, thread: int) -> None:
-    low, high = 0, ws.state[0].n_tasks
+    low, high = ws.state[0].first_task, ws.state[0].stop_task
+    item += ws.tasks[low].first_item
     while high - low > 1:
         middle = (low + high) >> 1
         low, high = (middle, high) if ws.tasks[middle].first_item <= item else (low, middle)
@@ -186,20 +204,20 @@ def build(ws: Workspace, item: int, thread: int) -> None:
     stays_narrow = is_whole and not wide_is_started and node.h < LARGE and node.slot < 0 and task.derived < 0
     for index, group in enumerate(groups_of(ws, tile)):
         narrow = offset(pointer(ws.narrow[thread]), index * NARROW_GROUP)
-        if stays_narrow:
+        if stays_narrow and not ws.is_shared:
             search_group(ws, thread, task.built, group, narrow)
             for at in range(ws.group_bins[group] * LANES):
                 narrow[at] = 0
         else:
             flush_group(narrow, offset(wide, index * WIDE_GROUP), ws.group_bins[group], wide_is_started)
             if is_whole:
-                search_family(ws, thread, task, group, offset(wide, index * WIDE_GROUP))
+                finish_family(ws, thread, low, group, offset(wide, index * WIDE_GROUP))
 
 
 @inner
 def plan_merges(ws: Workspace) -> int:
     n_cut = 0
-    for index in range(ws.state[0].n_tasks):
+    for index in range(ws.state[0].first_task, ws.state[0].stop_task):
         if ws.tasks[index].pieces > 1:
             ws.partial_tasks[n_cut] = index
             n_cut += 1
@@ -220,4 +238,20 @@ def merge(ws: Workspace, item: int, thread: int) -> None:
         )
         for at in range(0, ws.group_bins[group] * 2 * LANES, LANES):
             store(total, at, load(total, at) + load(part, at) if piece else load(part, at))
-    search_family(ws, thread, task, group, total)
+    finish_family(ws, thread, ws.partial_tasks[index], group, total)
+
+
+@inner
+def receive(ws: Workspace, item: int, thread: int) -> None:
+    """Search one group of a message that all workers have added to."""
+    index, group = ws.state[0].first_task + item // len(ws.group_bins), item % len(ws.group_bins)
+    task = ws.tasks[index]
+    if not is_used(ws, ws.open_nodes[task.built].tree, group // TILE_GROUPS):
+        return
+    built = home_of(ws, thread, task.built, group)
+    for at in range(ws.group_bins[group] * 2 * LANES):
+        built[at] = 0
+    move_group(ws, index, group, built)
+    if 0 <= task.derived < task.built:
+        subtract(home_of(ws, thread, task.derived, group), built, built, ws.group_bins[group])
+    finish_family(ws, thread, index, group, built)

@@ -4,9 +4,11 @@ Numba's own thread pools survive either `fork` or concurrent callers, not both. 
 with the GIL released and end with the call.
 """
 
+import contextlib
+import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 
 from numba import types
@@ -41,6 +43,32 @@ def run_each(function: Callable[[int], object], n_items: int, n_threads: int) ->
         helper.join()
     if errors:
         raise errors[0]
+
+
+@contextlib.contextmanager
+def standing_team(n_threads: int) -> Iterator[Callable[[Callable[[int], None]], None]]:
+    """Gives a way to call `task(thread)` on every thread, many times over. Between tasks the helpers sleep.
+
+    The caller is thread 0 and waits for no other, so a task must do nothing on a thread that comes after its end.
+    """
+    inboxes: list[queue.SimpleQueue[Callable[[int], None] | None]] = [queue.SimpleQueue() for _ in range(n_threads - 1)]
+
+    def serve(thread: int) -> None:
+        while task := inboxes[thread - 1].get():
+            task(thread)
+
+    def run(task: Callable[[int], None]) -> None:
+        for inbox in inboxes:
+            inbox.put(task)
+        task(0)
+
+    with contextlib.ExitStack() as stack:
+        for thread, inbox in enumerate(inboxes, start=1):
+            helper = threading.Thread(target=serve, args=(thread,), name="gpuboost")
+            helper.start()
+            stack.callback(helper.join)
+            stack.callback(inbox.put, None)
+        yield run
 
 
 def run_aside(function: Callable[[], None], stop: Callable[[], None]) -> None:

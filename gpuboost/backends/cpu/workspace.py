@@ -15,6 +15,7 @@ import numpy as np
 from gpuboost.backends.cpu.memory import CACHE_LINE, Pointer, aligned, pointer
 from gpuboost.backends.cpu.simd import LANES
 from gpuboost.backends.job import Job
+from gpuboost.backends.messages import count_channels, measure_window
 from gpuboost.backends.sparse import SparseColumns
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
@@ -44,8 +45,8 @@ TASK = record("built derived pieces first_item first_partial")
 # `bins` is where a dense column starts, or the bitwise inverse of a sparse one's index.
 STEP = np.dtype({"names": ["bins", "left", "lowest", "span"], "formats": ["i8", "u4", "u1", "u1"], "itemsize": 16})
 STATE = record(
-    "step round n_rounds first_round level diverged tiles_are_current is_counting "
-    "round_start n_nodes parents_start frontier_start n_tasks n_items n_free_slots n_slices first_mark"
+    "step round n_rounds first_round level diverged tiles_are_current is_counting is_receiving "
+    "round_start n_nodes parents_start frontier_start n_tasks first_task stop_task n_free_slots n_slices first_mark"
 )
 
 
@@ -63,11 +64,18 @@ class Workspace(NamedTuple):
     draws_rows: bool
     undoes_splits: bool
     ring_mask: int  # what only two levels need is kept at `node & ring_mask`
+    is_shared: bool
+    row_ids: np.ndarray  # int64 (n_rows,), or empty unless shared
+    window: int  # the most tasks that are built at once
+    n_channels: int
 
     learning_rates: np.ndarray
     tiled: np.ndarray
     ranks: np.ndarray
     sparse_ranks: np.ndarray
+    message_starts: np.ndarray  # this and the next two are empty unless shared
+    message_sizes: np.ndarray
+    messages: np.ndarray  # int64: one for each task of the window
     nodes: np.ndarray  # TREE_NODE, for a whole batch
     roots: np.ndarray  # int32 (batch_rounds,)
 
@@ -90,7 +98,7 @@ class Workspace(NamedTuple):
     heap: np.ndarray
     steps: np.ndarray
     tasks: np.ndarray
-    slots: np.ndarray  # wide (is_counting, n_slots, n_groups, ...): histograms kept for subtraction
+    slots: np.ndarray  # wide (is_receiving, is_counting, n_slots, n_groups, ...): histograms kept for subtraction
     free_slots: np.ndarray
     partials: np.ndarray  # wide (n_partials, 4, ...): the pieces of large nodes
     partial_tasks: np.ndarray
@@ -144,6 +152,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
     n_searched = 2 * job.widest_level + 1 if job.n_sparse else 0  # the last keeps threads' tallies apart
     narrow = aligned((n_threads, TILE_GROUPS * NARROW_GROUP), np.int64)
     narrow[:] = 0
+    is_shared, (window, message_cells) = job.share is not None, measure_window(job)
     return Workspace(
         bins=np.require(job.bins, requirements="W"),
         sparse=SparseColumns(*(np.require(array, requirements=["C", "W"]) for array in job.sparse)),
@@ -158,10 +167,17 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         draws_rows=job.draws_rows,
         undoes_splits=job.undoes_splits,
         ring_mask=ring - 1,
+        is_shared=is_shared,
+        row_ids=np.array([] if job.share is None else job.share.row_ids, np.int64),
+        window=window,
+        n_channels=count_channels(job),
         learning_rates=np.empty(job.batch_rounds),
         tiled=np.empty((job.batch_rounds, job.n_tiled), np.int32),
         ranks=np.empty((job.batch_rounds, n_trees, job.n_tiled), np.int32),
         sparse_ranks=np.empty((job.batch_rounds, n_trees, job.n_sparse), np.int32),
+        message_starts=np.empty((job.batch_rounds * is_shared, n_trees, job.n_tiled + 1), np.int64),
+        message_sizes=np.empty(job.batch_rounds * is_shared, np.int64),
+        messages=np.zeros(window * message_cells, np.int64),
         nodes=np.empty(job.batch_rounds * job.round_nodes, TREE_NODE),
         roots=np.empty(job.batch_rounds, np.int32),
         state=np.zeros(1, STATE),
@@ -182,8 +198,8 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         searched=np.empty(n_searched, SEARCHED),
         heap=np.empty(job.control("max_leaves"), np.int64),
         steps=np.empty(job.round_nodes, STEP),
-        tasks=np.empty(job.widest_level, TASK),
-        slots=aligned((1 + job.counts_rows, n_slots, n_groups, WIDE_GROUP), np.float64),
+        tasks=np.empty(job.widest_level + 1, TASK),
+        slots=aligned((1 + is_shared, 1 + job.counts_rows, n_slots, n_groups, WIDE_GROUP), np.float64),
         free_slots=np.empty(n_slots, np.int64),
         partials=aligned((n_partials, TILE_GROUPS, WIDE_GROUP), np.float64),
         partial_tasks=np.empty(n_partials, np.int64),
