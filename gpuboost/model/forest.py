@@ -95,7 +95,7 @@ class Forest:
         splits = np.flatnonzero(nodes["left"] >= 0)
         used = np.union1d(nodes["feature"][splits], np.array(more, np.int32))
         nodes["feature"][splits] = np.searchsorted(used, nodes["feature"][splits])
-        return Forest(nodes, self.offsets, self.intercept, self.sets), used
+        return Forest(nodes, self.offsets, self.intercept, self.sets, self.adds_in_float32), used
 
     def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Keep what a backend derives from the trees. It is never pickled, so it may live on a GPU."""
