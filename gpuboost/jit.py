@@ -73,6 +73,12 @@ def entry(function: Callable[..., Any], variant: str = "", cache: bool = True) -
     return numba.njit(cache=cache and can_cache(named), nogil=True, no_cfunc_wrapper=True, **OPTIONS)(named)
 
 
+def c_function(function: Callable[..., Any], signature: Any, variant: str = "", cache: bool = True) -> Any:
+    """Compile a function that compiled code calls by its address."""
+    named = named_for_cache(function, variant)
+    return numba.cfunc(signature, cache=cache and can_cache(named), **OPTIONS)(named)
+
+
 def can_cache(function: Callable[..., Any]) -> bool:
     """Numba raises if it finds no folder to write to, as in a read-only install with no home."""
     try:

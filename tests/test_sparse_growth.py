@@ -1,10 +1,11 @@
-"""Sparse columns are searched without histograms, and must still find the very same splits."""
+"""Sparse columns are scanned or get histograms of their own, and must still give the very same splits."""
 
 import numpy as np
 import pytest
 import scipy.sparse
 
 from gpuboost import Dataset, train
+from gpuboost.backends import sparse_cells
 from gpuboost.data.tables import Table, read_table
 from tests.binned import assert_same_data, dense_values, make_sparse_table
 from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for
@@ -25,18 +26,39 @@ def make_rows(n_rows):
     return X, signal, np.where(np.arange(n_rows) % 700, rng.lognormal(size=n_rows), 1e5)
 
 
+METHODS = {
+    "scans": {"LEVEL_CELLS": 0},
+    "histograms": {"CELL_ENTRIES": 0, "LEVEL_CELLS": 10**6},
+    "some of each": {"CELL_ENTRIES": 30, "MARKED_ROWS": 10**9, "LEVEL_CELLS": 10**6},
+    "histograms near the root": {"CELL_ENTRIES": 0, "LEVEL_CELLS": 10**6, "SMALLEST_POOL_BYTES": 100_000},
+}
+
+
+def use_method(monkeypatch, name):
+    for constant, value in METHODS[name].items():
+        monkeypatch.setattr(sparse_cells, constant, value)
+
+
+@pytest.fixture(params=METHODS)
+def method(request, monkeypatch):
+    use_method(monkeypatch, request.param)
+
+
 @pytest.mark.parametrize("objective", OBJECTIVES[::2])
 @pytest.mark.parametrize("name", SETTINGS)
-def test_every_control_gives_the_dense_model(device, name, objective):
+def test_every_control_gives_the_dense_model(device, name, objective, monkeypatch):
     X, signal, weight = make_rows(40_000 if device == "cpu" and name != "no depth limit" else 1500)
     params = {"objective": objective, "n_estimators": 2, "max_depth": 5, "learning_rate": 0.5} | SETTINGS[name]
     params["min_samples_leaf"] = min(params.get("min_samples_leaf", 1), 20)
     data = Dataset(scipy.sparse.csr_array(X), labels_for(objective, signal), weight, device=device)
 
-    booster = train(data, device=device, n_jobs=3, **params)
+    expected = fit(X, labels_for(objective, signal), weight, **params)
 
-    assert_same_model(booster, fit(X, labels_for(objective, signal), weight, **params))
-    assert set(booster.model.forest.nodes["feature"]) - {-1, 5}
+    for method in METHODS if device == "cpu" else ["some of each"]:
+        with monkeypatch.context() as patch:
+            use_method(patch, method)
+            assert_same_model(train(data, device=device, n_jobs=3, **params), expected)
+    assert set(expected.model.forest.nodes["feature"]) - {-1, 5}
 
 
 def test_too_little_room_for_every_scanners_tallies_changes_nothing(cuda, monkeypatch):
@@ -64,7 +86,7 @@ def test_absent_entries_can_be_binned_as_missing(device, max_bin):
 
 
 @pytest.mark.parametrize("settings", [{}, {"subsample": 0.7, "min_samples_leaf": 3}, {"monotone_constraints": {0: -1}}])
-def test_absent_entries_that_are_missing_give_the_splits_of_nan(device, settings):
+def test_absent_entries_that_are_missing_give_the_splits_of_nan(device, method, settings):
     X, y = make_sparse_table(2000)
     X[:, 11] = X[:, 11] != 0
     table, dense = missing_where_absent(X)

@@ -15,7 +15,7 @@ from gpuboost.data.parts import Part, SparsePart
 from gpuboost.formulas.entries import bin_entry
 from gpuboost.grid import Grid
 
-DENSE_SHARE = 16  # a column is dense if more than one row in this many is outside its common bin
+DENSE_SHARE = 4  # a column is dense if more than one row in this many is outside its common bin
 
 
 @dataclasses.dataclass(frozen=True)

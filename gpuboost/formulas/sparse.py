@@ -1,4 +1,4 @@
-"""Finds splits in sparse columns without histograms, whose bins would outnumber the entries for every node.
+"""Finds splits in sparse columns with no histograms, for those whose bins rival their entries in number.
 
 One pass over a column's entries, in order of their bins, serves all nodes of a level: each entry adds its row to the
 `TALLY` of the node in the row's `MARK`. Bins below the common one are summed upwards and those above it downwards, so

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
 
@@ -15,7 +14,7 @@ from gpuboost.formulas.elementary import exp32
 from gpuboost.formulas.fixed_point import N_EXPONENTS, NOT_FINITE
 from gpuboost.formulas.sampling import ROWS, drawn_weight, tree_key
 from gpuboost.formulas.tree_rules import set_rules, set_scale
-from gpuboost.jit import OPTIONS, can_cache, inlined, inner, named_for_cache
+from gpuboost.jit import c_function, inlined, inner
 
 BLOCK_ROWS = 1024
 LEFT_OUT = -1  # in place of a float32 pair, whose NaNs it could be
@@ -74,8 +73,7 @@ def compile_derivatives(derivatives: Callable[..., Any] | None, is_softmax: bool
     floats, integers = types.CPointer(types.float64), types.CPointer(types.int64)
     signature = types.void(floats, floats, integers, integers, floats, floats)
     function = given if derivatives is None else softmax if is_softmax else one_output
-    named = named_for_cache(function, getattr(derivatives, "__name__", ""))
-    return numba.cfunc(signature, cache=(is_builtin or derivatives is None) and can_cache(named), **OPTIONS)(named)
+    return c_function(function, signature, getattr(derivatives, "__name__", ""), is_builtin or derivatives is None)
 
 
 @inner

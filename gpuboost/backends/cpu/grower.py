@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 
 from gpuboost.backends.cpu import frontier, gradients, histogram, partition, pruning, sparse, tiles, walk
@@ -18,6 +19,7 @@ from gpuboost.backends.cpu.memory import (
     atomic_add,
     atomic_load,
     atomic_store,
+    call_address,
     compare_and_swap,
     offset,
     pointer,
@@ -30,16 +32,15 @@ from gpuboost.backends.messages import lay_out
 from gpuboost.backends.reducer import Reducer
 from gpuboost.jit import entry, inner
 
-TILES, GRADIENTS, ROUNDING, PLAN, COUNT, BUILD, MERGE, MARK, SCAN, OFFER = range(10)
-SELECT, RANK, PARTITION, NEXT_LEVEL, PRUNE, WALK = range(10, 16)
-WINDOW, RECEIVE_COUNTS, RECEIVE, NEXT_WINDOW, SUM_EXPONENTS, SUM_MESSAGES = range(16, 22)
+TILES, GRADIENTS, ROUNDING, PLAN, COUNT, BUILD, MERGE, SELECT, RANK, PARTITION, NEXT_LEVEL, PRUNE, WALK = range(13)
+WINDOW, RECEIVE_COUNTS, RECEIVE, NEXT_WINDOW, SUM_EXPONENTS, SUM_MESSAGES = range(13, 19)
 STEPS = {
     Stage.TILES: [TILES],
     Stage.GRADIENTS: [GRADIENTS],
     Stage.ROOTS: [ROUNDING],
     Stage.COUNT: [COUNT, MERGE],
     Stage.SEARCH: [BUILD, MERGE],
-    Stage.SPARSE: [MARK, SCAN, OFFER],
+    Stage.SPARSE: list(sparse.STEPS),
     Stage.SELECT: [SELECT],
     Stage.RANK: [RANK],
     Stage.PARTITION: [PARTITION],
@@ -60,6 +61,9 @@ class CpuGrower:
         objective = job.objective
         derivatives = gradients.compile_derivatives(objective.derivatives, objective.is_softmax, objective.is_builtin)
         self.workspace = allocate(job, derivatives.address, self.n_threads)
+        if job.n_sparse:
+            steps = sparse.compile_steps(numba.typeof(self.workspace))
+            self.workspace = self.workspace._replace(sparse_steps=steps.address)
         self.pairs = self.workspace.pairs.view(np.float32).reshape(job.n_trees, job.n_rows, 2)
         self.job, self.program = job, write_program(job)
 
@@ -146,10 +150,9 @@ def plan(ws: Workspace, program: np.ndarray) -> int:
         return (state.stop_task - state.first_task) * len(ws.group_bins)
     if step == MERGE:
         return histogram.plan_merges(ws)
-    if step == MARK:
-        return sparse.plan_marks(ws)
-    if step == SCAN:
-        return sparse.count_column_items(ws)
+    if step < 0:
+        call_address(ws.sparse_steps, (ws, step, np.int64(sparse.PLANNING), np.int64(0)))
+        return state.n_sparse_items
     if step == PARTITION:
         return partition.plan_partition(ws)
     if step == WALK:
@@ -161,8 +164,6 @@ def plan(ws: Workspace, program: np.ndarray) -> int:
     elif step == NEXT_WINDOW:
         if state.stop_task < state.n_tasks:
             go_back(state, program, np.int64(WINDOW))
-    elif step == OFFER:
-        sparse.offer_tallies(ws)
     elif step == SELECT:
         frontier.select_splits(ws)
     elif step == RANK:
@@ -186,10 +187,8 @@ def run_item(ws: Workspace, step: int, item: int, thread: int) -> None:
         gradients.round_gradients(ws, item)
     elif step == MERGE:
         histogram.merge(ws, item, thread)
-    elif step == MARK:
-        sparse.mark_rows(ws, item)
-    elif step == SCAN:
-        sparse.search_columns(ws, item, thread)
+    elif step < 0:
+        call_address(ws.sparse_steps, (ws, step, item, thread))
     elif step == PARTITION:
         partition.partition(ws, item, thread)
     elif step == WALK:

@@ -74,6 +74,17 @@ def load_pairs(_: Any, start: Any, index: Any) -> Any:
 
 
 @intrinsic
+def add_two(_: Any, address: Any, first: Any, second: Any) -> Any:
+    """Add to two neighbouring floats at once."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        terms = builder.insert_element(broadcast(builder, args[1], 2), args[2], INT32(1))
+        store_vector(builder, args[0], builder.fadd(load_vector(builder, args[0], args[1].type, 2), terms))
+
+    return types.void(address, address.dtype, address.dtype), generate
+
+
+@intrinsic
 def splat(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return broadcast(builder, args[0], LANES)

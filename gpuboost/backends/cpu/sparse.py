@@ -1,18 +1,25 @@
-"""Searches a level's sparse columns, after its dense ones."""
+"""Searches a level's sparse columns, after its dense ones: by histograms where those pay, and else by a scan.
 
+These steps are a C function of their own, so that a dense fit never compiles them.
+"""
+
+import functools
 from typing import Any
 
 from numba import types
 from numba.extending import overload
 
+from gpuboost.backends.cpu import sparse_histograms
 from gpuboost.backends.cpu.frontier import is_searched
 from gpuboost.backends.cpu.gradients import large_row
-from gpuboost.backends.cpu.memory import offset, pointer, prefetch
+from gpuboost.backends.cpu.memory import Reference, offset, pointer, prefetch
 from gpuboost.backends.cpu.split import offer
 from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, LARGE, Workspace, range_of, rules_of
 from gpuboost.formulas.sparse import begin_tally, prefetch_element, search_column
-from gpuboost.jit import OPTIONS, inner
+from gpuboost.jit import OPTIONS, c_function, inner
 
+FILL, MARK, SEARCH, OFFER = STEPS = range(-4, 0)  # below the grower's own
+PLANNING = -1  # in place of an item
 ITEM_ENTRIES = 1 << 20
 
 
@@ -28,7 +35,13 @@ def _prefetch_element(array: Any, index: int) -> Any:
 
 
 @inner
-def plan_marks(ws: Workspace) -> int:
+def count_scanned(ws: Workspace) -> int:
+    """The level scans this many of the last columns in `lists.order`."""
+    return len(ws.lists.order) - (len(ws.lists.first_cells) - 1 if ws.state[0].n_families else 0)
+
+
+@inner
+def open_tallies(ws: Workspace) -> None:
     state = ws.state[0]
     state.first_mark += len(ws.searched)
     for own in range(state.n_nodes - state.frontier_start):
@@ -38,7 +51,6 @@ def plan_marks(ws: Workspace) -> int:
         searched.score, searched.key = node.score, node.key
         for thread in range(len(ws.tallies)):
             begin_tally(ws.tallies[thread, own], searched)
-    return len(ws.ranges)
 
 
 @inner
@@ -60,18 +72,18 @@ def mark_rows(ws: Workspace, shard: int) -> None:
 
 
 @inner
-def count_column_items(ws: Workspace) -> int:
-    wanted = max(ITEMS_PER_THREAD * len(ws.tallies), len(ws.sparse.rows) // ITEM_ENTRIES)
-    return len(ws.margins) * min(wanted, len(ws.sparse.columns))
+def count_scan_parts(ws: Workspace) -> int:
+    return min(max(ITEMS_PER_THREAD * len(ws.tallies), len(ws.sparse.rows) // ITEM_ENTRIES), count_scanned(ws))
 
 
 @inner
-def search_columns(ws: Workspace, item: int, thread: int) -> None:
+def scan_columns(ws: Workspace, item: int, thread: int) -> None:
     state, sparse, controls = ws.state[0], ws.sparse, ws.controls[0]
-    n_parts, n_columns = count_column_items(ws) // len(ws.margins), len(sparse.columns)
+    n_parts, n_columns = count_scan_parts(ws), count_scanned(ws)
     tree, part = divmod(item, n_parts)
     ranks, marks, tallies = ws.sparse_ranks[state.round, tree], ws.marks[tree], ws.tallies[thread]
-    for index in range(n_columns * part // n_parts, n_columns * (part + 1) // n_parts):
+    for back in range(n_columns * part // n_parts, n_columns * (part + 1) // n_parts):
+        index = ws.lists.order[len(ranks) - n_columns + back]
         if ranks[index] >= 0:
             search_column(
                 sparse, index, ranks[index], marks, state.first_mark, tallies, ws, rules_of(ws, tree), controls
@@ -85,3 +97,35 @@ def offer_tallies(ws: Workspace) -> None:
         for thread in range(len(ws.tallies)):
             tally = ws.tallies[thread, own]
             offer(ws, state.frontier_start + own, tally.score, tally.key, tally.left_g, tally.left_h)
+
+
+@inner
+def plan(ws: Workspace, step: int) -> int:
+    if step == FILL:
+        open_tallies(ws)
+        return sparse_histograms.plan_filling(ws)
+    if step == MARK:
+        return len(ws.ranges) if count_scanned(ws) else 0
+    if step == SEARCH:
+        return len(ws.margins) * count_scan_parts(ws) + ws.state[0].n_families * sparse_histograms.count_parts(ws)
+    offer_tallies(ws)
+    return 0
+
+
+@functools.cache
+def compile_steps(workspace_type: Any) -> Any:
+    """The function runs an item of a step, or plans the step and leaves its number of items in the state."""
+
+    def run_step(ws: Workspace, step: int, item: int, thread: int) -> None:
+        if item == PLANNING:
+            ws.state[0].n_sparse_items = plan(ws, step)
+        elif step == FILL:
+            sparse_histograms.fill(ws, item)
+        elif step == MARK:
+            mark_rows(ws, item)
+        elif item < len(ws.margins) * count_scan_parts(ws):
+            scan_columns(ws, item, thread)
+        else:
+            sparse_histograms.search_family(ws, item - len(ws.margins) * count_scan_parts(ws), thread)
+
+    return c_function(run_step, types.void(Reference(workspace_type), types.int64, types.int64, types.int64))

@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.memory import CACHE_LINE, Pointer, aligned, pointer
+from gpuboost.backends.cpu.row_lists import RowLists, list_by_row
 from gpuboost.backends.cpu.simd import LANES
 from gpuboost.backends.job import Job
 from gpuboost.backends.messages import count_channels, measure_window
 from gpuboost.backends.sparse import SparseColumns
+from gpuboost.backends.sparse_cells import plan_cells
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
 from gpuboost.formulas.records import MARK, RULES, SEARCHED, TALLY, TREE_NODE, record
@@ -46,13 +48,16 @@ TASK = record("built derived pieces first_item first_partial")
 STEP = np.dtype({"names": ["bins", "left", "lowest", "span"], "formats": ["i8", "u4", "u1", "u1"], "itemsize": 16})
 STATE = record(
     "step round n_rounds first_round level diverged tiles_are_current is_counting is_receiving "
-    "round_start n_nodes parents_start frontier_start n_tasks first_task stop_task n_free_slots n_slices first_mark"
+    "round_start n_nodes parents_start frontier_start n_tasks first_task stop_task n_free_slots n_slices "
+    "first_mark n_families n_sparse_items"
 )
 
 
 class Workspace(NamedTuple):
     bins: np.ndarray  # uint8 (n_dense, padded rows)
     sparse: SparseColumns
+    lists: RowLists
+    sparse_steps: int  # the address of their function, if there are sparse columns
     labels: np.ndarray  # float64 (1 or n_trees, n_rows)
     weights: np.ndarray  # float32 (n_rows,), or empty
     columns: np.ndarray
@@ -156,6 +161,8 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
     return Workspace(
         bins=np.require(job.bins, requirements="W"),
         sparse=SparseColumns(*(np.require(array, requirements=["C", "W"]) for array in job.sparse)),
+        lists=list_by_row(job, plan_cells(job), ring, n_threads),
+        sparse_steps=0,
         labels=job.labels.astype(np.float64),
         weights=np.empty(0, np.float32) if job.weights is None else job.weights.copy(),
         columns=job.columns,
