@@ -57,6 +57,18 @@ def few_values(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
     return np.rint(values).clip(-1, 1), 0
 
 
+def one_hot(n_levels: int) -> MakeTable:
+    """Each column cut into levels of equal width, and encoded."""
+
+    def make(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
+        n_rows, width = values.shape
+        columns = ((values + 3) / 6 * n_levels).clip(0, n_levels - 1).astype(int) + n_levels * np.arange(width)
+        entries = np.ones(values.size, np.float32), columns.ravel(), np.arange(0, values.size + 1, width)
+        return scipy.sparse.csr_matrix(entries, (n_rows, width * n_levels)), 0
+
+    return make
+
+
 def sparse(draw: Callable[[np.random.Generator, int], np.ndarray], skew: float) -> MakeTable:
     """An entry for each given value, in a column drawn evenly or by Zipf's law. The columns have their own effects."""
 
