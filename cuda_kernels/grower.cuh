@@ -3,6 +3,7 @@
 // A level is three launches. `build_and_search` works through the level's Tasks and leaves Candidates;
 // `select_splits` turns those into tree nodes and Splits; `partition` works through the Splits and lists the next
 // level's Tasks. Lists grow by atomics, so their order varies between runs. No result depends on it.
+// Workers that share a table run `list_tasks` first, and split `build_and_search` in two.
 //
 // Kernels read only two things from `level`: whether it is 0, and whether it is odd. So one graph serves any depth.
 #pragma once
@@ -13,6 +14,7 @@ constexpr int DRAW_THREADS = 1024;
 constexpr int TILE_THREADS = 256;
 constexpr int SPARSE_THREADS = 128;
 constexpr int SELECT_THREADS = 256;
+constexpr int LIST_THREADS = 512;
 constexpr int RANK_THREADS = 256;
 constexpr int PRUNE_THREADS = 1024;
 constexpr int PARTITION_THREADS = 256;
@@ -144,6 +146,14 @@ struct Grower {
   int n_rows, n_trees, n_scales, n_dense, n_sparse, n_tiled, n_tiles, tile_width;
   int draws_rows, skips_tiles, n_slots, most_contenders, most_scanners;
   int n_builders;  // the grid of build_and_search
+
+  // The pointers are null unless workers share the table.
+  const i64* row_ids;         // [n_rows]
+  const i64* message_starts;  // [round][n_trees][n_tiled + 1]
+  const i64* message_sizes;   // [round]
+  i64* messages;              // [task of the window]
+  int* split_places;          // [task][left|right]: 1 + the index of the node's Split; zero between uses
+  int window, n_channels;
 };
 
 DEVICE const Rules& rules_of(const Grower& grower, int tree) { return grower.rules[min(tree, grower.n_scales - 1)]; }
@@ -199,10 +209,34 @@ struct Line {
   i64 length, share;
 };
 
+DEVICE Line make_line(const Grower& grower, int n_tasks, i64 cost) {
+  i64 length = cost * grower.n_tiles;
+  return {n_tasks, length, max(ceil_div<i64>(length, grower.n_builders), i64(LEAST_SHARE))};
+}
+
 DEVICE Line line_of(const Grower& grower, int level) {
   u64 packed = grower.levels[level % 2].tasks_and_cost;
-  i64 length = cost_of(packed) * grower.n_tiles;
-  return {int(packed >> COST_BITS), length, max(ceil_div<i64>(length, grower.n_builders), i64(LEAST_SHARE))};
+  return make_line(grower, packed >> COST_BITS, cost_of(packed));
+}
+
+// Among how many blocks the tiles of a received task are divided. Each leaves candidates, at [task][part].
+DEVICE int count_parts(const Grower& grower, int n_tasks) {
+  return min(max(grower.n_builders / max(n_tasks, 1), 1), grower.n_tiles);
+}
+
+DEVICE bool left_is_derived(const Task& task) { return task.derived.id >= 0 && task.derived.id < task.built.id; }
+
+DEVICE OpenNode child_of(const Split& split, int n_left, bool is_right) {
+  const OpenNode& parent = split.parent;
+  const int middle = parent.begin + n_left;
+  if (!is_right) return {split.left_g, split.left_h, split.left_id, parent.begin, middle, -1};
+  return {parent.g - split.left_g, parent.h - split.left_h, split.left_id + 1, middle, parent.end, -1};
+}
+
+DEVICE int task_cost(const OpenNode& built, const OpenNode& derived) {
+  const int own = ceil_div(built.end - built.begin, UNIT_ROWS) + SEARCH_UNITS;
+  const int n_kept = (built.slot >= 0) + (derived.slot >= 0);
+  return own + (derived.id >= 0) * (SEARCH_UNITS + SLOT_UNITS) + n_kept * SLOT_UNITS;
 }
 
 DEVICE int take_slot(const Grower& grower, int level, const OpenNode& node) {
@@ -214,8 +248,7 @@ DEVICE int take_slot(const Grower& grower, int level, const OpenNode& node) {
 DEVICE void add_task(const Grower& grower, int level, int tree, OpenNode built, OpenNode derived, int parent_slot) {
   built.slot = take_slot(grower, level, built);
   derived.slot = take_slot(grower, level, derived);
-  int cost = ceil_div(built.end - built.begin, UNIT_ROWS) + SEARCH_UNITS;
-  cost += (derived.id >= 0) * (SEARCH_UNITS + SLOT_UNITS) + ((built.slot >= 0) + (derived.slot >= 0)) * SLOT_UNITS;
+  const int cost = task_cost(built, derived);
   u64 before = atomicAdd(&grower.levels[level % 2].tasks_and_cost, 1ull << COST_BITS | cost);
   grower.tasks[before >> COST_BITS] = {built, derived, cost_of(before), cost, tree, parent_slot};
 }

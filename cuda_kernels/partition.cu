@@ -6,10 +6,8 @@ constexpr int WARPS = PARTITION_THREADS / 32;
 // Lists the tasks for the children of a split whose rows have all been counted.
 DEVICE void open_children(const Grower& grower, int level, const Split& split, int n_left) {
   const OpenNode& parent = split.parent;
-  const int middle = parent.begin + n_left;
-  const OpenNode left = {split.left_g, split.left_h, split.left_id, parent.begin, middle, -1};
-  const OpenNode right = {parent.g - left.g, parent.h - left.h, left.id + 1, middle, parent.end, -1};
-  const bool left_is_smaller = n_left < parent.end - middle;
+  const OpenNode left = child_of(split, n_left, false), right = child_of(split, n_left, true);
+  const bool left_is_smaller = n_left < right.end - right.begin;
   const OpenNode smaller = left_is_smaller ? left : right, larger = left_is_smaller ? right : left;
   auto is_searched = [&](const OpenNode& node) {
     return formula::is_worth_searching(node.end - node.begin, node.h, rules_of(grower, split.tree), grower.controls);
@@ -23,7 +21,7 @@ DEVICE void open_children(const Grower& grower, int level, const Split& split, i
 // from the back. Chunks land in any order, which integer sums do not notice, and keep their own rows in order.
 //
 // Launch:  any grid, block PARTITION_THREADS.
-// Writes:  the rows and the tasks of the next level.
+// Writes:  the rows of the next level, and its tasks unless list_tasks will.
 // CPU:     partition and plan_children
 KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) {
   __shared__ int warp_lefts[WARPS];
@@ -85,6 +83,6 @@ KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) 
       lefts_before += __popc(lefts[u]);
     }
     const bool was_last = left_start + n_lefts == right_start;
-    if (threadIdx.x == 0 && was_last) open_children(grower, level + 1, split, right_start - begin);
+    if (threadIdx.x == 0 && was_last && !grower.row_ids) open_children(grower, level + 1, split, right_start - begin);
   }
 }

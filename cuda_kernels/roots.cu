@@ -34,12 +34,8 @@ KERNEL __launch_bounds__(BEGIN_THREADS) choose_scales(Grower grower) {
   formula::set_rules(rules, grower.controls, grower.progress->first_round + round, grower.learning_rates[round]);
 }
 
-// Lists each root's rows: those that the round draws, and whose label is known.
-//
-// Launch:  grid (ceil(n_rows / DRAW_THREADS), n_trees), block DRAW_THREADS.
-// Writes:  the rows of level 0, and the gradients of those that stand for others; adds to n_drawn.
-// CPU:     draw_rows
-KERNEL __launch_bounds__(DRAW_THREADS) draw_rows(Grower grower) {
+template <bool IS_SHARED>
+DEVICE void draw(const Grower& grower) {
   static_assert(DRAW_THREADS == 32 * 32, "a warp scans the counts of all warps");
   __shared__ int warp_starts[32];
   const int tree = blockIdx.y, warp = threadIdx.x / 32;
@@ -48,7 +44,8 @@ KERNEL __launch_bounds__(DRAW_THREADS) draw_rows(Grower grower) {
   if (row < grower.n_rows && !formula::is_nan(label_of(grower, tree, row))) {
     const Rules& rules = rules_of(grower, tree);
     const float2 pair = grower.controls.draws_by_gradient ? grower.gradients[first + row] : make_float2(0, 0);
-    weight = formula::drawn_weight(formula::tree_key(rules, ROWS, 0), row, pair.x, rules, grower.controls);
+    const i64 id = IS_SHARED ? grower.row_ids[row] : row;
+    weight = formula::drawn_weight(formula::tree_key(rules, ROWS, 0), id, pair.x, rules, grower.controls);
     if (weight > 1) grower.gradients[first + row] = make_float2(pair.x * weight, pair.y * weight);
   }
   const u32 votes = __ballot_sync(WHOLE_WARP, weight > 0);
@@ -65,7 +62,17 @@ KERNEL __launch_bounds__(DRAW_THREADS) draw_rows(Grower grower) {
   if (weight > 0) grower.rows[first + warp_starts[warp] + __popc(votes & ((1u << lane_id()) - 1))] = row;
 }
 
-// Makes each root that has rows a task. After a gradient that is not finite, rounds have no tasks.
+// Lists each root's rows: those that the round draws, and whose label is known.
+//
+// Launch:  grid (ceil(n_rows / DRAW_THREADS), n_trees), block DRAW_THREADS.
+// Writes:  the rows of level 0, and the gradients of those that stand for others; adds to n_drawn.
+// CPU:     draw_rows
+KERNEL __launch_bounds__(DRAW_THREADS) draw_rows(Grower grower) { draw<false>(grower); }
+
+// The same for a share of a table, whose rows draw their lots by their numbers in the whole.
+KERNEL __launch_bounds__(DRAW_THREADS) draw_shared(Grower grower) { draw<true>(grower); }
+
+// Makes each root that has rows a task, unless list_tasks will. After a gradient that is not finite, there are none.
 //
 // Launch:  grid 1, block BEGIN_THREADS.
 // CPU:     open_roots
@@ -83,10 +90,12 @@ KERNEL __launch_bounds__(BEGIN_THREADS) open_roots(Grower grower) {
   for (int tree = threadIdx.x; tree < grower.n_trees; tree += BEGIN_THREADS) {
     const int id = state.first_root + tree, begin = tree * grower.n_rows;
     const int n_rows = grower.draws_rows ? grower.n_drawn[tree] : grower.n_rows;
-    grower.n_drawn[tree] = count_contenders(grower, 0, tree) = 0;
+    count_contenders(grower, 0, tree) = 0;
     formula::place_root(grower.nodes[id], tree, rules_of(grower, tree));
     formula::start_leaf(grower.nodes[id], 0, 0, rules_of(grower, tree));
     grower.steps[id] = {-1, 0};
+    if (grower.row_ids) continue;
+    grower.n_drawn[tree] = 0;
     if (n_rows && state.has_trees) add_task(grower, 0, tree, {0, 0, id, begin, begin + n_rows, -1}, no_node(), -1);
   }
 }

@@ -2,13 +2,15 @@
 
 // The best of the candidates that blocks and scanners left for one node of a task.
 // A whole warp calls this, and every lane gets it.
+template <bool IS_SHARED>
 DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int index, int side) {
   const Task& task = grower.tasks[index];
   const i64 start = task.cost_before * grower.n_tiles, stop = start + i64(task.cost) * grower.n_tiles;
-  const int last_block = (stop - 1) / line.share;
+  const int n_parts = IS_SHARED ? count_parts(grower, line.n_tasks) : 1;
+  const int last_block = IS_SHARED ? n_parts - 1 : (stop - 1) / line.share;
   Candidate best = no_candidate();
-  for (int block = start / line.share + lane_id(); block <= last_block; block += 32) {
-    const Candidate other = grower.candidates[2 * (i64(index) + block) + side];
+  for (int block = (IS_SHARED ? 0 : start / line.share) + lane_id(); block <= last_block; block += 32) {
+    const Candidate other = grower.candidates[2 * (i64(index) * n_parts + block) + side];
     if (formula::beats(other.score, other.key, best.score, best.key)) best = other;
   }
   const i64 n_nodes = 2ll * line.n_tasks;
@@ -26,11 +28,12 @@ DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int inde
   return best;
 }
 
-DEVICE void split_if_it_pays(const Grower& grower, int level, int tree, const OpenNode& node, const Candidate& best) {
+// Returns the index of the node's Split, or -1 if its rows go no further.
+DEVICE int split_if_it_pays(const Grower& grower, int level, int tree, const OpenNode& node, const Candidate& best) {
   const Rules& rules = rules_of(grower, tree);
   TreeNode& record = grower.nodes[node.id];
   if (level == 0) formula::start_leaf(record, node.g, node.h, rules);
-  if (!formula::try_split(record, best.score, best.key, node.g, node.h, rules, grower.controls)) return;
+  if (!formula::try_split(record, best.score, best.key, node.g, node.h, rules, grower.controls)) return -1;
 
   const struct {
     double g, h, left_g, left_h;
@@ -44,20 +47,16 @@ DEVICE void split_if_it_pays(const Grower& grower, int level, int tree, const Op
   if (grower.controls.max_leaves) {
     contenders_of(grower, level, tree)[atomicAdd(&count_contenders(grower, level, tree), 1)] = node.id;
   }
-  if (!formula::children_may_split(record, sums, rules, grower.controls)) return;
+  if (!formula::children_may_split(record, sums, rules, grower.controls)) return -1;
 
   const u32 n_chunks = ceil_div(node.end - node.begin, PARTITION_CHUNK);
   const u64 before = atomicAdd(&grower.levels[level % 2].splits_and_chunks, 1ull << 32 | n_chunks);
   grower.splits[before >> 32] = {node, best.left_g, best.left_h, 0, left, tree, rule, u32(before)};
+  return before >> 32;
 }
 
-// Splits each searched node whose best candidate pays, and lists those whose children may split again.
-// A warp takes one node.
-//
-// Launch:  any grid, block SELECT_THREADS.
-// Writes:  nodes, steps, splits and contenders; clears the next level's counts.
-// CPU:     select_splits
-KERNEL __launch_bounds__(SELECT_THREADS) select_splits(Grower grower, int level) {
+template <bool IS_SHARED>
+DEVICE void select_all(const Grower& grower, int level) {
   const Line line = line_of(grower, level);
   if (thread_in_grid() == 0) {
     grower.levels[1 - level % 2] = {0, 0, 0};
@@ -67,7 +66,20 @@ KERNEL __launch_bounds__(SELECT_THREADS) select_splits(Grower grower, int level)
     const Task& task = grower.tasks[warp / 2];
     const OpenNode node = warp % 2 ? task.derived : task.built;
     if (node.id < 0) continue;
-    const Candidate best = best_candidate(grower, line, warp / 2, warp % 2);
-    if (lane_id() == 0) split_if_it_pays(grower, level, task.tree, node, best);
+    const Candidate best = best_candidate<IS_SHARED>(grower, line, warp / 2, warp % 2);
+    if (lane_id()) continue;
+    const int split = split_if_it_pays(grower, level, task.tree, node, best);
+    if (IS_SHARED) grower.split_places[warp ^ left_is_derived(task)] = 1 + split;
   }
 }
+
+// Splits each searched node whose best candidate pays, and lists those whose children may split again.
+// A warp takes one node.
+//
+// Launch:  any grid, block SELECT_THREADS.
+// Writes:  nodes, steps, splits and contenders; clears the next level's counts.
+// CPU:     select_splits
+KERNEL __launch_bounds__(SELECT_THREADS) select_splits(Grower grower, int level) { select_all<false>(grower, level); }
+
+// The same after receive_and_search. It also writes split_places.
+KERNEL __launch_bounds__(SELECT_THREADS) select_shared(Grower grower, int level) { select_all<true>(grower, level); }

@@ -26,7 +26,8 @@ BY_OBJECTIVE = {for_objective("gradients.cu", loss) for loss in LOSSES}
 BY_VALUES = {for_values(file, itemsize) for file in ("binning.cu", "predict.cu") for itemsize in (4, 8)}
 WITH_MACROS = {EACH_FILE} | {unit.file for unit in BY_OBJECTIVE | BY_VALUES}
 PLAIN = {Unit(path.name) for path in KERNEL_FOLDER.glob("*.cu") if path.name not in WITH_MACROS}
-PLAIN.add(Unit("histogram.cu", (("IS_COUNTING", "true"),)))
+SEARCHING = [Unit("histogram.cu"), Unit("messages.cu")]
+PLAIN |= {Unit(unit.file, (("IS_COUNTING", "true"),)) for unit in SEARCHING}
 UNITS = sorted(BY_OBJECTIVE | BY_VALUES | PLAIN, key=lambda unit: (unit.file, unit.macros))
 
 
@@ -45,7 +46,7 @@ def test_every_kernel_compiles(unit, arch):
 def test_no_instruction_rounds_differently_from_the_cpu(unit):
     ptx = compile_unit(unit, "sm_90", "PTX").decode()
 
-    screen = {"fma.rn.f32", "div.approx.f32"} if unit == Unit("histogram.cu") else set()
+    screen = {"fma.rn.f32", "div.approx.f32"} if unit in SEARCHING else set()
     assert set(re.findall(LOOSE, ptx)) == screen
 
 

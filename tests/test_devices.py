@@ -11,6 +11,7 @@ import scipy.sparse
 
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from tests.helpers import assert_same_model, fit, make_table
+from tests.shares import Fit, scattered
 
 
 class ForeignTensor:
@@ -86,6 +87,7 @@ def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
     sparse = sys.modules["cupyx.scipy.sparse"].csr_matrix(scipy.sparse.csr_matrix(X * (X > 2)))
     fit(sparse, y, device="cuda", n_estimators=1).predict(sparse)
     fit(X, y, n_estimators=1).shap_values(cuda.asarray(X))
+    Fit(X, y, subsample=0.5, max_depth=2).check(scattered(len(X)), "cuda")
 
     assert len({name for name, _ in emulated.launches}) == KERNEL_SOURCE.count("\nKERNEL ")
 

@@ -7,6 +7,7 @@ import functools
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from gpuboost.backends.cuda import compiler
@@ -22,10 +23,14 @@ FLAGS = [
 
 
 def install(folder: Path) -> None:
+    locks = {}
+
+    def build(unit, arch):
+        with locks.setdefault(unit, threading.Lock()):  # workers on threads all want it at once
+            return compile_once(unit)
+
     @functools.cache
-    def build(unit, arch=None):
-        if arch is not None:
-            return build(unit)
+    def compile_once(unit):
         kernels = re.findall(r"^KERNEL __launch_bounds__\(.*?\) (\w+)", (KERNEL_FOLDER / unit.file).read_text(), re.M)
         source = unit.source + "".join(f"EXPORT_KERNEL({name})\n" for name in kernels)
         library = folder / f"{unit.file}-{abs(hash(unit))}.so"

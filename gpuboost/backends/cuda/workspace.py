@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, Gpu, ceil_div, upload
 from gpuboost.backends.cuda.layout import constant, struct
 from gpuboost.backends.job import Job
+from gpuboost.backends.messages import count_channels, measure_window
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
 from gpuboost.formulas.records import TALLY
@@ -22,7 +23,10 @@ Layout = tuple[tuple[int, ...], Any]  # a shape and a dtype
 
 
 class Workspace:
-    """`arrays` holds the memory, and `arguments` is the struct that points to it."""
+    """`arrays` holds the memory, and `arguments` is the struct that points to it.
+
+    `for_totals` differs only in its slots, which hold the sums of all workers.
+    """
 
     def __init__(self, job: Job, gpu: Gpu) -> None:
         if 2 * job.widest_level >= 1 << (64 - constant("COST_BITS")):
@@ -37,7 +41,10 @@ class Workspace:
         most_units = job.n_trees * job.n_rows // constant("UNIT_ROWS") + job.widest_level * constant("SEARCH_UNITS")
         useful = ceil_div(most_units * self.n_tiles, constant("LEAST_SHARE"))
         self.n_builders = min(gpu.n_multiprocessors * builders, useful)
-        self.n_slots = job.count_slots(constant("SLOT_ROWS"), slot_bytes=4 * self.n_tiles * self.histogram_bytes)
+        width = self.tile_width if job.share is None else 32  # workers need as many slots, whatever their GPUs
+        slot_columns = ceil_div(job.n_tiled, width) * width
+        self.n_slots = job.count_slots(constant("SLOT_ROWS"), slot_bytes=16 * CELLS_PER_COLUMN * slot_columns)
+        self.window, self.message_cells = measure_window(job)
         most_leaves = job.control("max_leaves")
         self.most_contenders = most_leaves and most_leaves + job.widest_level // job.n_trees
         resident = gpu.resident_blocks(constant("SPARSE_THREADS")) * constant("SPARSE_THREADS")
@@ -50,6 +57,7 @@ class Workspace:
         self.arrays = {name: cupy.empty(*layout) for name, layout in unset.items()}
         self.arrays |= {name: cupy.zeros(*layout) for name, layout in zeroed.items()}
         self.arrays |= {} if job.weights is None else {"weights": job.weights}
+        self.arrays |= {} if job.share is None else {"row_ids": job.share.row_ids}
         self.arrays |= {
             "bins": job.bins,
             f"labels{8 * job.labels.itemsize}": job.labels,
@@ -60,6 +68,13 @@ class Workspace:
             "tiled": upload(np.tile(job.dense_columns[: job.n_tiled], (job.batch_rounds, 1))),
         }
         self.arguments = self._point_to_arrays(job)
+        self.for_totals = self.arguments.copy()
+        self.for_totals["slots"] += self.arrays["slots"].nbytes // 2 if job.share else 0
+
+    def count_tasks(self, level: int) -> int:
+        """This waits for the GPU."""
+        levels = self.arrays["levels"].get().view(struct("Level"))
+        return int(levels[level % 2]["tasks_and_cost"]) >> constant("COST_BITS")
 
     def _list_arrays(self, job: Job) -> tuple[dict[str, Layout], dict[str, Layout]]:
         """Those that may start as anything, and those that must start as zeros."""
@@ -69,6 +84,13 @@ class Workspace:
         def records(name: str, count: int) -> Layout:
             return (count * struct(name).itemsize,), np.uint8
 
+        shared: dict[str, Layout] = {
+            "message_starts": ((job.batch_rounds, job.n_trees, job.n_tiled + 1), np.int64),
+            "message_sizes": ((job.batch_rounds,), np.int64),
+            "messages": ((self.window * self.message_cells,), np.int64),
+            "split_places": ((n_tasks, 2), np.int32),
+        }
+        n_pools = (1 + job.counts_rows) * (2 if job.share else 1)
         return {
             "learning_rates": ((job.batch_rounds,), np.float64),
             "ranks": ((job.batch_rounds, job.n_trees, job.n_tiled), np.int32),
@@ -86,7 +108,7 @@ class Workspace:
             "splits": records("Split", job.nodes_at(max(job.max_depth - 2, 0))),
             "contenders": ((2, job.n_trees, self.most_contenders), np.int32),
             "n_contenders": ((2, job.n_trees), np.int32),
-            "slots": ((1 + job.counts_rows, 2, self.n_slots, self.n_tiles, tile_cells), np.int64),
+            "slots": ((n_pools, 2, self.n_slots, self.n_tiles, tile_cells), np.int64),
             "nodes": records("TreeNode", n_nodes),
             "steps": records("Step", n_nodes),
             "roots": ((job.batch_rounds,), np.int32),
@@ -98,6 +120,7 @@ class Workspace:
             "marks": records("Mark", job.n_trees * job.n_rows * has_sparse),
             "spills": ((self.n_builders, 2, tile_cells), np.int64),
             "rows_done": ((self.n_builders,), np.int32),
+            **(shared if job.share else {}),
         }
 
     def _point_to_arrays(self, job: Job) -> np.ndarray:
@@ -126,6 +149,8 @@ class Workspace:
             "most_scanners": self.most_scanners,
             "n_tallies": self.n_tallies,
             "n_builders": self.n_builders,
+            "window": self.window,
+            "n_channels": count_channels(job),
         }
         arguments = np.zeros(1, struct("Grower"))
         for name, value in fields.items():

@@ -1,0 +1,118 @@
+// `build_and_search` in two halves, for workers that add up their histograms in between. Each launch takes one window
+// of a level's tasks. gpuboost/backends/messages.py has the layout.
+//
+// A worker keeps its own histograms in slots beside the totals, so it builds whichever sibling has fewer of its rows.
+#include "segments.cuh"
+
+// A thread's bins in a message.
+struct Cells {
+  i64* first;
+  int n_bins, step;
+
+  DEVICE Sums get(int b) const {
+    return IS_COUNTING ? Sums{0, first[b * step + 2]} : Sums{first[b * step], first[b * step + 1]};
+  }
+  DEVICE void set(int b, Sums sums) const {
+    if (!IS_COUNTING) first[b * step] = sums.g;
+    first[b * step + 1 + IS_COUNTING] = sums.h;
+  }
+};
+
+template <int WIDTH>
+DEVICE Cells cells_of(const Grower& grower, i64 message, int tree, int tile) {
+  const int position = tile * WIDTH + threadIdx.x % WIDTH, first_bin = threadIdx.x / WIDTH * THREAD_BINS;
+  if (position >= grower.n_tiled) return {nullptr, 0, 0};
+  const i64 round = grower.progress->round;
+  const i64* starts = grower.message_starts + (round * grower.n_trees + tree) * (grower.n_tiled + 1) + position;
+  const int step = grower.n_channels, n_bins = int(starts[1] - starts[0]) / step;
+  return {grower.messages + message * grower.message_sizes[round] + starts[0] + first_bin * step,
+          min(n_bins - first_bin, THREAD_BINS), step};
+}
+
+// Writes the left sibling's part of a finished segment into its message, and keeps both siblings' in their slots.
+template <int WIDTH>
+APART void send(const Grower& grower, int level, const Task& task, int message, int tile, bool in_shared, i64* spill) {
+  const Cells cells = cells_of<WIDTH>(grower, message, task.tree, tile);
+  const i64* parent = task.derived.id < 0 ? nullptr : slot_tile<WIDTH>(grower, level - 1, task.parent_slot, tile);
+  auto kept = [&](int slot) { return slot < 0 ? nullptr : slot_tile<WIDTH>(grower, level, slot, tile); };
+  i64 *built_slot = kept(task.built.slot), *derived_slot = kept(task.derived.slot);
+  const bool sends_derived = left_is_derived(task);
+#pragma unroll 2
+  for (int b = 0; b < cells.n_bins; ++b) {
+    const int at = first_cell_of<WIDTH>() + b * 2 * WIDTH;
+    const Sums built = built_sums<WIDTH>(at, in_shared, spill);
+    const Sums derived = parent ? slot_sums<WIDTH>(parent, at) - built : built;
+    if (built_slot) built_slot[at] = built.g, built_slot[at + WIDTH] = built.h;
+    if (derived_slot) derived_slot[at] = derived.g, derived_slot[at + WIDTH] = derived.h;
+    cells.set(b, sends_derived ? derived : built);
+  }
+  clear_spill<WIDTH>(spill, first_cell_of<WIDTH>());
+  __syncthreads();
+}
+
+template <int WIDTH>
+DEVICE void build_and_send(const Grower& grower, int level, int first_task) {
+  const int n_tasks = min(line_of(grower, level).n_tasks - first_task, grower.window);
+  if (n_tasks <= 0) return;
+  Task* tasks = grower.tasks + first_task;
+  const i64 origin = tasks[0].cost_before, cost = tasks[n_tasks - 1].cost_before + tasks[n_tasks - 1].cost - origin;
+  auto use = [&](Task& task, int tile, bool in_shared, i64* spill) {
+    send<WIDTH>(grower, level, task, &task - tasks, tile, in_shared, spill);
+  };
+  build<WIDTH, true>(grower, level, tasks, origin, make_line(grower, n_tasks, cost), use, [](int) {});
+}
+
+// Puts the totals of a task's built node into the block's spill, from where they are searched as any others.
+template <int WIDTH>
+APART void receive(const Grower& grower, int level, const Task& task, int message, int tile, i64* spill) {
+  const Cells cells = cells_of<WIDTH>(grower, message, task.tree, tile);
+  const i64* parent = left_is_derived(task) ? slot_tile<WIDTH>(grower, level - 1, task.parent_slot, tile) : nullptr;
+#pragma unroll 4
+  for (int b = 0; b < cells.n_bins; ++b) {
+    const int at = first_cell_of<WIDTH>() + b * 2 * WIDTH;
+    const Sums built = parent ? slot_sums<WIDTH>(parent, at) - cells.get(b) : cells.get(b);
+    spill[at] = built.g, spill[at + WIDTH] = built.h;
+  }
+  __syncthreads();  // also sees out the last search
+}
+
+template <int WIDTH>
+DEVICE void receive_and_search(const Grower& grower, int level, int first_task) {
+  __shared__ Candidate best[2];
+  if (threadIdx.x < 2) best[threadIdx.x] = no_candidate();
+  const int n_tasks = line_of(grower, level).n_tasks, n_parts = count_parts(grower, n_tasks);
+  i64* spill = grower.spills + 2ll * blockIdx.x * TILE_CELLS<WIDTH>;
+  for (int item = blockIdx.x; item < min(n_tasks - first_task, grower.window) * n_parts; item += gridDim.x) {
+    Task& task = grower.tasks[first_task + item / n_parts];
+    for (int tile = item % n_parts; tile < grower.n_tiles; tile += n_parts) {
+      if (is_skipped<WIDTH>(grower, task.tree, tile)) continue;
+      receive<WIDTH>(grower, level, task, item / n_parts, tile, spill);
+      search_segment<WIDTH>(grower, level, task, tile, false, spill, best);
+    }
+    leave_candidates(grower, first_task * n_parts + item, best);
+  }
+}
+
+// Launch:  as build_and_search.
+// Reads:   the window's tasks and rows, and the slots of the level before.
+// Writes:  the window's messages and slots.
+// CPU:     build and merge
+KERNEL __launch_bounds__(512, 2) build_and_send_16(const __grid_constant__ Grower grower, int level, int first) {
+  build_and_send<16>(grower, level, first);
+}
+
+KERNEL __launch_bounds__(1024, 1) build_and_send_32(const __grid_constant__ Grower grower, int level, int first) {
+  build_and_send<32>(grower, level, first);
+}
+
+// Launch:  grid n_builders, block 32 * tile_width, with `slots` pointing to those for totals.
+// Reads:   the window's messages, and the slots of the level before.
+// Writes:  candidates and the window's slots; at level 0, the roots' sums.
+// CPU:     receive
+KERNEL __launch_bounds__(512, 2) receive_and_search_16(const __grid_constant__ Grower grower, int level, int first) {
+  receive_and_search<16>(grower, level, first);
+}
+
+KERNEL __launch_bounds__(1024, 1) receive_and_search_32(const __grid_constant__ Grower grower, int level, int first) {
+  receive_and_search<32>(grower, level, first);
+}

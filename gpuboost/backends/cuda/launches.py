@@ -1,0 +1,142 @@
+"""The kernel launches that make up each stage of a round."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import cupy
+
+from gpuboost.backends.cuda.compiler import Unit, for_objective
+from gpuboost.backends.cuda.gpu import Gpu, ceil_div, launch
+from gpuboost.backends.cuda.layout import constant
+from gpuboost.backends.cuda.workspace import Workspace
+from gpuboost.backends.job import Job, Stage
+
+FIRST_LEVELS = 12  # launches for a deeper level must suit any depth
+MARK_LINES = 64  # nodes whose rows are marked at once
+COUNTING, COUNTING_MESSAGES = (Unit(file, (("IS_COUNTING", "true"),)) for file in ("histogram.cu", "messages.cu"))
+# All that any parameters need, so that changing those compiles nothing.
+UNITS = [Unit(f"{name}.cu") for name in ("roots", "select", "partition", "pruning", "tiles")]
+LONE_UNITS = [COUNTING, Unit("histogram.cu"), *UNITS]
+SHARED_UNITS = [COUNTING_MESSAGES, Unit("messages.cu"), Unit("tasks.cu"), *UNITS]
+
+Launch = Callable[[], None]
+
+
+class Launches:
+    def __init__(self, job: Job, gpu: Gpu) -> None:
+        self.job, self.gpu = job, gpu
+        gpu.compile_together(
+            [*(SHARED_UNITS if job.share else LONE_UNITS), for_objective("gradients.cu", job.objective)]
+        )
+        self.workspace = Workspace(job, gpu)
+        self.samples_tiles = job.n_tiled < len(job.bins)
+
+    def levels(self, levels: range) -> list[Launch]:
+        return [step for level in levels for step in self.stages(self.job.round.each_level, level)]
+
+    def stages(self, stages: Iterable[Stage], level: int) -> list[Launch]:
+        return [step for stage in stages for step in self.stage(stage, level)]
+
+    def stage(self, stage: Stage, level: int) -> list[Launch]:
+        job, workspace, prepare = self.job, self.workspace, self._prepare
+        n_nodes = job.nodes_at(level) if level < FIRST_LEVELS else job.widest_level
+        match stage:
+            case Stage.TILES if self.samples_tiles:
+                return [self.gather_tiles()]
+            case Stage.GRADIENTS:
+                return [self._over_rows("advance", job.n_scales)]
+            case Stage.ROOTS:
+                draw_grid = ceil_div(job.n_rows, constant("DRAW_THREADS")), job.n_trees
+                return [
+                    prepare("roots.cu", "choose_scales", job.n_scales, "BEGIN"),
+                    *[prepare("roots.cu", "draw_shared" if job.share else "draw_rows", draw_grid, "DRAW")]
+                    * job.draws_rows,
+                    prepare("roots.cu", "open_roots", 1, "BEGIN"),
+                ]
+            case Stage.COUNT | Stage.SEARCH:
+                unit = COUNTING if stage == Stage.COUNT else Unit("histogram.cu")
+                arguments = workspace.arguments, level
+                return [self._over_tiles(unit, "build_and_search", arguments, workspace.histogram_bytes)]
+            case Stage.SPARSE:
+                n_lines = min(2 * n_nodes, MARK_LINES)
+                mark_grid = self._grid(job.n_rows, "SPARSE", n_lines), n_lines
+                return [
+                    prepare("sparse.cu", "mark_rows", mark_grid, "SPARSE", level),
+                    prepare(
+                        "sparse.cu", "search_sparse", self._grid(workspace.most_scanners, "SPARSE"), "SPARSE", level
+                    ),
+                ]
+            case Stage.SELECT:
+                name = "select_shared" if job.share else "select_splits"
+                return [prepare("select.cu", name, self._grid(64 * n_nodes, "SELECT"), "SELECT", level)]
+            case Stage.RANK:
+                grid = self._grid(32 * workspace.most_contenders, "RANK", job.n_trees), job.n_trees
+                return [prepare("pruning.cu", "rank_splits", grid, "RANK", level)]
+            case Stage.PARTITION if level + 1 < job.max_depth:  # rows find their leaves by walking the trees
+                most_chunks = job.n_trees * job.n_rows // constant("PARTITION_CHUNK") + n_nodes
+                n_blocks = min(most_chunks, 4 * self.gpu.resident_blocks(constant("PARTITION_THREADS")))
+                return [prepare("partition.cu", "partition", n_blocks, "PARTITION", level)]
+            case Stage.PRUNE:
+                return [prepare("pruning.cu", "prune_trees", 1, "PRUNE")]
+            case Stage.APPLY if job.objective.derivatives is None:  # else the next round's first kernel does it
+                return [self._over_rows("apply_trees", job.n_trees)]
+        return []
+
+    def list_tasks(self, level: int) -> Launch:
+        return self._prepare("tasks.cu", "list_tasks", 1, "LIST", level)
+
+    def send(self, level: int, first_task: int) -> list[Launch]:
+        arguments, shared = (self.workspace.arguments, level, first_task), self.workspace.histogram_bytes
+        return [self._over_tiles(unit, "build_and_send", arguments, shared) for unit in self._message_units()]
+
+    def receive(self, level: int, first_task: int) -> list[Launch]:
+        arguments = self.workspace.for_totals, level, first_task
+        return [self._over_tiles(unit, "receive_and_search", arguments, 0) for unit in self._message_units()]
+
+    def _message_units(self) -> list[Unit]:
+        return [*[COUNTING_MESSAGES] * self.job.counts_rows, Unit("messages.cu")]
+
+    def _over_tiles(self, unit: Unit, name: str, arguments: tuple[Any, ...], shared: int) -> Launch:
+        width = self.workspace.tile_width
+        kernel = self.gpu.kernel(unit, f"{name}_{width}")
+        kernel.max_dynamic_shared_size_bytes = shared
+        return functools.partial(launch, kernel, self.workspace.n_builders, 32 * width, arguments, shared)
+
+    def _prepare(self, unit: Unit | str, name: str, grid: int | tuple[int, int], block: str, *level: int) -> Launch:
+        """Kernels are loaded here, since nothing but launches may happen during a capture."""
+        kernel = self.gpu.kernel(Unit(unit) if isinstance(unit, str) else unit, name)
+        return functools.partial(launch, kernel, grid, constant(f"{block}_THREADS"), (self.workspace.arguments, *level))
+
+    def _grid(self, n_threads: int, block: str, n_grids: int = 1) -> int:
+        """Enough blocks for the threads, but no more than fill the GPU once."""
+        size = constant(f"{block}_THREADS")
+        return min(ceil_div(n_threads, size), ceil_div(self.gpu.resident_blocks(size), n_grids))
+
+    def _over_rows(self, name: str, n_grids: int) -> Launch:
+        grid = self._grid(self.job.n_rows, "ADVANCE", n_grids), n_grids
+        return self._prepare(for_objective("gradients.cu", self.job.objective), name, grid, "ADVANCE")
+
+    def gather_tiles(self) -> Launch:
+        n_threads = self.job.bins.shape[1] // 4 * self.workspace.tile_width // 16
+        grid = ceil_div(n_threads, constant("TILE_THREADS")), self.workspace.n_tiles
+        return self._prepare("tiles.cu", "gather_tiles", grid, "TILE")
+
+
+def run_all(launches: list[Launch]) -> None:
+    for step in launches:
+        step()
+
+
+def record(launches: list[Launch]) -> Any:
+    """A function that repeats the launches, as one graph if they can be captured."""
+    try:
+        with cupy.cuda.Stream(non_blocking=True) as stream:  # the default stream cannot capture
+            stream.begin_capture()
+            try:
+                run_all(launches)
+            finally:
+                graph = stream.end_capture()
+    except RuntimeError:  # another thread's device-wide wait voids a capture; any other fault will come again
+        return functools.partial(run_all, launches)
+    return graph.launch

@@ -1,0 +1,102 @@
+"""Fits whose `Job` is sliced among workers."""
+
+import dataclasses
+
+import numpy as np
+
+from gpuboost import Dataset
+from gpuboost.arrays import to_host
+from gpuboost.backends import select_backend
+from gpuboost.backends.reducer import Share
+from gpuboost.backends.sparse import sort_entries
+from gpuboost.params import check_params
+from gpuboost.training.fitting import prepare
+from gpuboost.training.jobs import make_batch
+from gpuboost.training.run import Run
+from tests.reducers import run_workers
+
+N_ROUNDS = 3
+
+
+class Fit:
+    """A fit on the CPU by one process, and the same by workers that get slices of its `Job`."""
+
+    def __init__(self, X, y, weight=None, qid=None, **params):
+        binning = {name: params.pop(name) for name in ["max_bin"] if name in params}
+        data = Dataset(X, y, weight, qid=qid, device="cpu", **binning)
+        params = {"n_estimators": N_ROUNDS, "max_depth": 4, "learning_rate": 0.5} | params
+        plan = prepare(data, check_params(params))[0]
+        self.run = Run(data, plan, {}, select_backend("cpu", 1))
+        self.job = dataclasses.replace(self.run.job, margins=self.run.job.margins.copy(), batch_rounds=2)
+        self.pairs, self.margins = [], []
+
+    def grow_alone(self):
+        job = dataclasses.replace(self.job, margins=self.job.margins.copy())
+        grower = select_backend("cpu", 1).grower(job)
+
+        def write_pairs(first_round):
+            self.run.take_gradients(job.margins, grower.pairs, first_round)
+            self.pairs.append(grower.pairs.copy())
+
+        return self.grow(job, grower, write_pairs), job.margins
+
+    def grow_share(self, reducer, rows, device, n_jobs=1):
+        backend, whole = select_backend(device, n_jobs), self.job
+        bins = np.zeros((len(whole.bins), -(-len(rows) // 32) * 32), np.uint8)
+        bins[:, : len(rows)] = whole.bins[:, rows]
+
+        def put(array):
+            return None if array is None else backend.put(np.ascontiguousarray(array[..., rows]))
+
+        def write_pairs(first_round):
+            grower.pairs[...] = backend.put(self.pairs[first_round][:, rows])
+
+        with backend.active():
+            job = dataclasses.replace(
+                whole,
+                **{name: put(getattr(whole, name)) for name in ("labels", "weights", "margins")},
+                bins=backend.put(bins),
+                sparse=sort_entries(None, np.empty(0), backend),
+                share=Share(reducer, backend.put(rows), whole.n_rows),
+            )
+            grower = backend.grower(job)
+            return self.grow(job, grower, write_pairs), to_host(job.margins)
+
+    def grow(self, job, grower, write_pairs):
+        """The forest, or None if the fit diverges."""
+        step, batches = 1 if self.run.take_gradients else job.batch_rounds, []
+        for first in range(0, N_ROUNDS, step):
+            if self.run.take_gradients:
+                write_pairs(first)
+            rates = np.full(min(step, N_ROUNDS - first), self.run.plan.params.learning_rate)
+            nodes, roots, diverged = grower.run(make_batch(job, self.run.columns, first, rates))
+            if diverged:
+                return None
+            batches.append((nodes, roots))
+        return self.run.columns.assemble(batches, self.run.intercept)
+
+    def check(self, owners, device, n_jobs=1):
+        """Returns the forest, and the sizes of a worker's sums."""
+        expected, margins = self.grow_alone()
+
+        def work(reducer):
+            rows = np.flatnonzero(owners == reducer.rank)
+            own_device = f"cuda:{reducer.rank % count_gpus()}" if device == "cuda" else device
+            forest, own_margins = self.grow_share(reducer, rows, own_device, n_jobs)
+            np.testing.assert_array_equal(forest.nodes, expected.nodes)
+            assert forest.nodes.tobytes() == expected.nodes.tobytes()
+            if device == "cpu" or self.run.take_gradients:  # a GPU otherwise adds a round's trees during the next
+                np.testing.assert_array_equal(own_margins, margins[:, rows])
+            return reducer.sizes
+
+        return expected, run_workers(owners.max() + 1, work)[0]
+
+
+def count_gpus():
+    import cupy
+
+    return cupy.cuda.runtime.getDeviceCount()
+
+
+def scattered(n_rows, n_workers=2):
+    return np.random.default_rng(1).integers(n_workers, size=n_rows)
