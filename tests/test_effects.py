@@ -54,6 +54,26 @@ def test_partial_dependence_is_scikit_learns(features, objective):
     np.testing.assert_allclose(found.values, np.moveaxis(expected["average"], 0, -1).squeeze())
 
 
+@pytest.mark.parametrize("features", [[0], [1], [2, 0]])
+def test_walking_only_the_rounds_that_change_gives_the_mean_prediction(features, cuda, monkeypatch):
+    monkeypatch.setattr("gpuboost.analysis.dependence.COPYING_WALKS", 0)
+    X, signal = make_table(200, 6, missing=0.1)
+    X[:, 1] = np.arange(200) % 5
+    settings = {"n_estimators": 30, "max_depth": 2, "colsample_bytree": 0.5, "categorical_features": [1]}
+    model = GPUBoostClassifier(**settings).fit(X, labels_for("multi:softprob", signal + X[:, 1] % 2))
+    nodes = model.booster_.model.forest.nodes
+    cuts = np.unique(nodes["threshold"][(nodes["feature"] == 0) & (nodes["left"] >= 0)])
+    grids = [{0: [-9, *cuts[-6:], np.nan, 0.1, 0], 1: [3, 0, np.nan, 1], 2: [0, 0.2]}[feature] for feature in features]
+
+    found = model.partial_dependence(X, features, grids).values
+
+    for index in np.ndindex(found.shape[:-1]):
+        rows = X.astype(float)
+        rows[:, features] = [grid[at] for grid, at in zip(grids, index, strict=True)]
+        np.testing.assert_allclose(found[index], model.predict_proba(rows).mean(axis=0), atol=1e-12)
+    np.testing.assert_array_equal(model.partial_dependence(cuda.asarray(X), features, grids).values, found)
+
+
 def test_the_grid_follows_the_quantiles_and_leaves_out_what_is_not_finite():
     X = np.append(np.arange(100.0), [np.nan, np.inf])[:, None]
     booster = fit(X, np.arange(102), n_estimators=3)

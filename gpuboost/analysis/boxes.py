@@ -75,12 +75,16 @@ def split_levels(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         level, roots = np.concatenate([children, children + 1]), np.tile(roots, 2)
 
 
-def trees_of_output(forest: Forest, output: int) -> Forest:
-    trees = slice(output, None, len(forest.intercept))
+def take_trees(forest: Forest, trees: np.ndarray | slice, n_outputs: int) -> Forest:
+    """Some trees, which add to so many outputs in turn, with an intercept of 0."""
     starts, sizes = forest.offsets[:-1][trees], np.diff(forest.offsets)[trees]
     offsets = np.append(0, np.cumsum(sizes))
-    nodes = forest.nodes[np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)]
-    return Forest(nodes, offsets, np.zeros(1), forest.sets)
+    nodes = forest.nodes.take(np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes))
+    return Forest(nodes, offsets, np.zeros(n_outputs), pool_sets(nodes, forest.sets.__getitem__))
+
+
+def trees_of_output(forest: Forest, output: int) -> Forest:
+    return take_trees(forest, slice(output, None, len(forest.intercept)), 1)
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

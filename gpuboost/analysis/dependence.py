@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.analysis.boxes import take_trees
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.arrays import to_host
 from gpuboost.backends.protocol import Backend
@@ -13,9 +14,11 @@ from gpuboost.compressed import take_columns
 from gpuboost.data.categories import is_missing, plain_labels
 from gpuboost.data.tables import Table, find_feature, read_table
 from gpuboost.model.file import Model
+from gpuboost.model.forest import Forest
 from gpuboost.sums import sum_lines
 
 GRID_SIZES = {1: 50, 2: 20}  # by the number of features
+COPYING_WALKS = 10  # about what copying and packing a node costs
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -93,19 +96,42 @@ def _label_axis(axis: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
 def _average(
     model: Model, table: Table, features: list[int], axes: list[np.ndarray], output_margin: bool, backend: Backend
 ) -> np.ndarray:
+    """From one point to the next, only the rounds with a split between the two are walked again."""
     xp, objective, (forest, used) = backend.xp, model.objective, model.forest.narrowed(*features)
     points, places = list(itertools.product(*axes)), np.searchsorted(used, features).tolist()
-    intercept = backend.put(forest.intercept)
-    totals = xp.zeros((len(points), len(intercept)), np.float64)
-    for _, block in table.blocks(backend, extra=16 * (len(used) + len(intercept))):
+    intercept, n_outputs = backend.put(forest.intercept), len(forest.intercept)
+    changes, totals = _changing_rounds(forest, places, axes), xp.zeros((len(points), n_outputs), np.float64)
+    for _, block in table.blocks(backend, extra=16 * (len(used) + 2 * n_outputs)):
         values = take_columns(block, backend.put(used)).astype(np.float64)
-        outputs = xp.empty((len(values), len(intercept)), np.float64)
-        for index, point in enumerate(points):
+        margins, walks = xp.empty((len(values), n_outputs), np.float64), len(values) * forest.n_trees
+        for index, (point, rounds) in enumerate(zip(points, changes, strict=True)):
+            is_few = rounds.sum() * (2 * walks + COPYING_WALKS * len(forest.nodes)) < walks * len(rounds)
+            if index and is_few:
+                walked = take_trees(forest, rounds.repeat(n_outputs), n_outputs)
+                before = xp.zeros(margins.shape, np.float64)
+                backend.predict(values, walked, before)
+                margins -= before
+            else:
+                walked, margins[...] = forest, intercept
             for place, value in zip(places, point, strict=True):
                 values[:, place] = value
-            outputs[...] = intercept
-            backend.predict(values, forest, outputs)
+            backend.predict(values, walked, margins)
+            outputs = margins.copy()
             if not output_margin:
                 objective.transform(outputs, backend)
             totals[index] += sum_lines(xp.ascontiguousarray(outputs.T), backend)
     return to_host(totals) / table.n_rows
+
+
+def _changing_rounds(forest: Forest, features: list[int], axes: list[np.ndarray]) -> np.ndarray:
+    """Whether each round has a split that parts each point from the one before: bools (n_points, n_rounds)."""
+    indices = np.indices([len(axis) for axis in axes]).reshape(len(axes), -1)
+    changes = np.zeros((indices.shape[1], forest.n_rounds), bool)
+    for feature, axis, index in zip(features, axes, indices, strict=True):
+        is_own = (forest.nodes["feature"] == feature) & (forest.nodes["left"] >= 0)
+        splits, rounds = forest.nodes[is_own], forest.tree_of_node[is_own] // len(forest.intercept)
+        for point in np.flatnonzero(np.diff(index)) + 1:
+            low, high = np.sort(axis[index[point - 1 : point + 1]])
+            is_between = (low < splits["threshold"]) & (splits["threshold"] <= high)
+            changes[point, rounds[is_between | (splits["set"] >= 0) | np.isnan(high)]] = True
+    return changes
