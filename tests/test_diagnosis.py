@@ -404,6 +404,14 @@ def test_the_result_does_not_depend_on_threads_shards_or_stretches(monkeypatch):
     assert as_plain(booster.diagnose(X, Y)) == whole
 
 
+def test_a_large_share_of_a_small_loss_is_worth_learning():
+    rng = np.random.default_rng(0)
+    X = rng.random((4000, 3))
+    y = 30 * (X[:, 0] > 0.5) + np.sign((X[:, 1] - 0.5) * (X[:, 0] - 0.5)) / 2 + rng.normal(size=4000) / 10
+
+    assert fit(X, y, n_estimators=50, learning_rate=0.5, max_depth=1).diagnose(X, y).loosen_first == "max_depth"
+
+
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_the_gpu_gives_the_same_bits(cuda, is_sparse, monkeypatch):
     monkeypatch.setattr(search, "PIECE_ROWS", 64)

@@ -190,7 +190,15 @@ def test_without_its_objective_a_model_says_why_it_has_no_diagnosis_and_shows_th
     assert "objective" in found.omitted["diagnosis"]
     assert found.omitted["diagnosis"] in Page(found.html).texts
     assert len(Page(found.html).images) == 5
-    assert loaded.report(*table, objective=loss).diagnosis is not None
+
+
+def test_an_estimator_passes_on_its_custom_objective(table):
+    model = GPUBoostRegressor(objective=lambda y, margins: (margins - y, np.ones_like(margins)), **SMALL).fit(*table)
+
+    found = model.report(*table).diagnosis
+
+    assert found.n_foreign_trees == 0
+    assert found.stop_reasons == model.diagnose(*table).stop_reasons
 
 
 @pytest.mark.parametrize(

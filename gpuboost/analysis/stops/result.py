@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.analysis.stops.causes import DRAW, NO_SIGNAL, UNEXPLAINED
-from gpuboost.analysis.stops.verdict import LEAST_MISSING, ROUNDS, SILENT, Finding
+from gpuboost.analysis.stops.verdict import ROUNDS, SILENT, Finding
 
 TRAIN, UNCHANGED = "train", "unchanged"
 REASONS = (
@@ -91,19 +91,13 @@ def count_reasons(causes: dict[str, int]) -> dict[str, int]:
 
 def describe_verdict(finding: Finding | None, overshoot: str, params: dict[str, Any], loss_name: str) -> str:
     if finding and finding.is_clear:
-        return (
-            f"The model is under-fitting. {_advise(finding, params[finding.control])}: "
-            f"{_describe_trial(finding, loss_name)}, so at least {finding.missing:.0%} is left to learn."
-        )
+        advice = _advise(finding, params[finding.control])
+        return f"The model is under-fitting. {advice}: {_describe_trial(finding, loss_name)}."
     if overshoot:
         return f"The model needs no looser control: it over-fits. {overshoot}"
     if finding is None:
         return "The model is fine: it has finished learning, and no trial did better on held-out rows."
-    size = (
-        "could be chance"
-        if finding.missing > LEAST_MISSING
-        else f"is only {finding.missing:.0%} of what can be learned"
-    )
+    size = "could be chance" if finding.is_large else f"is only {finding.missing:.0%} of what can be learned"
     return (
         f"The model is fine, as far as held-out rows show. The best trial was of {finding.control}: "
         f"{_describe_trial(finding, loss_name)}, which {size}."

@@ -14,6 +14,7 @@ SOFTENED = ("reg_lambda", "min_child_weight")  # at 0, a row with no Hessian cou
 PROBE_RATE, PROBE_PATIENCE = 0.3, 4
 FEWEST_PROBE_ROUNDS, MOST_PROBE_ROUNDS = 10, 40
 LEAST_MISSING, NOTABLE_MISSING = 0.05, 0.01  # of the fall in loss that is within reach
+LEAST_OF_REST = 0.1  # of the present loss: on an easy task that is little of the whole fall, yet users want it
 LEAST_EVIDENCE, NOTABLE_EVIDENCE = 2.0, 1.5  # standard errors
 LEAST_ADVANTAGE = 0.2  # of the fall that a control must add to that of more rounds
 
@@ -32,7 +33,11 @@ class Finding(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
-        return self.missing > LEAST_MISSING and self.evidence > LEAST_EVIDENCE
+        return self.is_large and self.evidence > LEAST_EVIDENCE
+
+    @property
+    def is_large(self) -> bool:
+        return self.missing > LEAST_MISSING or self.fall > LEAST_OF_REST * abs(self.before)
 
     @property
     def fall(self) -> float:
