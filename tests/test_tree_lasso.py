@@ -84,6 +84,18 @@ def test_deeper_rules_are_found_but_not_certified():
     assert deep.complexity().upper <= total_weight(deep) * (1 + 1e-9)
 
 
+def test_two_features_of_fourteen_categories_are_certified():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 14, (2000, 2))
+    y = rng.normal(size=(14, 14))[X[:, 0], X[:, 1]]
+    model = TreeLassoRegressor(200, categorical_features=[0, 1]).fit(X, y)
+
+    cells = np.bincount(X @ [14, 1], y - model.predict(X), 196).reshape(14, 14)
+    lines = (np.arange(2**14)[:, None] >> np.arange(14) & 1) @ cells
+    assert model.gap_is_certified_
+    assert max(lines.clip(0).sum(axis=1).max(), (-lines).clip(0).sum(axis=1).max()) == pytest.approx(100, rel=1e-4)
+
+
 def test_two_features_with_many_categories_interact_but_are_not_certified():
     X = np.random.default_rng(0).integers(0, 40, (3000, 2))
     model = TreeLassoRegressor(5, categorical_features=[0, 1]).fit(X, 1.0 * (X[:, 0] % 3 == 0) * (X[:, 1] % 4 == 1))
@@ -161,6 +173,7 @@ def test_a_frame_with_text_survives_a_save(tmp_path):
 
     assert model.score(frame, y) > 0.99
     assert model.booster_.model.forest.nodes["cover"][0] == 96
+    assert model.feature_importances_.sum() == pytest.approx(1)
     assert list(loaded.rules()) == list(model.rules())
     assert loaded.get_params() == model.get_params()
     assert not hasattr(loaded, "objective_")
@@ -183,7 +196,7 @@ def test_bad_settings_are_named(settings):
         TreeLassoRegressor(**settings).fit(X, X[:, 0])
 
 
-@parametrize_with_checks([TreeLassoRegressor(n_jobs=1)])
+@parametrize_with_checks([TreeLassoRegressor(max_bin=8, n_jobs=1)])
 def test_conventions_hold(estimator, check):
     check(estimator)
 

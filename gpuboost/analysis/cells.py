@@ -8,7 +8,7 @@ from gpuboost.analysis.boxes import CONDITION, Boxes, distinct_rows
 from gpuboost.arrays import Array, to_host
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
-from gpuboost.formulas.pricing import narrow_rule
+from gpuboost.formulas.pricing import SPAN_ROWS, narrow_rule
 from gpuboost.grid import Grid
 from gpuboost.model.forest import CategorySet
 
@@ -87,11 +87,12 @@ class Cells:
         """Whether each rule holds for each row."""
         put, n_rows = self.backend.put, len(self.weights)
         inside = self.backend.xp.ones((len(rules), n_rows), np.uint8)
+        grid = Grid(len(rules), -(-n_rows // SPAN_ROWS), cost=SPAN_ROWS)
         for place in range(max(map(len, rules))):
             features, masks = zip(*(rule[place] if place < len(rule) else (-1, b"\1\1") for rule in rules), strict=True)
             starts, passes = np.cumsum([0, *map(len, masks)]), np.frombuffer(bytearray().join(masks), np.uint8)
             tables = map(put, (np.array(features) % len(self.sizes), starts, passes))
-            self.backend.each(narrow_rule, Grid(*inside.shape, cost=1), *tables, self.index, n_rows, inside)
+            self.backend.each(narrow_rule, grid, *tables, self.index, n_rows, inside)
         return inside.view(bool)
 
     def boxes(self, rules: list[CellRule]) -> Boxes:

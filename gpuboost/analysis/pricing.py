@@ -46,7 +46,13 @@ class Pricing:
                 f"A pair of features has {largest:,} pairs of bins or categories; the limit is {MOST_TABLE_CELLS:,}. "
                 "Lower max_bin, or use max_depth=1."
             )
-        self.is_exact = depth <= 2 and all(self.views[view].is_exact for view in self.jobs[:, 0])
+        rough = np.array(
+            [(self.views[view].feature, other) for view, other in self.jobs if not self.views[view].is_exact]
+        )
+        self.is_exact = depth <= 2 and not len(rough)
+        self._local = (
+            np.flatnonzero(cells.n_filled > 1) if depth > 2 else np.unique(rough)
+        )  # what pairs leave unsearched
         self.last_pulls, self.n_calls, self.rng = np.zeros(len(self.jobs)), 0, np.random.default_rng(0)
 
     def __call__(self, residuals: Array, limit: float, welcome: int) -> Offer:
@@ -77,10 +83,11 @@ class Pricing:
     def _scan_neighbours(self, numbers: Array, limit: float, welcome: int) -> list[Find]:
         """Add or replace one condition in the rules held, until enough of the results pull clearly."""
         cells, finds, seen = self.cells, list[Find](), set[CellRule]([()])
-        features, order = np.flatnonzero(cells.n_filled > 1), self.rng.permutation(len(self.lasso.rules))
+        features, order = self._local, self.rng.permutation(len(self.lasso.rules))
         for first in range(0, len(order), STEP_RULES):
             near = (stems_of(cells, self.lasso.rules[index], self.depth) for index in order[first : first + STEP_RULES])
-            stems = [Stem(stem) for stem in dict.fromkeys(itertools.chain(*near)) if stem not in seen]
+            fresh = (stem for stem in dict.fromkeys(itertools.chain(*near)) if stem not in seen)
+            stems = [Stem(stem) for stem in fresh if self.depth > 2 or stem[0][0] in features]
             seen.update(stem.stem for stem in stems)
             jobs = np.column_stack([np.arange(len(stems)).repeat(len(features)), np.tile(features, len(stems))])
             for batch in self._batches(jobs, 2 * cells.sizes[jobs[:, 1]]):

@@ -9,7 +9,8 @@ import numpy as np
 from gpuboost.analysis.cells import CellRule, Cells
 from gpuboost.arrays import Array
 
-MOST_SUBSET_CELLS = 11  # the categories, counting missing as one, of which every subset can be tried
+FEW_CATEGORIES = 11  # counting missing as one: every subset of so many is always tried
+MOST_SUBSET_CELLS = 1 << 22  # of more, if the subsets times any feature's categories are no more than this
 SEED_LINES = 32
 
 
@@ -66,7 +67,8 @@ def _views_of(cells: Cells, feature: int) -> list[View]:
     lines = np.arange(cells.sizes[feature], dtype=np.int32)
     if cells.is_ordered[feature]:  # missing values come first, and then last
         return [View(feature, lines), View(feature, np.roll(lines, 1))][: 1 + cells.has_missing[feature]]
-    if cells.n_filled[feature] > MOST_SUBSET_CELLS:
+    n_filled, widest = int(cells.n_filled[feature]), int(cells.sizes[~cells.is_ordered].max()) - 1
+    if n_filled > FEW_CATEGORIES and widest << n_filled > MOST_SUBSET_CELLS:
         return [View(feature, lines % SEED_LINES, is_exact=False)]
     return [View(feature, 1 << (lines if cells.has_missing[feature] else np.maximum(lines - 1, 0)), True)]
 

@@ -59,7 +59,7 @@ class TreeLassoRegressor(GPUBoostRegressor):
     duality_gap_ : float
         How far `objective_` can be above the optimum, if `gap_is_certified_`. Else it speaks only of the rules tried.
     gap_is_certified_ : bool
-        False if `max_depth` is above 2, or if it is 2 and two features have more than 11 categories, counting missing.
+        False if `max_depth` is above 2, or if it is 2 and two features have too many categories to try all subsets.
     alpha_ : float
         The penalty in effect; with `max_complexity`, the one that gives the same fit.
     n_iter_ : int

@@ -22,6 +22,7 @@ JOB = np.dtype(
 )
 # Formulas read the jobs as plain integers.
 VIEW, FEATURE, N_LINES, N_CELLS, START, FIRST_LINE, HAS_SUBSETS, IS_ORDERED, N_FIELDS = range(9)
+SPAN_ROWS = 32
 
 
 @formula
@@ -92,7 +93,7 @@ def scan_line(
 @formula
 def narrow_rule(
     rule: int,
-    row: int,
+    span: int,
     features: np.ndarray,
     starts: np.ndarray,
     passes: np.ndarray,
@@ -100,5 +101,8 @@ def narrow_rule(
     n_rows: int,
     inside: np.ndarray,
 ) -> None:
-    """Apply one more condition of each rule."""
-    inside[rule * n_rows + row] &= passes[starts[rule] + int(cells[features[rule] * n_rows + row])]
+    """Apply one more condition of each rule to a span of the rows."""
+    start = starts[rule]
+    column = features[rule] * n_rows
+    for row in range(span * SPAN_ROWS, min((span + 1) * SPAN_ROWS, n_rows)):
+        inside[rule * n_rows + row] &= passes[start + int(cells[column + row])]
