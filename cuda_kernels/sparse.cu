@@ -1,11 +1,11 @@
 // Searches a level's sparse columns, after its dense ones. gpuboost/formulas/sparse.py has the method.
-#include "grower.cuh"
+#include "sparse_cells.cuh"
 
 // Marks each row of the level's nodes with its node and its fixed-point derivatives. Side s of task t is node 2t + s.
 //
 // Launch:  any 2-D grid, block SPARSE_THREADS.
 // Writes:  marks and searched.
-// CPU:     plan_marks and mark_rows
+// CPU:     open_tallies and mark_rows
 KERNEL __launch_bounds__(SPARSE_THREADS) mark_rows(Grower grower, int level) {
   const int* rows = rows_at(grower, level);
   for (i64 own = blockIdx.y; own < 2ll * line_of(grower, level).n_tasks; own += gridDim.y) {
@@ -30,20 +30,23 @@ KERNEL __launch_bounds__(SPARSE_THREADS) mark_rows(Grower grower, int level) {
   }
 }
 
-// A thread takes whole columns, and keeps its own tally for each node. select_splits reads the tallies.
+// A thread takes whole columns of those that get no histograms, and
+// keeps its own tally for each node. select_splits reads the tallies.
 //
 // Launch:  a grid of at least most_scanners threads, block SPARSE_THREADS.
-// CPU:     search_columns
-KERNEL __launch_bounds__(SPARSE_THREADS) search_sparse(const __grid_constant__ Grower grower, int level) {
+// CPU:     scan_columns
+KERNEL __launch_bounds__(SPARSE_THREADS) search_sparse(const __grid_constant__ Grower grower, SparseCells plan,
+                                                       int level) {
   const i64 n_nodes = 2ll * line_of(grower, level).n_tasks, n_scanners = count_scanners(grower, n_nodes);
+  const int n_binned = count_binned(plan, n_nodes), n_scanned = grower.n_sparse - n_binned;
   if (thread_in_grid() >= n_scanners) return;
   Tally* tallies = grower.tallies + thread_in_grid() * n_nodes;
   for (i64 own = 0; own < n_nodes; ++own) formula::begin_tally(tallies[own], grower.searched[own]);
-  const i64 n_scans = i64(grower.n_trees) * grower.n_sparse;
-  for (i64 scan = thread_in_grid(); scan < n_scans; scan += n_scanners) {
-    const int tree = scan / grower.n_sparse, rank = grower.sparse_ranks[grower.progress->round * n_scans + scan];
+  for (i64 scan = thread_in_grid(); scan < i64(grower.n_trees) * n_scanned; scan += n_scanners) {
+    const int tree = scan / n_scanned, index = plan.order[n_binned + scan % n_scanned];
+    const int rank = sparse_rank(grower, tree, index);
     if (rank < 0) continue;
-    formula::search_column(grower.sparse, scan % grower.n_sparse, rank, grower.marks + i64(tree) * grower.n_rows,
+    formula::search_column(grower.sparse, index, rank, grower.marks + i64(tree) * grower.n_rows,
                            first_mark(grower), tallies, grower, rules_of(grower, tree), grower.controls);
   }
 }

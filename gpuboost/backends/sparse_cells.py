@@ -17,10 +17,10 @@ SMALLEST_POOL_BYTES = 256 << 20
 class CellPlan(NamedTuple):
     """A histogram has a cell for each bin but the common one, with g, h and, if rows are counted, their number."""
 
-    order: np.ndarray  # int32 (n_sparse,): the chosen columns, and then those that are always scanned
+    order: np.ndarray  # int32 (n_sparse,): the chosen columns, by falling entries a cell, and then the others
     first_cells: np.ndarray  # int64 (n_chosen + 1,), counted in channels
     n_channels: int
-    n_slots: int  # a level with more nodes is scanned
+    n_slots: int  # a level with more nodes scans all columns on the CPU, and the last ones on a GPU
 
     @property
     def n_chosen(self) -> int:
@@ -38,9 +38,9 @@ def plan_cells(job: Job) -> CellPlan:
     is_chosen = excess <= 0
     if excess[~is_chosen].sum() <= job.n_rows // MARKED_ROWS:
         is_chosen[:] = True
-    first_cells = n_channels * np.append(0, n_cells[is_chosen].cumsum())
+    order = np.lexsort([n_cells / (n_entries + 1), ~is_chosen]).astype(np.int32)
+    first_cells = n_channels * np.append(0, n_cells[order[: is_chosen.sum()]].cumsum())
     size, total = max(int(first_cells[-1]), 1), int(n_entries[is_chosen].sum())
     useful = job.n_trees * LEVEL_CELLS * (total + job.n_rows) * n_channels // size
     n_slots = min(2 * job.widest_level, useful, max(SMALLEST_POOL_BYTES // 8, total) // size)
-    order = np.argsort(~is_chosen, kind="stable").astype(np.int32)
     return CellPlan(order, first_cells, n_channels, n_slots if total and size < 2**32 and job.share is None else 0)

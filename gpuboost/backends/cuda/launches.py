@@ -19,6 +19,7 @@ COUNTING, COUNTING_MESSAGES = (Unit(file, (("IS_COUNTING", "true"),)) for file i
 UNITS = [Unit(f"{name}.cu") for name in ("roots", "select", "partition", "pruning", "tiles")]
 LONE_UNITS = [COUNTING, Unit("histogram.cu"), *UNITS]
 SHARED_UNITS = [COUNTING_MESSAGES, Unit("messages.cu"), Unit("tasks.cu"), *UNITS]
+SPARSE_UNITS = [Unit("sparse.cu"), Unit("sparse_histograms.cu")]
 
 Launch = Callable[[], None]
 
@@ -26,9 +27,8 @@ Launch = Callable[[], None]
 class Launches:
     def __init__(self, job: Job, gpu: Gpu) -> None:
         self.job, self.gpu = job, gpu
-        gpu.compile_together(
-            [*(SHARED_UNITS if job.share else LONE_UNITS), for_objective("gradients.cu", job.objective)]
-        )
+        units = [*(SHARED_UNITS if job.share else LONE_UNITS), for_objective("gradients.cu", job.objective)]
+        gpu.compile_together(units + SPARSE_UNITS * bool(job.n_sparse))
         self.workspace = Workspace(job, gpu)
         self.samples_tiles = job.n_tiled < len(job.bins)
 
@@ -59,14 +59,7 @@ class Launches:
                 arguments = workspace.arguments, level
                 return [self._over_tiles(unit, "build_and_search", arguments, workspace.histogram_bytes)]
             case Stage.SPARSE:
-                n_lines = min(2 * n_nodes, MARK_LINES)
-                mark_grid = self._grid(job.n_rows, "SPARSE", n_lines), n_lines
-                return [
-                    prepare("sparse.cu", "mark_rows", mark_grid, "SPARSE", level),
-                    prepare(
-                        "sparse.cu", "search_sparse", self._grid(workspace.most_scanners, "SPARSE"), "SPARSE", level
-                    ),
-                ]
+                return self._search_sparse(level, 2 * n_nodes)
             case Stage.SELECT:
                 name = "select_shared" if job.share else "select_splits"
                 return [prepare("select.cu", name, self._grid(64 * n_nodes, "SELECT"), "SELECT", level)]
@@ -94,6 +87,21 @@ class Launches:
         arguments = self.workspace.for_totals, level, first_task
         return [self._over_tiles(unit, "receive_and_search", arguments, 0) for unit in self._message_units()]
 
+    def _search_sparse(self, level: int, n_nodes: int) -> list[Launch]:
+        job, n_scanners, n_lines = self.job, self.workspace.most_scanners, min(n_nodes, MARK_LINES)
+        cells = self.workspace.sparse_cells
+
+        def over(file: str, name: str, n_threads: int) -> Launch:
+            return self._prepare(file, name, self._grid(n_threads, "SPARSE"), "SPARSE", cells.arguments, level)
+
+        mark_grid = self._grid(job.n_rows, "SPARSE", n_lines), n_lines
+        steps = [self._prepare("sparse.cu", "mark_rows", mark_grid, "SPARSE", level)]
+        steps.append(over("sparse.cu", "search_sparse", n_scanners))
+        if cells.n_chosen:
+            steps.append(over("sparse_histograms.cu", "fill_cells", 32 * cells.n_chunks * job.n_trees))
+            steps.append(over("sparse_histograms.cu", "search_binned", n_nodes * min(n_scanners, cells.n_chosen)))
+        return steps
+
     def _message_units(self) -> list[Unit]:
         return [*[COUNTING_MESSAGES] * self.job.counts_rows, Unit("messages.cu")]
 
@@ -103,10 +111,10 @@ class Launches:
         kernel.max_dynamic_shared_size_bytes = shared
         return functools.partial(launch, kernel, self.workspace.n_builders, 32 * width, arguments, shared)
 
-    def _prepare(self, unit: Unit | str, name: str, grid: int | tuple[int, int], block: str, *level: int) -> Launch:
+    def _prepare(self, unit: Unit | str, name: str, grid: int | tuple[int, int], block: str, *others: Any) -> Launch:
         """Kernels are loaded here, since nothing but launches may happen during a capture."""
         kernel = self.gpu.kernel(Unit(unit) if isinstance(unit, str) else unit, name)
-        return functools.partial(launch, kernel, grid, constant(f"{block}_THREADS"), (self.workspace.arguments, *level))
+        return functools.partial(launch, kernel, grid, constant(f"{block}_THREADS"), (self.workspace.arguments, *others))
 
     def _grid(self, n_threads: int, block: str, n_grids: int = 1) -> int:
         """Enough blocks for the threads, but no more than fill the GPU once."""

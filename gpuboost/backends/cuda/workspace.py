@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, Gpu, ceil_div, upload
 from gpuboost.backends.cuda.layout import constant, struct
+from gpuboost.backends.cuda.sparse_cells import SparseCells
 from gpuboost.backends.job import Job
 from gpuboost.backends.messages import count_channels, measure_window
 from gpuboost.formulas.cuts import MAX_BINS
@@ -48,9 +49,11 @@ class Workspace:
         most_leaves = job.control("max_leaves")
         self.most_contenders = most_leaves and most_leaves + job.widest_level // job.n_trees
         resident = gpu.resident_blocks(constant("SPARSE_THREADS")) * constant("SPARSE_THREADS")
-        self.most_scanners = min(job.n_trees * job.n_sparse, resident // 4)
+        self.most_scanners = min(job.n_trees * job.n_sparse, resident // 16)
         level_nodes = 2 * job.widest_level if job.n_sparse else 0
         self.n_tallies = max(min(self.most_scanners * level_nodes, TALLY_BYTES // TALLY.itemsize), level_nodes)
+        if job.n_sparse:
+            self.sparse_cells = SparseCells(job)
 
         unset, zeroed = self._list_arrays(job)
         gpu.check_room(sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in (unset | zeroed).values()))
