@@ -112,3 +112,22 @@ def test_blocks_and_layouts_change_no_bin(device, monkeypatch):
 
     np.testing.assert_array_equal(bins.thresholds, expected.thresholds)
     np.testing.assert_array_equal(to_host(bins.columns)[:, :1000], expected.columns[:, :1000])
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        np.asfortranarray,
+        lambda X: np.asfortranarray(np.vstack([X, X]))[: len(X)],
+        lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+        lambda X: X.repeat(2, axis=0).repeat(3, axis=1)[::2, ::3],
+        lambda X: np.frombuffer(b"." + X.tobytes(), X.dtype, offset=1).reshape(X.shape),
+    ],
+)
+def test_every_layout_gives_the_same_model_and_predictions(arrange):
+    X = np.random.default_rng(0).normal(size=(1001, 5)).astype(np.float32)
+    y = X @ np.arange(5)
+    expected = fit(X, y, n_estimators=3)
+
+    assert_same_model(fit(arrange(X), y, n_estimators=3), expected)
+    np.testing.assert_array_equal(expected.predict(arrange(X)), expected.predict(X))

@@ -54,7 +54,9 @@ def test_every_control_gives_the_dense_model(device, name, objective, monkeypatc
 
     expected = fit(X, labels_for(objective, signal), weight, **params)
 
-    for method in METHODS if device == "cpu" else ["some of each" if objective == OBJECTIVES[0] else "histograms near the root"]:
+    for method in (
+        METHODS if device == "cpu" else ["some of each" if objective == OBJECTIVES[0] else "histograms near the root"]
+    ):
         with monkeypatch.context() as patch:
             use_method(patch, method)
             assert_same_model(train(data, device=device, n_jobs=3, **params), expected)

@@ -125,7 +125,7 @@ class BinWriter:
             return
         if dtype not in self._placed:
             self._placed[dtype] = backend.put(cuts.features), backend.put(round_up(cuts.thresholds, dtype))
-        for _, block in part.table.blocks(backend, part.rows):
+        for _, block in part.table.blocks(backend, part.rows, for_kernels=True):
             # Kernels begin at a whole sector, so the rows before the next one take a detour.
             if n_early := min(-self.n_written % ROW_ALIGNMENT, len(block)):
                 sector = backend.xp.empty((len(cuts.features), ROW_ALIGNMENT), np.uint8)

@@ -21,7 +21,7 @@ class DensePart:
         self.n_rows = table.n_rows if rows is None else len(rows)
 
     def summarise(self, window: slice, summary: Summary, max_bin: int) -> None:
-        for _, block in Table(self.table.values[:, window], None).blocks(self.backend, self.rows):
+        for _, block in Table(self.table.values[:, window], None).blocks(self.backend, self.rows, for_kernels=True):
             self.backend.summarise(block, summary, max_bin)
 
     def column(self, feature: int) -> Array:

@@ -74,15 +74,18 @@ class Table:
         has_room = self.values.nbytes < backend.room() // 16  # a GPU transposes by sorting
         return replace(self, values=self.values.moved(backend.put)) if has_room else self
 
-    def blocks(self, backend: "Backend", rows: Array | None = None, extra: int = 0) -> Iterator[tuple[int, Array]]:
+    def blocks(
+        self, backend: "Backend", rows: Array | None = None, extra: int = 0, for_kernels: bool = False
+    ) -> Iterator[tuple[int, Array]]:
         """Yield each block's first index and its values, C-ordered or sparse, in `self.dtype` on the backend's device.
 
         `rows` picks rows, and must live where the values do. `extra` is the bytes that the caller needs for a row.
+        Blocks `for_kernels` stay in any layout that the backend's own kernels read.
         """
-        values = self.values
+        values, keeps_layout = self.values, for_kernels and backend.reads_any_layout
         n_rows = len(values if rows is None else rows)
         is_ready = rows is None and values.dtype == self.dtype and backend.holds(self.location)
-        if is_ready and not extra and (self.is_sparse or values.flags.c_contiguous):
+        if is_ready and not extra and (self.is_sparse or keeps_layout or values.flags.c_contiguous):
             yield from [(0, values)] if n_rows else []
         elif self.is_sparse:
             n_bytes = block_bytes(backend)

@@ -134,7 +134,7 @@ class Booster:
             if objective is not None:
                 objective.transform(outputs, backend)
 
-        return map_rows(write, table, n_outputs, np.dtype(np.float64), backend)
+        return map_rows(write, table, n_outputs, np.dtype(np.float64), backend, for_kernels=True)
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
         """The leaf that each row reaches in each tree, as `Node` in `trees_to_dataframe`: int32 (n_rows, n_trees)."""

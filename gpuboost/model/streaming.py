@@ -17,6 +17,7 @@ def map_rows(
     dtype: np.dtype,
     backend: Backend,
     scratch_bytes: int = 0,
+    for_kernels: bool = False,
 ) -> Array:
     """An array of shape (n_rows, width) beside the table, which `write(rows, block, results)` fills block by block.
 
@@ -25,7 +26,8 @@ def map_rows(
     with backend.active(), explaining_memory(backend, "Predict fewer rows at a time."):
         is_local = backend.holds(table.location)
         results = (backend.xp if is_local else np).empty((table.n_rows, width), dtype)
-        for start, block in table.blocks(backend, extra=scratch_bytes + (0 if is_local else width * dtype.itemsize)):
+        extra = scratch_bytes + (0 if is_local else width * dtype.itemsize)
+        for start, block in table.blocks(backend, None, extra, for_kernels):
             rows = slice(start, start + len(block))
             found = results[rows] if is_local else backend.xp.empty((len(block), width), dtype)
             write(rows, block, found)

@@ -15,6 +15,7 @@ from gpuboost.arrays import Array, on_gpu, to_host
 from gpuboost.backends.cpu import binning, predict, shap
 from gpuboost.backends.cpu.each import run_kernel
 from gpuboost.backends.cpu.grower import CpuGrower
+from gpuboost.backends.cpu.memory import Strided, read_only
 from gpuboost.backends.cpu.team import run_spans
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
@@ -28,6 +29,7 @@ count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and contain
 class CpuBackend:
     name = "cpu"
     xp: ModuleType = np
+    reads_any_layout = True
 
     def __init__(self, n_jobs: int) -> None:
         self.n_threads = n_jobs if n_jobs > 0 else max(count_cores() + 1 + n_jobs, 1)
@@ -50,12 +52,12 @@ class CpuBackend:
 
     def summarise(self, block: np.ndarray, summary: Summary, max_bin: int) -> None:
         def span(start: int, stop: int) -> None:
-            binning.summarise(_read_only(block[start:stop]), summary, max_bin)
+            binning.summarise(Strided.of(block[start:stop]), block.shape[1], summary, max_bin)
 
         run_spans(span, len(block), block.shape[1], self.n_threads)
 
     def summarise_sparse(self, columns: Compressed, summary: Summary, max_bin: int) -> None:
-        values, zero = _read_only(columns.values), np.zeros(1)
+        values, zero = read_only(columns.values), np.zeros(1)
 
         def span(start: int, stop: int) -> None:
             starts = columns.starts[start : stop + 1]
@@ -77,7 +79,7 @@ class CpuBackend:
         self, block: np.ndarray, features: np.ndarray, thresholds: np.ndarray, columns: np.ndarray, first_row: int
     ) -> None:
         def span(start: int, stop: int) -> None:
-            values, scratch = _read_only(block[start:stop]), np.empty(binning.BLOCK_ROWS, block.dtype)
+            values, scratch = Strided.of(block[start:stop]), np.empty(binning.BLOCK_ROWS, block.dtype)
             binning.assign_bins(values, features, thresholds, columns, first_row + start, scratch)
 
         run_spans(span, len(block), len(features), self.n_threads)
@@ -92,10 +94,10 @@ class CpuBackend:
             fills = np.zeros(len(used) + 1, dtype)
             if block.fills is not None:
                 fills[:-1] = block.fills[used]
-            arrays = tuple(map(_read_only, (block.starts, block.indices, block.values)))
+            arrays = tuple(map(read_only, (block.starts, block.indices, block.values)))
             kernel, n_cells = functools.partial(predict.predict_sparse, arrays, slots, fills), len(block.values)
         else:
-            kernel, n_cells = functools.partial(predict.predict, _read_only(block), used), n_rows * len(used)
+            kernel, n_cells = functools.partial(predict.predict, Strided.of(block), used), n_rows * len(used)
 
         def span(start: int, stop: int) -> None:
             kernel(start, stop, packed, predict.Walk.of(packed, margins, trace, (stop - start, len(used)), dtype))
@@ -121,10 +123,3 @@ def _pack_used(forest: Forest, width: int, dtype: np.dtype) -> tuple[Packed, np.
     slots = np.full(width, len(used), np.int32)
     slots[used] = np.arange(len(used))
     return pack(narrow, dtype), used, slots
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    """Numba compiles for writable and for read-only arrays apart, so kernels get only the second kind."""
-    view = array.view() if array.flags.aligned else array.copy()
-    view.flags.writeable = False
-    return view

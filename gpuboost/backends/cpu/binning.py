@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.memory import Pointer, atomic_add, compare_and_swap, offset, pointer, pointer_as
+from gpuboost.backends.cpu.memory import (
+    Pointer,
+    Strided,
+    atomic_add,
+    compare_and_swap,
+    element_of,
+    offset,
+    pointer,
+    pointer_as,
+)
 from gpuboost.backends.protocol import Summary
 from gpuboost.formulas import cuts as cutting
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, UNIT_SIZE
@@ -54,13 +63,13 @@ def summarise_run(column: Pointer, count: int, stride: int, summary: Summary, fe
 
 
 @entry
-def summarise(values: np.ndarray, summary: Summary, max_bin: int) -> None:
+def summarise(values: Strided, n_features: int, summary: Summary, max_bin: int) -> None:
     """Several threads may add to the same summary."""
-    n_rows, n_features = values.shape
+    n_rows = values.n_rows
     for first in range(0, n_rows, BLOCK_ROWS):
         for feature in range(n_features):
-            column = offset(pointer(values), first * n_features + feature)
-            summarise_run(column, min(BLOCK_ROWS, n_rows - first), n_features, summary, feature, max_bin)
+            column = element_of(values, first, feature)
+            summarise_run(column, min(BLOCK_ROWS, n_rows - first), values.row_step, summary, feature, max_bin)
 
 
 @entry
@@ -92,7 +101,7 @@ def choose_cuts(values: np.ndarray, n_bins: np.ndarray, cuts: np.ndarray) -> Non
 
 @entry
 def assign_bins(
-    values: np.ndarray,
+    values: Strided,
     features: np.ndarray,
     thresholds: np.ndarray,
     columns: np.ndarray,
@@ -100,15 +109,14 @@ def assign_bins(
     scratch: np.ndarray,
 ) -> None:
     """`scratch` has the values' type and `BLOCK_ROWS` elements."""
-    n_rows, n_features = values.shape
-    gathered = pointer(scratch)
+    n_rows, gathered = values.n_rows, pointer(scratch)
     for first in range(0, n_rows, BLOCK_ROWS):
         size = min(BLOCK_ROWS, n_rows - first)
         for column, feature in enumerate(features):
-            source = offset(pointer(values), first * n_features + feature)
+            source = element_of(values, first, feature)
             edges, bins = pointer(thresholds[column]), offset(pointer(columns[column]), first_row + first)
             for row in range(size):
-                gathered[row], bins[row] = source[row * n_features], 0
+                gathered[row], bins[row] = source[row * values.row_step], 0
             # A binary search, one bit for all rows at a time: no branches, and no row waits for another.
             for bit in range(BIN_BITS - 1, -1, -1):
                 probes = offset(edges, (1 << bit) - 1)

@@ -1,7 +1,7 @@
 """What the kernels need of memory and Numba does not offer: raw pointers, prefetches and atomics."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -9,6 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
+
+from gpuboost.jit import inlined
 
 Pointer = Any  # indexed like an array, but a negative index does not wrap, which keeps inner loops short
 
@@ -23,6 +25,28 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+class Strided(NamedTuple):
+    """A matrix in any layout, as one type, so that each kernel is compiled once."""
+
+    corner: np.ndarray  # read-only (1, 1): its first element
+    n_rows: int
+    row_step: int
+    column_step: int
+
+    @staticmethod
+    def of(matrix: np.ndarray) -> "Strided":
+        matrix = matrix if matrix.flags.aligned else matrix.copy()
+        (row_bytes, column_bytes), size = matrix.strides, matrix.itemsize
+        return Strided(read_only(matrix[:1, :1]), len(matrix), row_bytes // size, column_bytes // size)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles for writable and for read-only arrays apart, so kernels get only the second kind."""
+    view = array.view() if array.flags.aligned else array.copy()
+    view.flags.writeable = False
+    return view
 
 
 @intrinsic
@@ -41,6 +65,11 @@ def offset(_: Any, start: Any, index: Any) -> Any:
         return builder.gep(args[0], [args[1]], inbounds=True)
 
     return start(start, types.intp), generate
+
+
+@inlined
+def element_of(matrix: Strided, row: int, column: int) -> Pointer:
+    return offset(pointer(matrix.corner), row * matrix.row_step + column * matrix.column_step)
 
 
 @intrinsic

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.crown import BLOCK_ROWS, cross_crown
-from gpuboost.backends.cpu.memory import CACHE_LINE, Pointer, aligned, offset, pointer, prefetch
+from gpuboost.backends.cpu.memory import CACHE_LINE, Pointer, Strided, aligned, element_of, offset, pointer, prefetch
 from gpuboost.jit import entry, inlined, inner
 from gpuboost.model.forest import Packed
 
@@ -101,17 +101,18 @@ def add_trees(first: int, stop: int, may_miss: bool, packed: Packed, walk: Walk)
 
 
 @inlined
-def gather(values: np.ndarray, first: int, size: int, used: np.ndarray, block: Pointer) -> int:
+def gather(values: Strided, first: int, size: int, used: np.ndarray, block: Pointer) -> int:
     """Copy some columns of `size` rows into a block, and count their missing values."""
-    rows, n_features, n_missing = pointer(values[first]), values.shape[1], 0
-    # No processor foresees reads down a column, so each one also fetches its share of the next rows.
-    share, line_values = size * n_features // max(len(used), 1), CACHE_LINE // values.itemsize
+    step, line_values, n_missing = values.row_step, CACHE_LINE // values.corner.itemsize, 0
+    # No processor foresees reads down many columns, so each one also fetches its share of the next rows.
+    share = size if step == 1 else size * step // max(len(used), 1)
     for slot, feature in enumerate(used):
+        column, line = element_of(values, first, feature), offset(block, slot * BLOCK_ROWS)
+        next_rows = offset(column, size) if step == 1 else offset(element_of(values, first + size, 0), slot * share)
         for ahead in range(0, share if share <= line_values * size else 0, line_values):
-            prefetch(offset(rows, size * n_features + slot * share + ahead))
-        column, line = offset(rows, feature), offset(block, slot * BLOCK_ROWS)
+            prefetch(offset(next_rows, ahead))
         for lane in range(size):
-            line[lane] = column[lane * n_features]
+            line[lane] = column[lane * step]
     for slot in range(len(used)):
         for lane in range(slot * BLOCK_ROWS, slot * BLOCK_ROWS + size):
             n_missing += np.isnan(block[lane])
@@ -119,7 +120,7 @@ def gather(values: np.ndarray, first: int, size: int, used: np.ndarray, block: P
 
 
 @entry
-def predict(values: np.ndarray, used: np.ndarray, start: int, stop: int, packed: Packed, walk: Walk) -> None:
+def predict(values: Strided, used: np.ndarray, start: int, stop: int, packed: Packed, walk: Walk) -> None:
     """The trees' feature f is column `used[f]` of `values`."""
     panel_rows = len(walk.panel) * BLOCK_ROWS
     for first in range(start, stop, panel_rows):

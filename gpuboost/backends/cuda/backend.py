@@ -31,6 +31,7 @@ def for_prediction(itemsize: int, with_sets: bool, in_float32: bool = False) -> 
 
 class CudaBackend:
     xp = cupy
+    reads_any_layout = False
 
     def __init__(self, number: int) -> None:
         self.number = number

@@ -114,7 +114,9 @@ class Launches:
     def _prepare(self, unit: Unit | str, name: str, grid: int | tuple[int, int], block: str, *others: Any) -> Launch:
         """Kernels are loaded here, since nothing but launches may happen during a capture."""
         kernel = self.gpu.kernel(Unit(unit) if isinstance(unit, str) else unit, name)
-        return functools.partial(launch, kernel, grid, constant(f"{block}_THREADS"), (self.workspace.arguments, *others))
+        return functools.partial(
+            launch, kernel, grid, constant(f"{block}_THREADS"), (self.workspace.arguments, *others)
+        )
 
     def _grid(self, n_threads: int, block: str, n_grids: int = 1) -> int:
         """Enough blocks for the threads, but no more than fill the GPU once."""
