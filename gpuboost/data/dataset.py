@@ -50,6 +50,7 @@ class Dataset:
     """
 
     one_hot_features: Sequence[int] = ()  # categorical features whose splits part one category from the others
+    feature_weights: np.ndarray | None = None  # for column sampling
 
     def __init__(
         self,

@@ -11,6 +11,8 @@ from gpuboost.jit import formula
 
 FLOOR_BITS = 2  # no row's chance is more than this many halvings below the mean, which bounds its weight
 ROWS, LEVELS, TREES = 1, 2, 3  # keep the draws of one round apart
+# In place of a rank, a feature drawn by weight has this flag, a start and a length: see `training/weighted_draws.py`.
+WEIGHTED, SPAN_BITS, GAP = 1 << 30, 15, 1 << 14
 
 
 @formula
@@ -90,6 +92,10 @@ def shuffle(index: int, count: int, key: int) -> int:
 @formula
 def is_drawn(rank: int, tree: int, node: Any, rules: Any, controls: Any) -> bool:
     """Whether a node's level, and then the node, draw the feature that has this rank among its tree's."""
+    if rank >= WEIGHTED:
+        is_by_node = controls.n_node_features < controls.n_level_features
+        tooth = mix(tree_key(rules, LEVELS, tree), node.path if is_by_node else node.depth)
+        return (tooth % GAP - (rank >> SPAN_BITS) & GAP - 1) < (rank & 2 * GAP - 1)
     if controls.n_level_features < controls.n_tree_features:
         rank = shuffle(rank, controls.n_tree_features, mix(tree_key(rules, LEVELS, tree), node.depth))
     if rank < controls.n_level_features and controls.n_node_features < controls.n_level_features:

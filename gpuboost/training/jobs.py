@@ -15,6 +15,7 @@ from gpuboost.hashing import random_bits
 from gpuboost.objectives import Objective
 from gpuboost.params import Params
 from gpuboost.training.constraints import interaction_groups, monotone_directions
+from gpuboost.training.weighted_draws import draw_by_weight
 
 BATCH_NODES = 1 << 18  # room for finished trees on the device
 BATCH_ROUNDS = 256
@@ -100,12 +101,17 @@ def _count_drawn(share: float, n_features: int) -> int:
     return max(int(share * n_features + 1e-9), 1)  # 0.29 * 100 is just under 29
 
 
-def draw_features(controls: np.ndarray, columns: Columns, n_trees: int, first_round: int, n_rounds: int) -> np.ndarray:
+def draw_features(
+    controls: np.ndarray, columns: Columns, n_trees: int, first_round: int, n_rounds: int, weights: Array = None
+) -> np.ndarray:
     """Of shape (n_rounds, n_trees, n_columns): the rank of a column's feature among those a tree drew, or else -1."""
     features, places = np.unique(columns.features, return_inverse=True)
     n_features, n_drawn = len(features), controls["n_tree_features"].item()
     trees, ranks = np.arange(n_trees), np.arange(n_features, dtype=np.int32)
-    if n_drawn < n_features:
+    if weights is not None:
+        draw = weights[features], n_drawn, controls["n_node_features"].item(), controls["seed"].item()
+        ranks = np.array([[draw_by_weight(*draw, first_round + at, tree) for tree in trees] for at in range(n_rounds)])
+    elif n_drawn < n_features:
         rounds = np.arange(first_round, first_round + n_rounds)
         lots = random_bits(controls["seed"].item(), rounds[:, None, None], trees[:, None], ranks)
         is_drawn = lots <= np.partition(lots, n_drawn - 1)[..., n_drawn - 1 : n_drawn]  # a tree's lots all differ
@@ -115,9 +121,11 @@ def draw_features(controls: np.ndarray, columns: Columns, n_trees: int, first_ro
     return np.broadcast_to(ranks, (n_rounds, *is_offered.shape))
 
 
-def make_batch(job: Job, columns: Columns, first_round: int, learning_rates: np.ndarray) -> Batch:
+def make_batch(
+    job: Job, columns: Columns, first_round: int, learning_rates: np.ndarray, weights: Array = None
+) -> Batch:
     n_rounds = len(learning_rates)
-    ranks = draw_features(job.controls, columns, job.n_trees, first_round, n_rounds)
+    ranks = draw_features(job.controls, columns, job.n_trees, first_round, n_rounds, weights)
     dense, sparse_ranks = job.dense_columns, ranks[..., columns.places >= len(columns.bins)]
     tiled, ranks = np.broadcast_to(dense, (n_rounds, len(dense))), ranks[..., dense]
     if job.n_tiled < len(dense):  # columns that were not drawn fill any room that is left

@@ -93,7 +93,8 @@ class Run:
     def _grow_batch(self, learning_rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.take_gradients:
             self.take_gradients(self.job.margins, self.grower.pairs, self.n_rounds)
-        nodes, roots, diverged = self.grower.run(make_batch(self.job, self.columns, self.n_rounds, learning_rates))
+        batch = make_batch(self.job, self.columns, self.n_rounds, learning_rates, self.data.feature_weights)
+        nodes, roots, diverged = self.grower.run(batch)
         if diverged:
             raise FloatingPointError(DIVERGED.format("a gradient"))
         if not np.isfinite(nodes["value"]).all():  # now, since the next gradients may sort the margins
