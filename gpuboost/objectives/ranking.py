@@ -1,5 +1,7 @@
 """LambdaMART, which pushes apart the pairs of a query that are in the wrong order."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +11,7 @@ from gpuboost.data.targets import Targets
 from gpuboost.formulas import ranking
 from gpuboost.formulas.ranking import TASK_PAIRS, TOP
 from gpuboost.grid import Grid
+from gpuboost.hashing import random_bits
 from gpuboost.objectives.base import Objective, WritePairs
 from gpuboost.objectives.queries import Queries, check_queries
 from gpuboost.sums import accumulate_lines
@@ -16,9 +19,17 @@ from gpuboost.sums import accumulate_lines
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
+Tasks = tuple[Array, Array, Array, Array]
 
+
+@dataclasses.dataclass(frozen=True)
 class Pairwise(Objective):
     """All pairs count alike. The others weigh a pair by what swapping it would change."""
+
+    n_draws: int = 0  # if above 0, each row draws this many partners of another label, whatever their places
+    seed: int = 0
+    normalises: bool = True  # by `damp_group`, or by the number of draws
+    weighs_distance: bool = True  # a pair counts the more, the closer its margins are
 
     is_ranking = True
 
@@ -45,18 +56,25 @@ class Pairwise(Objective):
         xp, queries, n_rows = backend.xp, Queries(targets, backend), len(targets)
         groups, starts, table = queries.groups, queries.starts, xp.zeros((5, n_rows), np.float64)
         gains, is_plain = self.prepare(queries, table), int(type(self) is Pairwise)
-        first_tasks, *tasks = _plan_tasks(queries, self.top)
-        n_tasks = len(tasks[0])
-        sums, factors = xp.empty((3, n_tasks), np.float64), xp.empty(len(queries.sizes), np.float64)
+        if self.n_draws:
+            draw_tasks = _bind_draws(queries, self.n_draws, self.seed)
+        else:
+            fixed_tasks = _plan_tasks(queries, self.top)
+        factors = xp.full(len(queries.sizes), 1 / max(self.n_draws * self.normalises, 1), np.float64)
 
         def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
             keys, order = queries.sort(margins)
             backend.each(ranking.fill_table, n_rows, order, gains, groups, starts, keys, n_rows, table)
             self.update(queries, table)
-            grid = Grid(n_tasks, cost=self.top)
+            if not self.weighs_distance:
+                table[0] = 0
+            first_tasks, *tasks = draw_tasks(order[0], round_index) if self.n_draws else fixed_tasks
+            n_tasks = len(tasks[0])
+            sums, grid = xp.empty((3, n_tasks), np.float64), Grid(n_tasks, cost=1 if self.n_draws else self.top)
             backend.each(ranking.visit_pairs, grid, *tasks, groups, starts, table, n_rows, is_plain, n_tasks, sums)
-            accumulate_lines(sums[2], backend)
-            backend.each(ranking.damp_group, len(factors), starts, first_tasks, sums[2], factors)
+            if self.normalises and not self.n_draws:
+                accumulate_lines(sums[2], backend)
+                backend.each(ranking.damp_group, len(factors), starts, first_tasks, sums[2], factors)
             backend.each(ranking.ranking_pairs, n_rows, order, groups, first_tasks, sums, n_tasks, factors, pairs)
 
         return write_pairs
@@ -64,7 +82,7 @@ class Pairwise(Objective):
 
 class Ndcg(Pairwise):
     def prepare(self, queries: Queries, table: Array) -> Array:
-        gains, discounts, ideals = queries.graded_gains(self.top)
+        gains, discounts, ideals = queries.graded_gains(queries.largest if self.n_draws else self.top)
         table[3:] = discounts[queries.ranks]
         return gains / queries.backend.xp.where(ideals > 0, ideals, 1.0)[queries.groups]
 
@@ -81,7 +99,7 @@ class AveragePrecision(Pairwise):
         backend.each(ranking.fill_precisions, queries.n_rows, *layout, sums, queries.n_rows, table)
 
 
-def _plan_tasks(queries: Queries, top: int) -> tuple[Array, Array, Array, Array]:
+def _plan_tasks(queries: Queries, top: int) -> Tasks:
     """Each place's first task, then each task's place and the start and stop of the places that it pairs it with.
 
     A top place meets its whole group, in as many tasks as that takes. Any other meets only the top.
@@ -93,3 +111,29 @@ def _plan_tasks(queries: Queries, top: int) -> tuple[Array, Array, Array, Array]
     places = xp.searchsorted(first_tasks, tasks, side="right") - 1
     firsts = starts[places] + (tasks - first_tasks[places]) * TASK_PAIRS
     return first_tasks, places, firsts, xp.minimum(firsts + TASK_PAIRS, (starts + n_partners)[places])
+
+
+def _bind_draws(queries: Queries, n_draws: int, seed: int) -> Callable[[Array, int], Tasks]:
+    """From a round's order and index to tasks like those of `_plan_tasks`: one for each end of each drawn pair."""
+    xp, (labels, by_label) = queries.backend.xp, queries.sort(queries.labels)
+    is_first = queries.ranks == 0
+    is_first[1:] |= labels[1:] != labels[:-1]
+    tiers = xp.cumsum(is_first)  # of rows that share a group and a label
+    tier_starts, tier_stops = (xp.searchsorted(tiers, tiers, side=side) for side in ("left", "right"))
+    n_others = queries.sizes[queries.groups] - (tier_stops - tier_starts)
+    drawers = xp.concatenate([xp.flatnonzero(n_others)] * n_draws)
+    group_starts, n_others = queries.starts[queries.groups[drawers]], n_others[drawers]
+    tier_starts, tier_sizes = tier_starts[drawers], (tier_stops - tier_starts)[drawers]
+
+    def draw_tasks(order: Array, round_index: int) -> Tasks:
+        lots = (random_bits(seed, round_index, xp.arange(len(drawers))) >> 1).astype(np.int64)
+        drawn, places = group_starts + lots % n_others, xp.empty(queries.n_rows, np.int64)
+        drawn += tier_sizes * (drawn >= tier_starts)
+        places[order] = xp.arange(queries.n_rows)
+        one, other = places[by_label[drawers]], places[by_label[drawn]]
+        links = xp.concatenate([one << 32 | other, other << 32 | one])
+        links.sort()
+        owners, partners = links >> 32, links & 2**32 - 1
+        return xp.searchsorted(owners, xp.arange(queries.n_rows + 1)), owners, partners, partners + 1
+
+    return draw_tasks
