@@ -29,6 +29,7 @@ def list_calls(xgb: Any, n_rows: int) -> dict[str, Call]:
     X = rng.normal(size=(n_rows, N_FEATURES)).astype(np.float32)
     y = (X[:, 0] * X[:, 1] + np.sin(X[:, 2:10]).sum(axis=1) + rng.normal(size=n_rows) > 0).astype(np.float32)
     frame, held = pd.DataFrame(X).add_prefix("x"), slice(n_rows // 4)
+    mixed = frame.assign(**{name: pd.cut(frame[name], 20).cat.rename_categories(str) for name in list(frame)[::3]})
 
     def matrix(rows: slice = slice(None)) -> Any:
         return xgb.DMatrix(X[rows], y[rows], nthread=1)
@@ -43,10 +44,10 @@ def list_calls(xgb: Any, n_rows: int) -> dict[str, Call]:
             booster.update(own, iteration)
             booster.eval(other)
 
-    def fit() -> Any:
-        return xgb.XGBClassifier(n_estimators=N_ROUNDS, **PARAMS).fit(frame, y)
+    def fit(rows: pd.DataFrame) -> Any:
+        return xgb.XGBClassifier(n_estimators=N_ROUNDS, enable_categorical=True, **PARAMS).fit(rows, y)
 
-    booster, model, row = train(), fit(), frame[:1]
+    booster, model, mixed_model, row, mixed_row = train(), fit(frame), fit(mixed), frame[:1], mixed[:1]
     saved = {kind: booster.save_raw(kind) for kind in ("ubj", "json")}
     return {
         "`DMatrix`": matrix,
@@ -57,13 +58,16 @@ def list_calls(xgb: Any, n_rows: int) -> dict[str, Call]:
         "`train`, scored, custom objective": lambda: train(obj=logistic),
         "`update` and `eval` in a loop": update,
         "`cv`": lambda: xgb.cv(PARAMS, matrix(), N_ROUNDS),
-        "`fit`, a frame": fit,
+        "`fit`, a frame": lambda: fit(frame),
+        "`fit`, with categories": lambda: fit(mixed),
         "`predict`, a new `DMatrix`": lambda: booster.predict(matrix()),
         "`predict`, a new `DMatrix` of one row": lambda: booster.predict(matrix(slice(1))),
         "`inplace_predict`": lambda: booster.inplace_predict(X),
         "`inplace_predict`, one row": lambda: booster.inplace_predict(X[:1]),
         "`predict_proba`, a frame": lambda: model.predict_proba(frame),
         "`predict_proba`, a frame of one row": lambda: model.predict_proba(row),
+        "`predict_proba`, with categories": lambda: mixed_model.predict_proba(mixed),
+        "`predict_proba`, with categories, one row": lambda: mixed_model.predict_proba(mixed_row),
         "`pred_leaf`": lambda: booster.predict(matrix(), pred_leaf=True),
         "`pred_contribs`, 200 rows": lambda: booster.predict(matrix(slice(200)), pred_contribs=True),
         "Save UBJSON": lambda: booster.save_raw("ubj"),

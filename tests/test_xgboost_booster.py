@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ MODELS = {
     "classes": (X, GRADE, {"objective": "multi:softmax", "num_class": 3}),
     "forest": (X, GRADE, {"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 2, "subsample": 0.6}),
     "quantiles": (X, SIGNAL, {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}),
+    "expectiles": (X, SIGNAL, {"objective": "reg:expectileerror", "expectile_alpha": [0.1, 0.9]}),
     "frame": (*make_frame(), {}),
 }
 KINDS = ["output_margin", "pred_leaf", "pred_contribs", "pred_interactions"]
@@ -31,7 +33,10 @@ def fitted(request):
 
 
 def in_xgboost(booster):
-    return pytest.importorskip("xgboost").Booster(model_file=booster.save_raw())
+    real, saved = pytest.importorskip("xgboost"), booster.save_raw()
+    if b"expectile" in saved and real.__version__ < "3.4":
+        pytest.skip("This XGBoost lacks expectiles that cannot cross")
+    return real.Booster(model_file=saved)
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "approx_contribs"])
@@ -152,6 +157,12 @@ def test_no_rounds_no_rows_and_absent_last_columns():
     np.testing.assert_array_equal(booster.predict(xgb.DMatrix(X[:, :3])), booster.inplace_predict(padded))
 
 
+def test_a_flat_array_is_the_column_of_a_model_of_one_feature():
+    booster = fit(xgb.DMatrix(X[:, :1], SIGNAL))
+
+    np.testing.assert_array_equal(booster.inplace_predict(X[:, 0]), booster.inplace_predict(X[:, :1]))
+
+
 def test_plots_show_the_scores_and_the_tree():
     booster = fit(xgb.DMatrix(*make_frame()))
 
@@ -162,6 +173,8 @@ def test_plots_show_the_scores_and_the_tree():
     pytest.importorskip("graphviz")
     source = xgb.to_graphviz(booster, tree_idx=1, rankdir="LR", yes_color="#123456").source
     assert all(part in source for part in ("town", 'rankdir="LR"', "#123456"))
+    if shutil.which("dot"):
+        assert xgb.plot_tree(booster, ax=Figure().subplots()).images[0].get_array().std() > 0
 
 
 @pytest.mark.parametrize(

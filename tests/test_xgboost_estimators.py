@@ -85,6 +85,15 @@ def test_a_ranker_takes_its_queries_in_three_ways():
     assert cross_val_score(by_column, frame, GRADE, groups=QID, cv=GroupKFold(2)).min() > 0.85
 
 
+def test_lazy_frames_are_collected():
+    polars = pytest.importorskip("polars")
+    rows, y = polars.DataFrame(X).lazy(), polars.LazyFrame({"y": GRADE})
+
+    found = xgb.XGBClassifier(**FEW).fit(rows, y).predict_proba(rows)
+
+    np.testing.assert_array_equal(found, xgb.XGBClassifier(**FEW).fit(X, GRADE).predict_proba(X))
+
+
 def test_searches_subclasses_and_extra_keywords_work():
     class Mine(xgb.XGBRegressor):
         def __init__(self, note="plain", **kwargs):

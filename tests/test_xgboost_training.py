@@ -12,7 +12,9 @@ from sklearn.model_selection import KFold
 
 import gpuboost.xgboost as xgb
 from gpuboost.data.dataset import Dataset
+from gpuboost.formulas.sampling import GAP
 from gpuboost.training.run import Run
+from gpuboost.training.weighted_draws import draw_by_weight
 from gpuboost.xgboost.core import XGBoostError
 from gpuboost.xgboost.parameters import HARMLESS, KNOWN
 from tests.adapter import GRADE, IS_HIGH, QID, SHALLOW, SIGNAL, WEIGHT, X, fit, fit_watching, make_frame
@@ -23,6 +25,9 @@ BOUNDS = {"label_lower_bound": AMOUNT, "label_upper_bound": np.where(WEIGHT > 1,
 CASES = {
     "defaults": (SIGNAL, {}, {}),
     "aliases": (SIGNAL, {"weight": WEIGHT}, {"eta": "0.5", "lambda": 3, "alpha": 1, "min_split_loss": 9}),
+    "both spellings": (SIGNAL, {}, {"learning_rate": 0.5, "eta": 0.1, "min_split_loss": 9, "gamma": 0}),
+    "one leaf": (SIGNAL, {}, {"max_leaves": 1, "base_score": 2}),
+    "updater": (SIGNAL, {}, {"updater": "grow_colmaker,prune"}),
     "limits": (SIGNAL, {}, {"max_delta_step": 0.4, "min_child_weight": 30, "base_score": 2}),
     "constraints": (SIGNAL, {}, {"monotone_constraints": "(0,0,1)", "interaction_constraints": "[[0, 1], [2, 4]]"}),
     "leaf-wise": (SIGNAL, {}, {"grow_policy": "lossguide", "max_leaves": 6, "max_depth": 0}),
@@ -41,7 +46,20 @@ CASES = {
     "ndcg": (GRADE, {"qid": QID, "weight": WEIGHT[:15]}, {"objective": "rank:ndcg", "ndcg_exp_gain": False}),
     "top 5": (GRADE, {"qid": QID}, {"objective": "rank:pairwise", "lambdarank_num_pair_per_sample": 5}),
     "map": (IS_HIGH, {"qid": QID}, {"objective": "rank:map", "eval_metric": ["map", "pre@5", "auc"]}),
+    "undamped": (GRADE, {"qid": QID}, {"objective": "rank:ndcg", "lambdarank_normalization": False}),
+    "any distance": (GRADE, {"qid": QID}, {"objective": "rank:pairwise", "lambdarank_score_normalization": False}),
+    "query areas": (IS_HIGH * (QID > 0) | (QID == 1), {"qid": QID}, {"objective": "rank:map", "eval_metric": "aucpr"}),
+    "significance": (IS_HIGH, {"weight": 9 * WEIGHT}, {"objective": "binary:logistic", "eval_metric": "ams@0"}),
+    "scaled squares": (GRADE, {"weight": WEIGHT}, {"scale_pos_weight": 3}),
+    "scaled gamma": (GRADE + 1, {"weight": WEIGHT}, {"objective": "reg:gamma", "scale_pos_weight": 3}),
+    "expectiles": (SIGNAL, {"weight": WEIGHT}, {"objective": "reg:expectileerror", "expectile_alpha": [0.1, 0.5, 0.8]}),
 }
+DRAWN = (
+    IS_HIGH,
+    {"qid": QID, "feature_weights": [3, 1, 4, 0, 2]},
+    {"objective": "rank:map", "lambdarank_pair_method": "mean", "colsample_bynode": 0.5, "colsample_bytree": 0.8}
+    | {"eval_metric": ["pre@5", "auc", "aucpr", "ams@0.2", "error"]},
+)
 
 
 @pytest.fixture
@@ -62,9 +80,12 @@ def worst_error(predictions, matrix):
     return "worst", abs(predictions - matrix.get_label()).max()
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*updater")
 @pytest.mark.parametrize("name", CASES)
 def test_training_predictions_and_scores_are_xgboosts(real, name):
     y, fields, params = CASES[name]
+    if name == "expectiles" and real.__version__ < "3.4":
+        pytest.skip("This XGBoost lacks expectiles that cannot cross")
     results = []
     for library in xgb, real:
         own = library.DMatrix(X, y, **fields)
@@ -99,6 +120,56 @@ def test_one_hot_splits_are_xgboosts(real):
     np.testing.assert_allclose(ours.inplace_predict(frame), theirs.inplace_predict(frame), atol=1e-5)
 
 
+@pytest.mark.parametrize("objective", ["rank:pairwise", "rank:ndcg", "rank:map"])
+def test_many_drawn_pairs_pull_as_xgboosts_do(real, objective):
+    params = {"objective": objective, "lambdarank_pair_method": "mean", "lambdarank_num_pair_per_sample": 400}
+    results = []
+    for library in xgb, real:
+        own = library.DMatrix(X[:200], (IS_HIGH if "map" in objective else GRADE)[:200], qid=QID[:200])
+        own.set_base_margin(WEIGHT[:200])  # no ties, which the two order differently
+        booster, history = fit_watching(own, [(own, "own")], 1, library, max_depth=1, min_child_weight=0, **params)
+        results.append((booster.trees_to_dataframe()[["Gain", "Cover"]][:1].astype(float), list(history["own"])))
+
+    np.testing.assert_allclose(results[0][0], results[1][0], rtol=0.03)
+    assert results[0][1] == results[1][1]
+
+
+def test_queries_of_one_label_draw_no_pairs():
+    booster = fit(xgb.DMatrix(X, QID % 2, qid=QID), objective="rank:ndcg", lambdarank_pair_method="mean")
+
+    assert booster.get_score() == {}
+
+
+@pytest.mark.parametrize("stage", ["tree", "level", "node"])
+def test_columns_are_drawn_in_proportion_to_their_weights(stage):
+    rng, weights = np.random.default_rng(0), np.array([0, 1, 2, 3, 4])
+    own = xgb.DMatrix(rng.normal(size=(200, 5)), rng.normal(size=200), feature_weights=weights)
+
+    counts = fit(own, 1000, max_depth=1, eta=0, **{f"colsample_by{stage}": 0.2}).get_score()
+
+    assert list(counts) == ["f1", "f2", "f3", "f4"]
+    assert sum(counts.values()) == 1000
+    np.testing.assert_allclose(list(counts.values()), 100 * weights[1:], atol=45)
+
+
+@pytest.mark.parametrize("weights", [[0, 0, 0, 0, 1, 5], [1e9, 1, 1, 2, 1e-9, 3], np.arange(500) ** 3])
+def test_a_weighted_draw_has_exactly_its_number_of_features(weights):
+    for seed in range(50):
+        marks = draw_by_weight(np.array(weights, float), 4, 3, seed)
+        lengths = marks[marks >= 0] % (2 * GAP)
+
+        assert (len(lengths), lengths.sum()) == (4, 3 * GAP)
+        assert lengths.max() <= GAP
+
+
+def test_max_cat_threshold_gets_a_warning_only_where_it_would_matter(recwarn):
+    own = xgb.DMatrix(*make_frame())
+    fit(own, max_cat_threshold=5)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="does not apply max_cat_threshold=2"):
+        fit(own, max_cat_threshold=2)
+
+
 def test_the_hinge_predicts_classes_as_well_as_xgboosts(real):
     ours, theirs = (fit(it.DMatrix(X, IS_HIGH), 8, it, objective="binary:hinge") for it in (xgb, real))
     loaded = real.Booster(model_file=ours.save_raw())
@@ -107,9 +178,9 @@ def test_the_hinge_predicts_classes_as_well_as_xgboosts(real):
     assert (ours.inplace_predict(X) != IS_HIGH).mean() < (theirs.inplace_predict(X) != IS_HIGH).mean() + 0.01
 
 
-@pytest.mark.parametrize("name", ["forest", "poisson", "foreign metrics", "map"])
+@pytest.mark.parametrize("name", ["forest", "expectiles", "scaled squares", "drawn"])
 def test_both_devices_give_the_same_model_and_scores(cuda, name):
-    y, fields, params = CASES[name]
+    y, fields, params = (CASES | {"drawn": DRAWN})[name]
     own = xgb.DMatrix(X, y, **fields)
 
     (on_cpu, cpu_scores), (on_gpu, gpu_scores) = (
@@ -251,21 +322,14 @@ def test_cv_ends_at_the_best_round_and_shows_its_folds_to_callbacks(matrix):
         {"updater": "refresh"},
         {"process_type": "update"},
         {"multi_strategy": "multi_output_tree"},
-        {"max_cat_threshold": 8},
-        {"lambdarank_pair_method": "mean"},
-        {"lambdarank_unbiased": True},
+        {"objective": "rank:pairwise", "lambdarank_unbiased": True},
         {"default_direction": "left"},
-        {"objective": "reg:expectileerror"},
-        {"eval_metric": "ams@0.1"},
-        {"scale_pos_weight": 2},
-        {"colsample_bynode": 0.5},
     ],
     ids=str,
 )
-def test_what_is_not_supported_says_so(params):
-    own = xgb.DMatrix(X, SIGNAL, feature_weights=np.arange(5))
+def test_what_is_not_supported_says_so(matrix, params):
     with pytest.raises(XGBoostError, match="not supported by gpuboost"):
-        fit_watching(own, [(own, "own")], **params)
+        fit(matrix, **params)
 
 
 @pytest.mark.parametrize("name", ["spark", "dask"])
@@ -280,7 +344,7 @@ def test_every_parameter_in_xgboosts_configuration_is_accounted_for(real):
         return {key for name, it in section.items() for key in (names(it) if isinstance(it, dict) else [name])}
 
     found = set()
-    for y, fields, params in CASES.values():
+    for y, fields, params in (case for name, case in CASES.items() if name != "expectiles"):
         found |= names(json.loads(fit(real.DMatrix(X, y, **fields), 1, real, **params).save_config())["learner"])
 
     assert found - KNOWN - HARMLESS <= {"name", "metrics", "num_trees", "rng_state", "specified_updater", "updater_seq"}

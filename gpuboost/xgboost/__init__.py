@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpuboost.xgboost import callback, collective, core, interpret, objective, plotting, sklearn, training
-from gpuboost.xgboost.config import config_context, get_config, set_config
+from gpuboost.xgboost.config import build_info, config_context, get_config, set_config
 from gpuboost.xgboost.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 from gpuboost.xgboost.exporting import VERSION
 from gpuboost.xgboost.plotting import plot_importance, plot_tree, to_graphviz
@@ -42,14 +42,6 @@ __all__ = [
     "training",
 ]
 DISTRIBUTED = ("dask", "spark", "federated", "tracker", "RabitTracker")
-
-
-def build_info() -> dict[str, Any]:
-    """`USE_CUDA` says whether a GPU can be used here."""
-    from gpuboost.backends import select_backend
-
-    absent = dict.fromkeys(["USE_OPENMP", "USE_NCCL", "USE_RMM", "USE_FEDERATED"], False)
-    return absent | {"USE_CUDA": select_backend("auto", 1).name != "cpu"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from gpuboost.backends import select_backend
+
 DEFAULTS = {"nthread": 0, "use_cuda_async_pool": False, "use_rmm": False, "verbosity": 1}
 
 _changes: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("changes")  # so each thread has its own
@@ -59,6 +61,12 @@ def config_context(**new_config: Any) -> Iterator[None]:
         yield
     finally:
         _changes.set(earlier)
+
+
+def build_info() -> dict[str, Any]:
+    """`USE_CUDA` says whether a GPU can be used here."""
+    absent = dict.fromkeys(["USE_OPENMP", "USE_NCCL", "USE_RMM", "USE_FEDERATED"], False)
+    return absent | {"USE_CUDA": select_backend("auto", 1).name != "cpu"}
 
 
 def count_jobs(nthread: int | None) -> int:

@@ -47,6 +47,8 @@ def from_xgboost(source: Any, categories: Any = None) -> Model:
         if is_estimator:
             _check_missing(getattr(source, "missing", recorded.get("missing")))
         model = _stop_at_best(imported, is_estimator)
+        has_gaps = imported.objective == "reg:expectileerror" and len(model.forest.intercept) > 1
+        require(not has_gaps, "gpuboost lacks the link of reg:expectileerror with several alphas; fit a model for each")
         if imported.objective == "binary:hinge":
             model = _as_two_classes(model)
         model = dataclasses.replace(

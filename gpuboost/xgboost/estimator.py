@@ -19,7 +19,7 @@ from gpuboost.xgboost.quantile_matrix import BorrowedMatrix
 from gpuboost.xgboost.training import train
 
 Rounds = tuple[int, int] | None
-OF_MODEL = {"objective", "base_score", "num_class", "num_parallel_tree", "quantile_alpha"}
+OF_MODEL = {"objective", "base_score", "num_class", "num_parallel_tree", "quantile_alpha", "expectile_alpha"}
 
 
 class XGBModel(Parametrised):
@@ -189,6 +189,7 @@ class XGBModel(Parametrised):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.categorical = bool(self.enable_categorical)
         tags.target_tags.required = tags.no_validation = True
         return tags
 

@@ -126,22 +126,19 @@ def _write_trees(forest: Forest, codes: dict[int, np.ndarray], n_features: int, 
     def right_codes(feature: int, index: int, is_inverse: bool) -> np.ndarray:
         return np.sort(codes[feature][forest.sets[index].members(len(codes[feature])) != is_inverse])
 
-    trees = []
-    for tree, span in enumerate(map(slice, forest.offsets[:-1].tolist(), forest.offsets[1:].tolist())):
+    def write_sets(span: slice) -> Document:
         users = np.flatnonzero(columns["split_type"][span])
         keys = (column[span][users].tolist() for column in (nodes["feature"], nodes["set"], is_turned))
-        shape = {
-            "num_deleted": 0,
-            "num_feature": n_features,
-            "num_nodes": span.stop - span.start,
-            "size_leaf_vector": 1,
-        }
-        trees.append(
-            {name: column[span] for name, column in columns.items()}
-            | _write_sets(users, list(map(right_codes, *keys)))
-            | {"id": tree, "tree_param": {name: str(count) for name, count in shape.items()}}
-        )
-    return trees
+        return _write_sets(users, list(map(right_codes, *keys)))
+
+    shape = {"num_deleted": "0", "num_feature": str(n_features), "size_leaf_vector": "1"}
+    no_sets = _write_sets(np.empty(0, int), [])
+    return [
+        {name: column[span] for name, column in columns.items()}
+        | (write_sets(span) if forest.sets else no_sets)
+        | {"id": tree, "tree_param": shape | {"num_nodes": str(span.stop - span.start)}}
+        for tree, span in enumerate(map(slice, forest.offsets[:-1].tolist(), forest.offsets[1:].tolist()))
+    ]
 
 
 def _write_sets(users: np.ndarray, sets: list[np.ndarray]) -> Document:

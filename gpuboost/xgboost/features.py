@@ -10,6 +10,7 @@ import numpy as np
 from gpuboost.arrays import Array, device_of, namespace, shape_of
 from gpuboost.compressed import Compressed
 from gpuboost.data.frames import as_frame
+from gpuboost.data.series import read_series
 from gpuboost.data.sparse_input import is_sparse
 from gpuboost.data.tables import Table, beside, read_table
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
@@ -53,20 +54,40 @@ def read_features(X: Any, missing: float | None, enable_categorical: bool = True
     if (frame := as_frame(X)) is None:
         return Features(_blank_out(_read_array(X), missing, copy))
     types = [_type_of(name, dtype, frame, enable_categorical) for name, dtype in frame.schema.items()]
-    table, labels = read_table(frame.to_native()), {}
-    values = _blank_out(table, missing, copy or CATEGORICAL in types)
+    names, labels = frame.columns, {}
+    if CATEGORICAL not in types:
+        return Features(_blank_out(read_table(X), missing, copy), names, types)
+    columns = {}
     for feature in (feature for feature, kind in enumerate(types) if kind == CATEGORICAL):
-        name, found = frame.columns[feature], table.categories[feature].tolist()  # type: ignore[index, union-attr]
-        labels[feature] = _as_labels(_declared_labels(frame[:, feature]) or found, name)
-        with device_of(values):
-            values[:, feature] = _recode(table.values[:, feature], _as_labels(found, name), labels[feature], name)
-    return Features(values, frame.columns, types, labels)
+        columns[feature], labels[feature] = _read_codes(frame, names[feature])
+    with device_of(first := next(iter(columns.values()))):
+        values = namespace(first).empty((len(frame), len(names)), FLOAT)
+        if numeric := [feature for feature in range(len(names)) if feature not in columns]:
+            values[:, beside(np.array(numeric), first)] = _blank_out(
+                read_table(frame[:, numeric].to_native()), missing, False
+            )
+        for feature, codes in columns.items():
+            values[:, feature] = codes
+    return Features(values, names, types, labels)
+
+
+def _read_codes(frame: nw.DataFrame[Any], name: str) -> tuple[Array, list[Any]]:
+    """A category column's own codes, with NaN for null, and their labels."""
+    if frame.implementation.is_pandas() and hasattr(array := frame.to_native()[name].array, "codes"):
+        return np.where(array.codes < 0, FLOAT.type(np.nan), array.codes), _as_labels(array.categories.tolist(), name)
+    codes, found = read_series(column := frame.get_column(name), f"column {name!r}")
+    present = [] if found is None else _as_labels(found.tolist(), name)
+    labels = _as_labels(_declared_labels(column), name) or present
+    return _recode(codes, present, labels, name), labels
+
+
+def collected(data: Any) -> Any:
+    return data.collect() if nw.dependencies.is_polars_lazyframe(data) else data
 
 
 def _as_table(X: Any) -> Any:
     """A series is a frame of one column, and pandas' columns get text for names."""
-    if nw.dependencies.is_polars_lazyframe(X):
-        return X.collect()
+    X = collected(X)
     if nw.dependencies.is_pandas_like_series(X) or nw.dependencies.is_polars_series(X):
         X = X.to_frame()
     if nw.dependencies.is_pandas_like_dataframe(X):
@@ -117,6 +138,8 @@ def _declared_labels(column: nw.Series[Any]) -> list[Any]:
 
 def _as_labels(labels: list[Any], name: str) -> list[Any]:
     """Integers or text, which are all that a model file holds."""
+    if set(map(type, labels)) in ({str}, {int}):
+        return labels
     if not all(isinstance(label, numbers.Real) for label in labels):
         return [str(label) for label in labels]
     if any(label % 1 for label in labels):

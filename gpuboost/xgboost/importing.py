@@ -54,7 +54,8 @@ def import_model(document: Document, config: Document | None = None, categories:
         if n_classes > 1:
             is_softmax = make_objective(known).is_softmax
             known |= {"num_class": n_classes, "objective": known["objective"] if is_softmax else "custom"}
-        known["base_score"], intercept = read_base_score(shape["base_score"], known["objective"], n_outputs, version)
+        linked = known["objective"] if n_classes > 1 else learner["objective"]["name"]
+        known["base_score"], intercept = read_base_score(shape["base_score"], linked, n_outputs, version)
         defaults = {name: field.default for name, field in FIELDS.items() if name not in MACHINE_PARAMS}
         params: dict[str, Any] = defaults | dict(make_objective(known).default_params) | check_params(known)
 

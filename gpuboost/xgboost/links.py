@@ -10,6 +10,7 @@ from gpuboost.objectives import OBJECTIVES, make_objective
 from gpuboost.objectives.regression import LogLink
 from gpuboost.params import FIELDS
 from gpuboost.xgboost.documents import Document
+from gpuboost.xgboost.losses import EXPECTILES, FOREIGN, LEAST_GAP
 
 LOGISTIC = ("reg:logistic", "binary:logistic")
 # XGBoost clips below 1e-6, and near 1 readers that work in float32 and in float64 come to different margins.
@@ -21,6 +22,7 @@ SECTIONS: dict[str, tuple[str, list[str]]] = {
     **dict.fromkeys(["rank:pairwise", "rank:ndcg", "rank:map"], ("lambdarank_param", [])),
     "reg:pseudohubererror": ("pseudo_huber_param", ["huber_slope"]),
     "reg:quantileerror": ("quantile_loss_param", ["quantile_alpha"]),
+    EXPECTILES.name: ("expectile_loss_param", ["expectile_alpha"]),
     "count:poisson": ("poisson_regression_param", ["max_delta_step"]),
     "reg:tweedie": ("tweedie_regression_param", ["tweedie_variance_power"]),
     "survival:aft": ("aft_loss_param", ["aft_loss_distribution", "aft_loss_distribution_scale"]),
@@ -37,18 +39,14 @@ def write_objective(params: dict[str, Any]) -> Document:
             f"XGBoost needs an ascending quantile_alpha, not {params['quantile_alpha']}. Sort it and refit."
         )
     section, keys = SECTIONS[name]
-    settings = {key: str(params.get(key, FIELDS[key].default)) for key in keys}
+    settings = {key: str(params[key] if key in params else FIELDS[key].default) for key in keys}
     return {"name": name, section: settings}
 
 
 def read_objective(stated: Document) -> dict[str, Any]:
-    """gpuboost's parameters. Objectives that it lacks, and whose margins need no link, count as custom."""
+    """gpuboost's parameters. The objectives that only the adapter has count as custom."""
     name = stated["name"].replace("reg:linear", "reg:squarederror")
-    if name == "binary:hinge":
-        return {"objective": "custom"}
-    if name == "reg:expectileerror":
-        is_single = np.size(read_numbers(stated["expectile_loss_param"]["expectile_alpha"])) == 1
-        require(is_single, f"gpuboost lacks the link of {name} with several alphas; fit a model for each")
+    if name in FOREIGN:
         return {"objective": "custom"}
     require(name in OBJECTIVES, f"gpuboost lacks its objective, {name}")
     section, keys = SECTIONS.get(name, ("", []))
@@ -89,13 +87,16 @@ def read_base_score(text: str, objective: str, n_outputs: int, version: list[int
         scores = np.where((scores >= 0) & (scores <= 1), scores.clip(1e-6, 1 - 1e-6), scores)
         stated = read_numbers(str(scores.tolist()))
     with np.errstate(all="ignore"):
-        return stated, np.resize(_link(scores, objective), n_outputs)
+        return stated, _link(np.resize(scores, n_outputs), objective)
 
 
 def _link(scores: np.ndarray, objective: str) -> np.ndarray:
     """The margins of float32 scores. XGBoost takes the odds in float32, which shows near a probability of 1."""
     if objective in LOGISTIC:
         return -np.log((1 / scores - 1).astype(np.float64)) + 0.0
+    if objective == EXPECTILES.name:
+        gaps = np.maximum(np.diff(scores).astype(np.float64) - LEAST_GAP, LEAST_GAP)
+        return np.append(scores[0], gaps + np.log(-np.expm1(-gaps)))
     return np.log(scores.astype(np.float64)) if _has_log_link(objective) else scores.astype(np.float64)
 
 

@@ -13,9 +13,11 @@ from gpuboost.formulas.elementary import log64
 from gpuboost.formulas.links import apply_link
 from gpuboost.metrics import METRICS, Metric, make_metric
 from gpuboost.metrics.base import Measure
+from gpuboost.metrics.means import MeanLoss
 from gpuboost.objectives import OBJECTIVES
 from gpuboost.xgboost.config import unsupported, warn
-from gpuboost.xgboost.extras import Precision, QueryArea, WithinBounds
+from gpuboost.xgboost.extra_metrics import Precision, QueryArea, QueryPrecisionArea, Significance, WithinBounds
+from gpuboost.xgboost.losses import expectile_loss
 from gpuboost.xgboost.parameters import METRIC_PARAMS, Settings
 
 SUREST = 1e-16
@@ -57,7 +59,8 @@ def metric_names(settings: Settings) -> list[str]:
         return list(settings["eval_metric"])
     objective = settings.native_objective()
     if objective.is_ranking:
-        return [f"{objective.default_metric.partition('@')[0]}@{settings['lambdarank_num_pair_per_sample']}"]
+        depth = "" if settings.draws_pairs else f"@{settings['lambdarank_num_pair_per_sample']}"
+        return [_stem(objective.default_metric) + depth]
     return ["rmse" if objective.name == "reg:logistic" else objective.default_metric]
 
 
@@ -73,13 +76,17 @@ def choose_metric(name: str, settings: Settings, targets: Targets, has_groups: b
     objective, stem = settings.native_objective(), _stem(name)
     if match := re.fullmatch(r"pre(?:@([1-9][0-9]*))?", name):
         return Precision(name, objective, float(match[1]) if match[1] else None)
-    if name == "auc" and has_groups:
-        return QueryArea(name, objective)
+    if match := re.fullmatch(r"ams@([01]?\.?[0-9]+)", name):
+        return Significance(name, objective, float(match[1]))
+    if name in ("auc", "aucpr") and has_groups:
+        return (QueryArea if name == "auc" else QueryPrecisionArea)(name, objective)
+    if name == "expectile":
+        return _with_setting(MeanLoss(name, objective, loss=expectile_loss, parameter="expectile_alpha"), settings)
     if name == "interval-regression-accuracy" and objective.name == "survival:aft":
         return WithinBounds(name, objective)
-    if stem not in METRICS or (stem == "aucpr" and has_groups):
-        what = f"The metric {name!r}{' by query' * has_groups} with {objective.name}"
-        raise unsupported(what, f"Use custom_metric, or one of {', '.join(METRICS)} and pre.")
+    if stem not in METRICS:
+        advice = f"Use custom_metric, or one of {', '.join(METRICS)}, expectile, pre and ams@share."
+        raise unsupported(f"The metric {name!r} with {objective.name}", advice)
     if stem in ("auc", "aucpr") and targets.span == 0:
         warn("Dataset is empty, or contains only positive or negative samples.", settings["verbosity"])
         return Undefined(name, objective)

@@ -10,18 +10,21 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import beside
 from gpuboost.data.targets import Targets
+from gpuboost.formulas.elementary import exp64
 from gpuboost.model.file import Model
 from gpuboost.model.forest import NODE, Forest
 from gpuboost.objectives import Objective, make_objective
 from gpuboost.objectives.base import Score, WritePairs, as_score
-from gpuboost.objectives.classification import Logistic, RawLogistic
+from gpuboost.objectives.classification import RawLogistic
+from gpuboost.objectives.quantiles import Quantiles
+from gpuboost.objectives.ranking import Pairwise
 from gpuboost.objectives.solve import bind_slopes
 from gpuboost.objectives.survival import Cox, FailureTime
 from gpuboost.params import MACHINE_PARAMS, Params
 from gpuboost.xgboost.config import XGBoostError
 from gpuboost.xgboost.exporting import VERSION
-from gpuboost.xgboost.extras import Hinge
 from gpuboost.xgboost.links import read_base_score
+from gpuboost.xgboost.losses import SCALED, Hinge, cautious_poisson
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.parameters import Settings
 from gpuboost.xgboost.row_info import BOUNDS
@@ -53,17 +56,40 @@ def read_fields(matrix: DMatrix, settings: Settings, needs_queries: bool) -> dic
 def count_outputs(settings: Settings, matrix: DMatrix | None) -> int:
     if settings["num_class"] > 1:
         return settings["num_class"]
-    if settings.objective == "reg:quantileerror" and np.size(settings["quantile_alpha"]) > 1:
-        return len(settings["quantile_alpha"])
+    if isinstance(objective := settings.native_objective(), Quantiles) and len(objective.settings) > 1:
+        return len(objective.settings)
     labels = None if matrix is None else matrix._info.get("label")
     return settings["num_target"] if labels is None or labels.ndim == 1 else labels.shape[1]
+
+
+def adapt(objective: Objective, settings: Settings) -> Objective:
+    """With the parameters that gpuboost itself does not offer for it."""
+    if isinstance(objective, Pairwise):
+        count = settings["lambdarank_num_pair_per_sample"]
+        return dataclasses.replace(
+            objective,
+            settings=(count,),
+            n_draws=count * settings.draws_pairs,
+            seed=settings["random_state"] % 2**63,
+            normalises=bool(settings["lambdarank_normalization"]),
+            weighs_distance=bool(settings["lambdarank_score_normalization"]),
+        )
+    if objective.name == "count:poisson":
+        caution = float(exp64(settings.max_delta_step))
+        return dataclasses.replace(objective, derivatives=cautious_poisson, settings=(caution,))
+    if objective.name in SCALED and (scale := settings["scale_pos_weight"]) != 1:
+        changes = {"settings": (scale,), "setting_name": "scale_pos_weight", "has_unit_hessian": False}
+        return dataclasses.replace(objective, derivatives=SCALED[objective.name], **changes)  # type: ignore[arg-type]
+    return objective
 
 
 def estimate_base_score(objective: Objective, data: Dataset, n_outputs: int, backend: Backend) -> Score:
     targets = data.targets.on(backend)
     if isinstance(objective, FailureTime):
         return PLAIN_BASE_SCORE
-    if isinstance(objective, Cox | Hinge) or (isinstance(objective, Logistic) and objective.settings[0] != 1):
+    if isinstance(objective, Cox | Hinge) or (
+        objective.setting_name == "scale_pos_weight" and objective.settings[0] != 1
+    ):
         gradients, hessians, _ = bind_slopes(objective, targets, n_outputs, backend)(np.zeros(n_outputs))
         scores = backend.put(-gradients / np.maximum(hessians, 1e-16))[None]  # one Newton step from 0
         objective.transform(scores, backend)
@@ -90,7 +116,7 @@ def restate(model: Model, settings: Settings, base_score: Score) -> Model:
     params, n_outputs = model.params | settings.objective_params(), len(model.forest.intercept)
     make_objective(params).intercept(base_score, n_outputs)  # refuses one that the link does not take
     # As it will be read from a file, so that saving changes no prediction.
-    params["base_score"], intercept = read_base_score(str(base_score), params["objective"], n_outputs, VERSION)
+    params["base_score"], intercept = read_base_score(str(base_score), settings.objective, n_outputs, VERSION)
     return dataclasses.replace(model, params=params, forest=in_float32(model.forest, intercept))
 
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from gpuboost.arrays import Array, to_host
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
@@ -14,7 +16,7 @@ from gpuboost.params import FIELDS, check_params
 from gpuboost.training.plan import OBJECTIVE_PARAMS
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error, count_jobs, unsupported, warn
 from gpuboost.xgboost.exporting import GAIN_FACTOR
-from gpuboost.xgboost.extras import HINGE
+from gpuboost.xgboost.losses import EXPECTILES, FOREIGN, SCALED
 
 ALIASES = {
     "eta": "learning_rate",
@@ -35,26 +37,26 @@ DEFAULTS = TREE_DEFAULTS | {
     **{"objective": "reg:squarederror", "base_score": None, "num_class": 0, "num_target": 1, "boost_from_average": 1},
     **{"learning_rate": 0.3, "num_parallel_tree": 1, "tree_method": "auto", "max_bin": 256, "max_cat_to_onehot": 4},
     **{"monotone_constraints": (), "interaction_constraints": (), "random_state": 0},
-    **{"lambdarank_num_pair_per_sample": 32, "ndcg_exp_gain": 1},
+    **{"lambdarank_num_pair_per_sample": 32, "lambdarank_unbiased": 0, "expectile_alpha": 0.5, "max_cat_threshold": 64},
+    **dict.fromkeys(["ndcg_exp_gain", "lambdarank_normalization", "lambdarank_score_normalization"], 1),
     **{"eval_metric": (), "disable_default_eval_metric": 0},
     **{"device": "auto", "n_jobs": 0, "verbosity": None, "validate_parameters": 1},
 }
 LEAST = {"learning_rate": 0.0, "num_parallel_tree": 1, "num_target": 1, "num_class": 0, "max_cat_to_onehot": 1}
-LEAST |= {"lambdarank_num_pair_per_sample": 1, "n_jobs": -math.inf, "random_state": -math.inf}
+LEAST |= {"lambdarank_num_pair_per_sample": 1, "max_cat_threshold": 1, "n_jobs": -math.inf, "random_state": -math.inf}
+# The tree_method that an updater stands for.
+METHODS = {"grow_quantile_histmaker": "hist", "grow_gpu_hist": "hist", "grow_colmaker,prune": "exact"}
+METHODS |= {"grow_colmaker": "exact", "grow_histmaker": "approx", "grow_gpu_approx": "approx"}
 # Only these values are supported. The first is the default.
 CHOICES: dict[str, tuple[Any, ...]] = {
     "booster": ("gbtree",),
     "tree_method": ("auto", "hist", "exact", "approx", "gpu_hist"),
-    "updater": ("grow_quantile_histmaker", "grow_gpu_hist"),
+    "updater": tuple(METHODS),
     "process_type": ("default",),
     "multi_strategy": ("one_output_per_tree",),
-    "max_cat_threshold": (64,),
     "rate_drop": (0,),
     "one_drop": (0,),
-    "lambdarank_pair_method": ("topk",),
-    "lambdarank_unbiased": (0,),
-    "lambdarank_normalization": (1,),
-    "lambdarank_score_normalization": (1,),
+    "lambdarank_pair_method": ("topk", "mean"),
 }
 # These tune XGBoost's speed, or matter only beside a value that is refused.
 HARMLESS = {
@@ -63,7 +65,9 @@ HARMLESS = {
     *("refresh_leaf", "sample_type", "normalize_type", "skip_drop", "lambdarank_bias_norm"),
 }
 KNOWN = {*DEFAULTS, *CHOICES, *ALIASES}
-METRIC_PARAMS = {"mphe": "huber_slope", "quantile": "quantile_alpha"}
+METRIC_PARAMS = {"mphe": "huber_slope", "quantile": "quantile_alpha", "expectile": "expectile_alpha"}
+USERS = OBJECTIVE_PARAMS | {"scale_pos_weight": [*OBJECTIVE_PARAMS["scale_pos_weight"], *SCALED]}
+USERS["expectile_alpha"] = [EXPECTILES.name]
 TEXT = {"objective", "eval_metric", "device"}
 SMALLEST_GAIN = 1e-6
 
@@ -75,12 +79,14 @@ class Settings:
         self.given: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
+        if name == "lambdarank_num_pair_per_sample" and self.draws_pairs:
+            return self.given.get(name, 1)
         return self.given.get(name, DEFAULTS[name] if name in DEFAULTS else CHOICES[name][0])
 
     def update(self, params: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> set[str]:
         """Returns the names whose values have changed. Metrics add up, and None leaves a value as it is."""
-        given, unknown = dict(self.given), []
-        for spelling, value in params.items() if isinstance(params, Mapping) else params:
+        given, unknown, pairs = dict(self.given), [], params.items() if isinstance(params, Mapping) else params
+        for spelling, value in sorted(pairs, key=lambda pair: pair[0]):  # of two spellings, XGBoost obeys the later one
             name = ALIASES.get(spelling, spelling)
             if value is None or name in HARMLESS:
                 continue
@@ -88,7 +94,7 @@ class Settings:
                 given[name] = tuple(dict.fromkeys([*given.get(name, ()), *_read_metrics(value)]))
             elif name in KNOWN:
                 given[name] = _check(name, _parse(name, value))
-            elif name in ("default_direction", "gpu_id", "expectile_alpha"):
+            elif name in ("default_direction", "gpu_id"):
                 raise unsupported(f"The parameter {name}", "Use device to choose a GPU." * (name == "gpu_id"))
             else:
                 unknown.append(name)
@@ -111,6 +117,14 @@ class Settings:
         return "multi:softmax" if is_multiclass else self["objective"]
 
     @property
+    def tree_method(self) -> str:
+        return METHODS[self["updater"]] if "updater" in self.given else self["tree_method"]
+
+    @property
+    def draws_pairs(self) -> bool:
+        return self["lambdarank_pair_method"] == "mean"
+
+    @property
     def n_jobs(self) -> int:
         return count_jobs(self["n_jobs"])
 
@@ -121,11 +135,12 @@ class Settings:
         """In gpuboost's terms."""
         name = self.objective
         own = {key: self[key] for key, users in OBJECTIVE_PARAMS.items() if name in users}
-        counted, name = name.startswith("multi:") and self["num_class"] > 1, "custom" if name == HINGE.name else name
+        counted, name = name.startswith("multi:") and self["num_class"] > 1, "custom" if name in FOREIGN else name
         return {"objective": name, "num_class": self["num_class"] if counted else None} | own
 
     def native_objective(self) -> Objective:
-        return HINGE if self.objective == HINGE.name else make_objective(self.objective_params())
+        name = self.objective
+        return FOREIGN[name].configure(self.given) if name in FOREIGN else make_objective(self.objective_params())
 
     @property
     def max_delta_step(self) -> float:
@@ -137,6 +152,8 @@ class Settings:
         """In gpuboost's terms."""
         params = {name: self[name] for name in TREE_DEFAULTS} | {"random_state": self["random_state"] % 2**63}
         params |= {"gamma": max(params["gamma"], SMALLEST_GAIN) / GAIN_FACTOR, "max_delta_step": self.max_delta_step}
+        if params["max_leaves"] == 1:  # then no split may pay
+            params |= {"max_leaves": 0, "gamma": 1e300}
         directions, groups = self["monotone_constraints"], self["interaction_constraints"]
         if not isinstance(directions, dict):
             if len(directions) > n_features:
@@ -149,17 +166,18 @@ class Settings:
     def check_for_training(self, backend: Backend, is_custom: bool) -> None:
         """Speak of whatever will not be done as asked."""
         name = self.objective
-        if self["scale_pos_weight"] != 1 and name in ("reg:squarederror", "reg:gamma") and not is_custom:
-            raise unsupported(f"scale_pos_weight with {name}", "Weigh the rows instead.")
+        if self["lambdarank_unbiased"] and name.startswith("rank:") and not is_custom:
+            raise unsupported("lambdarank_unbiased", "Set it to False.")
         if self["num_class"] > 1 and not (is_custom or name.startswith("multi:")):
             raise XGBoostError(f"num_class goes with multi:softprob or multi:softmax, not with {name}.")
         if self["num_class"] < 2 and name.startswith("multi:"):
             raise XGBoostError(f"{name} needs num_class, the number of classes.")
-        if name == "reg:quantileerror" and "quantile_alpha" not in self.given:
-            raise XGBoostError("reg:quantileerror needs quantile_alpha.")
-        unused = [key for key, users in OBJECTIVE_PARAMS.items() if name not in users and self[key] != DEFAULTS[key]]
+        for key in ("quantile_alpha", "expectile_alpha"):
+            if name in USERS[key] and key not in self.given:
+                raise XGBoostError(f"{name} needs {key}.")
+        unused = [key for key, users in USERS.items() if name not in users and self[key] != DEFAULTS[key]]
         self._warn_unused([key for key in unused if key not in map(METRIC_PARAMS.get, self["eval_metric"])])
-        if self["tree_method"] == "approx":
+        if self.tree_method == "approx":
             self.warn("gpuboost runs tree_method=approx as hist: it cuts the bins once, and not anew for each tree.")
         if self["device"].startswith("cuda") and backend.name == "cpu":
             self.warn("Device is changed from GPU to CPU, since no usable GPU was found. The model is the same.")
@@ -199,9 +217,13 @@ def _check(name: str, value: Any) -> Any:
             raise XGBoostError(f"{name} must be {wanted} of at least {LEAST[name]}, not {value!r}.")
         return value
     if name == "objective":
-        if value not in (names := [*OBJECTIVES, HINGE.name, "reg:linear"]):
+        if value not in (names := [*OBJECTIVES, *FOREIGN, "reg:linear"]):
             raise unsupported(f"The objective {value!r}", f"Use obj for a function, or one of {', '.join(names)}.")
         return "reg:squarederror" if value == "reg:linear" else value
+    if name == "expectile_alpha":
+        if not FIELDS["quantile_alpha"].metadata["domain"].holds(value) or (np.diff(np.ravel(value)) < 0).any():
+            raise XGBoostError(f"expectile_alpha must lie between 0 and 1, and ascend if it is a list, not {value!r}.")
+        return np.array(value, float).tolist()
     if name == "device" and isinstance(value, str):
         value = value.replace("gpu", "cuda")
     if name == "monotone_constraints" and isinstance(value, int):  # from "(1)"

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, namespace, to_host
+from gpuboost.arrays import Array, device_of, namespace, on_gpu, to_host
+from gpuboost.backends import select_backend
 from gpuboost.data.tables import Table
 from gpuboost.model.booster import Booster as NativeBooster
 from gpuboost.model.file import Model
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 from gpuboost.xgboost.features import align, read_features
+from gpuboost.xgboost.losses import FOREIGN
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.row_info import read_numbers
 from gpuboost.xgboost.storage import Storing
@@ -47,10 +49,8 @@ class Predicting(Storing):
             if is_plain and (outputs := self._predict_in_session(data, begin, end, output_margin)) is not None:
                 return self._shaped(outputs, output_margin, strict_shape)
             booster = self._native(self._as_saved() if pred_leaf else self._model(data), begin, end)
-            table, base_margin = (
-                Table(data._aligned(self._labels, self._n_features), None),
-                data._info.get("base_margin"),
-            )
+            table = Table(data._aligned(self._labels, self._n_features), None)
+            base_margin = data._info.get("base_margin")
             if is_plain:
                 outputs = booster.predict_outputs(table, output_margin, base_margin=base_margin)
                 return to_host(self._shaped(outputs, output_margin, strict_shape))
@@ -73,10 +73,10 @@ class Predicting(Storing):
             raise XGBoostError(f'predict_type must be "value" or "margin", not {predict_type!r}.')
         if isinstance(data, DMatrix):
             raise TypeError("A DMatrix is not supported by inplace prediction. Use `predict`.")
-        booster, features = (
-            self._native(self._model(), *self._read_range(iteration_range)),
-            read_features(data, missing),
-        )
+        if self._n_features == 1 and isinstance(data, np.ndarray) and data.ndim == 1:
+            data = data[:, None]
+        booster = self._native(self._model(), *self._read_range(iteration_range))
+        features = read_features(data, missing)
         if validate_features and features.names is not None:
             self._check_names(features.names)
         if (width := features.values.shape[1]) != self._n_features:
@@ -116,15 +116,17 @@ class Predicting(Storing):
         with session.backend.active():
             margins = margins.copy()
             if not output_margin:
-                self._settings.native_objective().transform(margins, session.backend)
+                session.start.objective.transform(margins, session.backend)
             return to_host(margins)
 
     def _shaped(self, outputs: Array, is_margin: bool, strict_shape: bool) -> Array:
         with device_of(outputs):
             if not is_margin and self._settings.objective == "multi:softmax":
                 outputs = outputs.argmax(axis=1)[:, None]
-            elif not is_margin and self._settings.objective == "binary:hinge":
-                outputs = outputs > 0
+            elif not is_margin and self._settings.objective in FOREIGN:
+                backend = select_backend("cuda" if on_gpu(outputs) else "cpu", self._settings.n_jobs, outputs)
+                with backend.active():
+                    self._settings.native_objective().transform(outputs, backend)
             outputs = namespace(outputs).ascontiguousarray(outputs, np.float32)
             return outputs[:, 0] if outputs.shape[1] == 1 and not strict_shape else outputs
 

@@ -40,7 +40,7 @@ class QuantileDMatrix(DMatrix):
         if isinstance(data, DataIter) and (given or label is not None or weight is not None):
             raise ValueError("With a data iterator, data like label should be specified as batch argument.")
         self.max_bin, self._keeps_a_copy = max_bin, ref is not None
-        self._ref = ref
+        self.ref = ref
         super().__init__(data, label, weight, **options)
         if ref is not None and ref.num_col() != self.num_col():
             raise XGBoostError(f"Invalid ref DMatrix, with {ref.num_col()} and not {self.num_col()} features.")
@@ -87,7 +87,7 @@ class QuantileDMatrix(DMatrix):
             return rows.missing_where_absent()
 
     def get_quantile_cut(self) -> tuple[np.ndarray, np.ndarray]:
-        return super().get_quantile_cut() if self._ref is None or self._bins else self._ref.get_quantile_cut()
+        return super().get_quantile_cut() if self.ref is None or self._bins else self.ref.get_quantile_cut()
 
     def _binned(self, labels: Labels, fields: dict[str, Any], **binning: Any) -> tuple[Dataset, Table | None]:
         if binning["max_bin"] != (own := self.max_bin or DEFAULT_BINS) and self._bins_at_once:

@@ -8,6 +8,7 @@ from gpuboost.arrays import Array, device_of, namespace, shape_of, to_host
 from gpuboost.data.row_values import read_columns
 from gpuboost.data.tables import beside
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
+from gpuboost.xgboost.features import collected
 
 BOUNDS = ("label_lower_bound", "label_upper_bound")
 ROW_FIELDS = ("label", "weight", "base_margin", *BOUNDS)
@@ -17,7 +18,7 @@ GROUP_FIELDS = ("group", "qid", "group_ptr")
 
 def read_numbers(data: Any, name: str) -> Array:
     """Of shape (n,) or (n, n_columns), where they live."""
-    shape = shape_of(data)
+    shape = shape_of(data := collected(data))
     if len(shape) not in (1, 2):
         raise XGBoostError(f"{name} must have one or two dimensions, not the shape {shape}.")
     with as_xgboost_error():

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.analysis.importance import feature_totals
 from gpuboost.model.file import Model
 from gpuboost.model.frames import trees_to_dataframe
 from gpuboost.xgboost.codes import assign_codes, read_listed
@@ -18,10 +19,9 @@ def score_features(model: Model, importance_type: str = "weight", fmap: FeatureM
     """As `get_score`: only the features that are split on."""
     if importance_type not in IMPORTANCE_TYPES:
         raise ValueError(f"importance_type must be one of {IMPORTANCE_TYPES}, not {importance_type!r}.")
-    splits = model.forest.nodes[model.forest.nodes["left"] >= 0]
-    amounts = {"weight": None, "gain": GAIN_FACTOR * splits["gain"], "cover": splits["cover"]}
-    counts = np.bincount(splits["feature"])
-    scores = np.bincount(splits["feature"], amounts[importance_type.removeprefix("total_")])
+    totals = feature_totals(model.forest, model.n_features)
+    counts, kind = totals["count"], importance_type.removeprefix("total_")
+    scores = {"weight": counts, "gain": GAIN_FACTOR * totals["gain"], "cover": totals["cover"]}[kind]
     if importance_type in ("gain", "cover"):
         scores = scores / counts.clip(1)
     names, _ = describe_features(model, fmap, None)

@@ -12,7 +12,6 @@ from gpuboost.data.categories import Categories
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table, beside
 from gpuboost.data.targets import read_targets
-from gpuboost.formulas.elementary import exp64
 from gpuboost.model.extension import extend_model
 from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest, join_forests
@@ -21,13 +20,21 @@ from gpuboost.training.evaluation import HeldRows, Watch
 from gpuboost.training.fitting import MEMORY_ADVICE
 from gpuboost.training.plan import Plan, make_plan
 from gpuboost.training.run import Run, Start
-from gpuboost.xgboost.config import XGBoostError, unsupported
-from gpuboost.xgboost.extras import HINGE, cautious_poisson
+from gpuboost.xgboost.config import XGBoostError
 from gpuboost.xgboost.features import Labels
+from gpuboost.xgboost.losses import FOREIGN
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.metrics import choose_metric, metric_names, reads_queries
-from gpuboost.xgboost.objectives import Parallel, blank_model, estimate_base_score, in_float32, read_fields, restate
-from gpuboost.xgboost.parameters import Settings
+from gpuboost.xgboost.objectives import (
+    Parallel,
+    adapt,
+    blank_model,
+    estimate_base_score,
+    in_float32,
+    read_fields,
+    restate,
+)
+from gpuboost.xgboost.parameters import DEFAULTS, Settings
 
 Gradients = tuple[Array, Array]
 
@@ -81,7 +88,7 @@ class Session:
                     start = restate(start, settings, estimate_base_score(plan.objective, data, plan.n_outputs, backend))
             if (own := len(start.forest.intercept)) != plan.n_outputs:
                 raise XGBoostError(f"The booster has {own} outputs, but these labels make {plan.n_outputs}.")
-            self.run = Run(data, self._adapt(plan), {}, backend, Start(start, table))
+            self.run = Run(data, self._in_parallel(plan), {}, backend, Start(start, table))
         self.start = self._model = start
         self.n_rounds, self.parts = start.forest.n_rounds, list[Forest]()
         self._followers = {scored: weakref.WeakKeyDictionary[DMatrix, Follower]() for scored in (False, True)}
@@ -102,37 +109,40 @@ class Session:
             self.labels,
             fields,
             categorical_features=categorical,
-            max_bin=None if settings["tree_method"] == "exact" else settings["max_bin"],
+            max_bin=None if settings.tree_method == "exact" else settings["max_bin"],
             device=self.backend.name,
             n_jobs=settings.n_jobs,
         )
         sizes = {feature: data.categories[feature].max(initial=0) + 1 for feature in data.codes}  # type: ignore[union-attr]
         limit = max(settings["max_cat_to_onehot"], 4)  # every split of three categories sets one apart
         data.one_hot_features = [feature for feature, size in sizes.items() if size < limit]
+        most = settings["max_cat_threshold"]
+        if most != DEFAULTS["max_cat_threshold"] and any(size > max(most, limit - 1) for size in sizes.values()):
+            settings.warn(f"gpuboost does not apply max_cat_threshold={most}: a split may hold any set of categories.")
+        weights = matrix.get_float_info("feature_weights").astype(np.float64)
+        data.feature_weights = weights if len(set(weights)) > 1 else None
         return data, table
 
     def _plan(self, data: Dataset, n_wanted: int) -> Plan:
-        given = self.settings.tree_params(self.matrix.feature_names, data.n_features)
-        draws_features = any(share < 1 for name, share in given.items() if name.startswith("colsample"))
-        if draws_features and len(set(self.matrix.get_float_info("feature_weights"))) > 1:
-            raise unsupported("Sampling columns by feature_weights")
-        own = self.settings.objective_params() if self.gradients is None else {"objective": self._give_gradients}
-        if is_hinge := own["objective"] == "custom":
-            HINGE.check_labels(data.targets)
-        given |= {"n_estimators": n_wanted * self.width} | ({} if is_hinge else own)
-        plan = make_plan(check_params(given), data)
-        return dataclasses.replace(plan, objective=HINGE) if is_hinge else plan
+        settings = self.settings
+        given = settings.tree_params(self.matrix.feature_names, data.n_features)
+        given["n_estimators"] = n_wanted * self.width
+        if self.gradients is not None:
+            return make_plan(check_params(given | {"objective": self._give_gradients}), data)
+        if settings.objective not in FOREIGN:
+            plan = make_plan(check_params(given | settings.objective_params()), data)
+            return dataclasses.replace(plan, objective=adapt(plan.objective, settings))
+        objective = settings.native_objective()
+        objective.check_labels(data.targets)
+        n_outputs = objective.count_outputs(data.targets, None)
+        return dataclasses.replace(make_plan(check_params(given), data), objective=objective, n_outputs=n_outputs)
 
-    def _adapt(self, plan: Plan) -> Plan:
-        objective = plan.objective
-        if objective.is_ranking:
-            objective = dataclasses.replace(objective, settings=(self.settings["lambdarank_num_pair_per_sample"],))
-        if objective.name == "count:poisson":
-            caution = float(exp64(plan.params.max_delta_step))
-            objective = dataclasses.replace(objective, derivatives=cautious_poisson, settings=(caution,))
-        if self.width > 1 and self.gradients is None:
-            objective = Parallel(objective.name, inner=objective, width=self.width)
-        return dataclasses.replace(plan, objective=objective)
+    def _in_parallel(self, plan: Plan) -> Plan:
+        if self.width == 1 or self.gradients is not None:
+            return plan
+        return dataclasses.replace(
+            plan, objective=Parallel(plan.objective.name, inner=plan.objective, width=self.width)
+        )
 
     def _give_gradients(self, y: Array, margins: Array) -> Gradients | None:
         return self.gradients

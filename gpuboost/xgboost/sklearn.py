@@ -12,6 +12,7 @@ from gpuboost.arrays import as_array, device_of, namespace, to_host
 from gpuboost.xgboost.estimator import Rounds, XGBModel, list_sets
 from gpuboost.xgboost.estimator_functions import split_metrics
 from gpuboost.xgboost.estimator_params import spelled_out
+from gpuboost.xgboost.features import collected
 from gpuboost.xgboost.matrix import DMatrix
 
 __all__ = ["XGBClassifier", "XGBModel", "XGBRFClassifier", "XGBRFRegressor", "XGBRanker", "XGBRegressor"]
@@ -42,7 +43,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         super().__init__(objective=objective, **kwargs)
 
     def _training_params(self, y: Any) -> dict[str, Any]:
-        with device_of(labels := as_array(y.to_cupy() if hasattr(y, "to_cupy") else y)):
+        with device_of(labels := as_array(y.to_cupy() if hasattr(y, "to_cupy") else collected(y))):
             classes = to_host(namespace(labels).unique(labels))
         if classes.tolist() != list(range(len(classes))):
             raise ValueError(

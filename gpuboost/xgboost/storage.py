@@ -17,11 +17,11 @@ from gpuboost.xgboost.importing import import_model
 from gpuboost.xgboost.links import write_objective
 from gpuboost.xgboost.metrics import metric_names
 from gpuboost.xgboost.objectives import in_float32
-from gpuboost.xgboost.parameters import ALIASES, CHOICES, KNOWN, TREE_DEFAULTS, Settings
+from gpuboost.xgboost.parameters import ALIASES, KNOWN, METHODS, TREE_DEFAULTS, Settings
 from gpuboost.xgboost.state import BoosterState
 
 SPELLINGS = {name: alias for alias, name in ALIASES.items()}
-RANKING = ("lambdarank_num_pair_per_sample", "ndcg_exp_gain", *(name for name in CHOICES if "lambdarank" in name))
+RANKING = ("ndcg_exp_gain", *sorted(name for name in KNOWN if name.startswith("lambdarank")))
 TREE = (*TREE_DEFAULTS, "learning_rate", "max_bin", "max_cat_to_onehot", "max_cat_threshold")
 
 
@@ -48,7 +48,9 @@ class Storing(BoosterState):
         own = [*OBJECTIVE_PARAMS, *["max_delta_step"] * (imported.objective == "count:poisson")]
         stated = {name: model.params[name] for name in own} | {"objective": imported.objective}
         stated |= {"num_class": model.params["num_class"] or 0, "num_parallel_tree": imported.num_parallel_tree}
-        self._settings.update(stated | _flatten(document["learner"]["objective"].get("lambdarank_param", {})))
+        in_file = _flatten(document["learner"]["objective"])
+        stated |= {name: in_file[name] for name in (*RANKING, "expectile_alpha", "scale_pos_weight") if name in in_file}
+        self._settings.update(stated)
         self._settings.given.pop("base_score", None)
         is_open = (
             not model.forest.n_trees and document["learner"]["learner_model_param"].get("boost_from_average") == "1"
@@ -118,9 +120,10 @@ class Storing(BoosterState):
     def _objective_section(self) -> Document:
         settings = self._settings
         own = {"max_delta_step": settings.max_delta_step, "num_class": settings["num_class"]}
+        own |= {name: settings[name] for name in ("expectile_alpha", "scale_pos_weight")}
         section = write_objective(settings.objective_params() | own | {"objective": settings.objective})
         if "lambdarank_param" in section:
-            section["lambdarank_param"] = _texts(settings, RANKING)
+            section["lambdarank_param"] = _texts(settings, RANKING) | {"lambdarank_unbiased": "0"}  # no biases are kept
         return section
 
     def save_config(self) -> str:
@@ -130,10 +133,15 @@ class Storing(BoosterState):
         directions = constraints["monotone_constraints"] or {}
         directions = [directions.get(feature, 0) for feature in range(self._n_features * bool(directions))]
         n_trees = self.num_boosted_rounds() * self._width * len(scores)
+        updater = next(
+            (name for name, method in METHODS.items() if method == settings.tree_method), settings["updater"]
+        )
         booster = {
             "name": "gbtree",
             "gbtree_model_param": {"num_parallel_tree": str(self._width), "num_trees": str(n_trees)},
-            "gbtree_train_param": _texts(settings, ("process_type", "tree_method", "updater")),
+            "gbtree_train_param": _texts(settings, ("process_type", "tree_method")) | {"updater": updater},
+            "specified_updater": "updater" in settings.given,
+            "updater": [{"name": name} for name in updater.split(",")],
             "tree_train_param": _texts(settings, TREE)
             | {"max_delta_step": _text(settings.max_delta_step)}
             | {"monotone_constraints": f"({','.join(map(str, directions))})"}
@@ -159,9 +167,11 @@ class Storing(BoosterState):
         with as_xgboost_error(), explaining_damage("the configuration"):
             learner = json.loads(config)["learner"]
             metrics = [metric["name"] for metric in learner.pop("metrics")]
+            booster = learner["gradient_booster"]
+            updater = booster["gbtree_train_param"]["updater"] if booster.get("specified_updater") else None
             params = _flatten({name: part for name, part in learner.items() if name != "learner_model_param"})
         self.reset()._settings.given.pop("eval_metric", None)
-        known = {name: value for name, value in params.items() if name in KNOWN and name != "updater"}
+        known = {name: value for name, value in params.items() if name in KNOWN} | {"updater": updater}
         self.set_param(known | {"eval_metric": metrics})
 
 

@@ -36,9 +36,9 @@ class Trees:
         self.offsets = np.searchsorted(self.tree_of_node, np.arange(len(self.trees) + 1))
 
     def _join(self, name: str, dtype: Any) -> np.ndarray:
-        parts = [_read_vector(tree[name], dtype, name) for tree in self.trees]
+        parts = [tree[name] for tree in self.trees]
         require(list(map(len, parts)) == self.sizes, f"{name} does not match the nodes")
-        return np.concatenate([np.empty(0, dtype), *parts])
+        return _read_vector(np.concatenate(parts or [[]]), dtype, name)
 
     def _walk(self) -> list[np.ndarray]:
         levels, n_reached = [self.starts[:-1]], 0

@@ -1,0 +1,145 @@
+"""The losses that only XGBoost has, or has in another form."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpuboost.arrays import Array
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.targets import Targets
+from gpuboost.formulas.elementary import exp32, sigmoid, softplus
+from gpuboost.formulas.losses import Derivatives, gamma, squared_error
+from gpuboost.formulas.pairs import write_pair
+from gpuboost.grid import Grid
+from gpuboost.jit import formula
+from gpuboost.objectives import Objective
+from gpuboost.objectives.base import Score, WritePairs, as_score, require_labels, require_one_column
+from gpuboost.objectives.quantiles import Quantiles
+from gpuboost.objectives.solve import bind_slopes
+from gpuboost.sums import WeightedRows, put_floats
+
+LEAST_GAP = 1e-6  # between two expectiles
+
+
+@formula
+def cautious_poisson(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    """`settings` holds the Hessian's factor, which XGBoost takes from `max_delta_step`."""
+    mean = exp32(np.float32(margin))
+    return mean - np.float32(label), mean * np.float32(settings[0])
+
+
+@formula
+def scaled_squared_error(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    gradient, hessian = squared_error(label, margin, settings)
+    factor = np.float32(settings[0] if label == 1.0 else 1.0)
+    return gradient * factor, hessian * factor
+
+
+@formula
+def scaled_gamma(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    gradient, hessian = gamma(label, margin, settings)
+    factor = np.float32(settings[0] if label == 1.0 else 1.0)
+    return gradient * factor, hessian * factor
+
+
+SCALED = {"reg:squarederror": scaled_squared_error, "reg:gamma": scaled_gamma}  # by scale_pos_weight
+
+
+@formula
+def hinge(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    side = 2.0 * label - 1.0
+    pull = 1.0 if side * margin < 1.0 else 0.0
+    return np.float32(-side * pull), np.float32(pull)
+
+
+@formula
+def is_positive(margin: float) -> float:
+    return 1.0 if margin > 0.0 else 0.0
+
+
+class Hinge(Objective):
+    inverse_link: ClassVar[Any] = staticmethod(is_positive)
+
+    def check_labels(self, targets: Targets) -> None:
+        require_labels(targets.lowest >= 0 and targets.highest <= 1, self.name, "labels from 0 to 1", targets)
+
+
+@formula
+def expectile_weight(label: float, prediction: float, alpha: float) -> float:
+    return alpha if prediction < label else 1.0 - alpha
+
+
+@formula
+def expectile_loss(label: float, prediction: float, alpha: float) -> float:
+    return expectile_weight(label, prediction, alpha) * (prediction - label) * (prediction - label)
+
+
+@formula
+def expectile(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    weight = expectile_weight(label, margin, settings[0])
+    return np.float32(weight * (margin - label)), np.float32(weight)
+
+
+@formula
+def add_gaps(line: int, row: int, margins: np.ndarray, n_outputs: int, n_rows: int) -> None:
+    for output in range(1, n_outputs):
+        at = (line * n_outputs + output) * n_rows + row
+        margins[at] = margins[at - n_rows] + LEAST_GAP + softplus(margins[at])
+
+
+@formula
+def expectile_pairs(
+    row: int,
+    labels: np.ndarray,
+    margins: np.ndarray,
+    predictions: np.ndarray,
+    alphas: np.ndarray,
+    n_outputs: int,
+    n_rows: int,
+    pairs: np.ndarray,
+) -> None:
+    """A margin moves its own expectile and all higher ones."""
+    gradient = 0.0
+    hessian = 0.0
+    for step in range(n_outputs):
+        output = n_outputs - 1 - step
+        at = output * n_rows + row
+        weight = expectile_weight(labels[row], predictions[at], alphas[output])
+        gradient += weight * (predictions[at] - labels[row])
+        hessian += weight
+        slope = sigmoid(margins[at]) if output > 0 else 1.0
+        write_pair(pairs, at, slope * gradient, slope * slope * hessian)
+
+
+class Expectiles(Quantiles):
+    """The first margin is the lowest expectile. Each other one is the gap to the next, before a softplus."""
+
+    def check_labels(self, targets: Targets) -> None:
+        super().check_labels(targets)
+        require_one_column(self.name, targets)
+
+    def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> Score:
+        """One Newton step from the mean."""
+        alone = (Objective(self.name, expectile, settings=(alpha,)) for alpha in self.settings)
+        slopes = np.array([bind_slopes(one, targets, 1, backend)(np.array([targets.mean]))[:, 0] for one in alone])
+        return as_score(np.maximum.accumulate(targets.mean - slopes[:, 0] / slopes[:, 1]).tolist())
+
+    def bind(self, targets: Targets, backend: Backend) -> WritePairs:
+        rows, alphas = WeightedRows(targets, backend), put_floats(self.settings, backend)
+
+        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+            predictions, grid = margins.copy(), Grid(rows.n_rows, cost=2 * len(alphas))
+            self.transform_trace(predictions[None], backend)
+            backend.each(expectile_pairs, grid, rows.labels, margins, predictions, alphas, *margins.shape, pairs)
+
+        return write_pairs
+
+    def transform_trace(self, trace: Array, backend: Backend) -> None:
+        n_lines, n_outputs, n_rows = trace.shape
+        backend.each(add_gaps, Grid(n_lines, n_rows, cost=n_outputs), trace, n_outputs, n_rows)
+
+
+HINGE = Hinge("binary:hinge", hinge, "error")
+EXPECTILES = Expectiles("reg:expectileerror", None, "expectile", (0.5,), "expectile_alpha")
+# To a native model these are custom objectives, so it predicts their margins.
+FOREIGN = {objective.name: objective for objective in (HINGE, EXPECTILES)}
