@@ -4,6 +4,7 @@ import pytest
 from gpuboost import Dataset
 from gpuboost.arrays import to_host
 from gpuboost.data import tables
+from tests.helpers import assert_same_model, fit
 
 
 def bin_column(values, device, weight=None, max_bin=256):
