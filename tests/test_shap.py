@@ -116,10 +116,13 @@ def test_they_agree_with_xgboost(objective, max_depth):
     xgb = pytest.importorskip("xgboost")
     X, signal = make_table(3000, 12, missing=0.1, levels=40)
     classes = {"num_class": 3} if "multi" in objective else {}
-    data = xgb.DMatrix(X, labels_for(objective, signal))
+    X[:, 1] = np.where(np.isnan(X[:, 1]), np.nan, np.arange(3000) % 11)
+    kinds = {"feature_types": ["q", "c", *"q" * 10], "enable_categorical": True}
+    data = xgb.DMatrix(X, labels_for(objective, signal + np.nan_to_num(X[:, 1]) % 3 - 1), **kinds)
     peer = xgb.train({"objective": objective, "max_depth": max_depth, **classes}, data, 8)
-    booster, rows = Booster.from_xgboost(peer), xgb.DMatrix(X[:70])
+    booster, rows = Booster.from_xgboost(peer), xgb.DMatrix(X[:70], **kinds)
 
+    assert booster.model.forest.sets
     np.testing.assert_allclose(booster.shap_values(X[:70]), peer.predict(rows, pred_contribs=True), atol=1e-4)
     pairs = peer.predict(rows, pred_interactions=True)
     np.testing.assert_allclose(booster.shap_interaction_values(X[:70]), pairs, atol=1e-4)

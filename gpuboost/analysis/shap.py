@@ -20,7 +20,7 @@ from gpuboost.model.tours import Route, Tour, plan_route
 Kind = Literal["values", "pairs", "path"]
 
 GROUP_NODES = 1 << 17  # bounds a tour's table, at 48 bytes for each node and point
-KEPT_NODES = 1 << 18  # a larger model makes its tables anew for each block of rows
+KEPT_NODES = 1 << 20  # a larger model makes its tables anew for each block of rows
 TILE_ROWS, VECTOR_ROWS = 64, 8
 
 
