@@ -62,6 +62,7 @@ def test_shares_are_those_of_the_training_rows_and_set_the_order():
 def test_equal_boxes_merge_and_constants_join_the_intercept():
     rules = sum_of_boxes([(1, A, B), (2, B, (0, ">=", -1), A), (4, NOT_A), (-4, NOT_A), (0.5,)]).rules()
     assert [(rule.weight, rule.text) for rule in rules] == [(3, "(f0 >= 0 or missing) and (f1 >= 0 or missing)")]
+    assert repr(rules).endswith("f0 >= 0* and f1 >= 0*\n\n* A missing value passes too.")
     assert rules.intercept == 1.5
 
 

@@ -13,6 +13,7 @@ from gpuboost.arrays import round_up
 from gpuboost.data.categories import Categories, plain_labels
 
 NEAR = 1e-3  # a shortened threshold moves at most this share of the way to the feature's next one
+BRIEF_LABELS, MISSING_MARK = 8, "*"
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,9 @@ class Condition:
     def __str__(self) -> str:
         return self.describe()
 
-    def describe(self, most_labels: int | None = None) -> str:
-        name = self.feature
+    def describe(self, is_brief: bool = False) -> str:
+        """For a table, the brief form lists few labels and has a mark in place of the words on missing values."""
+        name, most_labels = self.feature, BRIEF_LABELS if is_brief else None
         if self.high == -math.inf or self.categories == ():
             return f"{name} is missing" if self.missing else f"{name} has no possible value"
         if self.low == -math.inf or (self.categories and not self._others):
@@ -45,12 +47,13 @@ class Condition:
         elif len(self.categories) <= len(self._others) + 2:
             text = f"{name} in {_list_labels(self.categories, most_labels)}"
         else:
-            text = f"{name} {'' if self.missing else 'is known and '}not in {_list_labels(self._others, most_labels)}"
-        return f"{text} or missing" if self.missing else text
+            known = "" if self.missing or is_brief else "is known and "
+            text = f"{name} {known}not in {_list_labels(self._others, most_labels)}"
+        return text + (MISSING_MARK if is_brief else " or missing") * self.missing
 
 
-def join_conditions(conditions: Sequence[Condition], most_labels: int | None = None) -> str:
-    texts = [condition.describe(most_labels) for condition in conditions]
+def join_conditions(conditions: Sequence[Condition], is_brief: bool = False) -> str:
+    texts = [condition.describe(is_brief) for condition in conditions]
     return " and ".join(f"({text})" if len(texts) > 1 and text.endswith(" or missing") else text for text in texts)
 
 

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from gpuboost.analysis.boxes import Boxes, distinct_rows
-from gpuboost.analysis.conditions import Condition, ConditionReader, join_conditions
+from gpuboost.analysis.conditions import MISSING_MARK, Condition, ConditionReader, join_conditions
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.analysis.paths import node_boxes
 from gpuboost.model.file import Model
 
 SHOWN_RULES = 40
-SHOWN_LABELS = 8
 ENTRY = np.dtype([("box", "i8"), ("output", "i8"), ("weight", "f8"), ("share", "f8")])
 
 
@@ -69,18 +68,16 @@ class Rules(Displayed, Sequence[Rule]):
 
     def _parts(self) -> Sequence[str | Listing]:
         first = int(len(self.outputs) == 1)
-        rows = [
-            [str(rule.output), rule.weight, round(rule.share, 4), join_conditions(rule.conditions, SHOWN_LABELS)][
-                first:
-            ]
-            for rule in self[:SHOWN_RULES]
-        ]
+        shown = list(self[:SHOWN_RULES])
+        rows = [[str(of.output), of.weight, round(of.share, 4), join_conditions(of.conditions, True)] for of in shown]
         intercepts = ", ".join(f"{value:.5g}" for value in np.atleast_1d(self.intercept))
         parts: list[str | Listing] = [
             f"{len(self):,} {'rule' if len(self) == 1 else 'rules'}. Intercept: {intercepts}."
         ]
         if rows:
-            parts.append(Listing(["output", "weight", "share", "rule"][first:], rows))
+            parts.append(Listing(["output", "weight", "share", "rule"][first:], [row[first:] for row in rows]))
+        if any(condition.missing for rule in shown for condition in rule.conditions):
+            parts.append(f"{MISSING_MARK} A missing value passes too.")
         if len(self) > SHOWN_RULES:
             parts.append(f"And {len(self) - SHOWN_RULES:,} more: take a slice, or call to_dataframe().")
         return parts
