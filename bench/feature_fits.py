@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import lightgbm
 import numpy as np
 import xgboost
 
@@ -68,6 +67,8 @@ def fit_lightgbm(case: Case, rows: Rows, held: Rows, machine: dict[str, Any]) ->
     objective = LIGHTGBM_OBJECTIVES.get(case.params["objective"])
     if case.lightgbm is None or objective is None or rows.y.ndim > 1 or machine["device"] != "cpu":
         return None
+    import lightgbm
+
     params = SETTINGS | {"min_samples_leaf": 1, "max_bin": 256} | case.params | case.lightgbm
     params |= {"objective": objective, "n_jobs": machine["n_jobs"], "verbose": -1, "subsample_freq": 1}
     params |= {"num_leaves": params.pop("max_leaves", 2 ** params["max_depth"]), "max_bin": params["max_bin"] - 1}

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import scipy.sparse
 
 N_CATEGORICAL, N_LEVELS = 4, 100
@@ -25,7 +24,9 @@ def pandas_frame(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any
 
 
 def polars_frame(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
-    return pl.DataFrame(values), 0
+    import polars
+
+    return polars.DataFrame(values), 0
 
 
 def array(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:

@@ -8,6 +8,8 @@ Result = dict[str, Any]
 
 LOSS_TOLERANCE = 0.005  # a Falcata mode is a peer only where its loss is this close to XGBoost's
 RATIOS = {"bin_s": "binning", "round_s": "a round", "fit_s": "binning plus rounds", "predict_s": "prediction"}
+SIZES = [("peak_bytes", "Peak memory", "xgboost"), ("peak_bytes", "Peak memory", "lightgbm")]
+SIZES += [("loss", "Held-out loss", "xgboost")]
 COLUMNS = "Table", "Depth", "Library", "Bin ms", "Round ms", "Fit s", "Predict ms", "Held-out loss", "Peak MB"
 
 
@@ -53,5 +55,10 @@ def summary(results: list[Result]) -> list[str]:
         }
         worst = min(ratios, key=ratios.__getitem__)
         lines.append(f"- Speed of {title} over the fastest peer's: {describe(ratios, worst, '.2f')}")
-    losses = {case: found["gpuboost"]["loss"] / found["xgboost"]["loss"] for case, found in cases.items()}
-    return [*lines, f"- Held-out loss over XGBoost's: {describe(losses, max(losses, key=losses.__getitem__), '.4f')}"]
+    for key, title, peer in SIZES:
+        ratios = {
+            case: found["gpuboost"][key] / (found[peer][key] or 1) for case, found in cases.items() if peer in found
+        }
+        if ratios and min(ratios.values()) > 0:
+            lines.append(f"- {title} over {peer}'s: {describe(ratios, max(ratios, key=ratios.__getitem__), '.4f')}")
+    return lines

@@ -1,0 +1,108 @@
+"""Each CUDA kernel's share of a round, and how far it is from the time that the card's memory alone would need."""
+
+import argparse
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from bench.tables import SHAPES, splits
+from gpuboost import Dataset
+from gpuboost.backends import select_backend
+from gpuboost.backends.cuda.launches import Launches
+from gpuboost.backends.cuda.layout import struct
+from gpuboost.backends.cuda.workspace import Workspace
+from gpuboost.backends.job import Job
+from gpuboost.training.plan import make_plan
+from gpuboost.training.run import Run
+
+WARM_UP_ROUNDS, ROUNDS = 10, 5
+
+
+def seconds_of(step: Callable[[], Any]) -> float:
+    start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+    start.record()
+    step()
+    stop.record()
+    stop.synchronize()
+    return cupy.cuda.get_elapsed_time(start, stop) / 1e3
+
+
+def measure_bandwidth(n_bytes: int) -> float:
+    """Bytes a second, read and written by a copy."""
+    source, target = cupy.zeros(n_bytes, np.uint8), cupy.zeros(n_bytes, np.uint8)
+    return 2 * n_bytes / min(seconds_of(lambda: operator.setitem(target, ..., source)) for _ in range(5))
+
+
+def least_bytes(kernel: str, job: Job, workspace: Workspace, level: int) -> int:
+    """What the next launch must read and write for its rows. The other kernels' work does not grow with the rows."""
+    counts = workspace.arrays["levels"].get().view(struct("Level"))[level % 2]
+    if kernel.startswith("build_and_search"):  # an index, two derivatives and the bins
+        built = workspace.arrays["tasks"].get().view(struct("Task"))["built"][: workspace.count_tasks(level)]
+        return int((built["end"] - built["begin"]).sum()) * (4 * bool(level) + 8 + job.n_tiled)
+    if kernel == "partition":  # an index each way, and a bin
+        split = workspace.arrays["splits"].get().view(struct("Split"))["parent"][: counts["splits_and_chunks"] >> 32]
+        return int((split["end"] - split["begin"]).sum()) * (4 * bool(level) + 4 + 1)
+    if kernel == "advance":  # a label, and for each tree a margin each way, two derivatives and a path's bins
+        return job.n_rows * (4 + job.n_trees * (16 + 8 + job.max_depth))
+    return 2 * job.n_rows * job.n_tiled if kernel == "gather_tiles" else 0
+
+
+class TimedRounds:
+    """Takes the place of a grower's graphs."""
+
+    def __init__(self, job: Job, gpu: Any) -> None:
+        self.launches = Launches(job, gpu)
+        self.launches.gather_tiles()()
+        self.totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # seconds and bytes
+
+    def grow(self, batch: Any) -> None:
+        job, workspace = self.launches.job, self.launches.workspace
+        levels = [(job.round.each_level, level) for level in range(job.max_depth)]
+        for stages, level in [(job.round.opening, 0), *levels, (job.round.closing, 0)] * len(batch.tiled):
+            step: Any
+            for step in self.launches.stages(stages, level):
+                name = step.args[0].name
+                n_bytes = least_bytes(name, job, workspace, level)
+                self.totals[name] += seconds_of(step), n_bytes
+
+
+def profile(table: str, depth: int, most_cells: float) -> dict[str, np.ndarray]:
+    split, backend = next(splits(table, cupy, most_cells)), select_backend("cuda", -1)
+    classes, data = split.shape.classes, Dataset(split.X, split.y, device="cuda")
+    objective = "multi:softprob" if classes > 2 else "binary:logistic" if classes else "reg:squarederror"
+    params = {"objective": objective, "max_depth": depth, "colsample_bytree": split.shape.colsample}
+    run: Any = Run(data, make_plan(params, data), {}, backend)
+    run.grower.rounds = timed = TimedRounds(run.job, backend.gpu)  # type: ignore[attr-defined]
+    run.grower.workspace = timed.launches.workspace
+    run.grow(np.full(WARM_UP_ROUNDS, 0.1))
+    timed.totals.clear()
+    run.grow(np.full(ROUNDS, 0.1))
+    return {name: total / ROUNDS for name, total in timed.totals.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.kernels", description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=list(SHAPES), default=["higgs", "covtype", "epsilon"])
+    parser.add_argument("--depths", nargs="+", type=int, default=[6, 10])
+    parser.add_argument("--most-cells", type=float, default=math.inf, help="shorten the tables to this size")
+    arguments = parser.parse_args()
+    bandwidth = measure_bandwidth(int(min(1 << 30, arguments.most_cells)))
+    print(f"A copy moves {bandwidth / 1e9:,.0f} GB a second.\n")
+    print("| Table | Depth | Kernel | Microseconds a round | Share | Times the memory's limit |")
+    print("| --- | ---: | --- | ---: | ---: | ---: |")
+    for table in arguments.tables:
+        for depth in arguments.depths:
+            totals = profile(table, depth, arguments.most_cells)
+            whole = sum(seconds for seconds, _ in totals.values())
+            for name, (seconds, n_bytes) in totals.items():
+                distance = f"{seconds * bandwidth / n_bytes:.1f}" if n_bytes else ""
+                print(f"| {table} | {depth} | {name} | {seconds * 1e6:.0f} | {seconds / whole:.0%} | {distance} |")
+
+
+if __name__ == "__main__":
+    main()
