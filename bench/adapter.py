@@ -48,7 +48,7 @@ def list_calls(xgb: Any, n_rows: int) -> dict[str, Call]:
         return xgb.XGBClassifier(n_estimators=N_ROUNDS, enable_categorical=True, **PARAMS).fit(rows, y)
 
     booster, model, mixed_model, row, mixed_row = train(), fit(frame), fit(mixed), frame[:1], mixed[:1]
-    saved = {kind: booster.save_raw(kind) for kind in ("ubj", "json")}
+    kept, saved = matrix(), {kind: booster.save_raw(kind) for kind in ("ubj", "json")}
     return {
         "`DMatrix`": matrix,
         "`QuantileDMatrix`": lambda: xgb.QuantileDMatrix(X, y, nthread=1),
@@ -62,6 +62,7 @@ def list_calls(xgb: Any, n_rows: int) -> dict[str, Call]:
         "`fit`, with categories": lambda: fit(mixed),
         "`predict`, a new `DMatrix`": lambda: booster.predict(matrix()),
         "`predict`, a new `DMatrix` of one row": lambda: booster.predict(matrix(slice(1))),
+        "`predict`, the same `DMatrix` again": lambda: booster.predict(kept),
         "`inplace_predict`": lambda: booster.inplace_predict(X),
         "`inplace_predict`, one row": lambda: booster.inplace_predict(X[:1]),
         "`predict_proba`, a frame": lambda: model.predict_proba(frame),

@@ -157,6 +157,22 @@ def test_no_rounds_no_rows_and_absent_last_columns():
     np.testing.assert_array_equal(booster.predict(xgb.DMatrix(X[:, :3])), booster.inplace_predict(padded))
 
 
+def test_predictions_follow_changes_to_the_matrix_and_the_booster():
+    booster, matrix = fit(xgb.DMatrix(X, IS_HIGH), objective="binary:logistic"), xgb.DMatrix(X, IS_HIGH)
+
+    for change in (
+        lambda: booster.predict(matrix, output_margin=True).fill(0),
+        lambda: booster.set_param("base_score", 0.1),
+        lambda: booster.update(matrix, 4),
+        lambda: booster.load_model(booster[:2].save_raw()),
+        lambda: matrix.set_base_margin(WEIGHT),
+    ):
+        booster.predict(matrix)
+        change()
+        margins = matrix.get_base_margin() if len(matrix.get_base_margin()) else None
+        np.testing.assert_array_equal(booster.predict(matrix), booster.inplace_predict(X, base_margin=margins))
+
+
 def test_a_flat_array_is_the_column_of_a_model_of_one_feature():
     booster = fit(xgb.DMatrix(X[:, :1], SIGNAL))
 

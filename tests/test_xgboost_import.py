@@ -197,6 +197,21 @@ def test_statistics_and_further_rounds_are_those_of_gpuboost_itself(xgb):
     assert_close(*(train(Dataset(X, y), init_model=start).predict(X) for start in (booster, own)))
 
 
+@pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic"])
+def test_an_imported_file_is_explained_measured_and_compressed(xgb, objective):
+    X, y = make_frame()
+    y = y > 4 if objective == "binary:logistic" else y
+    source = grow(xgb, X, y, 30, objective=objective, max_depth=2)
+    booster, matrix = Booster.from_xgboost(source.save_raw()), xgb.DMatrix(X[:50], enable_categorical=True)
+
+    np.testing.assert_allclose(booster.shap_values(X[:50]), source.predict(matrix, pred_contribs=True), atol=1e-5)
+    found, leaves = booster.complexity(), source.trees_to_dataframe().query("Feature == 'Leaf'")
+    assert 0 < found.lower <= found.upper < leaves["Gain"].abs().sum()
+    small = booster.compress(X, y, tolerance=0.2)
+    assert len(small.rules()) < len(leaves) / 2
+    assert np.mean((small.predict(X) - y) ** 2) < 0.4 * np.var(y)
+
+
 @pytest.mark.parametrize("params", [{"eta": 0.05}, {"eta": 0.125}, {"eta": 0.7, "lambda": 3, "alpha": 0.1}])
 def test_a_file_reveals_its_learning_rate(xgb, params):
     source = grow(xgb, *make_table(3000, 3), **params)

@@ -134,6 +134,16 @@ def test_many_drawn_pairs_pull_as_xgboosts_do(real, objective):
     assert results[0][1] == results[1][1]
 
 
+@pytest.mark.parametrize("metric", [{}, {"eval_metric": "ndcg"}])
+def test_with_drawn_pairs_only_the_default_ndcg_reads_whole_queries(real, metric):
+    params, histories = {"objective": "rank:ndcg", "lambdarank_pair_method": "mean", "eta": 0} | metric, []
+    for library in xgb, real:
+        own = library.DMatrix(X, GRADE, qid=QID, base_margin=WEIGHT)
+        histories.append(fit_watching(own, [(own, "own")], 1, library, **params)[1]["own"]["ndcg"])
+
+    np.testing.assert_allclose(*histories, rtol=1e-6)
+
+
 def test_queries_of_one_label_draw_no_pairs():
     booster = fit(xgb.DMatrix(X, QID % 2, qid=QID), objective="rank:ndcg", lambdarank_pair_method="mean")
 

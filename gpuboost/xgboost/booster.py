@@ -72,9 +72,9 @@ class Booster(Predicting, Inspecting):
                 self.reset()._meet(matrix)
                 start, is_new = self._model(matrix), self._fitted is None
                 self._session = Session(matrix, self._labels, start, is_new, self._settings, gradients, n_wanted)
-                self._settings.update(
-                    {"eval_metric": metric_names(self._settings)}
-                )  # later metrics join the default one
+                if not self._settings["eval_metric"]:  # later metrics join the default one
+                    self._settings.update({"eval_metric": metric_names(self._settings)})
+                    self._settings.lists_default_metric = True
             try:
                 self._session.advance(gradients, n_wanted)
             except BaseException:
@@ -125,7 +125,9 @@ class Booster(Predicting, Inspecting):
     def __getitem__(self, rounds: Any) -> Self:
         """A round or a slice of them, as a booster with the same base score and no best iteration."""
         model, width, part = self._model(), self._width, self.copy()
-        trees = [model.forest.rounds(index * width, (index + 1) * width) for index in self._pick(rounds)]
+        picked = self._pick(rounds)
+        spans = [(picked.start, picked.stop)] if picked.step == 1 else [(index, index + 1) for index in picked]
+        trees = [model.forest.rounds(start * width, stop * width) for start, stop in spans]
         part._fitted = dataclasses.replace(model, forest=in_float32(join_forests(trees)))
         part.set_attr(best_iteration=None, best_score=None)
         return part

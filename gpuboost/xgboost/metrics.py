@@ -80,6 +80,8 @@ def choose_metric(name: str, settings: Settings, targets: Targets, has_groups: b
         return Significance(name, objective, float(match[1]))
     if name in ("auc", "aucpr") and has_groups:
         return (QueryArea if name == "auc" else QueryPrecisionArea)(name, objective)
+    if name == "ndcg" and settings.draws_pairs and (settings.lists_default_metric or not settings["eval_metric"]):
+        return dataclasses.replace(make_metric(name, objective), setting=len(targets))  # unlike one that is asked for
     if name == "expectile":
         return _with_setting(MeanLoss(name, objective, loss=expectile_loss, parameter="expectile_alpha"), settings)
     if name == "interval-regression-accuracy" and objective.name == "survival:aft":

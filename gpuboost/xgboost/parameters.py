@@ -77,6 +77,7 @@ class Settings:
 
     def __init__(self) -> None:
         self.given: dict[str, Any] = {}
+        self.lists_default_metric = False  # a fit has put it in `eval_metric`
 
     def __getitem__(self, name: str) -> Any:
         if name == "lambdarank_num_pair_per_sample" and self.draws_pairs:

@@ -1,6 +1,7 @@
 """`predict` and `inplace_predict`, in XGBoost's shapes."""
 
 import dataclasses
+import weakref
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from gpuboost.model.booster import Booster as NativeBooster
 from gpuboost.model.file import Model
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 from gpuboost.xgboost.features import align, read_features
-from gpuboost.xgboost.losses import FOREIGN
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.row_info import read_numbers
+from gpuboost.xgboost.state import Part
 from gpuboost.xgboost.storage import Storing
 
 
@@ -44,16 +45,12 @@ class Predicting(Storing):
         if validate_features and data.num_row():
             self._check_names(data._names)
         begin, end = self._read_range(iteration_range)
-        is_plain = not (pred_leaf or pred_contribs or pred_interactions)
         with as_xgboost_error():
-            if is_plain and (outputs := self._predict_in_session(data, begin, end, output_margin)) is not None:
-                return self._shaped(outputs, output_margin, strict_shape)
+            if not (pred_leaf or pred_contribs or pred_interactions):
+                return to_host(self._shaped(self._margins(data, begin, end).copy(), output_margin, strict_shape))
             booster = self._native(self._as_saved() if pred_leaf else self._model(data), begin, end)
             table = Table(data._aligned(self._labels, self._n_features), None)
             base_margin = data._info.get("base_margin")
-            if is_plain:
-                outputs = booster.predict_outputs(table, output_margin, base_margin=base_margin)
-                return to_host(self._shaped(outputs, output_margin, strict_shape))
             if pred_leaf:
                 return self._leaves(booster, table, strict_shape)
             return _explain(booster, table, base_margin, pred_interactions, approx_contribs, strict_shape)
@@ -89,7 +86,7 @@ class Predicting(Storing):
             if base_margin is not None:
                 with device_of(base_margin := read_numbers(base_margin, "base_margin")):
                     base_margin = base_margin.astype(np.float32).reshape(table.n_rows, -1)
-            outputs = booster.predict_outputs(table, predict_type == "margin", base_margin=base_margin)
+            outputs = booster.predict_outputs(table, True, base_margin=base_margin)
         return self._shaped(outputs, predict_type == "margin", strict_shape)
 
     def _read_range(self, iteration_range: tuple[int, int]) -> tuple[int, int]:
@@ -99,34 +96,43 @@ class Predicting(Storing):
             raise XGBoostError(f"Out of range for tree layers: {tuple(iteration_range)}, of {n_rounds} rounds.")
         return begin, end
 
-    def _native(self, model: Model, begin: int, end: int) -> NativeBooster:
-        """Those rounds as a model of their own. It is kept, since laying trees out costs more than a few rows do."""
-        predictor = self._predictor
-        if predictor[:3] != (model, begin, end):
-            forest = model.forest.rounds(begin * self._width, end * self._width)
-            predictor = self._predictor = model, begin, end, dataclasses.replace(model, forest=forest)
-        return NativeBooster(predictor[3], self._settings["device"], self._settings.n_jobs)
+    def _part(self, model: Model, begin: int, end: int) -> Part:
+        part = self._last_part
+        if part is None or part.source != (model, begin, end):
+            own = dataclasses.replace(model, forest=model.forest.rounds(begin * self._width, end * self._width))
+            part = self._last_part = Part((model, begin, end), own, weakref.WeakKeyDictionary())
+        return part
 
-    def _predict_in_session(self, matrix: DMatrix, begin: int, end: int, output_margin: bool) -> np.ndarray | None:
-        """Between two rounds, only the new trees need a walk."""
+    def _native(self, model: Model, begin: int, end: int) -> NativeBooster:
+        return NativeBooster(self._part(model, begin, end).model, self._settings["device"], self._settings.n_jobs)
+
+    def _margins(self, matrix: DMatrix, begin: int, end: int) -> np.ndarray:
+        """They are kept, so they must not be changed. Between two rounds, only the new trees need a walk."""
         session = self._session
-        if session is None or session.is_ahead or end - begin < self.num_boosted_rounds() or not matrix.num_row():
-            return None
-        margins = session.follow(matrix, scored=False).margins
-        with session.backend.active():
-            margins = margins.copy()
-            if not output_margin:
-                session.start.objective.transform(margins, session.backend)
-            return to_host(margins)
+        if session and not session.is_ahead and end - begin == self.num_boosted_rounds() and matrix.num_row():
+            margins = session.follow(matrix, scored=False).margins
+            with session.backend.active():
+                return to_host(margins)
+        kept = self._part(model := self._model(matrix), begin, end).margins
+        info, margins = kept.get(matrix, (None, None))
+        if margins is None or info is not matrix._info:
+            booster, table = (
+                self._native(model, begin, end),
+                Table(matrix._aligned(self._labels, self._n_features), None),
+            )
+            margins = to_host(booster.predict_outputs(table, True, base_margin=matrix._info.get("base_margin")))
+            kept[matrix] = matrix._info, margins
+        return margins
 
     def _shaped(self, outputs: Array, is_margin: bool, strict_shape: bool) -> Array:
+        """From float64 margins of shape (n_rows, n_outputs), which it overwrites."""
+        objective = self._settings.native_objective()
         with device_of(outputs):
-            if not is_margin and self._settings.objective == "multi:softmax":
-                outputs = outputs.argmax(axis=1)[:, None]
-            elif not is_margin and self._settings.objective in FOREIGN:
+            if not (is_margin or objective.predicts_margins):
                 backend = select_backend("cuda" if on_gpu(outputs) else "cpu", self._settings.n_jobs, outputs)
                 with backend.active():
-                    self._settings.native_objective().transform(outputs, backend)
+                    objective.transform(outputs, backend)
+                outputs = outputs.argmax(axis=1)[:, None] if objective.predicts_class else outputs
             outputs = namespace(outputs).ascontiguousarray(outputs, np.float32)
             return outputs[:, 0] if outputs.shape[1] == 1 and not strict_shape else outputs
 

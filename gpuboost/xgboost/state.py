@@ -1,8 +1,8 @@
 """What a `Booster` holds: its parameters, its model, its features and its attributes."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from typing import Any, NamedTuple, Self
 
 from gpuboost.model.file import Model
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
@@ -17,6 +17,14 @@ Parameters = Mapping[str, Any] | Iterable[tuple[str, Any]]
 FREE_TO_CHANGE = {"learning_rate", "verbosity", "validate_parameters"}
 
 
+class Part(NamedTuple):
+    """Some rounds as a model of their own. It is kept, since laying trees out costs more than a few rows do."""
+
+    source: tuple[Model, int, int]
+    model: Model
+    margins: MutableMapping[DMatrix, tuple[Any, Any]]  # of each living matrix that it predicted: its info, and those
+
+
 class BoosterState:
     """The native model reads columns by position and categories by code; names and labels are kept here."""
 
@@ -28,7 +36,7 @@ class BoosterState:
         self._n_features = 0
         self._fitted: Model | None = None  # without the session's rounds; None while the base score is open
         self._session: Session | None = None
-        self._predictor: tuple[Any, ...] = ()  # the last range of rounds that predicted
+        self._last_part: Part | None = None
 
     def _model(self, matrix: DMatrix | None = None) -> Model:
         """Before any round, `matrix` tells the number of targets."""
@@ -57,6 +65,7 @@ class BoosterState:
 
     def reset(self) -> Self:
         """Release the memory that training holds. The model stays as it is."""
+        self._last_part = None
         if self._session is not None:
             self._fitted, self._session = self._session.model(), None
         return self
@@ -149,7 +158,7 @@ class BoosterState:
 
     def __getstate__(self) -> dict[str, Any]:
         fitted = self._fitted if self._session is None else self._session.model()
-        own = {"_settings": copy.copy(self._settings), "_fitted": fitted, "_session": None, "_predictor": ()}
+        own = {"_settings": copy.copy(self._settings), "_fitted": fitted, "_session": None, "_last_part": None}
         return vars(self) | own
 
     def copy(self) -> Self:
