@@ -125,7 +125,7 @@ def test_many_drawn_pairs_pull_as_xgboosts_do(real, objective):
     params = {"objective": objective, "lambdarank_pair_method": "mean", "lambdarank_num_pair_per_sample": 400}
     results = []
     for library in xgb, real:
-        own = library.DMatrix(X[:200], (IS_HIGH if "map" in objective else GRADE)[:200], qid=QID[:200])
+        own = library.DMatrix(X[:200], (IS_HIGH if "map" in objective else GRADE)[:200], group=[25] * 8)
         own.set_base_margin(WEIGHT[:200])  # no ties, which the two order differently
         booster, history = fit_watching(own, [(own, "own")], 1, library, max_depth=1, min_child_weight=0, **params)
         results.append((booster.trees_to_dataframe()[["Gain", "Cover"]][:1].astype(float), list(history["own"])))
