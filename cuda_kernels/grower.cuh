@@ -151,6 +151,7 @@ struct Grower {
   const i64* row_ids;         // [n_rows]
   const i64* message_starts;  // [round][n_trees][n_tiled + 1]
   const i64* message_sizes;   // [round]
+  const i64* sparse_starts;   // [round][n_sparse + 1]
   i64* messages;              // [task of the window]
   int* split_places;          // [task][left|right]: 1 + the index of the node's Split; zero between uses
   int window, n_channels;

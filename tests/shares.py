@@ -8,7 +8,7 @@ from gpuboost import Dataset
 from gpuboost.arrays import to_host
 from gpuboost.backends import select_backend
 from gpuboost.backends.reducer import Share
-from gpuboost.backends.sparse import sort_entries
+from gpuboost.backends.sparse import SparseBins, sort_entries
 from gpuboost.params import check_params
 from gpuboost.training.fitting import prepare
 from gpuboost.training.jobs import make_batch
@@ -56,7 +56,7 @@ class Fit:
                 whole,
                 **{name: put(getattr(whole, name)) for name in ("labels", "weights", "margins")},
                 bins=backend.put(bins),
-                sparse=sort_entries(None, np.empty(0), backend),
+                sparse=slice_sparse(whole.sparse, rows, backend),
                 share=Share(reducer, backend.put(rows), whole.n_rows),
             )
             grower = backend.grower(job)
@@ -90,6 +90,13 @@ class Fit:
             return reducer.sizes
 
         return expected, run_workers(owners.max() + 1, work)[0]
+
+
+def slice_sparse(sparse, rows, backend):
+    is_own = np.isin(sparse.rows, rows)
+    starts, own_rows = np.append(0, is_own.cumsum())[sparse.starts], np.searchsorted(rows, sparse.rows[is_own])
+    arrays = starts, own_rows.astype(np.int32), sparse.bins[is_own], sparse.common_bins
+    return sort_entries(SparseBins(*map(backend.put, arrays)), sparse.columns, backend)
 
 
 def count_gpus():

@@ -87,7 +87,8 @@ def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
     sparse = sys.modules["cupyx.scipy.sparse"].csr_matrix(scipy.sparse.csr_matrix(X * (X > 2)))
     fit(sparse, y, device="cuda", n_estimators=1).predict(sparse)
     fit(X, y, n_estimators=1).shap_values(cuda.asarray(X))
-    Fit(X, y, subsample=0.5, max_depth=2).check(scattered(len(X)), "cuda")
+    mixed = scipy.sparse.csr_array(np.column_stack([X, X[:, 0] > 2]))
+    Fit(mixed, y, subsample=0.5, max_depth=2).check(scattered(len(X)), "cuda")
 
     assert len({name for name, _ in emulated.launches}) == KERNEL_SOURCE.count("\nKERNEL ")
 

@@ -6,12 +6,14 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 from tests.helpers import OBJECTIVES, labels_for, make_table
 from tests.reducers import run_workers
 from tests.shares import N_ROUNDS, Fit, scattered
 from tests.test_growth import CONTROLS
 from tests.test_sampling import SAMPLINGS
+from tests.test_sparse_growth import make_rows
 
 SETTINGS = CONTROLS | SAMPLINGS | {"plain": {}, "by tree": {"colsample_bytree": 0.4, "min_samples_leaf": 5}}
 
@@ -88,6 +90,20 @@ def test_wide_bins_and_each_outputs_categories_are_shared(device):
     forest, _ = fit.check(scattered(len(X)), device)
 
     assert set(forest.nodes["feature"]) == {-1, 0, 1, 2}
+
+
+@pytest.mark.parametrize("window_bytes", [1 << 26, 30_000])
+@pytest.mark.parametrize("name", ["plain", "by tree", "rows by gradient", "leaf-wise", "all at once"])
+def test_sparse_columns_are_shared(device, monkeypatch, name, window_bytes):
+    X, signal, weight = make_rows(1500)
+    objective = OBJECTIVES[0 if window_bytes > 1 << 20 else 2]
+    fit = Fit(scipy.sparse.csr_array(X), labels_for(objective, signal), weight, objective=objective, **SETTINGS[name])
+    monkeypatch.setattr("gpuboost.backends.messages.WINDOW_BYTES", window_bytes)
+
+    forest, _ = fit.check(lopsided(signal), device)
+
+    assert fit.job.n_sparse
+    assert set(forest.nodes["feature"]) - {-1, 5}
 
 
 def test_a_worker_may_know_no_label_of_an_output(device):

@@ -139,7 +139,9 @@ class Job:
         """About what a round costs, in additions to a histogram."""
         n_levels = min(self.max_depth, BUSY_LEVELS)
         dense = self.mean_rows * self.n_trees * n_levels + 256 * sum(map(self.nodes_at, range(n_levels + 1)))
-        return dense * max(self.n_tiled, 16) + ENTRY_CELLS * len(self.sparse.rows) * self.n_trees * n_levels
+        # Workers have different entries, but all send each sparse column of each node.
+        n_entries = self.n_sparse * self.nodes_at(n_levels) if self.share else len(self.sparse.rows) * self.n_trees
+        return dense * max(self.n_tiled, 16) + ENTRY_CELLS * n_entries * n_levels
 
     def count_slots(self, slot_rows: int, slot_bytes: int) -> int:
         """How many histograms to make room for, if only nodes of `slot_rows` rows keep theirs for subtraction.

@@ -7,7 +7,6 @@ has elsewhere, so its own rows decide only which of two siblings it builds.
 import numpy as np
 
 from gpuboost.backends.cpu.memory import pointer
-from gpuboost.backends.cpu.messages import column_cells
 from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, SLOT_ROWS, Workspace, range_of, rules_of, tree_node
 from gpuboost.formulas import growth
 from gpuboost.formulas.tree_rules import may_split, no_score, node_score
@@ -53,18 +52,6 @@ def open_roots(ws: Workspace) -> None:
         growth.start_leaf(tree_node(ws, tree), g, h, rules_of(ws, tree))
         open_leaf(ws, tree, g, h)
         ws.open_nodes[tree].n_rows = np.int64(n_rows)
-
-
-@inner
-def receive_roots(ws: Workspace) -> None:
-    """Give the window's roots the sums of all workers' rows."""
-    for tree in range(ws.state[0].first_task, ws.state[0].stop_task):
-        cells, n_bins = column_cells(ws, tree, 0)
-        g = h = 0.0
-        for bin in range(n_bins):
-            g, h = g + cells[bin * ws.n_channels], h + cells[bin * ws.n_channels + 1]
-        growth.start_leaf(tree_node(ws, tree), g, h, rules_of(ws, tree))
-        start_search(ws, tree, g, h)
 
 
 @inner

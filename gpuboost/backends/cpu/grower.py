@@ -12,7 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from gpuboost.backends.cpu import frontier, gradients, histogram, partition, pruning, sparse, tiles, walk
+from gpuboost.backends.cpu import frontier, gradients, histogram, partition, pruning, receiving, sparse, tiles, walk
 from gpuboost.backends.cpu.memory import (
     Pointer,
     aligned,
@@ -25,15 +25,16 @@ from gpuboost.backends.cpu.memory import (
     pointer,
     reference_to,
 )
+from gpuboost.backends.cpu.sparse_messages import search_shared
 from gpuboost.backends.cpu.team import count_threads, run_aside, run_each, standing_team, yield_core
-from gpuboost.backends.cpu.workspace import Workspace, allocate
+from gpuboost.backends.cpu.workspace import PLANNING, Workspace, allocate
 from gpuboost.backends.job import ENTRY_CELLS, Batch, Job, Stage
 from gpuboost.backends.messages import lay_out
 from gpuboost.backends.reducer import Reducer
 from gpuboost.jit import entry, inner
 
 TILES, GRADIENTS, ROUNDING, PLAN, COUNT, BUILD, MERGE, SELECT, RANK, PARTITION, NEXT_LEVEL, PRUNE, WALK = range(13)
-WINDOW, RECEIVE_COUNTS, RECEIVE, NEXT_WINDOW, SUM_EXPONENTS, SUM_MESSAGES = range(13, 19)
+WINDOW, RECEIVE_COUNTS, RECEIVE, NEXT_WINDOW, SUM_EXPONENTS, SUM_MESSAGES, SUM_SPARSE = range(13, 20)
 STEPS = {
     Stage.TILES: [TILES],
     Stage.GRADIENTS: [GRADIENTS],
@@ -64,6 +65,9 @@ class CpuGrower:
         if job.n_sparse:
             steps = sparse.compile_steps(numba.typeof(self.workspace))
             self.workspace = self.workspace._replace(sparse_steps=steps.address)
+        if job.share:
+            receive = receiving.compile_receive(numba.typeof(self.workspace))
+            self.workspace = self.workspace._replace(receive=receive.address)
         self.pairs = self.workspace.pairs.view(np.float32).reshape(job.n_trees, job.n_rows, 2)
         self.job, self.program = job, write_program(job)
 
@@ -77,8 +81,8 @@ class CpuGrower:
         if self.job.share is None:
             self._run_alone()
         else:
-            ws.message_starts[:n_rounds], ws.message_sizes[:n_rounds] = lay_out(self.job, batch)
-            self._run_shared(self.job.share.reducer)
+            ws.message_starts[:n_rounds], ws.message_sizes[:n_rounds], sparse_starts = lay_out(self.job, batch)
+            self._run_shared(self.job.share.reducer, sparse_starts)
         nodes = ws.nodes[: state["round_start"] + state["n_nodes"]]
         return nodes.copy(), ws.roots[:n_rounds].copy(), bool(state["diverged"])
 
@@ -89,7 +93,7 @@ class CpuGrower:
         else:
             run_each(task, n_threads, n_threads)
 
-    def _run_shared(self, reducer: Reducer) -> None:
+    def _run_shared(self, reducer: Reducer, sparse_starts: np.ndarray) -> None:
         ws, state = self.workspace, self.workspace.state[0]
         with standing_team(self.n_threads) as run_team:
             while True:
@@ -100,6 +104,8 @@ class CpuGrower:
                     reducer.sum(counts := ws.counts.sum(axis=(0, 3)))
                     ws.counts[:] = 0
                     ws.counts[0, ..., 0] = counts
+                elif self.program[state["step"]] == SUM_SPARSE:
+                    search_shared(ws, sparse_starts[state["round"]], reducer)
                 elif n_messages := state["stop_task"] - state["first_task"]:
                     reducer.sum(ws.messages[: n_messages * ws.message_sizes[state["round"]]])
 
@@ -117,8 +123,11 @@ def new_counters() -> np.ndarray:
 def write_program(job: Job) -> np.ndarray:
     steps = STEPS
     if job.share is not None:
-        receiving = [SUM_MESSAGES, *[RECEIVE_COUNTS] * job.counts_rows, RECEIVE, NEXT_WINDOW]
-        steps = STEPS | {Stage.GRADIENTS: [GRADIENTS, SUM_EXPONENTS], Stage.SEARCH: [BUILD, MERGE, *receiving]}
+        steps = STEPS | {
+            Stage.GRADIENTS: [GRADIENTS, SUM_EXPONENTS],
+            Stage.SEARCH: [BUILD, MERGE, SUM_MESSAGES, *[RECEIVE_COUNTS] * job.counts_rows, RECEIVE, NEXT_WINDOW],
+            Stage.SPARSE: [sparse.FILL, sparse.MARK, SUM_SPARSE, sparse.OFFER],
+        }
     opening, level, closing = ([step for stage in stages for step in steps[stage]] for stages in job.round)
     return np.array([*opening, PLAN, WINDOW, *level, NEXT_LEVEL, *closing], np.int64)
 
@@ -146,12 +155,12 @@ def plan(ws: Workspace, program: np.ndarray) -> int:
     if step in (RECEIVE_COUNTS, RECEIVE):
         state.is_counting, state.is_receiving = step == RECEIVE_COUNTS, True
         if state.level == 0:
-            frontier.receive_roots(ws)
+            call_address(ws.receive, (ws, np.int64(PLANNING), np.int64(0)))
         return (state.stop_task - state.first_task) * len(ws.group_bins)
     if step == MERGE:
         return histogram.plan_merges(ws)
     if step < 0:
-        call_address(ws.sparse_steps, (ws, step, np.int64(sparse.PLANNING), np.int64(0)))
+        call_address(ws.sparse_steps, (ws, step, np.int64(PLANNING), np.int64(0)))
         return state.n_sparse_items
     if step == PARTITION:
         return partition.plan_partition(ws)
@@ -194,7 +203,7 @@ def run_item(ws: Workspace, step: int, item: int, thread: int) -> None:
     elif step == WALK:
         walk.walk(ws, item, thread)
     elif step in (RECEIVE_COUNTS, RECEIVE):
-        histogram.receive(ws, item, thread)
+        call_address(ws.receive, (ws, item, thread))
     else:
         histogram.build(ws, item, thread)
 

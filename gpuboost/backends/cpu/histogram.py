@@ -239,19 +239,3 @@ def merge(ws: Workspace, item: int, thread: int) -> None:
         for at in range(0, ws.group_bins[group] * 2 * LANES, LANES):
             store(total, at, load(total, at) + load(part, at) if piece else load(part, at))
     finish_family(ws, thread, ws.partial_tasks[index], group, total)
-
-
-@inner
-def receive(ws: Workspace, item: int, thread: int) -> None:
-    """Search one group of a message that all workers have added to."""
-    index, group = ws.state[0].first_task + item // len(ws.group_bins), item % len(ws.group_bins)
-    task = ws.tasks[index]
-    if not is_used(ws, ws.open_nodes[task.built].tree, group // TILE_GROUPS):
-        return
-    built = home_of(ws, thread, task.built, group)
-    for at in range(ws.group_bins[group] * 2 * LANES):
-        built[at] = 0
-    move_group(ws, index, group, built)
-    if 0 <= task.derived < task.built:
-        subtract(home_of(ws, thread, task.derived, group), built, built, ws.group_bins[group])
-    finish_family(ws, thread, index, group, built)

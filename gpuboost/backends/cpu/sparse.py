@@ -14,12 +14,11 @@ from gpuboost.backends.cpu.frontier import is_searched
 from gpuboost.backends.cpu.gradients import large_row
 from gpuboost.backends.cpu.memory import Reference, offset, pointer, prefetch
 from gpuboost.backends.cpu.split import offer
-from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, LARGE, Workspace, range_of, rules_of
+from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, LARGE, PLANNING, Workspace, range_of, rules_of
 from gpuboost.formulas.sparse import begin_tally, prefetch_element, search_column
 from gpuboost.jit import OPTIONS, c_function, inner
 
 FILL, MARK, SEARCH, OFFER = STEPS = range(-4, 0)  # below the grower's own
-PLANNING = -1  # in place of an item
 ITEM_ENTRIES = 1 << 20
 
 
@@ -57,7 +56,7 @@ def open_tallies(ws: Workspace) -> None:
 def mark_rows(ws: Workspace, shard: int) -> None:
     state = ws.state[0]
     for index in range(state.frontier_start, state.n_nodes):
-        if is_searched(ws, index):
+        if ws.open_nodes[index].n_rows and is_searched(ws, index):
             tree, span = ws.open_nodes[index].tree, range_of(ws, shard, index)
             rows, pairs, marks = pointer(ws.rows[tree]), pointer(ws.pairs[tree]), ws.marks[tree]
             for at in range(span[0], span[1]):

@@ -36,6 +36,7 @@ ITEMS_PER_THREAD = 8
 CHUNK_BINS = 16  # the search bounds the scores of this many bins at once
 N_CHUNKS = MAX_BINS // CHUNK_BINS
 COUNT_COPIES = 4  # neighbouring rows count their exponents apart, so that they do not wait for each other
+PLANNING = -1  # in place of an item, asks the C function of a step for its serial part
 LARGE = 1 << 31  # marks a row whose values do not fit 32 bits, and whose pair therefore stays float32
 
 
@@ -70,6 +71,7 @@ class Workspace(NamedTuple):
     undoes_splits: bool
     ring_mask: int  # what only two levels need is kept at `node & ring_mask`
     is_shared: bool
+    receive: int  # the address of the function that searches totals, if shared
     row_ids: np.ndarray  # int64 (n_rows,), or empty unless shared
     window: int  # the most tasks that are built at once
     n_channels: int
@@ -175,6 +177,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         undoes_splits=job.undoes_splits,
         ring_mask=ring - 1,
         is_shared=is_shared,
+        receive=0,
         row_ids=np.array([] if job.share is None else job.share.row_ids, np.int64),
         window=window,
         n_channels=count_channels(job),

@@ -1,12 +1,13 @@
 """Captures a round as CUDA graphs, and replays them."""
 
+import cupy
 import numpy as np
 
 from gpuboost.backends.cuda.gpu import Gpu
 from gpuboost.backends.cuda.launches import FIRST_LEVELS, Launch, Launches, record, run_all
 from gpuboost.backends.cuda.layout import struct
 from gpuboost.backends.job import Batch, Job, Stage
-from gpuboost.backends.messages import lay_out
+from gpuboost.backends.messages import lay_out, sparse_windows
 from gpuboost.backends.reducer import Reducer
 from gpuboost.formulas.records import TREE_NODE
 
@@ -77,31 +78,41 @@ class SharedRounds:
 
     def grow(self, batch: Batch) -> None:
         job, arrays = self.launches.job, self.launches.workspace.arrays
-        starts, sizes = lay_out(job, batch)
-        arrays["message_starts"][: len(sizes)].set(starts)
-        arrays["message_sizes"][: len(sizes)].set(sizes)
-        for size in sizes.tolist():
+        starts, sizes, sparse_starts = lay_out(job, batch)
+        for name, values in {"message_starts": starts, "message_sizes": sizes, "sparse_starts": sparse_starts}.items():
+            arrays[name][: len(sizes)].set(values)
+        for size, sparse in zip(sizes.tolist(), sparse_starts, strict=True):
             run_all(self.gradients)
             self.reducer.sum(arrays["exponent_counts"].view(np.int64))
-            if all(self._search(level, size) for level in range(job.max_depth)):
+            if all(self._search(level, size, sparse) for level in range(job.max_depth)):
                 run_all(self.last_splits)
             run_all(self.closing)
 
-    def _search(self, level: int, message_size: int) -> bool:
+    def _search(self, level: int, message_size: int, sparse_starts: np.ndarray) -> bool:
         """Returns False once the trees are known to have ended."""
         launches, workspace = self.launches, self.launches.workspace
         recorded = min(level, FIRST_LEVELS + 2 - (level - FIRST_LEVELS) % 2)
         self.sends[recorded]()
-        n_tasks = self._bound_tasks(level, message_size)
+        n_tasks = self._bound_tasks(level, message_size + 2 * int(sparse_starts[-1]))
         for first in range(0, n_tasks, workspace.window):
             run_all(launches.send(level, first) if first else [])
             self.reducer.sum(workspace.arrays["messages"][: min(n_tasks - first, workspace.window) * message_size])
             run_all(launches.receive(level, first) if first else [self.receives[recorded]])
+        if n_tasks and launches.job.n_sparse:
+            self._search_sparse(level, 2 * n_tasks, sparse_starts)
         return n_tasks > 0
 
-    def _bound_tasks(self, level: int, message_size: int) -> int:
+    def _search_sparse(self, level: int, n_nodes: int, starts: np.ndarray) -> None:
+        run_all(self.launches.stage(Stage.SPARSE, level))
+        for first, stop, size in sparse_windows(starts, n_nodes):
+            cells = cupy.zeros(size, np.int64)
+            self.launches.send_sparse(level, cells, n_nodes, first, stop)()
+            self.reducer.sum(cells)
+            self.launches.receive_sparse(level, cells, n_nodes, first, stop)()
+
+    def _bound_tasks(self, level: int, task_cells: int) -> int:
         job, workspace = self.launches.job, self.launches.workspace
         if level == 0:
             return job.n_trees
         most = job.nodes_at(level) // (2 if job.nodes_at(level - 1) <= workspace.n_slots else 1)
-        return most if level < FIRST_LEVELS and 8 * most * message_size <= BLIND_BYTES else workspace.count_tasks(level)
+        return most if level < FIRST_LEVELS and 8 * most * task_cells <= BLIND_BYTES else workspace.count_tasks(level)

@@ -96,11 +96,21 @@ class Launches:
 
         mark_grid = self._grid(job.n_rows, "SPARSE", n_lines), n_lines
         steps = [self._prepare("sparse.cu", "mark_rows", mark_grid, "SPARSE", level)]
+        if job.share:  # `send_sparse` and `receive_sparse` do the rest
+            return steps
         steps.append(over("sparse.cu", "search_sparse", n_scanners))
         if cells.n_chosen:
             steps.append(over("sparse_histograms.cu", "fill_cells", 32 * cells.n_chunks * job.n_trees))
             steps.append(over("sparse_histograms.cu", "search_binned", n_nodes * min(n_scanners, cells.n_chosen)))
         return steps
+
+    def send_sparse(self, *arguments: Any) -> Launch:
+        grid = self._grid(32 * self.job.n_trees * self.job.n_sparse, "SPARSE")
+        return self._prepare("sparse_messages.cu", "send_sparse", grid, "SPARSE", *arguments)
+
+    def receive_sparse(self, *arguments: Any) -> Launch:
+        grid = self._grid(self.workspace.most_scanners, "SPARSE")
+        return self._prepare("sparse_messages.cu", "receive_sparse", grid, "SPARSE", *arguments)
 
     def _message_units(self) -> list[Unit]:
         return [*[COUNTING_MESSAGES] * self.job.counts_rows, Unit("messages.cu")]

@@ -90,6 +90,7 @@ class Workspace:
         shared: dict[str, Layout] = {
             "message_starts": ((job.batch_rounds, job.n_trees, job.n_tiled + 1), np.int64),
             "message_sizes": ((job.batch_rounds,), np.int64),
+            "sparse_starts": ((job.batch_rounds, job.n_sparse + 1), np.int64),
             "messages": ((self.window * self.message_cells,), np.int64),
             "split_places": ((n_tasks, 2), np.int32),
         }
