@@ -1,6 +1,7 @@
 """Where arrays live, and where the work is done."""
 
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -88,9 +89,10 @@ def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
     fit(sparse, y, device="cuda", n_estimators=1).predict(sparse)
     fit(X, y, n_estimators=1).shap_values(cuda.asarray(X))
     mixed = scipy.sparse.csr_array(np.column_stack([X, X[:, 0] > 2]))
+    fit(mixed, y, device="cuda", n_estimators=1, max_depth=1)
     Fit(mixed, y, subsample=0.5, max_depth=2).check(scattered(len(X)), "cuda")
 
-    assert len({name for name, _ in emulated.launches}) == KERNEL_SOURCE.count("\nKERNEL ")
+    assert {name for name, _ in emulated.launches} == set(re.findall(r"^KERNEL \S+\(.*?\) (\w+)", KERNEL_SOURCE, re.M))
 
 
 def test_work_happens_on_the_gpu_that_holds_the_data(cuda, emulated):
