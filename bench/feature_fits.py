@@ -69,7 +69,7 @@ def fit_lightgbm(case: Case, rows: Rows, held: Rows, machine: dict[str, Any]) ->
         return None
     import lightgbm
 
-    params = SETTINGS | {"min_samples_leaf": 1, "max_bin": 256} | case.params | case.lightgbm
+    params: dict[str, Any] = SETTINGS | {"min_samples_leaf": 1, "max_bin": 256} | case.params | case.lightgbm
     params |= {"objective": objective, "n_jobs": machine["n_jobs"], "verbose": -1, "subsample_freq": 1}
     params |= {"num_leaves": params.pop("max_leaves", 2 ** params["max_depth"]), "max_bin": params["max_bin"] - 1}
     params["min_child_samples"] = params.pop("min_samples_leaf")

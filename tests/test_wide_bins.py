@@ -8,6 +8,7 @@ from gpuboost.arrays import to_host
 from gpuboost.backends.cpu.backend import CpuBackend
 from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
 from tests.reference import Reference
+from tests.test_sparse_growth import SETTINGS
 
 
 def cut(values, max_bin, device="cpu", weight=None):
@@ -111,3 +112,24 @@ def test_bins_that_cannot_fit_in_memory_are_refused(monkeypatch):
 
     with pytest.raises(MemoryError, match=r"need 10,240 bytes.*8,000.*Lower max_bin"):
         Dataset(np.arange(1024)[:, None], np.zeros(1024), max_bin=None)
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_scanning_a_wide_feature_gives_the_splits_of_its_histograms(name, monkeypatch):
+    X, signal = make_table(3000, 6, missing=0.1)
+    X[:, 1], X[:, 2], X[:, 3] = np.nan_to_num(X[:, 1]), X[:, 2].round(2), X[:, 3].round()
+    objective = OBJECTIVES[len(name) % len(OBJECTIVES)]
+    params = {"objective": objective, "n_estimators": 2, "max_depth": 5, "max_bin": None} | SETTINGS[name]
+    params["min_samples_leaf"] = min(params.get("min_samples_leaf", 1), 20)
+    expected = fit(X, labels_for(objective, signal), **params)
+
+    monkeypatch.setattr(CpuBackend, "widest_tiled", 1)
+
+    assert_same_model(fit(X, labels_for(objective, signal), **params), expected)
+
+
+@pytest.mark.parametrize("has_missing", [False, True])
+def test_every_column_of_a_very_wide_feature_has_the_right_bins(has_missing):
+    values = np.random.default_rng(0).permutation([*range(6000), *[np.nan] * 50 * has_missing])
+
+    assert len(cut(values, None)) == 5999

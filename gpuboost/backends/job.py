@@ -24,7 +24,7 @@ class Stage(enum.IntEnum):
     ROOTS = enum.auto()  # choose the scales, draw the rows and make the roots the frontier
     COUNT = enum.auto()  # find the thresholds that leave enough rows on both sides
     SEARCH = enum.auto()  # build the frontier's histograms and find each node's best candidate
-    SPARSE = enum.auto()  # improve on those candidates from the sparse columns
+    SPARSE = enum.auto()  # improve on those candidates from the sparse columns and the chains
     SELECT = enum.auto()  # split the nodes whose best candidate pays
     RANK = enum.auto()  # undo the splits that would not be among a tree's first max_leaves - 1
     PARTITION = enum.auto()  # hand the rows to the new children, which become the frontier
@@ -55,6 +55,8 @@ class Job:
     n_tiled: int  # how many dense columns a round builds histograms for
     batch_rounds: int  # the most rounds in one call of `Grower.run`
     share: Share | None = None  # set if other workers hold the rest of the rows; `row_ids` is on the device
+    # Each feature that is scanned in order of its values, as a range of columns. Only the first gets histograms.
+    chains: tuple[tuple[int, int], ...] = ()
 
     @property
     def n_rows(self) -> int:
@@ -80,8 +82,26 @@ class Job:
         return len(self.sparse.columns)
 
     @property
+    def scans(self) -> bool:
+        return bool(self.n_sparse or self.chains)
+
+    @functools.cached_property
     def dense_columns(self) -> np.ndarray:
-        return np.flatnonzero(self.columns["place"] < len(self.bins)).astype(np.int32)
+        """Those that can be tiled."""
+        is_tiled = self.columns["place"] < len(self.bins)
+        for first, stop in self.chains:
+            is_tiled[first + 1 : stop] = False
+        return np.flatnonzero(is_tiled).astype(np.int32)
+
+    @functools.cached_property
+    def scanned_columns(self) -> np.ndarray:
+        """The sparse ones, and then the first of each chain."""
+        firsts = np.array([first for first, _ in self.chains], int)
+        return np.append(np.flatnonzero(self.columns["place"] >= len(self.bins)), firsts)
+
+    @property
+    def n_entries(self) -> int:
+        return len(self.sparse.rows) + len(self.chains) * self.n_rows
 
     @property
     def n_scales(self) -> int:
@@ -110,7 +130,7 @@ class Job:
     @property
     def round(self) -> Round:
         counts, ranks, prunes = self.counts_rows, self.control("max_leaves") > 0, self.control("prunes_after")
-        searches = [Stage.SEARCH, Stage.SPARSE] if self.n_sparse else [Stage.SEARCH]
+        searches = [Stage.SEARCH, Stage.SPARSE] if self.scans else [Stage.SEARCH]
         return Round(
             [Stage.GRADIENTS, Stage.ROOTS, Stage.TILES],
             [*[Stage.COUNT] * counts, *searches, Stage.SELECT, *[Stage.RANK] * ranks, Stage.PARTITION],
@@ -140,7 +160,7 @@ class Job:
         n_levels = min(self.max_depth, BUSY_LEVELS)
         dense = self.mean_rows * self.n_trees * n_levels + 256 * sum(map(self.nodes_at, range(n_levels + 1)))
         # Workers have different entries, but all send each sparse column of each node.
-        n_entries = self.n_sparse * self.nodes_at(n_levels) if self.share else len(self.sparse.rows) * self.n_trees
+        n_entries = self.n_sparse * self.nodes_at(n_levels) if self.share else self.n_entries * self.n_trees
         return dense * max(self.n_tiled, 16) + ENTRY_CELLS * n_entries * n_levels
 
     def count_slots(self, slot_rows: int, slot_bytes: int) -> int:
@@ -163,7 +183,7 @@ class Batch(NamedTuple):
     tiled: np.ndarray  # int32 (n_rounds, n_tiled): the ascending columns that a round builds histograms for
     # int32 (n_rounds, n_trees, n_tiled): the rank of a column's feature among those that the tree drew, or else -1
     ranks: np.ndarray
-    sparse_ranks: np.ndarray  # the same, of shape (n_rounds, n_trees, n_sparse)
+    sparse_ranks: np.ndarray  # the same, of shape (n_rounds, n_trees, n_scanned_columns)
 
 
 class Grower(Protocol):

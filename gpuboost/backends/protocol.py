@@ -37,6 +37,7 @@ class Backend(Protocol):
     name: str
     xp: ModuleType
     batch_cells: int  # histogram cells that it visits in about a tenth of a second
+    widest_tiled: int  # a feature with more columns is quicker as one of a `Job`'s chains
     reads_any_layout: bool  # then blocks for `summarise`, `assign_bins` and `predict` need not be C-ordered
 
     def active(self) -> AbstractContextManager[None]:

@@ -106,6 +106,14 @@ def add_entry(tally: Any, mark: Any, bin: int) -> None:
 
 
 @formula
+def note_missing(tally: Any) -> None:
+    """All rows that the tally has so far are missing."""
+    tally.missing_g = tally.g
+    tally.missing_h = tally.h
+    tally.n_missing = tally.n_rows
+
+
+@formula
 def miss_the_rest(tally: Any, node: Any) -> None:
     """The tally has all of the node's listed rows, and the others are missing."""
     tally.missing_g = node.g - tally.g
@@ -197,9 +205,7 @@ def search_column(
                 )
             add_entry(tallies[own], marks[row], bin)
             if bin == 0 and fit.columns[column].has_missing:
-                tallies[own].missing_g = tallies[own].g
-                tallies[own].missing_h = tallies[own].h
-                tallies[own].n_missing = tallies[own].n_rows
+                note_missing(tallies[own])
         middle += 1
     met = -1 if unlisted_miss else head
     while met >= 0:

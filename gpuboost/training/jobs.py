@@ -44,11 +44,25 @@ def make_job(
         n_tiled=min(int(widths[: controls["n_tree_features"][0] if n_trees == 1 else None].sum()), len(columns.bins)),
         batch_rounds=1,
     )
+    job = chain_wide_features(job, columns, backend.widest_tiled)
     # Python, and so Ctrl-C, gets its turn between batches.
     rounds = min(
         backend.batch_cells // job.round_cells, BATCH_NODES // job.round_nodes, BATCH_ROUNDS, params.n_estimators
     )
     return dataclasses.replace(job, batch_rounds=max(rounds, 1))
+
+
+def chain_wide_features(job: Job, columns: Columns, widest_tiled: int) -> Job:
+    """Workers cannot, since a scan needs every row."""
+    if job.share is not None or len(columns.bins) <= widest_tiled:
+        return job
+    numeric = np.flatnonzero(columns.sources >= 0)
+    _, firsts, widths = np.unique(columns.features[numeric], return_index=True, return_counts=True)
+    firsts, widths = numeric[firsts[widths > widest_tiled]], widths[widths > widest_tiled]
+    spans = zip(firsts.tolist(), (firsts + widths).tolist(), strict=True)
+    chains = tuple((first, stop) for first, stop in spans if (columns.places[first:stop] < len(columns.bins)).all())
+    job = dataclasses.replace(job, chains=chains)
+    return dataclasses.replace(job, n_tiled=min(job.n_tiled, len(job.dense_columns)))
 
 
 def restate(
@@ -126,7 +140,7 @@ def make_batch(
 ) -> Batch:
     n_rounds = len(learning_rates)
     ranks = draw_features(job.controls, columns, job.n_trees, first_round, n_rounds, weights)
-    dense, sparse_ranks = job.dense_columns, ranks[..., columns.places >= len(columns.bins)]
+    dense, sparse_ranks = job.dense_columns, ranks[..., job.scanned_columns]
     tiled, ranks = np.broadcast_to(dense, (n_rounds, len(dense))), ranks[..., dense]
     if job.n_tiled < len(dense):  # columns that were not drawn fill any room that is left
         chosen = np.sort(np.argsort(ranks[:, 0] < 0, kind="stable")[:, : job.n_tiled])

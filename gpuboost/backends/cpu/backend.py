@@ -29,6 +29,7 @@ count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and contain
 class CpuBackend:
     name = "cpu"
     xp: ModuleType = np
+    widest_tiled = 64
     reads_any_layout = True
 
     def __init__(self, n_jobs: int) -> None:

@@ -14,11 +14,12 @@ from gpuboost.backends.cpu.memory import (
 )
 from gpuboost.backends.protocol import Summary
 from gpuboost.formulas import cuts as cutting
-from gpuboost.formulas.cuts import DISTINCT_SLOTS, UNIT_SIZE
+from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS, UNIT_SIZE
 from gpuboost.jit import entry, inlined
 
 BLOCK_ROWS = 256
 BIN_BITS = 8
+WIDE_COLUMNS, FEW_ROWS = 16, 32
 EMPTY = -1
 
 
@@ -99,6 +100,23 @@ def choose_cuts(values: np.ndarray, n_bins: np.ndarray, cuts: np.ndarray) -> Non
         cutting.write_cuts(column, n_values, low, pointer(cuts[feature]))
 
 
+@inlined
+def bin_few(values: Pointer, size: int, edges: Pointer, bins: Pointer) -> None:
+    """For a full column of a wide feature, within whose thresholds few values lie."""
+    lowest, next_lowest, highest = edges[0], edges[1], edges[MAX_BINS - 2]
+    for start in range(0, size, FEW_ROWS):
+        n_inside = 0
+        for row in range(start, start + FEW_ROWS):  # a fixed length needs no loop
+            n_inside += (values[row] >= next_lowest) & (values[row] < highest)
+            bins[row] = MAX_BINS - 1 if values[row] >= highest else values[row] >= lowest
+        for row in range(start, start + FEW_ROWS if n_inside else start):
+            if next_lowest <= values[row] < highest:
+                found = 0
+                for bit in range(BIN_BITS - 1, -1, -1):
+                    found += (edges[found + (1 << bit) - 1] <= values[row]) << bit
+                bins[row] = found
+
+
 @entry
 def assign_bins(
     values: Strided,
@@ -115,6 +133,10 @@ def assign_bins(
         for column, feature in enumerate(features):
             source = element_of(values, first, feature)
             edges, bins = pointer(thresholds[column]), offset(pointer(columns[column]), first_row + first)
+            is_wide = column >= WIDE_COLUMNS and features[column - WIDE_COLUMNS] == feature
+            if is_wide and size == BLOCK_ROWS and not np.isnan(edges[MAX_BINS - 2]):
+                bin_few(gathered, size, edges, bins)
+                continue
             for row in range(size):
                 gathered[row], bins[row] = source[row * values.row_step], 0
             # A binary search, one bit for all rows at a time: no branches, and no row waits for another.

@@ -56,13 +56,13 @@ SPINS = 1 << 12  # before an idle thread offers its core to others
 
 class CpuGrower:
     def __init__(self, job: Job, most_threads: int) -> None:
-        row_cells = job.n_rows * max(job.n_tiled, 16) + ENTRY_CELLS * len(job.sparse.rows)
+        row_cells = job.n_rows * max(job.n_tiled, 16) + ENTRY_CELLS * job.n_entries
         self.n_threads = count_threads(2 * job.n_trees * row_cells, most_threads)
         self.is_slow = job.round_cells > SLOW_CELLS
         objective = job.objective
         derivatives = gradients.compile_derivatives(objective.derivatives, objective.is_softmax, objective.is_builtin)
         self.workspace = allocate(job, derivatives.address, self.n_threads)
-        if job.n_sparse:
+        if job.scans:
             steps = sparse.compile_steps(numba.typeof(self.workspace))
             self.workspace = self.workspace._replace(sparse_steps=steps.address)
         if job.share:

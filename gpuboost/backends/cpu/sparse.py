@@ -1,4 +1,4 @@
-"""Searches a level's sparse columns, after its dense ones: by histograms where those pay, and else by a scan.
+"""Searches a level's sparse columns and chains, after its dense ones.
 
 These steps are a C function of their own, so that a dense fit never compiles them.
 """
@@ -10,6 +10,7 @@ from numba import types
 from numba.extending import overload
 
 from gpuboost.backends.cpu import sparse_histograms
+from gpuboost.backends.cpu.chains import scan_chain
 from gpuboost.backends.cpu.frontier import is_searched
 from gpuboost.backends.cpu.gradients import large_row
 from gpuboost.backends.cpu.memory import Reference, offset, pointer, prefetch
@@ -72,21 +73,26 @@ def mark_rows(ws: Workspace, shard: int) -> None:
 
 @inner
 def count_scan_parts(ws: Workspace) -> int:
-    return min(max(ITEMS_PER_THREAD * len(ws.tallies), len(ws.sparse.rows) // ITEM_ENTRIES), count_scanned(ws))
+    """Each chain is one, and the sparse columns share the others."""
+    n_parts = min(max(ITEMS_PER_THREAD * len(ws.tallies), len(ws.sparse.rows) // ITEM_ENTRIES), count_scanned(ws))
+    return n_parts + len(ws.chains)
 
 
 @inner
 def scan_columns(ws: Workspace, item: int, thread: int) -> None:
     state, sparse, controls = ws.state[0], ws.sparse, ws.controls[0]
-    n_parts, n_columns = count_scan_parts(ws), count_scanned(ws)
-    tree, part = divmod(item, n_parts)
+    n_parts, n_columns, n_sparse = count_scan_parts(ws) - len(ws.chains), count_scanned(ws), len(sparse.columns)
+    tree, part = divmod(item, count_scan_parts(ws))
     ranks, marks, tallies = ws.sparse_ranks[state.round, tree], ws.marks[tree], ws.tallies[thread]
+    rules, chain = rules_of(ws, tree), part - n_parts
+    if chain >= 0:
+        if ranks[n_sparse + chain] >= 0:
+            scan_chain(ws.chains[chain], ranks[n_sparse + chain], marks, state.first_mark, tallies, ws, rules, controls)
+        return
     for back in range(n_columns * part // n_parts, n_columns * (part + 1) // n_parts):
-        index = ws.lists.order[len(ranks) - n_columns + back]
+        index = ws.lists.order[n_sparse - n_columns + back]
         if ranks[index] >= 0:
-            search_column(
-                sparse, index, ranks[index], marks, state.first_mark, tallies, ws, rules_of(ws, tree), controls
-            )
+            search_column(sparse, index, ranks[index], marks, state.first_mark, tallies, ws, rules, controls)
 
 
 @inner
@@ -104,7 +110,7 @@ def plan(ws: Workspace, step: int) -> int:
         open_tallies(ws)
         return sparse_histograms.plan_filling(ws)
     if step == MARK:
-        return len(ws.ranges) if count_scanned(ws) else 0
+        return len(ws.ranges) if count_scan_parts(ws) else 0
     if step == SEARCH:
         return len(ws.margins) * count_scan_parts(ws) + ws.state[0].n_families * sparse_histograms.count_parts(ws)
     offer_tallies(ws)

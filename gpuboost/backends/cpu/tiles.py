@@ -16,7 +16,7 @@ def plan_tiles(ws: Workspace) -> int:
     if state.tiles_are_current:
         return 0
     features = ws.tiled[state.round]
-    state.tiles_are_current = len(features) == len(ws.bins)
+    state.tiles_are_current = len(features) == ws.n_tileable
     for lane in range(len(ws.tile_sources)):  # spare lanes repeat the last feature, and are never searched
         ws.tile_sources[lane] = ws.columns[features[min(lane, len(features) - 1)]].place * ws.bins.shape[1]
     for lane, feature in enumerate(features):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.cpu.chains import sort_rows
 from gpuboost.backends.cpu.memory import CACHE_LINE, Pointer, aligned, pointer
 from gpuboost.backends.cpu.row_lists import RowLists, list_by_row
 from gpuboost.backends.cpu.simd import LANES
@@ -58,7 +59,9 @@ class Workspace(NamedTuple):
     bins: np.ndarray  # uint8 (n_dense, padded rows)
     sparse: SparseColumns
     lists: RowLists
-    sparse_steps: int  # the address of their function, if there are sparse columns
+    chains: np.ndarray  # LINK (n_chains, n_rows)
+    n_tileable: int
+    sparse_steps: int  # the address of their function, if the job scans
     labels: np.ndarray  # float64 (1 or n_trees, n_rows)
     weights: np.ndarray  # float32 (n_rows,), or empty
     columns: np.ndarray
@@ -100,7 +103,7 @@ class Workspace(NamedTuple):
     locks: np.ndarray  # one for each open node's best candidate
     ranges: np.ndarray  # int32 (n_shards, ring, 2): each node's part of `rows`
     limits: np.ndarray  # uint8 (ring, n_tiled, missing_on_left, 2), or empty: the range of bins that a split may end at
-    marks: np.ndarray  # (n_trees, n_rows); this and the next are empty unless there are sparse columns
+    marks: np.ndarray  # (n_trees, n_rows); this and the next are empty unless the job scans
     searched: np.ndarray
     heap: np.ndarray
     steps: np.ndarray
@@ -156,7 +159,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
     n_shards = -(-n_rows // shard_rows)
     n_slots = job.count_slots(SLOT_ROWS, slot_bytes=n_groups * WIDE_GROUP * 8)
     n_partials = 2 * ITEMS_PER_THREAD * n_threads
-    n_searched = 2 * job.widest_level + 1 if job.n_sparse else 0  # the last keeps threads' tallies apart
+    n_searched = 2 * job.widest_level + 1 if job.scans else 0  # the last keeps threads' tallies apart
     narrow = aligned((n_threads, TILE_GROUPS * NARROW_GROUP), np.int64)
     narrow[:] = 0
     is_shared, (window, message_cells) = job.share is not None, measure_window(job)
@@ -164,6 +167,8 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         bins=np.require(job.bins, requirements="W"),
         sparse=SparseColumns(*(np.require(array, requirements=["C", "W"]) for array in job.sparse)),
         lists=list_by_row(job, plan_cells(job), ring, n_threads),
+        chains=sort_rows(job, n_threads),
+        n_tileable=len(job.dense_columns),
         sparse_steps=0,
         labels=job.labels.astype(np.float64),
         weights=np.empty(0, np.float32) if job.weights is None else job.weights.copy(),
@@ -184,7 +189,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         learning_rates=np.empty(job.batch_rounds),
         tiled=np.empty((job.batch_rounds, job.n_tiled), np.int32),
         ranks=np.empty((job.batch_rounds, n_trees, job.n_tiled), np.int32),
-        sparse_ranks=np.empty((job.batch_rounds, n_trees, job.n_sparse), np.int32),
+        sparse_ranks=np.empty((job.batch_rounds, n_trees, len(job.scanned_columns)), np.int32),
         message_starts=np.empty((job.batch_rounds * is_shared, n_trees, job.n_tiled + 1), np.int64),
         message_sizes=np.empty(job.batch_rounds * is_shared, np.int64),
         messages=np.zeros(window * message_cells, np.int64),
@@ -204,7 +209,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         locks=np.zeros(job.round_nodes, np.int32),
         ranges=np.empty((n_shards, ring, 2), np.int32),
         limits=np.empty((ring * job.counts_rows, job.n_tiled, 2, 2), np.uint8),
-        marks=np.zeros((n_trees, n_rows if job.n_sparse else 0), MARK),
+        marks=np.zeros((n_trees, n_rows if job.scans else 0), MARK),
         searched=np.empty(n_searched, SEARCHED),
         heap=np.empty(job.control("max_leaves"), np.int64),
         steps=np.empty(job.round_nodes, STEP),

@@ -1,6 +1,7 @@
 """The `Backend` protocol on a GPU. All work goes to CuPy's current stream."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -31,6 +32,7 @@ def for_prediction(itemsize: int, with_sets: bool, in_float32: bool = False) -> 
 
 class CudaBackend:
     xp = cupy
+    widest_tiled = sys.maxsize  # one thread would scan a whole feature
     reads_any_layout = False
 
     def __init__(self, number: int) -> None:
