@@ -1,11 +1,13 @@
 """Sums and weighted means that stay on the device and have the same bits on every one."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.arrays import Array, to_host
+from gpuboost.data.spread import ALONE, Spread, WorkerSpread
 from gpuboost.data.targets import Targets
 from gpuboost.formulas import sums
 from gpuboost.grid import Grid
@@ -15,26 +17,95 @@ if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
 
-def sum_lines(values: Array, backend: "Backend") -> Array:
+JOINED_VALUES = 1 << 13  # so few that it is quicker for every worker to add up all
+
+
+def sum_lines(values: Array, backend: "Backend", spread: Spread = ALONE) -> Array:
     """The sums along the last axis of a C-ordered float64 array."""
-    *lines, width = values.shape
-    while width > 1:
-        n_lanes = -(-width // sums.FAN)
-        folded = backend.xp.empty((*lines, n_lanes), np.float64)
-        backend.each(sums.fold, Grid(values.size // width, n_lanes), values, width, n_lanes, folded)
-        values, width = folded, n_lanes
+    while isinstance(spread, WorkerSpread) and spread.count() > JOINED_VALUES:
+        values, spread = _fold_together(values, backend, spread)
+    values = spread.join(values)
+    while values.shape[-1] > 1:
+        values = _fold(values, -(-values.shape[-1] // sums.FAN), backend)
     return values[..., 0]
+
+
+def _fold(values: Array, n_lanes: int, backend: "Backend") -> Array:
+    *lines, width = values.shape
+    folded = backend.xp.empty((*lines, n_lanes), np.float64)
+    backend.each(sums.fold, Grid(math.prod(lines), n_lanes), values, width, n_lanes, folded)
+    return folded
+
+
+def _fold_together(values: Array, backend: "Backend", spread: WorkerSpread) -> tuple[Array, WorkerSpread]:
+    """Each worker takes an equal range of lanes, and is sent their values."""
+    peers, n_lanes, ranks = spread.peers, -(-spread.count() // sums.FAN), np.arange(spread.peers.size)
+    widths = np.diff(np.arange(peers.size + 1) * n_lanes // peers.size)
+    ends = np.minimum(np.cumsum(np.tile(widths, sums.FAN)), spread.count())
+    moved = spread.move(to_host(values), WorkerSpread(peers, np.tile(ranks, sums.FAN), np.diff(ends, prepend=0)))
+    return _fold(backend.put(moved), int(widths[peers.rank]), backend), WorkerSpread(peers, ranks, widths)
 
 
 def accumulate_lines(values: Array, backend: "Backend") -> None:
     """Replace a C-ordered float64 array with its running sums along the last axis."""
-    width = values.shape[-1]
-    n_lines, n_runs = values.size // width, -(-width // sums.RUN)
-    totals = backend.xp.empty((n_lines, n_runs), np.float64)
-    backend.each(sums.scan_run, Grid(n_lines, n_runs, cost=sums.RUN), values, width, n_runs, totals)
-    if n_runs > 1:
+    width, totals = values.shape[-1], _scan_runs(values, backend)
+    if (n_runs := totals.shape[-1]) > 1:
         accumulate_lines(totals, backend)
-        backend.each(sums.add_earlier_runs, Grid(n_lines, width, cost=1), values, width, n_runs, totals)
+        backend.each(sums.add_earlier_runs, Grid(values.size // width, width, cost=1), values, width, n_runs, totals)
+
+
+def _scan_runs(values: Array, backend: "Backend") -> Array:
+    """Accumulate each run by itself, and return their totals."""
+    *lines, width = values.shape
+    n_runs = -(-width // sums.RUN)
+    totals = backend.xp.empty((*lines, n_runs), np.float64)
+    backend.each(sums.scan_run, Grid(math.prod(lines), n_runs, cost=sums.RUN), values, width, n_runs, totals)
+    return totals
+
+
+def accumulate_groups(values: Array, starts: Array, backend: "Backend", spread: Spread) -> Array:
+    """`accumulate_lines` over all workers' values. Returns the running sums before each of `starts`."""
+    if not isinstance(spread, WorkerSpread):
+        accumulate_lines(values, backend)
+        earlier = backend.xp.take(values, starts - 1, axis=-1)
+        earlier[..., 0] = 0.0
+        return earlier
+    befores = _accumulate_together(values, backend, spread)
+    earlier = backend.xp.take(values, starts - 1, axis=-1)
+    openers = backend.xp.searchsorted(starts, backend.put(spread.own_starts[:-1][spread.sizes[spread.own] > 0]))
+    earlier[..., openers] = befores
+    return earlier
+
+
+def _accumulate_together(values: Array, backend: "Backend", spread: WorkerSpread) -> Array:
+    """Returns the running sums before each partition here that has values.
+
+    A partition is scanned from the start of the run that holds the value before it. Only runs' totals are shared.
+    """
+    xp, lines, run, pieces = backend.xp, values.shape[:-1], sums.RUN, spread.split(values)
+    tails = spread.by_partition([to_host(piece[..., -run:].copy()) for piece in pieces])
+    # A run of zeros stands before the first.
+    recent = np.concatenate([np.zeros((*lines, run)), *tails], axis=-1)
+    ends = np.cumsum([run, *(tail.shape[-1] for tail in tails)])
+    scanned, totals = [], []
+    for index, piece in zip(spread.own.tolist(), pieces, strict=True):
+        start, stop = spread.starts[index : index + 2].tolist()
+        first_run = (start - 1) // run
+        head = backend.put(recent[..., ends[index] - (start - first_run * run) : ends[index]].copy())
+        padded = xp.ascontiguousarray(xp.concatenate([head, piece], axis=-1))
+        totals.append(_scan_runs(padded, backend)[..., start // run - first_run : stop // run - first_run])
+        scanned.append((piece, padded, first_run))
+    runs = WorkerSpread(spread.peers, spread.owners, np.diff(spread.starts // run))
+    running = xp.concatenate([xp.zeros((*lines, 2)), runs.join(xp.concatenate(totals, axis=-1))], axis=-1)
+    finished = xp.concatenate([running[..., 2:], running[..., :1]], axis=-1)
+    accumulate_lines(finished, backend)
+    running[..., 2:], befores = finished[..., :-1], []
+    for piece, padded, first_run in scanned:
+        if size := piece.shape[-1]:
+            padded += xp.take(running, xp.arange(padded.shape[-1]) // run + first_run + 1, axis=-1)
+            piece[...] = padded[..., -size:]
+            befores.append(padded[..., -size - 1])
+    return xp.stack(befores, axis=-1)
 
 
 class WeightedRows:
@@ -48,13 +119,17 @@ class WeightedRows:
 
     def __init__(self, targets: Targets, backend: "Backend") -> None:
         self.backend, self.n_columns, self.n_rows = backend, targets.n_columns, len(targets)
-        self.labels = backend.xp.ascontiguousarray(backend.put(targets.labels), np.float64).reshape(self.n_columns, -1)
-        is_weighted = targets.weights is not None
+        self.labels = backend.xp.ascontiguousarray(backend.put(targets.labels), np.float64).reshape(
+            self.n_columns, self.n_rows
+        )
+        is_weighted, self.spread = targets.weights is not None, targets.spread
         self.weights = backend.put(targets.weights) if is_weighted else backend.xp.ones(self.n_rows, np.float32)
 
     def total(self, values: Array) -> Array:
         """The weighted sums along the last axis, which is the rows."""
-        return sum_lines(self.backend.xp.ascontiguousarray(values, np.float64) * self.weights, self.backend)
+        return sum_lines(
+            self.backend.xp.ascontiguousarray(values, np.float64) * self.weights, self.backend, self.spread
+        )
 
     def known_weights(self) -> Array:
         """For each column, the weight of the rows whose label is known."""
@@ -62,7 +137,7 @@ class WeightedRows:
 
     def total_loss(self, loss: Formula, values: Array, settings: Array) -> Array:
         """The sums of `losses` over the rows."""
-        return sum_lines(self.losses(loss, values, settings), self.backend)
+        return sum_lines(self.losses(loss, values, settings), self.backend, self.spread)
 
     def losses(self, loss: Formula, values: Array, settings: Array) -> Array:
         """Each row's weight times `loss(label, value, setting)`, or 0 where the label is not known.
@@ -71,7 +146,7 @@ class WeightedRows:
         `settings`.
         """
         terms = self.backend.xp.empty(values.shape, np.float64)
-        grid = Grid(values.size // self.n_rows, self.n_rows, cost=2)
+        grid = Grid(math.prod(values.shape[:-1]), self.n_rows, cost=2)
         rows = self.labels, self.n_columns, self.weights
         self.backend.each(sums.weigh_losses, grid, loss, *rows, values, self.n_rows, settings, len(settings), terms)
         return terms

@@ -50,6 +50,8 @@ class Cutter:
         summary = Summary.empty(len(is_numeric), xp)
         for part in self.source.parts():
             part.summarise(window, summary, self.narrow_bins)
+        if self.targets.spread.is_shared:
+            self._merge(summary)
         self.has_missing[window] = to_host(summary.has_missing)
         has_many = to_host(summary.n_distinct) > self.narrow_bins - self.has_missing[window]
         few, many = (first + np.flatnonzero(is_numeric & chosen) for chosen in (~has_many, has_many))
@@ -70,6 +72,14 @@ class Cutter:
                     values = xp.concatenate([values, backend.put(specimens.astype(values.dtype))], axis=1)
                 yield from self._cut_narrowly(features, xp.ascontiguousarray(values))
 
+    def _merge(self, summary: Summary) -> None:
+        """The values that a worker's summary holds change another's just as all of that worker's rows would."""
+        backend, spread = self.backend, self.targets.spread
+        has_missing = spread.add(to_host(summary.has_missing)) > 0
+        for values in spread.gather(np.concatenate([to_host(summary.distinct).T, to_host(summary.specimens).T])):
+            backend.summarise(backend.put(np.ascontiguousarray(values)), summary, self.narrow_bins)
+        summary.has_missing[...] = backend.put(has_missing.astype(np.int32))  # empty slots are no missing values
+
     def _cut_narrowly(self, features: np.ndarray, values: Array) -> Iterator[tuple[int, np.ndarray]]:
         n_bins = self.backend.put((self.narrow_bins - self.has_missing[features]).astype(np.int32))
         for feature, cuts in zip(features, to_host(self.backend.choose_cuts(values, n_bins, MAX_BINS)), strict=True):
@@ -77,13 +87,16 @@ class Cutter:
 
     def _cut_widely(self, features: list[int]) -> Iterator[tuple[int, np.ndarray]]:
         """Cuts for more bins than a `Summary` can count values, so each feature is sorted whole."""
-        backend, xp = self.backend, self.backend.xp
+        backend, xp, spread = self.backend, self.backend.xp, self.targets.spread
         found: dict[int, list[Array]] = {feature: [] for feature in features}
         for part in self.source.parts():
             for feature, pieces in found.items():
                 pieces.append(distinct_values(part.values_to_cut(feature, 0)))
         for feature in features:
             pieces = found.pop(feature)
+            if spread.is_shared:
+                own = to_host(distinct_values(xp.concatenate(pieces)))
+                pieces = [backend.put(values) for values in spread.gather(own)]
             values = pieces[0] if len(pieces) == 1 else distinct_values(xp.concatenate(pieces))
             n_bins = MOST_BINS if self.max_bin is None else self.max_bin - int(self.has_missing[feature])
             if len(values) > n_bins:
@@ -110,16 +123,17 @@ def _sample_rows(targets: Targets, size: int, backend: Backend) -> Array:
 
     A row of weight 3 covers what three rows would, so the two tables get the same sample.
     """
-    xp = backend.xp
+    xp, spread = backend.xp, targets.spread
     if targets.weights is None:
-        sample = backend.put(_spread_points(len(targets), size))
+        sample = backend.put(spread.find(_spread_points(targets.n_total, size)))
     else:
         # Beyond a bin's worth, more weight would only crowd the other rows out of the sample.
-        steps = xp.minimum(targets.weights, targets.heavy_weight * max(MAX_BINS, len(targets) // 16))
+        steps = xp.minimum(targets.weights, targets.heavy_weight * max(MAX_BINS, targets.n_total // 16))
         if not targets.weights_are_counts:
             steps = xp.ceil(steps * (2 * STEPS_PER_WEIGHT / min(targets.heavy_weight, 2)))
         running_total = xp.cumsum(steps.astype(np.int64))
-        points = _spread_points(int(running_total[-1]), size)
+        units = spread.divide(running_total)
+        points = units.find(_spread_points(units.count(int(running_total[-1])), size))
         sample = xp.searchsorted(running_total, backend.put(points), side="right")
     return sample if targets.rows is None else targets.rows[sample]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.arrays import Array, namespace, to_host
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.spread import Spread
 from gpuboost.data.targets import Targets
 from gpuboost.hashing import random_bits
 
@@ -23,8 +24,8 @@ class Sums(NamedTuple):
     mean_h: float  # of one row
 
 
-def draw_folds(n_rows: int, seed: int, backend: Backend) -> Array:
-    bits = random_bits(seed, FOLD_STREAM, backend.xp.arange(n_rows))
+def draw_folds(targets: Targets, seed: int, backend: Backend) -> Array:
+    bits = random_bits(seed, FOLD_STREAM, targets.spread.ids(len(targets), backend.xp))
     return ((bits >> 32) * N_FOLDS >> 32).astype(np.uint8)
 
 
@@ -33,36 +34,38 @@ def find_cells(codes: Array, folds: Array) -> Array:
     return codes.astype(np.int64) * N_FOLDS + folds
 
 
-def add_by_cell(cells: Array, n_categories: int, terms: Array | None = None) -> np.ndarray:
+def add_by_cell(cells: Array, n_categories: int, spread: Spread, terms: Array | None = None) -> np.ndarray:
     """Totals of `terms`, or counts of rows, of shape (n_categories + 1, N_FOLDS)."""
     xp = namespace(cells)
     # Without weights, CuPy keeps a copy of all the counts for each block of threads: gigabytes for an ID column.
     totals = xp.bincount(cells, xp.ones(len(cells)) if terms is None else terms, minlength=(n_categories + 1) * N_FOLDS)
-    return to_host(totals).reshape(-1, N_FOLDS)
+    return spread.add_whole(to_host(totals)).reshape(-1, N_FOLDS)
 
 
 class Terms:
     """One output's weighted gradients and Hessians as whole numbers, whose sums are exact in any order."""
 
     def __init__(self, pairs: Array, targets: Targets, backend: Backend) -> None:
-        xp = backend.xp
+        xp, self.spread = backend.xp, targets.spread
         weights = None if targets.weights is None else backend.put(targets.weights).astype(np.float64)
-        total_weight = len(targets) if weights is None else int(xp.ceil(weights).sum())
+        total_weight = self.spread.add(len(targets) if weights is None else int(xp.ceil(weights).sum()))
 
         def fix(values: Array) -> Array:
             values = xp.where(xp.isfinite(values), values, 0)  # the first round will report these
-            shift = 52 - total_weight.bit_length() - math.frexp(float(xp.abs(values).max()))[1]
+            shift = 52 - total_weight.bit_length() - math.frexp(max(self.spread.gather(float(xp.abs(values).max()))))[1]
             rounded = xp.rint(values * 2.0 ** min(shift, LARGEST_SHIFT))
             return rounded if weights is None else xp.rint(rounded * weights)
 
         self.g = fix(pairs[:, 0].astype(np.float64))
         self.h = fix(xp.maximum(pairs[:, 1].astype(np.float64), 0))
-        self.mean_h = float(self.h.sum()) / (total_weight if targets.weights_are_counts else len(targets))
+        self.mean_h = self.spread.add(float(self.h.sum())) / (
+            total_weight if targets.weights_are_counts else targets.n_total
+        )
 
     def add(self, cells: Array, n_categories: int) -> Sums:
-        g, h = (add_by_cell(cells, n_categories, terms)[:-1] for terms in (self.g, self.h))
+        g, h = (add_by_cell(cells, n_categories, self.spread, terms)[:-1] for terms in (self.g, self.h))
         return Sums(g, h, self.mean_h)
 
     def add_sizes(self, cells: Array, sums: Sums) -> Sums:
         """`sums` again, with each gradient's size in place of the gradient."""
-        return sums._replace(g=add_by_cell(cells, len(sums.g), abs(self.g))[:-1])
+        return sums._replace(g=add_by_cell(cells, len(sums.g), self.spread, abs(self.g))[:-1])

@@ -91,7 +91,7 @@ def make_columns(
         stored = backend.put(numeric.columns), sparse, numeric_places
         return Columns(*stored, counts, has_missing, numeric.features, outputs, sources, numeric.thresholds, {})
 
-    folds = draw_folds(n_rows, seed, backend)
+    folds = draw_folds(data.targets, seed, backend)
     plans = [_Plan(SHARED, feature, source) for source, feature in enumerate(numeric.features.tolist())]
     plans += _plan_categories(data, folds, backend, first_pairs, n_outputs, cat_smooth)
     plans = sorted(plans, key=lambda plan: plan[:2]) or [_blank_plan(data)]
@@ -130,7 +130,9 @@ def _plan_categories(
         return find_cells(backend.put(data.codes[feature]), folds)
 
     sizes = {feature: len(labels) for feature, labels in enumerate(data.categories) if labels is not None}
-    counts = {feature: add_by_cell(cells(feature), size).sum(axis=1) for feature, size in sizes.items()}
+    counts = {
+        feature: add_by_cell(cells(feature), size, data.targets.spread).sum(axis=1) for feature, size in sizes.items()
+    }
     plans, effective = [], set()
     for feature in data.one_hot_features:
         del sizes[feature]

@@ -16,6 +16,7 @@ from gpuboost.data.binning import Cutter
 from gpuboost.data.bins import Bins, BinWriter
 from gpuboost.data.categories import Categories, code_type, take_codes
 from gpuboost.data.codes import unite_codes
+from gpuboost.data.partitions import Partitions, PartitionSource
 from gpuboost.data.parts import Source, WholeTable
 from gpuboost.data.sparse_bins import SparseBinWriter
 from gpuboost.data.tables import Table, check_size, find_feature, read_table
@@ -69,7 +70,13 @@ class Dataset:
         backend = _choose_backend(device, params, table.location)
         with backend.active(), explaining_memory(backend, BINNING_ADVICE):
             categorical = self._read_rows(table, table.n_rows, (y, weight, qid, base_margin), params, backend)
-            self._bin(WholeTable(table, self.targets.rows, backend), categorical, backend)
+            rows = self.targets.rows
+            source = (
+                PartitionSource(table, rows, backend)
+                if isinstance(table, Partitions)
+                else WholeTable(table, rows, backend)
+            )
+            self._bin(source, categorical, backend)
 
     @classmethod
     def from_batches(
@@ -112,20 +119,21 @@ class Dataset:
     ) -> list[int]:
         """Take all but the values of X, and return the categorical features."""
         self.n_given_rows, self.n_features = n_rows, heading.values.shape[1]  # with the rows of weight 0
-        check_size(n_rows, self.n_features)
+        check_size(heading.spread.count(n_rows), self.n_features)
         categorical = _find_categorical(heading, params.categorical_features or [])
         self.feature_names, self._dtype = heading.names, heading.dtype
-        self.targets = read_targets(n_rows, backend, *fields)
+        self.targets = read_targets(n_rows, backend, *fields, spread=heading.spread)
+        self.targets.spread.require_rows()
         return categorical
 
     def _bin(self, source: Source, categorical: list[int], backend: Backend) -> None:
-        is_numeric = np.ones(self.n_features, bool)
+        is_numeric, spread = np.ones(self.n_features, bool), self.targets.spread
         is_numeric[categorical] = False
         cuts = Cutter(source, self.targets, self.max_bin, backend).cut(is_numeric)
         if source.heading.is_sparse and is_numeric.any():
             with device_of(source.heading.location):
                 absent = np.nan if source.heading.values.absent_is_missing else 0.0
-            writer: SparseBinWriter | BinWriter = SparseBinWriter(cuts, self.n_rows, backend, absent)
+            writer: SparseBinWriter | BinWriter = SparseBinWriter(cuts, self.n_rows, backend, absent, spread.is_shared)
         else:
             writer = BinWriter(cuts, self.n_rows, backend)
         pieces: dict[int, list[tuple[Array, np.ndarray]]] = {feature: [] for feature in categorical}
@@ -137,13 +145,18 @@ class Dataset:
         self.categories: Categories = [None] * self.n_features
         self.codes: dict[int, Array] = {}  # int32 (n_rows,) for each categorical feature; missing is the last code + 1
         for feature in categorical:
-            codes, self.categories[feature] = unite_codes(pieces.pop(feature), source.heading.describe(feature))
+            codes, self.categories[feature] = unite_codes(pieces.pop(feature), source.heading.describe(feature), spread)
             self.codes[feature] = codes if source.order is None else codes[source.order]
 
     @property
     def n_rows(self) -> int:
         """The number of rows with a weight above 0."""
         return len(self.targets)
+
+    @property
+    def n_total(self) -> int:
+        """`n_rows`, of all workers if several share the table."""
+        return self.targets.n_total
 
     @property
     def location(self) -> Array:
@@ -155,6 +168,7 @@ class Dataset:
         selection = copy.copy(self)
         with self._backend().active():
             selection.targets = self.targets.select(rows, factors)
+            selection.targets.spread.require_rows()
             if selection.targets.rows is not None:  # some factors are 0
                 rows = rows[selection.targets.rows]
             return selection._keep(rows)

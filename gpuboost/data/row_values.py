@@ -35,7 +35,7 @@ def read_groups(qid: Any, n_rows: int) -> np.ndarray:
     names = to_host(read_column(qid, "qid", n_rows))
     if (names != names).any():
         raise ValueError("qid contains NaN or missing values.")
-    opens_run = np.concatenate([[True], names[1:] != names[:-1]])
+    opens_run = np.concatenate([[True], names[1:] != names[:-1]])[: len(names)]
     try:
         _, first_runs, sorted_numbers = np.unique(names[opens_run], return_index=True, return_inverse=True)
     except TypeError as error:

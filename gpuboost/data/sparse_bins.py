@@ -79,8 +79,8 @@ def find_places(is_dense: np.ndarray) -> np.ndarray:
 class SparseBinWriter:
     """Bins sparse parts, one after another."""
 
-    def __init__(self, cuts: Cuts, n_rows: int, backend: Backend, absent: float = 0.0) -> None:
-        self.cuts, self.n_rows, self.backend = cuts, n_rows, backend
+    def __init__(self, cuts: Cuts, n_rows: int, backend: Backend, absent: float = 0.0, all_dense: bool = False) -> None:
+        self.cuts, self.n_rows, self.backend, self.all_dense = cuts, n_rows, backend, all_dense
         self.common_bins = (cuts.thresholds <= absent).sum(axis=1).astype(np.uint8)
         self._placed = backend.put(cuts.thresholds), backend.put(self.common_bins)
         self._by_row: list[Compressed] = []
@@ -108,7 +108,7 @@ class SparseBinWriter:
             lines = stack(self._by_row)
             self._by_row.clear()
             lines = lines.transpose()
-        is_dense = lines.lengths * DENSE_SHARE > self.n_rows
+        is_dense = (lines.lengths * DENSE_SHARE > self.n_rows) | self.all_dense
         is_dense[lines.lengths.argmax()] = True
         columns = allocate_columns(int(is_dense.sum()), self.n_rows, self.cuts.is_widened, LOWER_MAX_BIN, backend)
         columns[...] = backend.put(self.common_bins[is_dense])[:, None]

@@ -5,7 +5,7 @@ import numbers
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -16,6 +16,7 @@ from gpuboost.data.categories import Categories, code_type, recode
 from gpuboost.data.frames import as_frame, read_array, read_frame
 from gpuboost.data.series import series_values
 from gpuboost.data.sparse_input import is_sparse, read_sparse
+from gpuboost.data.spread import ALONE, Spread
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -31,10 +32,16 @@ class Table:
     values: Array  # (n_rows, n_features), on the host or a GPU: of any real type and layout, or `Compressed`
     names: list[str] | None
     categories: Categories | None = None  # a feature with labels holds their indices; None if no feature has any
+    spread: ClassVar[Spread] = ALONE
 
     @property
     def n_rows(self) -> int:
         return len(self.values)
+
+    @property
+    def n_bytes(self) -> int:
+        """Of the values in `dtype`."""
+        return self.values.nbytes // self.values.dtype.itemsize * self.dtype.itemsize
 
     @property
     def is_sparse(self) -> bool:
@@ -66,6 +73,10 @@ class Table:
     def check_width(self, n_features: int, reader: str) -> None:
         if (found := self.values.shape[1]) != n_features:
             raise ValueError(f"X has {found} features, but {reader} is expecting {n_features} features as input.")
+
+    def encoded(self, categories: Categories) -> "Table":
+        """With the codes of these labels."""
+        return _encode(self, categories)
 
     def put_if_room(self, backend: "Backend") -> "Table":
         """On the backend's device, unless the values and the work on them would crowd it."""
@@ -105,6 +116,10 @@ class Table:
         return backend.xp.ascontiguousarray(backend.put(block), dtype=self.dtype)
 
 
+def spread_of(X: Any) -> Spread:
+    return X.spread if isinstance(X, Table) else ALONE
+
+
 def check_size(n_rows: int, n_features: int) -> None:
     shape = n_rows, n_features
     if n_rows == 0:
@@ -134,7 +149,7 @@ def read_table(X: Any, names: Sequence[str] | None = None, categories: Categorie
     and NaN for other labels; without, text and category columns get the codes of their own sorted labels.
     """
     table = X if isinstance(X, Table) else _read(X, names)
-    return table if categories is None or table.categories is categories else _encode(table, categories)
+    return table if categories is None or table.categories is categories else table.encoded(categories)
 
 
 def _encode(table: Table, categories: Categories) -> Table:

@@ -11,13 +11,14 @@ import numpy as np
 
 from gpuboost.arrays import Array, float_type, namespace, shape_of, to_host
 from gpuboost.data.row_values import read_columns, read_groups
+from gpuboost.data.spread import ALONE, Spread, count_values
 from gpuboost.data.tables import read_weights
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
 CHUNK_ROWS = 1 << 22  # bounds the float64 temporaries
-LOWEST_EXPONENT = -1074
+LOWEST_EXPONENT, N_EXPONENTS = -1074, 2099
 LARGEST_DENORMAL = 2.0**-126 - 2.0**-149
 # Whole weights are kept as they are, and so equal repeated rows, unless that would slow a large fit down.
 WHOLE_MEAN, WHOLE_TOTAL = 32, 1 << 24
@@ -26,19 +27,19 @@ LIGHT_WEIGHT_BITS = 10  # a tenth of the rows may weigh less than 2 ** -10 after
 MOST_LIFT_BITS = 8
 
 
-def check_finite(column: Array, name: str) -> tuple[float, float]:
+def check_finite(column: Array, name: str, spread: Spread = ALONE) -> tuple[float, float]:
     """Return the least and the greatest value."""
-    lowest, highest = float(column.min()), float(column.max())
+    lowest, highest = spread.bounds_of(column)
     if math.isnan(lowest) or math.isnan(highest):
         raise ValueError(f"{name} contains NaN.")
-    if math.isinf(lowest) or math.isinf(highest):
+    if lowest == -math.inf or highest == math.inf:
         raise ValueError(f"{name} contains infinity.")
     return lowest, highest
 
 
-def weighted_rows(weights: Array) -> Array | None:
+def weighted_rows(weights: Array, spread: Spread = ALONE) -> Array | None:
     """Check the weights and return the indices of those above 0, or None if all are."""
-    lowest, highest = check_finite(weights, "The sample weight")
+    lowest, highest = check_finite(weights, "The sample weight", spread)
     if lowest < 0:
         raise ValueError(f"Sample weights cannot be negative, but one is {lowest:g}.")
     # CuPy reads denormal float32 numbers as 0, so every device must.
@@ -49,38 +50,44 @@ def weighted_rows(weights: Array) -> Array | None:
 
 
 def read_targets(
-    n_rows: int, backend: "Backend", y: Any, weight: Any = None, qid: Any = None, base_margin: Any = None
+    n_rows: int,
+    backend: "Backend",
+    y: Any,
+    weight: Any = None,
+    qid: Any = None,
+    base_margin: Any = None,
+    *,
+    spread: Spread = ALONE,
 ) -> "Targets":
     """Check what a user gave for the rows of an X, and put it on the backend's device."""
     labels = backend.put(read_columns(y, "y", n_rows))
     groups = None if qid is None else read_groups(qid, n_rows)
     weights = margins = None
-    if weight is not None and groups is not None and shape_of(weight)[:1] == (groups.max() + 1,):
+    if weight is not None and groups is not None and shape_of(weight)[:1] == (groups.max(initial=-1) + 1,):
         weights = backend.put(read_weights(weight, len(weight)))[backend.put(groups)]
     elif weight is not None:
         weights = backend.put(read_weights(weight, n_rows))
     if base_margin is not None:
-        margins = backend.put(read_columns(base_margin, "base_margin", n_rows)).reshape(-1, n_rows)
+        margins = backend.put(read_columns(base_margin, "base_margin", n_rows))
+        margins = margins[None] if margins.ndim == 1 else margins
         check_finite(margins, "base_margin")
-    return Targets(labels, weights, None if groups is None else backend.put(groups), margins)
+    return Targets(labels, weights, None if groups is None else backend.put(groups), margins, spread)
 
 
-def _label_range(labels: Array) -> tuple[float, float]:
+def _label_range(labels: Array, spread: Spread) -> tuple[float, float]:
     """The least and the greatest of the known labels. Only an upper bound, the second of two columns, may be inf."""
     if labels.ndim == 1:
-        return check_finite(labels, "y")
-    xp = namespace(labels)
-    known = labels[~xp.isnan(labels)]
-    if known.size == 0:
+        return check_finite(labels, "y", spread)
+    lowest, highest = spread.bounds_of(labels[~namespace(labels).isnan(labels)])
+    if lowest > highest:
         raise ValueError("y contains only NaN.")
-    lowest, highest = float(known.min()), float(known.max())
     if lowest == -math.inf or (highest == math.inf and (len(labels) != 2 or bool((labels[0] == math.inf).any()))):
         raise ValueError("y contains infinity.")
     return lowest, highest
 
 
-def _rows_that_count(weights: Array | None, groups: Array | None) -> Array | None:
-    rows = None if weights is None else weighted_rows(weights)
+def _rows_that_count(weights: Array | None, groups: Array | None, spread: Spread) -> Array | None:
+    rows = None if weights is None else weighted_rows(weights, spread)
     if groups is None or bool((groups[1:] >= groups[:-1]).all()):
         return rows
     order = namespace(groups).argsort(groups if rows is None else groups[rows], kind="stable")
@@ -100,47 +107,57 @@ class Targets:
         The given rows that have a weight above 0, group after group; None if that is all of them, in their order.
     group_starts : int64 array of shape (n_groups + 1,), or None
     base_margin : C-ordered float64 array of shape (n_columns, n_rows), or None
+    spread : Spread
+        Of the rows that count. Where workers share them, the arrays are this worker's and the statistics are of all.
     """
 
     def __init__(
-        self, labels: Array, weights: Array | None, groups: Array | None = None, base_margin: Array | None = None
+        self,
+        labels: Array,
+        weights: Array | None,
+        groups: Array | None = None,
+        base_margin: Array | None = None,
+        spread: Spread = ALONE,
     ) -> None:
         xp = namespace(labels)
-        self.lowest, self.highest = _label_range(labels)
-        self.rows = _rows_that_count(weights, groups)
+        self.lowest, self.highest = _label_range(labels, spread)
+        self.rows = _rows_that_count(weights, groups, spread)
+        self.spread = spread if weights is None else spread.select(self.rows)
         if self.rows is not None:
             labels, weights, groups, base_margin = (
                 None if array is None else array[..., self.rows] for array in (labels, weights, groups, base_margin)
             )
-            self.lowest, self.highest = _label_range(labels)
+        if weights is not None and (self.rows is not None or spread.is_shared):
+            self.lowest, self.highest = _label_range(labels, spread)
         self.base_margin = None if base_margin is None else base_margin.astype(np.float64, order="C")
         self.group_starts: Array | None = None
         if groups is not None:
             edge = xp.ones(1, bool)
-            self.group_starts = xp.flatnonzero(xp.concatenate([edge, groups[1:] != groups[:-1], edge]))
+            self.group_starts = xp.flatnonzero(xp.concatenate([edge, groups[1:] != groups[:-1], edge[: len(groups)]]))
         self.span = self.highest - self.lowest
         is_small_integer = labels.dtype.kind in "iu" and max(-self.lowest, self.highest) <= 2**24
         self.labels = labels.astype(np.float32 if is_small_integer else float_type(labels.dtype), order="C")
         self.weights: Array | None = None
-        self.weight_scale, self.weights_are_counts, self._total_bound = 1.0, True, len(self)
-        if weights is not None and not bool((weights == 1).all()):
+        self.weight_scale, self.weights_are_counts, self._total_bound = 1.0, True, self.n_total
+        if weights is not None and spread.any((weights != 1).any()):
             self._set_weights(weights.astype(np.float64))
-            self._total_bound = int(self.xp.ceil(self.weights).sum(dtype=np.float64))
+            self._total_bound = spread.add(int(self.xp.ceil(self.weights).sum(dtype=np.float64)))
 
     @property
     def xp(self) -> ModuleType:
         return namespace(self.labels)
 
     def _set_weights(self, weights: Array) -> None:
-        xp, n_rows = self.xp, len(weights)
-        counts = to_host(xp.bincount(xp.frexp(weights)[1] - LOWEST_EXPONENT))
+        xp, n_rows, spread = self.xp, self.n_total, self.spread
+        counts = spread.add(count_values(xp.frexp(weights)[1] - LOWEST_EXPONENT, least=N_EXPONENTS))
+        counts = counts[: np.flatnonzero(counts)[-1] + 1]
         light, heavy = (np.searchsorted(counts.cumsum(), [0.1 * n_rows, 0.9 * n_rows]) + LOWEST_EXPONENT).tolist()
         highest = len(counts) - 1 + LOWEST_EXPONENT
         if max(highest, -heavy) > 200:
             raise ValueError("Sample weights must be rescaled: most must exceed 1e-60, and none may exceed 1e60.")
         # A sum of whole numbers is exact, and so the same on every device, for as long as it is small enough to pass.
-        self.weights_are_counts = bool((weights == xp.rint(weights)).all()) and (
-            float(weights.sum()) <= max(WHOLE_MEAN * n_rows, WHOLE_TOTAL) and highest <= 24
+        self.weights_are_counts = not spread.any((weights != xp.rint(weights)).any()) and (
+            spread.add(float(weights.sum())) <= max(WHOLE_MEAN * n_rows, WHOLE_TOTAL) and highest <= 24
         )
         if not self.weights_are_counts:
             total = math.fsum(np.ldexp(counts, np.arange(len(counts)) + LOWEST_EXPONENT))
@@ -151,6 +168,11 @@ class Targets:
 
     def __len__(self) -> int:
         return self.labels.shape[-1]
+
+    @property
+    def n_total(self) -> int:
+        """The rows of all workers."""
+        return self.spread.count(len(self))
 
     @property
     def n_columns(self) -> int:
@@ -165,6 +187,19 @@ class Targets:
             setattr(moved, name, None if (array := getattr(self, name)) is None else backend.put(array))
         return moved
 
+    def joined(self) -> "Targets":
+        """All workers' rows, as one process would have them."""
+        if not (spread := self.spread).is_shared:
+            return self
+        whole = copy.copy(self)
+        whole.spread, whole.rows = ALONE, None
+        for name in ("labels", "weights", "base_margin"):
+            setattr(whole, name, None if (array := getattr(self, name)) is None else spread.join(array))
+        if self.group_starts is not None:
+            sizes = spread.select(self.group_starts[:-1]).join(self.xp.diff(self.group_starts))
+            whole.group_starts = self.xp.concatenate([self.group_starts[:1], self.xp.cumsum(sizes)])
+        return whole
+
     def select(self, rows: Array, factors: Array | None = None) -> "Targets":
         """Some of these rows, by ascending index, with their weights times `factors`.
 
@@ -175,7 +210,7 @@ class Targets:
             weights = factors if weights is None else weights * factors
         groups = None if self.group_starts is None else self.xp.searchsorted(self.group_starts, rows, side="right")
         margins = None if self.base_margin is None else self.base_margin[:, rows]
-        return Targets(self.labels[..., rows], weights, groups, margins)
+        return Targets(self.labels[..., rows], weights, groups, margins, self.spread.select(rows))
 
     def columns(self) -> Iterator["Targets"]:
         """The known labels of each column, with their weights."""
@@ -184,18 +219,18 @@ class Targets:
             return
         for index in range(self.n_columns):
             rows = self.xp.flatnonzero(~self.xp.isnan(self.labels[index]))
-            yield Targets(self.labels[index][rows], self._given_weights(rows))
+            yield Targets(self.labels[index][rows], self._given_weights(rows), spread=self.spread.select(rows))
 
     def _given_weights(self, rows: Array) -> Array | None:
         return None if self.weights is None else self.weights[rows].astype(np.float64) / self.weight_scale
 
     @functools.cached_property
     def labels_are_whole(self) -> bool:
-        return bool((self.labels == self.xp.rint(self.labels)).all())
+        return not self.spread.any((self.labels != self.xp.rint(self.labels)).any())
 
     @functools.cached_property
     def mean_weight(self) -> float:
-        return self._total_weight / self._resolution / self.weight_scale / len(self)
+        return self._total_weight / self._resolution / self.weight_scale / self.n_total
 
     @functools.cached_property
     def mean(self) -> float:
@@ -207,7 +242,7 @@ class Targets:
         for chunk in self._chunks():
             steps = self.xp.rint((self.labels[chunk].astype(np.float64) - self.lowest) * (self._resolution / unit))
             total += float((steps if self.weights is None else self.xp.rint(steps * self.weights[chunk])).sum())
-        return self.lowest + total / self._total_weight * unit + 0.0
+        return self.lowest + self.spread.add(total) / self._total_weight * unit + 0.0
 
     def quantiles(self, alphas: Sequence[float]) -> list[float]:
         """The labels with the least weighted pinball loss; the midpoint where a stretch of values ties."""
@@ -217,9 +252,8 @@ class Targets:
         else:
             order = xp.argsort(self.labels)
             ascending, running = self.labels[order], xp.cumsum(self.whole_weights()[order])
-        goals = xp.asarray(np.array(alphas) * float(running[-1]))
-        places = [xp.minimum(xp.searchsorted(running, goals, side=side), len(self) - 1) for side in ("left", "right")]
-        lower, upper = (to_host(ascending[place]).astype(np.float64) for place in places)
+        goals = np.array(alphas) * self.spread.add(float(running[-1:].sum()))
+        lower, upper = (self.spread.reach(ascending, running, goals, side) for side in ("left", "right"))
         return (0.5 * lower + 0.5 * upper + 0.0).tolist()
 
     def class_shares(self, n_classes: int) -> np.ndarray:
@@ -228,6 +262,7 @@ class Targets:
         for chunk in self._chunks():
             weights = None if self.weights is None else self.whole_weights(chunk)
             totals += to_host(self.xp.bincount(self.labels[chunk].astype(np.int32), weights, minlength=n_classes))
+        totals = self.spread.add(totals)
         return totals / totals.sum()
 
     @property
@@ -238,8 +273,8 @@ class Targets:
     @functools.cached_property
     def _total_weight(self) -> float:
         if self.weights is None:
-            return len(self) * self._resolution
-        return sum(float(self.whole_weights(chunk).sum()) for chunk in self._chunks())
+            return self.n_total * self._resolution
+        return self.spread.add(sum(float(self.whole_weights(chunk).sum()) for chunk in self._chunks()))
 
     def whole_weights(self, chunk: slice = slice(None)) -> Array:
         """The weights as whole float64 numbers, whose sums are exact."""

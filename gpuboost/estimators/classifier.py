@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin
 from gpuboost.arrays import Array, device_of, namespace, shape_of, to_host
 from gpuboost.data.classes import encode_classes, encode_known
 from gpuboost.data.row_values import read_columns
-from gpuboost.data.tables import beside, read_column, read_weights
+from gpuboost.data.tables import beside, read_column, read_weights, spread_of
 from gpuboost.errors import blaming
 from gpuboost.estimators.base import GPUBoostEstimator, Task, on_host
 from gpuboost.model.booster import Booster
@@ -39,9 +39,9 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
         if shape_of(rows.y)[1:] not in ((), (1,)):
             _check_indicators(rows.y)
             return task._replace(params={"objective": BINARY} | params)
-        labels = read_column(rows.y, "y", len(rows.X.values))
+        labels = read_column(rows.y, "y", rows.X.n_rows)
         if earlier is None:
-            classes, codes = encode_classes(labels, rows.weight)
+            classes, codes = encode_classes(labels, rows.weight, rows.X.spread)
         else:
             classes = _classes_of(earlier)
             codes = encode_known(labels, classes)
@@ -126,9 +126,10 @@ def _check_indicators(y: Any) -> Array:
 def _encode_set(name: str, held: EvalSet, classes: np.ndarray) -> EvalSet:
     """A training fold may lack a class. No round can score that class's rows better than another, so they weigh 0."""
     with blaming(f"the eval_set {name}"):
-        codes = encode_known(read_column(held.y, "y", shape_of(held.y)[0]), classes, allows_strays=True)
+        labels, spread = read_column(held.y, "y", shape_of(held.y)[0]), spread_of(held.X)
+        codes = encode_known(labels, classes, allows_strays=True, spread=spread)
         with device_of(codes):
-            if n_strays := int((codes < 0).sum()):
+            if n_strays := spread.add(int((codes < 0).sum())):
                 text = f"The eval_set {name} has {n_strays} rows of classes that y lacks. Its metrics leave them out."
                 warnings.warn(text, stacklevel=2)
                 weights = 1 if held.weight is None else beside(read_weights(held.weight, len(codes)), codes)

@@ -9,7 +9,6 @@ import numpy as np
 
 from gpuboost.formulas.elementary import LOG2_E, exp64, log1p_64
 from gpuboost.formulas.pairs import write_pair
-from gpuboost.formulas.sums import sum_between
 from gpuboost.jit import formula
 
 TOP = 32
@@ -47,12 +46,19 @@ def list_hits(
 
 @formula
 def fill_precisions(
-    place: int, groups: np.ndarray, starts: np.ndarray, sums: np.ndarray, n_rows: int, table: np.ndarray
+    place: int,
+    groups: np.ndarray,
+    starts: np.ndarray,
+    sums: np.ndarray,
+    n_rows: int,
+    earlier: np.ndarray,
+    n_groups: int,
+    table: np.ndarray,
 ) -> None:
-    """Average precision's discounts. `sums` has the running sums of `list_hits`."""
-    start = starts[groups[place]]
-    inverse_rank = 1.0 / np.float64(place - start + 1)
-    discount = sum_between(sums, 0, start, place + 1) * inverse_rank - sum_between(sums, n_rows, start, place + 1)
+    """Average precision's discounts. `sums` has the running sums of `list_hits`, and `earlier` those before a group."""
+    group = groups[place]
+    inverse_rank = 1.0 / np.float64(place - starts[group] + 1)
+    discount = (sums[place] - earlier[group]) * inverse_rank - (sums[n_rows + place] - earlier[n_groups + group])
     table[3 * n_rows + place] = discount
     table[4 * n_rows + place] = discount + inverse_rank
 
@@ -109,10 +115,10 @@ def visit_pairs(
 
 @formula
 def damp_group(
-    group: int, starts: np.ndarray, first_tasks: np.ndarray, running_sizes: np.ndarray, factors: np.ndarray
+    group: int, task_starts: np.ndarray, running_sizes: np.ndarray, earlier: np.ndarray, factors: np.ndarray
 ) -> None:
     """A group's pull grows only with the logarithm of its total, so that large groups do not drown the rest."""
-    total = sum_between(running_sizes, 0, first_tasks[starts[group]], first_tasks[starts[group + 1]])
+    total = running_sizes[task_starts[group + 1] - 1] - earlier[group]
     factors[group] = log1p_64(total) * LOG2_E / total if total > 0.0 else 1.0
 
 

@@ -35,12 +35,6 @@ def add_earlier_runs(line: int, place: int, values: np.ndarray, width: int, n_ru
 
 
 @formula
-def sum_between(running: np.ndarray, first: int, start: int, stop: int) -> float:
-    """The sum of values `start` to `stop - 1` of the line that begins at `first`, from its running sums."""
-    return running[first + stop - 1] - (running[first + start - 1] if start > 0 else 0.0)
-
-
-@formula
 def quotient_of(index: int, count: int) -> int:
     """`index // count` in a form that cannot trap, so that the compiler may move it out of a loop and vectorise."""
     return int(np.float64(index) / np.float64(count))

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.arrays import Array, to_host
+from gpuboost.data.spread import WorkerSpread
 from gpuboost.data.targets import Targets
 from gpuboost.objectives import Objective
 
@@ -29,9 +30,17 @@ class Metric:
     def higher_is_better(self) -> bool:
         return False
 
+    @property
+    def needs_all_rows(self) -> bool:
+        """Whether it is more than a sum over rows or queries."""
+        return False
+
     def bind(self, targets: Targets, backend: "Backend") -> Measure:
         """Check the labels, and do the work that all rounds share."""
-        return self.prepare(targets.on(backend), backend)
+        targets = targets.on(backend)
+        if isinstance(targets.spread, WorkerSpread) and self.needs_all_rows:
+            return _deal_rounds(self.prepare(targets.joined(), backend), targets.spread, backend)
+        return self.prepare(targets, backend)
 
     def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         """`bind`, for rows that are on the device."""
@@ -47,3 +56,13 @@ class Metric:
     def check_outputs(self, trace: Array, n_outputs: int) -> None:
         if trace.shape[1] != n_outputs:
             raise ValueError(f"{self.name} needs {n_outputs} output(s) for this y, but the model has {trace.shape[1]}.")
+
+
+def _deal_rounds(measure: Measure, spread: WorkerSpread, backend: "Backend") -> Measure:
+    """Each worker measures some of the rounds, on all rows."""
+
+    def measure_together(trace: Array) -> np.ndarray:
+        dealt = spread.interleave(spread.peers.exchange(np.array_split(to_host(trace), spread.peers.size)))
+        return np.concatenate(spread.gather(measure(backend.put(dealt)) if len(dealt) else np.empty(0)))
+
+    return measure_together

@@ -31,6 +31,10 @@ class Area(Metric):
     def higher_is_better(self) -> bool:
         return True
 
+    @property
+    def needs_all_rows(self) -> bool:
+        return True
+
     def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         xp, labels = backend.xp, targets.labels.reshape(targets.n_columns, -1)
         weights = None if targets.weights is None else xp.maximum(targets.whole_weights(), 1.0)

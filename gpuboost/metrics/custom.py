@@ -27,6 +27,10 @@ class CustomMetric(Metric):
     def higher_is_better(self) -> bool:
         return bool(getattr(self.function, "higher_is_better", False))
 
+    @property
+    def needs_all_rows(self) -> bool:
+        return not is_scalar(self.function)
+
     def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         if is_scalar(self.function):
             return MarginLoss(self.name, self.objective, loss=compile_loss(self.function)).bind(targets, backend)

@@ -26,9 +26,11 @@ LABELS: dict[str, Callable[[Targets], bool]] = {
     "labels above -1": lambda targets: targets.lowest > -1,
     "labels of 0 or more": lambda targets: targets.lowest >= 0,
     "labels above 0": lambda targets: targets.lowest > 0,
-    "labels other than 0": lambda targets: not bool((targets.labels == 0).any()),
+    "labels other than 0": lambda targets: not targets.spread.any((targets.labels == 0).any()),
     "labels from 0 to 1": lambda targets: targets.lowest >= 0 and targets.highest <= 1,
-    "labels that are 0 or 1": lambda targets: not bool(((targets.labels != 1) & (abs(targets.labels) > 0)).any()),
+    "labels that are 0 or 1": lambda targets: (
+        not targets.spread.any(((targets.labels != 1) & (abs(targets.labels) > 0)).any())
+    ),
     "labels that are the classes 0, 1, ...": lambda targets: targets.lowest >= 0 and targets.labels_are_whole,
 }
 

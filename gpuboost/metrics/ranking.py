@@ -31,17 +31,18 @@ class RankingScore(Metric):
         else:
             formula, gains = relevance.summed_precision, queries.labels
             discounts = 1.0 / xp.arange(1, queries.largest + 1, dtype=np.float64)
-            ideals = xp.minimum(queries.count_relevant(), float(depth))
+            ideals = xp.minimum(queries.add_up(gains), float(depth))
         weights = xp.ones(len(ideals), np.float64)
         if targets.weights is not None:
-            weights = xp.bincount(queries.groups, targets.whole_weights()) / queries.sizes
+            weights = queries.add_up(targets.whole_weights()) / queries.sizes
         is_empty, divisors = ideals == 0, xp.where(ideals > 0, ideals, 1.0)
         fillers = xp.where(is_empty, 0.0 if self.name.endswith("-") else 1.0, 0.0)
-        total_weight = float(sum_lines(weights, backend))
+        spread = targets.spread.select(queries.starts[:-1])
+        total_weight = float(sum_lines(weights, backend, spread))
 
         def measure(trace: Array) -> np.ndarray:
             self.check_outputs(trace, 1)
             scores = queries.score(formula, trace, gains, discounts, depth)
-            return to_host(sum_lines((scores / divisors + fillers) * weights, backend)) / total_weight
+            return to_host(sum_lines((scores / divisors + fillers) * weights, backend, spread)) / total_weight
 
         return measure

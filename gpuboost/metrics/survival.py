@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 class CoxLoss(Metric):
     """The mean is over events."""
 
+    @property
+    def needs_all_rows(self) -> bool:
+        return True
+
     def prepare(self, targets: Targets, backend: "Backend") -> Measure:
         OBJECTIVES["survival:cox"].check_labels(targets)
         sets, n_rows = RiskSets(targets, backend), len(targets)

@@ -77,8 +77,10 @@ class Objective:
         """Also checks that the labels suffice to train each output."""
         if num_class is not None:
             raise ValueError("num_class goes only with multi:softprob, multi:softmax and custom objectives.")
-        if targets.n_columns > 1 and (is_empty := to_host(targets.xp.isnan(targets.labels).all(axis=1))).any():
-            raise ValueError(f"Column {is_empty.argmax()} of y has no known label: it holds only NaN.")
+        if targets.n_columns > 1:
+            n_known = targets.spread.add(to_host((~targets.xp.isnan(targets.labels)).sum(axis=1)))
+            if not n_known.all():
+                raise ValueError(f"Column {n_known.argmin()} of y has no known label: it holds only NaN.")
         return targets.n_columns
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> Score:

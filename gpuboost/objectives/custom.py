@@ -64,6 +64,8 @@ class Custom(Objective):
         self.check_labels(targets)
         if self.derivatives is not None:
             return super().bind(targets, backend)
+        if targets.spread.is_shared:
+            return self._bind_all_rows(targets, backend)
         rows, function = WeightedRows(targets, backend), self.function
         assert function is not None
 
@@ -76,6 +78,17 @@ class Custom(Objective):
             ]
             grid = Grid(*margins.shape, cost=1)
             backend.each(copy_pairs, grid, *derivatives, rows.labels, rows.n_columns, *margins.shape, pairs)
+
+        return write_pairs
+
+    def _bind_all_rows(self, targets: Targets, backend: "Backend") -> WritePairs:
+        """A function of arrays may relate any rows, so every worker calls it on all."""
+        write_all, own = self.bind(targets.on(backend).joined(), backend), targets.spread.ids(len(targets), backend.xp)
+
+        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+            all_pairs = backend.xp.empty((len(margins), targets.n_total, 2), np.float32)
+            write_all(targets.spread.join(margins), all_pairs, round_index)
+            pairs[...] = all_pairs[:, own]
 
         return write_pairs
 

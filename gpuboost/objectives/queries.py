@@ -1,5 +1,6 @@
 """Query groups on a device: their order by margin, and the gains that ranking objectives and metrics share."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,14 +48,14 @@ class Queries:
         self.labels, self.n_rows = self.rows.labels[0], len(targets)
         self.starts = backend.put(targets.group_starts)
         self.sizes = xp.diff(self.starts)
-        self.largest = int(to_host(self.sizes.max()))
+        self.largest = int(to_host(self.sizes.max())) if self.n_rows else 0
         self.groups = xp.searchsorted(self.starts, xp.arange(self.n_rows), side="right") - 1
         self.ranks = xp.arange(self.n_rows) - self.starts[self.groups]
         self.stretches = xp.flatnonzero(self.ranks % ordering.STRETCH == 0)
 
     def sort(self, margins: Array) -> tuple[Array, Array]:
         """For margins of shape (..., n_rows): each group's margins in falling order, and their rows."""
-        xp, n_lines, layout = self.backend.xp, margins.size // self.n_rows, (self.groups, self.starts, self.n_rows)
+        xp, n_lines, layout = self.backend.xp, math.prod(margins.shape[:-1]), (self.groups, self.starts, self.n_rows)
         result = xp.empty(margins.shape, np.float64), xp.empty(margins.shape, np.int64)
         self.backend.each(ordering.sort_blocks, Grid(n_lines, self.n_rows, cost=16), margins, *layout, *result)
         size, grid = ordering.BLOCK, Grid(n_lines, len(self.stretches), cost=4 * ordering.STRETCH)
@@ -71,8 +72,11 @@ class Queries:
 
     def score(self, formula: Formula, margins: Array, gains: Array, discounts: Array, depth: int) -> Array:
         """Run a formula of `gpuboost.formulas.relevance` on the best `depth` rows; the shape is (n_lines, n_groups)."""
-        shape, depth = (margins.size // self.n_rows, len(self.sizes)), min(depth, self.largest)
-        scores, grid = self.backend.xp.empty(shape, np.float64), Grid(*shape, cost=min(depth, self.n_rows // shape[1]))
+        shape, depth = (math.prod(margins.shape[:-1]), len(self.sizes)), min(depth, self.largest)
+        scores, grid = (
+            self.backend.xp.empty(shape, np.float64),
+            Grid(*shape, cost=min(depth, self.n_rows // max(shape[1], 1))),
+        )
         order = self.sort(margins)[1]
         self.backend.each(formula, grid, order, gains, self.starts, depth, self.n_rows, shape[1], discounts, scores)
         return scores
@@ -83,6 +87,6 @@ class Queries:
         discounts = self.mapped(relevance.rank_discount, self.backend.xp.arange(self.largest))
         return gains, discounts, self.score(relevance.discounted_gain, self.labels, gains, discounts, depth)[0]
 
-    def count_relevant(self) -> Array:
-        """For labels of 0 and 1."""
-        return self.backend.xp.bincount(self.groups, self.labels)
+    def add_up(self, values: Array) -> Array:
+        """Each group's sum of whole numbers. CuPy cannot count an empty array."""
+        return self.backend.xp.bincount(self.groups, values) if self.n_rows else values

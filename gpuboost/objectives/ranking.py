@@ -14,7 +14,7 @@ from gpuboost.grid import Grid
 from gpuboost.hashing import random_bits
 from gpuboost.objectives.base import Objective, WritePairs
 from gpuboost.objectives.queries import Queries, check_queries
-from gpuboost.sums import accumulate_lines
+from gpuboost.sums import accumulate_groups
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -60,6 +60,7 @@ class Pairwise(Objective):
             draw_tasks = _bind_draws(queries, self.n_draws, self.seed)
         else:
             fixed_tasks = _plan_tasks(queries, self.top)
+            task_starts, task_spread = fixed_tasks[0][starts], targets.spread.divide(fixed_tasks[0][1:])
         factors = xp.full(len(queries.sizes), 1 / max(self.n_draws * self.normalises, 1), np.float64)
 
         def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
@@ -73,8 +74,8 @@ class Pairwise(Objective):
             sums, grid = xp.empty((3, n_tasks), np.float64), Grid(n_tasks, cost=1 if self.n_draws else self.top)
             backend.each(ranking.visit_pairs, grid, *tasks, groups, starts, table, n_rows, is_plain, n_tasks, sums)
             if self.normalises and not self.n_draws:
-                accumulate_lines(sums[2], backend)
-                backend.each(ranking.damp_group, len(factors), starts, first_tasks, sums[2], factors)
+                earlier = accumulate_groups(sums[2], task_starts[:-1], backend, task_spread)
+                backend.each(ranking.damp_group, len(factors), task_starts, sums[2], earlier, factors)
             backend.each(ranking.ranking_pairs, n_rows, order, groups, first_tasks, sums, n_tasks, factors, pairs)
 
         return write_pairs
@@ -89,14 +90,16 @@ class Ndcg(Pairwise):
 
 class AveragePrecision(Pairwise):
     def prepare(self, queries: Queries, table: Array) -> Array:
-        return queries.labels / queries.backend.xp.maximum(queries.count_relevant(), 1.0)[queries.groups]
+        return queries.labels / queries.backend.xp.maximum(queries.add_up(queries.labels), 1.0)[queries.groups]
 
     def update(self, queries: Queries, table: Array) -> None:
         backend, layout = queries.backend, (queries.groups, queries.starts)
         sums = backend.xp.empty((2, queries.n_rows), np.float64)
         backend.each(ranking.list_hits, queries.n_rows, *layout, table, queries.n_rows, sums)
-        accumulate_lines(sums, backend)
-        backend.each(ranking.fill_precisions, queries.n_rows, *layout, sums, queries.n_rows, table)
+        earlier = accumulate_groups(sums, queries.starts[:-1], backend, queries.rows.spread)
+        backend.each(
+            ranking.fill_precisions, queries.n_rows, *layout, sums, queries.n_rows, earlier, earlier.shape[1], table
+        )
 
 
 def _plan_tasks(queries: Queries, top: int) -> Tasks:

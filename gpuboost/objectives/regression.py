@@ -31,7 +31,7 @@ class SquaredLog(Objective):
     def best_for_column(self, column: Targets, backend: "Backend") -> float:
         logs = column.labels.astype(np.float64)
         backend.each(apply_link, len(logs), log1p_64, logs)
-        return float(expm1_64(Targets(logs, column.weights).mean))
+        return float(expm1_64(Targets(logs, column.weights, spread=column.spread).mean))
 
 
 class LogLink(Objective):

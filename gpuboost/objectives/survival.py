@@ -52,6 +52,11 @@ class Cox(LogLink):
     """Predicts the hazard ratio."""
 
     def check_labels(self, targets: Targets) -> None:
+        if targets.spread.is_shared:
+            raise ValueError(
+                f"{self.name} cannot be distributed, since a row's risk set spans all workers. Use survival:aft, or "
+                "fit in one process."
+            )
         require_one_column(self.name, targets)
         require_labels(targets.highest > 0, self.name, "at least one event, which is a label above 0", targets)
 
@@ -90,7 +95,7 @@ class FailureTime(LogLink):
         lower, upper = (targets.labels if targets.n_columns == 1 else targets.labels[index] for index in (0, 1))
         if bool(targets.xp.isnan(targets.labels).any()):
             raise ValueError(f"y contains NaN. For {self.name}, an unknown lower bound is 0 and an upper one inf.")
-        require_labels(targets.lowest >= 0 and float(upper.min()) > 0, self.name, "times above 0", targets)
+        require_labels(targets.lowest >= 0 and not bool((upper <= 0).any()), self.name, "times above 0", targets)
         if bool((lower > upper).any()):
             raise ValueError(f"{self.name} needs lower bounds in y's first column, but one exceeds its upper bound.")
 
@@ -106,10 +111,9 @@ class FailureTime(LogLink):
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> float:
         xp, bounds = backend.xp, self.log_bounds(targets, backend)
-        finite = bounds[xp.isfinite(bounds)]
-        if finite.size == 0:
+        lowest, highest = targets.spread.bounds_of(bounds[xp.isfinite(bounds)])
+        if lowest > highest:
             return 1.0
-        lowest, highest = float(finite.min()), float(finite.max())
         root = find_root(bind_slopes(self, targets, 1, backend), [0.5 * (lowest + highest)])
         # If all rows are censored on one side, the loss falls for ever.
         reach = 4 * LONGEST_STEP * self.settings[0]

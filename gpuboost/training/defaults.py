@@ -24,7 +24,7 @@ DEEPER_FROM_ROWS = (50_000, 200_000, 1_000_000, 5_000_000)  # a level more from 
 def is_tuned(given: dict[str, Any], data: Dataset) -> bool:
     """Whether held-out rows will decide how long the fit is. A custom objective's loss is not known."""
     has_metric = "eval_metric" in given or not callable(given.get("objective"))
-    return "n_estimators" not in given and has_metric and data.n_rows >= FEWEST_ROWS_TO_HOLD_OUT
+    return "n_estimators" not in given and has_metric and data.n_total >= FEWEST_ROWS_TO_HOLD_OUT
 
 
 def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, n_outputs: int) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
         chosen |= {"learning_rate": 0.05, "n_estimators": MOST_ROUNDS} | adapt(DEEP, given, data)
         if objective.is_softmax:  # a row's Hessian is shared among the classes
             chosen |= {"min_child_weight": light / n_outputs, "colsample_bynode": SHALLOW["colsample_bynode"]}
-    elif "n_estimators" not in given and data.n_rows < FEWEST_ROWS_TO_HOLD_OUT:
+    elif "n_estimators" not in given and data.n_total < FEWEST_ROWS_TO_HOLD_OUT:
         n_rounds = SOFTMAX_ROUNDS if objective.is_softmax else SMALL_TABLE_ROUNDS.get(objective.name, OTHER_ROUNDS)
         n_rounds = MOST_ROUNDS if "early_stopping_rounds" in given else n_rounds
         chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": 3}
@@ -49,14 +49,14 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
 
 
 def held_share(data: Dataset) -> float:
-    return min(0.2, MOST_HELD_ROWS / data.n_rows)
+    return min(0.2, MOST_HELD_ROWS / data.n_total)
 
 
 def adapt(recipe: dict[str, Any], given: dict[str, Any], data: Dataset) -> dict[str, Any]:
     """The part of a recipe that the user has left open, with a depth that suits the number of rows."""
     is_leaf_wise = given.get("grow_policy") == "lossguide" or given.get("max_leaves")
     closed = {*given, *["max_depth"] * bool(is_leaf_wise), *["sampling_method"] * ("subsample" in given)}
-    deeper = recipe | {"max_depth": recipe["max_depth"] + bisect.bisect(DEEPER_FROM_ROWS, data.n_rows)}
+    deeper = recipe | {"max_depth": recipe["max_depth"] + bisect.bisect(DEEPER_FROM_ROWS, data.n_total)}
     return {name: value for name, value in deeper.items() if name not in closed}
 
 

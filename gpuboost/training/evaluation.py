@@ -65,7 +65,7 @@ def _read_entry(entry: EvalSet, data: Dataset, backend: Backend) -> HeldRows:
     table = read_table(X, data.feature_names)
     table.check_width(data.n_features, "the model")
     table.check_trainable()
-    targets = read_targets(table.n_rows, backend, *given)
+    targets = read_targets(table.n_rows, backend, *given, spread=table.spread)
     if targets.labels.shape[:-1] != data.targets.labels.shape[:-1]:
         raise ValueError("y has another number of columns than in training.")
     if targets.base_margin is None and data.targets.base_margin is not None:
@@ -99,14 +99,14 @@ class Watch:
         self.held, self.backend = held, backend
         self.table, self.rows = self._read(categories)
         self.margins = backend.xp.ascontiguousarray(starting_margins(held.targets, intercept, backend).T)
+        self.step = max(TRACE_VALUES // max(held.targets.spread.gather(self.margins.size)), 1)
         self.scorers = {metric.name: metric.bind(held.targets, backend) for metric in metrics}
         self.curves: dict[str, list[float]] = {name: [] for name in self.scorers}
 
     def _read(self, categories: Categories) -> tuple[Table, Array | None]:
         """The table and its rows that count: as one block on the device, or as they are if that would crowd it."""
         table, backend = read_table(self.held.table, categories=categories), self.backend
-        n_bytes = table.values.nbytes // table.values.dtype.itemsize * table.dtype.itemsize
-        if not backend.holds(table.location) and n_bytes > backend.room() // 4:
+        if not len(self.held.targets) or (not backend.holds(table.location) and table.n_bytes > backend.room() // 4):
             return table, self.held.rows
         blocks = [block for _, block in table.blocks(backend, self.held.rows)]
         join = stack if table.is_sparse else backend.xp.concatenate
@@ -132,14 +132,14 @@ class Watch:
     def follow(self, forest: Forest) -> dict[str, np.ndarray]:
         """Add trees, and give each metric after each of their rounds."""
         n_rows, n_outputs = self.margins.shape
-        n_rounds, step = forest.n_rounds, max(TRACE_VALUES // self.margins.size, 1)
+        n_rounds, step = forest.n_rounds, self.step
         curves = {name: np.empty(n_rounds) for name in self.scorers}
         for start in range(0, n_rounds, step):
             part = forest if step >= n_rounds else forest.rounds(start, min(start + step, n_rounds))
             trace = self.backend.xp.empty((part.n_trees, n_rows), np.float64)
             self._add(self.table, self.rows, part, trace)
             for name, score in self.scorers.items():
-                curves[name][start : start + step] = score(trace.reshape(-1, n_outputs, n_rows))
+                curves[name][start : start + step] = score(trace.reshape(part.n_rounds, n_outputs, n_rows))
         for name, curve in curves.items():
             self.curves[name] += curve.tolist()
         return curves

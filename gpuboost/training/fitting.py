@@ -102,7 +102,7 @@ def fit(
 def _hold_rows_out(data: Dataset, plan: Plan) -> tuple[Dataset, HeldRows]:
     if (split := split_off(data, plan)) is None:
         raise ValueError(
-            f"validation_fraction={plan.params.validation_fraction:g} holds out none of these {data.n_rows} rows, so "
+            f"validation_fraction={plan.params.validation_fraction:g} holds out none of these {data.n_total} rows, so "
             "early stopping has nothing to watch. Raise it, or pass eval_set."
         )
     return split

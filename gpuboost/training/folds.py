@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuboost.arrays import Array, device_of, namespace
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.spread import ALONE, Spread, count_values
 from gpuboost.data.targets import Targets
 from gpuboost.hashing import random_bits
 from gpuboost.objectives import Objective
@@ -38,14 +39,17 @@ def split_off(data: Dataset, plan: Plan, turn: int = 0) -> tuple[Dataset, HeldRo
     with device_of(data.location):
         is_held = hold_out(data.targets, plan.objective, params.validation_fraction, params.random_state, turn)
         kept, held = xp.flatnonzero(~is_held), xp.flatnonzero(is_held)
-        return (data.select(kept), held_rows(data, held, params.scale_pos_weight)) if len(kept) and len(held) else None
+        if not (data.targets.spread.any(len(kept)) and data.targets.spread.any(len(held))):
+            return None
+        return data.select(kept), held_rows(data, held, params.scale_pos_weight)
 
 
 def thin_out(data: Dataset, share: float) -> Dataset:
     """About that share of the rows, or of the queries. It needs no sort, and so little memory."""
     with device_of(data.location):
         xp, groups = data.targets.xp, query_groups(data.targets)
-        lots = xp.arange(data.n_rows, dtype=np.int64) if groups is None else groups
+        count, spread = _units(data.targets)
+        lots = spread.ids(count, xp) if groups is None else spread.ids(count, xp)[groups]
         lots *= GOLDEN_STEP
         lots &= (1 << ROW_BITS) - 1
         return data.select(xp.flatnonzero(lots < int(share * 2**ROW_BITS)))
@@ -58,10 +62,11 @@ def hold_out(targets: Targets, objective: Objective, fraction: float, seed: int,
     """
     xp, groups = targets.xp, query_groups(targets)
     strata = class_strata(targets, objective) if groups is None else None
-    places = _places(len(targets) if groups is None else int(groups[-1]) + 1, strata, seed, targets.labels)
+    count, spread = _units(targets)
+    places = _places(count, strata, seed, targets.labels, spread)
     if strata is not None:
-        sizes = xp.bincount(strata)
-        places -= (xp.cumsum(sizes) - sizes)[strata]
+        sizes = spread.add(count_values(strata, least=int(spread.bounds_of(strata)[1]) + 1))
+        places -= xp.asarray(np.cumsum(sizes) - sizes)[strata]
     is_held = xp.floor((places + turn + 1) * fraction) > xp.floor((places + turn) * fraction)
     return is_held if groups is None else is_held[groups]
 
@@ -75,13 +80,17 @@ def deal_folds(targets: Targets, n_folds: int, strata: Array | None, groups: Arr
     return folds if groups is None else folds[groups]
 
 
-def _places(count: int, strata: Array | None, seed: int, near: Array) -> Array:
+def _units(targets: Targets) -> tuple[int, Spread]:
+    """How many groups, or else rows, are here, and their spread."""
+    if targets.group_starts is None:
+        return len(targets), targets.spread
+    return len(targets.group_starts) - 1, targets.spread.select(targets.group_starts[:-1])
+
+
+def _places(count: int, strata: Array | None, seed: int, near: Array, spread: Spread = ALONE) -> Array:
     """A random order of `count` things, in which each stratum stands together."""
-    xp, mask = namespace(near), (1 << ROW_BITS) - 1
-    keys = xp.arange(count, dtype=np.int64)
+    keys, mask = spread.ids(count, namespace(near)), (1 << ROW_BITS) - 1
     for bits in random_bits(seed, np.arange(4)).tolist():  # each step is a permutation, so no two keys tie
         keys = ((keys ^ (bits & mask)) * (bits >> 33 | 1)) & mask
         keys ^= keys >> 15
-    places = xp.empty(count, np.int64)
-    places[xp.argsort(keys if strata is None else strata << ROW_BITS | keys)] = xp.arange(count, dtype=np.int64)
-    return places
+    return spread.order(keys if strata is None else strata << ROW_BITS | keys)

@@ -7,9 +7,11 @@ import numpy as np
 from gpuboost.arrays import Array
 from gpuboost.backends.job import Batch, Job
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.reducer import Share
 from gpuboost.backends.sparse import sort_entries
 from gpuboost.data.columns import Columns
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.spread import WorkerSpread
 from gpuboost.formulas.records import COLUMN, CONTROLS
 from gpuboost.hashing import random_bits
 from gpuboost.objectives import Objective
@@ -24,7 +26,9 @@ BATCH_ROUNDS = 256
 def make_job(
     data: Dataset, columns: Columns, params: Params, objective: Objective, margins: Array, backend: Backend
 ) -> Job:
-    targets, n_trees = data.targets, len(margins)
+    targets, n_trees, spread, share = data.targets, len(margins), data.targets.spread, None
+    if isinstance(spread, WorkerSpread):
+        share = Share(spread.peers, spread.ids(len(targets), backend.xp), targets.n_total)
     described, groups, controls = restate(data, columns, params, objective)
     labels = backend.put(targets.labels).reshape(-1, len(targets))
     labels = labels if len(labels) == n_trees else labels[:1]
@@ -40,16 +44,17 @@ def make_job(
         groups=groups,
         controls=controls,
         objective=objective,
-        has_unknown_labels=targets.labels.ndim == 2 and bool(backend.xp.isnan(labels).any()),
+        has_unknown_labels=targets.labels.ndim == 2 and spread.any(backend.xp.isnan(labels).any()),
         n_tiled=min(int(widths[: controls["n_tree_features"][0] if n_trees == 1 else None].sum()), len(columns.bins)),
         batch_rounds=1,
+        share=share,
     )
     job = chain_wide_features(job, columns, backend.widest_tiled)
     # Python, and so Ctrl-C, gets its turn between batches.
     rounds = min(
         backend.batch_cells // job.round_cells, BATCH_NODES // job.round_nodes, BATCH_ROUNDS, params.n_estimators
     )
-    return dataclasses.replace(job, batch_rounds=max(rounds, 1))
+    return dataclasses.replace(job, batch_rounds=max(min(spread.gather(rounds)), 1))
 
 
 def chain_wide_features(job: Job, columns: Columns, widest_tiled: int) -> Job:
@@ -85,7 +90,7 @@ def _controls(data: Dataset, params: Params, objective: Objective, n_features: i
         min_rows, min_weight = 1, max(min_rows, min_weight)
     if not targets.weights_are_counts:  # a child that weighs just the minimum must pass, however its rows round
         min_weight *= 1 - 2**-18
-    most_leaves = max(len(targets) // params.min_samples_leaf, 2)
+    most_leaves = max(targets.n_total // params.min_samples_leaf, 2)
     max_depth = min(params.max_depth or most_leaves, most_leaves - 1, (params.max_leaves or most_leaves) - 1)
     can_bind = params.max_leaves < min(most_leaves, 2 ** min(max_depth, 32))
     n_tree_features = _count_drawn(params.colsample_bytree, n_features)

@@ -48,10 +48,10 @@ class _RateOnly(Callback):
 
 def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, make_booster: MakeBooster) -> Plan:
     """The plan for a fit on all rows."""
-    params, objective, is_large = plan.params, plan.objective, data.n_rows >= LARGE_ROWS
+    params, objective, is_large = plan.params, plan.objective, data.n_total >= LARGE_ROWS
     quick, searched = plan, data
-    if data.n_rows > MOST_SEARCHED_ROWS:
-        searched = thin_out(data, MOST_SEARCHED_ROWS / data.n_rows)
+    if data.n_total > MOST_SEARCHED_ROWS:
+        searched = thin_out(data, MOST_SEARCHED_ROWS / data.n_total)
         fraction = given.get("validation_fraction", defaults.held_share(searched))
         quick = plan.changed(validation_fraction=fraction)
     own_loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
@@ -74,7 +74,7 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, m
     path = best.n_rounds * rate
     path *= SHORT_STRETCH if has_rate or path < SHORT_PATH else LONG_STRETCH  # more rows, too, bear a longer path
     if not has_rate:
-        most_rounds = CHEAP_ROUNDS if data.n_rows <= CHEAP_ROWS and plan.n_outputs == 1 else COSTLY_ROUNDS
+        most_rounds = CHEAP_ROUNDS if data.n_total <= CHEAP_ROWS and plan.n_outputs == 1 else COSTLY_ROUNDS
         rate = max(round(path / most_rounds, 3), LEAST_RATE)
     recipe = {name: getattr(best.params, name) for name in shallow}
     return plan.changed(**recipe, learning_rate=rate, n_estimators=round(path / rate))
@@ -83,7 +83,7 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, m
 def usable_splits(data: Dataset, plan: Plan, metric: Metric, backend: Backend) -> list[tuple[Dataset, HeldRows]]:
     """Rows to train on and rows to score, in as many ways as it takes to hold out enough."""
     fraction = plan.params.validation_fraction
-    n_splits = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * data.n_rows)), int(1 / fraction))
+    n_splits = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * data.n_total)), int(1 / fraction))
     splits = [split for turn in range(n_splits) if (split := split_off(data, plan, turn))]
     return [(kept, held) for kept, held in splits if _is_usable(kept, held, plan, metric, backend)]
 

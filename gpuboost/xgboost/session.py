@@ -2,6 +2,7 @@
 
 import dataclasses
 import weakref
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def watch(
     """It starts at the model's intercept. Unless `scored`, it has no metrics, and needs no labels."""
     table, has_groups = Table(matrix._aligned(labels, model.n_features), None), len(matrix.get_group()) > 0
     names = metric_names(settings) if scored else []
-    fields = {"y": np.zeros(table.n_rows, np.float32), "base_margin": matrix._info.get("base_margin")}
+    fields: dict[str, Any] = {"y": np.zeros(table.n_rows, np.float32), "base_margin": matrix._info.get("base_margin")}
     if names:
         fields = read_fields(matrix, settings, needs_queries=any(reads_queries(name, has_groups) for name in names))
     targets = read_targets(table.n_rows, backend, **fields)

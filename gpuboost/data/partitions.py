@@ -1,0 +1,112 @@
+"""A worker's partitions of X as one table, with no copy of their values."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpuboost.arrays import Array, device_of, to_host
+from gpuboost.compressed import stack
+from gpuboost.data.batches import merge_labelled
+from gpuboost.data.categories import Categories
+from gpuboost.data.parts import Part, make_part
+from gpuboost.data.spread import WorkerSpread
+from gpuboost.data.tables import Table, beside, check_size
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+
+@dataclasses.dataclass(frozen=True)
+class Partitions(Table):
+    """Its own `values` are on the host and have no rows. They and its labels describe all workers' partitions."""
+
+    tables: Sequence[Table] = dataclasses.field(kw_only=True)  # each with its own labels
+    spread: WorkerSpread = dataclasses.field(kw_only=True)  # type: ignore[misc]
+
+    @classmethod
+    def of(cls, tables: Sequence[Table], spread: WorkerSpread) -> "Partitions":
+        headings = spread.by_partition([_heading(table) for table in tables])
+        # A partition with no rows may not know the types of its columns.
+        first, *others = [headings[index] for index in np.flatnonzero(spread.sizes)] or headings[:1]
+        labelled, dtype = merge_labelled({}, first, is_first=True), first.dtype
+        for heading in others:
+            if _form(heading) != _form(first):
+                raise ValueError("All partitions of X must have the same columns, and be all dense or all sparse.")
+            labelled, dtype = merge_labelled(labelled, heading, is_first=False), np.promote_types(dtype, heading.dtype)
+        values = first.values.moved(to_host, dtype) if first.is_sparse else first.values.astype(dtype)
+        categories = [labelled.get(feature) for feature in range(values.shape[1])]
+        return cls(values, first.names, categories if labelled else None, tables=tables, spread=spread)
+
+    @property
+    def n_rows(self) -> int:
+        return sum(table.n_rows for table in self.tables)
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(table.n_bytes for table in self.tables)
+
+    def check_trainable(self) -> None:
+        check_size(self.spread.count(), self.values.shape[1])
+
+    def encoded(self, categories: Categories) -> "Partitions":
+        self.check_width(len(categories), "the model")
+        tables = [table.encoded(categories) if table.n_rows else table for table in self.tables]
+        return dataclasses.replace(self, categories=categories, tables=tables)
+
+    def pick(self, rows: Array | None) -> Iterator[tuple[Table, Array | None]]:
+        """Each table that has some of `rows`, and where in it they are. Those of a table come before the next's."""
+        rows, starts = None if rows is None else to_host(rows), self.spread.own_starts
+        for index, table in enumerate(self.tables):
+            if rows is None:
+                yield from [(table, None)] if table.n_rows else []
+            elif len(own := rows[slice(*np.searchsorted(rows, starts[index : index + 2]))] - starts[index]):
+                with device_of(table.location):
+                    own = beside(own, table.location)
+                yield table, own
+
+    def blocks(
+        self, backend: "Backend", rows: Array | None = None, extra: int = 0, for_kernels: bool = False
+    ) -> Iterator[tuple[int, Array]]:
+        first = 0
+        for table, own in self.pick(rows):
+            for _, block in table.blocks(backend, own, extra, for_kernels):
+                yield first, block
+                first += len(block)
+
+
+class PartitionSource:
+    """A `Source` whose parts are this worker's partitions, and whose sample is from all workers'."""
+
+    order: Array | None = None
+
+    def __init__(self, partitions: Partitions, rows: Array | None, backend: "Backend") -> None:
+        self.heading: Table = partitions
+        self._partitions, self._backend = partitions, backend
+        self._parts = [make_part(table, own, backend) for table, own in partitions.pick(rows)]
+
+    def parts(self) -> list[Part]:
+        return self._parts
+
+    def sample(self, rows: Array) -> Part:
+        heading = self._partitions
+        own = [_on_host(table, picked) for table, picked in heading.pick(rows)]
+        pieces = [heading.values, *(piece for pieces in heading.spread.gather(own) for piece in pieces)]
+        return make_part(Table((stack if heading.is_sparse else np.concatenate)(pieces), None), None, self._backend)
+
+
+def _on_host(table: Table, rows: Array | slice) -> Array:
+    with device_of(table.location):
+        values = table.values[rows]
+        return values.moved(to_host) if table.is_sparse else to_host(values).astype(table.dtype)
+
+
+def _heading(table: Table) -> Table:
+    """One label of a feature is enough to show that it has some."""
+    categories = table.categories and [None if labels is None else labels[:1] for labels in table.categories]
+    return Table(_on_host(table, slice(0)), table.names, categories)
+
+
+def _form(table: Table) -> tuple[object, ...]:
+    return table.names, table.values.shape[1], table.is_sparse
