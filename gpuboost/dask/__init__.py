@@ -1,0 +1,15 @@
+"""Training and prediction on a Dask cluster. The model is the one that a single process would fit, bit for bit."""
+
+from gpuboost.dask.estimators import DaskGPUBoostClassifier, DaskGPUBoostRanker, DaskGPUBoostRegressor
+from gpuboost.dask.mesh import WorkerLostError
+from gpuboost.dask.prediction import predict
+from gpuboost.dask.training import train
+
+__all__ = [
+    "DaskGPUBoostClassifier",
+    "DaskGPUBoostRanker",
+    "DaskGPUBoostRegressor",
+    "WorkerLostError",
+    "predict",
+    "train",
+]

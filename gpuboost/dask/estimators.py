@@ -1,0 +1,105 @@
+"""The estimators, on a cluster."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import dask
+from distributed import Client
+
+from gpuboost.dask.launch import launch
+from gpuboost.dask.prediction import map_rows
+from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
+from gpuboost.estimators.base import GPUBoostEstimator
+from gpuboost.model.booster import Booster
+from gpuboost.params import check_params
+from gpuboost.training.evaluation import EvalSet
+
+DOC = """`{0}` for Dask arrays and data frames. It fits the same model, on the workers that hold X.
+
+    Its predictions for a Dask collection are lazy. The attribute `client` may name another client than the current one.
+    """
+
+
+def _by_partition(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(self: "DaskEstimator", X: Any, *arguments: Any, **options: Any) -> Any:
+        return map_rows(self.to_local(), method.__name__, X, *arguments, **options)
+
+    return call
+
+
+class DaskEstimator(GPUBoostEstimator):
+    client: Client | None = None
+    _local: ClassVar[type[GPUBoostEstimator]]
+
+    def _fit(self, rows: EvalSet, eval_sets: dict[str, EvalSet], init_model: Any, verbose: Any) -> Self:
+        params = check_params(self.get_params(deep=False)) | check_params({"verbose": verbose})
+        self._check_objective(params.get("objective"))
+        self._adopt(launch(self.client, functools.partial(_fit, self._local), rows, eval_sets, init_model, params))
+        return self
+
+    def to_local(self) -> Any:
+        """The single-process estimator with the same parameters and model, but no callbacks."""
+        local = self._local(**self.get_params(deep=False) | {"callbacks": None})
+        local._adopt(self._fitted_booster())
+        return local
+
+    def _scored(self, X: Any, *arguments: Any, **options: Any) -> float:
+        """The predictions and the labels come to the client; X stays where it is."""
+        local, (arguments, options) = self.to_local(), dask.compute(arguments, options)
+        local.predict = lambda X, **how: _collected(self.predict(X, **how))
+        return local.score(X, *arguments, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "client"}
+
+    apply = _by_partition(GPUBoostEstimator.apply)
+    shap_values = _by_partition(GPUBoostEstimator.shap_values)
+
+
+class DaskGPUBoostRegressor(DaskEstimator, GPUBoostRegressor):
+    __doc__ = DOC.format("GPUBoostRegressor")
+    _local = GPUBoostRegressor
+    predict = _by_partition(GPUBoostRegressor.predict)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """See `GPUBoostRegressor.score`."""
+        return self._scored(X, y, sample_weight)
+
+
+class DaskGPUBoostClassifier(DaskEstimator, GPUBoostClassifier):
+    __doc__ = DOC.format("GPUBoostClassifier")
+    _local = GPUBoostClassifier
+    predict = _by_partition(GPUBoostClassifier.predict)
+    predict_proba = _by_partition(GPUBoostClassifier.predict_proba)
+    decision_function = _by_partition(GPUBoostClassifier.decision_function)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """See `GPUBoostClassifier.score`."""
+        return self._scored(X, y, sample_weight)
+
+
+class DaskGPUBoostRanker(DaskEstimator, GPUBoostRanker):
+    __doc__ = DOC.format("GPUBoostRanker")
+    _local = GPUBoostRanker
+    predict = _by_partition(GPUBoostRanker.predict)
+
+    def score(self, X: Any, y: Any, qid: Any = None) -> float:
+        """See `GPUBoostRanker.score`."""
+        return self._scored(X, y, qid)
+
+
+def _fit(
+    kind: type[GPUBoostEstimator],
+    rows: EvalSet,
+    eval_sets: dict[str, EvalSet],
+    init_model: Booster | None,
+    params: dict[str, Any],
+) -> Booster:
+    return kind(**params)._fit(rows, eval_sets, init_model, None).booster_
+
+
+def _collected(predictions: Any) -> Any:
+    (predictions,) = dask.compute(predictions)
+    return predictions.to_numpy() if hasattr(predictions, "to_numpy") else predictions

@@ -1,0 +1,99 @@
+"""Runs a fit on the workers that hold its rows."""
+
+import importlib
+import uuid
+from typing import Any
+
+import dask
+from distributed import Client, get_client
+
+from gpuboost.dask.mesh import WorkerLostError
+from gpuboost.dask.placement import assign, load
+from gpuboost.dask.relay import answer, next_question, stand_ins
+from gpuboost.dask.watch import Outcome, Watch
+from gpuboost.dask.worker import Fit, Order, work
+from gpuboost.data.spread import IdleWorkersError
+from gpuboost.model.booster import Booster
+from gpuboost.params import Params
+from gpuboost.training.evaluation import EvalSet
+from gpuboost.training.fitting import read_init_model
+
+CAUSE_SECONDS = 5  # how long a broken connection waits to be explained by a worker's death or error
+
+
+def launch(
+    client: Client | None,
+    fit: Fit,
+    rows: EvalSet,
+    eval_sets: dict[str, EvalSet],
+    init_model: Any,
+    params: dict[str, Any],
+) -> Booster:
+    """`params` have been checked."""
+    if not dask.is_dask_collection(rows.X):
+        raise TypeError(f"X must be a Dask array or data frame, not {type(rows.X).__name__}.")
+    client, model, callbacks = client or _current_client(), read_init_model(init_model), params.get("callbacks", [])
+    sent = params | {"callbacks": stand_ins(callbacks)}
+    sets = load(client, [rows, *eval_sets.values()])
+    addresses = sorted({holder for partition in sets[0].X for holder in partition.holders})
+    while True:
+        owners = [EvalSet(*(field and assign(field, addresses) for field in fields)) for fields in sets]
+        named = dict(zip(eval_sets, owners[1:], strict=True))
+        order = Order(uuid.uuid4().hex, addresses, fit, owners[0], named, Booster(model) if model else None, sent)
+        shares: list[list[Any]] = [[] for _ in addresses]
+        for fields, ranks in zip(sets, owners, strict=True):
+            for field, of_field in zip(fields, ranks, strict=True):
+                for partition, rank in zip(field or [], of_field or [], strict=True):
+                    shares[rank].append(partition.future)
+        try:
+            booster = _run(client, order, shares, callbacks)
+        except IdleWorkersError as idle:
+            addresses = [address for rank, address in enumerate(addresses) if rank not in idle.args[0]]
+        else:
+            return Booster(booster.model, params.get("device", Params.device), params.get("n_jobs", Params.n_jobs))
+
+
+def _current_client() -> Client:
+    try:
+        return get_client()
+    except ValueError as error:
+        raise ValueError("gpuboost.dask needs a cluster. Make a distributed.Client first.") from error
+
+
+def _run(client: Client, order: Order, shares: list[list[Any]], callbacks: list[Any]) -> Booster:
+    def prepare() -> None:
+        """Sent as code, so that a slow import runs in the task's thread and does not stop the worker's heartbeat."""
+        importlib.import_module("gpuboost.dask.mesh").admit_peers()
+
+    with Watch(client, order.addresses) as watch:
+        pending = {watch.start(address, prepare) for address in order.addresses}
+        while pending:
+            pending -= watch.wait(pending)
+        works = [watch.start(address, work, order, *own) for address, own in zip(order.addresses, shares, strict=True)]
+        pending = set(works)
+
+        def reply(message: Any) -> Any:
+            """The first worker's next message, or None once the fit has ended."""
+            question = watch.start(order.addresses[0], next_question, order.name, message)
+            while not question.done() and not works[0].done():
+                pending.difference_update(_wait(watch, pending, question))
+            return question.result() if question.done() else None
+
+        question = reply(None) if callbacks else None
+        while question is not None:
+            question = reply(answer(question, callbacks, reply))
+        while pending:
+            pending -= _wait(watch, pending)
+        return works[0].result()
+
+
+def _wait(watch: Watch, works: set[Outcome], *others: Outcome) -> set[Outcome]:
+    """Like `Watch.wait`, but it also raises the errors that workers return."""
+    done = watch.wait({*works, *others})
+    for outcome in done & works:
+        if isinstance(error := outcome.result(), WorkerLostError):
+            while watch.wait(works := works - done, CAUSE_SECONDS):
+                done = {outcome for outcome in works if outcome.done() and not outcome.exception()}
+        if isinstance(error, Exception):
+            raise error
+    return done

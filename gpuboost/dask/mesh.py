@@ -1,0 +1,190 @@
+"""The workers of a fit, each joined to each by one of Dask's own connections, on the ports that they already use."""
+
+import asyncio
+import contextlib
+import pickle
+from collections.abc import Coroutine, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from distributed import get_worker, secede
+from distributed.comm import Comm, connect
+from distributed.core import Status
+from distributed.protocol import Serialize
+
+from gpuboost.arrays import Array, on_gpu
+
+T = TypeVar("T")
+HANDLER = "gpuboost_join"
+POLL_SECONDS = 0.2
+KNOCK_SECONDS = 0.002
+SCATTERED_BYTES = 256 << 10  # from here on, a sum's bytes cost more than its messages
+
+_meshes: dict[tuple[str, str], "Mesh"] = {}  # by fit and by worker, since a process may hold several of each
+
+
+class WorkerLostError(RuntimeError):
+    """A worker of the fit has died, frozen or lost its connection."""
+
+
+class Task:
+    """The Dask task of this thread. It gives up its slot, so that tasks which wait for each other can all start."""
+
+    def __init__(self) -> None:
+        self.worker: Any = get_worker()
+        self.state = self.worker.state.tasks[self.worker.get_current_task()]
+        secede()
+
+    @property
+    def is_abandoned(self) -> bool:
+        is_closing = self.worker.status in (Status.closing, Status.closed)
+        return is_closing or self.state.state not in ("executing", "long-running")
+
+    def check_wanted(self) -> None:
+        if self.is_abandoned:
+            raise WorkerLostError("The fit was cancelled.")
+
+
+def admit_peers() -> None:
+    """Every worker runs this before any joins a mesh."""
+    address = get_worker().address
+
+    async def join(comm: Comm, fit: str, rank: int) -> Any:
+        mesh = _meshes.get((fit, address))
+        return False if mesh is None else await mesh.admit(comm, rank)
+
+    get_worker().handlers[HANDLER] = join
+
+
+class Mesh:
+    """`Peers` for host arrays. The worker's event loop does the talking, and the task's thread waits for it."""
+
+    def __init__(self, task: Task, fit: str, addresses: Sequence[str]) -> None:
+        self.task, self.fit, self.addresses = task, fit, addresses
+        self.rank, self.size = addresses.index(task.worker.address), len(addresses)
+        self._loop = task.worker.loop.asyncio_loop
+        self._comms: dict[int, Comm] = {}
+        self._has_ended = asyncio.Event()
+
+    @contextlib.contextmanager
+    def connected(self) -> Iterator[None]:
+        """Its end cuts the connections, so the failure of one worker reaches all."""
+        key = self.fit, self.task.worker.address
+        _meshes[key] = self
+        try:
+            self._run(self._connect())
+            yield
+            self._run(self._flush())
+        finally:
+            del _meshes[key]
+            self._loop.call_soon_threadsafe(self._cut)
+
+    def sum(self, array: Array) -> None:
+        if on_gpu(array):
+            self.sum(total := array.get())
+            array.set(total)
+        elif self.size > 1:
+            is_large = array.nbytes >= SCATTERED_BYTES
+            self._run((self._add_scattered if is_large else self._add_in_pairs)(array.reshape(-1)))
+
+    def gather(self, value: T) -> list[T]:
+        return self._swap([pickle.dumps(value, 5)] * self.size, value)
+
+    def exchange(self, values: Sequence[T]) -> list[T]:
+        messages = [None if rank == self.rank else pickle.dumps(value, 5) for rank, value in enumerate(values)]
+        return self._swap(messages, values[self.rank])
+
+    def _swap(self, messages: Sequence[Any], own: T) -> list[T]:
+        arrived = self._run(self._all_to_all(messages))
+        return [own if rank == self.rank else pickle.loads(message) for rank, message in enumerate(arrived)]
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            while True:
+                self.task.check_wanted()
+                with contextlib.suppress(TimeoutError):
+                    future.exception(POLL_SECONDS)
+                if future.done():
+                    return future.result()
+        except OSError as error:
+            raise WorkerLostError(f"{self.task.worker.address} lost its connection to a peer: {error}") from error
+        finally:
+            future.cancel()
+
+    async def _connect(self) -> None:
+        for rank, address in enumerate(self.addresses[: self.rank]):
+            comm = self._comms[rank] = await connect(address, **self.task.worker.connection_args)
+            while True:
+                await comm.write({"op": HANDLER, "fit": self.fit, "rank": self.rank})
+                if await comm.read() is True:
+                    break
+                await asyncio.sleep(KNOCK_SECONDS)
+        while len(self._comms) < self.size - 1:
+            await asyncio.sleep(KNOCK_SECONDS)
+        for comm in self._comms.values():
+            comm.allow_offload = False  # the messages need no work
+
+    async def admit(self, comm: Comm, rank: int) -> Status:
+        """Borrow a connection from the worker's server until the fit ends."""
+        await comm.write(True)
+        self._comms[rank] = comm
+        await self._has_ended.wait()
+        comm.abort()
+        return Status.dont_reply
+
+    async def _flush(self) -> None:
+        """A write returns before its bytes have left."""
+        for comm in self._comms.values():
+            await comm.close()
+
+    def _cut(self) -> None:
+        self._has_ended.set()
+        for comm in self._comms.values():
+            comm.abort()
+
+    async def _all_to_all(self, messages: Sequence[Any]) -> list[Any]:
+        """Writes only queue their bytes, so all workers may write first."""
+        arrived = list(messages)
+        for step in range(1, self.size):
+            await self._comms[rank := (self.rank + step) % self.size].write(messages[rank])
+        for step in range(1, self.size):
+            arrived[rank] = await self._comms[rank := (self.rank - step) % self.size].read()
+        return arrived
+
+    async def _add_in_pairs(self, array: np.ndarray) -> None:
+        """Partners double their distance at each step. Workers beyond a power of two go through one below it."""
+        width = 1 << (self.size.bit_length() - 1)
+        spare = self._comms.get(self.rank ^ width)
+        if self.rank >= width:
+            assert spare is not None
+            await spare.write(array.tobytes())
+            array[:] = await _read_numbers(spare)
+            return
+        if spare is not None:
+            array += await _read_numbers(spare)
+        for bit in range(width.bit_length() - 1):
+            partner = self._comms[self.rank ^ 1 << bit]
+            await partner.write(array.tobytes())
+            array += await _read_numbers(partner)
+        if spare is not None:
+            await spare.write(array.tobytes())
+
+    async def _add_scattered(self, array: np.ndarray) -> None:
+        """Each worker adds up one piece, and so sends less than twice the array.
+
+        No copy is sent: a piece changes only once its total has come back, and a total never does.
+        """
+        pieces = np.array_split(array, self.size)
+        arrived = await self._all_to_all([Serialize(piece) for piece in pieces])
+        arrived[self.rank] = pieces[self.rank]
+        total = arrived[0] + arrived[1]  # between threads, what arrives is the sender's own memory
+        for other in arrived[2:]:
+            total += other
+        arrived = await self._all_to_all([Serialize(total)] * self.size)
+        for rank, piece in enumerate(pieces):
+            piece[:] = total if rank == self.rank else arrived[rank]
+
+
+async def _read_numbers(comm: Comm) -> np.ndarray:
+    return np.frombuffer(await comm.read(), np.int64)

@@ -1,0 +1,76 @@
+"""A worker's partitions, as the rows that a fit takes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.arrays import device_of, shape_of, to_host
+from gpuboost.data.partitions import Partitions
+from gpuboost.data.row_values import read_columns, read_groups
+from gpuboost.data.spread import Peers, WorkerSpread
+from gpuboost.data.tables import read_column, read_table
+from gpuboost.errors import blaming
+from gpuboost.training.evaluation import EvalSet
+
+NAMES = ("y", "The sample weight", "qid", "base_margin")
+
+
+class Held(NamedTuple):
+    """One collection, as a worker has it."""
+
+    owners: Sequence[int]  # the rank that holds each partition
+    own: Sequence[Any]  # the partitions here, in order
+
+
+def read_shares(
+    peers: Peers, rows: EvalSet, eval_sets: dict[str, EvalSet], names: Sequence[str] | None
+) -> tuple[EvalSet, dict[str, EvalSet]]:
+    """The fields of all sets are `Held` or None. `names` are the features of a model to continue."""
+    rows, sets = _read_share(peers, rows, names), {}
+    for name, held in eval_sets.items():
+        with blaming(f"the eval_set {name}"):
+            sets[name] = _read_share(peers, held, rows.X.names)
+    return rows, sets
+
+
+def _read_share(peers: Peers, rows: EvalSet, names: Sequence[str] | None) -> EvalSet:
+    tables = [read_table(partition, names) for partition in rows.X.own]
+    spread = WorkerSpread.of(peers, np.array(rows.X.owners), [table.n_rows for table in tables])
+    X = Partitions.of(tables, spread)
+    X.check_trainable()
+    fields = [None if held is None else _align(held, name, spread) for name, held in zip(NAMES, rows[1:], strict=True)]
+    share = EvalSet(X, *fields)
+    if share.qid is not None:
+        _check_whole_queries(read_column(share.qid, "qid", X.n_rows), spread)
+    return share
+
+
+def _align(held: Held, name: str, spread: WorkerSpread) -> np.ndarray:
+    """The values for this worker's rows of X. They are matched by position, whatever their own partitions."""
+    sizes = [shape_of(partition)[0] for partition in held.own]
+    given = WorkerSpread.of(spread.peers, np.array(held.owners), sizes)
+    if given.count() != spread.count():
+        raise ValueError(f"{name} has {given.count()} rows, but X has {spread.count()}.")
+    pieces = [_read_piece(partition, name, size) for partition, size in zip(held.own, sizes, strict=True) if size]
+    blanks = [blank for blanks in spread.gather([piece[..., :0] for piece in pieces]) for blank in blanks]
+    return given.move(np.concatenate([*blanks, *pieces], axis=-1), spread).T
+
+
+def _read_piece(partition: Any, name: str, size: int) -> np.ndarray:
+    values = (read_column if shape_of(partition)[1:] in ((), (1,)) else read_columns)(partition, name, size)
+    with device_of(values):
+        return to_host(values)
+
+
+def _check_whole_queries(qid: np.ndarray, spread: WorkerSpread) -> None:
+    own = [names[np.unique(read_groups(names, len(names)), return_index=True)[1]] for names in spread.split(qid)]
+    pieces = spread.by_partition(own)
+    names, partitions = np.concatenate(pieces), np.repeat(np.arange(len(pieces)), list(map(len, pieces)))
+    groups = read_groups(names, len(names))
+    if len(repeats := np.flatnonzero(groups != np.arange(len(groups)))):
+        later = repeats[0]
+        raise ValueError(
+            f"Each query must lie whole within one partition of X, but qid {names[later]!s} is in partitions "
+            f"{partitions[groups[later]]} and {partitions[later]}. For a data frame, shuffle it on qid first."
+        )

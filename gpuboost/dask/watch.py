@@ -1,0 +1,78 @@
+"""Runs tasks on given workers, and notices when one of those dies or freezes."""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Self, TypeAlias
+
+import dask
+from distributed import Client, Future
+
+from gpuboost.dask.mesh import WorkerLostError
+
+SILENT_SECONDS = 30
+LOOK_SECONDS = 0.5
+RESTART_SECONDS = 10
+RESUME = "If a Checkpoint callback saved the model, fit again with that file as init_model."
+
+Outcome: TypeAlias = concurrent.futures.Future[Any]  # a task's result, once it has reached the client
+
+
+class Watch:
+    """A context whose end cancels its tasks."""
+
+    def __init__(self, client: Client, addresses: Sequence[str]) -> None:
+        self.client: Any = client
+        self.addresses = addresses
+        self.patience = dask.utils.parse_timedelta(dask.config.get("gpuboost.worker-timeout", SILENT_SECONDS))
+        self._tasks: dict[Outcome, Future] = {}
+        self._beats: dict[str, float] = {}
+        self._silences = dict.fromkeys(addresses, 0.0)  # in looks' time, so a pause of the client accuses nobody
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        # Not the outcomes: the client fetches many results in one request, and cancelling that would break the client.
+        if unfinished := [task for task in self._tasks.values() if not task.done()]:
+            self.client.cancel(unfinished)
+        self._tasks.clear()
+
+    def start(self, address: str, function: Callable[..., Any], *arguments: Any) -> Outcome:
+        task = self.client.submit(function, *arguments, workers=[address], pure=False, retries=0)
+
+        async def fetch() -> Any:
+            return await task
+
+        outcome = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
+        self._tasks = {other: of for other, of in self._tasks.items() if not other.done()} | {outcome: task}
+        return outcome
+
+    def wait(self, outcomes: Collection[Outcome], seconds: float = float("inf")) -> set[Outcome]:
+        """Those that are done, once any is or the time is up. It raises the error of any."""
+        while not (done := concurrent.futures.wait(outcomes, LOOK_SECONDS, "FIRST_COMPLETED").done) and seconds > 0:
+            self.look()
+            seconds -= LOOK_SECONDS
+        for outcome in done:
+            if outcome.cancelled() or outcome.exception():
+                self.look()  # Dask has its own errors for the tasks of a dead worker
+                if outcome.cancelled():
+                    raise WorkerLostError(f"The cluster cancelled the fit, or lost rows that it needs. {RESUME}")
+                outcome.result()
+        return done
+
+    def look(self) -> None:
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        for address in self.addresses:
+            if address not in workers:
+                raise WorkerLostError(f"The worker {address} died or left during the fit. {RESUME}")
+            beat, earlier = workers[address]["last_seen"], self._beats.get(address)
+            self._beats[address] = beat
+            self._silences[address] = self._silences[address] + LOOK_SECONDS if beat == earlier else 0.0
+        if frozen := [address for address, silence in self._silences.items() if silence >= self.patience]:
+            # Dask does the same after five minutes. Until then, every task that needs their data would wait.
+            options = {"timeout": RESTART_SECONDS, "wait_for_workers": False, "on_error": "return"}
+            self.client.sync(self.client.scheduler.restart_workers, workers=frozen, stimulus_id="gpuboost", **options)
+            raise WorkerLostError(
+                f"The worker {frozen[0]} gave no sign of life for {self.patience:g} s, and was shut down. {RESUME}"
+            )

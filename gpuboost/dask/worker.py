@@ -1,0 +1,59 @@
+"""What each worker of a fit runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpuboost.backends import select_backend
+from gpuboost.dask.mesh import Mesh, Task, WorkerLostError
+from gpuboost.dask.nccl import NcclMesh
+from gpuboost.dask.relay import relayed
+from gpuboost.dask.shares import Held, read_shares
+from gpuboost.data.spread import IdleWorkersError
+from gpuboost.model.booster import Booster
+from gpuboost.training.evaluation import EvalSet
+
+# A single-process fit, of rows and evaluation sets, a model to continue and parameters.
+Fit = Callable[[EvalSet, dict[str, EvalSet], Booster | None, dict[str, Any]], Booster]
+
+
+@dataclass(frozen=True)
+class Order:
+    """The same for all workers. Each field of a set is None, or lists the rank that holds each of its partitions."""
+
+    name: str
+    addresses: Sequence[str]
+    fit: Fit
+    rows: EvalSet
+    eval_sets: dict[str, EvalSet]
+    init_model: Booster | None
+    params: dict[str, Any]
+
+
+def work(order: Order, *partitions: Any) -> Booster | Exception | None:
+    """`partitions` are this worker's, field after field and set after set. The first worker returns the model.
+
+    An error that is not this worker's own is returned, which keeps it out of the log.
+    """
+    task, given = Task(), iter(partitions)
+    params: dict[str, Any] = {"n_jobs": task.worker.state.nthreads} | order.params
+    is_on_gpu = select_backend(params.get("device", "auto"), 1).name != "cpu"
+    mesh = (NcclMesh if is_on_gpu else Mesh)(task, order.name, order.addresses)
+
+    def take(fields: EvalSet) -> EvalSet:
+        return EvalSet(
+            *(owners and Held(owners, [next(given) for _ in range(owners.count(mesh.rank))]) for owners in fields)
+        )
+
+    rows, sets = take(order.rows), {name: take(fields) for name, fields in order.eval_sets.items()}
+    try:
+        with mesh.connected(), relayed(params.get("callbacks", []), mesh) as callbacks:
+            if len(set(mesh.gather(is_on_gpu))) > 1:
+                raise ValueError('Only some of the workers have a GPU. Set device="cpu", or keep the data on those.')
+            shares = read_shares(mesh, rows, sets, order.init_model.feature_names if order.init_model else None)
+            params |= {"callbacks": callbacks} | ({"verbose": False} if mesh.rank else {})
+            booster = order.fit(*shares, order.init_model, params)
+            mesh.gather(None)  # a model counts only if no sum was cut short
+    except (IdleWorkersError, WorkerLostError) as error:
+        return error
+    return booster if mesh.rank == 0 else None

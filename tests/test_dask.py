@@ -1,0 +1,231 @@
+"""Fits on a real cluster of three processes."""
+
+import os
+import pickle
+import signal
+import time
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import gpuboost
+from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
+from gpuboost.callbacks import Callback, Checkpoint, LearningRateSchedule
+from tests.helpers import Recorder, make_table
+from tests.sharing import assert_same_file, make_frame, run_on_mesh
+
+distributed = pytest.importorskip("distributed")
+dd = pytest.importorskip("dask.dataframe")
+
+import dask.array as da  # noqa: E402
+import dask.config  # noqa: E402
+import pandas as pd  # noqa: E402
+
+from gpuboost.dask import (  # noqa: E402
+    DaskGPUBoostClassifier,
+    DaskGPUBoostRanker,
+    DaskGPUBoostRegressor,
+    WorkerLostError,
+    predict,
+    train,
+)
+
+N_WORKERS = 3
+X, SIGNAL = make_table(1500, 5, missing=0.1)
+SHORT = {"n_estimators": 6, "max_depth": 4, "subsample": 0.8, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    GPUBoostRegressor(n_estimators=1, device="cpu").fit(X, SIGNAL)  # so that the workers find compiled code
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "silence_logs": 50}
+    options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with distributed.LocalCluster(n_workers=N_WORKERS, **options) as cluster, distributed.Client(cluster):
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    """After each test, no task of a fit may be left running."""
+    client = distributed.get_client()
+    client.wait_for_workers(N_WORKERS, timeout=60)
+    yield client
+    deadline = time.monotonic() + 20
+    while any(client.run(lambda dask_worker: len(dask_worker.state.long_running)).values()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def place(client, array, bounds=(0, 300, 300, 650, 1100, 1500), ranks=(1, 0, 2, 0, 1)):
+    """A Dask array with given chunks on given workers."""
+    addresses = sorted(client.nthreads())
+    pieces = np.split(array, bounds[1:-1])
+    futures = [client.scatter(piece, [addresses[rank]], hash=False) for piece, rank in zip(pieces, ranks, strict=True)]
+    name = f"placed-{futures[0].key}"
+    graph = {(name, index, *[0] * (array.ndim - 1)): future for index, future in enumerate(futures)}
+    return da.Array(graph, name, (tuple(map(len, pieces)), *zip(array.shape[1:])), array.dtype)
+
+
+def count_fetches(client):
+    return sum(client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total).values())
+
+
+@pytest.mark.parametrize("size", [3, 2, 1])
+def test_the_mesh_sums_gathers_and_exchanges(client, size):
+    def work(mesh):
+        arrays = [np.arange(count).reshape(-1, 1) << 40 + mesh.rank for count in (0, 5, 100_001)]
+        for array in arrays:
+            mesh.sum(array)
+        return (
+            arrays,
+            mesh.gather(mesh.rank),
+            mesh.exchange([np.full(99_999, 10 * mesh.rank + to) for to in range(size)]),
+        )
+
+    for rank, (arrays, ranks, pieces) in enumerate(run_on_mesh(client, size, work)):
+        for array in arrays:
+            np.testing.assert_array_equal(array[:, 0], (np.arange(len(array)) << 40) * (2**size - 1))
+        assert ranks == list(range(size))
+        assert [set(piece) for piece in pieces] == [{10 * sender + rank} for sender in range(size)]
+
+
+def test_a_default_fit_is_that_of_one_process_and_moves_no_partition(client):
+    rows = place(client, X), place(client, SIGNAL)
+    before = count_fetches(client)
+
+    model = DaskGPUBoostRegressor(device="cpu").fit(*rows)
+
+    assert count_fetches(client) == before
+    alone = GPUBoostRegressor(device="cpu").fit(X, SIGNAL)
+    assert_same_file(model.booster_, alone.booster_)
+    np.testing.assert_array_equal(model.predict(rows[0]).compute(), alone.predict(X))
+    assert model.score(*rows) == alone.score(X, SIGNAL)
+    assert_same_file(pickle.loads(pickle.dumps(model)).booster_, alone.booster_)
+    assert clone(model).get_params() == alone.get_params()
+
+
+def test_train_takes_unknown_sizes_and_any_chunks(client):
+    weight, is_kept = np.arange(1500) % 3, ~(X[:, 0] > 1)
+    lazy, mask = da.from_array(X, (400, 2)), da.from_array(is_kept, 400)
+    params = SHORT | {"objective": "binary:logistic", "n_estimators": 40, "learning_rate": 1, "max_bin": 64}
+    params |= {"early_stopping_rounds": 2, "eval_metric": "auc"}
+    y, held = (SIGNAL > 0)[is_kept], (X[~is_kept], SIGNAL[~is_kept] > 2)
+
+    booster = train(lazy[mask], da.from_array(y, 77), weight[is_kept], eval_set=[(lazy[~mask], held[1])], **params)
+
+    alone = gpuboost.train(gpuboost.Dataset(X[is_kept], y, weight[is_kept], max_bin=64), eval_set=[held], **params)
+    assert_same_file(booster, alone)
+    assert booster.n_rounds < 38
+    margins = da.from_array(SIGNAL[is_kept], 500)
+    np.testing.assert_array_equal(
+        predict(booster, lazy[mask], True, base_margin=margins).compute(),
+        alone.predict(X[is_kept], True, base_margin=SIGNAL[is_kept]),
+    )
+
+
+def test_frames_with_text_and_unknown_categories(client):
+    frame, y = make_frame()
+    frame = frame.assign(y=np.array(["low", "mid", "high"])[np.digitize(y, [0, 2])], part=np.arange(1500) // 250)
+    lazy = dd.from_pandas(frame.astype({"shop": str}), npartitions=6)
+    lazy = lazy[lazy.part != 1].astype({"shop": "category"})  # one partition is empty
+    kept, features = frame[frame.part != 1], list(frame.columns[:-2])
+
+    model = DaskGPUBoostClassifier(**SHORT, class_weight="balanced")
+    model.fit(lazy[features], lazy.y.repartition(npartitions=2), eval_set=[(lazy[features[::-1]], lazy.y)])
+
+    alone = GPUBoostClassifier(**model.get_params()).fit(kept[features], kept.y, eval_set=[(kept[features], kept.y)])
+    assert_same_file(model.booster_, alone.booster_)
+    shares = pd.DataFrame(alone.predict_proba(kept[features]), kept.index)
+    pd.testing.assert_frame_equal(model.predict_proba(lazy[features]).compute(), shares)
+    assert model.predict(lazy[features]).compute().tolist() == alone.predict(kept[features]).tolist()
+    assert model.score(lazy[features], lazy.y) == alone.score(kept[features], kept.y)
+    np.testing.assert_array_equal(model.predict(kept[features]), alone.predict(kept[features]))
+
+
+def test_a_ranker_needs_whole_queries(client):
+    qid, y = np.arange(1500) // 50, np.digitize(SIGNAL, [0, 1])
+    rows, lazy_qid = (place(client, X), da.from_array(y, 333)), da.from_array(qid, 123)
+
+    model = DaskGPUBoostRanker(**SHORT).fit(*rows, qid=lazy_qid, eval_set=[rows], eval_qid=[lazy_qid])
+
+    alone = GPUBoostRanker(**SHORT).fit(X, y, qid=qid, eval_set=[(X, y)], eval_qid=[qid])
+    assert_same_file(model.booster_, alone.booster_)
+    assert model.score(*rows, qid=lazy_qid) == alone.score(X, y, qid=qid)
+    np.testing.assert_array_equal(model.shap_values(rows[0]).compute(), alone.shap_values(X))
+    with pytest.raises(ValueError, match="qid 7 is in partitions 0 and 2"):
+        model.fit(*rows, qid=np.arange(1500) // 40)
+
+
+def test_workers_with_no_row_to_train_on_are_left_out(client):
+    weight = np.arange(1500) < 1100
+    rows = place(client, X, (0, 0, 1100, 1500), (0, 1, 2)), SIGNAL
+
+    model = DaskGPUBoostRegressor(**SHORT).fit(*rows, weight, eval_set=[(place(client, X), SIGNAL)])
+
+    assert_same_file(model.booster_, GPUBoostRegressor(**SHORT).fit(X, SIGNAL, weight, eval_set=[(X, SIGNAL)]).booster_)
+
+
+class Decay(Callback):
+    def learning_rate(self, iteration):
+        return 0.1 if iteration > 1 else None
+
+
+def test_callbacks_run_in_the_client(client):
+    recorders, rows = [Recorder(stop_at=3), Recorder(stop_at=3)], (place(client, X), place(client, SIGNAL))
+    params = [SHORT | {"callbacks": [LearningRateSchedule([0.5, 0.4]), Decay(), recorder]} for recorder in recorders]
+
+    model = DaskGPUBoostRegressor(**params[0]).fit(*rows, eval_set=[rows])
+
+    assert_same_file(model.booster_, GPUBoostRegressor(**params[1]).fit(X, SIGNAL, eval_set=[(X, SIGNAL)]).booster_)
+    assert recorders[0].seen == recorders[1].seen
+    assert len(recorders[0].seen) == 4
+
+
+class Interrupt(Callback):
+    def after_round(self, progress):
+        raise KeyboardInterrupt
+
+
+def test_errors_arrive_as_themselves_and_leave_the_cluster_fit_for_use(client):
+    def fail(block):
+        raise ZeroDivisionError("no such partition")
+
+    model, lazy = DaskGPUBoostRegressor(**SHORT), place(client, X)
+    for error, message, rows, params in [
+        (ValueError, "^y contains NaN", (lazy, np.append(SIGNAL[1:], np.nan)), {}),
+        (ValueError, "^y has 1499 rows, but X has 1500", (lazy, SIGNAL[1:]), {}),
+        (ValueError, "^survival:cox cannot be distributed", (lazy, SIGNAL), {"objective": "survival:cox"}),
+        (TypeError, "^X must be a Dask array", (X, SIGNAL), {}),
+        (ZeroDivisionError, "no such partition", (lazy.map_blocks(fail, meta=X[:0]), SIGNAL), {}),
+        (KeyboardInterrupt, None, (lazy, SIGNAL), {"callbacks": [Interrupt()], "n_estimators": 10**6}),
+    ]:
+        with pytest.raises(error, match=message):
+            clone(model).set_params(**params).fit(*rows)
+
+    assert_same_file(model.fit(lazy, SIGNAL).booster_, GPUBoostRegressor(**SHORT).fit(X, SIGNAL).booster_)
+
+
+class Strike(Callback):
+    def __init__(self, process, sign):
+        self.process, self.sign = process, sign
+
+    def after_round(self, progress):
+        if progress.iteration == 3:
+            os.kill(self.process, self.sign)
+
+
+@pytest.mark.parametrize(
+    ("sign", "rank", "message"), [(signal.SIGKILL, 0, "died or left"), (signal.SIGSTOP, 1, "gave no sign of life")]
+)
+def test_a_lost_worker_is_named_and_the_fit_resumes_to_the_same_bits(client, sign, rank, message, tmp_path):
+    address, process = sorted(client.run(os.getpid).items())[rank]
+    params, path = SHORT | {"n_estimators": 12, "early_stopping_rounds": 9}, tmp_path / "checkpoint.json"
+    model = DaskGPUBoostRegressor(**params, callbacks=[Checkpoint(path, 3), Strike(process, sign)])
+
+    with dask.config.set({"gpuboost.worker-timeout": 4}), pytest.raises(WorkerLostError, match=f"{address} {message}"):
+        model.fit(place(client, X), SIGNAL)
+
+    assert gpuboost.Booster.load(path).n_rounds == 3
+    resumed = DaskGPUBoostRegressor(**params).fit(da.from_array(X, (200, -1)), SIGNAL, init_model=path)
+    assert_same_file(resumed.booster_, GPUBoostRegressor(**params).fit(X, SIGNAL).booster_)
