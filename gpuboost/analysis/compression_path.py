@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpuboost.analysis.display import Displayed, Listing
 
-CAUTION = 2  # standard errors
+CAUTION = 3  # standard errors: about 2 for the validation rows and as many new ones together
 PATIENCE, PATIENCE_AFTER_MATCH = 5, 2  # steps
 LEAST_GAIN = 0.2  # standard errors
 EARLY_RULES = 200  # with fewer, the loss may stall and then fall again
