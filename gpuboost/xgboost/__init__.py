@@ -46,5 +46,5 @@ DISTRIBUTED = ("dask", "spark", "federated", "tracker", "RabitTracker")
 
 def __getattr__(name: str) -> Any:
     if name in DISTRIBUTED:
-        raise ImportError(f"xgboost.{name} is not supported by gpuboost, which trains in one process.")
+        raise ImportError(f"xgboost.{name} is not supported by gpuboost. To train on a cluster, use gpuboost.dask.")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

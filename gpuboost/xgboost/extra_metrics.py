@@ -92,7 +92,7 @@ class QueryPrecisionArea(Metric):
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         check_labels(self.name, "labels that are 0 or 1", targets)
         queries = Queries(targets, backend)
-        sizes, n_relevant = to_host(queries.sizes), to_host(queries.count_relevant())
+        sizes, n_relevant = to_host(queries.sizes), to_host(queries.add_up(queries.labels))
 
         def measure(trace: Array) -> np.ndarray:
             self.check_outputs(trace, 1)
