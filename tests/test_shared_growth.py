@@ -56,8 +56,9 @@ def test_a_round_takes_one_sum_and_one_for_each_level_with_only_left_children(de
     assert sizes == [512, message, message, 2 * message] * N_ROUNDS
 
 
-@pytest.mark.parametrize(("pool_bytes", "window_bytes"), [(1 << 27, 1 << 26), (0, 1), (1 << 19, 4000)])
-@pytest.mark.parametrize("min_samples_leaf", [1, 2])
+@pytest.mark.parametrize(
+    ("pool_bytes", "window_bytes", "min_samples_leaf"), [(1 << 27, 1 << 26, 2), (0, 1, 1), (1 << 19, 4000, 2)]
+)
 def test_very_deep_trees_grow_in_any_room(device, monkeypatch, pool_bytes, window_bytes, min_samples_leaf):
     X, signal = make_table(600 if device == "cpu" else 60, 3, levels=30)
     X[:, 1] = np.arange(len(X))

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.gradients import large_row
 from gpuboost.backends.cpu.memory import Pointer, copy_bytes, offset, pointer, prefetch
-from gpuboost.backends.cpu.messages import move_group
+from gpuboost.backends.cpu.messages import pack_group
 from gpuboost.backends.cpu.simd import LANES, PAIR_ORDER, convert, load, load_pairs, splat, store
 from gpuboost.backends.cpu.split import search_group
 from gpuboost.backends.cpu.workspace import (
@@ -170,7 +170,7 @@ def finish_family(ws: Workspace, thread: int, index: int, group: int, built: Poi
         if not is_sending:
             search_group(ws, thread, task.derived, group, derived)
     if is_sending:
-        move_group(ws, index, group, left)
+        pack_group(ws, index, group, left)
 
 
 @inner

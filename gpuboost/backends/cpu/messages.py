@@ -18,16 +18,24 @@ def column_cells(ws: Workspace, task: int, position: int) -> tuple[Pointer, int]
 
 
 @inner
-def move_group(ws: Workspace, task: int, group: int, wide: Pointer) -> None:
-    """Write a group into a task's message, or when receiving, the message's bins into the group."""
-    state, step = ws.state[0], ws.n_channels
-    is_receiving, is_counting = state.is_receiving, state.is_counting
+def pack_group(ws: Workspace, task: int, group: int, wide: Pointer) -> None:
+    step, is_counting = ws.n_channels, ws.state[0].is_counting
     for position in range(group * LANES, min((group + 1) * LANES, ws.tiled.shape[1])):
-        cells, n_bins = column_cells(ws, task, position)
-        for channel in range(is_counting, 2):  # rows are counted in the place of h, and sent after it
-            sent, kept = offset(cells, channel + is_counting), offset(wide, channel * LANES + position % LANES)
-            for bin in range(n_bins):
-                if is_receiving:
-                    kept[bin * 2 * LANES] = sent[bin * step]
-                else:
-                    sent[bin * step] = np.int64(kept[bin * 2 * LANES])
+        (cells, n_bins), lane = column_cells(ws, task, position), offset(wide, position % LANES)
+        for bin in range(n_bins):
+            if not is_counting:
+                cells[bin * step] = np.int64(lane[bin * 2 * LANES])
+            cells[bin * step + 1 + is_counting] = np.int64(lane[(bin * 2 + 1) * LANES])
+
+
+@inner
+def unpack_group(ws: Workspace, task: int, group: int, wide: Pointer) -> None:
+    """Counts of rows take the place of h."""
+    step, is_counting = ws.n_channels, ws.state[0].is_counting
+    for position in range(group * LANES, (group + 1) * LANES):
+        cells, n_bins = column_cells(ws, task, min(position, ws.tiled.shape[1] - 1))
+        lane, n_bins = offset(wide, position % LANES), n_bins if position < ws.tiled.shape[1] else 0
+        for bin in range(n_bins):
+            lane[bin * 2 * LANES], lane[(bin * 2 + 1) * LANES] = cells[bin * step], cells[bin * step + 1 + is_counting]
+        for bin in range(n_bins, ws.group_bins[group]):
+            lane[bin * 2 * LANES] = lane[(bin * 2 + 1) * LANES] = 0

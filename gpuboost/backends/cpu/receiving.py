@@ -9,8 +9,7 @@ from numba import types
 from gpuboost.backends.cpu.frontier import start_search
 from gpuboost.backends.cpu.histogram import finish_family, home_of, is_used, subtract
 from gpuboost.backends.cpu.memory import Reference
-from gpuboost.backends.cpu.messages import column_cells, move_group
-from gpuboost.backends.cpu.simd import LANES
+from gpuboost.backends.cpu.messages import column_cells, unpack_group
 from gpuboost.backends.cpu.workspace import PLANNING, TILE_GROUPS, Workspace, rules_of, tree_node
 from gpuboost.formulas.growth import start_leaf
 from gpuboost.jit import c_function, inner
@@ -41,9 +40,7 @@ def compile_receive(workspace_type: Any) -> Any:
         if not is_used(ws, ws.open_nodes[task.built].tree, group // TILE_GROUPS):
             return
         built = home_of(ws, thread, task.built, group)
-        for at in range(ws.group_bins[group] * 2 * LANES):
-            built[at] = 0
-        move_group(ws, index, group, built)
+        unpack_group(ws, index, group, built)
         if 0 <= task.derived < task.built:
             subtract(home_of(ws, thread, task.derived, group), built, built, ws.group_bins[group])
         finish_family(ws, thread, index, group, built)
