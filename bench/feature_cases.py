@@ -123,6 +123,8 @@ CASES = {
     "90% missing": _table(tables.missing(0.9)),
     "heavy tails": _table(tables.heavy_tails),
     "93% zeros": _table(tables.mostly_zeros),
+    "300 columns, 95% missing": _table(tables.missing(0.95), width=300),
+    "300 dummies": _table(tables.dummies, width=30),
     "3 values a column": _table(tables.few_values),
     **{f"{width} columns": _table(tables.array, width=width) for width in (13, 33, 67)},
     "sparse, even": _table(tables.sparse(lambda rng, size: rng.random(size), skew=0), rounds=20),

@@ -70,6 +70,10 @@ def one_hot(n_levels: int) -> MakeTable:
     return make
 
 
+def dummies(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
+    return one_hot(10)(values, rng)[0].toarray(), 0
+
+
 def sparse(draw: Callable[[np.random.Generator, int], np.ndarray], skew: float) -> MakeTable:
     """An entry for each given value, in a column drawn evenly or by Zipf's law. The columns have their own effects."""
 

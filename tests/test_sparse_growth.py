@@ -6,6 +6,7 @@ import scipy.sparse
 
 from gpuboost import Dataset, train
 from gpuboost.backends import sparse_cells
+from gpuboost.backends.cpu import untiling
 from gpuboost.data.tables import Table, read_table
 from tests.binned import assert_same_data, dense_values, make_sparse_table
 from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for
@@ -95,3 +96,20 @@ def test_absent_entries_that_are_missing_give_the_splits_of_nan(device, method, 
     settings = settings | {"n_estimators": 3, "max_depth": 5, "n_jobs": 1}
 
     assert_same_model(fit(table, y, device=device, **settings), fit(dense, y, **settings))
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_listing_the_skewed_columns_of_a_dense_table_changes_nothing(name, monkeypatch):
+    X, signal, weight = make_rows(5000)
+    X[:, 1], X[:, 3] = np.where(X[:, 1] == 0, np.nan, X[:, 1]), X[:, 3] != 0
+    objective = OBJECTIVES[len(name) % len(OBJECTIVES)]
+    params = {"objective": objective, "n_estimators": 2, "max_depth": 5} | SETTINGS[name]
+    params["min_samples_leaf"] = min(params.get("min_samples_leaf", 1), 20)
+    expected, listed, sort = fit(X, labels_for(objective, signal), weight, **params), [], untiling.sort_entries
+
+    monkeypatch.setattr(untiling, "LEAST_SAVING", 0)
+    monkeypatch.setattr(untiling, "TILED_COSTS", (1e6, 0, 0))
+    monkeypatch.setattr(untiling, "sort_entries", lambda *given: listed.extend(given[1]) or sort(*given))
+
+    assert_same_model(fit(X, labels_for(objective, signal), weight, **params), expected)
+    assert len(listed) >= 7

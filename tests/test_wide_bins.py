@@ -123,7 +123,7 @@ def test_scanning_a_wide_feature_gives_the_splits_of_its_histograms(name, monkey
     params["min_samples_leaf"] = min(params.get("min_samples_leaf", 1), 20)
     expected = fit(X, labels_for(objective, signal), **params)
 
-    monkeypatch.setattr(CpuBackend, "widest_tiled", 1)
+    monkeypatch.setattr("gpuboost.backends.cpu.untiling.WIDEST_TILED", 1)
 
     assert_same_model(fit(X, labels_for(objective, signal), **params), expected)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.arrays import Array, to_host
 from gpuboost.backends.reducer import Share
 from gpuboost.backends.sparse import SparseColumns
 from gpuboost.objectives import Objective
@@ -43,7 +43,7 @@ class Job:
     """The first five are on the backend's device."""
 
     bins: Array  # uint8 (n_dense, n_rows rounded up to 32)
-    sparse: SparseColumns
+    sparse: SparseColumns  # on the CPU, they may be in `bins` too
     labels: Array  # float32 or float64 (1 or n_trees, n_rows)
     weights: Array | None  # float32 (n_rows,)
     margins: Array  # float64 (n_trees, n_rows), which the grower changes
@@ -88,7 +88,8 @@ class Job:
     @functools.cached_property
     def dense_columns(self) -> np.ndarray:
         """Those that can be tiled."""
-        is_tiled = self.columns["place"] < len(self.bins)
+        is_tiled = np.ones(len(self.columns), bool)
+        is_tiled[to_host(self.sparse.columns)] = False
         for first, stop in self.chains:
             is_tiled[first + 1 : stop] = False
         return np.flatnonzero(is_tiled).astype(np.int32)
@@ -97,7 +98,7 @@ class Job:
     def scanned_columns(self) -> np.ndarray:
         """The sparse ones, and then the first of each chain."""
         firsts = np.array([first for first, _ in self.chains], int)
-        return np.append(np.flatnonzero(self.columns["place"] >= len(self.bins)), firsts)
+        return np.append(to_host(self.sparse.columns), firsts)
 
     @property
     def n_entries(self) -> int:

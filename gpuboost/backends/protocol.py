@@ -37,7 +37,6 @@ class Backend(Protocol):
     name: str
     xp: ModuleType
     batch_cells: int  # histogram cells that it visits in about a tenth of a second
-    widest_tiled: int  # a feature with more columns is quicker as one of a `Job`'s chains
     reads_any_layout: bool  # then blocks for `summarise`, `assign_bins` and `predict` need not be C-ordered
 
     def active(self) -> AbstractContextManager[None]:
@@ -69,6 +68,9 @@ class Backend(Protocol):
 
         `thresholds` has the block's type; 32 divides `first_row`.
         """
+
+    def adapt(self, job: Job, is_numeric: np.ndarray, n_rounds: int) -> Job:
+        """A job that gives the same trees, perhaps sooner. It has no share; `is_numeric` is by column."""
 
     def grower(self, job: Job) -> Grower: ...
 

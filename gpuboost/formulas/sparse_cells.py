@@ -12,7 +12,7 @@ def search_cells(
 ) -> None:
     """Improve the best candidate in a node's tally from `cells[start:stop]`, those of one sparse column.
 
-    Where rows are not counted, each bin that has any counts as one row, which tells a side that is empty just as well.
+    Where rows are not counted, the missing ones and the others count as one each; a side that is empty has no score.
     """
     counts_rows = controls.min_rows > 1
     n_channels = 3 if counts_rows else 2
@@ -32,30 +32,35 @@ def search_cells(
 
     column = int(fit.sparse.columns[index])
     common = int(fit.sparse.common_bins[index])
+    tally.missing_g = 0.0
+    tally.missing_h = 0.0
+    tally.n_missing = 0
+    if fit.columns[column].has_missing:
+        tally.missing_g = common_g if common == 0 else float(cells[start])
+        tally.missing_h = common_h if common == 0 else float(cells[start + 1])
+        n_missing = n_common if common == 0 else int(cells[start + 2]) if counts_rows else 1
+        tally.n_missing = n_missing if tally.missing_h > 0.0 else 0
     g = 0.0
     h = 0.0
     n_rows = 0
-    missing_g = 0.0
-    missing_h = 0.0
-    n_missing = 0
+    at = start
     for bin in range(fit.columns[column].n_bins):
-        at = start + (bin - int(bin > common)) * n_channels
-        bin_h = common_h if bin == common else float(cells[at + 1])
-        if bin_h > 0.0:
-            g += common_g if bin == common else float(cells[at])
-            h += bin_h
-            n_rows += n_common if bin == common else int(cells[at + 2]) if counts_rows else 1
-            if bin == 0 and fit.columns[column].has_missing:
-                missing_g = g
-                missing_h = h
-                n_missing = n_rows
-            if (h < node.h and might_beat(g, h, node, tally.score, rules)) or (
-                n_missing > 0 and bin > 0 and might_beat(g - missing_g, h - missing_h, node, tally.score, rules)
-            ):
-                tally.g = g
-                tally.h = h
-                tally.n_rows = n_rows
-                tally.missing_g = missing_g
-                tally.missing_h = missing_h
-                tally.n_missing = n_missing
-                consider(tally, False, bin, node, column, rank, fit, rules, controls)
+        bin_h = common_h
+        if bin == common:
+            g += common_g
+            n_rows += n_common
+        else:
+            g += float(cells[at])
+            bin_h = float(cells[at + 1])
+            n_rows += int(cells[at + 2]) if counts_rows else 0
+            at += n_channels
+        h += bin_h
+        # Empty bins are not skipped before the screen, since no processor could foresee them.
+        passes = might_beat(g, h, node, tally.score, rules) or (
+            tally.n_missing > 0 and might_beat(g - tally.missing_g, h - tally.missing_h, node, tally.score, rules)
+        )
+        if passes and bin_h > 0.0:
+            tally.g = g
+            tally.h = h
+            tally.n_rows = n_rows if counts_rows else 1 + tally.n_missing * int(bin > 0)
+            consider(tally, False, bin, node, column, rank, fit, rules, controls)

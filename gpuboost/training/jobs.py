@@ -49,25 +49,12 @@ def make_job(
         batch_rounds=1,
         share=share,
     )
-    job = chain_wide_features(job, columns, backend.widest_tiled)
+    job = job if job.share else backend.adapt(job, columns.sources >= 0, params.n_estimators)
     # Python, and so Ctrl-C, gets its turn between batches.
     rounds = min(
         backend.batch_cells // job.round_cells, BATCH_NODES // job.round_nodes, BATCH_ROUNDS, params.n_estimators
     )
     return dataclasses.replace(job, batch_rounds=max(min(spread.gather(rounds)), 1))
-
-
-def chain_wide_features(job: Job, columns: Columns, widest_tiled: int) -> Job:
-    """Workers cannot, since a scan needs every row."""
-    if job.share is not None or len(columns.bins) <= widest_tiled:
-        return job
-    numeric = np.flatnonzero(columns.sources >= 0)
-    _, firsts, widths = np.unique(columns.features[numeric], return_index=True, return_counts=True)
-    firsts, widths = numeric[firsts[widths > widest_tiled]], widths[widths > widest_tiled]
-    spans = zip(firsts.tolist(), (firsts + widths).tolist(), strict=True)
-    chains = tuple((first, stop) for first, stop in spans if (columns.places[first:stop] < len(columns.bins)).all())
-    job = dataclasses.replace(job, chains=chains)
-    return dataclasses.replace(job, n_tiled=min(job.n_tiled, len(job.dense_columns)))
 
 
 def restate(

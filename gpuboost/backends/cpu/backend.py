@@ -17,6 +17,7 @@ from gpuboost.backends.cpu.each import run_kernel
 from gpuboost.backends.cpu.grower import CpuGrower
 from gpuboost.backends.cpu.memory import Strided, read_only
 from gpuboost.backends.cpu.team import run_spans
+from gpuboost.backends.cpu.untiling import chain_wide_features, list_skewed_columns
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
 from gpuboost.compressed import Compressed
@@ -29,7 +30,6 @@ count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and contain
 class CpuBackend:
     name = "cpu"
     xp: ModuleType = np
-    widest_tiled = 64
     reads_any_layout = True
 
     def __init__(self, n_jobs: int) -> None:
@@ -84,6 +84,9 @@ class CpuBackend:
             binning.assign_bins(values, features, thresholds, columns, first_row + start, scratch)
 
         run_spans(span, len(block), len(features), self.n_threads)
+
+    def adapt(self, job: Job, is_numeric: np.ndarray, n_rounds: int) -> Job:
+        return list_skewed_columns(chain_wide_features(job, is_numeric), n_rounds, self, self.n_threads)
 
     def grower(self, job: Job) -> CpuGrower:
         return CpuGrower(job, self.n_threads)

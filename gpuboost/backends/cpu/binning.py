@@ -52,13 +52,14 @@ def summarise_run(column: Pointer, count: int, stride: int, summary: Summary, fe
     specimens = pointer_as(pointer(summary.specimens[feature]), np.int64)
     n_distinct = offset(pointer(summary.n_distinct), feature)
     is_collecting, saw_missing = n_distinct[0] <= max_bin, False
+    last = before = np.nan  # with these, a column of two values needs no lookups
     for row in range(count):
         value = np.float64(column[row * stride]) + 0.0  # the two zeros are one value
-        key = int(np.float64(value).view(np.int64))
-        if np.isnan(value):
-            saw_missing = True
-        elif not (is_collecting and is_known(slots, n_distinct, key)):
-            offer_specimen(specimens, key)
+        saw_missing |= np.isnan(value)
+        if (value != last) & (value != before) & (value == value):
+            last, before, key = value, last, int(np.float64(value).view(np.int64))
+            if not (is_collecting and is_known(slots, n_distinct, key)):
+                offer_specimen(specimens, key)
     if saw_missing and not summary.has_missing[feature]:
         summary.has_missing[feature] = 1
 

@@ -1,7 +1,6 @@
 """The `Backend` protocol on a GPU. All work goes to CuPy's current stream."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,7 +31,6 @@ def for_prediction(itemsize: int, with_sets: bool, in_float32: bool = False) -> 
 
 class CudaBackend:
     xp = cupy
-    widest_tiled = sys.maxsize  # one thread would scan a whole feature
     reads_any_layout = False
 
     def __init__(self, number: int) -> None:
@@ -95,6 +93,9 @@ class CudaBackend:
         target = columns, np.int64(columns.shape[1]), np.int64(first_row)
         arguments = block, np.int64(n_rows), n_features, len(features), features, thresholds, *target
         launch(kernel, grid, threads, arguments)
+
+    def adapt(self, job: Job, is_numeric: np.ndarray, n_rounds: int) -> Job:
+        return job
 
     def grower(self, job: Job) -> CudaGrower:
         return CudaGrower(job, self.gpu)
