@@ -8,6 +8,7 @@ from gpuboost.backends.cpu.memory import (
     atomic_add,
     compare_and_swap,
     element_of,
+    fetch_share,
     offset,
     pointer,
     pointer_as,
@@ -70,6 +71,7 @@ def summarise(values: Strided, n_features: int, summary: Summary, max_bin: int) 
     n_rows = values.n_rows
     for first in range(0, n_rows, BLOCK_ROWS):
         for feature in range(n_features):
+            fetch_share(values, first + BLOCK_ROWS, BLOCK_ROWS, feature, feature, n_features)
             column = element_of(values, first, feature)
             summarise_run(column, min(BLOCK_ROWS, n_rows - first), values.row_step, summary, feature, max_bin)
 
@@ -132,6 +134,7 @@ def assign_bins(
     for first in range(0, n_rows, BLOCK_ROWS):
         size = min(BLOCK_ROWS, n_rows - first)
         for column, feature in enumerate(features):
+            fetch_share(values, first + BLOCK_ROWS, BLOCK_ROWS, np.int64(feature), column, len(features))
             source = element_of(values, first, feature)
             edges, bins = pointer(thresholds[column]), offset(pointer(columns[column]), first_row + first)
             is_wide = column >= WIDE_COLUMNS and features[column - WIDE_COLUMNS] == feature

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.crown import BLOCK_ROWS, cross_crown
-from gpuboost.backends.cpu.memory import CACHE_LINE, Pointer, Strided, aligned, element_of, offset, pointer, prefetch
+from gpuboost.backends.cpu.memory import Pointer, Strided, aligned, element_of, fetch_share, offset, pointer
 from gpuboost.jit import entry, inlined, inner
 from gpuboost.model.forest import Packed
 
@@ -103,14 +103,10 @@ def add_trees(first: int, stop: int, may_miss: bool, packed: Packed, walk: Walk)
 @inlined
 def gather(values: Strided, first: int, size: int, used: np.ndarray, block: Pointer) -> int:
     """Copy some columns of `size` rows into a block, and count their missing values."""
-    step, line_values, n_missing = values.row_step, CACHE_LINE // values.corner.itemsize, 0
-    # No processor foresees reads down many columns, so each one also fetches its share of the next rows.
-    share = size if step == 1 else size * step // max(len(used), 1)
+    step, n_missing = values.row_step, 0
     for slot, feature in enumerate(used):
+        fetch_share(values, first + size, size, np.int64(feature), slot, len(used))
         column, line = element_of(values, first, feature), offset(block, slot * BLOCK_ROWS)
-        next_rows = offset(column, size) if step == 1 else offset(element_of(values, first + size, 0), slot * share)
-        for ahead in range(0, share if share <= line_values * size else 0, line_values):
-            prefetch(offset(next_rows, ahead))
         for lane in range(size):
             line[lane] = column[lane * step]
     for slot in range(len(used)):
