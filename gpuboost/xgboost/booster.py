@@ -12,12 +12,14 @@ import numpy as np
 from gpuboost.arrays import Array, as_array
 from gpuboost.model.forest import join_forests
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
+from gpuboost.xgboost.growth import Growth
 from gpuboost.xgboost.inspection import Inspecting
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.metrics import metric_names
 from gpuboost.xgboost.objective import Objective
 from gpuboost.xgboost.objectives import in_float32
 from gpuboost.xgboost.prediction import Predicting
+from gpuboost.xgboost.revision import Revision
 from gpuboost.xgboost.session import Gradients, Session, watch
 from gpuboost.xgboost.state import Parameters
 
@@ -61,7 +63,9 @@ class Booster(Predicting, Inspecting):
             if self._session is not None and self._session.serves(dtrain, is_custom=True):
                 margins = self._shaped(self._session.training_margins(), is_margin=True, strict_shape=False)
             else:
-                margins = self.predict(dtrain, output_margin=True)
+                is_first = self._settings["process_type"] == "update" and self._earlier is None
+                start = self._margins(dtrain, 0, 0 if is_first else self.num_boosted_rounds())
+                margins = self._shaped(start.copy(), is_margin=True, strict_shape=False)
             grad, hess = fobj(iteration, margins, dtrain) if isinstance(fobj, Objective) else fobj(margins, dtrain)
         self._advance(dtrain, (_by_row(grad, dtrain.num_row()), _by_row(hess, dtrain.num_row())))
 
@@ -70,8 +74,7 @@ class Booster(Predicting, Inspecting):
         with as_xgboost_error():
             if self._session is None or not self._session.serves(matrix, gradients is not None):
                 self.reset()._meet(matrix)
-                start, is_new = self._model(matrix), self._fitted is None
-                self._session = Session(matrix, self._labels, start, is_new, self._settings, gradients, n_wanted)
+                self._session = self._open_session(matrix, gradients, n_wanted)
                 if not self._settings["eval_metric"]:  # later metrics join the default one
                     self._settings.update({"eval_metric": metric_names(self._settings)})
                     self._settings.lists_default_metric = True
@@ -80,6 +83,19 @@ class Booster(Predicting, Inspecting):
             except BaseException:
                 self.reset()  # the grower's margins are void
                 raise
+
+    def _open_session(self, matrix: DMatrix, gradients: Gradients | None, n_wanted: int) -> Session:
+        start, settings = self._model(matrix), self._settings
+        if settings["process_type"] == "default":
+            self._earlier = None
+            return Growth(matrix, self._labels, start, self._fitted is None, settings, gradients, n_wanted)
+        earlier = self._earlier or start.forest
+        if self._earlier is None:
+            start = dataclasses.replace(start, forest=earlier.trees(0, 0, earlier.intercept))
+        if not earlier.n_trees:
+            raise XGBoostError("process_type=update needs trees to update. Pass a model as xgb_model.")
+        session, self._earlier = Revision(matrix, self._labels, start, earlier, settings, gradients), earlier
+        return session
 
     def eval_set(
         self, evals: Evals, iteration: int = 0, feval: CustomMetric | None = None, output_margin: bool = True

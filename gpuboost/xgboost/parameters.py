@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import copy
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -39,7 +40,7 @@ DEFAULTS = TREE_DEFAULTS | {
     **{"monotone_constraints": (), "interaction_constraints": (), "random_state": 0},
     **{"lambdarank_num_pair_per_sample": 32, "lambdarank_unbiased": 0, "expectile_alpha": 0.5, "max_cat_threshold": 64},
     **dict.fromkeys(["ndcg_exp_gain", "lambdarank_normalization", "lambdarank_score_normalization"], 1),
-    **{"eval_metric": (), "disable_default_eval_metric": 0},
+    **{"eval_metric": (), "disable_default_eval_metric": 0, "refresh_leaf": 1},
     **{"device": "auto", "n_jobs": 0, "verbosity": None, "validate_parameters": 1},
 }
 LEAST = {"learning_rate": 0.0, "num_parallel_tree": 1, "num_target": 1, "num_class": 0, "max_cat_to_onehot": 1}
@@ -47,12 +48,13 @@ LEAST |= {"lambdarank_num_pair_per_sample": 1, "max_cat_threshold": 1, "n_jobs":
 # The tree_method that an updater stands for.
 METHODS = {"grow_quantile_histmaker": "hist", "grow_gpu_hist": "hist", "grow_colmaker,prune": "exact"}
 METHODS |= {"grow_colmaker": "exact", "grow_histmaker": "approx", "grow_gpu_approx": "approx"}
+REVISERS = ("refresh", "prune", "refresh,prune", "prune,refresh")  # the updaters of process_type=update
 # Only these values are supported. The first is the default.
 CHOICES: dict[str, tuple[Any, ...]] = {
     "booster": ("gbtree",),
     "tree_method": ("auto", "hist", "exact", "approx", "gpu_hist"),
-    "updater": tuple(METHODS),
-    "process_type": ("default",),
+    "updater": (*METHODS, *REVISERS),
+    "process_type": ("default", "update"),
     "multi_strategy": ("one_output_per_tree",),
     "rate_drop": (0,),
     "one_drop": (0,),
@@ -62,7 +64,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
 HARMLESS = {
     *("max_cached_hist_node", "sparse_threshold", "opt_dense_col", "extmem_single_page", "debug_synchronize"),
     *("use_rmm", "use_cuda_async_pool", "fail_on_invalid_gpu_id", "seed_per_iteration", "num_feature"),
-    *("refresh_leaf", "sample_type", "normalize_type", "skip_drop", "lambdarank_bias_norm"),
+    *("sample_type", "normalize_type", "skip_drop", "lambdarank_bias_norm"),
 }
 KNOWN = {*DEFAULTS, *CHOICES, *ALIASES}
 METRIC_PARAMS = {"mphe": "huber_slope", "quantile": "quantile_alpha", "expectile": "expectile_alpha"}
@@ -104,6 +106,13 @@ class Settings:
         self._warn_unused(unknown)
         return changed
 
+    def lasting(self) -> "Settings":
+        """A copy for a saved booster, which grows trees again after an update of its old ones."""
+        settings = copy.copy(self)
+        if self["process_type"] == "update":
+            settings.given = {name: it for name, it in self.given.items() if name not in ("process_type", "updater")}
+        return settings
+
     def warn(self, message: str) -> None:
         warn(message, self["verbosity"])
 
@@ -119,7 +128,7 @@ class Settings:
 
     @property
     def tree_method(self) -> str:
-        return METHODS[self["updater"]] if "updater" in self.given else self["tree_method"]
+        return METHODS.get(self.given.get("updater", ""), self["tree_method"])
 
     @property
     def draws_pairs(self) -> bool:
@@ -167,6 +176,8 @@ class Settings:
     def check_for_training(self, backend: Backend, is_custom: bool) -> None:
         """Speak of whatever will not be done as asked."""
         name = self.objective
+        if (self["process_type"] == "update") != (self["updater"] in REVISERS):
+            raise XGBoostError("process_type=update and the updaters refresh and prune go only with each other.")
         if self["lambdarank_unbiased"] and name.startswith("rank:") and not is_custom:
             raise unsupported("lambdarank_unbiased", "Set it to False.")
         if self["num_class"] > 1 and not (is_custom or name.startswith("multi:")):

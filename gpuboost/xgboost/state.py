@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from gpuboost.model.file import Model
+from gpuboost.model.forest import Forest
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 from gpuboost.xgboost.features import CATEGORICAL, Categories, Labels
 from gpuboost.xgboost.matrix import DMatrix
@@ -36,6 +37,7 @@ class BoosterState:
         self._n_features = 0
         self._fitted: Model | None = None  # without the session's rounds; None while the base score is open
         self._session: Session | None = None
+        self._earlier: Forest | None = None  # the trees that process_type=update goes through
         self._last_part: Part | None = None
 
     def _model(self, matrix: DMatrix | None = None) -> Model:
@@ -158,8 +160,8 @@ class BoosterState:
 
     def __getstate__(self) -> dict[str, Any]:
         fitted = self._fitted if self._session is None else self._session.model()
-        own = {"_settings": copy.copy(self._settings), "_fitted": fitted, "_session": None, "_last_part": None}
-        return vars(self) | own
+        own = {"_settings": self._settings.lasting(), "_fitted": fitted}
+        return vars(self) | own | dict.fromkeys(["_session", "_earlier", "_last_part"])
 
     def copy(self) -> Self:
         return copy.copy(self)

@@ -22,7 +22,7 @@ from gpuboost.xgboost.state import BoosterState
 
 SPELLINGS = {name: alias for alias, name in ALIASES.items()}
 RANKING = ("ndcg_exp_gain", *sorted(name for name in KNOWN if name.startswith("lambdarank")))
-TREE = (*TREE_DEFAULTS, "learning_rate", "max_bin", "max_cat_to_onehot", "max_cat_threshold")
+TREE = (*TREE_DEFAULTS, "learning_rate", "max_bin", "max_cat_to_onehot", "max_cat_threshold", "refresh_leaf")
 
 
 class Storing(BoosterState):
@@ -56,7 +56,7 @@ class Storing(BoosterState):
             not model.forest.n_trees and document["learner"]["learner_model_param"].get("boost_from_average") == "1"
         )
         plain = dataclasses.replace(model, forest=in_float32(model.forest), feature_names=None)
-        self._fitted, self._session = None if is_open else plain, None
+        self._fitted, self._session, self._earlier = None if is_open else plain, None, None
         self._n_features, self._names, self._types = model.n_features, model.feature_names, imported.feature_types
         self._labels = {feature: labels.tolist() for feature, labels in listed.items()}
         self._attributes = imported.attributes
@@ -128,7 +128,7 @@ class Storing(BoosterState):
 
     def save_config(self) -> str:
         """The parameters as JSON, laid out as XGBoost does. `load_config` reads them back."""
-        settings, scores = self._settings, self._base_scores()
+        settings, scores = self._settings.lasting(), self._base_scores()
         constraints = settings.tree_params(self._names, self._n_features)
         directions = constraints["monotone_constraints"] or {}
         directions = [directions.get(feature, 0) for feature in range(self._n_features * bool(directions))]
