@@ -13,7 +13,14 @@ from gpuboost.backends.sparse import SparseBins
 from gpuboost.data.bins import allocate_columns, check_column_count
 from gpuboost.data.category_sums import Terms, add_by_cell, draw_folds, find_cells
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.encodings import Encoding, encode_by_frequency, encode_by_statistic, measure_noise, needs_statistic
+from gpuboost.data.encodings import (
+    Encoding,
+    encode_by_frequency,
+    encode_by_statistic,
+    encode_in_windows,
+    measure_noise,
+    needs_statistic,
+)
 from gpuboost.data.replay import Folded, replay
 from gpuboost.data.sparse_bins import MixedBins, find_places
 from gpuboost.data.tables import Table
@@ -137,18 +144,25 @@ def _plan_categories(
     for feature in data.one_hot_features:
         del sizes[feature]
         plans += [_Plan(SHARED, feature, encoding=column) for column in Encoding.one_hot(counts.pop(feature)[:-1])]
+    most = data.most_set_apart
+    limited = [at for at in sizes if most is not None and np.count_nonzero(counts[at][:-1]) > 2 * most + 1]
     if ordered := [feature for feature in sizes if needs_statistic(counts[feature][:-1])]:
         pairs = first_pairs()
         for output in range(n_outputs):
             terms = Terms(pairs[output], data.targets, backend)
             for feature in ordered:
                 sums = terms.add(cells(feature), sizes[feature])
+                owner = output if n_outputs > 1 else SHARED
+                if most is not None and feature in limited:
+                    windows = encode_in_windows(counts[feature][:-1], sums, cat_smooth, most)
+                    plans += [_Plan(owner, feature, encoding=window) for window in windows]
+                    continue
                 if encoding := encode_by_statistic(counts[feature][:-1], sums, cat_smooth):
-                    plans.append(_Plan(output if n_outputs > 1 else SHARED, feature, encoding=encoding))
+                    plans.append(_Plan(owner, feature, encoding=encoding))
                 # An effect that changes sign with another feature shows only in the gradients' sizes.
                 if encoding or measure_noise(terms.add_sizes(cells(feature), sums)) is not None:
                     effective.add(feature)
-    for feature, totals in counts.items():
+    for feature, totals in ((at, totals) for at, totals in counts.items() if at not in limited):
         for encoding in encode_by_frequency(totals[:-1], bool(totals[-1]), feature in effective):
             plans.append(_Plan(SHARED, feature, encoding=encoding))
     return plans

@@ -51,6 +51,7 @@ class Dataset:
     """
 
     one_hot_features: Sequence[int] = ()  # categorical features whose splits part one category from the others
+    most_set_apart: int | None = None  # how many categories a split on any other feature may part from the others
     feature_weights: np.ndarray | None = None  # for column sampling
 
     def __init__(

@@ -19,6 +19,7 @@ CATEGORY_BINS = MAX_BINS - 1
 FREQUENT_ROWS = 16
 FREQUENT_SHARE = 1 / 2048
 LEAST_COVER = 0.75  # of the rows, by frequent categories, where nothing else speaks for a feature
+MOST_WINDOWS = 64  # from each end of an order
 MOST_FREQUENT = 4 * (CATEGORY_BINS - 1)
 
 
@@ -97,6 +98,24 @@ def encode_by_statistic(counts: np.ndarray, sums: Sums, cat_smooth: float) -> En
     # A row whose category is in no other fold looks as an unseen one will, and goes with the missing values.
     fold_bins = _place(_effects(other_g, other_h, overall, smoothing), cuts, other_h > 0)
     return Encoding(bins, np.where(is_settled[:, None], bins[:, None], fold_bins))
+
+
+def encode_in_windows(counts: np.ndarray, sums: Sums, cat_smooth: float, most: int) -> list[Encoding]:
+    """Columns whose splits part at most so many categories from the others, which share the middle bin.
+
+    The first has the two ends of the order of effects, and each further one the next categories inwards.
+    """
+    g, h, present = sums.g.sum(axis=1), sums.h.sum(axis=1), np.flatnonzero(counts)
+    statistics = _effects(g, h, g.sum() / max(h.sum(), 1), cat_smooth * sums.mean_h)
+    order = present[np.argsort(statistics[present], kind="stable")]
+    lows, highs = order[: len(order) // 2], order[len(order) // 2 :][::-1]
+    width, windows = min(most, CATEGORY_BINS // 2), []
+    for first in range(0, min(len(highs), width * MOST_WINDOWS), width or 1):
+        low, high = lows[first : first + width], highs[first : first + width]
+        bins = np.where(counts > 0, len(low) + 1, 0).astype(np.uint8)
+        bins[low], bins[high[::-1]] = 1 + np.arange(len(low)), len(low) + 2 + np.arange(len(high))
+        windows.append(Encoding(bins))
+    return windows
 
 
 def _effects(g: np.ndarray, h: np.ndarray, overall: float, smoothing: float = 0.0) -> np.ndarray:
