@@ -216,3 +216,9 @@ def test_a_wrong_call_is_refused_with_its_cause(call, error, cause):
     frame, y = make_frame()
     with pytest.raises(error, match=cause):
         call(fit(xgb.DMatrix(frame, y)), frame)
+
+
+def test_dumps_escape_names_so_that_a_node_keeps_to_its_line():
+    booster = fit(xgb.DMatrix(X[:, :1], SIGNAL, feature_names=['a "b"\\\n']), 1, max_depth=1)
+    for style in ("text", "dot", "json"):
+        assert r"a \"b\"\\\n" in booster.get_dump(dump_format=style)[0]

@@ -311,3 +311,17 @@ def test_any_damage_gives_a_value_error_or_a_sound_model(tmp_path):
         outcomes.add("read")
 
     assert outcomes == {"refused", "read"}
+
+
+def test_a_model_that_forgot_its_depth_gets_that_of_its_trees(xgb):
+    X, y = make_table(400, 3)
+    native = GPUBoostRegressor(n_estimators=5, max_depth=2).fit(X.astype(np.float32), y).booster_
+    found = Booster.from_xgboost(native.to_xgboost()).complexity()
+    assert found.max_depth == 2
+    assert found.lower == pytest.approx(found.upper)
+    assert found.upper == pytest.approx(native.complexity().upper, rel=1e-5)
+    assert Booster.from_xgboost(grow(xgb, X, y, max_depth=6, min_child_weight=100)).params["max_depth"] == 6
+    leaf_wise = grow(xgb, X, y, max_depth=0, max_leaves=80, grow_policy="lossguide")
+    params = Booster.from_xgboost(leaf_wise.save_raw()).params
+    assert params["max_depth"] > 6
+    assert params["max_leaves"] == max(tree.count("leaf") for tree in leaf_wise.get_dump())

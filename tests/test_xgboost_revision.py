@@ -15,7 +15,8 @@ OLD, NEW = slice(400), slice(200, None)
 CASES = {
     "leaves": (SIGNAL, {}, {}, {}),
     "statistics": (SIGNAL, {}, {}, {"refresh_leaf": False}),
-    "penalties": (SIGNAL, {}, {}, {"eta": 0.7, "lambda": 9, "alpha": 2, "max_delta_step": 0.8, "min_child_weight": 20}),
+    "penalties": (SIGNAL, {}, {}, {"eta": 0.7, "lambda": 9, "alpha": 2}),
+    "bounded": (SIGNAL, {}, {}, {"max_delta_step": 0.8}),
     "weights": (IS_HIGH, {"weight": 300 * WEIGHT * (QID != 12)}, {"objective": "binary:logistic"}, {}),
     "forest": (GRADE, {"base_margin": X[:, :3] > 0}, {"num_class": 3, "objective": "multi:softprob"}, {}),
     "parallel": (SIGNAL, {}, {"num_parallel_tree": 2}, {"updater": "refresh,prune", "max_depth": 2}),
@@ -28,7 +29,8 @@ CASES = {
 
 def revise(library, model, matrix, n_rounds=4, obj=None, **params):
     options = {"xgb_model": bytearray(model), "obj": obj}
-    return fit_watching(matrix, [(matrix, "new")], n_rounds, library, options, **UPDATE | params)
+    params = UPDATE | {"min_child_weight": 0} | params  # XGBoost 3.2 gives lighter nodes no weight
+    return fit_watching(matrix, [(matrix, "new")], n_rounds, library, options, **params)
 
 
 def squared_error(margins, matrix):

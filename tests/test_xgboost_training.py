@@ -28,6 +28,7 @@ CASES = {
     "both spellings": (SIGNAL, {}, {"learning_rate": 0.5, "eta": 0.1, "min_split_loss": 9, "gamma": 0}),
     "one leaf": (SIGNAL, {}, {"max_leaves": 1, "base_score": 2}),
     "updater": (SIGNAL, {}, {"updater": "grow_colmaker,prune"}),
+    "refreshed": (SIGNAL, {}, {"updater": "grow_colmaker,prune,refresh"}),
     "limits": (SIGNAL, {}, {"max_delta_step": 0.4, "min_child_weight": 30, "base_score": 2}),
     "constraints": (SIGNAL, {}, {"monotone_constraints": "(0,0,1)", "interaction_constraints": "[[0, 1], [2, 4]]"}),
     "leaf-wise": (SIGNAL, {}, {"grow_policy": "lossguide", "max_leaves": 6, "max_depth": 0}),
@@ -172,12 +173,49 @@ def test_a_weighted_draw_has_exactly_its_number_of_features(weights):
         assert lengths.max() <= GAP
 
 
-def test_max_cat_threshold_gets_a_warning_only_where_it_would_matter(recwarn):
-    own = xgb.DMatrix(*make_frame())
-    fit(own, max_cat_threshold=5)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="does not apply max_cat_threshold=2"):
-        fit(own, max_cat_threshold=2)
+def listed_sets(booster):
+    return [listed for listed in booster.trees_to_dataframe()["Category"] if isinstance(listed, list)]
+
+
+@pytest.mark.parametrize("threshold", [2, 4])
+def test_max_cat_threshold_bounds_what_a_split_sets_apart(real, threshold):
+    codes = np.arange(len(X))[:, None] % 20
+    y, errors = np.sin(codes[:, 0] * 7), []
+    for library in (real, xgb):
+        own = library.DMatrix(codes, y, feature_types=["c"], enable_categorical=True)
+        booster = fit(own, 30, library, max_cat_threshold=threshold)
+        errors.append(np.std(booster.predict(own) - y))
+    assert max(min(len(listed), 20 - len(listed)) for listed in listed_sets(booster)) == threshold - 1
+    assert errors[1] < errors[0] + 0.05 * y.std()
+    assert not listed_sets(fit(own, max_cat_threshold=1))
+
+
+def test_a_one_hot_split_lists_its_category_even_if_that_is_the_commonest():
+    codes = np.digitize(WEIGHT, [1.5, 1.8])[:, None]
+    booster = fit(xgb.DMatrix(codes, SIGNAL + codes[:, 0] % 2, feature_types=["c"]))
+    assert {len(listed) for listed in listed_sets(booster)} == {1}
+    assert len(set(booster.inplace_predict(np.array([[np.nan], [7]])))) == 1
+
+
+def test_a_matrix_with_no_rows_gives_a_warning_and_trees_that_add_nothing():
+    empty = xgb.DMatrix(X[:0], SIGNAL[:0])
+    with pytest.warns(UserWarning, match="no rows"):
+        booster, history = fit_watching(empty, [(empty, "none"), (xgb.DMatrix(X, SIGNAL), "all")], 2, base_score=3)
+    assert xgb.Booster(model_file=booster.save_raw()).get_dump() == ["0:leaf=0\n"] * 2
+    assert history["all"]["rmse"] == pytest.approx([np.sqrt(np.mean((SIGNAL - 3) ** 2))] * 2)
+    with pytest.raises(ValueError, match="no rows"):
+        xgb.XGBRegressor().fit(X[:0], SIGNAL[:0])
+
+
+def test_what_xgboost_refuses_is_refused(real):
+    for library in (real, xgb):
+        binned, other = (library.QuantileDMatrix(rows, SIGNAL) for rows in (X, X + 1))
+        with pytest.raises(ValueError, match=r"Only.*hist"):
+            fit(binned, library=library, tree_method="approx")
+        with pytest.raises(ValueError, match="as a reference"):
+            fit_watching(binned, [(other, "other")], library=library)
+        with pytest.raises(ValueError, match="number of query groups"):
+            fit(library.DMatrix(X, GRADE, weight=WEIGHT, qid=QID), library=library, objective="rank:ndcg")
 
 
 def test_the_hinge_predicts_classes_as_well_as_xgboosts(real):
@@ -330,6 +368,7 @@ def test_cv_ends_at_the_best_round_and_shows_its_folds_to_callbacks(matrix):
         {"booster": "dart"},
         {"rate_drop": 0.1},
         {"updater": "sync"},
+        {"updater": "grow_colmaker,prune,refresh", "subsample": 0.5},
         {"multi_strategy": "multi_output_tree"},
         {"objective": "rank:pairwise", "lambdarank_unbiased": True},
         {"default_direction": "left"},

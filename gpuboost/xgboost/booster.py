@@ -12,7 +12,7 @@ import numpy as np
 from gpuboost.arrays import Array, as_array
 from gpuboost.model.forest import join_forests
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
-from gpuboost.xgboost.growth import Growth
+from gpuboost.xgboost.growth import Growth, Idling
 from gpuboost.xgboost.inspection import Inspecting
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.metrics import metric_names
@@ -88,6 +88,8 @@ class Booster(Predicting, Inspecting):
         start, settings = self._model(matrix), self._settings
         if settings["process_type"] == "default":
             self._earlier = None
+            if not matrix.num_row():
+                return Idling(matrix, self._labels, start, settings, gradients)
             return Growth(matrix, self._labels, start, self._fitted is None, settings, gradients, n_wanted)
         earlier = self._earlier or start.forest
         if self._earlier is None:

@@ -1,5 +1,6 @@
 """Trees as XGBoost prints them. Nodes have the numbers that `apply` gives."""
 
+import functools
 import json
 import math
 import os
@@ -31,9 +32,10 @@ class Node(NamedTuple):
     stats: dict[str, str]
 
     def describe(self) -> str:
+        name = _quote(self.name)[1:-1]
         if self.kind == "c":
-            return f"{self.name}:{{{','.join(map(str, self.condition))}}}"
-        return self.name if self.condition is None else f"{self.name}<{self.condition}"
+            return f"{name}:{{{','.join(map(str, self.condition))}}}"
+        return name if self.condition is None else f"{name}<{self.condition}"
 
     def list_stats(self, separator: str) -> str:
         return "".join(f"{separator}{name}={value}" for name, value in self.stats.items())
@@ -104,6 +106,11 @@ def round_nodes(forest: Forest) -> np.ndarray:
     return nodes
 
 
+@functools.lru_cache(1024)
+def _quote(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False)
+
+
 def _spell(number: float) -> str:
     return f"{number:.9g}"
 
@@ -143,7 +150,7 @@ def _as_json(nodes: list[Node]) -> str:
             links = f'"yes": {node.yes}, "no": {node.no}'
             if node.kind != "i":
                 links = f'"split_condition": {node.condition}, {links}, "missing": {node.missing}'
-            name = json.dumps(node.name, ensure_ascii=False)
+            name = _quote(node.name)
             parts.append(f'"depth": {depth}, "split": {name}, {links} {stats}, "children": [\n')
     return "".join(parts)
 
@@ -155,7 +162,7 @@ def _as_dot(nodes: list[Node], options: Mapping[str, Any]) -> str:
     head += "".join(f'    graph [ {name}="{value}" ]\n' for name, value in options.get("graph_attrs", {}).items())
     blocks = []
     for node, _ in _depth_first(nodes):
-        label = f"leaf={node.condition}" if node.left < 0 else node.describe().replace("\\", "\\\\").replace('"', '\\"')
+        label = f"leaf={node.condition}" if node.left < 0 else node.describe()
         looks = options.get("leaf_node_params" if node.left < 0 else "condition_node_params", {})
         stats, extras = node.list_stats("\n"), "".join(f'{name}="{value}" ' for name, value in looks.items())
         block = f'    {node.number} [ label="{label}{stats}" {extras}]\n'

@@ -62,6 +62,8 @@ class XGBModel(Parametrised):
             )
         params["eval_metric"], metric = split_metrics(self.eval_metric, by_query=self._estimator_type == "ranker")
         dtrain = self._matrix(**rows, feature_weights=self.feature_weights if weights is None else weights)
+        if not dtrain.num_row():
+            raise ValueError(f"X has no rows, and {type(self).__name__} needs at least 1 sample.")
         matrices = [dtrain if all(own[name] is rows[name] for name in rows) else self._matrix(**own) for own in sets]
         history: EvalsLog = {}
         self._Booster = train(

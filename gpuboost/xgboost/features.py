@@ -179,7 +179,9 @@ def align(values: Array, own: Labels, wanted: Labels, n_features: int) -> Array:
             return values if width == n_features else replace(values, width=n_features).missing_where_absent()
     changed = [feature for feature, labels in own.items() if wanted.get(feature, labels) != labels]
     if own and wanted and own.keys() != wanted.keys():
-        raise XGBoostError(f"The categorical columns are {sorted(own)}, but in training they were {sorted(wanted)}.")
+        raise XGBoostError(
+            f"The data type doesn't match: the categorical columns are {sorted(own)}, not {sorted(wanted)}."
+        )
     if not changed and width == n_features:
         return values
     with device_of(values):

@@ -10,6 +10,7 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import Table
 from gpuboost.model.extension import extend_model
 from gpuboost.model.file import Model
+from gpuboost.model.forest import NODE, Forest
 from gpuboost.params import check_params
 from gpuboost.training.fitting import MEMORY_ADVICE
 from gpuboost.training.plan import Plan, make_plan
@@ -54,12 +55,15 @@ class Growth(Session):
                 if settings["base_score"] is None and settings["boost_from_average"]:
                     start = restate(start, settings, estimate_base_score(plan.objective, data, plan.n_outputs, backend))
             check_outputs(start, plan.n_outputs)
+            self.gapless = [at for at in data.one_hot_features if int(data.codes[at].max()) < len(data.categories[at])]  # type: ignore[arg-type]
             self.run = Run(data, self._in_parallel(plan), {}, backend, Start(start, table))
         self.start = self._model = start
         self.codes = data.categories
 
     def _bin(self, start: Model) -> tuple[Dataset, Table | None]:
         matrix, settings = self.matrix, self.settings
+        if matrix._bins_at_once and settings.tree_method in ("exact", "approx"):
+            raise XGBoostError(f"Only the `hist` tree method takes a QuantileDMatrix, not {settings.tree_method}.")
         categorical = [feature for feature, codes in enumerate(start.labels) if codes is not None]
         if strays := set(matrix._categorical) - set(categorical):
             raise XGBoostError(f"Column {min(strays)} is categorical in the data, but numeric in the booster.")
@@ -74,9 +78,8 @@ class Growth(Session):
         sizes = {feature: data.categories[feature].max(initial=0) + 1 for feature in data.codes}  # type: ignore[union-attr]
         limit = max(settings["max_cat_to_onehot"], 4)  # every split of three categories sets one apart
         data.one_hot_features = [feature for feature, size in sizes.items() if size < limit]
-        most = settings["max_cat_threshold"]
-        if most != DEFAULTS["max_cat_threshold"] and any(size > max(most, limit - 1) for size in sizes.values()):
-            settings.warn(f"gpuboost does not apply max_cat_threshold={most}: a split may hold any set of categories.")
+        if settings["max_cat_threshold"] != DEFAULTS["max_cat_threshold"]:
+            data.most_set_apart = settings["max_cat_threshold"] - 1
         weights = matrix.get_float_info("feature_weights").astype(np.float64)
         data.feature_weights = weights if len(set(weights)) > 1 else None
         return data, table
@@ -111,6 +114,9 @@ class Growth(Session):
             self.gradients, count = gradients, min(n_wanted, max(self.run.job.batch_rounds // self.width, 1))
             with self.backend.active(), explaining_memory(self.backend, MEMORY_ADVICE):
                 self.run.grow(np.full(count * self.width, self.settings["learning_rate"] / self.width))
+            if self.gapless:  # missing values go with the other categories, so that a file lists the one set apart
+                nodes = self.run.parts[-1].nodes
+                nodes["default_left"] |= np.isin(nodes["feature"], self.gapless)
             self.parts.append(in_float32(self.run.parts[-1]))
         self.n_rounds += self.width
 
@@ -123,3 +129,19 @@ class Growth(Session):
     def training_margins(self) -> np.ndarray:
         with self.backend.active():
             return to_host(self.run.job.margins).T.astype(np.float32, order="C")
+
+
+class Idling(Session):
+    """For a matrix with no rows, where XGBoost goes on with trees that add nothing."""
+
+    def advance(self, gradients: Gradients | None, n_wanted: int) -> None:
+        if not self.parts:
+            self.settings.warn("Empty dataset: the training matrix has no rows, so its trees add nothing.")
+        intercept = self.start.forest.intercept
+        nodes = np.zeros(self.width * len(intercept), NODE)
+        nodes["feature"] = nodes["left"] = nodes["set"] = -1
+        self.parts.append(in_float32(Forest(nodes, np.arange(len(nodes) + 1), intercept)))
+        self.n_rounds += self.width
+
+    def training_margins(self) -> np.ndarray:
+        return np.empty((0, len(self.start.forest.intercept)), np.float32)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.analysis.boxes import split_levels
 from gpuboost.data.tables import MAX_FEATURES
 from gpuboost.model.fields import require
 from gpuboost.model.file import Model, check_model, explaining_damage
@@ -15,9 +16,10 @@ from gpuboost.xgboost.codes import Listed, read_container, read_listed
 from gpuboost.xgboost.documents import Document
 from gpuboost.xgboost.exporting import GAIN_FACTOR, NAMES_ATTRIBUTE
 from gpuboost.xgboost.links import read_base_score, read_numbers, read_objective
+from gpuboost.xgboost.parameters import DEFAULTS
 from gpuboost.xgboost.trees import Trees, attach_sets
 
-DEFAULT_RATE = 0.3
+DEFAULT_RATE = DEFAULTS["learning_rate"]
 RATE_SPREAD = 1.2  # penalties that a file does not state blur the learning rate this much
 SHARED_REALS = [
     *("learning_rate", "gamma", "reg_lambda", "reg_alpha", "min_child_weight", "max_delta_step"),
@@ -50,7 +52,8 @@ def import_model(document: Document, config: Document | None = None, categories:
         names = feature_names or [f"f{feature}" for feature in range(n_features)]
         require(len(names) == n_features, "feature_names does not name each feature once")
 
-        known = _read_config(config or {}, n_features) | read_objective(learner["objective"])
+        stated = _read_config(config or {}, n_features)
+        known = stated | read_objective(learner["objective"])
         if n_classes > 1:
             is_softmax = make_objective(known).is_softmax
             known |= {"num_class": n_classes, "objective": known["objective"] if is_softmax else "custom"}
@@ -70,6 +73,8 @@ def import_model(document: Document, config: Document | None = None, categories:
             "learning_rate": rate if rate and stated_rate == DEFAULT_RATE else stated_rate,  # a loaded booster forgets
             "categorical_features": _find_plain(labels, listed),
         }
+        if all(value == DEFAULTS[name] for name, value in stated.items()):  # as after loading
+            params |= _recover_limits(forest)
         unset = [name for name in params if name not in known and name not in ("max_bin", "categorical_features")]
         model = Model(forest, params, unset, n_features, feature_names, None, labels)
         check_model(model)
@@ -126,6 +131,14 @@ def _recover_rate(forest: Forest, weights: np.ndarray) -> float | None:
     agrees = is_split & (np.abs(np.log(rates / rate)) < np.log(RATE_SPREAD))[tree]
     nodes["value"][agrees] = rate * weights[agrees].astype(np.float64)
     return rate
+
+
+def _recover_limits(forest: Forest) -> dict[str, int]:
+    """The depth that the trees have. Deep ones may have been grown leaf-wise, so their size is a limit too."""
+    depth = sum(1 for _ in split_levels(forest))
+    if depth > DEFAULTS["max_depth"]:
+        return {"max_depth": depth, "max_leaves": (int(np.diff(forest.offsets).max()) + 1) // 2}
+    return {"max_depth": depth} if depth else {}
 
 
 def _find_plain(labels: list[Any], listed: Listed) -> list[int] | None:

@@ -39,6 +39,7 @@ class DMatrix(RowInfo):
     """
 
     _keeps_a_copy = True  # so that the user may go on to change X
+    _bins_at_once = False
 
     def __init__(
         self,

@@ -48,6 +48,11 @@ def read_fields(matrix: DMatrix, settings: Settings, needs_queries: bool) -> dic
     weight = info.get("weight")
     if weight is not None and queries is not None and len(weight) == len(matrix.get_group()):
         weight = to_host(weight)[queries] / (to_host(weight).mean() if settings.objective.startswith("rank:") else 1)
+    elif weight is not None and queries is not None and settings.objective.startswith("rank:"):
+        raise XGBoostError(
+            f"For ranking, the number of weights must be equal to the number of query groups: "
+            f"there are {len(weight)} for {len(matrix.get_group())}."
+        )
     if needs_queries and queries is None:
         queries = np.zeros(matrix.num_row(), int)
     return {"y": y, "weight": weight, "qid": queries if needs_queries else None, "base_margin": info.get("base_margin")}

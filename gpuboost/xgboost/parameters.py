@@ -33,7 +33,7 @@ TREE_DEFAULTS = {
     **{"reg_lambda": 1.0, "reg_alpha": 0.0, "gamma": 0.0, "min_child_weight": 1.0, "max_delta_step": 0.0},
     **dict.fromkeys(["subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"], 1.0),
 }
-DEFAULTS = TREE_DEFAULTS | {
+DEFAULTS: dict[str, Any] = TREE_DEFAULTS | {
     **{name: FIELDS[name].default for name in OBJECTIVE_PARAMS},
     **{"objective": "reg:squarederror", "base_score": None, "num_class": 0, "num_target": 1, "boost_from_average": 1},
     **{"learning_rate": 0.3, "num_parallel_tree": 1, "tree_method": "auto", "max_bin": 256, "max_cat_to_onehot": 4},
@@ -48,6 +48,8 @@ LEAST |= {"lambdarank_num_pair_per_sample": 1, "max_cat_threshold": 1, "n_jobs":
 # The tree_method that an updater stands for.
 METHODS = {"grow_quantile_histmaker": "hist", "grow_gpu_hist": "hist", "grow_colmaker,prune": "exact"}
 METHODS |= {"grow_colmaker": "exact", "grow_histmaker": "approx", "grow_gpu_approx": "approx"}
+REFRESHING_GROWER = "grow_colmaker,prune,refresh"
+METHODS[REFRESHING_GROWER] = "exact"
 REVISERS = ("refresh", "prune", "refresh,prune", "prune,refresh")  # the updaters of process_type=update
 # Only these values are supported. The first is the default.
 CHOICES: dict[str, tuple[Any, ...]] = {
@@ -178,6 +180,9 @@ class Settings:
         name = self.objective
         if (self["process_type"] == "update") != (self["updater"] in REVISERS):
             raise XGBoostError("process_type=update and the updaters refresh and prune go only with each other.")
+        if self["updater"] == REFRESHING_GROWER and (self["subsample"] < 1 or self["monotone_constraints"]):
+            # Without these, a new tree already has the values that a refresh gives.
+            raise unsupported("Refreshing new trees under subsample or monotone_constraints", "Update them afterwards.")
         if self["lambdarank_unbiased"] and name.startswith("rank:") and not is_custom:
             raise unsupported("lambdarank_unbiased", "Set it to False.")
         if self["num_class"] > 1 and not (is_custom or name.startswith("multi:")):

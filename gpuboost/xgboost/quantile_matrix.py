@@ -91,7 +91,7 @@ class QuantileDMatrix(DMatrix):
 
     def _binned(self, labels: Labels, fields: dict[str, Any], **binning: Any) -> tuple[Dataset, Table | None]:
         if binning["max_bin"] != (own := self.max_bin or DEFAULT_BINS) and self._bins_at_once:
-            wanted = binning["max_bin"] or "tree_method=exact"
+            wanted = binning["max_bin"]
             raise XGBoostError(f"Inconsistent `max_bin`: the QuantileDMatrix has {own}, and the booster {wanted}.")
         if self._values is None and (labels not in ({}, self._labels) and self._labels):
             self._values = self._numbers()  # other codes need new bins, which have the same edges

@@ -12,7 +12,7 @@ from gpuboost.formulas.records import RULES, TREE_NODE
 from gpuboost.formulas.tree_rules import HUGE, leaf_step, node_score
 from gpuboost.jit import entry
 from gpuboost.model.file import Model
-from gpuboost.model.forest import Forest, join_forests, pool_sets
+from gpuboost.model.forest import Forest, pool_sets
 from gpuboost.objectives import make_objective
 from gpuboost.training.run import DIVERGED
 from gpuboost.xgboost.config import XGBoostError
@@ -66,12 +66,6 @@ class Revision(Session):
             raise FloatingPointError(DIVERGED.format("a leaf value"))
         self.parts.append(in_float32(trees))
         self.n_rounds += self.width
-
-    def model(self) -> Model:
-        if self._model.forest.n_rounds != self.n_rounds:
-            forest = in_float32(join_forests([self.start.forest, *self.parts]))
-            self._model = dataclasses.replace(self.start, forest=forest)
-        return self._model
 
     def training_margins(self) -> np.ndarray:
         margins = self.follow(self.matrix, scored=False).margins

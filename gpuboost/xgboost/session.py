@@ -73,8 +73,11 @@ class Session(abc.ABC):
     def advance(self, gradients: Gradients | None, n_wanted: int) -> None:
         """Add one of XGBoost's rounds. `n_wanted` of them are to come with these settings."""
 
-    @abc.abstractmethod
-    def model(self) -> Model: ...
+    def model(self) -> Model:
+        if self._model.forest.n_rounds != self.n_rounds:
+            forest = in_float32(join_forests([self.start.forest, *self.parts]))
+            self._model = dataclasses.replace(self.start, forest=forest)
+        return self._model
 
     @abc.abstractmethod
     def training_margins(self) -> np.ndarray:

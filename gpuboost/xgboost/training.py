@@ -39,6 +39,9 @@ def train(
     evals = list(evals or ())
     callbacks = _complete(callbacks, verbose_eval, False, early_stopping_rounds, maximize)
     booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], xgb_model)
+    for matrix, name in evals:
+        if matrix is not dtrain and matrix._values is None:  # its own bins would blur the scores
+            raise ValueError(f"The training data should be used as a reference: pass it to {name!r} as `ref`.")
 
     def add_round(booster: Booster, epoch: int, n_wanted: int) -> list[tuple[str, str, Any]]:
         return _add_round(booster, dtrain, evals, obj, custom_metric, epoch, n_wanted)
