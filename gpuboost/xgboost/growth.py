@@ -11,6 +11,7 @@ from gpuboost.data.tables import Table
 from gpuboost.model.extension import extend_model
 from gpuboost.model.file import Model
 from gpuboost.model.forest import NODE, Forest
+from gpuboost.objectives.base import Score
 from gpuboost.params import check_params
 from gpuboost.training.fitting import MEMORY_ADVICE
 from gpuboost.training.plan import Plan, make_plan
@@ -20,12 +21,12 @@ from gpuboost.xgboost.features import Labels
 from gpuboost.xgboost.losses import FOREIGN
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.objectives import (
+    PLAIN_BASE_SCORE,
     Parallel,
     adapt,
     blank_model,
     estimate_base_score,
     in_float32,
-    restate,
 )
 from gpuboost.xgboost.parameters import DEFAULTS, Settings
 from gpuboost.xgboost.session import Gradients, Session, check_outputs
@@ -51,9 +52,10 @@ class Growth(Session):
             data, table = self._bin(start)
             plan = self._plan(data, n_wanted)
             if is_new and gradients is None:
-                start = blank_model(settings, start.n_features, list(data.codes), plan.n_outputs)
+                score: Score = PLAIN_BASE_SCORE
                 if settings["base_score"] is None and settings["boost_from_average"]:
-                    start = restate(start, settings, estimate_base_score(plan.objective, data, plan.n_outputs, backend))
+                    score = estimate_base_score(plan.objective, data, plan.n_outputs, backend)
+                start = blank_model(settings, start.n_features, list(data.codes), plan.n_outputs, score)
             check_outputs(start, plan.n_outputs)
             self.gapless = [at for at in data.one_hot_features if int(data.codes[at].max()) < len(data.categories[at])]  # type: ignore[arg-type]
             self.run = Run(data, self._in_parallel(plan), {}, backend, Start(start, table))

@@ -104,15 +104,17 @@ def estimate_base_score(objective: Objective, data: Dataset, n_outputs: int, bac
     return objective.best_constant(targets, n_outputs, backend)
 
 
-def blank_model(settings: Settings, n_features: int, categorical: list[int], n_outputs: int) -> Model:
-    """A model with no trees."""
+def blank_model(
+    settings: Settings, n_features: int, categorical: list[int], n_outputs: int, estimate: Score = PLAIN_BASE_SCORE
+) -> Model:
+    """A model with no trees. It starts from `estimate` unless the settings have a base score."""
     forest = Forest(np.empty(0, NODE), np.zeros(1, np.int64), np.zeros(n_outputs))
     params = {name: value for name, value in vars(Params()).items() if name not in MACHINE_PARAMS}
     params["learning_rate"] = settings["learning_rate"] or 1.0  # a file holds the splits' values without it
     categories: list[Any] = [None] * n_features
     for feature in categorical:
         categories[feature] = np.empty(0)
-    base_score = PLAIN_BASE_SCORE if settings["base_score"] is None else settings["base_score"]
+    base_score = estimate if settings["base_score"] is None else settings["base_score"]
     return restate(Model(forest, params, [], n_features, None, None, categories), settings, base_score)
 
 
