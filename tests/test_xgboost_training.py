@@ -202,9 +202,19 @@ def test_a_matrix_with_no_rows_gives_a_warning_and_trees_that_add_nothing():
     with pytest.warns(UserWarning, match="no rows"):
         booster, history = fit_watching(empty, [(empty, "none"), (xgb.DMatrix(X, SIGNAL), "all")], 2, base_score=3)
     assert xgb.Booster(model_file=booster.save_raw()).get_dump() == ["0:leaf=0\n"] * 2
+    assert history["none"]["rmse"] == [0, 0]
     assert history["all"]["rmse"] == pytest.approx([np.sqrt(np.mean((SIGNAL - 3) ** 2))] * 2)
     with pytest.raises(ValueError, match="no rows"):
         xgb.XGBRegressor().fit(X[:0], SIGNAL[:0])
+
+
+@pytest.mark.filterwarnings("ignore:.*Empty dataset")
+def test_a_set_with_no_rows_scores_as_in_xgboost(real):
+    def scores(library):
+        evals = [(library.DMatrix(X[:0], IS_HIGH[:0]), "none")]
+        return fit_watching(library.DMatrix(X, IS_HIGH), evals, 1, library, eval_metric=["mae", "auc", "ndcg"])[1]
+
+    np.testing.assert_equal(dict(scores(xgb)["none"]), dict(scores(real)["none"]))
 
 
 def test_what_xgboost_refuses_is_refused(real):

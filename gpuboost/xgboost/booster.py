@@ -1,7 +1,6 @@
 """The `Booster`: training a round at a time, evaluation and slicing."""
 
 import dataclasses
-import math
 import numbers
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,7 @@ from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 from gpuboost.xgboost.growth import Growth, Idling
 from gpuboost.xgboost.inspection import Inspecting
 from gpuboost.xgboost.matrix import DMatrix
-from gpuboost.xgboost.metrics import metric_names
+from gpuboost.xgboost.metrics import metric_names, score_of_no_rows
 from gpuboost.xgboost.objective import Objective
 from gpuboost.xgboost.objectives import in_float32
 from gpuboost.xgboost.prediction import Predicting
@@ -122,7 +121,8 @@ class Booster(Predicting, Inspecting):
 
     def _scores(self, matrix: DMatrix) -> dict[str, float]:
         if not matrix.num_row():
-            return dict.fromkeys(metric_names(self._settings), math.nan)
+            self._settings.warn("Empty dataset: an evaluation set has no rows, so its scores mean nothing.")
+            return {name: score_of_no_rows(name) for name in metric_names(self._settings)}
         if self._session is not None:
             return self._session.scores(matrix)
         model, backend = self._model(matrix), self._settings.backend(matrix._location)

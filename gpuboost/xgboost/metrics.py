@@ -21,6 +21,7 @@ from gpuboost.xgboost.losses import expectile_loss
 from gpuboost.xgboost.parameters import METRIC_PARAMS, Settings
 
 SUREST = 1e-16
+UNDEFINED_WITHOUT_ROWS = ("auc", "mlogloss", "merror")
 # The objective whose margins a metric reads. The others read plain numbers.
 READS = {
     **dict.fromkeys(["logloss", "error"], "binary:logistic"),
@@ -66,6 +67,10 @@ def metric_names(settings: Settings) -> list[str]:
 
 def reads_queries(name: str, has_groups: bool) -> bool:
     return _stem(name) in ("ndcg", "map", "pre") or (has_groups and name.startswith("auc"))
+
+
+def score_of_no_rows(name: str) -> float:
+    return {"ndcg": 1.0, "map": 1.0}.get(_stem(name), math.nan if name.startswith(UNDEFINED_WITHOUT_ROWS) else 0.0)
 
 
 def _stem(name: str) -> str:
