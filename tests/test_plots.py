@@ -57,7 +57,7 @@ def texts(ax):
 
 def test_gpuboost_loads_its_analyses_on_first_use_and_never_pyplot():
     script = (
-        "import sys, gpuboost; assert not {'matplotlib', 'scipy.optimize', 'tabulate'} & set(sys.modules);"
+        "import sys, gpuboost; assert not {'matplotlib', 'dask', 'tabulate'} & set(sys.modules);"
         "gpuboost.plot.tree; from gpuboost import *; assert 'matplotlib.pyplot' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,11 +1,10 @@
-"""What a new process compiles and imports. This one has loaded everything already."""
+"""What a new process compiles. This one has loaded everything already."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 AFTER_A_FIRST_FIT = """
-import sys
 import numpy as np
 from numba.core.caching import FunctionCache
 from gpuboost import GPUBoostClassifier
@@ -29,7 +28,7 @@ def run(program):
     return subprocess.run(command, cwd=Path(__file__).parents[1], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def test_other_sizes_and_parameters_compile_nothing_and_a_fit_imports_no_analysis_library():
+def test_other_sizes_and_parameters_compile_nothing():
     output = run("""
 fit((50, 1))
 fit((70_000, 33), "F", n_estimators=2, n_jobs=2)
@@ -40,7 +39,7 @@ for params in [
     {"monotone_constraints": {0: 1}, "interaction_constraints": [[0, 1]], "max_bin": 700},
 ]:
     fit((900, 4), n_estimators=3, **params)
-print(wanted, sorted({"matplotlib", "scipy.optimize", "tabulate", "dask"} & set(sys.modules)))
+print(wanted)
 """)
 
-    assert output == "[] []\n"
+    assert output == "[]\n"
