@@ -26,7 +26,7 @@ class Steps:
     predict: Callable[[Any, Any], Any]
 
 
-def _xgboost_params(setting: Setting) -> dict[str, Any]:
+def xgboost_params(setting: Setting) -> dict[str, Any]:
     classes = setting.shape.classes
     return {
         "objective": "multi:softprob" if classes > 2 else "binary:logistic" if classes else "reg:squarederror",
@@ -47,7 +47,7 @@ def _gpuboost(setting: Setting) -> Steps:
     return Steps(
         gpuboost.__version__,
         lambda X, y: gpuboost.Dataset(X, y, n_jobs=setting.threads),
-        lambda data, rounds: gpuboost.train(data, n_estimators=rounds, **_xgboost_params(setting)),
+        lambda data, rounds: gpuboost.train(data, n_estimators=rounds, **xgboost_params(setting)),
         lambda model, X: model.predict(X),
     )
 
@@ -58,7 +58,7 @@ def _xgboost(setting: Setting) -> Steps:
     return Steps(
         xgboost.__version__,
         lambda X, y: xgboost.QuantileDMatrix(X, y, nthread=setting.threads),
-        lambda data, rounds: xgboost.train(_xgboost_params(setting), data, rounds),
+        lambda data, rounds: xgboost.train(xgboost_params(setting), data, rounds),
         lambda model, X: model.inplace_predict(X),
     )
 

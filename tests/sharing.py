@@ -1,7 +1,8 @@
-"""Fits whose workers are threads, each with some partitions of the rows."""
+"""Fits whose workers each have some partitions of the rows: as threads, or on a Dask cluster."""
 
 import itertools
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from sklearn.base import clone
 from gpuboost import EvalSet
 from tests.helpers import assert_same_trees, make_table
 from tests.reducers import run_workers
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+LOOPBACK |= {"threads_per_worker": 1, "silence_logs": 50}
 
 
 class ThreadPeers:
@@ -24,6 +28,25 @@ class ThreadPeers:
 
 def run_peers(size, work):
     return run_workers(size, lambda reducer: work(ThreadPeers(reducer)))
+
+
+def place(client, array, bounds=(0, 300, 300, 650, 1100, 1500), ranks=(1, 0, 2, 0, 1)):
+    """A Dask array with given chunks on given workers."""
+    import dask.array as da
+
+    addresses = sorted(client.nthreads())
+    pieces = np.split(array, bounds[1:-1])
+    futures = [client.scatter(piece, [addresses[rank]], hash=False) for piece, rank in zip(pieces, ranks, strict=True)]
+    name = f"placed-{futures[0].key}"
+    graph = {(name, index, *[0] * (array.ndim - 1)): future for index, future in enumerate(futures)}
+    return da.Array(graph, name, (tuple(map(len, pieces)), *zip(array.shape[1:])), array.dtype)
+
+
+def wait_until_idle(client):
+    deadline = time.monotonic() + 20
+    while any(client.run(lambda dask_worker: len(dask_worker.state.long_running)).values()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def run_on_mesh(client, size, work, kind=None):
@@ -61,7 +84,7 @@ def deal(n_rows, n_workers, rng, edges=None):
     return [0, 0, *cuts.tolist(), n_rows], [n_workers - 1, *owners.tolist()]
 
 
-def fit_shared(estimator, rows, eval_sets=(), n_workers=3, init_model=None, layouts=()):
+def fit_shared(estimator, rows, eval_sets=(), n_workers=3, init_model=None, layouts=(), put=None):
     """Each worker's Booster. `layouts` has the bounds and owners of the first sets' X. All others are dealt anew."""
     from gpuboost.dask.shares import Held, read_shares
 
@@ -76,7 +99,8 @@ def fit_shared(estimator, rows, eval_sets=(), n_workers=3, init_model=None, layo
         def hold(field, layout):
             bounds, owners = layout
             pieces = zip(itertools.pairwise(bounds), owners, strict=True)
-            return Held(owners, [field[start:stop] for (start, stop), owner in pieces if owner == peers.rank])
+            own = [field[start:stop] for (start, stop), owner in pieces if owner == peers.rank]
+            return Held(owners, list(map(put, own)) if put else own)
 
         own, *sets = (EvalSet(*(None if pair[0] is None else hold(*pair) for pair in pairs)) for pairs in dealt)
         shares = read_shares(peers, own, _named(sets), init_model and init_model.feature_names)
@@ -88,7 +112,7 @@ def fit_shared(estimator, rows, eval_sets=(), n_workers=3, init_model=None, layo
 def assert_shared_fit_is_the_same(estimator, rows, eval_sets=(), init_model=None, **layout):
     """A query is a `qid` below 1000 plus a multiple of 1000, and partitions end only where that multiple changes."""
     sets = _named(itertools.starmap(EvalSet, eval_sets))
-    alone = clone(estimator)._fit(EvalSet(*rows), sets, init_model, None).booster_
+    alone = clone(estimator).set_params(device="cpu")._fit(EvalSet(*rows), sets, init_model, None).booster_
     for booster in fit_shared(estimator, rows, eval_sets, init_model=init_model, **layout):
         assert_same_file(booster, alone)
     assert (alone.model.forest.nodes["left"] > 0).sum() > alone.n_trees / 2

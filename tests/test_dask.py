@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import time
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ import gpuboost
 from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.callbacks import Callback, Checkpoint, LearningRateSchedule
 from tests.helpers import Recorder, make_table
-from tests.sharing import assert_same_file, make_frame, run_on_mesh
+from tests.sharing import LOOPBACK, assert_same_file, make_frame, place, run_on_mesh, wait_until_idle
 
 distributed = pytest.importorskip("distributed")
 dd = pytest.importorskip("dask.dataframe")
@@ -39,9 +38,7 @@ SHORT = {"n_estimators": 6, "max_depth": 4, "subsample": 0.8, "device": "cpu"}
 @pytest.fixture(scope="module")
 def cluster():
     GPUBoostRegressor(n_estimators=1, device="cpu").fit(X, SIGNAL)  # so that the workers find compiled code
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "silence_logs": 50}
-    options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with distributed.LocalCluster(n_workers=N_WORKERS, **options) as cluster, distributed.Client(cluster):
+    with distributed.LocalCluster(n_workers=N_WORKERS, **LOOPBACK) as cluster, distributed.Client(cluster):
         yield cluster
 
 
@@ -51,20 +48,7 @@ def client(cluster):
     client = distributed.get_client()
     client.wait_for_workers(N_WORKERS, timeout=60)
     yield client
-    deadline = time.monotonic() + 20
-    while any(client.run(lambda dask_worker: len(dask_worker.state.long_running)).values()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def place(client, array, bounds=(0, 300, 300, 650, 1100, 1500), ranks=(1, 0, 2, 0, 1)):
-    """A Dask array with given chunks on given workers."""
-    addresses = sorted(client.nthreads())
-    pieces = np.split(array, bounds[1:-1])
-    futures = [client.scatter(piece, [addresses[rank]], hash=False) for piece, rank in zip(pieces, ranks, strict=True)]
-    name = f"placed-{futures[0].key}"
-    graph = {(name, index, *[0] * (array.ndim - 1)): future for index, future in enumerate(futures)}
-    return da.Array(graph, name, (tuple(map(len, pieces)), *zip(array.shape[1:])), array.dtype)
+    wait_until_idle(client)
 
 
 def count_fetches(client):

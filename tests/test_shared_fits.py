@@ -138,8 +138,9 @@ def test_categories_that_differ_between_workers(kind, weight):
     assert (model.forest.nodes["set"] >= 0).any()
 
 
-def test_sparse_partitions():
-    table = scipy.sparse.csr_array(np.where(np.random.default_rng(3).random(X.shape) < [1, 0.03, 0.5, 0, 0.05], X, 0))
+def test_sparse_columns_that_are_dense_on_some_workers():
+    shares = np.where(np.arange(N_ROWS)[:, None] < 100, [1, 0.03, 0.5, 0, 0.5], [0.04, 0.03, 0.5, 0, 0])
+    table = scipy.sparse.csr_array(np.where(np.random.default_rng(3).random(X.shape) < shares, X, 0))
     estimator = GPUBoostRegressor(**SHORT, early_stopping_rounds=2)
 
     assert_shared_fit_is_the_same(estimator, (table, SIGNAL, WEIGHTS), [(table[:400], SIGNAL[:400])])
@@ -188,6 +189,23 @@ def test_custom_functions_of_arrays_see_all_rows():
     rows = X, SIGNAL, WEIGHTS, None, np.nan_to_num(X[:, 1])
 
     assert_shared_fit_is_the_same(estimator, rows, [first(rows)])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "rows"),
+    [
+        (GPUBoostClassifier(eval_metric="auc", categorical_features=[4]), (np.c_[X[:, :4], QID % 7], CLASSES, WEIGHTS)),
+        (GPUBoostRegressor(objective="reg:absoluteerror", max_bin=300), (X, SIGNAL, WEIGHTS)),
+        (GPUBoostRanker(objective="rank:map"), (X, SIGNAL > 0, WEIGHTS, QID)),
+    ],
+)
+def test_partitions_on_a_gpu_give_the_model_of_one_cpu(cuda, estimator, rows, monkeypatch):
+    monkeypatch.setattr("gpuboost.sums.JOINED_VALUES", 100)
+    estimator.set_params(**SHORT | {"n_estimators": 2, "early_stopping_rounds": 2, "device": "cuda"})
+    layouts = [([0, 300, 300, 900, N_ROWS], [1, 1, 0, 1]), ONE_WORKER]
+
+    for eval_sets in ([first(rows)], []):
+        assert_shared_fit_is_the_same(estimator, rows, eval_sets, n_workers=2, layouts=layouts, put=cuda.asarray)
 
 
 def test_a_worker_whose_rows_all_weigh_nothing_is_named():

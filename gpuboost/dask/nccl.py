@@ -14,7 +14,7 @@ from gpuboost.dask.mesh import POLL_SECONDS, Mesh
 class NcclMesh(Mesh):
     """Host values still go by the mesh. So do GPU arrays if two workers share a GPU, which NCCL does not allow."""
 
-    _communicator: Any = None
+    communicator: Any = None
     _has_chosen = False
 
     @contextlib.contextmanager
@@ -33,23 +33,25 @@ class NcclMesh(Mesh):
         if on_gpu(array) and not self._has_chosen:
             self._has_chosen = True
             self._join_gpus(array)
-        if not on_gpu(array) or self._communicator is None:
+        if not on_gpu(array) or self.communicator is None:
             super().sum(array)
             return
         self.task.check_wanted()  # or else the communicator may be gone
         nccl, address, stream = self._nccl, array.data.ptr, import_cupy().cuda.get_current_stream()
-        self._communicator.allReduce(address, address, array.size, nccl.NCCL_INT64, nccl.NCCL_SUM, stream.ptr)
+        self.communicator.allReduce(address, address, array.size, nccl.NCCL_INT64, nccl.NCCL_SUM, stream.ptr)
 
     def _join_gpus(self, array: Array) -> None:
-        if self.size == 1 or len(set(self.gather((socket.gethostname(), array.device.pci_bus_id)))) < self.size:
+        if len(set(self.gather((socket.gethostname(), array.device.pci_bus_id)))) < self.size:
             return
         self._nccl = nccl = importlib.import_module("cupy.cuda.nccl")
+        if not nccl.available:
+            raise ImportError("GPU workers need NCCL. Install nvidia-nccl-cu12 or nvidia-nccl-cu13, to match CuPy.")
         name = self.gather(nccl.get_unique_id() if self.rank == 0 else None)[0]
-        self._communicator = nccl.NcclCommunicator(self.size, name, self.rank)
+        self.communicator = nccl.NcclCommunicator(self.size, name, self.rank)
 
     def _guard(self, has_returned: threading.Event) -> None:
         """A sum that lacks a peer never ends, nor does the thread that waits for the GPU. Aborting frees both."""
-        while not (has_returned.wait(POLL_SECONDS) or (self.task.is_abandoned and self._communicator is not None)):
+        while not (has_returned.wait(POLL_SECONDS) or (self.task.is_abandoned and self.communicator is not None)):
             pass
-        if self._communicator is not None:
-            self._communicator.abort()
+        if self.communicator is not None:
+            self.communicator.abort()

@@ -134,7 +134,7 @@ class Dataset:
         if source.heading.is_sparse and is_numeric.any():
             with device_of(source.heading.location):
                 absent = np.nan if source.heading.values.absent_is_missing else 0.0
-            writer: SparseBinWriter | BinWriter = SparseBinWriter(cuts, self.n_rows, backend, absent, spread.is_shared)
+            writer: SparseBinWriter | BinWriter = SparseBinWriter(cuts, self.n_rows, backend, absent, spread)
         else:
             writer = BinWriter(cuts, self.n_rows, backend)
         pieces: dict[int, list[tuple[Array, np.ndarray]]] = {feature: [] for feature in categorical}

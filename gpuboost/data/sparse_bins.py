@@ -12,6 +12,7 @@ from gpuboost.compressed import Compressed, stack
 from gpuboost.data import tables
 from gpuboost.data.bins import LOWER_MAX_BIN, Bins, Cuts, allocate_columns
 from gpuboost.data.parts import Part, SparsePart
+from gpuboost.data.spread import ALONE, Spread
 from gpuboost.formulas.entries import bin_entry
 from gpuboost.grid import Grid
 
@@ -79,8 +80,8 @@ def find_places(is_dense: np.ndarray) -> np.ndarray:
 class SparseBinWriter:
     """Bins sparse parts, one after another."""
 
-    def __init__(self, cuts: Cuts, n_rows: int, backend: Backend, absent: float = 0.0, all_dense: bool = False) -> None:
-        self.cuts, self.n_rows, self.backend, self.all_dense = cuts, n_rows, backend, all_dense
+    def __init__(self, cuts: Cuts, n_rows: int, backend: Backend, absent: float = 0.0, spread: Spread = ALONE) -> None:
+        self.cuts, self.n_rows, self.backend, self.spread = cuts, n_rows, backend, spread
         self.common_bins = (cuts.thresholds <= absent).sum(axis=1).astype(np.uint8)
         self._placed = backend.put(cuts.thresholds), backend.put(self.common_bins)
         self._by_row: list[Compressed] = []
@@ -108,8 +109,9 @@ class SparseBinWriter:
             lines = stack(self._by_row)
             self._by_row.clear()
             lines = lines.transpose()
-        is_dense = (lines.lengths * DENSE_SHARE > self.n_rows) | self.all_dense
-        is_dense[lines.lengths.argmax()] = True
+        lengths = self.spread.add_whole(lines.lengths)
+        is_dense = lengths * DENSE_SHARE > self.spread.count(self.n_rows)
+        is_dense[lengths.argmax()] = True
         columns = allocate_columns(int(is_dense.sum()), self.n_rows, self.cuts.is_widened, LOWER_MAX_BIN, backend)
         columns[...] = backend.put(self.common_bins[is_dense])[:, None]
         for first, block in lines[backend.put(np.flatnonzero(is_dense))].blocks(tables.BLOCK_BYTES // 4):
