@@ -29,6 +29,7 @@ from gpuboost.dask import (  # noqa: E402
     predict,
     train,
 )
+from gpuboost.dask.packing import add_packed, most_words, pack  # noqa: E402
 
 N_WORKERS = 3
 X, SIGNAL = make_table(1500, 5, missing=0.1)
@@ -72,6 +73,20 @@ def test_the_mesh_sums_gathers_and_exchanges(client, size):
             np.testing.assert_array_equal(array[:, 0], (np.arange(len(array)) << 40) * (2**size - 1))
         assert ranks == list(range(size))
         assert [set(piece) for piece in pieces] == [{10 * sender + rank} for sender in range(size)]
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 1])
+@pytest.mark.parametrize("extreme", [1, 2**31 - 1, 2**31, -(2**31), -(2**31) - 1, 2**62])
+def test_packed_cells_add_up_exactly_and_small_or_empty_ones_take_less_room(share, extreme):
+    rng, buffer, total = np.random.default_rng(0), np.empty(most_words(6407), np.int64), np.arange(6407)
+    cells = rng.integers(-(2**31), 2**31, 6407) * (rng.random(6407) < share)
+    cells[[0, 3333, -1]] = extreme
+
+    n_words = pack(cells, buffer)
+    add_packed(buffer[:n_words], total)
+
+    np.testing.assert_array_equal(total, cells + np.arange(6407))
+    assert n_words < {0: 120, 0.1: 800, 1: 3400}[share]
 
 
 def test_a_default_fit_is_that_of_one_process_and_moves_no_partition(client):

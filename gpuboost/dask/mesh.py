@@ -13,12 +13,14 @@ from distributed.core import Status
 from distributed.protocol import Serialize
 
 from gpuboost.arrays import Array, on_gpu
+from gpuboost.dask.packing import add_packed, most_words, pack
 
 T = TypeVar("T")
 HANDLER = "gpuboost_join"
 POLL_SECONDS = 0.2
 KNOCK_SECONDS = 0.002
 SCATTERED_BYTES = 256 << 10  # from here on, a sum's bytes cost more than its messages
+COPIED_BYTES = 64 << 10  # below this, copying a message is quicker than describing it
 
 _meshes: dict[tuple[str, str], "Mesh"] = {}  # by fit and by worker, since a process may hold several of each
 
@@ -47,7 +49,8 @@ class Task:
 
 def admit_peers() -> None:
     """Every worker runs this before any joins a mesh."""
-    address = get_worker().address
+    address, empty = get_worker().address, np.empty(0, np.int64)
+    _add(empty[: pack(empty, empty)], empty)  # compiles them here, and not in the event loop
 
     async def join(comm: Comm, fit: str, rank: int) -> Any:
         mesh = _meshes.get((fit, address))
@@ -64,6 +67,7 @@ class Mesh:
         self.rank, self.size = addresses.index(task.worker.address), len(addresses)
         self._loop = task.worker.loop.asyncio_loop
         self._comms: dict[int, Comm] = {}
+        self._buffers: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._has_ended = asyncio.Event()
 
     @contextlib.contextmanager
@@ -84,7 +88,7 @@ class Mesh:
             self.sum(total := array.get())
             array.set(total)
         elif self.size > 1:
-            is_large = array.nbytes >= SCATTERED_BYTES
+            is_large = array.nbytes >= SCATTERED_BYTES and self.size > 2
             self._run((self._add_scattered if is_large else self._add_in_pairs)(array.reshape(-1)))
 
     def gather(self, value: T) -> list[T]:
@@ -155,36 +159,44 @@ class Mesh:
     async def _add_in_pairs(self, array: np.ndarray) -> None:
         """Partners double their distance at each step. Workers beyond a power of two go through one below it."""
         width = 1 << (self.size.bit_length() - 1)
-        spare = self._comms.get(self.rank ^ width)
+        spare = self.rank ^ width
         if self.rank >= width:
-            assert spare is not None
-            await spare.write(array.tobytes())
-            array[:] = await _read_numbers(spare)
+            await self._comms[spare].write(self._pack(array, spare))
+            array[:] = 0
+            _add(await self._comms[spare].read(), array)
             return
-        if spare is not None:
-            array += await _read_numbers(spare)
+        if spare < self.size:
+            _add(await self._comms[spare].read(), array)
         for bit in range(width.bit_length() - 1):
-            partner = self._comms[self.rank ^ 1 << bit]
-            await partner.write(array.tobytes())
-            array += await _read_numbers(partner)
-        if spare is not None:
-            await spare.write(array.tobytes())
+            partner = self.rank ^ 1 << bit
+            await self._comms[partner].write(self._pack(array, partner))
+            _add(await self._comms[partner].read(), array)
+        if spare < self.size:
+            await self._comms[spare].write(self._pack(array, spare))
 
     async def _add_scattered(self, array: np.ndarray) -> None:
-        """Each worker adds up one piece, and so sends less than twice the array.
-
-        No copy is sent: a piece changes only once its total has come back, and a total never does.
-        """
+        """Each worker adds up one piece, and so sends less than twice the array."""
         pieces = np.array_split(array, self.size)
-        arrived = await self._all_to_all([Serialize(piece) for piece in pieces])
-        arrived[self.rank] = pieces[self.rank]
-        total = arrived[0] + arrived[1]  # between threads, what arrives is the sender's own memory
-        for other in arrived[2:]:
-            total += other
-        arrived = await self._all_to_all([Serialize(total)] * self.size)
-        for rank, piece in enumerate(pieces):
-            piece[:] = total if rank == self.rank else arrived[rank]
+        own, others = pieces[self.rank], [rank for rank in range(self.size) if rank != self.rank]
+        arrived = await self._all_to_all(
+            [None if of is own else self._pack(of, rank) for rank, of in enumerate(pieces)]
+        )
+        for rank in others:
+            _add(arrived[rank], own)
+        arrived = await self._all_to_all([self._pack(own, self.rank)] * self.size)
+        for rank in others:
+            pieces[rank][:] = 0
+            _add(arrived[rank], pieces[rank])
+
+    def _pack(self, array: np.ndarray, peer: int) -> Any:
+        """Fresh memory costs as much as sending it. A peer has read a buffer before it answers the next one."""
+        idle, busy = self._buffers.get(peer) or [np.empty(0, np.int64)] * 2
+        if len(idle) < most_words(len(array)):
+            idle = np.empty(most_words(len(array)), np.int64)
+        self._buffers[peer] = busy, idle
+        message = idle[: pack(array, idle)]
+        return message.tobytes() if message.nbytes < COPIED_BYTES else Serialize(message)
 
 
-async def _read_numbers(comm: Comm) -> np.ndarray:
-    return np.frombuffer(await comm.read(), np.int64)
+def _add(message: Any, array: np.ndarray) -> None:
+    add_packed(np.frombuffer(memoryview(message).toreadonly(), np.int64), array)

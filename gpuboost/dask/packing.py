@@ -1,0 +1,68 @@
+"""Makes histograms smaller for the network. Most of their cells fit 32 bits, and in small nodes most bins are empty.
+
+A block of 32 pairs of cells becomes a word with a bit for each pair that is not zero, and then those pairs: a word
+each, or two if the block is wide. Cells after the last whole block stay as they are.
+"""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from gpuboost.backends.cpu.memory import offset, pointer, pointer_as
+from gpuboost.jit import entry
+
+PAIRS = 32
+CELLS = 2 * PAIRS
+WIDE = 1 << PAIRS
+
+
+def most_words(n_cells: int) -> int:
+    return n_cells + n_cells // CELLS
+
+
+@entry
+def pack(array: np.ndarray, buffer: np.ndarray) -> int:
+    """Returns how many words of the buffer it has filled."""
+    cells, words, n_words = pointer(array), pointer(buffer), 0
+    for _ in range(len(array) // CELLS):
+        overflow = mask = count = 0
+        for cell in range(CELLS):
+            overflow |= (cells[cell] + (1 << 31)) >> 32
+        for pair in range(PAIRS):
+            mask |= np.int64((cells[2 * pair] | cells[2 * pair + 1]) != 0) << pair
+        wide, halves = offset(words, n_words + 1), pointer_as(offset(words, n_words + 1), np.int32)
+        words[n_words] = mask | (WIDE if overflow else 0)
+        if mask == WIDE - 1 and not overflow:
+            for cell in range(CELLS):
+                halves[cell] = cells[cell]
+            mask, count = 0, CELLS
+        while mask:
+            first, mask = 2 * trailing_zeros(mask), mask & (mask - 1)
+            if overflow:
+                wide[count], wide[count + 1] = cells[first], cells[first + 1]
+            else:
+                halves[count], halves[count + 1] = cells[first], cells[first + 1]
+            count += 2
+        cells, n_words = offset(cells, CELLS), n_words + 1 + (count if overflow else count // 2)
+    for cell in range(len(array) % CELLS):
+        words[n_words + cell] = cells[cell]
+    return n_words + len(array) % CELLS
+
+
+@entry
+def add_packed(message: np.ndarray, array: np.ndarray) -> None:
+    cells, words = pointer(array), pointer(message)
+    for _ in range(len(array) // CELLS):
+        is_wide, mask, count = words[0] >= WIDE, words[0] & (WIDE - 1), 0
+        wide, halves = offset(words, 1), pointer_as(offset(words, 1), np.int32)
+        if words[0] == WIDE - 1:
+            for cell in range(CELLS):
+                cells[cell] += halves[cell]
+            mask, count = 0, CELLS
+        while mask:
+            first, mask = 2 * trailing_zeros(mask), mask & (mask - 1)
+            cells[first] += wide[count] if is_wide else halves[count]
+            cells[first + 1] += wide[count + 1] if is_wide else halves[count + 1]
+            count += 2
+        cells, words = offset(cells, CELLS), offset(wide, count if is_wide else count // 2)
+    for cell in range(len(array) % CELLS):
+        cells[cell] += words[cell]
