@@ -96,10 +96,10 @@ def _accumulate_together(values: Array, backend: "Backend", spread: WorkerSpread
         totals.append(_scan_runs(padded, backend)[..., start // run - first_run : stop // run - first_run])
         scanned.append((piece, padded, first_run))
     runs = WorkerSpread(spread.peers, spread.owners, np.diff(spread.starts // run))
-    running = xp.concatenate([xp.zeros((*lines, 2)), runs.join(xp.concatenate(totals, axis=-1))], axis=-1)
-    finished = xp.concatenate([running[..., 2:], running[..., :1]], axis=-1)
-    accumulate_lines(finished, backend)
-    running[..., 2:], befores = finished[..., :-1], []
+    running = runs.join(xp.concatenate(totals, axis=-1))
+    if running.size:
+        accumulate_lines(running, backend)
+    running, befores = xp.concatenate([xp.zeros((*lines, 2)), running], axis=-1), []  # before each run, from run -1
     for piece, padded, first_run in scanned:
         if size := piece.shape[-1]:
             padded += xp.take(running, xp.arange(padded.shape[-1]) // run + first_run + 1, axis=-1)

@@ -165,6 +165,22 @@ def test_workers_with_no_row_to_train_on_are_left_out(client):
     assert_same_file(model.booster_, GPUBoostRegressor(**SHORT).fit(X, SIGNAL, weight, eval_set=[(X, SIGNAL)]).booster_)
 
 
+def test_workers_may_be_threads_of_the_client(monkeypatch):
+    monkeypatch.setattr("distributed.comm.inproc.get_ip", lambda: "127.0.0.1")
+    wide, y = make_table(9000, 40)
+    alone = GPUBoostRegressor(**SHORT).fit(wide, y, eval_set=[(wide, y)])
+
+    with (
+        distributed.LocalCluster(n_workers=3, processes=False, **LOOPBACK | {"host": None}) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        model, lazy = DaskGPUBoostRegressor(**SHORT), da.from_array(wide, (500, -1))
+        model.client = client
+        model.fit(lazy, y, eval_set=[(lazy, y)])
+
+    assert_same_file(pickle.loads(pickle.dumps(model)).booster_, alone.booster_)
+
+
 class Decay(Callback):
     def learning_rate(self, iteration):
         return 0.1 if iteration > 1 else None

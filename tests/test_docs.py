@@ -1,4 +1,5 @@
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ CHECKOUT = Path(__file__).parents[1]
         "docs/tree-lasso.md",
         "docs/report.md",
         "docs/xgboost.md",
+        pytest.param("docs/dask.md", marks=pytest.mark.skipif(not find_spec("distributed"), reason="needs Dask")),
     ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):

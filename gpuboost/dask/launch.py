@@ -10,7 +10,7 @@ from distributed import Client, get_client
 from gpuboost.dask.mesh import WorkerLostError
 from gpuboost.dask.placement import assign, load
 from gpuboost.dask.relay import answer, next_question, stand_ins
-from gpuboost.dask.watch import Outcome, Watch
+from gpuboost.dask.supervisor import Outcome, Supervisor
 from gpuboost.dask.worker import Fit, Order, work
 from gpuboost.data.spread import IdleWorkersError
 from gpuboost.model.booster import Booster
@@ -65,34 +65,36 @@ def _run(client: Client, order: Order, shares: list[list[Any]], callbacks: list[
         """Sent as code, so that a slow import runs in the task's thread and does not stop the worker's heartbeat."""
         importlib.import_module("gpuboost.dask.mesh").admit_peers()
 
-    with Watch(client, order.addresses) as watch:
-        pending = {watch.start(address, prepare) for address in order.addresses}
+    with Supervisor(client, order.addresses) as supervisor:
+        pending = {supervisor.start(address, prepare) for address in order.addresses}
         while pending:
-            pending -= watch.wait(pending)
-        works = [watch.start(address, work, order, *own) for address, own in zip(order.addresses, shares, strict=True)]
+            pending -= supervisor.wait(pending)
+        works = [
+            supervisor.start(address, work, order, *own) for address, own in zip(order.addresses, shares, strict=True)
+        ]
         pending = set(works)
 
         def reply(message: Any) -> Any:
             """The first worker's next message, or None once the fit has ended."""
-            question = watch.start(order.addresses[0], next_question, order.name, message)
+            question = supervisor.start(order.addresses[0], next_question, order.name, message)
             while not question.done() and not works[0].done():
-                pending.difference_update(_wait(watch, pending, question))
+                pending.difference_update(_wait(supervisor, pending, question))
             return question.result() if question.done() else None
 
         question = reply(None) if callbacks else None
         while question is not None:
             question = reply(answer(question, callbacks, reply))
         while pending:
-            pending -= _wait(watch, pending)
+            pending -= _wait(supervisor, pending)
         return works[0].result()
 
 
-def _wait(watch: Watch, works: set[Outcome], *others: Outcome) -> set[Outcome]:
-    """Like `Watch.wait`, but it also raises the errors that workers return."""
-    done = watch.wait({*works, *others})
+def _wait(supervisor: Supervisor, works: set[Outcome], *others: Outcome) -> set[Outcome]:
+    """Like `Supervisor.wait`, but it also raises the errors that workers return."""
+    done = supervisor.wait({*works, *others})
     for outcome in done & works:
         if isinstance(error := outcome.result(), WorkerLostError):
-            while watch.wait(works := works - done, CAUSE_SECONDS):
+            while supervisor.wait(works := works - done, CAUSE_SECONDS):
                 done = {outcome for outcome in works if outcome.done() and not outcome.exception()}
         if isinstance(error, Exception):
             raise error

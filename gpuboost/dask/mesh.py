@@ -50,7 +50,7 @@ class Task:
 def admit_peers() -> None:
     """Every worker runs this before any joins a mesh."""
     address, empty = get_worker().address, np.empty(0, np.int64)
-    _add(empty[: pack(empty, empty)], empty)  # compiles them here, and not in the event loop
+    _add([empty[: pack(empty, empty)]], empty)  # compiles them here, and not in the event loop
 
     async def join(comm: Comm, fit: str, rank: int) -> Any:
         mesh = _meshes.get((fit, address))
@@ -92,15 +92,12 @@ class Mesh:
             self._run((self._add_scattered if is_large else self._add_in_pairs)(array.reshape(-1)))
 
     def gather(self, value: T) -> list[T]:
-        return self._swap([pickle.dumps(value, 5)] * self.size, value)
+        arrived = self._run(self._all_to_all([pickle.dumps(value, 5)] * self.size))
+        return [value if rank == self.rank else pickle.loads(message) for rank, message in enumerate(arrived)]
 
-    def exchange(self, values: Sequence[T]) -> list[T]:
-        messages = [None if rank == self.rank else pickle.dumps(value, 5) for rank, value in enumerate(values)]
-        return self._swap(messages, values[self.rank])
-
-    def _swap(self, messages: Sequence[Any], own: T) -> list[T]:
-        arrived = self._run(self._all_to_all(messages))
-        return [own if rank == self.rank else pickle.loads(message) for rank, message in enumerate(arrived)]
+    def exchange(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        arrived = self._run(self._all_to_all([[Serialize(array)] for array in arrays]))
+        return [arrays[rank] if rank == self.rank else message[0] for rank, message in enumerate(arrived)]
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -195,8 +192,8 @@ class Mesh:
             idle = np.empty(most_words(len(array)), np.int64)
         self._buffers[peer] = busy, idle
         message = idle[: pack(array, idle)]
-        return message.tobytes() if message.nbytes < COPIED_BYTES else Serialize(message)
+        return [message.tobytes() if message.nbytes < COPIED_BYTES else Serialize(message)]
 
 
 def _add(message: Any, array: np.ndarray) -> None:
-    add_packed(np.frombuffer(memoryview(message).toreadonly(), np.int64), array)
+    add_packed(np.frombuffer(memoryview(message[0]).toreadonly(), np.int64), array)

@@ -28,7 +28,10 @@ def load(client: Client, sets: Sequence[EvalSet]) -> list[EvalSet]:
     fields = {id(field): by_rows(field) for field in itertools.chain(*sets) if field is not None}
     lazy = {key: field for key, field in fields.items() if dask.is_dask_collection(field)}
     futures = {key: client.scatter([field], hash=False) for key, field in fields.items() if key not in lazy}
-    for key, collection in zip(lazy, client.persist(list(lazy.values())), strict=True):
+    arrays = [key for key, field in lazy.items() if isinstance(field, dask.array.Array)]
+    frames = [key for key in lazy if key not in arrays]  # Dask cannot optimise the two kinds together
+    persisted = [client.persist([lazy[key] for key in keys]) for keys in (arrays, frames) if keys]
+    for key, collection in zip(arrays + frames, itertools.chain(*persisted), strict=True):
         futures[key] = sorted(futures_of(collection), key=lambda future: future.key[1:])  # a name, then a position
     every = list(itertools.chain(*futures.values()))
     wait(every)

@@ -48,7 +48,9 @@ def _read_share(peers: Peers, rows: EvalSet, names: Sequence[str] | None) -> Eva
 
 def _align(held: Held, name: str, spread: WorkerSpread) -> np.ndarray:
     """The values for this worker's rows of X. They are matched by position, whatever their own partitions."""
-    sizes = [shape_of(partition)[0] for partition in held.own]
+    if not all(shapes := [shape_of(partition) for partition in held.own]):
+        raise ValueError(f"{name} must have one value for each row of X, not one for all.")
+    sizes = [shape[0] for shape in shapes]
     given = WorkerSpread.of(spread.peers, np.array(held.owners), sizes)
     if given.count() != spread.count():
         raise ValueError(f"{name} has {given.count()} rows, but X has {spread.count()}.")

@@ -18,8 +18,8 @@ MARKS_PER_WORKER = 64  # of a sample that divides keys evenly among the workers
 
 
 class Peers(Reducer, Protocol):
-    def exchange(self, values: Sequence[T]) -> list[T]:
-        """Send each worker its one of `values`, and return what each has sent to this one."""
+    def exchange(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Send each worker its array, and return what each has sent to this one. None of them may change later."""
 
 
 class IdleWorkersError(Exception):

@@ -18,7 +18,7 @@ RESUME = "If a Checkpoint callback saved the model, fit again with that file as 
 Outcome: TypeAlias = concurrent.futures.Future[Any]  # a task's result, once it has reached the client
 
 
-class Watch:
+class Supervisor:
     """A context whose end cancels its tasks."""
 
     def __init__(self, client: Client, addresses: Sequence[str]) -> None:
