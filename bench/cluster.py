@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import importlib
 import itertools
 import time
 from collections.abc import Callable
@@ -91,13 +92,12 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--threads", type=int, default=1, help="of each worker")
     parser.add_argument("--tables", nargs="+", choices=list(SHAPES), default=DEFAULT_TABLES["cpu"])
-    parser.add_argument("--depths", type=int, nargs="+", default=[6, 10])
-    parser.add_argument("--cells", type=float, default=np.inf, help="the most rows times features")
+    parser.add_argument("--depths", type=int, nargs="+", default=[6])
+    parser.add_argument("--cells", type=float, default=1.4e7, help="the most rows times features")
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
-    start: Any = distributed.LocalCluster
-    if arguments.device == "cuda":
-        from dask_cuda import LocalCUDACluster as start
+    is_gpu = arguments.device == "cuda"
+    start = importlib.import_module("dask_cuda").LocalCUDACluster if is_gpu else distributed.LocalCluster
     options = {"host": HOST, "dashboard_address": f"{HOST}:0", "silence_logs": 40, "memory_limit": None}
 
     print(f"{arguments.workers} workers of {arguments.threads} thread(s), XGBoost {xgboost.__version__}\n")

@@ -12,7 +12,7 @@ import gpuboost
 from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.callbacks import Callback, Checkpoint, LearningRateSchedule
 from tests.helpers import Recorder, make_table
-from tests.sharing import LOOPBACK, assert_same_file, make_frame, place, run_on_mesh, wait_until_idle
+from tests.sharing import LOOPBACK, assert_same_file, fit_shared, make_frame, place, run_on_mesh, wait_until_idle
 
 distributed = pytest.importorskip("distributed")
 dd = pytest.importorskip("dask.dataframe")
@@ -38,7 +38,7 @@ SHORT = {"n_estimators": 6, "max_depth": 4, "subsample": 0.8, "device": "cpu"}
 
 @pytest.fixture(scope="module")
 def cluster():
-    GPUBoostRegressor(n_estimators=1, device="cpu").fit(X, SIGNAL)  # so that the workers find compiled code
+    fit_shared(GPUBoostRegressor(**SHORT), (X, SIGNAL), [(X, SIGNAL)])  # so that the workers find compiled code
     with distributed.LocalCluster(n_workers=N_WORKERS, **LOOPBACK) as cluster, distributed.Client(cluster):
         yield cluster
 
@@ -90,16 +90,17 @@ def test_packed_cells_add_up_exactly_and_small_or_empty_ones_take_less_room(shar
 
 
 def test_a_default_fit_is_that_of_one_process_and_moves_no_partition(client):
-    rows = place(client, X), place(client, SIGNAL)
+    y = SIGNAL + np.random.default_rng(1).normal(0, 5, len(X))  # noise keeps the fit short
+    rows = place(client, X), place(client, y)
     before = count_fetches(client)
 
     model = DaskGPUBoostRegressor(device="cpu").fit(*rows)
 
     assert count_fetches(client) == before
-    alone = GPUBoostRegressor(device="cpu").fit(X, SIGNAL)
+    alone = GPUBoostRegressor(device="cpu").fit(X, y)
     assert_same_file(model.booster_, alone.booster_)
     np.testing.assert_array_equal(model.predict(rows[0]).compute(), alone.predict(X))
-    assert model.score(*rows) == alone.score(X, SIGNAL)
+    assert model.score(*rows) == alone.score(X, y)
     assert_same_file(pickle.loads(pickle.dumps(model)).booster_, alone.booster_)
     assert clone(model).get_params() == alone.get_params()
 

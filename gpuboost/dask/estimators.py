@@ -29,6 +29,18 @@ def _by_partition(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _on_the_client(score: Callable[..., float]) -> Callable[..., float]:
+    """The predictions and the labels come to the client; X stays where it is."""
+
+    @functools.wraps(score)
+    def call(self: "DaskEstimator", X: Any, *arguments: Any, **options: Any) -> float:
+        local, (arguments, options) = self.to_local(), dask.compute(arguments, options)
+        local.predict = lambda X, **how: _collected(self.predict(X, **how))
+        return score(local, X, *arguments, **options)
+
+    return call
+
+
 class DaskEstimator(GPUBoostEstimator):
     client: Client | None = None
     _local: ClassVar[type[GPUBoostEstimator]]
@@ -45,12 +57,6 @@ class DaskEstimator(GPUBoostEstimator):
         local._adopt(self._fitted_booster())
         return local
 
-    def _scored(self, X: Any, *arguments: Any, **options: Any) -> float:
-        """The predictions and the labels come to the client; X stays where it is."""
-        local, (arguments, options) = self.to_local(), dask.compute(arguments, options)
-        local.predict = lambda X, **how: _collected(self.predict(X, **how))
-        return local.score(X, *arguments, **options)
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "client"}
 
@@ -62,10 +68,7 @@ class DaskGPUBoostRegressor(DaskEstimator, GPUBoostRegressor):
     __doc__ = DOC.format("GPUBoostRegressor")
     _local = GPUBoostRegressor
     predict = _by_partition(GPUBoostRegressor.predict)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """See `GPUBoostRegressor.score`."""
-        return self._scored(X, y, sample_weight)
+    score = _on_the_client(GPUBoostRegressor.score)
 
 
 class DaskGPUBoostClassifier(DaskEstimator, GPUBoostClassifier):
@@ -74,20 +77,14 @@ class DaskGPUBoostClassifier(DaskEstimator, GPUBoostClassifier):
     predict = _by_partition(GPUBoostClassifier.predict)
     predict_proba = _by_partition(GPUBoostClassifier.predict_proba)
     decision_function = _by_partition(GPUBoostClassifier.decision_function)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """See `GPUBoostClassifier.score`."""
-        return self._scored(X, y, sample_weight)
+    score = _on_the_client(GPUBoostClassifier.score)
 
 
 class DaskGPUBoostRanker(DaskEstimator, GPUBoostRanker):
     __doc__ = DOC.format("GPUBoostRanker")
     _local = GPUBoostRanker
     predict = _by_partition(GPUBoostRanker.predict)
-
-    def score(self, X: Any, y: Any, qid: Any = None) -> float:
-        """See `GPUBoostRanker.score`."""
-        return self._scored(X, y, qid)
+    score = _on_the_client(GPUBoostRanker.score)
 
 
 def _fit(

@@ -77,7 +77,7 @@ def _run(client: Client, order: Order, shares: list[list[Any]], callbacks: list[
         def reply(message: Any) -> Any:
             """The first worker's next message, or None once the fit has ended."""
             question = supervisor.start(order.addresses[0], next_question, order.name, message)
-            while not question.done() and not works[0].done():
+            while not question.done() and works[0] in pending:
                 pending.difference_update(_wait(supervisor, pending, question))
             return question.result() if question.done() else None
 
@@ -92,10 +92,10 @@ def _run(client: Client, order: Order, shares: list[list[Any]], callbacks: list[
 def _wait(supervisor: Supervisor, works: set[Outcome], *others: Outcome) -> set[Outcome]:
     """Like `Supervisor.wait`, but it also raises the errors that workers return."""
     done = supervisor.wait({*works, *others})
-    for outcome in done & works:
-        if isinstance(error := outcome.result(), WorkerLostError):
-            while supervisor.wait(works := works - done, CAUSE_SECONDS):
-                done = {outcome for outcome in works if outcome.done() and not outcome.exception()}
-        if isinstance(error, Exception):
-            raise error
-    return done
+    if not any(isinstance(outcome.result(), Exception) for outcome in done & works):
+        return done
+    running = works - done
+    while running and (ended := supervisor.wait(running, CAUSE_SECONDS)):
+        running -= ended
+    errors = [result for outcome in works - running if isinstance(result := outcome.result(), Exception)]
+    raise min(errors, key=lambda error: isinstance(error, WorkerLostError))

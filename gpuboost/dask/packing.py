@@ -28,7 +28,7 @@ def pack(array: np.ndarray, buffer: np.ndarray) -> int:
         for cell in range(CELLS):
             overflow |= (cells[cell] + (1 << 31)) >> 32
         for pair in range(PAIRS):
-            mask |= np.int64((cells[2 * pair] | cells[2 * pair + 1]) != 0) << pair
+            mask |= int((cells[2 * pair] | cells[2 * pair + 1]) != 0) << pair
         wide, halves = offset(words, n_words + 1), pointer_as(offset(words, n_words + 1), np.int32)
         words[n_words] = mask | (WIDE if overflow else 0)
         if mask == WIDE - 1 and not overflow:
