@@ -12,7 +12,15 @@ import gpuboost
 from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.callbacks import Callback, Checkpoint, LearningRateSchedule
 from tests.helpers import Recorder, make_table
-from tests.sharing import LOOPBACK, assert_same_file, fit_shared, make_frame, place, run_on_mesh, wait_until_idle
+from tests.sharing import (
+    LOOPBACK,
+    assert_same_file,
+    assert_shared_fit_is_the_same,
+    make_frame,
+    place,
+    run_on_mesh,
+    wait_until_idle,
+)
 
 distributed = pytest.importorskip("distributed")
 dd = pytest.importorskip("dask.dataframe")
@@ -38,7 +46,7 @@ SHORT = {"n_estimators": 6, "max_depth": 4, "subsample": 0.8, "device": "cpu"}
 
 @pytest.fixture(scope="module")
 def cluster():
-    fit_shared(GPUBoostRegressor(**SHORT), (X, SIGNAL), [(X, SIGNAL)])  # so that the workers find compiled code
+    assert_shared_fit_is_the_same(GPUBoostRegressor(**SHORT), (X, SIGNAL), [(X, SIGNAL)])  # compiles for workers
     with distributed.LocalCluster(n_workers=N_WORKERS, **LOOPBACK) as cluster, distributed.Client(cluster):
         yield cluster
 

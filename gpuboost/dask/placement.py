@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import dask
 import dask.array
-from distributed import Client, Future, futures_of, wait
+from distributed import Client, Future, futures_of
 
 from gpuboost.training.evaluation import EvalSet
 
@@ -34,8 +34,8 @@ def load(client: Client, sets: Sequence[EvalSet]) -> list[EvalSet]:
     for key, collection in zip(arrays + frames, itertools.chain(*persisted), strict=True):
         futures[key] = sorted(futures_of(collection), key=lambda future: future.key[1:])  # a name, then a position
     every = list(itertools.chain(*futures.values()))
-    wait(every)
     for future in every:
+        future.exception()  # waits; `distributed.wait` would need a default client
         if future.status != "finished":
             future.result()  # raises what computing it did
     holders = client.who_has(every)
