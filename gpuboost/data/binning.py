@@ -1,6 +1,5 @@
 """Where to cut each numeric feature: summarise every row, sort a sample, and cut."""
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +9,7 @@ from gpuboost.backends.protocol import Backend, Summary
 from gpuboost.data.bins import LEVEL, Cuts, list_levels
 from gpuboost.data.distinct import distinct_values
 from gpuboost.data.parts import Part, Source
+from gpuboost.data.spread import agreed_property
 from gpuboost.data.tables import block_bytes
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS
@@ -41,7 +41,7 @@ class Cutter:
             cuts.update(self._cut_window(window, is_numeric[window]))
         return Cuts.in_columns(cuts, self.has_missing, np.concatenate(self.levels))
 
-    @functools.cached_property
+    @agreed_property
     def _sample(self) -> Part:
         return self.source.sample(_sample_rows(self.targets, self.sample_size, self.backend))
 

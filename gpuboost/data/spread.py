@@ -1,11 +1,12 @@
 """Which worker holds which rows, and the few steps by which workers learn about the whole table."""
 
+import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -230,3 +231,10 @@ def count_values(indices: Array, weights: Array | None = None, least: int = 0) -
     if not len(indices):
         return np.zeros(least, np.int64 if weights is None else np.float64)
     return to_host(namespace(indices).bincount(indices, weights, minlength=least))
+
+
+def agreed_property(method: Callable[[Any], T]) -> T:
+    """A cached property that asks other workers. Python 3.11's would lock out those that are threads beside it."""
+    cached = functools.cached_property(method)
+    vars(cached)["lock"] = contextlib.nullcontext()
+    return cast(T, cached)
