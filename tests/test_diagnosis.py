@@ -13,6 +13,7 @@ from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.callbacks import Callback
 from tests.helpers import fit, labels_for, make_table
 from tests.reference import Node, Reference
+from tests.test_sparse_growth import missing_where_absent
 
 REASONS = {"max_depth", "max_leaves", "gamma", "reg_lambda", "reg_alpha", "min_child_weight", "min_samples_leaf"}
 REASONS |= {"constraint", "no_signal"}
@@ -445,3 +446,14 @@ def test_the_kernels_compile_with_nvrtc(cuda, monkeypatch):
 
     assert len(units) == 8
     assert all(b".text.each\0" in compile_unit(unit, "sm_90") for unit in units)
+
+
+def test_absent_entries_that_are_missing_are_diagnosed_as_nan():
+    X, signal = make_table(2000, 4, levels=8)
+    is_absent = np.random.default_rng(0).random(X.shape) < [0, 0.9, 0.9, 0.9]
+    table, dense = missing_where_absent(np.where(is_absent, 0, X + 3))
+    booster = fit(table, signal, n_estimators=3, max_depth=3)
+
+    found, expected = booster.diagnose(table, signal), booster.diagnose(dense, signal)
+
+    np.testing.assert_array_equal(found.refused_gains, expected.refused_gains)

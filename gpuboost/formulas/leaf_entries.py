@@ -92,6 +92,7 @@ def search_sparse_leaves(
         for step in range((sizes[0].n_sparse - part + n_parts - 1) // n_parts):
             index = step * n_parts + part
             column = int(sparse[index])
+            common = int(common_bins[index])
             for skipped in range(starts[index + 1] - starts[index]):
                 entry = starts[index + 1] - 1 - skipped
                 node = row_leaves[first_row + entry_rows[entry]]
@@ -107,7 +108,7 @@ def search_sparse_leaves(
                         work,
                         first,
                         entry,
-                        int(common_bins[index]),
+                        common,
                         leaves[slot],
                         links,
                         first_link,
@@ -117,7 +118,7 @@ def search_sparse_leaves(
                         first_row,
                         terms,
                     )
-                    has_missing = columns[column].has_missing != 0 and entry_bins[entry] == 0
+                    has_missing = columns[column].has_missing != 0 and (entry_bins[entry] == 0 or common == 0)
                     scan_column(
                         work,
                         first,
