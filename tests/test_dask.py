@@ -147,8 +147,33 @@ def test_frames_with_text_and_unknown_categories(client):
     shares = pd.DataFrame(alone.predict_proba(kept[features]), kept.index)
     pd.testing.assert_frame_equal(model.predict_proba(lazy[features]).compute(), shares)
     assert model.predict(lazy[features]).compute().tolist() == alone.predict(kept[features]).tolist()
+    assert model.predict(lazy[features]).partitions[0].compute().dtype == model.predict(lazy[features]).dtype
     assert model.score(lazy[features], lazy.y) == alone.score(kept[features], kept.y)
     np.testing.assert_array_equal(model.predict(kept[features]), alone.predict(kept[features]))
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_predictions_are_assigned_to_their_own_rows(client, kind, tmp_path):
+    """The files' indices all start at 0, and Dask fuses Parquet files of which it reads few columns."""
+    frame = pd.DataFrame(X, columns=list("abcde"), dtype=float).assign(margin=SIGNAL)
+    for part in range(5):
+        getattr(frame[part::5], f"to_{kind}")(tmp_path / f"{part}.{kind}", index=False)
+    lazy, features = getattr(dd, f"read_{kind}")(f"{tmp_path}/*.{kind}"), ["a", "e"]
+    booster = GPUBoostRegressor(**SHORT).fit(frame[features], SIGNAL).booster_
+
+    shifted = predict(booster, lazy[features], base_margin=lazy.margin)
+    found = lazy.assign(plain=predict(booster, lazy[features]), shifted=shifted).compute()
+
+    np.testing.assert_array_equal(found.plain, booster.predict(found[features]))
+    np.testing.assert_array_equal(found.shifted, booster.predict(found[features], base_margin=found.margin))
+    np.testing.assert_array_equal(shifted.compute(), found.shifted)
+    np.testing.assert_array_equal(
+        predict(booster, lazy[features].values, base_margin=lazy.margin).compute(), found.shifted
+    )
+    with pytest.raises(ValueError, match="must have X's partitions"):
+        predict(booster, lazy[features], base_margin=SIGNAL)
+    with pytest.raises(ValueError, match="2D table"):
+        predict(booster, lazy.a)
 
 
 def test_a_ranker_needs_whole_queries(client):

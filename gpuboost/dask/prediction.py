@@ -33,6 +33,8 @@ def map_rows(model: Any, method: str, X: Any, *arguments: Any, **options: Any) -
     """A method of a `Booster` or a single-process estimator, for X of any kind."""
     if not dask.is_dask_collection(X):
         return getattr(model, method)(X, *arguments, **options)
+    if X.ndim != 2:
+        raise ValueError(f"X must be a 2D table of rows by features, but it is {X.ndim}D.")
     margins, booster, model = options.pop("base_margin", None), getattr(model, "booster_", model), copy.copy(model)
     if model.n_jobs in (None, -1):
         model.n_jobs = 1  # Dask runs a partition on each of a worker's threads
@@ -56,8 +58,6 @@ class _Call:
 
 
 def _map_array(call: Any, X: dask.array.Array, margins: Any, sample: np.ndarray) -> dask.array.Array:
-    if X.ndim != 2:
-        raise ValueError(f"X must be a 2D array of rows by features, but its shape is {X.shape}.")
     if margins is not None:
         X = X.copy().compute_chunk_sizes() if np.isnan(X.shape[0]) else X
         margins = _parted_like(margins, X.chunks[0])
@@ -71,29 +71,28 @@ def _map_array(call: Any, X: dask.array.Array, margins: Any, sample: np.ndarray)
 
 
 def _map_frame(call: Any, X: Any, margins: Any, sample: np.ndarray) -> Any:
-    import dask.dataframe
-
-    blocks: Any = [None] * X.npartitions
-    if margins is not None:
-        blocks = _parted_like(margins, tuple(X.map_partitions(len).compute())).to_delayed().ravel()
-    pieces = [dask.delayed(_on_frame)(call, *pair) for pair in zip(X.to_delayed(), blocks, strict=True)]
-    meta = _labelled(sample[:0], X._meta)
-    return dask.dataframe.from_delayed(pieces, meta, X.divisions if X.known_divisions else None, verify_meta=False)
+    """Only by `map_partitions` does Dask know that the result lines up with X. It joins any other on the index."""
+    if margins is not None and not (hasattr(margins, "map_partitions") and margins.npartitions == X.npartitions):
+        raise ValueError("For a Dask data frame, base_margin must have X's partitions, as its own columns do.")
+    dtype = "string" if any(isinstance(value, str) for value in sample) else None  # no rows would make it `object`
+    meta = _labelled(sample[:0], X._meta, dtype)
+    return X.map_partitions(_on_frame, call, margins, dtype, meta=meta, enforce_metadata=False)
 
 
-def _on_frame(call: _Call, partition: Any, margins: Any) -> Any:
-    return _labelled(call.on(partition, margins), partition)
+def _on_frame(partition: Any, call: _Call, margins: Any, dtype: str | None) -> Any:
+    return _labelled(call.on(partition, margins), partition, dtype)
 
 
-def _labelled(values: Any, partition: Any) -> Any:
+def _labelled(values: Any, partition: Any, dtype: str | None) -> Any:
     """In the partition's own library."""
-    frame = type(partition)(values.reshape(len(values), math.prod(values.shape[1:])), index=partition.index)
+    table = values.reshape(len(values), math.prod(values.shape[1:]))
+    frame = type(partition)(table, index=partition.index, dtype=dtype)
     return frame[0].rename(None) if values.ndim == 1 else frame
 
 
 def _parted_like(margins: Any, sizes: tuple[int, ...]) -> dask.array.Array:
     if hasattr(margins, "to_dask_array"):
-        margins = margins.to_dask_array(lengths=True)
+        margins = margins.to_dask_array()
     margins = dask.array.asarray(margins)
     margins = margins.copy().compute_chunk_sizes() if np.isnan(margins.shape[0]) else margins
     if len(margins) != sum(sizes):
