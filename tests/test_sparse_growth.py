@@ -107,7 +107,6 @@ def test_listing_the_skewed_columns_of_a_dense_table_changes_nothing(name, monke
     params["min_samples_leaf"] = min(params.get("min_samples_leaf", 1), 20)
     expected, listed, sort = fit(X, labels_for(objective, signal), weight, **params), [], untiling.sort_entries
 
-    monkeypatch.setattr(untiling, "LEAST_SAVING", 0)
     monkeypatch.setattr(untiling, "TILED_COSTS", (1e6, 0, 0))
     monkeypatch.setattr(untiling, "sort_entries", lambda *given: listed.extend(given[1]) or sort(*given))
 

@@ -39,6 +39,23 @@ for params in [
     {"monotone_constraints": {0: 1}, "interaction_constraints": [[0, 1]], "max_bin": 700},
 ]:
     fit((900, 4), n_estimators=3, **params)
+fit((20_000, 30), n_estimators=20, max_bin=1024)
+print(wanted)
+""")
+
+    assert output == "[]\n"
+
+
+def test_a_small_table_of_dummies_compiles_all_that_a_large_one_needs():
+    output = run("""
+def fit_dummies(n_rows):
+    X = (np.random.default_rng(0).random((n_rows, 60)) < 0.03).astype(float)
+    GPUBoostClassifier(device="cpu", n_estimators=n_rows // 500).fit(X, X[:, :9].any(axis=1))
+
+fit_dummies(500)
+assert wanted
+wanted.clear()
+fit_dummies(50_000)
 print(wanted)
 """)
 

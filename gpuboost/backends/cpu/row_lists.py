@@ -42,7 +42,9 @@ def list_by_row(job: Job, plan: CellPlan, ring: int, n_threads: int) -> RowLists
         cursors = np.empty(plan.n_chosen, np.int64)
         place_entries(job.sparse, plan, first, stop, cursors, starts[1 if len(cells) else 2 :], cells)
 
-    if n_slots:
+    if job.n_sparse and not n_slots:
+        place(0, 0)  # compiles it, so that a larger table does not
+    elif n_slots:
         run_spans(place, n_rows, 1 + len(job.sparse.rows) // n_rows, n_threads)
         cells = np.empty(np.cumsum(starts, out=starts)[-1] + OVERRUN, np.uint32)
         run_spans(place, n_rows, 1 + len(job.sparse.rows) // n_rows, n_threads)

@@ -20,7 +20,6 @@ TILED_COSTS, LISTED_COSTS = (0.08, 15, 0.3), (0.25, 4, 2.5)
 LISTED_ROW_COST = 1.5  # at each level, whatever the number of columns
 SCATTERED_BINS = 256  # this many double the cost of an entry, since its cell is seldom in the cache
 SETUP_COSTS = 0.5, 20  # once a fit, for a row and an entry
-LEAST_SAVING = 5e7  # a smaller one would not be worth compiling for
 
 
 def chain_wide_features(job: Job, is_numeric: np.ndarray) -> Job:
@@ -35,7 +34,7 @@ def chain_wide_features(job: Job, is_numeric: np.ndarray) -> Job:
 
 def list_skewed_columns(job: Job, n_rounds: int, backend: "Backend", n_threads: int) -> Job:
     """Search as sparse the columns that have nearly all rows in one bin, such as dummies and mostly missing ones."""
-    if job.n_sparse or job.chains or job.round_cells * n_rounds < LEAST_SAVING:
+    if job.n_sparse or job.chains or len(job.columns) < max(LISTED_ROW_COST / TILED_COSTS[0], 2):
         return job
     sample = np.sort(job.bins[:, np.linspace(0, job.n_rows - 1, SAMPLE_ROWS).astype(int)], axis=1)
     common_bins = sample[:, SAMPLE_ROWS // 2].copy()  # a bin with most rows is the median
@@ -57,21 +56,26 @@ def list_skewed_columns(job: Job, n_rounds: int, backend: "Backend", n_threads: 
 
 
 def _choose_listed(job: Job, shares: np.ndarray, n_rounds: int) -> np.ndarray:
-    """`shares` are of each column's rows that are not in its common bin."""
+    """`shares` are of each column's rows that are not in its common bin.
+
+    Only the columns' shapes decide whether any is listed, so that neither size nor parameters bring a compilation.
+    """
     n_rows, n_bins, n_trees = job.n_rows, job.columns["n_bins"], n_rounds * job.n_trees
+    _, feature_of, widths = np.unique(job.columns["feature"], return_inverse=True, return_counts=True)
+    entries = np.where(widths[feature_of] == 1, shares * (1 + n_bins / SCATTERED_BINS), 1.0)
+    if np.maximum(TILED_COSTS[0] - entries * LISTED_COSTS[0], 0).sum() <= LISTED_ROW_COST:
+        return np.empty(0, int)
     n_visits = n_rows * min(job.max_depth, BUSY_LEVELS)
     n_nodes = min(job.round_nodes // (2 * job.n_trees), n_rows // NODE_ROWS)
 
     def cost(visits: np.ndarray | int, of_visit: float, of_column: float, of_bin: float) -> np.ndarray:
         return n_trees * (visits * of_visit + n_nodes * (of_column + n_bins * of_bin))
 
-    drawn_share = job.control("n_tree_features") / len(np.unique(job.columns["feature"]))
-    savings = drawn_share * cost(n_visits, *TILED_COSTS)
-    savings -= cost(n_visits * shares * (1 + n_bins / SCATTERED_BINS), *LISTED_COSTS)
-    savings -= n_rows * (SETUP_COSTS[0] + shares * SETUP_COSTS[1])
+    savings = job.control("n_tree_features") / len(widths) * cost(n_visits, *TILED_COSTS)
+    savings -= cost(n_visits * entries, *LISTED_COSTS) + n_rows * (SETUP_COSTS[0] + shares * SETUP_COSTS[1])
     savings[savings.argmin()] = 0  # a grower needs one tiled column
     chosen = np.flatnonzero(savings > 0)
-    return chosen if savings[chosen].sum() - n_trees * n_visits * LISTED_ROW_COST > LEAST_SAVING else chosen[:0]
+    return chosen if savings[chosen].sum() > n_trees * n_visits * LISTED_ROW_COST else entries.argmin(keepdims=True)
 
 
 def _retiled(job: Job, **changes: Any) -> Job:
