@@ -56,7 +56,7 @@ def main() -> None:
             if n_trees == arguments.trees[0]:
                 lines["one row"] = [one_row_seconds(predict, X[:1]) for predict in pair]
             for name, (own, other) in lines.items():
-                figures = f"{own * 1e3:.4g} | {other * 1e3:.4g} | {other / own:.1f}x"
+                figures = f"{own * 1e3:,.3f} | {other * 1e3:,.3f} | {other / own:.1f}x"
                 print(f"| {n_trees:,} | {depth} | {name} | {figures} |", flush=True)
 
 

@@ -89,7 +89,7 @@ class ActiveSet:
             excess[best], self._signs[column] = -np.inf, signs[best]
         if chosen:
             self._active = np.concatenate([self._active, chosen])
-            lines, damping = self._gram[np.ix_(chosen, self._active)], DAMPING * sizes[chosen]
+            lines, damping = self._gram[np.ix_(np.array(chosen), self._active)], DAMPING * sizes[chosen]
             lines[:, -len(chosen) :] += np.diag(damping)
             self._factor.append(lines, damping)
         return bool(chosen)

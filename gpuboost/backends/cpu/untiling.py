@@ -75,7 +75,7 @@ def _choose_listed(job: Job, shares: np.ndarray, n_rounds: int) -> np.ndarray:
     savings -= cost(n_visits * entries, *LISTED_COSTS) + n_rows * (SETUP_COSTS[0] + shares * SETUP_COSTS[1])
     savings[savings.argmin()] = 0  # a grower needs one tiled column
     chosen = np.flatnonzero(savings > 0)
-    return chosen if savings[chosen].sum() > n_trees * n_visits * LISTED_ROW_COST else entries.argmin(keepdims=True)
+    return chosen if savings[chosen].sum() > n_trees * n_visits * LISTED_ROW_COST else entries.argsort()[:1]
 
 
 def _retiled(job: Job, **changes: Any) -> Job:
