@@ -152,6 +152,12 @@ def large_row(ws: Workspace, tree: int, pair: np.int64, row: int) -> tuple[float
     return to_fixed_point(pair, scales_of(ws, tree), pointer(ws.weights), len(ws.weights) > 0, row)
 
 
+@inlined
+def row_terms(ws: Workspace, tree: int, pair: np.int64, row: int) -> tuple[float, float]:
+    """The fixed-point gradient and Hessian of any row whose pair has been rounded."""
+    return large_row(ws, tree, pair, row) if pair & LARGE else (float(pair >> 32), float(pair & (LARGE - 1)))
+
+
 @inner
 def draw_rows(ws: Workspace, tree: int, first: int, stop: int) -> int:
     """List a shard's drawn rows from the front and the others from the back. Returns where they meet."""

@@ -22,6 +22,7 @@ from gpuboost.backends.cpu.workspace import (
     TILE_WIDTH,
     WIDE_GROUP,
     Workspace,
+    owner_of,
     range_of,
 )
 from gpuboost.jit import inlined, inner
@@ -183,12 +184,10 @@ def is_used(ws: Workspace, tree: int, tile: int) -> bool:
 
 @inner
 def build(ws: Workspace, item: int, thread: int) -> None:
-    low, high = ws.state[0].first_task, ws.state[0].stop_task
-    item += ws.tasks[low].first_item
-    while high - low > 1:
-        middle = (low + high) >> 1
-        low, high = (middle, high) if ws.tasks[middle].first_item <= item else (low, middle)
-    task = ws.tasks[low]
+    state = ws.state[0]
+    item += ws.tasks[state.first_task].first_item
+    owner = owner_of(ws.tasks, state.first_task, state.stop_task, item)
+    task = ws.tasks[owner]
     node = ws.open_nodes[task.built]
     tile, piece = divmod(item - task.first_item, task.pieces)
     if not is_used(ws, node.tree, tile):
@@ -211,7 +210,7 @@ def build(ws: Workspace, item: int, thread: int) -> None:
         else:
             flush_group(narrow, offset(wide, index * WIDE_GROUP), ws.group_bins[group], wide_is_started)
             if is_whole:
-                finish_family(ws, thread, low, group, offset(wide, index * WIDE_GROUP))
+                finish_family(ws, thread, owner, group, offset(wide, index * WIDE_GROUP))
 
 
 @inner

@@ -6,16 +6,17 @@ These steps are a C function of their own, so that a dense fit never compiles th
 import functools
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.extending import overload
 
 from gpuboost.backends.cpu import sparse_histograms
 from gpuboost.backends.cpu.chains import scan_chain
 from gpuboost.backends.cpu.frontier import is_searched
-from gpuboost.backends.cpu.gradients import large_row
+from gpuboost.backends.cpu.gradients import row_terms
 from gpuboost.backends.cpu.memory import Reference, offset, pointer, prefetch
 from gpuboost.backends.cpu.split import offer
-from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, LARGE, PLANNING, Workspace, range_of, rules_of
+from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, PLANNING, Workspace, range_of, rules_of
 from gpuboost.formulas.sparse import begin_tally, prefetch_element, search_column
 from gpuboost.jit import OPTIONS, c_function, inner
 
@@ -61,14 +62,9 @@ def mark_rows(ws: Workspace, shard: int) -> None:
             tree, span = ws.open_nodes[index].tree, range_of(ws, shard, index)
             rows, pairs, marks = pointer(ws.rows[tree]), pointer(ws.pairs[tree]), ws.marks[tree]
             for at in range(span[0], span[1]):
-                pair, mark = pairs[rows[at]], marks[rows[at]]
-                mark.node, mark.g, mark.h = (
-                    state.first_mark + index - state.frontier_start,
-                    pair >> 32,
-                    pair & (LARGE - 1),
-                )
-                if pair & LARGE:
-                    mark.g, mark.h = large_row(ws, tree, pair, int(rows[at]))
+                mark = marks[rows[at]]
+                mark.node = state.first_mark + index - state.frontier_start
+                mark.g, mark.h = row_terms(ws, tree, pairs[rows[at]], np.int64(rows[at]))
 
 
 @inner

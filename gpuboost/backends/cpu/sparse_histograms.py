@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.frontier import is_searched
-from gpuboost.backends.cpu.gradients import large_row
+from gpuboost.backends.cpu.gradients import row_terms
 from gpuboost.backends.cpu.memory import Pointer, offset, pointer, prefetch
 from gpuboost.backends.cpu.row_lists import OVERRUN, PIECES_PER_THREAD
 from gpuboost.backends.cpu.simd import add_two
-from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, LARGE, Workspace, range_of, rules_of, tree_node
+from gpuboost.backends.cpu.workspace import ITEMS_PER_THREAD, Workspace, owner_of, range_of, rules_of, tree_node
 from gpuboost.formulas.sparse_cells import search_cells
 from gpuboost.jit import inlined, inner
 
@@ -96,9 +96,7 @@ def add_rows(ws: Workspace, tree: int, start: int, stop: int, histogram: Pointer
         prefetch(offset(cells, (starts[near] + starts[near + 1]) >> 1))
         prefetch(offset(cells, starts[near + 1]))
         row = np.int64(rows[at])
-        g, h = float(pairs[row] >> 32), float(pairs[row] & (LARGE - 1))
-        if pairs[row] & LARGE:
-            g, h = large_row(ws, tree, pairs[row], row)
+        g, h = row_terms(ws, tree, pairs[row], row)
         entry, end = starts[row], starts[row + 1]
         while entry + 4 <= end:
             for step in range(4):
@@ -113,11 +111,8 @@ def add_rows(ws: Workspace, tree: int, start: int, stop: int, histogram: Pointer
 
 @inner
 def fill(ws: Workspace, item: int) -> None:
-    lists, low, high = ws.lists, 0, ws.state[0].n_families
-    while high - low > 1:
-        middle = (low + high) >> 1
-        low, high = (middle, high) if lists.families[middle].first_item <= item else (low, middle)
-    family = lists.families[low]
+    lists = ws.lists
+    family = lists.families[owner_of(lists.families, np.int64(0), ws.state[0].n_families, item)]
     node, piece = ws.open_nodes[family.built], item - family.first_item
     histogram = pointer(lists.slots[family.first_spare + piece - 1]) if piece else cells_of(ws, family.built)
     for cell in range(lists.slots.shape[1]):
