@@ -76,6 +76,7 @@ def profile(table: str, depth: int, most_cells: float) -> dict[str, np.ndarray]:
     classes, data = split.shape.classes, Dataset(split.X, split.y, device="cuda")
     objective = "multi:softprob" if classes > 2 else "binary:logistic" if classes else "reg:squarederror"
     params = {"objective": objective, "max_depth": depth, "colsample_bytree": split.shape.colsample}
+    params["n_estimators"] = WARM_UP_ROUNDS + ROUNDS  # left unset, it would turn on the untuned fit's sampling
     run: Any = Run(data, make_plan(params, data), {}, backend)
     run.grower.rounds = timed = TimedRounds(run.job, backend.gpu)  # type: ignore[attr-defined]
     run.grower.workspace = timed.launches.workspace
