@@ -1,6 +1,7 @@
 """The workers of a fit, each joined to each by one of Dask's own connections, on the ports that they already use."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import pickle
 from collections.abc import Coroutine, Iterator, Sequence
@@ -45,6 +46,15 @@ class Task:
     def check_wanted(self) -> None:
         if self.is_abandoned:
             raise WorkerLostError("The fit was cancelled.")
+
+    def wait_for(self, future: "concurrent.futures.Future[T]") -> T:
+        """The future's result, or `WorkerLostError` if the task is cancelled first."""
+        while True:
+            self.check_wanted()
+            with contextlib.suppress(TimeoutError):
+                future.exception(POLL_SECONDS)
+            if future.done():
+                return future.result()
 
 
 def admit_peers() -> None:
@@ -102,12 +112,7 @@ class Mesh:
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
-            while True:
-                self.task.check_wanted()
-                with contextlib.suppress(TimeoutError):
-                    future.exception(POLL_SECONDS)
-                if future.done():
-                    return future.result()
+            return self.task.wait_for(future)
         except OSError as error:
             raise WorkerLostError(f"{self.task.worker.address} lost its connection to a peer: {error}") from error
         finally:
@@ -145,13 +150,20 @@ class Mesh:
             comm.abort()
 
     async def _all_to_all(self, messages: Sequence[Any]) -> list[Any]:
-        """Writes only queue their bytes, so all workers may write first."""
-        arrived = list(messages)
-        for step in range(1, self.size):
-            await self._comms[rank := (self.rank + step) % self.size].write(messages[rank])
-        for step in range(1, self.size):
-            arrived[rank] = await self._comms[rank := (self.rank - step) % self.size].read()
-        return arrived
+        """Send each worker its message, and return the message from each, by rank."""
+        peers = [(self.rank + step) % self.size for step in range(1, self.size)]
+        arrived = await self._swap({rank: messages[rank] for rank in peers})
+        return [arrived.get(rank, own) for rank, own in enumerate(messages)]
+
+    async def _swap(self, messages: dict[int, Any]) -> dict[int, Any]:
+        """Send a message to each of some workers, and return theirs, by rank.
+
+        Over UCX a large write ends only when the peer reads it, so workers that all wrote first would deadlock.
+        """
+        writes = [self._comms[rank].write(message) for rank, message in messages.items()]
+        reads = [self._comms[rank].read() for rank in messages]
+        results = await asyncio.gather(*writes, *reads)
+        return dict(zip(messages, results[len(writes) :], strict=True))
 
     async def _add_in_pairs(self, array: np.ndarray) -> None:
         """Partners double their distance at each step. Workers beyond a power of two go through one below it."""
@@ -166,8 +178,8 @@ class Mesh:
             _add(await self._comms[spare].read(), array)
         for bit in range(width.bit_length() - 1):
             partner = self.rank ^ 1 << bit
-            await self._comms[partner].write(self._pack(array, partner))
-            _add(await self._comms[partner].read(), array)
+            arrived = await self._swap({partner: self._pack(array, partner)})
+            _add(arrived[partner], array)
         if spare < self.size:
             await self._comms[spare].write(self._pack(array, spare))
 
