@@ -11,6 +11,7 @@ import pytest
 from gpuboost import GPUBoostClassifier
 from gpuboost.arrays import on_gpu
 from gpuboost.data.tables import read_column, read_table
+from gpuboost.xgboost import XGBClassifier
 from tests.helpers import assert_same_model, make_table
 
 
@@ -40,19 +41,25 @@ class Forwarder:
 
 
 class DataFrame(Forwarder):
-    pass
+    def to_cupy(self):
+        return sys.modules["cupy"].stack([self[name].to_cupy() for name in self.host], axis=1)
 
 
 class Series(Forwarder):
+    """As in cuDF, a column keeps a nullable type of pandas, and a column of a NumPy type may have nulls too."""
+
+    def __init__(self, host, dtype=None):
+        self.host, self.dtype = host, host.dtype if dtype is None else dtype
+
     def astype(self, dtype):
-        """As in cuDF, every type has nulls."""
-        nullable = np.dtype(dtype).name.capitalize()
-        return Series(self.host.astype(dtype).astype(nullable).mask(self.host.isna()))
+        dtype = np.dtype(dtype)
+        nullable = "boolean" if dtype.kind == "b" else dtype.name.title().replace("Ui", "UI")
+        return Series(self.host.astype(dtype).astype(nullable).mask(self.host.isna()), dtype)
 
     def to_cupy(self, na_value=None):
+        assert np.can_cast(self.dtype, self.dtype)  # cuDF asks CuPy this, which is a TypeError for pandas' types
         assert na_value is not None or not self.host.hasnans, "Column must have no nulls."
-        dtype = getattr(self.host.dtype, "numpy_dtype", self.host.dtype)
-        return sys.modules["cupy"].asarray(self.host.to_numpy(dtype, na_value=na_value or 0))
+        return sys.modules["cupy"].asarray(self.host.to_numpy(self.dtype, na_value=na_value or 0))
 
     def factorize(self):
         indices, found = self.host.factorize()
@@ -84,3 +91,21 @@ def test_a_cudf_table_gives_the_model_of_pandas_without_leaving_the_gpu(from_pan
     assert_same_model(model.booster_, expected.booster_)
     shares = model.predict_proba(from_pandas(frame[frame.columns[::-1]]))
     np.testing.assert_array_equal(shares.get(), expected.predict_proba(frame))
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "UInt8", "Float32", "Float64", "boolean"])
+def test_nullable_types_are_read_with_and_without_nulls(from_pandas, dtype):
+    frame = pd.DataFrame({"full": pd.array([1, 0, 1], dtype), "gappy": pd.array([0, None, 1], dtype)})
+
+    np.testing.assert_array_equal(read_table(from_pandas(frame)).values.get(), [[1, 0], [0, np.nan], [1, 1]])
+    np.testing.assert_array_equal(read_column(from_pandas(frame["full"]), "y", 3).get(), [1, 0, 1])
+
+
+@pytest.mark.parametrize("columns", ["y", ["y"]], ids=["series", "frame"])
+def test_the_xgboost_classifier_takes_labels_of_a_nullable_type(from_pandas, columns):
+    X, signal = make_table(60, 2)
+    y = pd.DataFrame({"y": pd.array(signal > 0, "Int64")})[columns]
+
+    model = XGBClassifier(n_estimators=2).fit(X, from_pandas(y))
+
+    np.testing.assert_array_equal(model.predict_proba(X), XGBClassifier(n_estimators=2).fit(X, y).predict_proba(X))

@@ -42,7 +42,17 @@ def read_series(column: nw.Series[Any], name: str) -> tuple[Array, np.ndarray | 
 def series_values(column: nw.Series[Any]) -> Array:
     """A column with no nulls as an array. cuDF's numbers stay on their GPU."""
     is_number = column.dtype.is_integer() or column.dtype.is_float() or column.dtype == nw.Boolean
-    return column.to_native().to_cupy() if column.implementation.is_cudf() and is_number else column.to_numpy()
+    return cudf_values(column.to_native()) if column.implementation.is_cudf() and is_number else column.to_numpy()
+
+
+def cudf_values(native: Any) -> Array:
+    """A cuDF series or frame with no nulls as a CuPy array. `to_cupy` alone refuses nullable types such as Int64."""
+
+    def plain(dtype: Any) -> Any:
+        return getattr(dtype, "numpy_dtype", dtype)
+
+    dtypes = plain(native.dtype) if native.ndim == 1 else {name: plain(dtype) for name, dtype in native.dtypes.items()}
+    return native.astype(dtypes).to_cupy()
 
 
 def _read_numbers(column: nw.Series[Any], name: str) -> Array:

@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from gpuboost.arrays import as_array, device_of, namespace, to_host
+from gpuboost.data.series import cudf_values
 from gpuboost.xgboost.estimator import Rounds, XGBModel, list_sets
 from gpuboost.xgboost.estimator_functions import split_metrics
 from gpuboost.xgboost.estimator_params import spelled_out
@@ -43,7 +44,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         super().__init__(objective=objective, **kwargs)
 
     def _training_params(self, y: Any) -> dict[str, Any]:
-        with device_of(labels := as_array(y.to_cupy() if hasattr(y, "to_cupy") else collected(y))):
+        with device_of(labels := as_array(cudf_values(y) if hasattr(y, "to_cupy") else collected(y))):
             classes = to_host(namespace(labels).unique(labels))
         if classes.tolist() != list(range(len(classes))):
             raise ValueError(
