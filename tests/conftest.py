@@ -43,9 +43,15 @@ def _emulator_installed(tmp_path_factory):
 @pytest.fixture
 def cuda(monkeypatch):
     """The cupy module, real or emulated. Without this fixture, the emulated machine has no GPU."""
-    if not HAS_GPU:
-        monkeypatch.setattr(sys.modules["cupy"].machine, "is_plugged_in", True)
-    return sys.modules["cupy"]
+    cupy = sys.modules["cupy"]
+    if HAS_GPU:
+        yield cupy
+        return
+    monkeypatch.setattr(cupy.machine, "is_plugged_in", True)
+    monkeypatch.setattr(cupy.machine, "faults", [])
+    yield cupy
+    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    assert not cupy.machine.faults
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -61,9 +67,17 @@ def emulated(request):
     if HAS_GPU:
         pytest.skip("looks inside the emulator")
     machine = request.getfixturevalue("cuda").machine
-    machine.launches.clear()
-    machine.bytes_read, machine.peak_bytes = 0, machine.bytes_in_use
+    machine.reset_counts()
     return machine
+
+
+@pytest.fixture
+def large_gpu(emulated, monkeypatch):
+    """The emulated machine with as many multiprocessors as an H100, so that small tables cannot fill its grids."""
+    from gpuboost.backends.cuda.gpu import get_gpu
+
+    monkeypatch.setattr(get_gpu(0), "n_multiprocessors", 132)
+    return emulated
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Where arrays live, and where the work is done."""
 
+import importlib
 import pickle
 import re
 import subprocess
@@ -72,7 +73,7 @@ def test_foreign_arrays_are_read_in_place_and_on_the_current_stream(cuda, emulat
         booster.predict(tensors[0])
 
     assert [set(tensor.streams) for tensor in tensors] == [{stream.ptr}] * 3
-    assert {used for _, used in emulated.launches} == {stream.ptr}
+    assert {launch.stream for launch in emulated.launches} == {stream.ptr}
     assert emulated.bytes_read < len(X)
 
 
@@ -85,14 +86,15 @@ def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
 
     for params in ({"colsample_bytree": 0.5}, controls | {"early_stopping_rounds": 1}):
         fit(X, y, device="cuda", n_estimators=1, **params).predict(cuda.asarray(X))
-    sparse = sys.modules["cupyx.scipy.sparse"].csr_matrix(scipy.sparse.csr_matrix(X * (X > 2)))
+    sparse = importlib.import_module("cupyx.scipy.sparse").csr_matrix(scipy.sparse.csr_matrix(X * (X > 2)))
     fit(sparse, y, device="cuda", n_estimators=1).predict(sparse)
     fit(X, y, n_estimators=1).shap_values(cuda.asarray(X))
     mixed = scipy.sparse.csr_array(np.column_stack([X, X[:, 0] > 2]))
     fit(mixed, y, device="cuda", n_estimators=1, max_depth=1)
     Fit(mixed, y, subsample=0.5, max_depth=2).check(scattered(len(X)), "cuda")
 
-    assert {name for name, _ in emulated.launches} == set(re.findall(r"^KERNEL \S+\(.*?\) (\w+)", KERNEL_SOURCE, re.M))
+    launched = {launch.kernel for launch in emulated.launches}
+    assert launched == set(re.findall(r"^KERNEL \S+\(.*?\) (\w+)", KERNEL_SOURCE, re.M))
 
 
 def test_work_happens_on_the_gpu_that_holds_the_data(cuda, emulated):

@@ -118,7 +118,7 @@ def test_a_depth_of_30_reserves_memory_by_the_rows_and_not_by_the_depth(emulated
 
 
 @pytest.mark.parametrize("name", ["fit", "batches", "cv", "predict"])
-def test_a_failed_allocation_is_explained_wherever_it_happens(emulated, cuda, monkeypatch, name):
+def test_a_failed_allocation_is_explained_wherever_it_happens(emulated, cuda, name):
     rows, y = cuda.asarray(X[:60].round()), cuda.asarray(Y[:60] > np.median(Y[:60]))
     few = {"n_estimators": 1, "max_depth": 1, "n_jobs": 1, "class_weight": "balanced"}
     model, data = GPUBoostClassifier(categorical_features=[0], **few).fit(rows, y), Dataset(rows, y)
@@ -128,16 +128,16 @@ def test_a_failed_allocation_is_explained_wherever_it_happens(emulated, cuda, mo
         "cv": lambda: cv(data, folds=2, objective="binary:logistic", **few),
         "predict": lambda: model.predict_proba(rows),
     }[name]
-    allocate, n_left = cuda.empty, [0]
+    allocate, n_left = cuda.cuda.get_allocator(), [0]
 
-    def empty(*arguments, **keywords):
+    def fail_once(n_bytes):
         n_left[0] -= 1
         if n_left[0] == 0:
             raise MemoryError("Out of memory allocating 512 bytes")
-        return allocate(*arguments, **keywords)
+        return allocate(n_bytes)
 
     action()  # some arrays are made only once
-    monkeypatch.setattr(cuda, "empty", empty)
+    cuda.cuda.set_allocator(fail_once)
     action()
     for fatal in range(1, -n_left[0], 3):
         n_left[0] = fatal

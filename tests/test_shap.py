@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import importlib
 import itertools
 import math
 import sys
@@ -171,7 +172,7 @@ def test_a_large_host_table_goes_to_the_models_gpu(emulated):
     expected, booster.device = booster.shap_values(X), "cuda"
 
     np.testing.assert_array_equal(booster.shap_values(X), expected)
-    assert "add_shap" in dict(emulated.launches)
+    assert "add_shap" in emulated.most_thread_work()
 
 
 def test_blocks_threads_and_groups_of_trees_change_nothing(monkeypatch):
@@ -192,7 +193,7 @@ def test_sparse_rows_are_explained_like_dense_ones(device):
     booster, sparse = fit_mixed(X, signal, OBJECTIVES[0], n_estimators=3, max_depth=3), scipy.sparse.csr_matrix(X)
 
     if device == "cuda":
-        values = booster.shap_values(sys.modules["cupyx.scipy.sparse"].csr_matrix(sparse)).get()
+        values = booster.shap_values(importlib.import_module("cupyx.scipy.sparse").csr_matrix(sparse)).get()
     else:
         values = booster.shap_values(sparse)
 

@@ -1,6 +1,7 @@
 """Runs the real kernels through the real CUDA backend with no GPU. It proves their logic, not their speed.
 
-`cuda.h` is the device and `cupy.py` the library. The only part of gpuboost that is replaced is the call to NVRTC.
+`cuda.h` is the device, `cupy.py` the library, and `machine.py` counts what a program asks of them. The only part of
+gpuboost that is replaced is the call to NVRTC.
 """
 
 import functools
@@ -12,13 +13,14 @@ from pathlib import Path
 
 from gpuboost.backends.cuda import compiler
 from gpuboost.backends.cuda.layout import KERNEL_FOLDER
-from tests.emulator import cupy, cupy_sparse
+from tests.emulator import cupy, cupyx
 
 FLAGS = [
     *("-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic", "-U_FORTIFY_SOURCE"),
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fno-extern-tls-init"),
     # A misaligned load is fatal on a GPU, and the others would differ from the CPU backend.
     *("-fsanitize=alignment,bounds,signed-integer-overflow,float-cast-overflow", "-fno-sanitize-recover=all"),
+    "-fsanitize-coverage=trace-pc",  # calls a function at each basic block, by which `cuda.h` counts a thread's work
 ]
 
 
@@ -33,11 +35,13 @@ def install(folder: Path) -> None:
     def compile_once(unit):
         kernels = re.findall(r"^KERNEL __launch_bounds__\(.*?\) (\w+)", (KERNEL_FOLDER / unit.file).read_text(), re.M)
         source = unit.source + "".join(f"EXPORT_KERNEL({name})\n" for name in kernels)
+        formula = unit.formulas[0].__name__ if unit.file == compiler.EACH_FILE else ""
+        source += f'const char* formula_name = "{formula}";\n'
         library = folder / f"{unit.file}-{abs(hash(unit))}.so"
         includes = ["-include", Path(__file__).with_name("cuda.h"), f"-I{KERNEL_FOLDER}"]
         subprocess.run(["g++", *FLAGS, *includes, "-x", "c++", "-", "-o", library], input=source.encode(), check=True)
         return library
 
     sys.modules["cupy"] = cupy
-    sys.modules["cupyx.scipy.sparse"] = cupy_sparse
+    sys.modules["cupyx"] = cupyx
     compiler.build = build

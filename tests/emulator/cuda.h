@@ -2,6 +2,7 @@
 //
 // Blocks run one after another, and a block's warps from barrier to barrier, both in shuffled order. A warp runs as far
 // as it can before the next starts, so a missing barrier shows. Shared memory begins each block as garbage.
+// A thread's work is the number of basic blocks that it runs.
 #include <link.h>
 #include <setjmp.h>
 #include <ucontext.h>
@@ -17,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#define UNCOUNTED __attribute__((no_sanitize_coverage))
 #define __device__
 #define __global__
 #define __grid_constant__
@@ -32,7 +34,7 @@ inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return
 inline float2 make_float2(float x, float y) { return {x, y}; }
 
 static uint3 threadIdx, blockIdx, blockDim, gridDim;
-thread_local uint4 dynamic_shared[(100 << 10) / sizeof(uint4)];
+thread_local uint4 dynamic_shared[(232 << 10) / sizeof(uint4)];
 
 namespace emulator {
 
@@ -43,6 +45,7 @@ struct Fiber {
   jmp_buf place;
   Status status;
   unsigned long long offered;
+  long long work;
   void* stack;
 };
 
@@ -52,21 +55,23 @@ static void (*body)();
 static unsigned long long warp_values[32];
 static int barrier_count;
 static std::mt19937 shuffler;
+static long long work_clock, most_work, total_work;
 
 [[noreturn]] inline void fail(const char* complaint) {
   fprintf(stderr, "emulator: %s in block (%u, %u)\n", complaint, blockIdx.x, blockIdx.y);
   abort();
 }
 
-inline void pause(Status status, unsigned long long offered = 0) {
+UNCOUNTED inline void pause(Status status, unsigned long long offered = 0) {
   Fiber& fiber = fibers[threadIdx.x];
-  fiber.status = status, fiber.offered = offered;
+  fiber.status = status, fiber.offered = offered, fiber.work += work_clock;
   if (!_setjmp(fiber.place)) _longjmp(scheduler, 1);
 }
 
 // Contexts only start a fiber; switching by longjmp saves a system call each time.
-__attribute__((noinline)) inline void resume(int thread) {
+UNCOUNTED __attribute__((noinline)) inline void resume(int thread) {
   Fiber& fiber = fibers[threadIdx.x = thread];
+  work_clock = 0;
   if (_setjmp(scheduler)) return;
   if (fiber.stack) _longjmp(fiber.place, 1);
   ucontext_t start;
@@ -76,7 +81,7 @@ __attribute__((noinline)) inline void resume(int thread) {
   setcontext(&start);
 }
 
-inline void run_warp(int warp) {
+UNCOUNTED inline void run_warp(int warp) {
   Fiber* lanes = fibers + 32 * warp;
   for (const int order = shuffler() % 32;;) {
     int n_calling = 0;
@@ -110,9 +115,9 @@ inline void spoil_shared_memory() {
   }, dynamic_shared);
 }
 
-inline void run_block(size_t dynamic_bytes) {
+UNCOUNTED inline void run_block(size_t dynamic_bytes) {
   spoil_shared_memory();
-  for (unsigned thread = 0; thread < blockDim.x; ++thread) fibers[thread].status = READY;
+  for (unsigned thread = 0; thread < blockDim.x; ++thread) fibers[thread].status = READY, fibers[thread].work = 0;
   for (;;) {
     for (int warp : shuffled(blockDim.x / 32)) run_warp(warp);
     unsigned n_waiting = barrier_count = 0;
@@ -122,8 +127,13 @@ inline void run_block(size_t dynamic_bytes) {
     if (n_waiting == 0) break;
     if (n_waiting < blockDim.x) fail("only part of a block reached a barrier");
   }
+  for (const Fiber* fiber = fibers; fiber < fibers + blockDim.x; ++fiber) {
+    total_work += fiber->work;
+    if (fiber->work > most_work) most_work = fiber->work;
+  }
+  static const std::vector<unsigned char> untouched(4096, GARBAGE);
   const auto* beyond = reinterpret_cast<unsigned char*>(dynamic_shared) + dynamic_bytes;
-  if (std::count(beyond, beyond + 4096, GARBAGE) < 4096) fail("a write went past the dynamic shared memory");
+  if (memcmp(beyond, untouched.data(), untouched.size())) fail("a write went past the dynamic shared memory");
 }
 
 // Returns the index of an argument whose size or kind is not the kernel's, or -1 after running it.
@@ -140,6 +150,7 @@ int launch(void (*kernel)(Arguments...), const int* shape, void** values, const 
   current = kernel, current_values = values;
   body = [] { current(*static_cast<Arguments*>(current_values[Indices])...); };
   gridDim = {unsigned(shape[0]), unsigned(shape[1]), 1}, blockDim = {unsigned(shape[2]), 1, 1};
+  most_work = total_work = 0;
   for (int block : shuffled(gridDim.x * gridDim.y)) {
     blockIdx = {block % gridDim.x, block / gridDim.x, 0};
     run_block(shape[3]);
@@ -160,16 +171,21 @@ To same_bits(From value) {
 }
 
 template <class T>
-T from_lane(T value, int lane) {
+T from_lane(unsigned mask, T value, int lane) {
+  if (~mask) fail("a warp call names only part of the warp");
   pause(AT_WARP_CALL, same_bits<unsigned long long>(value));
   return same_bits<T>(warp_values[lane]);
 }
 
 }  // namespace emulator
 
-#define EXPORT_KERNEL(name)                                                          \
-  extern "C" int launch_##name(const int* shape, void** values, const int* sizes) { \
-    return emulator::launch(name, shape, values, sizes);                             \
+extern "C" UNCOUNTED __attribute__((visibility("hidden"))) void __sanitizer_cov_trace_pc() { ++emulator::work_clock; }
+
+#define EXPORT_KERNEL(name)                                                                           \
+  extern "C" int launch_##name(const int* shape, void** values, const int* sizes, long long* work) { \
+    const int wrong = emulator::launch(name, shape, values, sizes);                                   \
+    work[0] = emulator::most_work, work[1] = emulator::total_work;                                    \
+    return wrong;                                                                                     \
   }
 
 inline int __syncthreads_count(int vote) {
@@ -181,18 +197,21 @@ inline void __syncthreads() { __syncthreads_count(0); }
 inline void __threadfence() {}
 
 template <class T>
-T __shfl_xor_sync(unsigned, T value, int mask) { return emulator::from_lane(value, threadIdx.x % 32 ^ mask); }
+T __shfl_sync(unsigned mask, T value, int lane) { return emulator::from_lane(mask, value, lane & 31); }
 template <class T>
-T __shfl_up_sync(unsigned, T value, int distance) {
+T __shfl_xor_sync(unsigned mask, T value, int flip) { return __shfl_sync(mask, value, threadIdx.x ^ flip); }
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, int distance) {
   const int lane = threadIdx.x % 32;
-  return emulator::from_lane(value, lane < distance ? lane : lane - distance);
+  return emulator::from_lane(mask, value, lane < distance ? lane : lane - distance);
 }
-inline unsigned __ballot_sync(unsigned, int vote) {
-  emulator::pause(emulator::AT_WARP_CALL, vote != 0);
+UNCOUNTED inline unsigned __ballot_sync(unsigned mask, int vote) {
+  emulator::from_lane(mask, vote != 0, 0);
   unsigned votes = 0;
   for (int lane = 0; lane < 32; ++lane) votes |= emulator::warp_values[lane] << lane;
   return votes;
 }
+inline void __syncwarp() { __ballot_sync(~0u, 0); }
 
 using std::max;
 using std::min;
@@ -208,14 +227,18 @@ template <class T> T __ldcg(const T* at) { return *at; }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
-inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+UNCOUNTED inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
   unsigned result = 0;
   for (int i = 0; i < 4; ++i) result |= (bytes >> (picks >> 4 * i & 7) * 8 & 255) << 8 * i;
   return result;
 }
 // The real one may be 2 units off in the last place, so this one is too, now up and now down.
-inline float __fdividef(float a, float b) { return a / b * (emulator::shuffler() % 2 ? 1 + 0x1p-22f : 1 - 0x1p-22f); }
+UNCOUNTED inline float __fdividef(float a, float b) {
+  static unsigned long long noise = 1;
+  noise = noise * 6364136223846793005ull + 1;
+  return a / b * (noise >> 63 ? 1 + 0x1p-22f : 1 - 0x1p-22f);
+}
 inline int __float_as_int(float x) { return emulator::same_bits<int>(x); }
 inline float __int_as_float(int x) { return emulator::same_bits<float>(x); }
 inline long long __double_as_longlong(double x) { return emulator::same_bits<long long>(x); }
