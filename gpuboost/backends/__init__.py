@@ -1,12 +1,13 @@
 """Choosing a device. Nothing outside this package knows which one runs."""
 
+import functools
 import importlib
+import logging
 
-from gpuboost.arrays import INSTALL_CUDA, Array, on_gpu
+from gpuboost.arrays import Array, on_gpu
 from gpuboost.backends.cpu.backend import CpuBackend
+from gpuboost.backends.probe import NoGpuError, UnusableGpuError, find_gpu
 from gpuboost.backends.protocol import Backend
-
-OLDEST_GPU = 75
 
 
 def select_backend(device: str, n_jobs: int, near: Array = None, or_cpu: bool = False) -> Backend:
@@ -16,31 +17,18 @@ def select_backend(device: str, n_jobs: int, near: Array = None, or_cpu: bool = 
     """
     if device == "cpu":
         return CpuBackend(n_jobs)
-    number = device.partition(":")[2]
+    named, needs_gpu = device.partition(":")[2], not or_cpu and device != "auto"
     try:
-        return _cuda_backend(int(number) if number else near.device.id if on_gpu(near) else None)
+        number = find_gpu(int(named) if named else near.device.id if on_gpu(near) else None, retry=needs_gpu)
     except NoGpuError as error:
-        if or_cpu or device == "auto":
-            return CpuBackend(n_jobs)
-        raise NoGpuError(f"device={device!r} cannot be used: {error}") from error.__cause__
+        if needs_gpu:
+            raise NoGpuError(f"device={device!r} cannot be used: {error}") from error.__cause__
+        if isinstance(error, UnusableGpuError):
+            _announce_fallback(str(error))
+        return CpuBackend(n_jobs)
+    return importlib.import_module("gpuboost.backends.cuda.backend").CudaBackend(number)
 
 
-class NoGpuError(RuntimeError, ValueError):
-    """CUDA was asked for, but this machine cannot run it."""
-
-
-def _cuda_backend(number: int | None) -> Backend:
-    try:
-        cupy = importlib.import_module("cupy")
-        if not cupy.cuda.is_available():
-            raise NoGpuError(f"CuPy finds no GPU. Check the NVIDIA driver with nvidia-smi. {INSTALL_CUDA}")
-        importlib.import_module("cuda.bindings.nvrtc")
-    except ImportError as error:
-        raise NoGpuError(f"{error.name or 'CuPy'} cannot be imported. {INSTALL_CUDA}") from error
-    n_gpus = cupy.cuda.runtime.getDeviceCount()
-    if number is not None and number >= n_gpus:
-        raise NoGpuError(f"this machine has {n_gpus} GPU(s), numbered from 0.")
-    gpu = cupy.cuda.Device(number)
-    if int(gpu.compute_capability) < OLDEST_GPU:
-        raise NoGpuError(f"the GPU is sm_{gpu.compute_capability}, and the oldest supported is sm_{OLDEST_GPU}.")
-    return importlib.import_module("gpuboost.backends.cuda.backend").CudaBackend(gpu.id)
+@functools.cache
+def _announce_fallback(reason: str) -> None:
+    logging.getLogger("gpuboost").warning("gpuboost is using the CPU, because %s", reason)

@@ -11,6 +11,7 @@ from tests.emulator.machine import GPUS, Device, machine
 
 __all__ = ["RawModule", "asarray", "empty", "machine", "ndarray"]
 
+CUDA_VERSION = 99_010  # newer than any NVRTC that may be installed
 MOVING = ["zeros", "ones", "ones_like", "full", "arange", "concatenate", "stack", "take", "take_along_axis", "where"]
 COMPUTING = [
     *("searchsorted", "cumsum", "diff", "rint", "ceil", "floor", "frexp"),
@@ -47,6 +48,12 @@ def get_default_memory_pool():
     return memory.default_pool
 
 
+def _count_gpus():
+    if not machine.is_plugged_in:
+        raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+    return len(GPUS)
+
+
 cuda = SimpleNamespace(
     Device=Device,
     Event=streams.Event,
@@ -56,5 +63,10 @@ cuda = SimpleNamespace(
     set_allocator=memory.set_allocator,
     get_current_stream=streams.get_current_stream,
     is_available=lambda: machine.is_plugged_in,
-    runtime=SimpleNamespace(getDeviceCount=lambda: len(GPUS)),
+    runtime=SimpleNamespace(
+        getDeviceCount=_count_gpus,
+        getDeviceProperties=lambda number: {"name": f"Emulated GPU {number}".encode()},
+        driverGetVersion=lambda: CUDA_VERSION,
+        runtimeGetVersion=lambda: CUDA_VERSION,
+    ),
 )
