@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from gpuboost.arrays import Array, namespace, on_gpu, to_host
+from gpuboost.casting import convert_exactly
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,7 @@ class Compressed:
 
         def cast(values: Array) -> Array:
             values = put(values)
-            return values if dtype is None or dtype == values.dtype else values.astype(dtype)
+            return values if dtype is None or dtype == values.dtype else convert_exactly(values, dtype)
 
         fills = None if self.fills is None else cast(self.fills)
         return Compressed(put(self.starts), put(self.indices), cast(self.values), self.width, fills)
@@ -127,8 +128,8 @@ class Compressed:
         entries = xp.flatnonzero(xp.asarray(is_chosen)[self.indices])
         entries = entries[xp.argsort(self.indices[entries])]
         bounds = to_host(_count_below(self.indices[entries], xp.asarray(np.array([*indices, self.width], np.int32))))
-        values = self.values.astype(dtype)
-        fills = xp.zeros(self.width, dtype) if self.fills is None else self.fills.astype(dtype)
+        values = convert_exactly(self.values, dtype)
+        fills = xp.zeros(self.width, dtype) if self.fills is None else convert_exactly(self.fills, dtype)
         for index, (start, stop) in zip(indices, itertools.pairwise(bounds.tolist()), strict=True):
             changed = change(index, xp.concatenate([fills[index : index + 1], values[entries[start:stop]]]))
             fills[index], values[entries[start:stop]] = changed[0], changed[1:]

@@ -10,6 +10,7 @@ from gpuboost.analysis.boxes import take_trees
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.arrays import to_host
 from gpuboost.backends.protocol import Backend
+from gpuboost.casting import convert_exactly
 from gpuboost.compressed import take_columns
 from gpuboost.data.categories import is_missing, plain_labels
 from gpuboost.data.tables import Table, find_feature, read_table
@@ -102,7 +103,7 @@ def _average(
     intercept, n_outputs = backend.put(forest.intercept), len(forest.intercept)
     changes, totals = _changing_rounds(forest, places, axes), xp.zeros((len(points), n_outputs), np.float64)
     for _, block in table.blocks(backend, extra=16 * (len(used) + 2 * n_outputs)):
-        values = take_columns(block, backend.put(used)).astype(np.float64)
+        values = convert_exactly(take_columns(block, backend.put(used)), np.float64)
         margins, walks = xp.empty((len(values), n_outputs), np.float64), len(values) * forest.n_trees
         for index, (point, rounds) in enumerate(zip(points, changes, strict=True)):
             is_few = rounds.sum() * (2 * walks + COPYING_WALKS * len(forest.nodes)) < walks * len(rounds)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
+from gpuboost.casting import copy_exactly
 from gpuboost.compressed import take_columns
 from gpuboost.data.tables import Table
 from gpuboost.formulas.shap import MOST_POINTS, TURNS, spread_pairs, spread_values, tabulate_edge
@@ -54,7 +55,7 @@ def _tile(block: Array, backend: Backend) -> Array:
     n_rows, n_features = block.shape
     lanes = min(-(-n_rows // VECTOR_ROWS) * VECTOR_ROWS, TILE_ROWS)
     padded = backend.xp.full((-(-n_rows // lanes) * lanes, n_features), np.nan, np.float64)
-    padded[:n_rows] = block
+    copy_exactly(padded[:n_rows], block)
     return backend.xp.ascontiguousarray(padded.reshape(-1, lanes, n_features).transpose(0, 2, 1))
 
 

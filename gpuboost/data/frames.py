@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuboost.arrays import Array, as_array, as_numbers, device_of, float_type, namespace
+from gpuboost.casting import copy_exactly
 from gpuboost.data.categories import Categories, read_objects
 from gpuboost.data.quantities import has_wide_values, is_wide_integer, read_times, warn_of_merges
 from gpuboost.data.series import read_series
@@ -102,5 +103,5 @@ def _stack(columns: Iterable[tuple[Array, np.ndarray | None]], n_rows: int, name
     values = namespace(parts[0][0]).empty((n_rows, len(parts)), dtype, "F")
     while parts:  # so that each column's copy is freed as the matrix is filled
         column, _ = parts.pop()
-        values[:, len(parts)] = column
+        copy_exactly(values[:, len(parts)], column)
     return values, names, categories if any(labels is not None for labels in categories) else None

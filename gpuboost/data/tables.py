@@ -11,6 +11,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuboost.arrays import Array, as_array, as_numbers, device_of, float_type, namespace, on_gpu
+from gpuboost.casting import convert_exactly
 from gpuboost.compressed import Compressed
 from gpuboost.data.categories import Categories, code_type, recode
 from gpuboost.data.frames import as_frame, read_array, read_frame
@@ -168,7 +169,7 @@ def _encode(table: Table, categories: Categories) -> Table:
         if table.is_sparse:
             values = table.values.map_columns(codes, changed, dtype)
         else:
-            values = table.values.astype(dtype)
+            values = convert_exactly(table.values, dtype)
             for feature in changed:
                 values[:, feature] = codes(feature, values[:, feature])
     return Table(values, table.names, categories)

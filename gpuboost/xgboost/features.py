@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuboost.arrays import Array, device_of, namespace, shape_of
+from gpuboost.casting import convert_exactly
 from gpuboost.compressed import Compressed
 from gpuboost.data.frames import as_frame
 from gpuboost.data.series import read_series
@@ -151,13 +152,19 @@ def _blank_out(table: Table, missing: float | None, copy: bool) -> Array:
     """Float32 values, with NaN for `missing`."""
     with device_of(table.location), np.errstate(over="ignore"):
         values = stored(table.values)
-        values = values.astype(FLOAT, order="C") if copy or values.dtype != FLOAT else values
+        values = convert_exactly(values, FLOAT, "C") if copy or values.dtype != FLOAT else values
         if missing is not None and not np.isnan(missing):
-            values = namespace(values).where(values == FLOAT.type(missing), FLOAT.type(np.nan), values)
+            values = namespace(values).where(_equals(values, FLOAT.type(missing)), FLOAT.type(np.nan), values)
         if not table.is_sparse:
             return values
         indices = table.values.indices.copy() if copy else table.values.indices
         return replace(table.values, indices=indices, values=values).missing_where_absent()
+
+
+def _equals(values: Array, number: np.float32) -> Array:
+    """`values == number`, by their bits, since CuPy compares denormal numbers as 0. The two zeros are equal."""
+    bits = values.view(np.int32)
+    return (bits & 0x7FFFFFFF) == 0 if number == 0 else bits == number.view(np.int32)
 
 
 def _recode(codes: Array, own: list[Any], wanted: list[Any], name: str) -> Array:
