@@ -12,7 +12,6 @@ constexpr int ADVANCE_THREADS = 512;
 constexpr int BEGIN_THREADS = 256;
 constexpr int DRAW_THREADS = 1024;
 constexpr int TILE_THREADS = 256;
-constexpr int SPARSE_THREADS = 128;
 constexpr int SELECT_THREADS = 256;
 constexpr int LIST_THREADS = 512;
 constexpr int RANK_THREADS = 256;
@@ -89,7 +88,6 @@ struct SparseColumns {
 };
 
 struct State {
-  i64 marks_used;
   int first_root;
   int has_trees;  // that are not yet in the margins
 };
@@ -129,10 +127,8 @@ struct Grower {
   Level* levels;                 // [level % 2]
   Task* tasks;
   Candidate* candidates;         // [task + block][built|derived]
+  Candidate* sparse_candidates;  // [task][built|derived]: the best among the sparse columns, if there are any
   u8* limits;                    // [task][built|derived][n_tiled][missing_on_left][first|stop]
-  Mark* marks;                   // [n_trees][n_rows]; this and the next two are only for sparse columns
-  Searched* searched;            // [task][built|derived]
-  Tally* tallies;                // [scanner][task][built|derived]
   Split* splits;
   int* contenders;               // [level % 2][n_trees][most_contenders]: the splits that vie for a tree's leaves
   int* n_contenders;             // [level % 2][n_trees]
@@ -142,9 +138,9 @@ struct Grower {
   TreeNode* nodes;               // of the whole batch
   Step* steps;                   // one for each of `nodes`
   int* roots;                    // [round]
-  i64 stride, label_stride, walk_feature_stride, walk_row_stride, n_tallies;
+  i64 stride, label_stride, walk_feature_stride, walk_row_stride;
   int n_rows, n_trees, n_scales, n_dense, n_sparse, n_tiled, n_tiles, tile_width;
-  int draws_rows, skips_tiles, n_slots, most_contenders, most_scanners;
+  int draws_rows, skips_tiles, n_slots, most_contenders;
   int n_builders;  // the grid of build_and_search
 
   // The pointers are null unless workers share the table.
@@ -193,13 +189,6 @@ DEVICE T warp_prefix_sum(T sum) {
     if (lane_id() >= distance) sum += earlier;
   }
   return sum;
-}
-
-DEVICE i64 first_mark(const Grower& grower) { return grower.state->marks_used + 1; }
-
-// How many threads scan sparse columns, each with a tally for every node of the level.
-DEVICE i64 count_scanners(const Grower& grower, i64 n_nodes) {
-  return n_nodes ? min(i64(grower.most_scanners), grower.n_tallies / n_nodes) : 0;
 }
 
 DEVICE i64 cost_of(u64 tasks_and_cost) { return tasks_and_cost & ((1ull << COST_BITS) - 1); }

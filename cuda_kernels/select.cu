@@ -1,6 +1,6 @@
 #include "grower.cuh"
 
-// The best of the candidates that blocks and scanners left for one node of a task.
+// The best of the candidates that blocks and the sparse search left for one node of a task.
 // A whole warp calls this, and every lane gets it.
 template <bool IS_SHARED>
 DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int index, int side) {
@@ -8,17 +8,10 @@ DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int inde
   const i64 start = task.cost_before * grower.n_tiles, stop = start + i64(task.cost) * grower.n_tiles;
   const int n_parts = IS_SHARED ? count_parts(grower, line.n_tasks) : 1;
   const int last_block = IS_SHARED ? n_parts - 1 : (stop - 1) / line.share;
-  Candidate best = no_candidate();
+  Candidate best = grower.n_sparse ? grower.sparse_candidates[2ll * index + side] : no_candidate();
   for (int block = (IS_SHARED ? 0 : start / line.share) + lane_id(); block <= last_block; block += 32) {
     const Candidate other = grower.candidates[2 * (i64(index) * n_parts + block) + side];
     if (formula::beats(other.score, other.key, best.score, best.key)) best = other;
-  }
-  const i64 n_nodes = 2ll * line.n_tasks;
-  for (i64 scanner = lane_id(); scanner < count_scanners(grower, n_nodes); scanner += 32) {
-    const Tally& tally = grower.tallies[scanner * n_nodes + 2ll * index + side];
-    if (formula::beats(tally.score, tally.key, best.score, best.key)) {
-      best = {tally.score, i64(tally.left_g), i64(tally.left_h), int(tally.key)};
-    }
   }
   for (int distance = 16; distance; distance /= 2) {
     auto theirs = [&](auto value) { return __shfl_xor_sync(WHOLE_WARP, value, distance); };
@@ -58,10 +51,7 @@ DEVICE int split_if_it_pays(const Grower& grower, int level, int tree, const Ope
 template <bool IS_SHARED>
 DEVICE void select_all(const Grower& grower, int level) {
   const Line line = line_of(grower, level);
-  if (thread_in_grid() == 0) {
-    grower.levels[1 - level % 2] = {0, 0, 0};
-    grower.state->marks_used += 2ll * line.n_tasks;
-  }
+  if (thread_in_grid() == 0) grower.levels[1 - level % 2] = {0, 0, 0};
   for (i64 warp = thread_in_grid() / 32; warp < 2ll * line.n_tasks; warp += threads_in_grid() / 32) {
     const Task& task = grower.tasks[warp / 2];
     const OpenNode node = warp % 2 ? task.derived : task.built;

@@ -2,6 +2,7 @@
 #pragma once
 #include "grower.cuh"
 
+constexpr int SPARSE_THREADS = 128;
 constexpr int SPARSE_CHUNK = 1024;  // entries of one column that a warp adds
 
 struct SparseCells {
@@ -9,9 +10,20 @@ struct SparseCells {
   const i64* first_cells;   // [n_chosen + 1]
   const i64* first_chunks;  // [n_chosen + 1]
   i64* cells;               // [node][first_cells[n_binned]], zero between levels
-  i64 capacity;
-  int n_chosen, n_channels;
+  Mark* marks;              // [n_trees][n_rows]
+  i64* marks_used;
+  Searched* searched;       // [task][built|derived]
+  Tally* tallies;           // [scanner][task][built|derived]
+  i64 capacity, n_tallies;
+  int n_chosen, n_channels, most_scanners;
 };
+
+DEVICE i64 first_mark(const SparseCells& plan) { return *plan.marks_used + 1; }
+
+// How many threads scan sparse columns, each with a tally for every node of the level.
+DEVICE i64 count_scanners(const SparseCells& plan, i64 n_nodes) {
+  return n_nodes ? min(i64(plan.most_scanners), plan.n_tallies / n_nodes) : 0;
+}
 
 // How many columns, from the front of `order`, have room for a histogram in every node. The others are scanned.
 // A whole warp calls this together.

@@ -20,7 +20,7 @@ DEVICE void flush(const SparseCells& plan, const Run& run) {
 // Launch:  any grid, block SPARSE_THREADS.
 // CPU:     fill
 KERNEL __launch_bounds__(SPARSE_THREADS) fill_cells(Grower grower, SparseCells plan, int level) {
-  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks, first = first_mark(grower);
+  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks, first = first_mark(plan);
   if (!n_nodes) return;
   const int n_binned = count_binned(plan, n_nodes);
   const i64 n_chunks = plan.first_chunks[n_binned], size = plan.first_cells[n_binned];
@@ -32,7 +32,7 @@ KERNEL __launch_bounds__(SPARSE_THREADS) fill_cells(Grower grower, SparseCells p
     if (sparse_rank(grower, tree, index) < 0) continue;
     const i64 start = sparse.starts[index] + (chunk - plan.first_chunks[chosen]) * SPARSE_CHUNK;
     const i64 stop = min(start + SPARSE_CHUNK, sparse.starts[index + 1]), first_cell = plan.first_cells[chosen];
-    const Mark* marks = grower.marks + tree * grower.n_rows;
+    const Mark* marks = plan.marks + tree * grower.n_rows;
     Run run = {-1, 0, 0, 0};
 #pragma unroll 4
     for (i64 at = start + lane_id(); at < stop; at += 32) {
@@ -58,13 +58,13 @@ KERNEL __launch_bounds__(SPARSE_THREADS) search_binned(const __grid_constant__ G
                                                        int level) {
   const i64 n_nodes = 2ll * line_of(grower, level).n_tasks;
   const int n_binned = count_binned(plan, n_nodes);
-  const i64 n_scanners = min(count_scanners(grower, n_nodes), i64(n_binned));
+  const i64 n_scanners = min(count_scanners(plan, n_nodes), i64(n_binned));
   for (i64 item = thread_in_grid(); item < n_nodes * n_scanners; item += threads_in_grid()) {
     const i64 own = item / n_scanners, scanner = item % n_scanners;
-    const Searched node = grower.searched[own];
+    const Searched node = plan.searched[own];
     if (node.index < 0) continue;
     i64* cells = plan.cells + own * plan.first_cells[n_binned];
-    Tally tally = grower.tallies[scanner * n_nodes + own];
+    Tally tally = plan.tallies[scanner * n_nodes + own];
     const i64 old_key = tally.key;
     for (i64 chosen = scanner; chosen < n_binned; chosen += n_scanners) {
       const i64 start = plan.first_cells[chosen], stop = plan.first_cells[chosen + 1];
@@ -74,6 +74,6 @@ KERNEL __launch_bounds__(SPARSE_THREADS) search_binned(const __grid_constant__ G
                             grower.controls);
       for (i64 at = start; at < stop; ++at) cells[at] = 0;
     }
-    if (tally.key != old_key) grower.tallies[scanner * n_nodes + own] = tally;
+    if (tally.key != old_key) plan.tallies[scanner * n_nodes + own] = tally;
   }
 }

@@ -19,11 +19,11 @@ DEVICE ColumnCells column_cells(const Grower& grower, int n_places, int first, i
 // Launch:  any grid, block SPARSE_THREADS, after mark_rows.
 // Writes:  adds to `cells`; the caller zeroes it first.
 // CPU:     sparse_messages.fill
-KERNEL __launch_bounds__(SPARSE_THREADS) send_sparse(Grower grower, int level, u64* cells, int n_places, int first,
-                                                     int stop) {
-  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks, lowest_mark = first_mark(grower);
+KERNEL __launch_bounds__(SPARSE_THREADS) send_sparse(Grower grower, SparseCells plan, int level, u64* cells,
+                                                     int n_places, int first, int stop) {
+  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks, lowest_mark = first_mark(plan);
   for (i64 own = thread_in_grid(); own < n_nodes; own += threads_in_grid()) {
-    cells[place_of(grower, own)] = grower.searched[own].n_rows;
+    cells[place_of(grower, own)] = plan.searched[own].n_rows;
   }
   const SparseColumns& sparse = grower.sparse;
   for (i64 warp = thread_in_grid() / 32; warp < i64(stop - first) * grower.n_trees; warp += threads_in_grid() / 32) {
@@ -31,7 +31,7 @@ KERNEL __launch_bounds__(SPARSE_THREADS) send_sparse(Grower grower, int level, u
     if (sparse_rank(grower, tree, index) < 0) continue;
     const auto [start, width] = column_cells(grower, n_places, first, index);
     for (i64 at = sparse.starts[index] + lane_id(); at < sparse.starts[index + 1]; at += 32) {
-      const Mark mark = grower.marks[i64(tree) * grower.n_rows + sparse.rows[at]];
+      const Mark mark = plan.marks[i64(tree) * grower.n_rows + sparse.rows[at]];
       if (mark.node < lowest_mark) continue;
       const int bin = sparse.bins[at] - (sparse.bins[at] > sparse.common_bins[index]);
       u64* cell = cells + start + place_of(grower, mark.node - lowest_mark) * width + bin * grower.n_channels;
@@ -46,12 +46,12 @@ KERNEL __launch_bounds__(SPARSE_THREADS) send_sparse(Grower grower, int level, u
 //
 // Launch:  a grid of at least most_scanners threads, block SPARSE_THREADS.
 // CPU:     sparse_messages.search
-KERNEL __launch_bounds__(SPARSE_THREADS) receive_sparse(const __grid_constant__ Grower grower, int level,
-                                                        const i64* cells, int n_places, int first, int stop) {
-  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks, n_scanners = count_scanners(grower, n_nodes);
+KERNEL __launch_bounds__(SPARSE_THREADS) receive_sparse(const __grid_constant__ Grower grower, SparseCells plan,
+                                                        int level, const i64* cells, int n_places, int first, int stop) {
+  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks, n_scanners = count_scanners(plan, n_nodes);
   for (i64 own = 0; thread_in_grid() < n_scanners && own < n_nodes; ++own) {
-    Tally& tally = grower.tallies[thread_in_grid() * n_nodes + own];
-    Searched node = grower.searched[own];
+    Tally& tally = plan.tallies[thread_in_grid() * n_nodes + own];
+    Searched node = plan.searched[own];
     const i64 place = place_of(grower, own);
     node.n_rows = cells[place];
     if (first == 0) formula::begin_tally(tally, node);

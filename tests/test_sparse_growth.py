@@ -66,7 +66,7 @@ def test_every_control_gives_the_dense_model(device, name, objective, monkeypatc
 
 def test_too_little_room_for_every_scanners_tallies_changes_nothing(cuda, monkeypatch):
     X, y, _ = make_rows(1500)
-    monkeypatch.setattr("gpuboost.backends.cuda.workspace.TALLY_BYTES", 0)
+    monkeypatch.setattr("gpuboost.backends.cuda.sparse_cells.TALLY_BYTES", 0)
 
     assert_same_model(fit(scipy.sparse.csr_array(X), y, device="cuda", n_estimators=2), fit(X, y, n_estimators=2))
 

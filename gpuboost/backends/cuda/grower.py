@@ -1,13 +1,12 @@
 """Captures a round as CUDA graphs, and replays them."""
 
-import cupy
 import numpy as np
 
 from gpuboost.backends.cuda.gpu import Gpu
 from gpuboost.backends.cuda.launches import FIRST_LEVELS, Launch, Launches, record, run_all
 from gpuboost.backends.cuda.layout import struct
 from gpuboost.backends.job import Batch, Job, Stage
-from gpuboost.backends.messages import lay_out, sparse_windows
+from gpuboost.backends.messages import lay_out
 from gpuboost.backends.reducer import Reducer
 from gpuboost.formulas.records import TREE_NODE
 
@@ -99,16 +98,8 @@ class SharedRounds:
             self.reducer.sum(workspace.arrays["messages"][: min(n_tasks - first, workspace.window) * message_size])
             run_all(launches.receive(level, first) if first else [self.receives[recorded]])
         if n_tasks and launches.job.n_sparse:
-            self._search_sparse(level, 2 * n_tasks, sparse_starts)
+            launches.sparse.search_shared(level, 2 * n_tasks, sparse_starts, self.reducer)
         return n_tasks > 0
-
-    def _search_sparse(self, level: int, n_nodes: int, starts: np.ndarray) -> None:
-        run_all(self.launches.stage(Stage.SPARSE, level))
-        for first, stop, size in sparse_windows(starts, n_nodes):
-            cells = cupy.zeros(size, np.int64)
-            self.launches.send_sparse(level, cells, n_nodes, first, stop)()
-            self.reducer.sum(cells)
-            self.launches.receive_sparse(level, cells, n_nodes, first, stop)()
 
     def _bound_tasks(self, level: int, task_cells: int) -> int:
         job, workspace = self.launches.job, self.launches.workspace

@@ -9,17 +9,16 @@ import cupy
 from gpuboost.backends.cuda.compiler import Unit, for_objective
 from gpuboost.backends.cuda.gpu import Gpu, ceil_div, launch
 from gpuboost.backends.cuda.layout import constant
+from gpuboost.backends.cuda.sparse_launches import SparseLaunches, list_sparse_units
 from gpuboost.backends.cuda.workspace import Workspace
 from gpuboost.backends.job import Job, Stage
 
 FIRST_LEVELS = 12  # launches for a deeper level must suit any depth
-MARK_LINES = 64  # nodes whose rows are marked at once
 COUNTING, COUNTING_MESSAGES = (Unit(file, (("IS_COUNTING", "true"),)) for file in ("histogram.cu", "messages.cu"))
 # All that any parameters need, so that changing those compiles nothing.
 UNITS = [Unit(f"{name}.cu") for name in ("roots", "select", "partition", "pruning", "tiles")]
 LONE_UNITS = [COUNTING, Unit("histogram.cu"), *UNITS]
 SHARED_UNITS = [COUNTING_MESSAGES, Unit("messages.cu"), Unit("tasks.cu"), *UNITS]
-SPARSE_UNITS = [Unit("sparse.cu"), Unit("sparse_histograms.cu")]
 
 Launch = Callable[[], None]
 
@@ -28,8 +27,10 @@ class Launches:
     def __init__(self, job: Job, gpu: Gpu) -> None:
         self.job, self.gpu = job, gpu
         units = [*(SHARED_UNITS if job.share else LONE_UNITS), for_objective("gradients.cu", job.objective)]
-        gpu.compile_together(units + SPARSE_UNITS * bool(job.n_sparse))
+        gpu.compile_together(units + list_sparse_units(job))
         self.workspace = Workspace(job, gpu)
+        if job.n_sparse:
+            self.sparse = SparseLaunches(job, gpu, self.workspace)
         self.samples_tiles = job.n_tiled < len(job.bins)
 
     def levels(self, levels: range) -> list[Launch]:
@@ -59,7 +60,7 @@ class Launches:
                 arguments = workspace.arguments, level
                 return [self._over_tiles(unit, "build_and_search", arguments, workspace.histogram_bytes)]
             case Stage.SPARSE:
-                return self._search_sparse(level, 2 * n_nodes)
+                return self.sparse.search(level, 2 * n_nodes)
             case Stage.SELECT:
                 name = "select_shared" if job.share else "select_splits"
                 return [prepare("select.cu", name, self._grid(64 * n_nodes, "SELECT"), "SELECT", level)]
@@ -86,31 +87,6 @@ class Launches:
     def receive(self, level: int, first_task: int) -> list[Launch]:
         arguments = self.workspace.for_totals, level, first_task
         return [self._over_tiles(unit, "receive_and_search", arguments, 0) for unit in self._message_units()]
-
-    def _search_sparse(self, level: int, n_nodes: int) -> list[Launch]:
-        job, n_scanners, n_lines = self.job, self.workspace.most_scanners, min(n_nodes, MARK_LINES)
-        cells = self.workspace.sparse_cells
-
-        def over(file: str, name: str, n_threads: int) -> Launch:
-            return self._prepare(file, name, self._grid(n_threads, "SPARSE"), "SPARSE", cells.arguments, level)
-
-        mark_grid = self._grid(job.n_rows, "SPARSE", n_lines), n_lines
-        steps = [self._prepare("sparse.cu", "mark_rows", mark_grid, "SPARSE", level)]
-        if job.share:  # `send_sparse` and `receive_sparse` do the rest
-            return steps
-        steps.append(over("sparse.cu", "search_sparse", n_scanners))
-        if cells.n_chosen:
-            steps.append(over("sparse_histograms.cu", "fill_cells", 32 * cells.n_chunks * job.n_trees))
-            steps.append(over("sparse_histograms.cu", "search_binned", n_nodes * min(n_scanners, cells.n_chosen)))
-        return steps
-
-    def send_sparse(self, *arguments: Any) -> Launch:
-        grid = self._grid(32 * self.job.n_trees * self.job.n_sparse, "SPARSE")
-        return self._prepare("sparse_messages.cu", "send_sparse", grid, "SPARSE", *arguments)
-
-    def receive_sparse(self, *arguments: Any) -> Launch:
-        grid = self._grid(self.workspace.most_scanners, "SPARSE")
-        return self._prepare("sparse_messages.cu", "receive_sparse", grid, "SPARSE", *arguments)
 
     def _message_units(self) -> list[Unit]:
         return [*[COUNTING_MESSAGES] * self.job.counts_rows, Unit("messages.cu")]

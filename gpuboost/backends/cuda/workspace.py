@@ -8,17 +8,14 @@ import numpy as np
 
 from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, Gpu, ceil_div, upload
 from gpuboost.backends.cuda.layout import constant, struct
-from gpuboost.backends.cuda.sparse_cells import SparseCells
 from gpuboost.backends.job import Job
 from gpuboost.backends.messages import count_channels, measure_window
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
-from gpuboost.formulas.records import TALLY
 
 CELLS_PER_COLUMN = 2 * MAX_BINS
 SEARCH_BYTES_PER_COLUMN = 640  # an upper bound on the static shared memory of build_and_search
 BUILDER_THREADS = 1024  # on one multiprocessor; its registers allow no more
-TALLY_BYTES = 256 << 20
 
 Layout = tuple[tuple[int, ...], Any]  # a shape and a dtype
 
@@ -48,12 +45,6 @@ class Workspace:
         self.window, self.message_cells = measure_window(job)
         most_leaves = job.control("max_leaves")
         self.most_contenders = most_leaves and most_leaves + job.widest_level // job.n_trees
-        resident = gpu.resident_blocks(constant("SPARSE_THREADS")) * constant("SPARSE_THREADS")
-        self.most_scanners = min(job.n_trees * job.n_sparse, resident // 16)
-        level_nodes = 2 * job.widest_level if job.n_sparse else 0
-        self.n_tallies = max(min(self.most_scanners * level_nodes, TALLY_BYTES // TALLY.itemsize), level_nodes)
-        if job.n_sparse:
-            self.sparse_cells = SparseCells(job)
 
         unset, zeroed = self._list_arrays(job)
         gpu.check_room(sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in (unset | zeroed).values()))
@@ -107,8 +98,7 @@ class Workspace:
             "tasks": records("Task", n_tasks),
             "candidates": records("Candidate", 2 * (n_tasks + self.n_builders)),
             "limits": ((n_tasks * job.counts_rows, 2, job.n_tiled, 4), np.uint8),
-            "searched": records("Searched", 2 * n_tasks * has_sparse),
-            "tallies": records("Tally", self.n_tallies),
+            "sparse_candidates": records("Candidate", 2 * n_tasks * has_sparse),
             "splits": records("Split", job.nodes_at(max(job.max_depth - 2, 0))),
             "contenders": ((2, job.n_trees, self.most_contenders), np.int32),
             "n_contenders": ((2, job.n_trees), np.int32),
@@ -121,7 +111,6 @@ class Workspace:
             "exponent_counts": ((job.n_scales, 2, N_EXPONENTS), np.uint64),
             "state": records("State", 1),
             "progress": records("Progress", 1),
-            "marks": records("Mark", job.n_trees * job.n_rows * has_sparse),
             "spills": ((self.n_builders, 2, tile_cells), np.int64),
             "rows_done": ((self.n_builders,), np.int32),
             **(shared if job.share else {}),
@@ -150,8 +139,6 @@ class Workspace:
             "skips_tiles": job.n_trees > 1 and self.n_tiles > 1,
             "n_slots": self.n_slots,
             "most_contenders": self.most_contenders,
-            "most_scanners": self.most_scanners,
-            "n_tallies": self.n_tallies,
             "n_builders": self.n_builders,
             "window": self.window,
             "n_channels": count_channels(job),
