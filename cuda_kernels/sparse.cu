@@ -1,82 +1,95 @@
-// Searches a level's sparse columns, after its dense ones. gpuboost/formulas/sparse.py has the method.
-#include "sparse_cells.cuh"
+// The first two kernels and the last of the search of a level's sparse columns. See sparse.cuh.
+#include "sparse.cuh"
 
-// Marks each row of the level's nodes with its node and its fixed-point derivatives. Side s of task t is node 2t + s.
+// Lists and numbers the level's nodes, and decides from their number which columns get histograms.
 //
-// Launch:  any 2-D grid, block SPARSE_THREADS.
-// Writes:  marks and searched.
-// CPU:     open_tallies and mark_rows
-KERNEL __launch_bounds__(SPARSE_THREADS) mark_rows(Grower grower, SparseCells plan, int level) {
+// Launch:  grid 1, block NODE_LIST_THREADS.
+// Writes:  nodes, listed, widths and level.
+// CPU:     open_tallies and plan_filling
+KERNEL __launch_bounds__(NODE_LIST_THREADS) list_nodes(Grower grower, SparseSearch search, int level) {
+  SparseLevel& plan = *search.level;
+  if (threadIdx.x == 0) plan = {0, plan.first_mark + plan.width + 1};
+  for (int tree = threadIdx.x; tree < grower.n_trees; tree += NODE_LIST_THREADS) search.widths[tree] = 0;
+  __syncthreads();
+
+  const bool is_shared = grower.sparse_starts;
+  for (int side = threadIdx.x; side < 2 * line_of(grower, level).n_tasks; side += NODE_LIST_THREADS) {
+    const Task& task = grower.tasks[side / 2];
+    const OpenNode node = side % 2 ? task.derived : task.built;
+    if (node.id < 0) continue;
+    const int number = atomicAdd(&search.widths[task.tree], 1), at = task.tree * search.most_width + number;
+    const u64 before = atomicAdd(&plan.nodes_and_chunks, 1ull << 32 | ceil_div(node.end - node.begin, MARK_CHUNK));
+    // Workers agree on the order of tasks, but not on which of two siblings they build.
+    const int place = is_shared ? side ^ left_is_derived(task) : before >> 32;
+    search.nodes[at] = {node.g, node.h, node.id, task.tree, node.begin, node.end, side, place};
+    search.listed[before >> 32] = {at, u32(before)};
+    atomicMax(&plan.width, number + 1);
+  }
+  __syncthreads();
+
+  if (threadIdx.x >= 32) return;
+  const int n_nodes = __ldcg(&plan.nodes_and_chunks) >> 32, n_windows = ceil_div(__ldcg(&plan.width), search.tally_nodes);
+  auto all_fit = [&](int count) { return !count || search.columns[count - 1].most_nodes >= n_nodes; };
+  const int n_binned = last_where(search.n_columns + 1, all_fit);
+  if (threadIdx.x || !n_nodes) return;
+  plan.n_nodes = n_nodes, plan.n_binned = n_binned;
+  plan.n_cell_parts = min(max(search.n_searchers / n_nodes, 1), n_binned);
+  plan.n_scan_parts = min(max(search.n_scanners / grower.n_trees / n_windows, 1), search.n_columns - n_binned);
+}
+
+// Marks each row of the level's nodes. A warp takes a chunk of one node's rows, so a large node is no slower.
+//
+// Launch:  any grid, block SPARSE_THREADS.
+// CPU:     mark_rows
+KERNEL __launch_bounds__(SPARSE_THREADS) mark_rows(Grower grower, SparseSearch search, int level) {
+  const SparseLevel plan = *search.level;
   const int* rows = rows_at(grower, level);
-  for (i64 own = blockIdx.y; own < 2ll * line_of(grower, level).n_tasks; own += gridDim.y) {
-    const Task& task = grower.tasks[own / 2];
-    const OpenNode node = own % 2 ? task.derived : task.built;
-    const Rules& rules = rules_of(grower, task.tree);
-    const i64 first = i64(task.tree) * grower.n_rows;
-    if (thread_in_grid() == 0) {
-      const Candidate none = no_candidate();
-      plan.searched[own] = {node.id, task.tree, node.end - node.begin, none.key,
-                              double(node.g), double(node.h), none.score};
-    }
-    for (i64 at = node.begin + thread_in_grid(); at < node.end; at += threads_in_grid()) {
-      const i64 row = has_row_list(grower, level) ? rows[at] : at - first;
-      const float2 pair = grower.gradients[first + row];
-      const float weight = grower.weights ? grower.weights[row] : 1;
-      plan.marks[first + row] = {
-          first_mark(plan) + own,
-          formula::weigh_gradient(formula::round_gradient(pair.x, rules.gradient_scale), weight),
-          formula::weigh_hessian(formula::round_hessian(pair.y, rules.hessian_scale), weight)};
+  for (i64 chunk = thread_in_grid() / 32; chunk < u32(plan.nodes_and_chunks); chunk += threads_in_grid() / 32) {
+    auto has_begun = [&](int index) { return search.listed[index].chunks_before <= chunk; };
+    const ListedNode listed = search.listed[last_where(plan.n_nodes, has_begun)];
+    const SparseNode node = search.nodes[listed.at];
+    const Rules& rules = rules_of(grower, node.tree);
+    const float gradient_scale = rules.gradient_scale, hessian_scale = rules.hessian_scale;
+    const i64 mark = plan.first_mark + listed.at % search.most_width, first_row = i64(node.tree) * grower.n_rows;
+    const i64 start = node.begin + (chunk - listed.chunks_before) * MARK_CHUNK + lane_id();
+#pragma unroll
+    for (int step = 0; step < MARK_CHUNK; step += 32) {
+      const i64 at = min(start + step, node.end - 1ll);
+      const i64 row = has_row_list(grower, level) ? first_row + __ldg(rows + at) : at;
+      const float2 pair = __ldg(grower.gradients + row);
+      if (start + step >= node.end) continue;
+      search.marks[row] = {mark, formula::round_gradient(pair.x, gradient_scale),
+                           formula::round_hessian(pair.y, hessian_scale)};
     }
   }
 }
 
-// A thread takes whole columns of those that get no histograms, and
-// keeps its own tally for each node. pick_sparse reads the tallies.
+// A block picks the best of the candidates that the histograms and the scan left for one node.
 //
-// Launch:  a grid of at least most_scanners threads, block SPARSE_THREADS.
-// CPU:     scan_columns
-KERNEL __launch_bounds__(SPARSE_THREADS) search_sparse(const __grid_constant__ Grower grower, SparseCells plan,
-                                                       int level) {
-  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks, n_scanners = count_scanners(plan, n_nodes);
-  const int n_binned = count_binned(plan, n_nodes), n_scanned = grower.n_sparse - n_binned;
-  if (thread_in_grid() >= n_scanners) return;
-  const struct {
-    const Searched* searched;
-    const TreeNode* nodes;
-    const Column* columns;
-    const i64* groups;
-  } fit = {plan.searched, grower.nodes, grower.columns, grower.groups};
-  Tally* tallies = plan.tallies + thread_in_grid() * n_nodes;
-  for (i64 own = 0; own < n_nodes; ++own) formula::begin_tally(tallies[own], plan.searched[own]);
-  for (i64 scan = thread_in_grid(); scan < i64(grower.n_trees) * n_scanned; scan += n_scanners) {
-    const int tree = scan / n_scanned, index = plan.order[n_binned + scan % n_scanned];
-    const int rank = sparse_rank(grower, tree, index);
-    if (rank < 0) continue;
-    formula::search_column(grower.sparse, index, rank, plan.marks + i64(tree) * grower.n_rows,
-                           first_mark(plan), tallies, fit, rules_of(grower, tree), grower.controls);
-  }
-}
-
-// A warp reduces the tallies of one node to its best candidate.
-//
-// Launch:  any grid, block SPARSE_THREADS, as the last sparse kernel of a level.
-// Writes:  sparse_candidates and marks_used.
-KERNEL __launch_bounds__(SPARSE_THREADS) pick_sparse(Grower grower, SparseCells plan, int level) {
-  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks;
-  if (thread_in_grid() == 0) *plan.marks_used += n_nodes;
-  for (i64 own = thread_in_grid() / 32; own < n_nodes; own += threads_in_grid() / 32) {
+// Launch:  any grid, block SPARSE_THREADS.
+// Writes:  sparse_candidates.
+// CPU:     offer_tallies
+KERNEL __launch_bounds__(SPARSE_THREADS) pick_sparse(Grower grower, SparseSearch search) {
+  __shared__ Candidate warp_bests[SPARSE_WARPS];
+  const SparseLevel plan = *search.level;
+  for (i64 index = blockIdx.x; index < plan.n_nodes; index += gridDim.x) {
+    const int at = search.listed[index].at;
+    const i64 scanned = i64(at / search.most_width) * plan.width + at % search.most_width;
     Candidate best = no_candidate();
-    for (i64 scanner = lane_id(); scanner < count_scanners(plan, n_nodes); scanner += 32) {
-      const Tally& tally = plan.tallies[scanner * n_nodes + own];
-      if (formula::beats(tally.score, tally.key, best.score, best.key)) {
-        best = {tally.score, i64(tally.left_g), i64(tally.left_h), int(tally.key)};
-      }
+    for (int part = threadIdx.x; part < plan.n_cell_parts; part += SPARSE_THREADS) {
+      best = combine(search.cell_bests[index * plan.n_cell_parts + part], best);
     }
-    for (int distance = 16; distance; distance /= 2) {
-      auto theirs = [&](auto value) { return __shfl_xor_sync(WHOLE_WARP, value, distance); };
-      const Candidate other = {theirs(best.score), theirs(best.left_g), theirs(best.left_h), theirs(best.key)};
-      if (formula::beats(other.score, other.key, best.score, best.key)) best = other;
+    for (int part = threadIdx.x; part < plan.n_scan_parts; part += SPARSE_THREADS) {
+      best = combine(search.scan_bests[scanned * plan.n_scan_parts + part], best);
     }
-    if (lane_id() == 0) grower.sparse_candidates[own] = best;
+    if (__ballot_sync(WHOLE_WARP, best.key >= 0)) best = combine_in_warp(best);
+    if (lane_id() == 0) warp_bests[threadIdx.x / 32] = best;
+    __syncthreads();
+
+    if (threadIdx.x == 0) {
+      for (int warp = 1; warp < SPARSE_WARPS; ++warp) best = combine(warp_bests[warp], best);
+      grower.sparse_candidates[search.nodes[at].task_side] = best;
+    }
+    __syncthreads();
   }
 }

@@ -1,79 +1,136 @@
-// Builds and searches the histograms of sparse columns, after sparse.cu has marked the rows and begun the tallies.
-#include "sparse_cells.cuh"
+// Builds and searches the histograms of sparse columns, which have no cell for the common bin. See sparse.cuh.
+//
+// Workers that share a table give every column histograms, and add them up between the two kernels. They go through
+// the columns in windows, from `first` to `stop`, with room for `n_places` nodes. One process passes 0 for all three.
+#include "sparse.cuh"
 
-// A lane's sums for the cell that it last met. Entries come in order of their bins, and sparse splits leave most rows
-// in one node, so few entries need an atomic.
-struct Run {
-  i64 cell, g, h, n_rows;
+constexpr int LANE_CELLS = 8;  // one lane searches a histogram of up to so many cells, and a warp a wider one
+
+// The histograms of some columns, laid out as gpuboost/backends/messages.py describes.
+struct CellWindow {
+  i64* row_counts;  // [place]; null in one process
+  i64* cells;       // [column][place][bin][g|h|rows]
+  const i64* first_cells;
+  int n_places, first, stop, n_channels;
+
+  DEVICE int count_cells(int at) const { return int(first_cells[at + 1] - first_cells[at]) / n_channels; }
+
+  DEVICE i64* histogram(int at, int place) const {
+    return cells + (first_cells[at] - first_cells[first]) * n_places + place * (first_cells[at + 1] - first_cells[at]);
+  }
 };
 
-DEVICE void flush(const SparseCells& plan, const Run& run) {
-  if (!run.n_rows) return;
-  u64* cell = reinterpret_cast<u64*>(plan.cells + run.cell);
-  atomicAdd(cell, u64(run.g));
-  atomicAdd(cell + 1, u64(run.h));
-  if (plan.n_channels > 2) atomicAdd(cell + 2, u64(run.n_rows));
+DEVICE CellWindow make_window(const Grower& grower, const SparseSearch& search, i64* memory, int n_places, int first,
+                              int stop) {
+  const int n_channels = grower.controls.min_rows > 1 ? 3 : 2;
+  if (!n_places) return {nullptr, memory, search.first_cells, search.level->n_nodes, 0, search.level->n_binned, n_channels};
+  const i64* first_cells = grower.sparse_starts + grower.progress->round * (grower.n_sparse + 1ll);
+  return {memory, memory + n_places, first_cells, n_places, first, stop, n_channels};
 }
 
-// A warp adds one chunk of a column's entries to the histograms of one tree's nodes.
+// A warp adds one chunk of a column's entries to the histograms of one tree's nodes. Entries come in order of their
+// bins and sparse splits leave most rows in one node, so lanes first add up what goes to the same cell.
 //
 // Launch:  any grid, block SPARSE_THREADS.
-// CPU:     fill
-KERNEL __launch_bounds__(SPARSE_THREADS) fill_cells(Grower grower, SparseCells plan, int level) {
-  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks, first = first_mark(plan);
+// Writes:  adds to `memory`, which must be zero.
+// CPU:     sparse_histograms.fill and sparse_messages.fill
+KERNEL __launch_bounds__(SPARSE_THREADS) fill_cells(const __grid_constant__ Grower grower, SparseSearch search,
+                                                    i64* memory, int n_places, int first, int stop) {
+  const int n_nodes = search.level->n_nodes;
   if (!n_nodes) return;
-  const int n_binned = count_binned(plan, n_nodes);
-  const i64 n_chunks = plan.first_chunks[n_binned], size = plan.first_cells[n_binned];
-  const SparseColumns& sparse = grower.sparse;
-  for (i64 warp = thread_in_grid() / 32; warp < n_chunks * grower.n_trees; warp += threads_in_grid() / 32) {
-    const i64 tree = warp / n_chunks, chunk = warp % n_chunks;
-    const int chosen = last_where(n_binned, [&](int at) { return plan.first_chunks[at] <= chunk; });
-    const int index = plan.order[chosen], common = sparse.common_bins[index];
-    if (sparse_rank(grower, tree, index) < 0) continue;
-    const i64 start = sparse.starts[index] + (chunk - plan.first_chunks[chosen]) * SPARSE_CHUNK;
-    const i64 stop = min(start + SPARSE_CHUNK, sparse.starts[index + 1]), first_cell = plan.first_cells[chosen];
-    const Mark* marks = plan.marks + tree * grower.n_rows;
-    Run run = {-1, 0, 0, 0};
-#pragma unroll 4
-    for (i64 at = start + lane_id(); at < stop; at += 32) {
-      const Mark mark = marks[sparse.sorted_rows[at]];
-      const int bin = sparse.sorted_bins[at];
-      if (mark.node < first) continue;
-      const i64 cell = (mark.node - first) * size + first_cell + (bin - (bin > common)) * plan.n_channels;
-      if (cell != run.cell) {
-        flush(plan, run);
-        run = {cell, 0, 0, 0};
-      }
-      run = {cell, run.g + i64(mark.g), run.h + i64(mark.h), run.n_rows + 1};
-    }
-    flush(plan, run);
+  const CellWindow window = make_window(grower, search, memory, n_places, first, stop);
+  for (i64 index = thread_in_grid(); window.row_counts && index < n_nodes; index += threads_in_grid()) {
+    const SparseNode& node = search.nodes[search.listed[index].at];
+    window.row_counts[node.place] = node.end - node.begin;
+  }
+  const i64 first_chunk = search.columns[window.first].first_chunk;
+  const i64 n_chunks = search.columns[window.stop].first_chunk - first_chunk;
+  for (i64 item = thread_in_grid() / 32; item < n_chunks * grower.n_trees; item += threads_in_grid() / 32) {
+    const i64 chunk = first_chunk + item % n_chunks;
+    const int tree = item / n_chunks, at = search.chunk_columns[chunk];
+    const SparseColumn column = search.columns[at];
+    if (sparse_rank(grower, tree, column) < 0) continue;
+    const SparseNode* nodes = search.nodes + i64(tree) * search.most_width;
+    u64* histograms = reinterpret_cast<u64*>(window.histogram(at, 0));
+    const i64 n_cells = window.count_cells(at), start = column.start + (chunk - column.first_chunk) * FILL_CHUNK;
+    const i64 end = min(start + FILL_CHUNK, column.stop);
+    visit_entries(grower, search, tree, 0, search.most_width, start, end, [&](const Entry& entry) {
+      const int place = nodes[max(entry.node, 0)].place, own_cell = entry.bin - (entry.bin > column.common_bin);
+      const i64 cell = entry.node < 0 ? -1 : place * n_cells + own_cell;
+      const Peers peers = Peers::with(cell);
+      const EntrySums sums = peers.scan(entry.sums);
+      if (!peers.is_last) return;
+      u64* channels = histograms + cell * window.n_channels;
+      atomicAdd(channels, u64(sums.g));
+      atomicAdd(channels + 1, u64(sums.h));
+      if (window.n_channels > 2) atomicAdd(channels + 2, u64(sums.n_rows));
+    });
   }
 }
 
-// A thread searches some columns of one node into one scanner's tally, and clears their cells.
+// Improves each lane's `best` from one histogram, and clears it. With N_LANES = 32, the whole warp has the same one.
+template <int N_LANES>
+DEVICE void search_histogram(Candidate& best, const Grower& grower, const CellWindow& window, const SparseNode& node,
+                             int n_rows, int at, const SparseColumn& column, int rank) {
+  constexpr bool IS_WARP = N_LANES > 1;
+  const int lane = lane_id() % N_LANES, n_cells = window.count_cells(at), n_channels = window.n_channels;
+  i64* cells = window.histogram(at, node.place);
+  auto read = [&](int cell) {
+    const i64* channels = cells + cell * n_channels;
+    return EntrySums{channels[0], channels[1], n_channels > 2 ? int(channels[2]) : 0};
+  };
+  auto any_lane = [](bool holds) { return IS_WARP ? __ballot_sync(WHOLE_WARP, holds) != 0 : holds; };
+
+  EntrySums listed = {};
+  for (int cell = lane; cell < n_cells; cell += N_LANES) listed = listed + read(cell);
+  if (!any_lane(listed.h)) return;
+  if (IS_WARP) listed = combine_in_warp(listed);
+  const EntrySums unlisted = EntrySums{node.g, node.h, n_rows} - listed;
+  const EntrySums missing = !column.has_missing ? EntrySums{} : column.common_bin ? read(0) : unlisted;
+  if (IS_WARP) __syncwarp();  // every lane has read cell 0 before one clears it
+
+  EntrySums before = {};
+  for (int bin = lane; bin - lane <= n_cells; bin += N_LANES) {
+    const int cell = bin - (bin > column.common_bin);
+    const EntrySums own = bin > n_cells ? EntrySums{} : bin == column.common_bin ? unlisted : read(cell);
+    if (!any_lane(own.h)) continue;
+    const EntrySums left = before + (IS_WARP ? Peers::whole_warp().scan(own) : own);
+    before = IS_WARP ? from_lane(left, 31) : left;
+    if (!own.h) continue;
+    for (int channel = 0; bin != column.common_bin && channel < n_channels; ++channel) {
+      cells[cell * n_channels + channel] = 0;
+    }
+    consider(best, grower, node, n_rows, column.column, rank, bin, left, missing);
+  }
+}
+
+// A warp searches every n_cell_parts-th column of one node, and leaves their cells zero.
 //
 // Launch:  any grid, block SPARSE_THREADS.
-// CPU:     search_node
-KERNEL __launch_bounds__(SPARSE_THREADS) search_binned(const __grid_constant__ Grower grower, SparseCells plan,
-                                                       int level) {
-  const i64 n_nodes = 2ll * line_of(grower, level).n_tasks;
-  const int n_binned = count_binned(plan, n_nodes);
-  const i64 n_scanners = min(count_scanners(plan, n_nodes), i64(n_binned));
-  for (i64 item = thread_in_grid(); item < n_nodes * n_scanners; item += threads_in_grid()) {
-    const i64 own = item / n_scanners, scanner = item % n_scanners;
-    const Searched node = plan.searched[own];
-    if (node.index < 0) continue;
-    i64* cells = plan.cells + own * plan.first_cells[n_binned];
-    Tally tally = plan.tallies[scanner * n_nodes + own];
-    const i64 old_key = tally.key;
-    for (i64 chosen = scanner; chosen < n_binned; chosen += n_scanners) {
-      const i64 start = plan.first_cells[chosen], stop = plan.first_cells[chosen + 1];
-      const int index = plan.order[chosen], rank = sparse_rank(grower, node.tree, index);
-      if (rank < 0) continue;
-      formula::search_cells(cells, start, stop, index, rank, tally, node, grower, rules_of(grower, node.tree),
-                            grower.controls);
-      for (i64 at = start; at < stop; ++at) cells[at] = 0;
+// Writes:  cell_bests, which a level's later windows improve.
+// CPU:     search_node and sparse_messages.search
+KERNEL __launch_bounds__(SPARSE_THREADS, 2) search_cells(const __grid_constant__ Grower grower, SparseSearch search,
+                                                         i64* memory, int n_places, int first, int stop) {
+  const int n_nodes = search.level->n_nodes, n_parts = search.level->n_cell_parts;
+  const CellWindow window = make_window(grower, search, memory, n_places, first, stop);
+  for (i64 item = thread_in_grid() / 32; item < i64(n_nodes) * n_parts; item += threads_in_grid() / 32) {
+    const int index = item % n_nodes, part = item / n_nodes;
+    const SparseNode node = search.nodes[search.listed[index].at];
+    const int n_rows = window.row_counts ? window.row_counts[node.place] : node.end - node.begin;
+    Candidate& result = search.cell_bests[i64(index) * n_parts + part];
+    Candidate best = window.first ? result : no_candidate();
+    for (int batch = window.first + part; batch < window.stop; batch += 32 * n_parts) {
+      const int at = batch + lane_id() * n_parts;
+      const int rank = at < window.stop ? sparse_rank(grower, node.tree, search.columns[at]) : -1;
+      const bool is_wide = rank >= 0 && window.count_cells(at) > LANE_CELLS;
+      if (rank >= 0 && !is_wide) search_histogram<1>(best, grower, window, node, n_rows, at, search.columns[at], rank);
+      for (u32 wide = __ballot_sync(WHOLE_WARP, is_wide); wide; wide &= wide - 1) {
+        const int lane = __ffs(wide) - 1, its = batch + lane * n_parts;
+        search_histogram<32>(best, grower, window, node, n_rows, its, search.columns[its], from_lane(rank, lane));
+      }
     }
-    if (tally.key != old_key) plan.tallies[scanner * n_nodes + own] = tally;
+    best = combine_in_warp(best);
+    __syncwarp();  // every lane has read `result`
+    if (lane_id() == 0) result = best;
   }
 }

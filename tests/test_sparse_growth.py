@@ -5,7 +5,6 @@ import pytest
 import scipy.sparse
 
 from gpuboost import Dataset, train
-from gpuboost.backends import sparse_cells
 from gpuboost.backends.cpu import untiling
 from gpuboost.data.tables import Table, read_table
 from tests.binned import assert_same_data, dense_values, make_sparse_table
@@ -27,17 +26,22 @@ def make_rows(n_rows):
     return X, signal, np.where(np.arange(n_rows) % 700, rng.lognormal(size=n_rows), 1e5)
 
 
+# Constants for the CPU, and for a GPU. A GPU with a small pool also scans a level's nodes in several windows.
 METHODS = {
-    "scans": {"LEVEL_CELLS": 0},
-    "histograms": {"CELL_ENTRIES": 0, "LEVEL_CELLS": 10**6},
-    "some of each": {"CELL_ENTRIES": 30, "MARKED_ROWS": 10**9, "LEVEL_CELLS": 10**6},
-    "histograms near the root": {"CELL_ENTRIES": 0, "LEVEL_CELLS": 10**6, "SMALLEST_POOL_BYTES": 100_000},
+    "scans": ({"LEVEL_CELLS": 0}, {"ENTRY_CELLS": 0}),
+    "histograms": ({"CELL_ENTRIES": 0, "LEVEL_CELLS": 10**6}, {"ENTRY_CELLS": 10**6}),
+    "some of each": ({"CELL_ENTRIES": 30, "MARKED_ROWS": 10**9, "LEVEL_CELLS": 10**6}, {"ENTRY_CELLS": 1}),
+    "histograms near the root": (
+        {"CELL_ENTRIES": 0, "LEVEL_CELLS": 10**6, "SMALLEST_POOL_BYTES": 100_000},
+        {"ENTRY_CELLS": 10**6, "SMALLEST_POOL_BYTES": 30_000},
+    ),
 }
 
 
 def use_method(monkeypatch, name):
-    for constant, value in METHODS[name].items():
-        monkeypatch.setattr(sparse_cells, constant, value)
+    for module, constants in zip(("sparse_cells", "cuda.sparse_memory"), METHODS[name], strict=True):
+        for constant, value in constants.items():
+            monkeypatch.setattr(f"gpuboost.backends.{module}.{constant}", value)
 
 
 @pytest.fixture(params=METHODS)
@@ -64,11 +68,20 @@ def test_every_control_gives_the_dense_model(device, name, objective, monkeypatc
     assert set(expected.model.forest.nodes["feature"]) - {-1, 5}
 
 
-def test_too_little_room_for_every_scanners_tallies_changes_nothing(cuda, monkeypatch):
-    X, y, _ = make_rows(1500)
-    monkeypatch.setattr("gpuboost.backends.cuda.sparse_cells.TALLY_BYTES", 0)
+@pytest.mark.sanitized
+@pytest.mark.parametrize("absent_is_missing", [False, True])
+def test_columns_of_every_length_give_the_cpus_model(cuda, method, absent_is_missing):
+    """A warp scans the short ones and a block the long ones, whose bins may span several warps' pieces."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 24))
+    X[:, ::3], X[:, 1::6] = X[:, ::3].round(), 1
+    X[:, ::2][rng.random((2000, 12)) < 0.2] = np.nan
+    X[rng.random(X.shape) > np.append(np.full(8, 0.22), np.geomspace(0.2, 0.002, 16))] = 0
+    y = np.nan_to_num(X, nan=1.5) @ rng.normal(size=24) + rng.normal(size=2000)
+    table = missing_where_absent(X)[0] if absent_is_missing else scipy.sparse.csr_array(X)
+    params = {"n_estimators": 1, "max_depth": 6, "min_samples_leaf": 1 + 4 * absent_is_missing}
 
-    assert_same_model(fit(scipy.sparse.csr_array(X), y, device="cuda", n_estimators=2), fit(X, y, n_estimators=2))
+    assert_same_model(fit(table, y, device="cuda", **params), fit(table, y, **params))
 
 
 def missing_where_absent(X):

@@ -211,6 +211,15 @@ UNCOUNTED inline unsigned __ballot_sync(unsigned mask, int vote) {
   for (int lane = 0; lane < 32; ++lane) votes |= emulator::warp_values[lane] << lane;
   return votes;
 }
+template <class T>
+UNCOUNTED unsigned __match_any_sync(unsigned mask, T value) {
+  emulator::from_lane(mask, value, 0);
+  unsigned peers = 0;
+  for (int lane = 0; lane < 32; ++lane) {
+    peers |= unsigned(emulator::warp_values[lane] == emulator::warp_values[threadIdx.x % 32]) << lane;
+  }
+  return peers;
+}
 inline void __syncwarp() { __ballot_sync(~0u, 0); }
 
 using std::max;
@@ -226,6 +235,7 @@ template <class T> T __ldg(const T* at) { return *at; }
 template <class T> T __ldcg(const T* at) { return *at; }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 UNCOUNTED inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;

@@ -15,12 +15,12 @@ import numpy as np
 from gpuboost.backends.cuda.layout import FORMULA_STRUCTS, KERNEL_FOLDER, KERNEL_SOURCE, struct
 from gpuboost.backends.cuda.translate import declare_struct, translate
 from gpuboost.files import write_atomically
-from gpuboost.formulas import cuts, fixed_point, growth, losses, sampling, shap, sparse, sparse_cells, tree_rules
+from gpuboost.formulas import cuts, fixed_point, growth, losses, sampling, shap, sparse, tree_rules
 from gpuboost.jit import Formula, announce_compiling, is_formula
 from gpuboost.objectives import Objective
 
 OPTIONS = ("-std=c++17", "-default-device", "--fmad=false")  # multiplies and adds stay apart, as on the CPU
-FORMULA_MODULES = (cuts, fixed_point, growth, losses, sampling, shap, sparse, sparse_cells, tree_rules)
+FORMULA_MODULES = (cuts, fixed_point, growth, losses, sampling, shap, sparse, tree_rules)
 HOST_STRUCTS = ("Grower", "State", "Progress", "Level", "Task", "Candidate", "Split", "Step")
 EACH_FILE = "each.cu"
 

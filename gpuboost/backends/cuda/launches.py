@@ -60,7 +60,7 @@ class Launches:
                 arguments = workspace.arguments, level
                 return [self._over_tiles(unit, "build_and_search", arguments, workspace.histogram_bytes)]
             case Stage.SPARSE:
-                return self.sparse.search(level, 2 * n_nodes)
+                return self.sparse.search(level, n_nodes)
             case Stage.SELECT:
                 name = "select_shared" if job.share else "select_splits"
                 return [prepare("select.cu", name, self._grid(64 * n_nodes, "SELECT"), "SELECT", level)]

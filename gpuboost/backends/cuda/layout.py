@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuboost.formulas.records import COLUMN, CONTROLS, MARK, RULES, SEARCHED, TALLY, TOUR_STEP, TREE_NODE
+from gpuboost.formulas.records import COLUMN, CONTROLS, RULES, SEARCHED, TALLY, TOUR_STEP, TREE_NODE
 
 _PACKAGE = Path(__file__).parents[2]
 # A wheel has the kernels inside the package, and a checkout beside it.
@@ -15,7 +15,7 @@ KERNEL_SOURCE = "\n".join(path.read_text("utf-8") for path in sorted(KERNEL_FOLD
 
 # The records that formulas work on are declared in Python, and reach C++ in the generated prelude.
 FORMULA_STRUCTS = {"Column": COLUMN, "Controls": CONTROLS, "Rules": RULES, "TreeNode": TREE_NODE}
-FORMULA_STRUCTS |= {"Mark": MARK, "Searched": SEARCHED, "Tally": TALLY, "TourStep": TOUR_STEP}
+FORMULA_STRUCTS |= {"Searched": SEARCHED, "Tally": TALLY, "TourStep": TOUR_STEP}
 _SCALARS = {"int": "i4", "u32": "u4", "i64": "i8", "u64": "u8", "float": "f4", "double": "f8"}
 _CONSTANTS = dict(re.findall(r"^constexpr int (\w+) = (\d+);", KERNEL_SOURCE, re.MULTILINE))
 
