@@ -1,7 +1,6 @@
 // From values to bins. Set by the host: VALUE, float or double.
 
 constexpr int SUMMARY_THREADS = 256;
-constexpr int SPARSE_SUMMARY_THREADS = 64;
 constexpr int CUT_THREADS = 256;
 constexpr int BIN_THREADS = 256;
 constexpr int BIN_COLUMNS = 16;
@@ -72,21 +71,29 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ va
   if (saw_missing) has_missing[feature] = 1;
 }
 
-// Adds sparse columns to the `Summary`: each stored value, and one 0 if any row has none.
+// Adds sparse columns to the `Summary`: each stored value, and one 0 if any row has none. A thread takes one value at a
+// time, so columns may differ in length. Feature f has the places from starts[f] + f on, of which the last is its 0.
 //
-// Launch:  grid n_features, block SPARSE_SUMMARY_THREADS.
+// Launch:  any grid, block SUMMARY_THREADS.
 // CPU:     summarise_sparse
-KERNEL __launch_bounds__(SPARSE_SUMMARY_THREADS) summarise_sparse(const i64* __restrict__ starts,    // [n_features + 1]
-                                                                 const VALUE* __restrict__ values,  // [n_entries]
-                                                                 i64 n_rows, int max_bin, u64* distinct,
-                                                                 int* n_distinct, int* has_missing, u64* specimens) {
-  const i64 feature = blockIdx.x, slots = feature * DISTINCT_SLOTS, start = starts[feature], stop = starts[feature + 1];
-  bool has_room = __ldcg(n_distinct + feature) <= max_bin, saw_missing = false;
-  for (i64 entry = start + threadIdx.x; entry < stop + (stop - start < n_rows); entry += SPARSE_SUMMARY_THREADS) {
+KERNEL __launch_bounds__(SUMMARY_THREADS) summarise_sparse(const i64* __restrict__ starts,    // [n_features + 1]
+                                                          const VALUE* __restrict__ values,  // [n_entries]
+                                                          i64 n_rows, int n_features, int max_bin, u64* distinct,
+                                                          int* n_distinct, int* has_missing, u64* specimens) {
+  for (i64 place = thread_in_grid(); place < starts[n_features] + n_features; place += threads_in_grid()) {
+    int feature = 0;
+    for (int size = n_features; size > 1; size -= size / 2) {
+      const int middle = feature + size / 2;
+      if (starts[middle] + middle <= place) feature = middle;
+    }
+    const i64 entry = place - feature, stop = starts[feature + 1], slots = i64(feature) * DISTINCT_SLOTS;
+    if (entry == stop && stop - starts[feature] >= n_rows) continue;
+    bool has_room = n_distinct[feature] <= max_bin;  // a stale count costs a search of the hash set
     const VALUE value = entry < stop ? values[entry] : 0;
-    saw_missing |= add_value(value, distinct + slots, n_distinct + feature, specimens + slots, max_bin, has_room);
+    if (add_value(value, distinct + slots, n_distinct + feature, specimens + slots, max_bin, has_room)) {
+      has_missing[feature] = 1;
+    }
   }
-  if (saw_missing) has_missing[feature] = 1;
 }
 
 // Finds the smallest bin size at which a feature's bins suffice, each thread trying one size, and writes its cuts.

@@ -69,8 +69,10 @@ class CudaBackend:
 
     def summarise_sparse(self, columns: Compressed, summary: Summary, max_bin: int) -> None:
         kernel = self.gpu.kernel(for_values("binning.cu", columns.dtype.itemsize), "summarise_sparse")
-        arguments = columns.starts, columns.values, np.int64(columns.width), max_bin, *summary
-        launch(kernel, len(columns), constant("SPARSE_SUMMARY_THREADS"), arguments)
+        arguments = columns.starts, columns.values, np.int64(columns.width), len(columns), max_bin, *summary
+        threads = constant("SUMMARY_THREADS")
+        grid = min(ceil_div(len(columns.values) + len(columns), threads), self.gpu.resident_blocks(threads))
+        launch(kernel, grid, threads, arguments)
 
     def choose_cuts(self, values: Array, n_bins: Array, width: int) -> Array:
         values.sort(axis=1)  # unlike CuPy's 1-D sort, this puts a NaN last whatever its sign bit
