@@ -1,6 +1,5 @@
 """Clusters of GPU workers: one for each real GPU, and under the emulator two threads with a stand-in for NCCL."""
 
-import ctypes
 import os
 import sys
 import threading
@@ -12,11 +11,13 @@ import pytest
 
 from gpuboost import GPUBoostClassifier
 from tests.helpers import make_table
+from tests.nccl import FakeNccl
 from tests.sharing import LOOPBACK, assert_same_file, place, run_on_mesh, wait_until_idle
 
 distributed = pytest.importorskip("distributed")
 
-from gpuboost.dask import DaskGPUBoostClassifier  # noqa: E402
+from gpuboost.dask import DaskGPUBoostClassifier, WorkerLostError  # noqa: E402
+from gpuboost.dask.mesh import POLL_SECONDS  # noqa: E402
 from gpuboost.dask.nccl import NcclMesh  # noqa: E402
 
 X, SIGNAL = make_table(1500, 5, missing=0.1)
@@ -59,36 +60,6 @@ def test_nccl_on_every_gpu(real_gpu):
         check_fit(client, n_gpus)
 
 
-class FakeNccl:
-    """Like NCCL, a sum waits for ever for a peer, unless its own communicator is aborted."""
-
-    NCCL_INT64, NCCL_SUM, available = "int64", "sum", True
-
-    def __init__(self):
-        self.offers, self.aborted, self.fails_at = ([], []), [], None
-
-    def get_unique_id(self):
-        return b"name"
-
-    def NcclCommunicator(self, size, name, rank):
-        assert (size, name) == (2, b"name")
-        own, other = self.offers[rank], self.offers[1 - rank]
-
-        def all_reduce(source, target, count, dtype, operation, stream):
-            assert (source, dtype, operation) == (target, self.NCCL_INT64, self.NCCL_SUM)
-            if (rank, len(own)) == self.fails_at:
-                raise ZeroDivisionError("on one GPU")
-            cells = np.ctypeslib.as_array((ctypes.c_int64 * count).from_address(source))
-            own.append(cells.copy())
-            while len(other) < len(own):
-                if rank in self.aborted:
-                    return
-                time.sleep(0.001)
-            cells += other[len(own) - 1]
-
-        return SimpleNamespace(allReduce=all_reduce, abort=lambda: self.aborted.append(rank))
-
-
 @pytest.fixture
 def threads(emulated):
     with (
@@ -99,10 +70,40 @@ def threads(emulated):
 
 
 @pytest.fixture
-def nccl(cuda, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy.cuda.nccl", fake := FakeNccl())
+def nccl(threads, cuda, monkeypatch):
+    fake = FakeNccl()
+    monkeypatch.setitem(sys.modules, "cupy.cuda.nccl", fake)
     monkeypatch.setattr(cuda.cuda.Device, "pci_bus_id", property(lambda _: threading.get_ident()), raising=False)
-    return fake
+
+    def after_queued_sum(method):
+        def run(stream):
+            fake.finish_queued()
+            return method(stream)
+
+        return run
+
+    for name in ("enqueue", "synchronize"):
+        monkeypatch.setattr(cuda.cuda.Stream, name, after_queued_sum(getattr(cuda.cuda.Stream, name)))
+    yield fake
+    fake.is_shut_down = True
+    assert not fake.misuses
+
+
+def fail():
+    raise ZeroDivisionError("on one GPU")
+
+
+def check_failed_fit(client):
+    with pytest.raises(ZeroDivisionError, match="on one GPU"):
+        check_fit(client, 2)
+    wait_until_idle(client)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def test_two_ranks_add_their_histograms_by_nccl(threads, nccl):
@@ -121,10 +122,63 @@ def test_workers_that_share_a_gpu_add_on_the_host(threads, nccl, cuda, monkeypat
 
 
 def test_a_failure_aborts_the_sum_that_a_peer_waits_in(threads, nccl):
-    nccl.fails_at = 1, 4
+    nccl.hooks[1, 4] = fail
 
-    with pytest.raises(ZeroDivisionError, match="on one GPU"):
-        check_fit(threads, 2)
+    check_failed_fit(threads)
 
-    wait_until_idle(threads)
     assert sorted(nccl.aborted) == [0, 1]
+
+
+@pytest.mark.parametrize("call", ["create", 0], ids=["creation", "first sum"])
+def test_a_peer_that_dies_while_nccl_connects_blocks_no_worker(threads, nccl, call):
+    nccl.hooks[1, call] = fail
+
+    check_failed_fit(threads)
+
+    assert 0 not in nccl.aborted  # its call has not returned
+
+
+def test_a_communicator_that_is_made_after_its_fit_has_ended_is_aborted_unused(threads, nccl):
+    nccl.hooks[1, "create"] = fail
+    check_failed_fit(threads)
+
+    nccl.created.append(1)
+
+    wait_until(lambda: nccl.aborted == [0])
+    assert nccl.offers == ([], [])
+
+
+def test_an_abort_waits_for_a_call_in_progress(threads, nccl):
+    def linger():
+        wait_until(lambda: 1 in nccl.aborted)
+        time.sleep(5 * POLL_SECONDS)  # the cancellation arrives meanwhile
+
+    nccl.hooks = {(0, 4): linger, (1, 4): fail}
+
+    check_failed_fit(threads)
+
+    assert (sorted(nccl.aborted), nccl.misuses) == ([0, 1], [])
+
+
+def test_a_call_that_never_returns_is_aborted_as_a_last_resort(threads, nccl, monkeypatch):
+    monkeypatch.setattr("gpuboost.dask.nccl.STUCK_SECONDS", 0.1)
+    nccl.hooks = {(0, 4): lambda: nccl.wait_until(lambda: 0 in nccl.aborted), (1, 4): fail}
+
+    check_failed_fit(threads)
+
+    assert nccl.misuses.pop() == "rank 0 aborted its communicator during a call"
+
+
+def test_a_cancellation_just_before_a_sum_does_not_use_the_aborted_communicator(threads, nccl):
+    def add_twice(mesh):
+        mesh.sum(array := sys.modules["cupy"].zeros(4, np.int64))
+        array.get()
+        mesh.gather(None)
+        # The task is cancelled just after it has checked that it is not.
+        task, mesh.task = mesh.task, SimpleNamespace(is_abandoned=True, check_wanted=lambda: None)
+        wait_until(lambda: mesh.rank in sys.modules["cupy.cuda.nccl"].aborted)
+        with pytest.raises(WorkerLostError, match="cancelled"):
+            mesh.sum(array)
+        mesh.task = task
+
+    run_on_mesh(threads, 2, add_twice, NcclMesh)

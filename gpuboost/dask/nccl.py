@@ -1,57 +1,106 @@
-"""Sums of GPU arrays by NCCL."""
+"""Sums of GPU arrays by NCCL.
+
+A sum that lacks a peer never ends, nor does the thread that waits for the GPU. Aborting the communicator frees both,
+but NCCL allows that only while no thread is inside one of its calls, and CuPy's calls block. So a *keeper* thread makes
+the calls that wait for peers, and later aborts. If a peer dies during those calls, the task leaves the keeper behind.
+"""
 
 import contextlib
 import importlib
 import socket
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from types import ModuleType
+
+import numpy as np
 
 from gpuboost.arrays import Array, import_cupy, on_gpu
-from gpuboost.dask.mesh import POLL_SECONDS, Mesh
+from gpuboost.dask.mesh import POLL_SECONDS, Mesh, Task, WorkerLostError
+
+STUCK_SECONDS = 10.0
+
+
+class Communicator:
+    """CuPy's NCCL communicator, which one thread may abort while another uses it. Making it waits for all peers."""
+
+    def __init__(self, nccl: ModuleType, size: int, name: bytes, rank: int) -> None:
+        self._nccl, self._handle = nccl, nccl.NcclCommunicator(size, name, rank)
+        self._in_call, self._is_aborted = threading.Lock(), False
+
+    def sum(self, array: Array) -> None:
+        """Queue a sum in place on the current stream."""
+        nccl, address, stream = self._nccl, array.data.ptr, import_cupy().cuda.get_current_stream()
+        with self._in_call:
+            if self._is_aborted:
+                raise WorkerLostError("The fit was cancelled.")
+            self._handle.allReduce(address, address, array.size, nccl.NCCL_INT64, nccl.NCCL_SUM, stream.ptr)
+
+    def abort(self) -> None:
+        """End the queued sums and free the communicator, once the call in progress has returned.
+
+        A call may be stuck for good, as when the GPU's queue is full behind a sum that lacks a peer. Nothing but an
+        abort ends it, so after `STUCK_SECONDS` this goes ahead.
+        """
+        self._is_aborted = True
+        if self._in_call.acquire(timeout=STUCK_SECONDS):
+            self._in_call.release()  # no later call gets past `_is_aborted`
+        self._handle.abort()
 
 
 class NcclMesh(Mesh):
     """Host values still go by the mesh. So do GPU arrays if two workers share a GPU, which NCCL does not allow."""
 
-    communicator: Any = None
-    _has_chosen = False
+    def __init__(self, task: Task, fit: str, addresses: Sequence[str]) -> None:
+        super().__init__(task, fit, addresses)
+        self.communicator: Communicator | None = None
+        self._has_chosen = False
+        self._has_returned, self._has_aborted = threading.Event(), threading.Event()
 
     @contextlib.contextmanager
     def connected(self) -> Iterator[None]:
-        has_returned = threading.Event()
-        guard = threading.Thread(target=self._guard, args=[has_returned], daemon=True)
-        guard.start()
         try:
             with super().connected():
                 yield
         finally:
-            has_returned.set()
-            guard.join()
+            self._has_returned.set()
+            if self.communicator is not None:
+                self._has_aborted.wait()
 
     def sum(self, array: Array) -> None:
         if on_gpu(array) and not self._has_chosen:
             self._has_chosen = True
-            self._join_gpus(array)
-        if not on_gpu(array) or self.communicator is None:
+            self.communicator = self._join_gpus(array)
+        if on_gpu(array) and self.communicator is not None:
+            self.communicator.sum(array)
+        else:
             super().sum(array)
-            return
-        self.task.check_wanted()  # or else the communicator may be gone
-        nccl, address, stream = self._nccl, array.data.ptr, import_cupy().cuda.get_current_stream()
-        self.communicator.allReduce(address, address, array.size, nccl.NCCL_INT64, nccl.NCCL_SUM, stream.ptr)
 
-    def _join_gpus(self, array: Array) -> None:
+    def _join_gpus(self, array: Array) -> Communicator | None:
         if len(set(self.gather((socket.gethostname(), array.device.pci_bus_id)))) < self.size:
-            return
-        self._nccl = nccl = importlib.import_module("cupy.cuda.nccl")
+            return None
+        nccl = importlib.import_module("cupy.cuda.nccl")
         if not nccl.available:
             raise ImportError("GPU workers need NCCL. Install nvidia-nccl-cu12 or nvidia-nccl-cu13, to match CuPy.")
-        name = self.gather(nccl.get_unique_id() if self.rank == 0 else None)[0]
-        self.communicator = nccl.NcclCommunicator(self.size, name, self.rank)
+        name, joined = self.gather(nccl.get_unique_id() if self.rank == 0 else None)[0], Future[Communicator]()
+        threading.Thread(target=self._keep, args=[nccl, name, array.device.id, array.size, joined], daemon=True).start()
+        return self.task.wait_for(joined)
 
-    def _guard(self, has_returned: threading.Event) -> None:
-        """A sum that lacks a peer never ends, nor does the thread that waits for the GPU. Aborting frees both."""
-        while not (has_returned.wait(POLL_SECONDS) or (self.task.is_abandoned and self.communicator is not None)):
-            pass
-        if self.communicator is not None:
-            self.communicator.abort()
+    def _keep(self, nccl: ModuleType, name: bytes, gpu: int, n_cells: int, joined: Future[Communicator]) -> None:
+        """The keeper thread: make the communicator, hand it to the task, and abort it when the fit ends."""
+        cupy = import_cupy()
+        with contextlib.ExitStack() as ending:
+            ending.callback(self._has_aborted.set)
+            try:
+                ending.enter_context(cupy.cuda.Device(gpu))
+                trial = cupy.zeros(n_cells, np.int64)
+                communicator = Communicator(nccl, self.size, name, self.rank)
+                ending.callback(communicator.abort)
+                self.task.check_wanted()
+                communicator.sum(trial)  # the first sum connects to the peers, and so waits for them too
+            except Exception as error:
+                joined.set_exception(error)
+                return
+            joined.set_result(communicator)
+            while not (self._has_returned.wait(POLL_SECONDS) or self.task.is_abandoned):
+                pass
