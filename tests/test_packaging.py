@@ -44,6 +44,12 @@ def test_an_installed_copy_works(source, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(site), "GPUBOOST_CACHE_DIR": str(tmp_path / "cache")}
 
     assert run(sys.executable, "-c", PROBE, site, cwd=tmp_path, env=environment) == "['b' 'a']\n"
+    if source == "wheel":
+        command, without_gpu = [sys.executable, "-m", "gpuboost", "check"], environment | {"CUDA_VISIBLE_DEVICES": ""}
+        check = subprocess.run(command, cwd=tmp_path, env=without_gpu, capture_output=True, text=True)
+        assert (check.returncode, check.stderr) == (3, "")
+        assert "NO USABLE GPU" in check.stdout
+        assert "pip install" in check.stdout
 
 
 def test_the_gpu_checks_need_no_optional_package():
