@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from gpuboost import Dataset, train
 from gpuboost.callbacks import Callback
@@ -13,6 +14,12 @@ class Recorder(Callback):
     def after_round(self, progress):
         self.seen.append((progress.iteration, progress.scores, progress.booster().n_rounds))
         return progress.iteration == self.stop_at
+
+
+def sanitizing(values, chosen):
+    """A test's parameters, of which only the chosen one also runs under compute-sanitizer."""
+    assert chosen in values
+    return [pytest.param(value, marks=pytest.mark.sanitized) if value == chosen else value for value in values]
 
 
 def make_table(n_rows, n_features, seed=0, missing=0.0, levels=None):

@@ -10,7 +10,7 @@ import pytest
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from gpuboost.arrays import to_host
 from gpuboost.data.tables import read_table
-from tests.helpers import OBJECTIVES, assert_same_model, labels_for
+from tests.helpers import OBJECTIVES, assert_same_model, labels_for, sanitizing
 from tests.set_reference import make_mixed, walk_codes
 
 PARAMS = {"n_estimators": 30, "learning_rate": 0.3, "max_depth": 4, "n_jobs": 1}
@@ -190,7 +190,7 @@ def test_a_table_of_nothing_but_ids_predicts_the_mean(device):
     np.testing.assert_allclose(fit(frame, y, device=device).predict(frame), y.mean())
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", sanitizing(OBJECTIVES, "multi:softprob"))
 def test_both_devices_fit_and_predict_alike(cuda, objective):
     X, signal = make_mixed(1500)
     arguments = X, labels_for(objective, signal), np.random.default_rng(0).random(1500)

@@ -94,6 +94,7 @@ def test_a_fit_lowers_its_loss_and_survives_a_file(case, tmp_path):
     ],
     ids=["quantiles", "columns", "ranking", "scalar", "arrays"],
 )
+@pytest.mark.sanitized
 def test_both_devices_fit_the_same_model(params, y, cuda):
     small = functools.partial(fit, X[:400], y[:400], QID[:400], n_estimators=3, max_depth=3, **params)
 

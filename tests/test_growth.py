@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpuboost import GPUBoostRegressor
-from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
+from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table, sanitizing
 from tests.reference import Reference
 
 CONTROLS = {
@@ -51,7 +51,7 @@ def test_each_control_matches_brute_force_and_binds(device, name, objective):
     assert np.abs(margins - fit(X, y, weight, **plain).predict(X, output_margin=True)).max() > 0.01
 
 
-@pytest.mark.parametrize("name", CONTROLS)
+@pytest.mark.parametrize("name", sanitizing(CONTROLS, "all at once"))
 def test_each_control_gives_the_same_bits_on_both_devices(cuda, name):
     X, signal = make_table(20_000, 35, missing=0.05)
     params = {"objective": "binary:logistic", "n_estimators": 2, "max_depth": 4} | CONTROLS[name]
@@ -83,6 +83,7 @@ def test_leaf_wise_ties_fall_alike_on_both_devices(cuda):
 
 
 @pytest.mark.parametrize("limit", [{"max_depth": 0}, {"max_leaves": 1000, "max_depth": 0}])
+@pytest.mark.sanitized
 def test_depth_has_no_limit(device, limit):
     X, y = np.arange(150.0)[:, None], np.arange(150) % 2
 

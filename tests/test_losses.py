@@ -70,6 +70,7 @@ def test_no_constant_beats_the_best_constant(case, weights):
 
 
 @every_case
+@pytest.mark.sanitized
 def test_both_devices_give_the_same_bits(case, cuda):
     def results(device):
         objective, _, n_outputs, backend = prepare(case.params, case.y, qid=case.qid, device=device)

@@ -159,6 +159,7 @@ def test_a_confident_mistake_costs_its_whole_margin():
 
 
 @cases(IN_XGBOOST + OTHERS)
+@pytest.mark.sanitized
 def test_both_devices_give_the_same_bits_and_leave_the_margins_alone(name, params, y, n_outputs, cuda):
     trace = make_trace(n_outputs)
 

@@ -1,5 +1,6 @@
 """Clusters of GPU workers: one for each real GPU, and under the emulator two threads with a stand-in for NCCL."""
 
+import importlib
 import os
 import sys
 import threading
@@ -35,6 +36,8 @@ def check_fit(client, n_workers):
 
 
 def test_nccl_on_every_gpu(real_gpu):
+    if not importlib.import_module("cupy.cuda.nccl").available:
+        pytest.skip("needs NCCL")
     n_gpus = real_gpu.cuda.runtime.getDeviceCount()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(n_gpus)))).split(",")[:n_gpus]
     options = {"nthreads": 1, "host": LOOPBACK["host"]}

@@ -5,7 +5,7 @@ import pytest
 
 from gpuboost import Dataset, train
 from gpuboost.backends import job
-from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
+from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table, sanitizing
 
 
 @pytest.fixture(params=["this GPU", "a T4's shared memory"])
@@ -33,13 +33,14 @@ def test_ragged_row_counts(check, n_rows):
 
 
 @pytest.mark.parametrize("n_features", [1, 15, 16, 17, 32, 33, 65, 300])
+@pytest.mark.sanitized
 def test_ragged_and_wide_feature_counts(check, n_features):
     booster = check(*make_table(700, n_features))
 
     assert n_features - 1 in booster.model.forest.nodes["feature"]
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", sanitizing(OBJECTIVES, "multi:softprob"))
 def test_nodes_large_enough_to_cut_and_to_subtract(check, objective):
     X, signal = make_table(40_000, 35, missing=0.05)
     X[:, 1:20] = X[:, 1:20].round()
@@ -65,6 +66,7 @@ def test_a_chain_as_deep_as_the_limit(check):
     assert len(booster.model.forest.nodes) == 2 * 64 + 1
 
 
+@pytest.mark.sanitized
 def test_missing_values_of_every_density(check):
     X, y = make_table(3000, 6)
     is_missing = np.random.default_rng(1).random(X.shape) < [0.3, 0, 0.001, 0.99, 1, 0.6]
@@ -78,6 +80,7 @@ def test_missing_values_of_every_density(check):
 
 @pytest.mark.parametrize("n_features", [3, 20])
 @pytest.mark.parametrize("weight", [None, 30])
+@pytest.mark.sanitized
 def test_sums_that_carry_out_of_32_bits(check, n_features, weight):
     # A cell gets 30,000 values of about 2 ** 20, rising in some cells and falling in others.
     X = np.random.default_rng(0).integers(0, 2, (60_000, n_features)).astype("f4")
@@ -91,6 +94,7 @@ def test_sums_that_carry_out_of_32_bits(check, n_features, weight):
 
 
 @pytest.mark.parametrize("n_features", [3, 20])
+@pytest.mark.sanitized
 def test_values_too_large_for_32_bits(check, n_features):
     X, y = make_table(20_000, n_features)
     weight = np.random.default_rng(1).random(len(y))
@@ -101,7 +105,7 @@ def test_values_too_large_for_32_bits(check, n_features):
     check(X, y, weight)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", sanitizing(OBJECTIVES, "binary:logistic"))
 def test_column_sampling(check, objective):
     X, signal = make_table(9000, 90, missing=0.02)
 

@@ -16,6 +16,7 @@ SAMPLINGS = {
 
 @pytest.mark.parametrize("objective", OBJECTIVES[::2])
 @pytest.mark.parametrize("name", SAMPLINGS)
+@pytest.mark.sanitized
 def test_draws_depend_on_the_seed_alone(cuda, name, objective):
     X, signal = make_table(17_000, 18, missing=0.05)
     data = X, labels_for(objective, signal), np.random.default_rng(0).uniform(0.5, 2, len(X))

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from gpuboost.model.forest import NODE, Forest
-from tests.helpers import OBJECTIVES, fit, labels_for, make_table
+from tests.helpers import OBJECTIVES, fit, labels_for, make_table, sanitizing
 
 
 def expectation(forest, output, row, known):
@@ -142,7 +142,7 @@ def test_rows_sum_to_the_margin(scale, approximate):
     np.testing.assert_allclose(sums, booster.predict(X[:150]), rtol=0, atol=1e-10 * scale)
 
 
-@pytest.mark.parametrize("n_features", [3, 17, 90])
+@pytest.mark.parametrize("n_features", sanitizing([3, 17, 90], 17))
 def test_a_path_of_any_length_is_exact(n_features, device):
     X, y = make_table(9, n_features)
     booster = with_forest(fit(X, y, n_estimators=0), chain(np.arange(120) % n_features))
@@ -156,7 +156,7 @@ def test_a_path_of_any_length_is_exact(n_features, device):
     np.testing.assert_array_equal(pairs, booster.shap_interaction_values(X))
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", sanitizing(OBJECTIVES, "multi:softprob"))
 @pytest.mark.parametrize("n_rows", [1, 65])
 def test_a_gpu_gives_the_same_bits(objective, n_rows, cuda):
     X, signal = mixed_table(500, 9)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from tests.helpers import OBJECTIVES, labels_for, make_table
+from tests.helpers import OBJECTIVES, labels_for, make_table, sanitizing
 from tests.reducers import run_workers
 from tests.shares import N_ROUNDS, Fit, scattered
 from tests.test_growth import CONTROLS
@@ -26,7 +26,7 @@ def lopsided(signal):
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES[::2])
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", sanitizing(SETTINGS, "all at once"))
 def test_every_control_gives_the_trees_of_one_process(device, name, objective):
     X, signal = make_table(6000 if device == "cpu" else 1500, 6, missing=0.1)
     weight = np.random.default_rng(0).lognormal(size=len(X)) if len(name) % 2 else None
@@ -38,6 +38,7 @@ def test_every_control_gives_the_trees_of_one_process(device, name, objective):
 
 
 @pytest.mark.parametrize("min_samples_leaf", [1, 40])
+@pytest.mark.sanitized
 def test_large_nodes_are_cut_between_threads_and_blocks(device, min_samples_leaf):
     X, signal = make_table(40_000 if device == "cpu" else 20_000, 37 if device == "cpu" else 17, missing=0.05)
     weight = np.where(np.arange(len(X)) % 700, 1, 1e6)  # these rows do not fit 32 bits
@@ -74,6 +75,7 @@ def test_very_deep_trees_grow_in_any_room(device, monkeypatch, pool_bytes, windo
     assert max(size for size in sizes if size != 512) <= max(window_bytes // 8, 3 * fit.job.columns["n_bins"].sum())
 
 
+@pytest.mark.sanitized
 def test_more_roots_than_a_window_holds_get_their_sums(device, monkeypatch):
     X, signal = make_table(500, 3)
     monkeypatch.setattr("gpuboost.backends.messages.WINDOW_BYTES", 25_000)

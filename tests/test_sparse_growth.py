@@ -8,7 +8,7 @@ from gpuboost import Dataset, train
 from gpuboost.backends.cpu import untiling
 from gpuboost.data.tables import Table, read_table
 from tests.binned import assert_same_data, dense_values, make_sparse_table
-from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for
+from tests.helpers import OBJECTIVES, assert_same_model, fit, labels_for, sanitizing
 from tests.test_growth import CONTROLS
 from tests.test_sampling import SAMPLINGS
 
@@ -50,7 +50,7 @@ def method(request, monkeypatch):
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES[::2])
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", sanitizing(SETTINGS, "all at once"))
 def test_every_control_gives_the_dense_model(device, name, objective, monkeypatch):
     X, signal, weight = make_rows(40_000 if device == "cpu" and name != "no depth limit" else 1500)
     params = {"objective": objective, "n_estimators": 2, "max_depth": 5, "learning_rate": 0.5} | SETTINGS[name]

@@ -92,6 +92,7 @@ def test_missing_values_are_parted_from_all_others_under_a_constraint(device, ma
     np.testing.assert_allclose(booster.predict(x[:, None]), np.isnan(x), atol=1e-4)
 
 
+@pytest.mark.sanitized
 def test_both_devices_fit_alike(cuda):
     X, y = make_table(1500, 3, missing=0.1)
 
