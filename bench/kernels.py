@@ -41,7 +41,7 @@ def measure_bandwidth(n_bytes: int) -> float:
 def least_bytes(kernel: str, job: Job, workspace: Workspace, level: int) -> int:
     """What the next launch must read and write for its rows. The other kernels' work does not grow with the rows."""
     counts = workspace.arrays["levels"].get().view(struct("Level"))[level % 2]
-    if kernel.startswith("build_and_search"):  # an index, two derivatives and the bins
+    if kernel.startswith("build_"):  # an index, two derivatives and the bins
         built = workspace.arrays["tasks"].get().view(struct("Task"))["built"][: workspace.count_tasks(level)]
         return int((built["end"] - built["begin"]).sum()) * (4 * bool(level) + 8 + job.n_tiled)
     if kernel == "partition":  # an index each way, and a bin
@@ -58,12 +58,13 @@ class TimedRounds:
     def __init__(self, job: Job, gpu: Any) -> None:
         self.launches = Launches(job, gpu)
         self.launches.gather_tiles()()
+        self.n_levels = job.max_depth
         self.totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))  # seconds and bytes
 
     def grow(self, batch: Any) -> None:
         job, workspace = self.launches.job, self.launches.workspace
         levels = [(job.round.each_level, level) for level in range(job.max_depth)]
-        for stages, level in [(job.round.opening, 0), *levels, (job.round.closing, 0)] * len(batch.tiled):
+        for stages, level in [(job.round.opening, 0), *levels, (job.round.closing, 0)] * batch.n_rounds:
             step: Any
             for step in self.launches.stages(stages, level):
                 name = step.args[0].name

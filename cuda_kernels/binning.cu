@@ -107,6 +107,19 @@ KERNEL __launch_bounds__(CUT_THREADS) choose_cuts(const VALUE* __restrict__ valu
                                                  i64 width) {
   const VALUE* column = values + blockIdx.x * n_values;
   const i64 n_present = formula::count_present(column, n_values);
+  double* own_cuts = cuts + blockIdx.x * width;
+  // Where every value gets a bin, the threads share them out. That matters for features of thousands of bins.
+  bool shares_a_bin = n_present > n_bins[blockIdx.x];
+  for (i64 at = threadIdx.x + 1; !shares_a_bin && at < n_present; at += CUT_THREADS) {
+    shares_a_bin = column[at - 1] == column[at];
+  }
+  if (!__syncthreads_or(shares_a_bin)) {
+    for (i64 at = threadIdx.x + 1; at < n_present; at += CUT_THREADS) {
+      own_cuts[at - 1] = formula::cut_before(column, at);
+    }
+    return;
+  }
+
   i64 low = UNIT_SIZE, high = formula::ample_size(n_present, n_bins[blockIdx.x]);
   while (low < high) {
     const i64 step = ceil_div<i64>(high - low, CUT_THREADS), size = low + threadIdx.x * step;
@@ -115,7 +128,7 @@ KERNEL __launch_bounds__(CUT_THREADS) choose_cuts(const VALUE* __restrict__ valu
     high = min(high, low + n_failed * step);
     if (n_failed) low += (n_failed - 1) * step + 1;
   }
-  if (threadIdx.x == 0) formula::write_cuts(column, n_present, high, cuts + blockIdx.x * width);
+  if (threadIdx.x == 0) formula::write_cuts(column, n_present, high, own_cuts);
 }
 
 // Counts the thresholds at or below each value, by a binary search in shared memory.

@@ -12,13 +12,15 @@ DEVICE double leaf_value(const Grower& grower, int node, i64 row) {
   return grower.nodes[node].value;
 }
 
-// Adds the round's trees to the margins, for gradients that the host will take from them.
+// Adds the round's trees to the margins, for gradients that other kernels will take from them.
 //
 // Launch:  grid (any, n_trees), block ADVANCE_THREADS.
 // CPU:     walk, and the end of partition
 KERNEL __launch_bounds__(ADVANCE_THREADS) apply_trees(Grower grower) {
   double* margins = grower.margins + i64(blockIdx.y) * grower.n_rows;
-  for (i64 row = thread_in_grid(); grower.state->has_trees && row < grower.n_rows; row += threads_in_grid()) {
+  // The host will refuse a tree that overflowed. Till then, the next gradients may sort the margins.
+  if (!grower.state->has_trees || grower.progress->has_overflowed) return;
+  for (i64 row = thread_in_grid(); row < grower.n_rows; row += threads_in_grid()) {
     const double value = leaf_value(grower, grower.state->first_root + blockIdx.y, row);
     margins[row] = formula::add_leaf(margins[row], value, grower.controls.adds_in_float32 != 0);
   }

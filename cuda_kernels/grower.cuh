@@ -3,9 +3,11 @@
 // A level is three launches. `build_and_search` works through the level's Tasks and leaves Candidates;
 // `select_splits` turns those into tree nodes and Splits; `partition` works through the Splits and lists the next
 // level's Tasks. Lists grow by atomics, so their order varies between runs. No result depends on it.
-// Workers that share a table run `list_tasks` first, and split `build_and_search` in two.
+// The first levels are narrow: they have too few nodes to keep the GPU busy that way. There `build_narrow` and
+// `search_narrow` take the place of `build_and_search`. Workers that share a table have no narrow levels; they run
+// `list_tasks` first, and split `build_and_search` in two.
 //
-// Kernels read only two things from `level`: whether it is 0, and whether it is odd. So one graph serves any depth.
+// Kernels read only three things from `level`: whether it is 0, odd and narrow. So one graph serves all deep levels.
 #pragma once
 
 constexpr int ADVANCE_THREADS = 512;
@@ -18,13 +20,16 @@ constexpr int RANK_THREADS = 256;
 constexpr int PRUNE_THREADS = 1024;
 constexpr int PARTITION_THREADS = 256;
 constexpr int PARTITION_CHUNK = 2048;
+constexpr int NARROW_COLUMNS = 4;  // that a block of search_narrow takes: one 32-byte sector of sums
 
 constexpr int SLOT_ROWS = 8192;  // below this, building both children moves fewer bytes than subtracting does
 // Histogram work is measured in units of rows.
 constexpr int UNIT_ROWS = 64;
 constexpr int SEARCH_UNITS = 32;  // to clear and search one tile
 constexpr int SLOT_UNITS = 32;    // to read or write one tile of a slot
+constexpr int FLUSH_UNITS = 8;    // to add one tile to global memory, in a narrow level
 constexpr int LEAST_SHARE = 32;
+constexpr int LEAST_NARROW_SHARE = 8;
 constexpr int COST_BITS = 36;
 
 // A node whose rows are known.
@@ -59,6 +64,7 @@ struct Split {
   u64 placed;  // rows so far: left ones in the high half, right ones in the low half
   int left_id;
   int tree;
+  int depth;  // of the children
   u32 rule;
   u32 chunks_before;
 };
@@ -96,8 +102,10 @@ struct State {
 struct Progress {
   int round;
   int n_nodes;
-  int diverged;
+  int diverged;        // a gradient was not finite
+  int has_overflowed;  // a node's value was not
   int first_round;
+  int n_whole_rounds;  // the batch's rounds, or the first that needed more levels than were launched
 };
 
 struct Grower {
@@ -134,6 +142,7 @@ struct Grower {
   int* n_contenders;             // [level % 2][n_trees]
   i64* slots;                    // [is counting][level % 2][n_slots][n_tiles][bin][g|h][tile_width]
   i64* spills;                   // [block][own|shared][bin][g|h][tile_width], zero between uses
+  i64* narrow_sums;              // [is counting][3][most_narrow_tasks][n_tiles][bin][g|h][tile_width]
   int* rows_done;                // [block], zero between uses
   TreeNode* nodes;               // of the whole batch
   Step* steps;                   // one for each of `nodes`
@@ -141,6 +150,7 @@ struct Grower {
   i64 stride, label_stride, walk_feature_stride, walk_row_stride;
   int n_rows, n_trees, n_scales, n_dense, n_sparse, n_tiled, n_tiles, tile_width;
   int draws_rows, skips_tiles, n_slots, most_contenders;
+  int n_narrow_levels, most_narrow_tasks;
   int n_builders;  // the grid of build_and_search
 
   // The pointers are null unless workers share the table.
@@ -199,20 +209,25 @@ struct Line {
   i64 length, share;
 };
 
-DEVICE Line make_line(const Grower& grower, int n_tasks, i64 cost) {
+DEVICE bool is_narrow(const Grower& grower, int level) { return level < grower.n_narrow_levels; }
+
+DEVICE Line make_line(const Grower& grower, int n_tasks, i64 cost, i64 least_share) {
   i64 length = cost * grower.n_tiles;
-  return {n_tasks, length, max(ceil_div<i64>(length, grower.n_builders), i64(LEAST_SHARE))};
+  return {n_tasks, length, max(ceil_div<i64>(length, grower.n_builders), least_share)};
 }
 
 DEVICE Line line_of(const Grower& grower, int level) {
   u64 packed = grower.levels[level % 2].tasks_and_cost;
-  return make_line(grower, packed >> COST_BITS, cost_of(packed));
+  const int least_share = is_narrow(grower, level) ? LEAST_NARROW_SHARE : LEAST_SHARE;
+  return make_line(grower, packed >> COST_BITS, cost_of(packed), least_share);
 }
 
 // Among how many blocks the tiles of a received task are divided. Each leaves candidates, at [task][part].
 DEVICE int count_parts(const Grower& grower, int n_tasks) {
   return min(max(grower.n_builders / max(n_tasks, 1), 1), grower.n_tiles);
 }
+
+DEVICE int count_narrow_parts(const Grower& grower) { return ceil_div(grower.n_tiled, NARROW_COLUMNS); }
 
 DEVICE bool left_is_derived(const Task& task) { return task.derived.id >= 0 && task.derived.id < task.built.id; }
 
@@ -230,17 +245,25 @@ DEVICE int task_cost(const OpenNode& built, const OpenNode& derived) {
 }
 
 DEVICE int take_slot(const Grower& grower, int level, const OpenNode& node) {
-  if (node.end - node.begin < SLOT_ROWS || grower.nodes[node.id].depth + 1 == grower.controls.max_depth) return -1;
+  if (node.end - node.begin < SLOT_ROWS) return -1;
   int slot = atomicAdd(&grower.levels[level % 2].n_slots_taken, 1);
   return slot < grower.n_slots ? slot : -1;
 }
 
-DEVICE void add_task(const Grower& grower, int level, int tree, OpenNode built, OpenNode derived, int parent_slot) {
-  built.slot = take_slot(grower, level, built);
-  derived.slot = take_slot(grower, level, derived);
-  const int cost = task_cost(built, derived);
-  u64 before = atomicAdd(&grower.levels[level % 2].tasks_and_cost, 1ull << COST_BITS | cost);
-  grower.tasks[before >> COST_BITS] = {built, derived, cost_of(before), cost, tree, parent_slot};
+// Every node above a narrow level keeps its histogram, so that level has at most one task for each of them.
+DEVICE void add_task(const Grower& grower, int level, int depth, int tree, OpenNode built, OpenNode derived,
+                     int parent_slot) {
+  const bool has_children = depth + 1 < grower.controls.max_depth, keeps_all = is_narrow(grower, level + 1);
+  if (has_children && !keeps_all) {
+    built.slot = take_slot(grower, level, built);
+    derived.slot = take_slot(grower, level, derived);
+  }
+  const int narrow_cost = ceil_div(built.end - built.begin, UNIT_ROWS) + FLUSH_UNITS;
+  const int cost = is_narrow(grower, level) ? narrow_cost : task_cost(built, derived);
+  const u64 before = atomicAdd(&grower.levels[level % 2].tasks_and_cost, 1ull << COST_BITS | cost);
+  const int index = before >> COST_BITS;
+  if (has_children && keeps_all) built.slot = 2 * index, derived.slot = 2 * index + 1;
+  grower.tasks[index] = {built, derived, cost_of(before), cost, tree, parent_slot};
 }
 
 DEVICE OpenNode no_node() { return {0, 0, -1, 0, 0, -1}; }

@@ -33,8 +33,8 @@ DEVICE Cells cells_of(const Grower& grower, i64 message, int tree, int tile) {
 template <int WIDTH>
 APART void send(const Grower& grower, int level, const Task& task, int message, int tile, bool in_shared, i64* spill) {
   const Cells cells = cells_of<WIDTH>(grower, message, task.tree, tile);
-  const i64* parent = task.derived.id < 0 ? nullptr : slot_tile<WIDTH>(grower, level - 1, task.parent_slot, tile);
-  auto kept = [&](int slot) { return slot < 0 ? nullptr : slot_tile<WIDTH>(grower, level, slot, tile); };
+  const i64* parent = task.derived.id < 0 ? nullptr : slot_tile(grower, level - 1, task.parent_slot, tile);
+  auto kept = [&](int slot) { return slot < 0 ? nullptr : slot_tile(grower, level, slot, tile); };
   i64 *built_slot = kept(task.built.slot), *derived_slot = kept(task.derived.slot);
   const bool sends_derived = left_is_derived(task);
 #pragma unroll 2
@@ -59,14 +59,14 @@ DEVICE void build_and_send(const Grower& grower, int level, int first_task) {
   auto use = [&](Task& task, int tile, bool in_shared, i64* spill) {
     send<WIDTH>(grower, level, task, &task - tasks, tile, in_shared, spill);
   };
-  build<WIDTH, true>(grower, level, tasks, origin, make_line(grower, n_tasks, cost), use, [](int) {});
+  build<WIDTH, true>(grower, level, tasks, origin, make_line(grower, n_tasks, cost, LEAST_SHARE), use, [](int) {});
 }
 
 // Puts the totals of a task's built node into the block's spill, from where they are searched as any others.
 template <int WIDTH>
 APART void receive(const Grower& grower, int level, const Task& task, int message, int tile, i64* spill) {
   const Cells cells = cells_of<WIDTH>(grower, message, task.tree, tile);
-  const i64* parent = left_is_derived(task) ? slot_tile<WIDTH>(grower, level - 1, task.parent_slot, tile) : nullptr;
+  const i64* parent = left_is_derived(task) ? slot_tile(grower, level - 1, task.parent_slot, tile) : nullptr;
 #pragma unroll 4
   for (int b = 0; b < cells.n_bins; ++b) {
     const int at = first_cell_of<WIDTH>() + b * 2 * WIDTH;

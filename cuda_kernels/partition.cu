@@ -12,9 +12,12 @@ DEVICE void open_children(const Grower& grower, int level, const Split& split, i
   auto is_searched = [&](const OpenNode& node) {
     return formula::is_worth_searching(node.end - node.begin, node.h, rules_of(grower, split.tree), grower.controls);
   };
-  if (parent.slot >= 0 && is_searched(larger)) return add_task(grower, level, split.tree, smaller, larger, parent.slot);
-  if (is_searched(smaller)) add_task(grower, level, split.tree, smaller, no_node(), -1);
-  if (is_searched(larger)) add_task(grower, level, split.tree, larger, no_node(), -1);
+  auto add = [&](const OpenNode& built, const OpenNode& derived, int parent_slot) {
+    add_task(grower, level, split.depth, split.tree, built, derived, parent_slot);
+  };
+  if (parent.slot >= 0 && is_searched(larger)) return add(smaller, larger, parent.slot);
+  if (is_searched(smaller)) add(smaller, no_node(), -1);
+  if (is_searched(larger)) add(larger, no_node(), -1);
 }
 
 // Hands each split node's rows to its children in one pass: left rows fill its range from the front and right rows

@@ -27,10 +27,20 @@ KERNEL __launch_bounds__(BEGIN_THREADS) choose_scales(Grower grower) {
   __syncthreads();
 
   if (thread < 2) formula::set_scale(rules, thread, counts[thread], lowest[thread], highest[thread], grower.controls);
+  // The search for the chance scale tries one point in each thread.
+  int low = 0, high = grower.controls.draws_by_gradient ? CHANCE_POINTS : 0;
+  while (high - low > 1) {
+    const int step = ceil_div(high - low, BEGIN_THREADS), point = low + (thread + 1) * step;
+    const bool suffices =
+        point >= high || formula::chances_suffice(counts[0], lowest[0], highest[0], point, grower.controls);
+    low += __syncthreads_count(!suffices) * step;
+    high = min(high, low + step);
+  }
   __syncthreads();
 
   const int round = grower.progress->round + 1;
   if (thread) return;
+  rules.chance_scale = formula::chance_scale_at(high);
   formula::set_rules(rules, grower.controls, grower.progress->first_round + round, grower.learning_rates[round]);
 }
 
@@ -72,7 +82,8 @@ KERNEL __launch_bounds__(DRAW_THREADS) draw_rows(Grower grower) { draw<false>(gr
 // The same for a share of a table, whose rows draw their lots by their numbers in the whole.
 KERNEL __launch_bounds__(DRAW_THREADS) draw_shared(Grower grower) { draw<true>(grower); }
 
-// Makes each root that has rows a task, unless list_tasks will. After a gradient that is not finite, there are none.
+// Makes each root that has rows a task, unless list_tasks will. After a gradient that is not finite, or an
+// abandoned round, there are none.
 //
 // Launch:  grid 1, block BEGIN_THREADS.
 // CPU:     open_roots
@@ -81,8 +92,8 @@ KERNEL __launch_bounds__(BEGIN_THREADS) open_roots(Grower grower) {
   Progress& progress = *grower.progress;
   if (threadIdx.x == 0) {
     grower.levels[0] = {0, 0, 0};
-    state.has_trees = !progress.diverged;
     state.first_root = grower.roots[++progress.round] = progress.n_nodes;
+    state.has_trees = !progress.diverged && progress.round < progress.n_whole_rounds;
     progress.n_nodes += grower.n_trees;
   }
   __syncthreads();
@@ -96,6 +107,16 @@ KERNEL __launch_bounds__(BEGIN_THREADS) open_roots(Grower grower) {
     grower.steps[id] = {-1, 0};
     if (grower.row_ids) continue;
     grower.n_drawn[tree] = 0;
-    if (n_rows && state.has_trees) add_task(grower, 0, tree, {0, 0, id, begin, begin + n_rows, -1}, no_node(), -1);
+    if (n_rows && state.has_trees) add_task(grower, 0, 0, tree, {0, 0, id, begin, begin + n_rows, -1}, no_node(), -1);
   }
+}
+
+// Gives a round up if it still has nodes to search after its last level, which is an odd one. Its trees then never
+// reach the margins and the batch's later rounds grow nothing, so the host can launch them again with more levels.
+//
+// Launch:  grid 1, block BEGIN_THREADS.
+KERNEL __launch_bounds__(BEGIN_THREADS) abandon_deep_round(Grower grower) {
+  if (threadIdx.x || !line_of(grower, 0).n_tasks) return;
+  grower.progress->n_whole_rounds = grower.progress->round;
+  grower.state->has_trees = false;
 }

@@ -18,8 +18,14 @@ struct Sums {
 DEVICE Sums operator+(Sums a, Sums b) { return {a.g + b.g, a.h + b.h}; }
 DEVICE Sums operator-(Sums a, Sums b) { return {a.g - b.g, a.h - b.h}; }
 
-// For sums below 2^53. A conversion from 64 bits would take the slow float64 unit.
-DEVICE float approximate(i64 sum) { return fmaf(float(int(sum >> 24)), 0x1p24f, float(int(sum) & 0xffffff)); }
+// For sums below 2^53. A conversion from 64 bits takes the float64 unit, which only data-centre cards have enough of.
+DEVICE float approximate(i64 sum) {
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+  return float(sum);
+#else
+  return fmaf(float(int(sum >> 24)), 0x1p24f, float(int(sum) & 0xffffff));
+#endif
+}
 
 DEVICE float approximate_score(Sums child, float l2) {
   const float g = approximate(child.g);
@@ -117,43 +123,57 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
   const i64 min_hessian = formula::least(rules.min_hessian, 0x1p60);
   const float l2 = formula::least(rules.l2, double(LARGEST_PENALTY));
   const u32 limits = !IS_FREE && lane.limits && n_bins > 0 ? *reinterpret_cast<const u32*>(lane.limits) : 0xff00ff00;
+  // It is 0 for a candidate that leaves a child too light or too small.
+  auto estimate_of = [&](Sums left, int index, int missing_on_left) {
+    const Sums right = total - left;
+    const int first = limits >> 16 * missing_on_left & 255, stop = limits >> 16 * missing_on_left + 8 & 255;
+    if (left.h < min_hessian || right.h < min_hessian) return 0.0f;
+    if (!IS_FREE && (index < first || index >= stop)) return 0.0f;
+    return fmaxf(approximate_score(left, l2) + approximate_score(right, l2), LEAST_ESTIMATE);
+  };
   // The missing bin is bin 0, so a plain prefix sum has the missing values on its left.
-  auto estimate_each = [&](auto visit) {
+  auto best_from = [&](float bar, u32 bins_to_try) {
+    Candidate mine = no_candidate();
     Sums through = prefix.before;
-#pragma unroll 2
-    for (int b = 0; b < n_bins; ++b) {
-      const Sums sums = bin(b);
-      through = through + sums;
 #pragma unroll 1
-      for (int missing_on_left = 1; sums.h && missing_on_left >= !missing.h; --missing_on_left) {
-        const Sums left = missing_on_left ? through : through - missing, right = total - left;
-        const int first = limits >> 16 * missing_on_left & 255, stop = limits >> 16 * missing_on_left + 8 & 255;
-        if (min(left.h, right.h) < min_hessian) continue;
-        if (!IS_FREE && (first_bin + b < first || first_bin + b >= stop)) continue;
-        const float estimate = approximate_score(left, l2) + approximate_score(right, l2);
-        visit(fmaxf(estimate, LEAST_ESTIMATE), first_bin + b, missing_on_left, left);
+    for (int b = 0; bins_to_try >> b; ++b) {
+      through = through + bin(b);
+#pragma unroll 1
+      for (int missing_on_left = 1; bins_to_try >> b & 1 && missing_on_left >= !missing.h; --missing_on_left) {
+        const Sums left = missing_on_left ? through : through - missing;
+        const float estimate = estimate_of(left, first_bin + b, missing_on_left);
+        if (estimate == 0 || estimate < bar) continue;
+        const int direction = formula::direction_at(first_bin + b, lane.has_missing, lane.direction);
+        const double score = IS_FREE ? formula::free_split_score(left.g, left.h, total.g, total.h, rules)
+                                     : formula::split_score(left.g, left.h, total.g, total.h, direction, node, rules);
+        const bool default_left = formula::missing_goes_left(missing.h, missing_on_left, left.h, total.h);
+        const int key = formula::split_key(lane.column, first_bin + b, default_left);
+        if (formula::beats(score, key, mine.score, mine.key)) mine = {score, left.g, left.h, key};
       }
     }
-  };
-  auto best_from = [&](float bar) {
-    Candidate mine = no_candidate();
-    estimate_each([&](float estimate, int index, bool missing_on_left, Sums left) {
-      if (estimate < bar) return;
-      const int direction = formula::direction_at(index, lane.has_missing, lane.direction);
-      const double score = IS_FREE ? formula::free_split_score(left.g, left.h, total.g, total.h, rules)
-                                   : formula::split_score(left.g, left.h, total.g, total.h, direction, node, rules);
-      const bool default_left = formula::missing_goes_left(missing.h, missing_on_left, left.h, total.h);
-      const int key = formula::split_key(lane.column, index, default_left);
-      if (formula::beats(score, key, mine.score, mine.key)) mine = {score, left.g, left.h, key};
-    });
     return mine;
   };
 
   float own_estimate = 0;
-  if (lane.is_allowed) estimate_each([&](float estimate, auto...) { own_estimate = fmaxf(own_estimate, estimate); });
+  u32 filled_bins = 0, leading_bins = 0;  // a bit for each bin with rows, and for each that may have the best estimate
+  Sums through = prefix.before;
+#pragma unroll 2
+  for (int b = 0; lane.is_allowed && b < n_bins; ++b) {
+    const Sums sums = bin(b);
+    through = through + sums;
+    if (!sums.h) continue;
+    float estimate = estimate_of(through, first_bin + b, true);
+    if (missing.h) estimate = fmaxf(estimate, estimate_of(through - missing, first_bin + b, false));
+    filled_bins |= 1 << b;
+    if (estimate * SCREEN_KEEPS > own_estimate) leading_bins = 0;
+    if (estimate >= own_estimate * SCREEN_KEEPS) leading_bins |= 1 << b;
+    own_estimate = fmaxf(own_estimate, estimate);
+  }
   // An estimate that leaves out a penalty or a bound is too high, so only an exact score can rule out others.
   float assured = own_estimate;
-  if (!IS_FREE && own_estimate > 0) assured = formula::greatest(best_from(own_estimate * SCREEN_KEEPS).score, 0.0);
+  if (!IS_FREE && own_estimate > 0) {
+    assured = formula::greatest(best_from(own_estimate * SCREEN_KEEPS, leading_bins).score, 0.0);
+  }
 #pragma unroll
   for (int distance = 16; distance; distance /= 2) {
     assured = fmaxf(assured, __shfl_xor_sync(WHOLE_WARP, assured, distance));
@@ -165,7 +185,8 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
   const float bar = fmaxf(top, float(formula::greatest(best.score, 0.0))) * SCREEN_KEEPS;
   if (IS_FREE && (top == 0 || top < bar)) return;
 
-  const Candidate mine = own_estimate > 0 && own_estimate >= bar ? best_from(bar) : no_candidate();
+  const bool may_win = own_estimate > 0 && own_estimate >= bar;
+  const Candidate mine = may_win ? best_from(bar, IS_FREE ? leading_bins : filled_bins) : no_candidate();
   if (mine.key >= 0) atomicMax(&shared.top_score, ordered(mine.score));
   __syncthreads();
 

@@ -9,15 +9,22 @@
 #include "accumulate.cuh"
 #include "search.cuh"
 
-constexpr int CUT_ROWS = 4096;  // a smaller segment goes whole to the block where it starts
+constexpr int CUT_ROWS = 4096;  // a smaller segment is not worth cutting
 
 template <int WIDTH>
 constexpr int TILE_CELLS = MAX_BINS * 2 * WIDTH;
 
-template <int WIDTH>
 DEVICE i64* slot_tile(const Grower& grower, int level, int slot, int tile) {
   const i64 pool = 2 * IS_COUNTING + level % 2;
-  return grower.slots + ((pool * grower.n_slots + slot) * grower.n_tiles + tile) * TILE_CELLS<WIDTH>;
+  return grower.slots + ((pool * grower.n_slots + slot) * grower.n_tiles + tile) * (MAX_BINS * 2 * grower.tile_width);
+}
+
+template <int WIDTH>
+DEVICE void clear_cells() {
+#pragma unroll
+  for (int turn = 0; turn < THREAD_BINS / 2; ++turn) {
+    dynamic_shared[turn * 32 * WIDTH + threadIdx.x] = make_uint4(CELL_BIAS, CELL_BIAS, CELL_BIAS, CELL_BIAS);
+  }
 }
 
 // Where the thread's bins begin in a slot's tile, a spill or shared memory.
@@ -44,10 +51,9 @@ DEVICE void clear_spill(i64* spill, int first_cell) {
   for (int i = 0; spill && i < 2 * THREAD_BINS; ++i) spill[first_cell + i * WIDTH] = 0;
 }
 
-// The rank of the thread's column among the features that a tree drew, or -1.
-template <int WIDTH>
-DEVICE int rank_of(const Grower& grower, int tree, int tile) {
-  const i64 position = tile * WIDTH + threadIdx.x % WIDTH, round = grower.progress->round;
+// The rank, among the features that a tree drew, of the column at a position of the round's tiles; or else -1.
+DEVICE int rank_at(const Grower& grower, int tree, int position) {
+  const i64 round = grower.progress->round;
   return position < grower.n_tiled ? grower.ranks[(round * grower.n_trees + tree) * grower.n_tiled + position] : -1;
 }
 
@@ -55,12 +61,10 @@ APART bool node_allows(const Grower& grower, int tree, int id, int column, int r
   return formula::node_allows(grower, id, tree, column, rank, rules_of(grower, tree), grower.controls);
 }
 
-template <int WIDTH>
-DEVICE Lane lane_of(const Grower& grower, const Task& task, int side, int tile) {
-  const int position = tile * WIDTH + threadIdx.x % WIDTH;
+DEVICE Lane lane_at(const Grower& grower, const Task& task, int side, int position) {
   if (position >= grower.n_tiled) return {0, 0, 0, false, false, nullptr};
   const int index = grower.tiled[i64(grower.progress->round) * grower.n_tiled + position];
-  const int rank = rank_of<WIDTH>(grower, task.tree, tile), id = side ? task.derived.id : task.built.id;
+  const int rank = rank_at(grower, task.tree, position), id = side ? task.derived.id : task.built.id;
   const Controls& controls = grower.controls;
   const bool takes_all = controls.n_node_features == controls.n_tree_features && !controls.n_group_words;
   const bool is_allowed = rank >= 0 && (IS_COUNTING || takes_all || node_allows(grower, task.tree, id, index, rank));
@@ -94,16 +98,16 @@ APART void finish(const Grower& grower, int level, Task& task, int tile, bool in
   const int first_bin = threadIdx.x / WIDTH * THREAD_BINS, first_cell = first_cell_of<WIDTH>();
 #pragma unroll 1
   for (int side = 0; side < (IS_PLAIN || task.derived.id < 0 ? 1 : 2); ++side) {
-    const Lane lane = lane_of<WIDTH>(grower, task, side, tile);
+    const Lane lane = lane_at(grower, task, side, tile * WIDTH + threadIdx.x % WIDTH);
     const int n_bins = min(lane.n_bins - first_bin, THREAD_BINS);
-    const i64* parent = side ? slot_tile<WIDTH>(grower, level - 1, task.parent_slot, tile) : nullptr;
+    const i64* parent = side ? slot_tile(grower, level - 1, task.parent_slot, tile) : nullptr;
     auto bin = [&](int b) {
       const int at = first_cell + b * 2 * WIDTH;
       const Sums sums = built_sums<WIDTH, IS_PLAIN>(at, in_shared, spill);
       return side ? slot_sums<WIDTH>(parent, at) - sums : sums;
     };
     const int slot = IS_PLAIN ? -1 : side ? task.derived.slot : task.built.slot;
-    i64* kept = slot_tile<WIDTH>(grower, level, max(slot, 0), tile) + first_cell;
+    i64* kept = slot_tile(grower, level, max(slot, 0), tile) + first_cell;
     Sums own = {0, 0};
 #pragma unroll 4
     for (int b = 0; b < n_bins; ++b) {
@@ -138,7 +142,8 @@ DEVICE void search_segment(const Grower& grower, int level, Task& task, int tile
 // The whole block calls this. Tile 0 gives a root its sums.
 template <int WIDTH>
 DEVICE bool is_skipped(const Grower& grower, int tree, int tile) {
-  return grower.skips_tiles && tile && !__syncthreads_or(rank_of<WIDTH>(grower, tree, tile) >= 0);
+  const int position = tile * WIDTH + threadIdx.x % WIDTH;
+  return grower.skips_tiles && tile && !__syncthreads_or(rank_at(grower, tree, position) >= 0);
 }
 
 // Adds rows `from` to `to` of a segment that starts in block `first_block`, and uses it if that completes it.
@@ -149,10 +154,7 @@ DEVICE void work_on(const Grower& grower, int level, Task& task, int tile, int f
   if (is_skipped<WIDTH>(grower, task.tree, tile)) return;
   i64* spill = grower.spills + i64(is_whole ? 2 * blockIdx.x : 2 * first_block + 1) * TILE_CELLS<WIDTH>;
 
-  // The barriers of the last use or hand-in have seen all reads of the cells out.
-  for (int i = threadIdx.x; i < TILE_CELLS<WIDTH> / 4; i += 32 * WIDTH) {
-    dynamic_shared[i] = make_uint4(CELL_BIAS, CELL_BIAS, CELL_BIAS, CELL_BIAS);
-  }
+  clear_cells<WIDTH>();  // the barriers of the last use or hand-in have seen all reads of the cells out
   __syncthreads();
   const bool thread_spilled = accumulate<WIDTH>(grower, level, task.tree, tile, begin + from, begin + to, spill);
   if (thread_spilled) __threadfence();
@@ -169,10 +171,11 @@ DEVICE void leave_candidates(const Grower& grower, i64 place, Candidate* best) {
   best[threadIdx.x] = no_candidate();
 }
 
-// Builds this block's share of a line of tasks, whose costs count from `origin`. It calls
-// `use(task, tile, in_shared, spill)` for each segment that it completes, and `leave(index)` after each task.
-template <int WIDTH, bool MAY_BE_EMPTY, class Use, class Leave>
-DEVICE void build(const Grower& grower, int level, Task* tasks, i64 origin, const Line& line, Use use, Leave leave) {
+// Goes through this block's share of a line of tasks, whose costs count from `origin`. It calls
+// `visit(task, tile, from, to, first_block)` for its rows of each segment, and `leave(index)` after each task.
+// A segment of fewer than WHOLE_ROWS rows goes whole to the block where it starts.
+template <int WHOLE_ROWS, bool MAY_BE_EMPTY, class Visit, class Leave>
+DEVICE void visit_share(const Grower& grower, Task* tasks, i64 origin, const Line& line, Visit visit, Leave leave) {
   const i64 start = blockIdx.x * line.share, stop = min(start + line.share, line.length);
   if (start >= stop) return;
 
@@ -186,12 +189,20 @@ DEVICE void build(const Grower& grower, int level, Task* tasks, i64 origin, cons
       const i64 segment = start_of(index) + i64(tile) * task.cost;
       if (segment >= stop) break;
       const int from = min(max(start - segment, 0ll) * UNIT_ROWS, i64(n_rows));
-      const int to = n_rows < CUT_ROWS ? (from ? 0 : n_rows) : min((stop - segment) * UNIT_ROWS, i64(n_rows));
+      const int to = n_rows < WHOLE_ROWS ? (from ? 0 : n_rows) : min((stop - segment) * UNIT_ROWS, i64(n_rows));
       const int first_block = from ? segment / line.share : blockIdx.x;
-      if (from < to || (MAY_BE_EMPTY && !n_rows && segment >= start)) {
-        work_on<WIDTH>(grower, level, task, tile, from, to, first_block, use);
-      }
+      if (from < to || (MAY_BE_EMPTY && !n_rows && segment >= start)) visit(task, tile, from, to, first_block);
     }
     leave(index);
   }
+}
+
+// Builds this block's share of a line of tasks, and calls `use(task, tile, in_shared, spill)` for each segment that
+// it completes.
+template <int WIDTH, bool MAY_BE_EMPTY, class Use, class Leave>
+DEVICE void build(const Grower& grower, int level, Task* tasks, i64 origin, const Line& line, Use use, Leave leave) {
+  auto visit = [&](Task& task, int tile, int from, int to, int first_block) {
+    work_on<WIDTH>(grower, level, task, tile, from, to, first_block, use);
+  };
+  visit_share<CUT_ROWS, MAY_BE_EMPTY>(grower, tasks, origin, line, visit, leave);
 }

@@ -3,13 +3,19 @@
 // The best of the candidates that blocks and the sparse search left for one node of a task.
 // A whole warp calls this, and every lane gets it.
 template <bool IS_SHARED>
-DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int index, int side) {
+DEVICE Candidate best_candidate(const Grower& grower, int level, const Line& line, int index, int side) {
+  // Either the node's columns were divided into parts, or its place on the line says which blocks met it.
   const Task& task = grower.tasks[index];
-  const i64 start = task.cost_before * grower.n_tiles, stop = start + i64(task.cost) * grower.n_tiles;
-  const int n_parts = IS_SHARED ? count_parts(grower, line.n_tasks) : 1;
-  const int last_block = IS_SHARED ? n_parts - 1 : (stop - 1) / line.share;
+  const bool has_parts = IS_SHARED || is_narrow(grower, level);
+  const int n_parts = IS_SHARED ? count_parts(grower, line.n_tasks) : has_parts ? count_narrow_parts(grower) : 1;
+  int first_block = 0, last_block = n_parts - 1;
+  if (!has_parts) {
+    const i64 start = task.cost_before * grower.n_tiles, stop = start + i64(task.cost) * grower.n_tiles;
+    first_block = start / line.share, last_block = (stop - 1) / line.share;
+  }
   Candidate best = grower.n_sparse ? grower.sparse_candidates[2ll * index + side] : no_candidate();
-  for (int block = (IS_SHARED ? 0 : start / line.share) + lane_id(); block <= last_block; block += 32) {
+#pragma unroll 4
+  for (int block = first_block + lane_id(); block <= last_block; block += 32) {
     const Candidate other = grower.candidates[2 * (i64(index) * n_parts + block) + side];
     if (formula::beats(other.score, other.key, best.score, best.key)) best = other;
   }
@@ -22,29 +28,37 @@ DEVICE Candidate best_candidate(const Grower& grower, const Line& line, int inde
 }
 
 // Returns the index of the node's Split, or -1 if its rows go no further.
-DEVICE int split_if_it_pays(const Grower& grower, int level, int tree, const OpenNode& node, const Candidate& best) {
-  const Rules& rules = rules_of(grower, tree);
-  TreeNode& record = grower.nodes[node.id];
-  if (level == 0) formula::start_leaf(record, node.g, node.h, rules);
-  if (!formula::try_split(record, best.score, best.key, node.g, node.h, rules, grower.controls)) return -1;
-
+//
+// One thread does this while the next launch waits, so what counts is how many trips to memory follow each other.
+// It works on `family`, a private copy of the node with room for its children, and sends both atomics off together.
+DEVICE int split_if_it_pays(const Grower& grower, int level, int tree, const OpenNode& node, const Candidate& best,
+                            TreeNode (&family)[3], const Rules& rules) {
+  TreeNode& parent = family[0];
+  if (level == 0) formula::start_leaf(parent, node.g, node.h, rules);
+  if (!formula::try_split(parent, best.score, best.key, node.g, node.h, rules, grower.controls)) {
+    grower.nodes[node.id] = parent;
+    return -1;
+  }
   const struct {
     double g, h, left_g, left_h;
   } sums = {double(node.g), double(node.h), double(best.left_g), double(best.left_h)};
+  const bool goes_on = formula::children_may_split(parent, sums, rules, grower.controls);
+  const u32 n_chunks = ceil_div(node.end - node.begin, PARTITION_CHUNK);
+  const Column column = grower.columns[parent.feature];
   const int left = atomicAdd(&grower.progress->n_nodes, 2);
-  const Column& column = grower.columns[record.feature];
-  formula::add_children(grower.nodes, node.id, left, sums, column, rules);
-  const u32 rule = make_rule(column.place, formula::first_left_bin(record, column), record.last_left_bin);
+  const u64 before = goes_on ? atomicAdd(&grower.levels[level % 2].splits_and_chunks, 1ull << 32 | n_chunks) : 0;
+
+  formula::add_children(family, 0, 1, sums, column, rules);
+  parent.left = left, family[1].parent = family[2].parent = node.id;
+  grower.nodes[node.id] = parent, grower.nodes[left] = family[1], grower.nodes[left + 1] = family[2];
+  const u32 rule = make_rule(column.place, formula::first_left_bin(parent, column), parent.last_left_bin);
   grower.steps[node.id] = {left, rule};
   grower.steps[left] = grower.steps[left + 1] = {-1, 0};
   if (grower.controls.max_leaves) {
     contenders_of(grower, level, tree)[atomicAdd(&count_contenders(grower, level, tree), 1)] = node.id;
   }
-  if (!formula::children_may_split(record, sums, rules, grower.controls)) return -1;
-
-  const u32 n_chunks = ceil_div(node.end - node.begin, PARTITION_CHUNK);
-  const u64 before = atomicAdd(&grower.levels[level % 2].splits_and_chunks, 1ull << 32 | n_chunks);
-  grower.splits[before >> 32] = {node, best.left_g, best.left_h, 0, left, tree, rule, u32(before)};
+  if (!goes_on) return -1;
+  grower.splits[before >> 32] = {node, best.left_g, best.left_h, 0, left, tree, parent.depth + 1, rule, u32(before)};
   return before >> 32;
 }
 
@@ -56,9 +70,14 @@ DEVICE void select_all(const Grower& grower, int level) {
     const Task& task = grower.tasks[warp / 2];
     const OpenNode node = warp % 2 ? task.derived : task.built;
     if (node.id < 0) continue;
-    const Candidate best = best_candidate<IS_SHARED>(grower, line, warp / 2, warp % 2);
+    TreeNode family[3] = {grower.nodes[node.id]};
+    const Rules rules = rules_of(grower, task.tree);
+    const Candidate best = best_candidate<IS_SHARED>(grower, level, line, warp / 2, warp % 2);
     if (lane_id()) continue;
-    const int split = split_if_it_pays(grower, level, task.tree, node, best);
+    const int split = split_if_it_pays(grower, level, task.tree, node, best, family, rules);
+    for (const TreeNode& member : family) {
+      if (!isfinite(member.value)) grower.progress->has_overflowed = true;
+    }
     if (IS_SHARED) grower.split_places[warp ^ left_is_derived(task)] = 1 + split;
   }
 }

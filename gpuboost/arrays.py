@@ -47,6 +47,13 @@ def _using(device: Any) -> Iterator[None]:
                 raise
 
 
+def wait_for(array: Array) -> None:
+    """Return when the current stream of the array's GPU has done its work. A host array has none."""
+    if on_gpu(array):
+        with array.device:
+            import_cupy().cuda.get_current_stream().synchronize()
+
+
 def shape_of(data: Any) -> tuple[int, ...]:
     return tuple(data.shape if hasattr(data, "shape") else np.asarray(data).shape)
 

@@ -67,8 +67,9 @@ def accumulate_groups(values: Array, starts: Array, backend: "Backend", spread: 
     """`accumulate_lines` over all workers' values. Returns the running sums before each of `starts`."""
     if not isinstance(spread, WorkerSpread):
         accumulate_lines(values, backend)
-        earlier = backend.xp.take(values, starts - 1, axis=-1)
-        earlier[..., 0] = 0.0
+        *lines, width = values.shape
+        earlier, grid = backend.xp.empty((*lines, len(starts)), np.float64), Grid(math.prod(lines), len(starts))
+        backend.each(sums.take_earlier, grid, values, width, starts, len(starts), earlier)
         return earlier
     befores = _accumulate_together(values, backend, spread)
     earlier = backend.xp.take(values, starts - 1, axis=-1)

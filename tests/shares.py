@@ -31,14 +31,14 @@ class Fit:
         self.pairs, self.margins = [], []
 
     def grow_alone(self):
-        job = dataclasses.replace(self.job, margins=self.job.margins.copy())
-        grower = select_backend("cpu", 1).grower(job)
+        def write_pairs(margins, pairs, round_index):
+            self.job.write_pairs(margins, pairs, round_index)
+            self.pairs.append(pairs.copy())
 
-        def write_pairs(first_round):
-            self.run.take_gradients(job.margins, grower.pairs, first_round)
-            self.pairs.append(grower.pairs.copy())
-
-        return self.grow(job, grower, write_pairs), job.margins
+        job = dataclasses.replace(
+            self.job, margins=self.job.margins.copy(), write_pairs=self.job.write_pairs and write_pairs
+        )
+        return self.grow(job, select_backend("cpu", 1)), job.margins
 
     def grow_share(self, reducer, rows, device, n_jobs=1):
         backend, whole = select_backend(device, n_jobs), self.job
@@ -48,8 +48,8 @@ class Fit:
         def put(array):
             return None if array is None else backend.put(np.ascontiguousarray(array[..., rows]))
 
-        def write_pairs(first_round):
-            grower.pairs[...] = backend.put(self.pairs[first_round][:, rows])
+        def write_pairs(margins, pairs, round_index):
+            pairs[...] = backend.put(self.pairs[round_index][:, rows])
 
         with backend.active():
             job = dataclasses.replace(
@@ -58,21 +58,20 @@ class Fit:
                 bins=backend.put(bins),
                 sparse=slice_sparse(whole.sparse, rows, backend),
                 share=Share(reducer, backend.put(rows), whole.n_rows),
+                write_pairs=whole.write_pairs and write_pairs,
             )
-            grower = backend.grower(job)
-            return self.grow(job, grower, write_pairs), to_host(job.margins)
+            return self.grow(job, backend), to_host(job.margins)
 
-    def grow(self, job, grower, write_pairs):
+    def grow(self, job, backend):
         """The forest, or None if the fit diverges."""
-        step, batches = 1 if self.run.take_gradients else job.batch_rounds, []
-        for first in range(0, N_ROUNDS, step):
-            if self.run.take_gradients:
-                write_pairs(first)
-            rates = np.full(min(step, N_ROUNDS - first), self.run.plan.params.learning_rate)
-            nodes, roots, diverged = grower.run(make_batch(job, self.run.columns, first, rates))
+        grower, batches = backend.grower(job), []
+        batch = make_batch(job, self.run.columns, 0, np.full(N_ROUNDS, self.run.plan.params.learning_rate))
+        while batch.n_rounds:
+            nodes, roots, diverged = grower.start(batch.rounds(0, job.batch_rounds))()
             if diverged:
                 return None
             batches.append((nodes, roots))
+            batch = batch.rounds(len(roots))
         return self.run.columns.assemble(batches, self.run.intercept)
 
     def check(self, owners, device, n_jobs=1):
@@ -85,7 +84,7 @@ class Fit:
             forest, own_margins = self.grow_share(reducer, rows, own_device, n_jobs)
             np.testing.assert_array_equal(forest.nodes, expected.nodes)
             assert forest.nodes.tobytes() == expected.nodes.tobytes()
-            if device == "cpu" or self.run.take_gradients:  # a GPU otherwise adds a round's trees during the next
+            if device == "cpu" or self.job.write_pairs:  # a GPU otherwise adds a round's trees during the next
                 np.testing.assert_array_equal(own_margins, margins[:, rows])
             return reducer.sizes
 

@@ -54,4 +54,4 @@ def test_the_kernel_profile_counts_each_launch_and_the_rows_that_it_reads(emulat
 
     assert totals["advance"][0] == 1
     assert totals["partition"].tolist() == [1, 500 * 5]
-    assert totals["build_and_search_32"].tolist() == [2, 500 * (8 + 20) + 500 * (4 + 8 + 20)]
+    assert totals["build_narrow_32"].tolist() == [2, 500 * (8 + 20) + 500 * (4 + 8 + 20)]

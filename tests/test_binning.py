@@ -107,7 +107,7 @@ def test_blocks_and_layouts_change_no_bin(device, monkeypatch):
     X[990, 5] = np.nan
     expected = Dataset(X, X[:, 0]).bins
     monkeypatch.setattr(tables, "BLOCK_BYTES", 40_000)
-    monkeypatch.setattr("gpuboost.data.binning.SORTED_VALUES", 9000)
+    monkeypatch.setattr("gpuboost.data.binning.chunk_values", lambda backend, n_values: 9000)
 
     bins = Dataset(np.asfortranarray(X), X[:, 0], device=device).bins
 

@@ -7,7 +7,15 @@ import pytest
 
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda import compiler
-from gpuboost.backends.cuda.compiler import EACH_FILE, Unit, build, compile_unit, for_objective, for_values
+from gpuboost.backends.cuda.compiler import (
+    EACH_FILE,
+    Unit,
+    build,
+    compile_unit,
+    for_objective,
+    for_prediction,
+    for_values,
+)
 from gpuboost.backends.cuda.layout import KERNEL_FOLDER
 from gpuboost.backends.cuda.translate import translate
 from gpuboost.objectives import OBJECTIVES, make_objective
@@ -23,10 +31,15 @@ LOOSE = r"\b(?:fma|mad)\.\S*f\d\d|\s(?:mul|add|sub)\.f\d\d|\S+\.(?:approx|ftz|fu
 
 LOSSES = [*OBJECTIVES.values(), make_objective({"objective": every_function})]
 BY_OBJECTIVE = {for_objective("gradients.cu", loss) for loss in LOSSES}
-BY_VALUES = {for_values(file, itemsize) for file in ("binning.cu", "predict.cu") for itemsize in (4, 8)}
+BY_VALUES = {for_values("binning.cu", itemsize) for itemsize in (4, 8)}
+BY_VALUES |= {
+    for_prediction(file, *variant)
+    for file in ("predict_by_row.cu", "predict_by_tree.cu")
+    for variant in [(4, False, False), (4, True, True), (8, True, False)]
+}
 WITH_MACROS = {EACH_FILE} | {unit.file for unit in BY_OBJECTIVE | BY_VALUES}
 PLAIN = {Unit(path.name) for path in KERNEL_FOLDER.glob("*.cu") if path.name not in WITH_MACROS}
-SEARCHING = [Unit("histogram.cu"), Unit("messages.cu")]
+SEARCHING = [Unit("histogram.cu"), Unit("narrow_levels.cu"), Unit("messages.cu")]
 PLAIN |= {Unit(unit.file, (("IS_COUNTING", "true"),)) for unit in SEARCHING}
 UNITS = sorted(BY_OBJECTIVE | BY_VALUES | PLAIN, key=lambda unit: (unit.file, unit.macros))
 
@@ -46,7 +59,7 @@ def test_every_kernel_compiles(unit, arch):
 def test_no_instruction_rounds_differently_from_the_cpu(unit):
     ptx = compile_unit(unit, "sm_90", "PTX").decode()
 
-    screen = {"fma.rn.f32", "div.approx.f32"} if unit in SEARCHING else set()
+    screen = {"div.approx.f32"} if unit in SEARCHING else set()
     assert set(re.findall(LOOSE, ptx)) == screen
 
 

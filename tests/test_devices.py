@@ -12,6 +12,9 @@ import pytest
 import scipy.sparse
 
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, train
+from gpuboost.backends import select_backend
+from gpuboost.training.plan import make_plan
+from gpuboost.training.run import Run
 from tests.helpers import assert_same_model, fit, make_table
 from tests.shares import Fit, scattered
 
@@ -88,6 +91,10 @@ def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
         fit(X, y, device="cuda", n_estimators=1, **params).predict(cuda.asarray(X))
     sparse = importlib.import_module("cupyx.scipy.sparse").csr_matrix(scipy.sparse.csr_matrix(X * (X > 2)))
     fit(sparse, y, device="cuda", n_estimators=1).predict(sparse)
+    many = np.tile(X, (20, 1))
+    for rows in (cuda.asarray(many), type(sparse)(scipy.sparse.csr_matrix(many))):
+        fit(X, y, device="cuda", n_estimators=1, max_depth=17).predict(rows)
+    fit(X[:, :3], y, device="cuda", n_estimators=1)
     fit(X, y, n_estimators=1).shap_values(cuda.asarray(X))
     mixed = scipy.sparse.csr_array(np.column_stack([X, X[:, 0] > 2]))
     fit(mixed, y, device="cuda", n_estimators=1, max_depth=1)
@@ -154,7 +161,21 @@ def test_a_fit_survives_a_spoilt_capture(cuda, emulated, monkeypatch):
     X, y = make_table(300, 3)
     monkeypatch.setattr(cuda.cuda.Stream, "end_capture", spoilt)
 
-    assert_same_model(fit(X, y, device="cuda", n_estimators=2), fit(X, y, n_estimators=2))
+    with pytest.warns(RuntimeWarning, match="graph could not be captured"):
+        booster = fit(X, y, device="cuda", n_estimators=2)
+
+    assert_same_model(booster, fit(X, y, n_estimators=2))
+
+
+@pytest.mark.parametrize("params", [{}, {"objective": "reg:absoluteerror"}, {"max_depth": 20}])
+def test_a_round_is_captured_as_a_graph(cuda, params):
+    X, y = make_table(300, 3)
+    data, backend = Dataset(X, y), select_backend("cuda", 1)
+
+    with backend.active():
+        run = Run(data, make_plan(params | {"n_estimators": 1}, data), {}, backend)
+
+    assert isinstance(run.grower.rounds.first.graph, cuda.cuda.Graph)
 
 
 def test_large_host_arrays_are_predicted_on_the_gpu(emulated, monkeypatch):

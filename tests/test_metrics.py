@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 from sklearn import metrics as sk
 
+from gpuboost.arrays import to_host
 from gpuboost.backends import select_backend
 from gpuboost.data.targets import read_targets
 from gpuboost.metrics import METRICS, make_metric
@@ -72,7 +73,7 @@ def make_trace(n_outputs):
 def measure(name, params, y, trace, weight=None, device="cpu", qid=None):
     backend = select_backend(device, 1)
     targets = read_targets(len(y), backend, y, weight, QID if params is RANKING else qid)
-    return make_metric(name, make_objective(params)).bind(targets, backend)(backend.put(trace))
+    return to_host(make_metric(name, make_objective(params)).bind(targets, backend)(backend.put(trace)))
 
 
 def test_every_metric_and_every_default_metric_is_covered():
@@ -147,7 +148,7 @@ def test_rows_on_another_gpu_are_fetched(emulated):
         targets = read_targets(N_ROWS, there, TAGS, WEIGHTS)
     logistic = make_objective(LOGISTIC)
 
-    areas = make_metric("auc", logistic).bind(targets, here)(here.put(trace))
+    areas = to_host(make_metric("auc", logistic).bind(targets, here)(here.put(trace)))
 
     np.testing.assert_array_equal(areas, measure("auc", LOGISTIC, TAGS, trace, WEIGHTS))
     np.testing.assert_allclose(logistic.best_constant(targets, 3, here), np.average(TAGS, 0, WEIGHTS.astype(float)))

@@ -110,15 +110,6 @@ def test_trees_that_are_cut_apart_and_joined_give_the_same_bytes(booster):
     assert 0 < len(forest.rounds(4, 5).sets) < len(forest.sets)
 
 
-@pytest.mark.parametrize("itemsize", [4, 8])
-def test_the_kernel_with_sets_compiles(cuda, itemsize):
-    pytest.importorskip("cuda.bindings.nvrtc")
-    from gpuboost.backends.cuda.backend import for_prediction
-    from gpuboost.backends.cuda.compiler import compile_unit
-
-    assert b".text.predict\0" in compile_unit(for_prediction(itemsize, with_sets=True), "sm_75")
-
-
 @pytest.mark.parametrize("params", [{}, {"subsample": 0.5}, {"objective": "reg:absoluteerror"}])
 def test_a_fit_that_continues_a_float32_forest_rounds_its_margins_too(device, params):
     X, y = make_table(200, 3)

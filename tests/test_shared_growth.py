@@ -129,7 +129,7 @@ def test_gradients_may_come_from_the_caller(device, objective):
     X, signal = make_table(1000, 4)
     qid = np.arange(len(X)) // 20
     fit = Fit(X, labels_for("multi:softprob", signal), qid=qid, objective=objective, subsample=0.8)
-    assert fit.run.take_gradients
+    assert fit.job.write_pairs
 
     fit.check(qid % 2, device)
 

@@ -109,7 +109,7 @@ def test_the_limit_on_distinct_values_names_the_feature():
 
 
 def test_bins_that_cannot_fit_in_memory_are_refused(monkeypatch):
-    monkeypatch.setattr(CpuBackend, "room", lambda _: 8000)
+    monkeypatch.setattr(CpuBackend, "free_bytes", lambda _: 8000)
 
     with pytest.raises(MemoryError, match=r"need 10,240 bytes.*8,000.*Lower max_bin"):
         Dataset(np.arange(1024)[:, None], np.zeros(1024), max_bin=None)

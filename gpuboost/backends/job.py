@@ -2,6 +2,7 @@
 
 import enum
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -11,8 +12,10 @@ from gpuboost.arrays import Array, to_host
 from gpuboost.backends.reducer import Share
 from gpuboost.backends.sparse import SparseColumns
 from gpuboost.objectives import Objective
+from gpuboost.objectives.base import WritePairs
 
 SMALLEST_POOL_BYTES = 128 << 20
+BATCH_NODES = 1 << 18  # room for finished trees on the device
 BUSY_LEVELS = 16  # deeper ones hold few rows
 ENTRY_CELLS = 32  # what an entry of a sparse column costs
 WIDEST_DEPTH = 32  # from here on, only the rows limit the width of a level
@@ -53,7 +56,9 @@ class Job:
     objective: Objective
     has_unknown_labels: bool  # a tree leaves out the rows whose label is NaN
     n_tiled: int  # how many dense columns a round builds histograms for
-    batch_rounds: int  # the most rounds in one call of `Grower.run`
+    batch_rounds: int  # the most rounds in a `Batch`
+    # For an objective with no pointwise formula. A grower calls it before each round, and keeps `margins` current.
+    write_pairs: WritePairs | None = None
     share: Share | None = None  # set if other workers hold the rest of the rows; `row_ids` is on the device
     # Each feature that is scanned in order of its values, as a range of columns. Only the first gets histograms.
     chains: tuple[tuple[int, int], ...] = ()
@@ -148,12 +153,21 @@ class Job:
     def widest_level(self) -> int:
         return self.nodes_at(self.max_depth - 1)
 
+    def nodes_within(self, n_levels: int) -> int:
+        """The most nodes that a round can make in so many levels, with those of splits that it undoes."""
+        n_levels = min(n_levels, self.max_depth)
+        n_searched = sum(map(self.nodes_at, range(min(n_levels, WIDEST_DEPTH))))
+        n_searched += max(n_levels - WIDEST_DEPTH, 0) * self.widest_level
+        return 2 * min(n_searched + self.n_trees, self.n_trees * self.n_total)
+
     @functools.cached_property
     def round_nodes(self) -> int:
-        """The most nodes that a round can make, with those of splits that it undoes."""
-        n_searched = sum(map(self.nodes_at, range(min(self.max_depth, WIDEST_DEPTH))))
-        n_searched += max(self.max_depth - WIDEST_DEPTH, 0) * self.widest_level
-        return 2 * min(n_searched + self.n_trees, self.n_trees * self.n_total)
+        return self.nodes_within(self.max_depth)
+
+    @property
+    def batch_nodes(self) -> int:
+        """How many nodes a grower has room for. It grows no more rounds at once than are sure to fit."""
+        return max(min(self.batch_rounds * self.round_nodes, BATCH_NODES), self.round_nodes)
 
     @property
     def round_cells(self) -> int:
@@ -177,7 +191,7 @@ class Job:
 
 
 class Batch(NamedTuple):
-    """What differs between the rounds of one call of `Grower.run`."""
+    """What differs between the rounds of one call of `Grower.start`."""
 
     first_round: int
     learning_rates: np.ndarray  # float64 (n_rounds,)
@@ -186,26 +200,29 @@ class Batch(NamedTuple):
     ranks: np.ndarray
     sparse_ranks: np.ndarray  # the same, of shape (n_rounds, n_trees, n_scanned_columns)
 
+    @property
+    def n_rounds(self) -> int:
+        return len(self.learning_rates)
+
+    def rounds(self, start: int, stop: int | None = None) -> "Batch":
+        return Batch(self.first_round + start, *(array[start:stop] for array in self[1:]))
+
+
+class Grown(NamedTuple):
+    """The trees of some rounds, as a grower wrote them."""
+
+    # TREE_NODE records in any order, with each right child after its left sibling. An undone split keeps all but its
+    # `left`, and its children stay in the array.
+    nodes: np.ndarray
+    roots: np.ndarray  # int32 (n_rounds,): where in `nodes` each round's roots begin
+    diverged: bool  # a gradient was not finite, which voids the other two
+
 
 class Grower(Protocol):
     """Grows all trees of a round together, by the stages of `Job.round`, with no Python for a node."""
 
-    @property
-    def pairs(self) -> Array:
-        """Float32 (n_trees, n_rows, 2), for an objective with no pointwise formula.
+    def start(self, batch: Batch) -> Callable[[], Grown]:
+        """Begin to grow a batch of rounds, and return a function that waits for the trees.
 
-        The caller then writes gradients and Hessians here before each round, and `Job.margins` is current after it.
-        """
-
-    def run(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, bool]:
-        """Grow a batch of rounds.
-
-        Returns
-        -------
-        nodes : TREE_NODE array, in any order, with each right child after its left sibling
-            An undone split keeps all but its `left`, and its children stay in the array.
-        roots : int32 array of shape (n_rounds,)
-            Where in `nodes` each round's roots begin.
-        diverged : bool
-            Whether a gradient was not finite, which voids the other two.
+        They may be those of only the first rounds, or of none. The caller then starts the rest again.
         """

@@ -37,6 +37,7 @@ class Backend(Protocol):
     name: str
     xp: ModuleType
     batch_cells: int  # histogram cells that it visits in about a tenth of a second
+    chunk_values: int  # how many values to sort or score at once: a CPU's caches want few, and a GPU many
     reads_any_layout: bool  # then blocks for `summarise`, `assign_bins` and `predict` need not be C-ordered
 
     def active(self) -> AbstractContextManager[None]:
@@ -51,8 +52,23 @@ class Backend(Protocol):
     def put_if_room(self, array: Array) -> Array:
         """Like `put`, but leave the array where it is if it would crowd the device."""
 
-    def room(self) -> int:
-        """A bound on the bytes that new arrays can take."""
+    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+        """Start copying an array to the host, and return a function that waits for the copy and returns it."""
+
+    def wait(self) -> None:
+        """Return when all work so far has ended."""
+
+    def room(self, wanted: int) -> int:
+        """How many of the `wanted` bytes new arrays can take."""
+
+    def free_bytes(self) -> int:
+        """The free memory, as an error reports it."""
+
+    def sort_lines(self, values: Array) -> None:
+        """Sort each line of a C-ordered matrix in place, with NaN last."""
+
+    def argsort_lines(self, values: Array) -> Array:
+        """The order that would sort each line of a C-ordered matrix with no NaN. Ties come in any order."""
 
     def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
         """Add a block to the summary. `max_bin` is at most 256."""
@@ -61,7 +77,7 @@ class Backend(Protocol):
         """Like `summarise`, for a line of entries for each of the summary's first features."""
 
     def choose_cuts(self, values: Array, n_bins: Array, width: int) -> Array:
-        """Thresholds, float64 (n_features, width), padded with NaN, from the rows of `values`. It sorts them."""
+        """Thresholds, float64 (n_features, width), padded with NaN, from the sorted rows of `values`."""
 
     def assign_bins(self, block: Array, features: Array, thresholds: Array, columns: Array, first_row: int) -> None:
         """Write a block's bins into `columns`, each from one of the int32 `features` and a row of `thresholds`.
@@ -74,11 +90,14 @@ class Backend(Protocol):
 
     def grower(self, job: Job) -> Grower: ...
 
-    def predict(self, block: Array, forest: Forest, margins: Array, trace: Array | None = None) -> None:
+    def predict(
+        self, block: Array, forest: Forest, margins: Array, trace: Array | None = None, trees: range | None = None
+    ) -> None:
         """Add the trees, in order, to float64 margins of shape (n_rows, n_outputs).
 
         The block may be `Compressed` rows. Its codes must be those of the forest's categories. `trace`, C-ordered
-        float64 of shape (n_trees, n_rows), receives the margin of each tree's output after that tree.
+        float64 of shape (n_trees, n_rows), receives the margin of each tree's output after that tree. `trees` picks
+        those of some rounds.
         """
 
     def add_shap(self, tiles: Array, tour: Tour, sums: Array, with_pairs: bool) -> None:

@@ -19,7 +19,8 @@ def explaining_memory(backend: "Backend", advice: str) -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        text = f"No room on {backend.name}: {str(error).rstrip('.')}, and {backend.room():,} bytes are free. {advice}"
+        needed, free = str(error).rstrip("."), backend.free_bytes()
+        text = f"No room on {backend.name}: {needed}, and {free:,} bytes are free. {advice}"
         traceback.clear_frames(error.__traceback__)  # a notebook keeps the last traceback, and with it their arrays
         if isinstance(error, OutOfMemoryError):
             raise

@@ -144,6 +144,7 @@ class BatchSource:
     def parts(self) -> Iterator[Part]:
         for table, rows in self._batches.pick(self._rows):
             yield make_part(table, None if rows is None or len(rows) == table.n_rows else rows, self._backend)
+            self._backend.wait()  # the source may refill or free its buffer for the next batch
 
     def sample(self, rows: Array) -> Part:
         dtype, pieces, first = self.heading.dtype, [], 0

@@ -1,16 +1,18 @@
 """Where to cut each numeric feature: summarise every row, sort a sample, and cut."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.arrays import Array, namespace, to_host
 from gpuboost.backends.protocol import Backend, Summary
-from gpuboost.data.bins import LEVEL, Cuts, list_levels
-from gpuboost.data.distinct import distinct_values
+from gpuboost.casting import convert_exactly, copy_exactly
+from gpuboost.data.bins import LEVEL, CutGroup, Cuts, list_levels
+from gpuboost.data.distinct import distinct_by_line
 from gpuboost.data.parts import Part, Source
 from gpuboost.data.spread import agreed_property
-from gpuboost.data.tables import block_bytes
+from gpuboost.data.tables import chunk_values
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS
 from gpuboost.hashing import random_bits
@@ -18,10 +20,11 @@ from gpuboost.params import MOST_BINS
 
 SAMPLE_ROWS = 1 << 16
 SAMPLED_PER_BIN = 64  # a larger sample where there are more than 1,024 bins
-SORTED_VALUES = 1 << 22  # bounds the memory of one sort
 STEPS_PER_WEIGHT = 16  # how finely the sample follows weights that are not whole
 SUMMARISED_FEATURES = 1 << 16  # in one pass; a summary takes 8 KB for each
 WIDE_PASSES = 8  # over this many, the distinct values held at once take no more than a byte a cell
+
+PendingCuts = tuple[np.ndarray, Callable[[], np.ndarray]]  # a `CutGroup` whose cuts are on their way to the host
 
 
 class Cutter:
@@ -35,42 +38,41 @@ class Cutter:
         self.levels = [np.empty(0, LEVEL)]
 
     def cut(self, is_numeric: np.ndarray) -> Cuts:
-        cuts: dict[int, np.ndarray] = {}
+        groups: list[CutGroup] = []
         for first in range(0, len(is_numeric), SUMMARISED_FEATURES):
             window = slice(first, first + SUMMARISED_FEATURES)
-            cuts.update(self._cut_window(window, is_numeric[window]))
-        return Cuts.in_columns(cuts, self.has_missing, np.concatenate(self.levels))
+            groups += self._cut_window(window, is_numeric[window])
+        return Cuts.in_columns(groups, self.has_missing, np.concatenate(self.levels))
 
     @agreed_property
     def _sample(self) -> Part:
         return self.source.sample(_sample_rows(self.targets, self.sample_size, self.backend))
 
-    def _cut_window(self, window: slice, is_numeric: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        backend, xp, first = self.backend, self.backend.xp, window.start
-        summary = Summary.empty(len(is_numeric), xp)
+    def _cut_window(self, window: slice, is_numeric: np.ndarray) -> list[CutGroup]:
+        """The host waits for a GPU twice: to learn which features have few values, and for the cuts."""
+        backend, first = self.backend, window.start
+        summary = Summary.empty(len(is_numeric), backend.xp)
         for part in self.source.parts():
             part.summarise(window, summary, self.narrow_bins)
         if self.targets.spread.is_shared:
             self._merge(summary)
-        self.has_missing[window] = to_host(summary.has_missing)
-        has_many = to_host(summary.n_distinct) > self.narrow_bins - self.has_missing[window]
+        self.has_missing[window], n_distinct = to_host(backend.xp.stack([summary.has_missing, summary.n_distinct]))
+        has_many = n_distinct > self.narrow_bins - self.has_missing[window]
         few, many = (first + np.flatnonzero(is_numeric & chosen) for chosen in (~has_many, has_many))
 
-        most_values = min(SORTED_VALUES, block_bytes(backend) // 8)
-        for features in _in_groups(few, most_values // DISTINCT_SLOTS):
+        cuts, levels = [], []
+        for features in _in_groups(few, chunk_values(backend, len(few) * DISTINCT_SLOTS) // DISTINCT_SLOTS):
             distinct = summary.distinct[backend.put(features - first)]
-            yield from self._cut_narrowly(features, distinct)  # which sorts them
-            self.levels.append(list_levels(features, to_host(distinct)[:, : MAX_BINS + 1]))
+            cuts.append(self._cut_narrowly(features, distinct))  # which sorts them
+            levels.append((features, backend.fetch(distinct)))
         if self.max_bin != self.narrow_bins:
-            for features in _in_groups(many, len(self.has_missing) // WIDE_PASSES):
-                yield from self._cut_widely(features.tolist())
+            for features in _in_groups(many, max(len(self.has_missing) // WIDE_PASSES, self._count_cheap_features())):
+                cuts += self._cut_widely(features)
         elif len(many):
-            for features, values in self._sample.strips(many, DISTINCT_SLOTS, most_values):
-                # A sample may have missed nearly all values of a mostly missing or zero column.
-                if self._sample.n_rows == self.sample_size:
-                    specimens = to_host(summary.specimens[backend.put(features - first)])  # CuPy would flush denormals
-                    values = xp.concatenate([values, backend.put(specimens.astype(values.dtype))], axis=1)
-                yield from self._cut_narrowly(features, xp.ascontiguousarray(values))
+            cuts += self._cut_sample(many, summary.specimens, first)
+        backend.wait()
+        self.levels += [list_levels(features, fetched()[:, : MAX_BINS + 1]) for features, fetched in levels]
+        return [CutGroup(features, fetched().copy()) for features, fetched in cuts]
 
     def _merge(self, summary: Summary) -> None:
         """The values that a worker's summary holds change another's just as all of that worker's rows would."""
@@ -80,37 +82,90 @@ class Cutter:
             backend.summarise(backend.put(np.ascontiguousarray(values)), summary, self.narrow_bins)
         summary.has_missing[...] = backend.put(has_missing.astype(np.int32))  # empty slots are no missing values
 
-    def _cut_narrowly(self, features: np.ndarray, values: Array) -> Iterator[tuple[int, np.ndarray]]:
-        n_bins = self.backend.put((self.narrow_bins - self.has_missing[features]).astype(np.int32))
-        for feature, cuts in zip(features, to_host(self.backend.choose_cuts(values, n_bins, MAX_BINS)), strict=True):
-            yield int(feature), cuts[~np.isnan(cuts)]
+    def _cut_sample(self, features: np.ndarray, specimens: Array, first: int) -> Iterator[PendingCuts]:
+        """Cut features at the quantiles of a sample of the rows. `specimens` begins with those of feature `first`."""
+        backend, sample = self.backend, self._sample
+        most_values = chunk_values(backend, len(self.has_missing) * sample.n_rows)
+        for group, values in sample.strips(features, DISTINCT_SLOTS, most_values):
+            if sample.n_rows == self.sample_size:  # it may have missed nearly all values of a mostly empty column
+                rare = convert_exactly(specimens[backend.put(group - first)], values.dtype)
+                values = backend.xp.concatenate([values, rare], axis=1)
+            yield self._cut_narrowly(group, backend.xp.ascontiguousarray(values))
 
-    def _cut_widely(self, features: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+    def _cut_narrowly(self, features: np.ndarray, values: Array) -> PendingCuts:
+        return self._cut_lines(features, values, self.narrow_bins - self.has_missing[features])
+
+    def _cut_lines(self, features: np.ndarray, values: Array, n_bins: np.ndarray) -> PendingCuts:
+        """Sort a line of values for each feature, in place, and cut it."""
+        backend = self.backend
+        backend.sort_lines(values)
+        cuts = backend.choose_cuts(values, backend.put(n_bins.astype(np.int32)), int(n_bins.max()))
+        return features, backend.fetch(cuts)
+
+    def _count_cheap_features(self) -> int:
+        """How many features' values are few enough to hold at once, whatever the table's width. Workers agree."""
+        return min(self.targets.spread.gather(self.backend.chunk_values)) // self.targets.n_total
+
+    def _cut_widely(self, features: np.ndarray) -> Iterator[PendingCuts]:
         """Cuts for more bins than a `Summary` can count values, so each feature is sorted whole."""
-        backend, xp, spread = self.backend, self.backend.xp, self.targets.spread
-        found: dict[int, list[Array]] = {feature: [] for feature in features}
+        distinct = self._find_distinct(features)
+        most_bins = MOST_BINS if self.max_bin is None else self.max_bin - self.has_missing[features]
+        n_distinct = np.array([len(values) for values in distinct])
+        n_bins = np.minimum(most_bins, n_distinct)
+        n_sampled = self._sample.n_rows if self.max_bin and (n_bins < n_distinct).any() else 0
+        longest = n_sampled + 2 * int(n_bins.max())
+        for group in _in_groups(
+            np.arange(len(features)), chunk_values(self.backend, longest * len(features)) // longest
+        ):
+            lines = [self._values_to_cut(int(features[at]), distinct[at], int(n_bins[at])) for at in group]
+            yield self._cut_lines(features[group], _pad_lines(lines), n_bins[group])
+
+    def _find_distinct(self, features: np.ndarray) -> list[Array]:
+        """The distinct values of each feature, in all parts of all workers."""
+        backend, spread = self.backend, self.targets.spread
+        found: dict[int, list[Array]] = {feature: [] for feature in features.tolist()}
         for part in self.source.parts():
-            for feature, pieces in found.items():
-                pieces.append(distinct_values(part.values_to_cut(feature, 0)))
-        for feature in features:
-            pieces = found.pop(feature)
-            if spread.is_shared:
-                own = to_host(distinct_values(xp.concatenate(pieces)))
-                pieces = [backend.put(values) for values in spread.gather(own)]
-            values = pieces[0] if len(pieces) == 1 else distinct_values(xp.concatenate(pieces))
-            n_bins = MOST_BINS if self.max_bin is None else self.max_bin - int(self.has_missing[feature])
-            if len(values) > n_bins:
-                if self.max_bin is None:
-                    raise ValueError(
-                        f"max_bin=None allows {MOST_BINS} distinct values a feature, but "
-                        f"{self.source.heading.describe(feature)} has {len(values)}. Set max_bin to a number."
-                    )
-                specimens = values[:: len(values) // n_bins] if self._sample.n_rows == self.sample_size else values[:0]
-                values = xp.concatenate([self._sample.values_to_cut(feature, len(specimens)), specimens])
-            n_bins = min(n_bins, len(values))
-            chosen = backend.choose_cuts(values.reshape(1, -1), backend.put(np.array([n_bins], np.int32)), n_bins)
-            cuts = to_host(chosen)[0]
-            yield feature, cuts[~np.isnan(cuts)]
+            for group, lines in part.strips(features, 0, chunk_values(backend, len(self.has_missing) * part.n_rows)):
+                for feature, values in zip(group.tolist(), distinct_by_line(lines, backend), strict=True):
+                    found[feature].append(values)
+        distinct = self._unite(list(found.values()))
+        if spread.is_shared:
+            by_worker = spread.gather([to_host(values) for values in distinct])
+            distinct = self._unite([list(map(backend.put, pieces)) for pieces in zip(*by_worker, strict=True)])
+        return distinct
+
+    def _unite(self, by_feature: list[list[Array]]) -> list[Array]:
+        """The distinct values among each feature's pieces."""
+        if all(len(pieces) == 1 for pieces in by_feature):
+            return [pieces[0] for pieces in by_feature]
+        longest, united = max(sum(map(len, pieces)) for pieces in by_feature) + 1, []
+        size = chunk_values(self.backend, longest * len(by_feature)) // longest
+        for group in _in_groups(np.arange(len(by_feature)), size):
+            united += distinct_by_line(_pad_lines([by_feature[at] for at in group]), self.backend)
+        return united
+
+    def _values_to_cut(self, feature: int, distinct: Array, n_bins: int) -> list[Array]:
+        """The feature's distinct values if each can have a bin, and else a sample of its rows with a few of them."""
+        if len(distinct) <= n_bins:
+            return [distinct]
+        if self.max_bin is None:
+            raise ValueError(
+                f"max_bin=None allows {MOST_BINS} distinct values a feature, but "
+                f"{self.source.heading.describe(feature)} has {len(distinct)}. Set max_bin to a number."
+            )
+        specimens = distinct[:: len(distinct) // n_bins] if self._sample.n_rows == self.sample_size else distinct[:0]
+        return [self._sample.values_to_cut(feature, len(specimens)), specimens]
+
+
+def _pad_lines(lines: list[list[Array]]) -> Array:
+    """A matrix with a line for each list of pieces, padded with NaN."""
+    dtype = np.result_type(*{piece.dtype for pieces in lines for piece in pieces})
+    shape = len(lines), max(sum(map(len, pieces)) for pieces in lines)
+    matrix = namespace(lines[0][0]).full(shape, np.nan, dtype)
+    for line, pieces in enumerate(lines):
+        for start, piece in zip(itertools.accumulate(map(len, pieces), initial=0), pieces, strict=False):
+            copy_exactly(matrix[line, start : start + len(piece)], piece)
+    return matrix
 
 
 def _in_groups(features: np.ndarray, size: int) -> list[np.ndarray]:

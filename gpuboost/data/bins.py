@@ -1,7 +1,8 @@
 """Numeric features as columns of one byte a value."""
 
 import dataclasses
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +16,13 @@ from gpuboost.grid import Grid
 STAND_IN_COLUMNS = 4096  # bounds the temporaries
 LOWER_MAX_BIN = "Lower max_bin."
 LEVEL = np.dtype([("feature", "i4"), ("rank", "i4"), ("value", "f8")])  # a value that has a bin to itself
+
+
+class CutGroup(NamedTuple):
+    """The thresholds of some features."""
+
+    features: np.ndarray
+    cuts: np.ndarray  # float64 (n_features, any), ascending, padded with NaN
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,18 +39,19 @@ class Cuts:
     levels: np.ndarray  # LEVEL records, for the features with few values
 
     @staticmethod
-    def in_columns(cuts: dict[int, np.ndarray], has_missing: np.ndarray, levels: np.ndarray) -> "Cuts":
+    def in_columns(groups: Sequence[CutGroup], has_missing: np.ndarray, levels: np.ndarray) -> "Cuts":
         """From the thresholds of each numeric feature."""
-        runs = []
-        for feature, real in sorted(cuts.items()):
-            length = MAX_BINS - 1 - int(has_missing[feature])
-            runs += [(feature, real[start : start + length]) for start in range(0, max(len(real), 1), length)]
-        check_column_count(len(runs), LOWER_MAX_BIN)
-        features = np.array([feature for feature, _ in runs], np.int32)
-        thresholds = np.full((len(runs), MAX_BINS), np.nan)
+        runs = [run for group in groups for run in _split_into_runs(group, has_missing)]
+        features = np.concatenate([np.empty(0, np.int32), *(run.features for run in runs)]).astype(np.int32)
+        check_column_count(len(features), LOWER_MAX_BIN)
+        thresholds, start = np.full((len(features), MAX_BINS), np.nan), 0
+        places = np.argsort(features, kind="stable").argsort()  # a feature's runs stay in their order
+        for run in runs:
+            first = int(has_missing[run.features[0]])
+            thresholds[places[start : start + len(run.features)], first : first + run.cuts.shape[1]] = run.cuts
+            start += len(run.features)
+        features.sort()
         thresholds[has_missing[features], 0] = -np.inf
-        for row, (feature, run) in zip(thresholds, runs, strict=True):
-            row[int(has_missing[feature]) :][: len(run)] = run
         return Cuts(features, thresholds, levels)
 
     @property
@@ -139,6 +148,17 @@ class BinWriter:
         return Bins(self.cuts.features, self.cuts.thresholds, self.cuts.levels, self.columns)
 
 
+def _split_into_runs(group: CutGroup, has_missing: np.ndarray) -> Iterator[CutGroup]:
+    """Groups whose thresholds fit one column. In each, all features have missing values or none has."""
+    for misses in (False, True):
+        chosen, length = np.flatnonzero(has_missing[group.features] == misses), MAX_BINS - 1 - misses
+        for start in range(0, group.cuts.shape[1], length):
+            if start:
+                chosen = chosen[~np.isnan(group.cuts[chosen, start])]
+            if len(chosen):
+                yield CutGroup(group.features[chosen], group.cuts[chosen, start : start + length])
+
+
 def list_levels(features: np.ndarray, values: np.ndarray) -> np.ndarray:
     """`values` has an ascending row for each feature, padded with NaN."""
     is_new = ~np.isnan(values)
@@ -156,7 +176,7 @@ def check_column_count(n_columns: int, advice: str) -> None:
 def allocate_columns(n_columns: int, n_rows: int, is_widened: bool, advice: str, backend: Backend) -> Array:
     """Room for bins. If features have been widened to several columns, first check that a fit can hold them."""
     stride = -(-n_rows // ROW_ALIGNMENT) * ROW_ALIGNMENT
-    if is_widened and (needed := 2 * n_columns * stride) > (room := backend.room()):  # a fit adds a copy by rows
+    if is_widened and (needed := 2 * n_columns * stride) > (room := backend.room(needed)):  # a fit adds a copy
         raise MemoryError(
             f"{n_rows} rows in {n_columns} columns of 256 bins need {needed:,} bytes, but {backend.name} has room for "
             f"{room:,}. {advice}"

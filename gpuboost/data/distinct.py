@@ -3,9 +3,15 @@
 Values are compared by their bits, since CuPy's arithmetic reads denormal float32 numbers as 0.
 """
 
+import itertools
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from gpuboost.arrays import Array, namespace, to_host
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
 
 
 def distinct_values(column: Array) -> Array:
@@ -13,6 +19,17 @@ def distinct_values(column: Array) -> Array:
     xp = namespace(column)
     keys = xp.sort(_keys(column[~xp.isnan(column)]))
     return xp.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]]).view(column.dtype)
+
+
+def distinct_by_line(lines: Array, backend: "Backend") -> list[Array]:
+    """`distinct_values` of each line of a matrix, by one sort of them all."""
+    xp, last_key = backend.xp, np.iinfo(f"i{lines.itemsize}").max
+    keys = xp.ascontiguousarray(xp.where(xp.isnan(lines), last_key, _keys(lines)))
+    backend.sort_lines(keys)
+    is_new = keys != last_key
+    is_new[:, 1:] &= keys[:, 1:] != keys[:, :-1]
+    values, stops = keys[is_new].view(lines.dtype), to_host(is_new.sum(axis=1)).cumsum().tolist()
+    return [values[start:stop] for start, stop in itertools.pairwise([0, *stops])]
 
 
 def sorted_labels(column: Array) -> np.ndarray:

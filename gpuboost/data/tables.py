@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 MAX_ROWS = 2**31 - 2**24
 MAX_FEATURES = 2**20
 BLOCK_BYTES = 64 << 20  # bounds the copy that a change of type, layout or device needs
+TEMPORARY_BYTES = 64  # bounds what sorting or scoring needs for one value
 ROW_ALIGNMENT = 32  # binning kernels write whole 32-byte sectors
 
 
@@ -83,7 +84,8 @@ class Table:
         """On the backend's device, unless the values and the work on them would crowd it."""
         if not self.is_sparse:
             return replace(self, values=backend.put_if_room(self.values))
-        has_room = self.values.nbytes < backend.room() // 16  # a GPU transposes by sorting
+        wanted = 16 * self.values.nbytes  # a GPU transposes by sorting
+        has_room = backend.room(wanted) == wanted
         return replace(self, values=self.values.moved(backend.put)) if has_room else self
 
     def blocks(
@@ -140,7 +142,12 @@ def find_feature(feature: Any, names: Sequence[str] | None, n_features: int, par
 
 def block_bytes(backend: "Backend") -> int:
     """A block, its copy in another layout and the two before them must fit on the device with room to spare."""
-    return min(BLOCK_BYTES, backend.room() // 8)
+    return backend.room(8 * BLOCK_BYTES) // 8
+
+
+def chunk_values(backend: "Backend", n_values: int) -> int:
+    """How many of `n_values` to sort or score at once, with room for the temporaries of each."""
+    return backend.room(TEMPORARY_BYTES * min(n_values, backend.chunk_values)) // TEMPORARY_BYTES
 
 
 def read_table(X: Any, names: Sequence[str] | None = None, categories: Categories | None = None) -> Table:

@@ -83,15 +83,21 @@ def ample_size(n_values: int, n_bins: int) -> int:
 
 
 @formula
+def cut_before(values: np.ndarray, index: int) -> float:
+    """The threshold between a value and the one before: the midpoint, or the upper value if no number lies between."""
+    lower = np.float64(values[index - 1])
+    upper = np.float64(values[index])
+    middle = 0.5 * lower + 0.5 * upper
+    return (middle if middle > lower else upper) + 0.0  # a sort may put either zero first
+
+
+@formula
 def write_cuts(values: np.ndarray, n_values: int, size: int, cuts: np.ndarray) -> None:
-    """Write the threshold after each bin but the last: the midpoint, or the upper value if no number lies between."""
+    """Write the threshold after each bin but the last."""
     index = 0
     start = end_of_bin(values, n_values, 0, index, size)
     while start < n_values:
-        lower = np.float64(values[start - 1])
-        upper = np.float64(values[start])
-        middle = 0.5 * lower + 0.5 * upper
-        cuts[index] = (middle if middle > lower else upper) + 0.0  # a sort may put either zero first
+        cuts[index] = cut_before(values, start)
         index += 1
         start = end_of_bin(values, n_values, start, index, size)
 

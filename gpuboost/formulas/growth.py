@@ -67,8 +67,12 @@ def add_children(nodes: Any, index: int, left: int, sums: Any, column: Any, rule
     if direction != 0:  # all that grows on one side must stay below all on the other
         left_step = leaf_step(sums.left_g, sums.left_h, nodes[index], rules)
         middle = 0.5 * (left_step + leaf_step(right_g, right_h, nodes[index], rules))
-        nodes[left + int(direction < 0)].upper = middle
-        nodes[left + int(direction > 0)].lower = middle
+        if direction > 0:
+            nodes[left].upper = middle
+            nodes[left + 1].lower = middle
+        else:
+            nodes[left].lower = middle
+            nodes[left + 1].upper = middle
     start_leaf(nodes[left], sums.left_g, sums.left_h, rules)
     start_leaf(nodes[left + 1], right_g, right_h, rules)
 

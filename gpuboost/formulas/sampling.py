@@ -10,6 +10,8 @@ from gpuboost.formulas.fixed_point import NOT_FINITE, exponent_field
 from gpuboost.jit import formula
 
 FLOOR_BITS = 2  # no row's chance is more than this many halvings below the mean, which bounds its weight
+CHANCE_BITS = 19
+CHANCE_POINTS = 1 << CHANCE_BITS
 ROWS, LEVELS, TREES = 1, 2, 3  # keep the draws of one round apart
 # In place of a rank, a feature drawn by weight has this flag, a start and a length: see `training/weighted_draws.py`.
 WEIGHTED, SPAN_BITS, GAP = 1 << 30, 15, 1 << 14
@@ -39,23 +41,24 @@ def chance_at(field: int, chance_scale: float, controls: Any) -> float:
 
 
 @formula
-def choose_chance_scale(counts: np.ndarray, lowest: int, highest: int, controls: Any) -> float:
-    """The factor at which the chances add up to `subsample` of the rows. Arguments are as for `choose_scale`."""
+def chance_scale_at(point: int) -> float:
+    """One of `CHANCE_POINTS` factors that rise from 2 ** -255 to 2 ** 255. Positive floats order as their bits do."""
+    return float(np.int64(((1023 - NOT_FINITE) << 52) + point * (2 * NOT_FINITE << 52 - CHANCE_BITS)).view(np.float64))
+
+
+@formula
+def chances_suffice(counts: np.ndarray, lowest: int, highest: int, point: int, controls: Any) -> bool:
+    """Whether the chances add up to `subsample` of the rows. Once true for a point, it is true for all higher ones.
+
+    A round takes the lowest such point above 0, and each backend searches for it in its own way. The first three
+    arguments are as for `choose_scale`.
+    """
     wanted = 0.0
+    expected = 0.0
     for field in range(lowest, highest + 1):
         wanted += float(counts[field]) * controls.subsample
-    low = (1023 - NOT_FINITE) << 52  # positive floats order as their bits do
-    high = (1023 + NOT_FINITE) << 52
-    while high - low > 1 << 42:
-        middle = low + ((high - low) >> 1)
-        expected = 0.0
-        for field in range(lowest, highest + 1):
-            expected += float(counts[field]) * chance_at(field, np.int64(middle).view(np.float64), controls)
-        if expected < wanted:
-            low = middle
-        else:
-            high = middle
-    return float(np.int64(high).view(np.float64))
+        expected += float(counts[field]) * chance_at(field, chance_scale_at(point), controls)
+    return expected >= wanted
 
 
 @formula

@@ -35,6 +35,14 @@ def add_earlier_runs(line: int, place: int, values: np.ndarray, width: int, n_ru
 
 
 @formula
+def take_earlier(
+    line: int, group: int, running: np.ndarray, width: int, starts: np.ndarray, n_groups: int, earlier: np.ndarray
+) -> None:
+    """The running sum just before a group's start."""
+    earlier[line * n_groups + group] = running[line * width + starts[group] - 1] if starts[group] > 0 else 0.0
+
+
+@formula
 def quotient_of(index: int, count: int) -> int:
     """`index // count` in a form that cannot trap, so that the compiler may move it out of a loop and vectorise."""
     return int(np.float64(index) / np.float64(count))

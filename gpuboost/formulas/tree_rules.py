@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.formulas.fixed_point import GRADIENT_BITS, HESSIAN_BITS, choose_scale
-from gpuboost.formulas.sampling import choose_chance_scale, least_chance, mix
+from gpuboost.formulas.sampling import least_chance, mix
 from gpuboost.jit import formula
 
 HUGE = 1e200  # as good as infinite, and keeps the arithmetic finite
@@ -23,8 +23,6 @@ def set_scale(rules: Any, is_hessian: bool, counts: np.ndarray, lowest: int, hig
         rules.hessian_scale = scale
     else:
         rules.gradient_scale = scale
-        if controls.draws_by_gradient:
-            rules.chance_scale = choose_chance_scale(counts, lowest, highest, controls)
 
 
 @formula

@@ -14,8 +14,9 @@ from gpuboost.objectives import Objective
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
-# From float64 margins (n_rounds, n_outputs, n_rows) on the device, which it leaves alone, to host values (n_rounds,).
-Measure = Callable[[Array], np.ndarray]
+# From float64 margins (n_rounds, n_outputs, n_rows) on the device, which it leaves alone, to values (n_rounds,).
+# A built-in metric leaves those on the device too, so that the host need not wait. Others may return a host array.
+Measure = Callable[[Array], Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +64,6 @@ def _deal_rounds(measure: Measure, spread: WorkerSpread, backend: "Backend") -> 
 
     def measure_together(trace: Array) -> np.ndarray:
         dealt = spread.interleave(spread.peers.exchange(np.array_split(to_host(trace), spread.peers.size)))
-        return np.concatenate(spread.gather(measure(backend.put(dealt)) if len(dealt) else np.empty(0)))
+        return np.concatenate(spread.gather(to_host(measure(backend.put(dealt))) if len(dealt) else np.empty(0)))
 
     return measure_together

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.arrays import Array, namespace, to_host
 from gpuboost.data.targets import Targets
 from gpuboost.formulas import curves
 from gpuboost.grid import Grid
@@ -44,29 +44,19 @@ class Area(Metric):
         )
         if by_class:
             require_one_column(self.name, targets)
-        outputs = [int(label) for label in to_host(xp.unique(labels))] if by_class else list(range(targets.n_columns))
-
-        def sides(output: int) -> list[Array]:
-            masks = (
-                (labels[0] == output, labels[0] != output) if by_class else (labels[output] == 1, labels[output] == 0)
-            )
-            return [xp.flatnonzero(mask) for mask in masks]
-
-        outputs = [output for output in outputs if all(map(len, sides(output)))]
-        if not outputs:
+        sides = _ClassSides(labels[0], weights) if by_class else _ColumnSides(labels, weights)
+        if not sides.hits:
             raise ValueError(f"{self.name} needs both positive and negative rows, but y has only one class.")
-        kept = sides(outputs[0])  # keeping every class's rows could take more memory than the table
 
-        def measure(trace: Array) -> np.ndarray:
+        def measure(trace: Array) -> Array:
             if by_class:
                 check_classes(self.name, targets, trace.shape[1])
             else:
                 self.check_outputs(trace, targets.n_columns)
             scores = self.predictions(trace, backend) if by_class else trace
-            total, count = np.zeros(len(trace)), 0.0
-            for output in outputs:
-                rows = kept if output == outputs[0] else sides(output)
-                areas, hits = self._sweep(scores, output, rows, weights, backend)
+            total, count = xp.zeros(len(trace), np.float64), 0.0
+            for output, hits in sides.hits.items():
+                areas = self._sweep(scores, output, sides.rows(output), weights, backend)
                 share = hits if by_class and self.weighs_classes else 1.0
                 total, count = total + share * (areas / hits), count + share
             return total / count
@@ -74,15 +64,54 @@ class Area(Metric):
         return measure
 
     def _sweep(
-        self, scores: Array, output: int, rows: list[Array], weights: Array | None, backend: "Backend"
-    ) -> tuple[np.ndarray, float]:
-        """Each round's area times the weight of the positive rows, and that weight."""
+        self, scores: Array, output: int, rows: tuple[Array, Array], weights: Array | None, backend: "Backend"
+    ) -> Array:
+        """Each round's area times the weight of the positive rows."""
         positives, negatives = (_sort_side(scores, output, side, weights, backend) for side in rows)
         shape = len(scores), math.ceil(len(rows[0]) / curves.STRETCH)
         areas, grid = backend.xp.empty(shape, np.float64), Grid(*shape, cost=16 * curves.STRETCH)
         is_weighted = int(weights is not None)
         backend.each(curves.sweep_stretch, grid, self.area, *positives, *negatives, is_weighted, shape[1], areas)
-        return to_host(sum_lines(areas, backend)), float(positives[1][0, -1])
+        return sum_lines(areas, backend)
+
+
+class _ColumnSides:
+    """The positive and the negative rows of each column of labels.
+
+    `hits` has the weight of the positive rows, for each column that has rows of both kinds.
+    """
+
+    def __init__(self, labels: Array, weights: Array | None) -> None:
+        xp = namespace(labels)
+        self._rows = [(xp.flatnonzero(column == 1), xp.flatnonzero(column == 0)) for column in labels]
+        self.hits = {
+            output: float(len(positives) if weights is None else weights[positives].sum())
+            for output, (positives, negatives) in enumerate(self._rows)
+            if len(positives) and len(negatives)
+        }
+
+    def rows(self, output: int) -> tuple[Array, Array]:
+        return self._rows[output]
+
+
+class _ClassSides:
+    """Like `_ColumnSides`, for each class against the rest. It keeps one list of the rows, sorted by class."""
+
+    def __init__(self, labels: Array, weights: Array | None) -> None:
+        xp = namespace(labels)
+        self._by_class, present = xp.argsort(labels), xp.unique(labels)
+        starts = to_host(xp.searchsorted(labels[self._by_class], present)).tolist()
+        spans = map(slice, starts, [*starts[1:], len(labels)])
+        self._spans = dict(zip(map(int, to_host(present)), spans, strict=True))
+        self.hits = {
+            output: float(span.stop - span.start if weights is None else weights[self._by_class[span]].sum())
+            for output, span in self._spans.items()
+            if len(present) > 1
+        }
+
+    def rows(self, output: int) -> tuple[Array, Array]:
+        rows, span = self._by_class, self._spans[output]
+        return rows[span], namespace(rows).concatenate([rows[: span.start], rows[span.stop :]])
 
 
 def _sort_side(
@@ -93,8 +122,8 @@ def _sort_side(
     keys, placement = xp.empty((n_rounds, width), np.float64), (output * n_rows, n_outputs * n_rows)
     backend.each(curves.gather_negated, Grid(n_rounds, width, cost=1), scores, *placement, rows, width, keys)
     if weights is None:
-        keys.sort(axis=1)
+        backend.sort_lines(keys)
         return keys, xp.arange(width + 1, dtype=np.float64)[None], width
-    order, running = xp.argsort(keys, axis=1), xp.zeros((n_rounds, width + 1), np.float64)
+    order, running = backend.argsort_lines(keys), xp.zeros((n_rounds, width + 1), np.float64)
     running[:, 1:] = xp.cumsum(weights[rows][order], axis=1)  # whole numbers, so the order of ties does not matter
     return xp.ascontiguousarray(xp.take_along_axis(keys, order, axis=1)), running, width

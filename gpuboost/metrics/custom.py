@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.arrays import Array, on_gpu
 from gpuboost.data.targets import Targets
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.metrics.means import MarginLoss
@@ -37,11 +37,17 @@ class CustomMetric(Metric):
         rows = WeightedRows(targets, backend)
         takes_weights = targets.weights is not None and "sample_weight" in inspect.signature(self.function).parameters
 
-        def measure_round(margins: Array) -> float:
+        def measure_round(margins: Array) -> Any:
             extra = {"sample_weight": rows.weights.astype(np.float64) / targets.weight_scale} if takes_weights else {}
             value = self.function(for_user(rows.labels), for_user(margins), **extra)
             if getattr(value, "ndim", 0) or not hasattr(value, "__float__"):
                 raise TypeError(f"The metric {self.name} must return one number, not {type(value).__name__}.")
-            return float(value)
+            return value if backend.holds(value) and on_gpu(value) else float(value)
 
-        return lambda trace: np.array([measure_round(trace[index]) for index in range(len(trace))])
+        def measure(trace: Array) -> Array:
+            values = backend.xp.empty(len(trace), np.float64)
+            for index in range(len(trace)):
+                values[index] = measure_round(trace[index])
+            return values
+
+        return measure

@@ -72,11 +72,11 @@ class MeanLoss(Metric):
         if self.label_term is not None:
             offset = math.fsum(to_host(rows.total_loss(self.label_term, rows.labels, settings))) / weight
 
-        def measure(trace: Array) -> np.ndarray:
+        def measure(trace: Array) -> Array:
             values = self.values(trace, targets, rows)
-            totals = to_host(sum_lines(rows.total_loss(self.loss, values, settings), backend))
+            totals = sum_lines(rows.total_loss(self.loss, values, settings), backend)
             means = totals / (weight * (values.shape[1] // rows.n_columns)) + offset
-            return np.sqrt(means) if self.takes_root else means
+            return backend.xp.sqrt(means) if self.takes_root else means
 
         return measure
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.arrays import Array
 from gpuboost.data.targets import Targets
 from gpuboost.formulas import relevance
 from gpuboost.formulas.ranking import TOP
@@ -40,9 +40,9 @@ class RankingScore(Metric):
         spread = targets.spread.select(queries.starts[:-1])
         total_weight = float(sum_lines(weights, backend, spread))
 
-        def measure(trace: Array) -> np.ndarray:
+        def measure(trace: Array) -> Array:
             self.check_outputs(trace, 1)
             scores = queries.score(formula, trace, gains, discounts, depth)
-            return to_host(sum_lines((scores / divisors + fillers) * weights, backend, spread)) / total_weight
+            return sum_lines((scores / divisors + fillers) * weights, backend, spread) / total_weight
 
         return measure

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.arrays import Array
 from gpuboost.data.targets import Targets
 from gpuboost.formulas import aft, cox
 from gpuboost.formulas.elementary import log64
@@ -31,13 +31,13 @@ class CoxLoss(Metric):
         sets, n_rows = RiskSets(targets, backend), len(targets)
         total_weight = float(sum_lines(sets.events, backend))
 
-        def measure(trace: Array) -> np.ndarray:
+        def measure(trace: Array) -> Array:
             self.check_outputs(trace, 1)
             (hazards, risks), odds = sets.hazards_and_risks(trace), backend.xp.empty((len(trace), n_rows), np.float64)
             arguments = hazards, sets.order, sets.last_tied, risks, n_rows, odds
             backend.each(cox.odds_against_event, Grid(*odds.shape), *arguments)
             backend.each(apply_link, Grid(odds.size, cost=1), log64, odds)
-            return to_host(sum_lines(odds * sets.events, backend)) / total_weight
+            return sum_lines(odds * sets.events, backend) / total_weight
 
         return measure
 
@@ -50,9 +50,9 @@ class FailureTimeLoss(Metric):
         model = objective.noise, objective.settings[0], objective.log_bounds(targets, backend)
         total_weight = float(rows.known_weights()[0])
 
-        def measure(trace: Array) -> np.ndarray:
+        def measure(trace: Array) -> Array:
             losses = backend.xp.empty((len(trace), rows.n_rows), np.float64)
             backend.each(aft.aft_losses, Grid(*losses.shape, cost=AFT_COST), *model, trace, rows.n_rows, losses)
-            return to_host(rows.total(losses)) / total_weight
+            return rows.total(losses) / total_weight
 
         return measure

@@ -124,13 +124,17 @@ class Booster:
         iteration_range: tuple[int, int] | None = None,
     ) -> Array:
         """Like `predict`, but always of shape (n_rows, n_outputs)."""
-        table, forest, backend = self._prepare(X, iteration_range)
-        n_outputs, objective = len(forest.intercept), None if output_margin else self.model.objective
+        forest, objective = self.model.forest, None if output_margin else self.model.objective
+        n_outputs, trees = len(forest.intercept), None
+        if iteration_range is not None:  # of the whole forest, which backends keep ready
+            begin, end = _read_range(iteration_range, self.n_rounds)
+            trees = range(begin * n_outputs, end * n_outputs)
+        table, backend = self._read_rows(X, forest, forest.n_trees if trees is None else len(trees))
         margins = _read_base_margin(base_margin, table, forest)
 
         def write(rows: slice, block: Array, outputs: Array) -> None:
             outputs[...] = backend.put(forest.intercept if margins is None else margins[rows])
-            backend.predict(block, forest, outputs)
+            backend.predict(block, forest, outputs, None, trees)
             if objective is not None:
                 objective.transform(outputs, backend)
 
@@ -142,11 +146,16 @@ class Booster:
 
     def _prepare(self, X: Any, iteration_range: Any, walks: int = 1) -> tuple[Table, Forest, Backend]:
         forest = self.model.forest.rounds(*_read_range(iteration_range, self.n_rounds))
+        table, backend = self._read_rows(X, forest, forest.n_trees * walks)
+        return table, forest, backend
+
+    def _read_rows(self, X: Any, forest: Forest, walks_per_row: int) -> tuple[Table, Backend]:
+        """X as a table that the forest can read, and the backend that is worth using for it."""
         table = read_table(X, self.feature_names)
         table.check_width(self.n_features, "the model")
         if forest.sets or not table.is_sparse:  # a look at every feature's labels takes longer than a sparse row
             table = read_table(table, categories=self.model.labels)
-        return table, forest, self._backend(table, is_small=table.n_rows * forest.n_trees * walks < GPU_WORTHY_WALKS)
+        return table, self._backend(table, is_small=table.n_rows * walks_per_row < GPU_WORTHY_WALKS)
 
     def _backend(self, table: Table, is_small: bool = False) -> Backend:
         params = _read_machine(self.device, self.n_jobs)

@@ -123,8 +123,9 @@ def join_forests(forests: Sequence[Forest]) -> Forest:
     offsets, sets = [np.zeros(1, np.int64)], list[CategorySet]()
     for start, forest in zip(starts, forests, strict=False):
         part = nodes[start : start + len(forest.nodes)]
-        part[:] = forest.nodes
-        part["set"][part["set"] >= 0] += len(sets)
+        part.view(np.uint8)[:] = forest.nodes.view(np.uint8)  # NumPy would copy records a field at a time
+        if forest.sets:
+            part["set"][part["set"] >= 0] += len(sets)
         offsets.append(start + forest.offsets[1:])
         sets += forest.sets
     return Forest(nodes, np.concatenate(offsets), forests[0].intercept, pool_sets(nodes, sets.__getitem__))
@@ -215,6 +216,11 @@ class Packed(NamedTuple):
     set_bits: np.ndarray  # uint8: each set after a zero byte, which code -1 reads; the first is empty and the longest
     coded_features: np.ndarray  # int32: those that the sets are for
     adds_in_float32: bool
+
+    def only(self, trees: range) -> "Packed":
+        """Some of the trees, with no copy."""
+        own = slice(trees.start, trees.stop)
+        return self._replace(roots=self.roots[own], depths=self.depths[own], plain_depths=self.plain_depths[own])
 
 
 def pack(forest: Forest, dtype: np.dtype) -> Packed:

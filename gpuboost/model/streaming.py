@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.room import explaining_memory
 from gpuboost.data.tables import Table
@@ -27,10 +27,20 @@ def map_rows(
         is_local = backend.holds(table.location)
         results = (backend.xp if is_local else np).empty((table.n_rows, width), dtype)
         extra = scratch_bytes + (0 if is_local else width * dtype.itemsize)
+        arriving = None
         for start, block in table.blocks(backend, None, extra, for_kernels):
             rows = slice(start, start + len(block))
             found = results[rows] if is_local else backend.xp.empty((len(block), width), dtype)
             write(rows, block, found)
             if not is_local:
-                results[rows] = to_host(found)
+                # The host stays a block ahead: it sends the next one before it waits for these results.
+                earlier, arriving = arriving, (rows, backend.fetch(found))
+                _store(earlier, results)
+        _store(arriving, results)
         return results
+
+
+def _store(arriving: tuple[slice, Callable[[], np.ndarray]] | None, results: np.ndarray) -> None:
+    if arriving is not None:
+        rows, fetched = arriving
+        results[rows] = fetched()

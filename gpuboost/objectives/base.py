@@ -58,6 +58,14 @@ class Objective:
     def is_builtin(self) -> bool:
         return self.derivatives is None or not is_generated(self.derivatives)
 
+    @property
+    def repeats_launches(self) -> bool:
+        """Whether, in one process, `bind`'s function only allocates arrays and calls `each`, alike in every round.
+
+        A GPU then records those launches once, as part of the round's graph.
+        """
+        return False
+
     def configure(self, params: Mapping[str, Any]) -> Self:
         """The objective with the settings that `params` gives it."""
         if self.setting_name is None or (value := params.get(self.setting_name)) is None:

@@ -21,6 +21,10 @@ ORDER_ERROR = 1e-12  # bounds the share by which the order of adding moves a sum
 class Quantiles(Objective):
     """`settings` holds the alphas: one for all columns of labels, or several for one column."""
 
+    @property
+    def repeats_launches(self) -> bool:
+        return True
+
     def count_outputs(self, targets: Targets, num_class: int | None) -> int:
         if len(self.settings) > 1:
             require_one_column("A quantile_alpha of several values", targets)

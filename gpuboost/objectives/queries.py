@@ -59,10 +59,11 @@ class Queries:
         result = xp.empty(margins.shape, np.float64), xp.empty(margins.shape, np.int64)
         self.backend.each(ordering.sort_blocks, Grid(n_lines, self.n_rows, cost=16), margins, *layout, *result)
         size, grid = ordering.BLOCK, Grid(n_lines, len(self.stretches), cost=4 * ordering.STRETCH)
+        shape = margins.shape if size < self.largest else 0
+        merged = xp.empty(shape, np.float64), xp.empty(shape, np.int64)
         while size < self.largest:
-            merged = xp.empty(margins.shape, np.float64), xp.empty(margins.shape, np.int64)
             self.backend.each(ordering.merge_blocks, grid, size, self.stretches, *result, *layout, *merged)
-            result, size = merged, 2 * size
+            result, merged, size = merged, result, 2 * size
         return result
 
     def mapped(self, function: Formula, values: Array) -> Array:

@@ -38,6 +38,10 @@ class Pairwise(Objective):
         """A pair has a row among this many best of its query."""
         return int(self.settings[0]) or TOP
 
+    @property
+    def repeats_launches(self) -> bool:
+        return not self.n_draws and self.weighs_distance
+
     def check_labels(self, targets: Targets) -> None:
         super().check_labels(targets)
         check_queries(self.name, targets)

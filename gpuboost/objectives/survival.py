@@ -51,6 +51,10 @@ class RiskSets:
 class Cox(LogLink):
     """Predicts the hazard ratio."""
 
+    @property
+    def repeats_launches(self) -> bool:
+        return True
+
     def check_labels(self, targets: Targets) -> None:
         if targets.spread.is_shared:
             raise ValueError(
@@ -82,6 +86,10 @@ class FailureTime(LogLink):
     """`settings` holds the scale of the noise."""
 
     noise: int = aft.NORMAL
+
+    @property
+    def repeats_launches(self) -> bool:
+        return True
 
     def configure(self, params: Mapping[str, Any]) -> Self:
         scaled, noise = super().configure(params), NOISES[params.get("aft_loss_distribution") or "normal"]

@@ -1,6 +1,6 @@
 """Scores evaluation sets on the device, a batch of rounds at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.compressed import stack
 from gpuboost.data.categories import Categories
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import Table, beside, read_table
+from gpuboost.data.tables import Table, beside, chunk_values, read_table
 from gpuboost.data.targets import Targets, read_targets
 from gpuboost.errors import blaming
 from gpuboost.metrics import Metric
@@ -18,7 +18,7 @@ from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest
 from gpuboost.objectives import Objective
 
-TRACE_VALUES = 1 << 21  # bounds the margins that wait for their metrics
+SCORED_ROUNDS = 1024
 
 
 class EvalSet(NamedTuple):
@@ -99,28 +99,34 @@ class Watch:
         self.held, self.backend = held, backend
         self.table, self.rows = self._read(categories)
         self.margins = backend.xp.ascontiguousarray(starting_margins(held.targets, intercept, backend).T)
-        self.step = max(TRACE_VALUES // max(held.targets.spread.gather(self.margins.size)), 1)
+        # The margins of so many rounds are scored at once.
+        most_values = chunk_values(backend, SCORED_ROUNDS * self.margins.size)
+        steps = held.targets.spread.gather(most_values // self.margins.size if self.margins.size else SCORED_ROUNDS)
+        self.step = max(min(steps), 1)
         self.scorers = {metric.name: metric.bind(held.targets, backend) for metric in metrics}
         self.curves: dict[str, list[float]] = {name: [] for name in self.scorers}
 
     def _read(self, categories: Categories) -> tuple[Table, Array | None]:
         """The table and its rows that count: as one block on the device, or as they are if that would crowd it."""
         table, backend = read_table(self.held.table, categories=categories), self.backend
-        if not len(self.held.targets) or (not backend.holds(table.location) and table.n_bytes > backend.room() // 4):
+        would_crowd = not backend.holds(table.location) and backend.room(4 * table.n_bytes) < 4 * table.n_bytes
+        if would_crowd or not len(self.held.targets):
             return table, self.held.rows
         blocks = [block for _, block in table.blocks(backend, self.held.rows)]
         join = stack if table.is_sparse else backend.xp.concatenate
         return Table(blocks[0] if len(blocks) == 1 else join(blocks), None), None
 
-    def _add(self, table: Table, rows: Array | None, forest: Forest, trace: Array | None = None) -> None:
+    def _add(
+        self, table: Table, rows: Array | None, forest: Forest, trace: Array | None = None, trees: range | None = None
+    ) -> None:
         backend = self.backend
         for start, block in table.blocks(backend, rows):
             own = slice(start, start + len(block))
             if trace is None or len(block) == len(self.margins):
-                backend.predict(block, forest, self.margins[own], trace)
+                backend.predict(block, forest, self.margins[own], trace, trees)
             else:
                 part = backend.xp.empty((len(trace), len(block)), np.float64)
-                backend.predict(block, forest, self.margins[own], part)
+                backend.predict(block, forest, self.margins[own], part, trees)
                 trace[:, own] = part
 
     def skip(self, model: Model) -> dict[str, float]:
@@ -131,15 +137,25 @@ class Watch:
 
     def follow(self, forest: Forest) -> dict[str, np.ndarray]:
         """Add trees, and give each metric after each of their rounds."""
-        n_rows, n_outputs = self.margins.shape
-        n_rounds, step = forest.n_rounds, self.step
-        curves = {name: np.empty(n_rounds) for name in self.scorers}
-        for start in range(0, n_rounds, step):
-            part = forest if step >= n_rounds else forest.rounds(start, min(start + step, n_rounds))
-            trace = self.backend.xp.empty((part.n_trees, n_rows), np.float64)
-            self._add(self.table, self.rows, part, trace)
-            for name, score in self.scorers.items():
-                curves[name][start : start + step] = score(trace.reshape(part.n_rounds, n_outputs, n_rows))
-        for name, curve in curves.items():
-            self.curves[name] += curve.tolist()
-        return curves
+        return self.start_following(forest)()
+
+    def start_following(self, forest: Forest) -> Callable[[], dict[str, np.ndarray]]:
+        """Queue the work of `follow`, and return a function that waits for the metrics."""
+        backend, (n_rows, n_outputs) = self.backend, self.margins.shape
+        scores = backend.xp.empty((len(self.scorers), forest.n_rounds), np.float64)
+        for start in range(0, forest.n_rounds, self.step):
+            stop = min(start + self.step, forest.n_rounds)
+            trees = range(start * n_outputs, stop * n_outputs)
+            trace = backend.xp.empty((len(trees), n_rows), np.float64)
+            self._add(self.table, self.rows, forest, trace, trees)
+            for index, score in enumerate(self.scorers.values()):
+                scores[index, start:stop] = backend.put(score(trace.reshape(stop - start, n_outputs, n_rows)))
+        fetched = backend.fetch(scores)
+
+        def read_scores() -> dict[str, np.ndarray]:
+            curves = dict(zip(self.scorers, fetched().copy(), strict=True))
+            for name, curve in curves.items():
+                self.curves[name] += curve.tolist()
+            return curves
+
+        return read_scores

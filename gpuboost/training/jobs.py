@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from gpuboost.arrays import Array
-from gpuboost.backends.job import Batch, Job
+from gpuboost.backends.job import BATCH_NODES, BUSY_LEVELS, Batch, Job
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.reducer import Share
 from gpuboost.backends.sparse import sort_entries
@@ -19,7 +19,6 @@ from gpuboost.params import Params
 from gpuboost.training.constraints import interaction_groups, monotone_directions
 from gpuboost.training.weighted_draws import draw_by_weight
 
-BATCH_NODES = 1 << 18  # room for finished trees on the device
 BATCH_ROUNDS = 256
 
 
@@ -47,13 +46,13 @@ def make_job(
         has_unknown_labels=targets.labels.ndim == 2 and spread.any(backend.xp.isnan(labels).any()),
         n_tiled=min(int(widths[: controls["n_tree_features"][0] if n_trees == 1 else None].sum()), len(columns.bins)),
         batch_rounds=1,
+        write_pairs=objective.bind(targets, backend) if objective.derivatives is None else None,
         share=share,
     )
     job = job if job.share else backend.adapt(job, columns.sources >= 0, params.n_estimators)
     # Python, and so Ctrl-C, gets its turn between batches.
-    rounds = min(
-        backend.batch_cells // job.round_cells, BATCH_NODES // job.round_nodes, BATCH_ROUNDS, params.n_estimators
-    )
+    likely_nodes = job.nodes_within(BUSY_LEVELS)
+    rounds = min(backend.batch_cells // job.round_cells, BATCH_NODES // likely_nodes, BATCH_ROUNDS, params.n_estimators)
     return dataclasses.replace(job, batch_rounds=max(min(spread.gather(rounds)), 1))
 
 

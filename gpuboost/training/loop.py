@@ -11,7 +11,7 @@ from gpuboost.callbacks import Progress
 from gpuboost.model.booster import Booster
 from gpuboost.params import Params, check_params
 from gpuboost.training.history import History
-from gpuboost.training.run import Run
+from gpuboost.training.run import Run, grow_together
 
 QUIET_SECONDS = 2  # a shorter fit shows no bar unless asked
 
@@ -48,7 +48,7 @@ def _advance(
     with Bar(total=total, desc=title, unit=" rounds", **shown) as bar:
         while (count := int(min(stop - history.n_rounds, history.rounds_left, runs[0].job.batch_rounds))) > 0:
             rates = np.array([_learning_rate(params, history.n_rounds + index) for index in range(count)])
-            results = [run.grow(rates) for run in runs]
+            results = grow_together(runs, rates)
             means = {
                 name: {metric: _mean([of[name][metric] for of in results]) for metric in metrics}
                 for name, metrics in results[0].items()

@@ -1,11 +1,14 @@
 """One model in the making, with its grower and its evaluation sets."""
 
-from collections.abc import Mapping
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.arrays import Array
+from gpuboost.backends.job import Batch, Grown
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.room import explaining_memory
 from gpuboost.data.columns import Columns, make_columns
@@ -48,14 +51,13 @@ class Run:
         self.base_score = plan.base_score(data, backend) if start is None else start.model.params["base_score"]
         self.intercept = plan.intercept(self.base_score) if start is None else start.model.forest.intercept
         self.n_rounds = 0 if start is None else start.model.forest.n_rounds
-        self.data, self.plan, self.first_round = data, plan, self.n_rounds
+        self.data, self.plan, self.backend, self.first_round = data, plan, backend, self.n_rounds
         margins = starting_margins(targets, self.intercept, backend)
         self.columns = plan_columns(data, plan, margins, backend)
         if start is not None:
             self._resume(start, margins, backend)
         self.job = make_job(data, self.columns, params, objective, margins, backend)
         self.job.controls["adds_in_float32"] = start is not None and start.model.forest.adds_in_float32
-        self.take_gradients = objective.bind(targets, backend) if objective.derivatives is None else None
         self.watches = {
             name: Watch(held, data.categories, plan.metrics, self.intercept, backend) for name, held in sets.items()
         }
@@ -74,13 +76,26 @@ class Run:
 
     def grow(self, learning_rates: np.ndarray) -> Curves:
         """Add a round for each rate, and return what the metrics were after each."""
-        step = 1 if self.take_gradients else self.job.batch_rounds
-        batches = [self._grow_batch(learning_rates[at : at + step]) for at in range(0, len(learning_rates), step)]
-        forest = self.columns.assemble(batches, self.intercept)
+        return grow_together([self], learning_rates)[0]
+
+    def start_growing(self, learning_rates: np.ndarray) -> Callable[[], Forest]:
+        """Set the grower to work, and return a function that waits for the new trees and adds them to the run."""
+        batch = make_batch(self.job, self.columns, self.n_rounds, learning_rates, self.data.feature_weights)
+        return functools.partial(self._collect, batch, self._start(batch))
+
+    def _start(self, batch: Batch) -> Callable[[], Grown]:
+        return self.grower.start(batch.rounds(0, self.job.batch_rounds))
+
+    def _collect(self, batch: Batch, wait_for_trees: Callable[[], Grown]) -> Forest:
+        results = [_checked(wait_for_trees())]
+        while (batch := batch.rounds(len(results[-1].roots))).n_rounds:
+            results.append(_checked(self._start(batch)()))
+        forest = self.columns.assemble([(grown.nodes, grown.roots) for grown in results], self.intercept)
         if not forest.is_finite:
             raise FloatingPointError(DIVERGED.format("a leaf value"))
         self.parts.append(forest)
-        return {name: watch.follow(forest) for name, watch in self.watches.items()}
+        self.n_rounds += forest.n_rounds
+        return dataclasses.replace(forest)  # the run's own should not keep what backends derive for evaluation
 
     def forest(self, stop: int) -> Forest:
         """The trees that this run grew before round `stop`."""
@@ -90,14 +105,23 @@ class Run:
             raise FloatingPointError(DIVERGED.format("a sum of leaf values"))
         return forest
 
-    def _grow_batch(self, learning_rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self.take_gradients:
-            self.take_gradients(self.job.margins, self.grower.pairs, self.n_rounds)
-        batch = make_batch(self.job, self.columns, self.n_rounds, learning_rates, self.data.feature_weights)
-        nodes, roots, diverged = self.grower.run(batch)
-        if diverged:
-            raise FloatingPointError(DIVERGED.format("a gradient"))
-        if not np.isfinite(nodes["value"]).all():  # now, since the next gradients may sort the margins
-            raise FloatingPointError(DIVERGED.format("a leaf value"))
-        self.n_rounds += len(learning_rates)
-        return nodes, roots
+
+def grow_together(runs: Sequence[Run], learning_rates: np.ndarray) -> list[Curves]:
+    """`Run.grow` for several runs on one backend.
+
+    The host waits once for each run's trees, while a GPU goes on with the next run's, and once for all the scores.
+    """
+    scores = []
+    for run, wait_for_trees in [(run, run.start_growing(learning_rates)) for run in runs]:
+        forest = wait_for_trees()
+        scores.append({name: watch.start_following(forest) for name, watch in run.watches.items()})
+    runs[0].backend.wait()
+    return [{name: read_scores() for name, read_scores in by_set.items()} for by_set in scores]
+
+
+def _checked(grown: Grown) -> Grown:
+    if grown.diverged:
+        raise FloatingPointError(DIVERGED.format("a gradient"))
+    if not np.isfinite(grown.nodes["value"]).all():  # now, since the next gradients may sort the margins
+        raise FloatingPointError(DIVERGED.format("a leaf value"))
+    return grown

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, namespace, to_host
+from gpuboost.arrays import Array, device_of, namespace, to_host, wait_for
 from gpuboost.compressed import Compressed, stack
 from gpuboost.data.tables import beside
 from gpuboost.xgboost.config import XGBoostError
@@ -67,6 +67,7 @@ def read_batches(
             raise XGBoostError(f"Inconsistent number of columns or names: a batch has {width}, unlike the first.")
         yield replace(first, values=align(features.values, features.labels, first.labels, width)), dict(batch)
         batch.clear()
+        wait_for(stored(features.values))  # the source may refill or free its buffer for the next batch
     source.reset()
     if first is None:
         raise XGBoostError("The iterator must yield at least 1 batch.")

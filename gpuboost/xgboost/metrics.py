@@ -38,7 +38,7 @@ class OfPredictions(Metric):
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         measure, reader = self.inner.bind(targets, backend), self.inner.objective
 
-        def measure_predictions(trace: Array) -> np.ndarray:
+        def measure_predictions(trace: Array) -> Array:
             values = self.predictions(trace, backend)
             if not reader.predicts_margins and self.name != "merror":
                 values = values.clip(SUREST, np.inf if reader.is_softmax else 1 - SUREST)

@@ -222,6 +222,7 @@ UNCOUNTED unsigned __match_any_sync(unsigned mask, T value) {
 }
 inline void __syncwarp() { __ballot_sync(~0u, 0); }
 
+using std::isfinite;
 using std::max;
 using std::min;
 template <class T> using Same = std::common_type_t<T>;

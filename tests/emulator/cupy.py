@@ -15,7 +15,7 @@ CUDA_VERSION = 99_010  # newer than any NVRTC that may be installed
 MOVING = ["zeros", "ones", "ones_like", "full", "arange", "concatenate", "stack", "take", "take_along_axis", "where"]
 COMPUTING = [
     *("searchsorted", "cumsum", "diff", "rint", "ceil", "floor", "frexp"),
-    *("minimum", "maximum", "isnan", "isfinite", "abs", "exp"),
+    *("minimum", "maximum", "isnan", "isfinite", "abs", "exp", "sqrt"),
 ]
 globals().update({name: moving(getattr(np, name)) for name in MOVING})
 globals().update({name: computing(getattr(np, name)) for name in COMPUTING})
@@ -59,6 +59,7 @@ cuda = SimpleNamespace(
     Event=streams.Event,
     Graph=streams.Graph,
     Stream=streams.Stream,
+    alloc_pinned_memory=memory.alloc_pinned_memory,
     get_allocator=memory.get_allocator,
     set_allocator=memory.set_allocator,
     get_current_stream=streams.get_current_stream,

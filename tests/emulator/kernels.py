@@ -38,8 +38,8 @@ class RawKernel:
             if is_pointer:
                 assert (argument.flags.c_contiguous, argument.device.id) == (True, self.device)
                 allocations.append(weakref.ref(argument.allocation))  # a graph holds only addresses
-            values.append(np.array(argument.data.ptr if is_pointer else argument))
-            sizes.append(-8 if is_pointer else values[-1].nbytes)
+            values.append(np.array(argument.data.ptr if is_pointer else 0 if argument is None else argument))
+            sizes.append(-8 if is_pointer or argument is None else values[-1].nbytes)
 
         def run(in_graph):
             stream = get_current_stream()

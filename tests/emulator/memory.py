@@ -86,19 +86,17 @@ def _free(release, owner, last_upload):
 _pinned = weakref.WeakValueDictionary()  # by address, the array that owns a block
 
 
-def empty_pinned(shape, dtype=float, order="C"):
+def alloc_pinned_memory(n_bytes):
     streams.refuse_in_capture()
-    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
     owner = np.full(n_bytes, GARBAGE, np.uint8)
     _pinned[owner.ctypes.data] = owner
-    return owner.view(dtype).reshape(shape, order=order)
+    return owner
 
 
 def find_pinned(array):
     """The array that owns the pinned block in which `array` lies, or None if that is pageable."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array if _pinned.get(array.ctypes.data) is array else None
+    blocks = (reference() for reference in _pinned.valuerefs())
+    return next((block for block in blocks if block is not None and np.may_share_memory(block, array)), None)
 
 
 def watch_upload(source, ticket):

@@ -76,7 +76,7 @@ class Replay:
         n_bytes = ROW_BYTES * self.data.n_rows + self.widest * (NODE_BYTES + WORD_BYTES * (len(columns.bins) // 8))
         n_bytes += WORD_BYTES * len(columns.features) + (0 if sparse is None else 8 * len(sparse.rows))
         n_bytes += self.data.n_rows * len(columns.bins) // 2  # the histograms of large leaves' pieces
-        budget = min(max(STRETCH_BYTES, self.backend.batch_cells // CELLS_PER_BYTE), self.backend.room() // 4)
+        budget = self.backend.room(4 * max(STRETCH_BYTES, self.backend.batch_cells // CELLS_PER_BYTE)) // 4
         return max(min(budget // (n_bytes * self.plan.n_outputs), self.model.forest.n_rounds), 1)
 
     def _find_leaves(self, forest: Forest, leaves: Array) -> None:

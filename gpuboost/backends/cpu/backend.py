@@ -30,6 +30,7 @@ count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and contain
 class CpuBackend:
     name = "cpu"
     xp: ModuleType = np
+    chunk_values = 1 << 21
     reads_any_layout = True
 
     def __init__(self, n_jobs: int) -> None:
@@ -48,8 +49,23 @@ class CpuBackend:
     def put_if_room(self, array: Array) -> np.ndarray:
         return to_host(array)
 
-    def room(self) -> int:
+    def fetch(self, array: np.ndarray) -> Callable[[], np.ndarray]:
+        return lambda: array
+
+    def wait(self) -> None:
+        pass
+
+    def room(self, wanted: int) -> int:
+        return min(wanted, self.free_bytes())
+
+    def free_bytes(self) -> int:
         return sys.maxsize if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+    def sort_lines(self, values: np.ndarray) -> None:
+        run_spans(lambda start, stop: values[start:stop].sort(axis=1), len(values), values.shape[1], self.n_threads)
+
+    def argsort_lines(self, values: np.ndarray) -> np.ndarray:
+        return np.argsort(values, axis=1)
 
     def summarise(self, block: np.ndarray, summary: Summary, max_bin: int) -> None:
         def span(start: int, stop: int) -> None:
@@ -70,10 +86,9 @@ class CpuBackend:
         cuts = np.full((len(values), width), np.nan)
 
         def span(start: int, stop: int) -> None:
-            values[start:stop].sort(axis=1)
             binning.choose_cuts(values[start:stop], n_bins[start:stop], cuts[start:stop])
 
-        run_spans(span, len(values), values.shape[1], self.n_threads)
+        run_spans(span, len(values), min(values.shape[1], 32 * width), self.n_threads)
         return cuts
 
     def assign_bins(
@@ -91,9 +106,13 @@ class CpuBackend:
     def grower(self, job: Job) -> CpuGrower:
         return CpuGrower(job, self.n_threads)
 
-    def predict(self, block: Array, forest: Forest, margins: np.ndarray, trace: np.ndarray | None = None) -> None:
+    def predict(
+        self, block: Array, forest: Forest, margins: Array, trace: Array | None = None, trees: range | None = None
+    ) -> None:
         (n_rows, width), dtype = block.shape, block.dtype
         packed, used, slots = forest.derived((self.name, dtype, width), lambda: _pack_used(forest, width, dtype))
+        if trees is not None:
+            packed = packed.only(trees)
         if isinstance(block, Compressed):
             fills = np.zeros(len(used) + 1, dtype)
             if block.fills is not None:
@@ -106,7 +125,7 @@ class CpuBackend:
         def span(start: int, stop: int) -> None:
             kernel(start, stop, packed, predict.Walk.of(packed, margins, trace, (stop - start, len(used)), dtype))
 
-        run_spans(span, n_rows, n_cells // max(n_rows, 1) + forest.n_trees + 1, self.n_threads)
+        run_spans(span, n_rows, n_cells // max(n_rows, 1) + len(packed.roots) + 1, self.n_threads)
 
     def add_shap(self, tiles: np.ndarray, tour: Tour, sums: np.ndarray, with_pairs: bool) -> None:
         lanes = tiles.shape[2]

@@ -28,7 +28,7 @@ from gpuboost.backends.cpu.memory import (
 from gpuboost.backends.cpu.sparse_messages import search_shared
 from gpuboost.backends.cpu.team import count_threads, run_aside, run_each, standing_team, yield_core
 from gpuboost.backends.cpu.workspace import PLANNING, Workspace, allocate
-from gpuboost.backends.job import ENTRY_CELLS, Batch, Job, Stage
+from gpuboost.backends.job import ENTRY_CELLS, Batch, Grown, Job, Stage
 from gpuboost.backends.messages import lay_out
 from gpuboost.backends.reducer import Reducer
 from gpuboost.jit import entry, inner
@@ -71,8 +71,14 @@ class CpuGrower:
         self.pairs = self.workspace.pairs.view(np.float32).reshape(job.n_trees, job.n_rows, 2)
         self.job, self.program = job, write_program(job)
 
-    def run(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, bool]:
-        ws, n_rounds = self.workspace, len(batch.tiled)
+    def start(self, batch: Batch) -> Callable[[], Grown]:
+        n_rounds = 1 if self.job.write_pairs else self.job.batch_nodes // self.job.round_nodes
+        return functools.partial(self._grow, batch.rounds(0, n_rounds))
+
+    def _grow(self, batch: Batch) -> Grown:
+        ws, n_rounds = self.workspace, batch.n_rounds
+        if self.job.write_pairs:
+            self.job.write_pairs(self.job.margins, self.pairs, batch.first_round)
         for name in Batch._fields[1:]:
             getattr(ws, name)[:n_rounds] = getattr(batch, name)
         state = ws.state[0]
@@ -84,7 +90,7 @@ class CpuGrower:
             ws.message_starts[:n_rounds], ws.message_sizes[:n_rounds], sparse_starts = lay_out(self.job, batch)
             self._run_shared(self.job.share.reducer, sparse_starts)
         nodes = ws.nodes[: state["round_start"] + state["n_nodes"]]
-        return nodes.copy(), ws.roots[:n_rounds].copy(), bool(state["diverged"])
+        return Grown(nodes.view(np.uint8).copy().view(nodes.dtype), ws.roots[:n_rounds].copy(), bool(state["diverged"]))
 
     def _run_alone(self) -> None:
         task, n_threads = self._new_task(counters := new_counters()), self.n_threads

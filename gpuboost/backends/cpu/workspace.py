@@ -202,7 +202,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         message_starts=np.empty((job.batch_rounds * is_shared, n_trees, job.n_tiled + 1), np.int64),
         message_sizes=np.empty(job.batch_rounds * is_shared, np.int64),
         messages=np.zeros(window * message_cells, np.int64),
-        nodes=np.empty(job.batch_rounds * job.round_nodes, TREE_NODE),
+        nodes=np.empty(job.batch_nodes, TREE_NODE),
         roots=np.empty(job.batch_rounds, np.int32),
         state=np.zeros(1, STATE),
         rules=np.empty(job.n_scales, RULES),

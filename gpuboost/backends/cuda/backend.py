@@ -7,30 +7,26 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuboost.arrays import Array, on_gpu
+from gpuboost.arrays import Array
+from gpuboost.backends.cuda import sorting, transfers
 from gpuboost.backends.cuda.compiler import Unit, for_values
 from gpuboost.backends.cuda.each import run_kernel
-from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, ceil_div, get_gpu, launch, upload
+from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, ceil_div, get_gpu, launch
 from gpuboost.backends.cuda.grower import CudaGrower
 from gpuboost.backends.cuda.layout import constant
+from gpuboost.backends.cuda.prediction import Predictor
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
 from gpuboost.compressed import Compressed
-from gpuboost.model.forest import Forest, pack
+from gpuboost.model.forest import Forest
 from gpuboost.model.tours import Tour
 
 STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without asking
 
 
-def for_prediction(itemsize: int, with_sets: bool, in_float32: bool = False) -> Unit:
-    """A model without categories gets a kernel that spends no registers on them."""
-    unit = for_values("predict.cu", itemsize)
-    flags = {"WITH_SETS": with_sets, "IN_FLOAT32": in_float32}
-    return Unit(unit.file, (*unit.macros, *((name, "1") for name, is_set in flags.items() if is_set)))
-
-
 class CudaBackend:
     xp = cupy
+    chunk_values = 1 << 25
     reads_any_layout = False
 
     def __init__(self, number: int) -> None:
@@ -38,6 +34,7 @@ class CudaBackend:
         self.name = f"cuda:{number}"
         self.gpu = get_gpu(number)
         self.batch_cells = self.gpu.n_multiprocessors << 30
+        self._uploader: transfers.Uploader | None = None
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -45,20 +42,41 @@ class CudaBackend:
             try:
                 yield
             finally:
-                # The caller may now free its input, or read the result on any stream.
-                cupy.cuda.get_current_stream().synchronize()
+                self.wait()  # the caller may now free its input, or read the result on any stream
+                if self._uploader is not None:
+                    self._uploader.close()
+                    self._uploader = None
 
     def holds(self, array: Array) -> bool:
-        return on_gpu(array) and array.device.id == self.number
+        return isinstance(array, cupy.ndarray) and array.device.id == self.number
 
     def put(self, array: Array) -> Array:
-        return upload(array)
+        if not isinstance(array, np.ndarray) or array.nbytes < transfers.PIPELINED_BYTES:
+            return transfers.upload(array)
+        self._uploader = self._uploader or transfers.Uploader()
+        return self._uploader.upload(array)
 
     def put_if_room(self, array: Array) -> Array:
-        return upload(array) if not self.holds(array) and array.nbytes < self.room() // 4 else array
+        wanted = 4 * array.nbytes
+        return self.put(array) if not self.holds(array) and self.room(wanted) == wanted else array
 
-    def room(self) -> int:
-        return self.gpu.room()
+    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+        return transfers.download(array)
+
+    def wait(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    def room(self, wanted: int) -> int:
+        return self.gpu.room(wanted)
+
+    def free_bytes(self) -> int:
+        return self.gpu.free_bytes()
+
+    def sort_lines(self, values: Array) -> None:
+        sorting.sort_lines(values, self.gpu)
+
+    def argsort_lines(self, values: Array) -> Array:
+        return sorting.argsort_lines(values)
 
     def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
         (n_rows, n_features), threads = block.shape, constant("SUMMARY_THREADS")
@@ -75,7 +93,6 @@ class CudaBackend:
         launch(kernel, grid, threads, arguments)
 
     def choose_cuts(self, values: Array, n_bins: Array, width: int) -> Array:
-        values.sort(axis=1)  # unlike CuPy's 1-D sort, this puts a NaN last whatever its sign bit
         cuts = cupy.full((len(values), width), np.nan, np.float64)
         kernel = self.gpu.kernel(for_values("binning.cu", values.itemsize), "choose_cuts")
         arguments = values, np.int64(values.shape[1]), n_bins, cuts, np.int64(width)
@@ -102,29 +119,13 @@ class CudaBackend:
     def grower(self, job: Job) -> CudaGrower:
         return CudaGrower(job, self.gpu)
 
-    def predict(self, block: Array, forest: Forest, margins: Array, trace: Array | None = None) -> None:
-        def upload_trees() -> list[Array]:
-            packed = pack(forest, block.dtype)
-            trees = list(map(upload, (packed.steps, packed.values, packed.roots, packed.set_starts, packed.set_bits)))
-            cupy.cuda.get_current_stream().synchronize()  # other threads will read them on other streams
-            return trees
-
-        trees = forest.derived((self.name, block.dtype), upload_trees)
-        (n_rows, n_features), threads = block.shape, constant("PREDICT_THREADS")
-        unit, shared = for_prediction(block.dtype.itemsize, bool(forest.sets), forest.adds_in_float32), 0
-        if isinstance(block, Compressed):
-            kernel, fills = (
-                self.gpu.kernel(unit, "predict_sparse"),
-                block.values if block.fills is None else block.fills,
-            )
-            rows: tuple[Any, ...] = block.starts, block.indices, block.values, block.fills is not None, fills
-        else:
-            row_bytes = threads * n_features * block.itemsize
-            shared = row_bytes if row_bytes <= STAGED_BYTES else 0
-            kernel, rows = self.gpu.kernel(unit, "predict"), (block, n_features, shared > 0)
-        results = margins, trace is not None, margins if trace is None else trace
-        arguments = *rows, np.int64(n_rows), *trees, forest.n_trees, *results
-        launch(kernel, (ceil_div(n_rows, threads), margins.shape[1]), threads, arguments, shared)
+    def predict(
+        self, block: Array, forest: Forest, margins: Array, trace: Array | None = None, trees: range | None = None
+    ) -> None:
+        trees = range(forest.n_trees) if trees is None else trees
+        if trees and len(margins):
+            predictor = forest.derived((self.name, block.dtype), lambda: Predictor(forest, block.dtype, self.gpu))
+            predictor.predict(block, trees, margins, trace)
 
     def add_shap(self, tiles: Array, tour: Tour, sums: Array, with_pairs: bool) -> None:
         (n_tiles, n_features, lanes), threads = tiles.shape, constant("SHAP_THREADS")
@@ -133,7 +134,7 @@ class CudaBackend:
         n_spans = min(ceil_div(4 * resident, n_blocks), n_trees)
         grid, shared, spilled = n_blocks * n_spans, stack_bytes, sums
         if stack_bytes > STAGED_BYTES:
-            grid, shared = max(min(grid, resident, self.room() // 4 // stack_bytes), 1), 0
+            grid, shared = max(self.room(4 * stack_bytes * min(grid, resident)) // (4 * stack_bytes), 1), 0
             spilled = cupy.empty(grid * stack_bytes, np.uint8)
         rows = tiles, n_tiles * lanes, n_features, lanes
         trees = tour.steps, tour.tree_starts, n_trees, n_spans, tour.above, tour.set_bits

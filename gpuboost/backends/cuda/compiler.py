@@ -46,6 +46,13 @@ def for_values(file: str, itemsize: int) -> Unit:
     return Unit(file, (("VALUE", {4: "float", 8: "double"}[itemsize]),))
 
 
+@functools.cache
+def for_prediction(file: str, itemsize: int, with_sets: bool, in_float32: bool) -> Unit:
+    """A model without categories gets kernels that spend no registers on them."""
+    flags = {"WITH_SETS": with_sets, "IN_FLOAT32": in_float32}
+    return Unit(file, (*for_values(file, itemsize).macros, *((name, "1") for name, is_set in flags.items() if is_set)))
+
+
 def for_objective(file: str, objective: Objective) -> Unit:
     """DERIVATIVES stays undefined for an objective that is not pointwise."""
     formulas = () if objective.derivatives is None else (objective.derivatives,)

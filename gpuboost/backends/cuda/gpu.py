@@ -1,19 +1,22 @@
 """One GPU: its limits, its memory and its kernels."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
 
-from gpuboost.arrays import Array, on_gpu
 from gpuboost.backends.cpu.team import run_each
 from gpuboost.backends.cuda import compiler
 from gpuboost.backends.cuda.compiler import Unit
 
 MOST_GRID_LINES = 65_535  # CUDA's limit on gridDim.y
+RESERVED_SHARED_BYTES = 1024  # what the driver may keep of each block's shared memory
+
+Launch = Callable[[], None]  # a kernel with its grid and arguments, or a graph
 
 
 class Gpu:
@@ -46,14 +49,32 @@ class Gpu:
             self._cubins[unit] = compiler.build(unit, self.arch)
         return self._cubins[unit]
 
-    def room(self) -> int:
-        """The bytes that new arrays can take."""
+    @property
+    def most_dynamic_bytes(self) -> int:
+        return self.shared_per_block - RESERVED_SHARED_BYTES
+
+    def with_shared_memory(self, kernel: Any) -> Any:
+        """Let a kernel that has no static shared memory take `most_dynamic_bytes`."""
+        kernel.max_dynamic_shared_size_bytes = self.most_dynamic_bytes
+        return kernel
+
+    def free_bytes(self) -> int:
+        """What the driver and CuPy's own pool have left. Another allocator's pool, such as RMM's, counts as taken."""
         return cupy.cuda.Device(self.number).mem_info[0] + cupy.get_default_memory_pool().free_bytes()
 
-    def check_room(self, n_bytes: int) -> None:
-        """Refuse before the first of several allocations, so that the error can name their total."""
-        if n_bytes > self.room():
-            raise MemoryError(f"{n_bytes:,} more bytes are needed")
+    def room(self, wanted: int) -> int:
+        """See `Backend.room`."""
+        pool = cupy.get_default_memory_pool()
+        if cupy.cuda.get_allocator() == pool.malloc:
+            return wanted if pool.free_bytes() >= wanted else min(wanted, self.free_bytes())  # the driver is slow
+        # Importing cuDF makes CuPy allocate from RMM. Only trying shows what its pool has left.
+        unpooled = cupy.cuda.Device(self.number).mem_info[0]
+        while wanted > unpooled:
+            with contextlib.suppress(MemoryError):
+                cupy.empty(wanted, np.uint8)
+                return wanted
+            wanted = max(wanted // 2, unpooled)
+        return wanted
 
     def resident_blocks(self, block_threads: int) -> int:
         """The grid that fills the GPU once."""
@@ -64,23 +85,9 @@ get_gpu = functools.cache(Gpu)
 
 
 def launch(kernel: Any, grid: int | tuple[int, int], block: int, arguments: Sequence[Any], shared: int = 0) -> None:
-    """On the current stream. A Python int is passed as an `int`; say `np.int64` for an `i64`."""
+    """On the current stream. A Python int is passed as an `int` (say `np.int64` for an `i64`), and None as null."""
     typed = tuple(np.int32(value) if isinstance(value, int) else value for value in arguments)
     kernel(grid if isinstance(grid, tuple) else (grid,), (block,), typed, shared_mem=shared)
-
-
-def upload(array: Array) -> Array:
-    if on_gpu(array):
-        return cupy.asarray(array)
-    if array.dtype.names:
-        array = array.view(np.uint8)
-    # `cupy.asarray` would first pin a host copy of the whole array.
-    host = np.asarray(array, np.float64 if array.dtype.itemsize > 8 else array.dtype.newbyteorder("="))
-    is_by_column = host.ndim == 2 and abs(host.strides[0]) < abs(host.strides[1])  # the GPU transposes faster
-    target = cupy.empty(host.shape, host.dtype, order="F" if is_by_column else "C")
-    if host.size:
-        target.set(host)
-    return target
 
 
 def ceil_div(count: int, size: int) -> int:

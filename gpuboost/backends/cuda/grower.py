@@ -1,62 +1,108 @@
 """Captures a round as CUDA graphs, and replays them."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
+from gpuboost.arrays import Array
+from gpuboost.backends.cuda.each import collecting_launches
 from gpuboost.backends.cuda.gpu import Gpu
-from gpuboost.backends.cuda.launches import FIRST_LEVELS, Launch, Launches, record, run_all
-from gpuboost.backends.cuda.layout import struct
-from gpuboost.backends.job import Batch, Job, Stage
+from gpuboost.backends.cuda.launches import Launches, record, run_all
+from gpuboost.backends.cuda.layout import make_struct, struct
+from gpuboost.backends.cuda.transfers import download, upload
+from gpuboost.backends.cuda.workspace import FIRST_LEVELS
+from gpuboost.backends.job import BATCH_NODES, Batch, Grown, Job, Stage
 from gpuboost.backends.messages import lay_out
 from gpuboost.backends.reducer import Reducer
 from gpuboost.formulas.records import TREE_NODE
 
-# A round with more levels than the first of these is in parts, and the host asks after each whether nodes are left.
-WHOLE_LEVELS, MORE_LEVELS = 16, 4
+WHOLE_LEVELS = 16  # a round with no more levels is one graph
+MORE_LEVELS = 4  # a deeper one has a graph of FIRST_LEVELS, and then graphs of this many
 BLIND_BYTES = 2 << 20  # up to here, summing all the messages that a level might have beats waiting to hear how many
 
 
 class CudaGrower:
+    """Queues a whole batch of rounds and the copy of its trees. The host then waits once."""
+
     def __init__(self, job: Job, gpu: Gpu) -> None:
         launches = Launches(job, gpu)
-        self.workspace = launches.workspace
-        self.pairs = self.workspace.arrays["gradients"]
+        self.job, self.workspace = job, launches.workspace
         if not launches.samples_tiles:
             launches.gather_tiles()()
         self.rounds = LoneRounds(launches) if job.share is None else SharedRounds(launches, job.share.reducer)
 
-    def run(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, bool]:
-        arrays, n_rounds = self.workspace.arrays, len(batch.tiled)
+    def start(self, batch: Batch) -> Callable[[], Grown]:
+        round_nodes = self.job.nodes_within(self.rounds.n_levels)
+        arrays, batch = self.workspace.arrays, batch.rounds(0, self.job.batch_nodes // round_nodes)
         for name in Batch._fields[1:]:
-            if arrays[name].size:
-                arrays[name][:n_rounds].set(getattr(batch, name))
-        progress = np.zeros(1, struct("Progress"))
-        progress["round"], progress["first_round"] = -1, batch.first_round
-        arrays["progress"].set(progress.view(np.uint8))
+            _fill(arrays[name], getattr(batch, name))
+        progress = {"round": -1, "first_round": batch.first_round, "n_whole_rounds": batch.n_rounds}
+        _fill(arrays["progress"], make_struct("Progress", progress))
         self.rounds.grow(batch)
-        progress = arrays["progress"].get().view(struct("Progress"))[0]
-        nodes = arrays["nodes"][: int(progress["n_nodes"]) * TREE_NODE.itemsize].get().view(TREE_NODE)
-        return nodes, arrays["roots"][:n_rounds].get(), bool(progress["diverged"])
+        # The number of nodes is not known yet. Copying too many costs less than waiting for it.
+        node_bytes = arrays["nodes"][: min(batch.n_rounds * round_nodes, BATCH_NODES) * TREE_NODE.itemsize]
+        copies = map(download, (arrays["progress"], arrays["roots"][: batch.n_rounds], node_bytes))
+        return functools.partial(self._collect, *copies)
+
+    def _collect(self, *copies: Callable[[], np.ndarray]) -> Grown:
+        # Once the last copy has arrived, so have the others.
+        node_bytes, roots, progress_bytes = (arrived() for arrived in reversed(copies))
+        progress = progress_bytes.view(struct("Progress"))[0]
+        n_rounds, n_nodes = int(progress["n_whole_rounds"]), int(progress["n_nodes"])
+        if n_rounds < len(roots):
+            n_nodes = int(roots[n_rounds])
+            self.rounds.n_levels *= 2
+        if n_nodes * TREE_NODE.itemsize > len(node_bytes):
+            node_bytes = self.workspace.arrays["nodes"][: n_nodes * TREE_NODE.itemsize].get()
+        return Grown(node_bytes.view(TREE_NODE)[:n_nodes], roots[:n_rounds], bool(progress["diverged"]))
+
+
+def _fill(target: Array, values: np.ndarray) -> None:
+    """Write the first rows of a device array, without waiting for the kernels that still read it."""
+    if values.size:
+        on_device = upload(values)
+        target[: len(on_device)] = on_device
 
 
 class LoneRounds:
+    """The rounds of one process that has all rows.
+
+    Trees with a high limit on their depth, such as leaf-wise ones, seldom reach it. They get `n_levels` levels on
+    trust. If a tree needs more, the GPU abandons the batch at that round, and the grower doubles the number.
+    """
+
     def __init__(self, launches: Launches) -> None:
         job, self.workspace = launches.job, launches.workspace
         opening, closing = (launches.stages(stages, 0) for stages in (job.round.opening, job.round.closing))
-        self.more: Launch | None = None
+        self.job, self.write_pairs = job, job.write_pairs
+        if job.write_pairs and job.objective.repeats_launches:
+            with collecting_launches() as gradients:
+                job.write_pairs(job.margins, self.workspace.arrays["gradients"], 0)
+            opening, self.write_pairs = [*gradients, *opening], None
+        # A function that the host calls for each round, such as a user's, must not be called twice for one.
+        self.n_levels = job.max_depth if self.write_pairs else WHOLE_LEVELS
         if job.max_depth <= WHOLE_LEVELS:
             self.first = record([*opening, *launches.levels(range(job.max_depth)), *closing])
         else:
             self.first = record([*opening, *launches.levels(range(FIRST_LEVELS))])
             self.more = record(launches.levels(range(FIRST_LEVELS, FIRST_LEVELS + MORE_LEVELS)))
-            self.closing = closing
+            self.last = record([launches.abandon_deep_round(), *closing])
 
     def grow(self, batch: Batch) -> None:
-        for _ in batch.tiled:
+        for round_index in range(batch.first_round, batch.first_round + batch.n_rounds):
+            if self.write_pairs:
+                self.write_pairs(self.job.margins, self.workspace.arrays["gradients"], round_index)
             self.first()
-            if self.more:
-                while self.workspace.count_tasks(FIRST_LEVELS):
-                    self.more()
-                run_all(self.closing)
+            if self.job.max_depth > WHOLE_LEVELS:
+                self._grow_deeper()
+
+    def _grow_deeper(self) -> None:
+        for _ in range(FIRST_LEVELS, min(self.n_levels, self.job.max_depth), MORE_LEVELS):
+            if self.write_pairs and not self.workspace.count_tasks(FIRST_LEVELS):
+                break
+            self.more()
+        self.last()
 
 
 class SharedRounds:
@@ -66,6 +112,7 @@ class SharedRounds:
         self.launches, self.reducer, job = launches, reducer, launches.job
         opening = [stage for stage in job.round.opening if stage != Stage.GRADIENTS]
         splitting = job.round.each_level[job.round.each_level.index(Stage.SELECT) :]
+        self.n_levels = job.max_depth
         self.gradients = launches.stage(Stage.GRADIENTS, 0)
         self.sends, self.receives = [], []
         for level in range(min(job.max_depth, FIRST_LEVELS + 3)):  # the last two serve all deeper ones
@@ -79,8 +126,10 @@ class SharedRounds:
         job, arrays = self.launches.job, self.launches.workspace.arrays
         starts, sizes, sparse_starts = lay_out(job, batch)
         for name, values in {"message_starts": starts, "message_sizes": sizes, "sparse_starts": sparse_starts}.items():
-            arrays[name][: len(sizes)].set(values)
-        for size, sparse in zip(sizes.tolist(), sparse_starts, strict=True):
+            _fill(arrays[name], values)
+        for index, (size, sparse) in enumerate(zip(sizes.tolist(), sparse_starts, strict=True)):
+            if job.write_pairs:
+                job.write_pairs(job.margins, arrays["gradients"], batch.first_round + index)
             run_all(self.gradients)
             self.reducer.sum(arrays["exponent_counts"].view(np.int64))
             if all(self._search(level, size, sparse) for level in range(job.max_depth)):

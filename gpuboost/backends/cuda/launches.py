@@ -1,26 +1,32 @@
 """The kernel launches that make up each stage of a round."""
 
 import functools
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import cupy
 
 from gpuboost.backends.cuda.compiler import Unit, for_objective
-from gpuboost.backends.cuda.gpu import Gpu, ceil_div, launch
+from gpuboost.backends.cuda.gpu import Gpu, Launch, ceil_div, launch
 from gpuboost.backends.cuda.layout import constant
 from gpuboost.backends.cuda.sparse_launches import SparseLaunches, list_sparse_units
-from gpuboost.backends.cuda.workspace import Workspace
+from gpuboost.backends.cuda.workspace import FIRST_LEVELS, Workspace, most_narrow_tasks
 from gpuboost.backends.job import Job, Stage
 
-FIRST_LEVELS = 12  # launches for a deeper level must suit any depth
-COUNTING, COUNTING_MESSAGES = (Unit(file, (("IS_COUNTING", "true"),)) for file in ("histogram.cu", "messages.cu"))
+COUNTING = {
+    file: Unit(file, (("IS_COUNTING", "true"),)) for file in ("histogram.cu", "narrow_levels.cu", "messages.cu")
+}
 # All that any parameters need, so that changing those compiles nothing.
 UNITS = [Unit(f"{name}.cu") for name in ("roots", "select", "partition", "pruning", "tiles")]
-LONE_UNITS = [COUNTING, Unit("histogram.cu"), *UNITS]
-SHARED_UNITS = [COUNTING_MESSAGES, Unit("messages.cu"), Unit("tasks.cu"), *UNITS]
-
-Launch = Callable[[], None]
+LONE_UNITS = [
+    Unit("histogram.cu"),
+    Unit("narrow_levels.cu"),
+    COUNTING["histogram.cu"],
+    COUNTING["narrow_levels.cu"],
+    *UNITS,
+]
+SHARED_UNITS = [COUNTING["messages.cu"], Unit("messages.cu"), Unit("tasks.cu"), *UNITS]
 
 
 class Launches:
@@ -56,9 +62,7 @@ class Launches:
                     prepare("roots.cu", "open_roots", 1, "BEGIN"),
                 ]
             case Stage.COUNT | Stage.SEARCH:
-                unit = COUNTING if stage == Stage.COUNT else Unit("histogram.cu")
-                arguments = workspace.arguments, level
-                return [self._over_tiles(unit, "build_and_search", arguments, workspace.histogram_bytes)]
+                return self._search(level, is_counting=stage == Stage.COUNT)
             case Stage.SPARSE:
                 return self.sparse.search(level, n_nodes)
             case Stage.SELECT:
@@ -77,6 +81,22 @@ class Launches:
                 return [self._over_rows("apply_trees", job.n_trees)]
         return []
 
+    def _search(self, level: int, is_counting: bool) -> list[Launch]:
+        workspace, arguments = self.workspace, (self.workspace.arguments, level)
+        is_narrow = level < workspace.n_narrow_levels
+        file = "narrow_levels.cu" if is_narrow else "histogram.cu"
+        unit = COUNTING[file] if is_counting else Unit(file)
+        if not is_narrow:
+            return [self._over_tiles(unit, "build_and_search", arguments, workspace.histogram_bytes)]
+        grid = workspace.n_narrow_parts, 2 * most_narrow_tasks(self.job, level)
+        return [
+            self._over_tiles(unit, "build_narrow", arguments, workspace.histogram_bytes),
+            self._prepare(unit, "search_narrow", grid, "NARROW", level),
+        ]
+
+    def abandon_deep_round(self) -> Launch:
+        return self._prepare("roots.cu", "abandon_deep_round", 1, "BEGIN")
+
     def list_tasks(self, level: int) -> Launch:
         return self._prepare("tasks.cu", "list_tasks", 1, "LIST", level)
 
@@ -89,7 +109,7 @@ class Launches:
         return [self._over_tiles(unit, "receive_and_search", arguments, 0) for unit in self._message_units()]
 
     def _message_units(self) -> list[Unit]:
-        return [*[COUNTING_MESSAGES] * self.job.counts_rows, Unit("messages.cu")]
+        return [*[COUNTING["messages.cu"]] * self.job.counts_rows, Unit("messages.cu")]
 
     def _over_tiles(self, unit: Unit, name: str, arguments: tuple[Any, ...], shared: int) -> Launch:
         width = self.workspace.tile_width
@@ -124,7 +144,7 @@ def run_all(launches: list[Launch]) -> None:
         step()
 
 
-def record(launches: list[Launch]) -> Any:
+def record(launches: list[Launch]) -> Launch:
     """A function that repeats the launches, as one graph if they can be captured."""
     try:
         with cupy.cuda.Stream(non_blocking=True) as stream:  # the default stream cannot capture
@@ -133,6 +153,18 @@ def record(launches: list[Launch]) -> Any:
                 run_all(launches)
             finally:
                 graph = stream.end_capture()
-    except RuntimeError:  # another thread's device-wide wait voids a capture; any other fault will come again
+    except RuntimeError as error:  # another thread's device-wide wait voids a capture; any other fault will come again
+        message = f"A CUDA graph could not be captured ({error}), so this fit launches each kernel by itself."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
         return functools.partial(run_all, launches)
-    return graph.launch
+    return Graph(graph, launches)
+
+
+class Graph:
+    """A captured CUDA graph. It holds only addresses, so this keeps the launches, and with them their arrays."""
+
+    def __init__(self, graph: Any, launches: list[Launch]) -> None:
+        self.graph, self.launches = graph, launches
+
+    def __call__(self) -> None:
+        self.graph.launch()

@@ -2,7 +2,9 @@
 
 import functools
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,3 +36,15 @@ def struct(name: str) -> np.dtype:
     (body,) = re.findall(rf"^struct (?:alignas\(\d+\) )?{name} {{(.*?)^}};", KERNEL_SOURCE, re.MULTILINE | re.DOTALL)
     members = re.findall(r"^ +(?:const )?(\w+\*?) ([\w, ]+);", body, re.MULTILINE)
     return np.dtype([(field, struct(kind)) for kind, fields in members for field in fields.split(", ")], align=True)
+
+
+def make_struct(name: str, fields: Mapping[str, Any]) -> np.ndarray:
+    """A kernel argument of a C++ type. A device array becomes its address; None, or no entry, becomes null or 0.
+
+    The caller must keep the arrays alive.
+    """
+    value = np.zeros(1, struct(name))
+    for field, given in fields.items():
+        if given is not None:
+            value[field] = given.data.ptr if hasattr(getattr(given, "data", None), "ptr") else given
+    return value

@@ -4,8 +4,9 @@ import cupy
 import numpy as np
 
 from gpuboost.arrays import Array, to_host
-from gpuboost.backends.cuda.gpu import Gpu, upload
+from gpuboost.backends.cuda.gpu import Gpu
 from gpuboost.backends.cuda.layout import constant, struct
+from gpuboost.backends.cuda.transfers import upload
 from gpuboost.backends.job import Job
 from gpuboost.backends.messages import count_channels
 

@@ -6,8 +6,9 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, Gpu, ceil_div, upload
-from gpuboost.backends.cuda.layout import constant, struct
+from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, Gpu, ceil_div
+from gpuboost.backends.cuda.layout import constant, make_struct, struct
+from gpuboost.backends.cuda.transfers import upload
 from gpuboost.backends.job import Job
 from gpuboost.backends.messages import count_channels, measure_window
 from gpuboost.formulas.cuts import MAX_BINS
@@ -16,6 +17,7 @@ from gpuboost.formulas.fixed_point import N_EXPONENTS
 CELLS_PER_COLUMN = 2 * MAX_BINS
 SEARCH_BYTES_PER_COLUMN = 640  # an upper bound on the static shared memory of build_and_search
 BUILDER_THREADS = 1024  # on one multiprocessor; its registers allow no more
+FIRST_LEVELS = 12  # launches for a deeper level must suit any depth
 
 Layout = tuple[tuple[int, ...], Any]  # a shape and a dtype
 
@@ -37,19 +39,27 @@ class Workspace:
         self.histogram_bytes = 4 * CELLS_PER_COLUMN * self.tile_width
         builders = min(BUILDER_THREADS // 32, gpu.shared_per_multiprocessor // column_bytes) // self.tile_width
         most_units = job.n_trees * job.n_rows // constant("UNIT_ROWS") + job.widest_level * constant("SEARCH_UNITS")
-        useful = ceil_div(most_units * self.n_tiles, constant("LEAST_SHARE"))
+        useful = ceil_div(most_units * self.n_tiles, constant("LEAST_NARROW_SHARE"))
         self.n_builders = min(gpu.n_multiprocessors * builders, useful)
+        self.n_narrow_levels = count_narrow_levels(job, gpu.n_multiprocessors * builders // (2 * self.n_tiles))
+        self.most_narrow_tasks = most_narrow_tasks(job, self.n_narrow_levels - 1) if self.n_narrow_levels else 0
+        self.n_narrow_parts = ceil_div(job.n_tiled, constant("NARROW_COLUMNS"))
         width = self.tile_width if job.share is None else 32  # workers need as many slots, whatever their GPUs
         slot_columns = ceil_div(job.n_tiled, width) * width
         self.n_slots = job.count_slots(constant("SLOT_ROWS"), slot_bytes=16 * CELLS_PER_COLUMN * slot_columns)
+        self.n_slots = max(self.n_slots, 2 * self.most_narrow_tasks)
         self.window, self.message_cells = measure_window(job)
         most_leaves = job.control("max_leaves")
         self.most_contenders = most_leaves and most_leaves + job.widest_level // job.n_trees
 
         unset, zeroed = self._list_arrays(job)
-        gpu.check_room(sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in (unset | zeroed).values()))
-        self.arrays = {name: cupy.empty(*layout) for name, layout in unset.items()}
-        self.arrays |= {name: cupy.zeros(*layout) for name, layout in zeroed.items()}
+        try:
+            self.arrays = {name: cupy.empty(*layout) for name, layout in unset.items()}
+            self.arrays |= {name: cupy.zeros(*layout) for name, layout in zeroed.items()}
+        except MemoryError as error:  # it names only the array that did not fit
+            self.arrays = {}
+            total = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in (unset | zeroed).values())
+            raise MemoryError(f"{total:,} more bytes are needed") from error
         self.arrays |= {} if job.weights is None else {"weights": job.weights}
         self.arrays |= {} if job.share is None else {"row_ids": job.share.row_ids}
         self.arrays |= {
@@ -73,7 +83,8 @@ class Workspace:
     def _list_arrays(self, job: Job) -> tuple[dict[str, Layout], dict[str, Layout]]:
         """Those that may start as anything, and those that must start as zeros."""
         tile_cells = CELLS_PER_COLUMN * self.tile_width
-        n_tasks, n_nodes, has_sparse = job.widest_level, job.batch_rounds * job.round_nodes, job.n_sparse > 0
+        n_tasks, n_nodes, has_sparse = job.widest_level, job.batch_nodes, job.n_sparse > 0
+        n_narrow_parts = self.most_narrow_tasks * self.n_narrow_parts
 
         def records(name: str, count: int) -> Layout:
             return (count * struct(name).itemsize,), np.uint8
@@ -96,7 +107,7 @@ class Workspace:
             "rules": records("Rules", job.n_scales),
             "levels": records("Level", 2),
             "tasks": records("Task", n_tasks),
-            "candidates": records("Candidate", 2 * (n_tasks + self.n_builders)),
+            "candidates": records("Candidate", 2 * max(n_tasks + self.n_builders, n_narrow_parts)),
             "limits": ((n_tasks * job.counts_rows, 2, job.n_tiled, 4), np.uint8),
             "sparse_candidates": records("Candidate", 2 * n_tasks * has_sparse),
             "splits": records("Split", job.nodes_at(max(job.max_depth - 2, 0))),
@@ -112,6 +123,7 @@ class Workspace:
             "state": records("State", 1),
             "progress": records("Progress", 1),
             "spills": ((self.n_builders, 2, tile_cells), np.int64),
+            "narrow_sums": ((1 + job.counts_rows, 3, self.most_narrow_tasks, self.n_tiles, tile_cells), np.int64),
             "rows_done": ((self.n_builders,), np.int32),
             **(shared if job.share else {}),
         }
@@ -119,10 +131,10 @@ class Workspace:
     def _point_to_arrays(self, job: Job) -> np.ndarray:
         stride = job.bins.shape[1]
         walks_tiles = self.n_tiles == 1 and job.n_tiled == len(job.columns)
-        fields = {name: array.data.ptr for name, array in self.arrays.items()} | {
+        fields = self.arrays | {
             "controls": job.controls,
             "sparse": tuple(array.data.ptr for array in job.sparse),
-            "walked_bins": self.arrays["tiles" if walks_tiles else "bins"].data.ptr,
+            "walked_bins": self.arrays["tiles" if walks_tiles else "bins"],
             "stride": stride,
             "label_stride": job.n_rows if len(job.labels) > 1 else 0,
             "walk_feature_stride": 1 if walks_tiles else stride,
@@ -139,11 +151,26 @@ class Workspace:
             "skips_tiles": job.n_trees > 1 and self.n_tiles > 1,
             "n_slots": self.n_slots,
             "most_contenders": self.most_contenders,
+            "n_narrow_levels": self.n_narrow_levels,
+            "most_narrow_tasks": self.most_narrow_tasks,
             "n_builders": self.n_builders,
             "window": self.window,
             "n_channels": count_channels(job),
         }
-        arguments = np.zeros(1, struct("Grower"))
-        for name, value in fields.items():
-            arguments[name] = value
-        return arguments
+        return make_struct("Grower", fields)
+
+
+def most_narrow_tasks(job: Job, level: int) -> int:
+    """A narrow level has a task for each root, or at most one for each split of the level above."""
+    if level == 0:
+        return job.n_trees
+    n_parents = job.nodes_at(level - 1) if level < FIRST_LEVELS else job.widest_level
+    return min(n_parents, job.n_trees * job.control("max_leaves") or n_parents)
+
+
+def count_narrow_levels(job: Job, most_tasks: int) -> int:
+    """How many levels, from the roots down, cannot have more than `most_tasks` tasks."""
+    if job.share is not None:
+        return 0
+    levels = range(min(job.max_depth, FIRST_LEVELS + 1))
+    return next((level for level in levels if most_narrow_tasks(job, level) > most_tasks), job.max_depth)
