@@ -72,4 +72,26 @@ DEVICE float same_bits(int x) { return __int_as_float(x); }
 DEVICE i64 same_bits(double x) { return __double_as_longlong(x); }
 DEVICE double same_bits(i64 x) { return __longlong_as_double(x); }
 
+// As in gpuboost/formulas/teams.py. A team is one column of the grid of each.cu.
+#ifdef IN_TEAMS
+DEVICE i64 team_lane() { return i64(blockIdx.y) * blockDim.x + threadIdx.x; }
+DEVICE i64 team_size() { return i64(gridDim.y) * blockDim.x; }
+DEVICE void team_barrier() { __syncthreads(); }
+#endif
+
+DEVICE i64 add_to(i64* array, i64 index, i64 value) { return atomicAdd(reinterpret_cast<u64*>(array + index), value); }
+
+DEVICE void add_pair_to(i64* array, i64 index, i64 first, i64 second) {
+  add_to(array, index, first), add_to(array, index + 1, second);
+}
+
+DEVICE void raise_to(double* array, i64 index, double value) {
+  u64* cell = reinterpret_cast<u64*>(array + index);
+  for (u64 held = *cell; same_bits(i64(held)) < value;) {
+    const u64 found = atomicCAS(cell, held, same_bits(value));
+    if (found == held) return;
+    held = found;
+  }
+}
+
 }  // namespace formula

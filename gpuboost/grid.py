@@ -12,14 +12,18 @@ class Grid(int):
     With a shape of (n_lines, width) the formula gets two indices, the line and the place in it. The CPU vectorises
     along a line, which a formula that divided one index into two would prevent. `cost` is about the nanoseconds that
     a core spends on an index; it decides how many threads are worth starting.
+
+    A formula that uses `gpuboost.formulas.teams` needs `team_steps`, about the length of its longest `team_range`.
+    From that a GPU decides how many threads share each index.
     """
 
     shape: tuple[int, ...]
     cost: int
+    team_steps: int | None
 
-    def __new__(cls, *shape: int, cost: int = TYPICAL_COST) -> Self:
+    def __new__(cls, *shape: int, cost: int = TYPICAL_COST, team_steps: int | None = None) -> Self:
         grid = super().__new__(cls, math.prod(shape))
-        grid.shape, grid.cost = shape, cost
+        grid.shape, grid.cost, grid.team_steps = shape, cost, team_steps
         return grid
 
 

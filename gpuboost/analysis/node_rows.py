@@ -12,7 +12,7 @@ from gpuboost.grid import Grid
 from gpuboost.model.forest import Forest
 
 GROUP_TREES = 64
-BUSY_THREADS = {"cpu": 1 << 6, "cuda": 1 << 16}
+BUSY_SHARDS = 64  # of all trees together, to keep every core busy
 MOST_SHARD_SUMS = 1 << 24
 
 
@@ -47,9 +47,9 @@ class NodeRows:
         """For each node, the sum of its rows' values. Nodes with the same rows get the same bits."""
         backend, (n_trees, n_rows), n_leaves = self.backend, self._leaves.shape, int(self._starts[-1])
         numbers, unit = whole_numbers(values, backend)
-        wanted = BUSY_THREADS[backend.name.partition(":")[0]] // (n_trees + 1)
-        n_shards = min(wanted, n_rows // 64, MOST_SHARD_SUMS // (n_leaves + 1)) + 1
-        sums, grid = backend.xp.zeros((n_shards, n_leaves), np.int64), Grid(n_trees, n_shards, cost=n_rows // n_shards)
+        n_shards = min(BUSY_SHARDS // (n_trees + 1), n_rows // 64, MOST_SHARD_SUMS // (n_leaves + 1)) + 1
+        sums = backend.xp.zeros((n_shards, n_leaves), np.int64)
+        grid = Grid(n_trees, n_shards, cost=n_rows // n_shards, team_steps=n_rows // n_shards)
         backend.each(
             sum_by_leaf, grid, self._leaves, n_rows, n_shards, numbers, backend.put(self._starts), n_leaves, sums
         )

@@ -12,8 +12,8 @@ from gpuboost.analysis.cells import CellRule, Cells
 from gpuboost.analysis.lasso import Lasso, Offer
 from gpuboost.analysis.row_sets import whole_numbers
 from gpuboost.analysis.views import Stem, View, lines_of_rows, pair_views, stems_of
-from gpuboost.arrays import Array, to_host
-from gpuboost.formulas.pricing import JOB, fill_table, scan_line
+from gpuboost.arrays import Array, on_gpu, to_host
+from gpuboost.formulas.pricing import ADD_ROWS, CLEAR, JOB, SUM_LINES, fill_table, scan_line
 from gpuboost.grid import Grid
 
 BATCH_CELLS = 1 << 21  # in the tables of one batch of jobs
@@ -158,8 +158,11 @@ def _run(
     backend, n_rows, n_lines = cells.backend, len(numbers), len(job_of_line)
     size, placed = int((jobs["n_lines"] * jobs["n_cells"]).sum()), backend.put(jobs.view(np.int64))
     rows, tables = lines_of_rows(cells, views), backend.xp.empty(size, np.int64)
-    grid = Grid(len(jobs), cost=n_rows + size // len(jobs))
-    backend.each(fill_table, grid, placed, rows, cells.index, n_rows, numbers, tables)
+    # The CPU finishes a table while it is in the cache. A GPU's threads wait for each other between launches.
+    in_turn = {CLEAR: size // len(jobs), ADD_ROWS: n_rows, SUM_LINES: 8 * int(jobs["n_cells"].max())}
+    for steps, team_steps in (in_turn if on_gpu(tables) else {sum(in_turn): n_rows}).items():
+        grid = Grid(len(jobs), cost=n_rows + size // len(jobs), team_steps=team_steps)
+        backend.each(fill_table, grid, steps, placed, rows, cells.index, n_rows, numbers, tables)
     pulls, grid = backend.xp.empty((2, n_lines), np.int64), Grid(2, n_lines, cost=size // n_lines)
     backend.each(scan_line, grid, backend.put(job_of_line), placed, tables, n_lines, pulls)
     return tables, to_host(pulls).astype(np.float64)

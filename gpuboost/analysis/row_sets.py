@@ -55,8 +55,8 @@ class RowSets:
     def overlaps(self, first: int) -> np.ndarray:
         """The rounded weight that each set from `first` on shares with every set."""
         n_sets = len(self.bits)
-        overlaps = self.backend.xp.empty((n_sets - first, n_sets), np.int64)
-        grid = Grid(n_sets, n_sets - first, cost=self.n_words // 4 + 1)
+        overlaps = self.backend.xp.zeros((n_sets - first, n_sets), np.int64)
+        grid = Grid(n_sets, n_sets - first, cost=self.n_words // 4 + 1, team_steps=self.n_words)
         arguments = self.bits, self.n_words, self._word_weights, first, n_sets, overlaps
         self.backend.each(bitsets.weigh_overlap, grid, *arguments)
         return to_host(overlaps) * self._unit
@@ -64,13 +64,15 @@ class RowSets:
     def sums(self, values: Array) -> np.ndarray:
         """For each set, the sum of its rows' values."""
         numbers, unit = whole_numbers(values, self.backend)
-        sums, grid = self.backend.xp.empty(len(self.bits), np.int64), Grid(len(self.bits), cost=8 * self.n_words)
+        sums = self.backend.xp.zeros(len(self.bits), np.int64)
+        grid = Grid(len(sums), cost=8 * self.n_words, team_steps=8 * self.n_words)  # a word is a long step
         self.backend.each(bitsets.sum_members, grid, self.bits, self.n_words, numbers[self._rows], sums)
         return to_host(sums) * unit
 
     def combine(self, values: np.ndarray) -> Array:
         """For each row, the sum of its sets' values."""
-        totals, grid = self.backend.xp.zeros(self.n_words * WORD), Grid(self.n_words, cost=8 * len(values) + 1)
+        totals = self.backend.xp.zeros(self.n_words * WORD)
+        grid = Grid(self.n_words, cost=8 * len(values) + 1, team_steps=WORD)
         arguments = self.bits, self.n_words, self.backend.put(values), len(values), totals
         self.backend.each(bitsets.add_to_members, grid, *arguments)
         return totals[self._places]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuboost.formulas.teams import add_to, team_range
 from gpuboost.jit import formula
 
 WORD = 64
@@ -40,23 +41,23 @@ def weigh_overlap(
     n_lines: int,
     overlaps: np.ndarray,
 ) -> None:
-    """The weight of the rows that set `line` shares with set `first + other`."""
+    """Add the weight of the rows that set `line` shares with set `first + other` to `overlaps`."""
     total = 0
-    for word in range(n_words):
+    for word in team_range(n_words):
         shared = np.uint64(bits[line * n_words + word] & bits[(first + other) * n_words + word])
         total += count_bits(shared) * int(word_weights[word])
-    overlaps[other * n_lines + line] = total
+    add_to(overlaps, other * n_lines + line, total)
 
 
 @formula
 def sum_members(line: int, bits: np.ndarray, n_words: int, numbers: np.ndarray, sums: np.ndarray) -> None:
     total = 0
-    for word in range(n_words):
+    for word in team_range(n_words):
         members = bits[line * n_words + word]
         if members != 0:
             for bit in range(WORD):
                 total += numbers[word * WORD + bit] & -((members >> bit) & 1)
-    sums[line] = total
+    add_to(sums, line, total)
 
 
 @formula
@@ -67,7 +68,7 @@ def add_to_members(
         members = bits[line * n_words + word]
         value = values[line]
         if members != 0 and value != 0.0:
-            for bit in range(WORD):
+            for bit in team_range(WORD):
                 totals[word * WORD + bit] += value if (members >> bit) & 1 else 0.0
 
 
@@ -85,5 +86,5 @@ def sum_by_leaf(
 ) -> None:
     """Each shard of the rows adds to sums of its own."""
     first = shard * n_leaves + starts[tree]
-    for row in range(n_rows * shard // n_shards, n_rows * (shard + 1) // n_shards):
-        sums[first + int(leaves[tree * n_rows + row])] += numbers[row]
+    for row in team_range(n_rows * shard // n_shards, n_rows * (shard + 1) // n_shards):
+        add_to(sums, first + int(leaves[tree * n_rows + row]), numbers[row])

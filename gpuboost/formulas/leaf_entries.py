@@ -1,8 +1,13 @@
-"""`leaf_search.py` for sparse columns, at a cost that follows their entries and not leaves times columns."""
+"""`leaf_search.py` for sparse columns, at a cost that follows their entries and not leaves times columns.
+
+The CPU walks each column and chains its entries by leaf, in `search_sparse_leaves`. A GPU sorts the entries of many
+columns by leaf and adds them up by bin, and then runs `search_filled_bins`.
+"""
 
 from typing import Any
 
-from gpuboost.formulas.leaf_histograms import SUMS_AT
+from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.formulas.leaf_histograms import SUM_CELLS
 from gpuboost.formulas.leaf_search import scan_column
 from gpuboost.jit import formula
 
@@ -82,7 +87,7 @@ def search_sparse_leaves(
     """
     n_parts = sizes[0].n_parts
     n_lanes = sizes[0].n_lanes
-    first = lane * SUMS_AT
+    first = lane * SUM_CELLS
     for turn in range((n_parts * sizes[0].n_trees - lane + n_lanes - 1) // n_lanes):
         tree = (turn * n_lanes + lane) // n_parts
         part = (turn * n_lanes + lane) % n_parts
@@ -136,3 +141,68 @@ def search_sparse_leaves(
                         scores,
                         (own + slot) * sizes[0].n_variants,
                     )
+
+
+@formula
+def search_filled_bins(
+    histogram: int,
+    sizes: Any,
+    leaves: Any,
+    nodes: Any,
+    columns: Any,
+    groups: Any,
+    ranks: Any,
+    rules: Any,
+    controls: Any,
+    scores: Any,
+    starts: Any,
+    keys: Any,
+    cells: Any,
+    common_bins: Any,
+    sparse: Any,
+    sums: Any,
+) -> None:
+    """Search one leaf's column, whose bins with any entries are those from `starts[histogram]` to the next start.
+
+    `keys` and `cells` are those of `FilledBins`. `sums` has three numbers for each of them and for each histogram.
+    """
+    start = starts[histogram]
+    end = starts[histogram + 1]
+    slot = keys[start] // MAX_BINS // sizes[0].n_sparse
+    index = keys[start] // MAX_BINS % sizes[0].n_sparse
+    common = int(common_bins[index])
+    first = 3 * (start + histogram)
+    stop = first + 3 * (end - start + 1)
+    common_at = first
+    for cell in range(start, end):
+        common_at += 3 * int(keys[cell] % MAX_BINS < common)
+    # The common bin first counts as empty. Then the sums from it on get all of the leaf's rows that have no entry.
+    for channel in range(3):
+        total = 0
+        for step in range(end - start + 1):
+            at = first + 3 * step
+            if at != common_at:
+                total += cells[3 * (start + step - int(at > common_at)) + channel]
+            sums[at + channel] = total
+        whole = int(leaves[slot].g) if channel == 0 else int(leaves[slot].h) if channel == 1 else leaves[slot].n_rows
+        for step in range((stop - common_at) // 3):
+            sums[common_at + 3 * step + channel] += whole - total
+    column = int(sparse[index])
+    has_missing = columns[column].has_missing != 0 and (keys[start] % MAX_BINS == 0 or common == 0)
+    scan_column(
+        sums,
+        first,
+        stop,
+        has_missing,
+        column,
+        leaves[slot],
+        sizes[0],
+        nodes,
+        columns,
+        groups,
+        ranks,
+        rules,
+        controls,
+        scores,
+        slot * sizes[0].n_variants,
+    )

@@ -11,6 +11,7 @@ from gpuboost.formulas import fixed_point as fixed
 from gpuboost.formulas.fixed_point import N_EXPONENTS
 from gpuboost.formulas.records import record
 from gpuboost.formulas.sampling import ROWS, drawn_weight, tree_key
+from gpuboost.formulas.teams import add_to, team_range
 from gpuboost.jit import formula
 
 SHARDING = record("n_rows shard_rows n_shards n_nodes n_outputs n_label_columns")
@@ -31,10 +32,10 @@ def count_fields(tree: int, shard: int, sizes: Any, pairs: np.ndarray, weights: 
     """Adds to `counts`, of shape (n_trees, n_shards, 2, N_EXPONENTS)."""
     own = (tree * sizes[0].n_shards + shard) * 2 * N_EXPONENTS
     first = tree * sizes[0].n_rows
-    for row in range(shard * sizes[0].shard_rows, shard_end(shard, sizes[0])):
+    for row in team_range(shard * sizes[0].shard_rows, shard_end(shard, sizes[0])):
         count = fixed.row_count(weights[row])
-        counts[own + fixed.exponent_field(pairs[2 * (first + row)])] += count
-        counts[own + N_EXPONENTS + fixed.exponent_field(pairs[2 * (first + row) + 1])] += count
+        add_to(counts, own + fixed.exponent_field(pairs[2 * (first + row)]), count)
+        add_to(counts, own + N_EXPONENTS + fixed.exponent_field(pairs[2 * (first + row) + 1]), count)
 
 
 @formula
@@ -54,7 +55,7 @@ def count_drawn_rows(
     first = tree * sizes[0].n_rows
     own = shard * sizes[0].n_nodes
     first_label = min(tree % sizes[0].n_outputs, sizes[0].n_label_columns - 1) * sizes[0].n_rows
-    for row in range(shard * sizes[0].shard_rows, shard_end(shard, sizes[0])):
+    for row in team_range(shard * sizes[0].shard_rows, shard_end(shard, sizes[0])):
         at = first + row
         is_kept = int(not np.isnan(labels[first_label + row]))
         if controls[0].subsample < 1.0:
@@ -62,7 +63,7 @@ def count_drawn_rows(
             pairs[2 * at] *= weight
             pairs[2 * at + 1] *= weight
             is_kept &= int(weight > 0.0)
-        counts[own + leaves[at]] += is_kept
+        add_to(counts, own + leaves[at], is_kept)
         leaves[at] |= is_kept - 1
 
 
@@ -86,17 +87,16 @@ def group_rows(
     hessian_scale = np.float32(rules[tree].hessian_scale)
     first = tree * sizes[0].n_rows
     own = shard * sizes[0].n_nodes
-    for row in range(shard * sizes[0].shard_rows, shard_end(shard, sizes[0])):
+    for row in team_range(shard * sizes[0].shard_rows, shard_end(shard, sizes[0])):
         at = first + row
         if leaves[at] >= 0:
             cell = own + leaves[at]
             g = np.int64(fixed.weigh_gradient(fixed.round_gradient(pairs[2 * at], gradient_scale), weights[row]))
             h = np.int64(fixed.weigh_hessian(fixed.round_hessian(pairs[2 * at + 1], hessian_scale), weights[row]))
-            place = next_places[cell]
-            next_places[cell] = place + 1
+            place = add_to(next_places, cell, 1)
             places[at] = place
             rows[place] = row
             terms[2 * place] = g
             terms[2 * place + 1] = h
-            sums[2 * cell] += g
-            sums[2 * cell + 1] += h
+            add_to(sums, 2 * cell, g)
+            add_to(sums, 2 * cell + 1, h)

@@ -8,17 +8,19 @@ from typing import Any
 
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.growth import may_interact
-from gpuboost.formulas.leaf_histograms import LANE_CELLS, SUMS_AT, WORD_COLUMNS, build_histograms, drain_histogram
+from gpuboost.formulas.leaf_histograms import LANE_CELLS, SUM_CELLS, WORD_COLUMNS, build_histograms, drain_histogram
 from gpuboost.formulas.records import record
 from gpuboost.formulas.sampling import is_drawn
 from gpuboost.formulas.sparse import might_beat
+from gpuboost.formulas.teams import raise_to, team_barrier, team_lane, team_range
 from gpuboost.formulas.tree_rules import direction_at, node_score, split_score
 from gpuboost.jit import formula
 
-LEAF = record("node tree start n_rows first_piece", "g h")  # `start` is the place of its first row
+LEAF = record("node tree start n_rows first_piece n_pieces", "g h")  # `start` is the place of its first row
+PIECE = record("start stop")
 SEARCH = record(
     "n_lanes n_parts n_leaves n_variants n_nodes n_trees n_outputs n_columns n_dense n_sparse n_rows counts_rows "
-    "piece_rows n_pieces"
+    "n_pieces"
 )
 
 
@@ -82,18 +84,11 @@ def scan_column(
         ):
             best = max(scores[own + variant], node_score(leaf.g, leaf.h, nodes[index], rules[tree]))
             direction = int(columns[variant * sizes.n_columns + column].direction)
-            scores[own + variant] = best_score(
-                sums,
-                first,
-                stop,
-                has_missing,
-                direction,
-                controls[variant].min_rows,
-                best,
-                leaf,
-                nodes[index],
-                rules[tree],
+            least_rows = controls[variant].min_rows
+            best = best_score(
+                sums, first, stop, has_missing, direction, least_rows, best, leaf, nodes[index], rules[tree]
             )
+            raise_to(scores, own + variant, best)
 
 
 @formula
@@ -114,24 +109,30 @@ def search_dense_leaves(
     words: Any,
     partials: Any,
     work: Any,
+    sums: Any,
 ) -> None:
-    """A part is a word. `scores` has the shape (n_parts, n_leaves, n_variants), and histograms start and end at 0."""
+    """A part is a word. `scores` has the shape (n_parts, n_leaves, n_variants), and histograms start and end at 0.
+
+    A team builds a word's histograms together, and then a thread scans each column, with running sums of its own.
+    """
     n_leaves = sizes[0].n_leaves
     n_lanes = sizes[0].n_lanes
     first = lane * LANE_CELLS
+    first_sum = (lane * WORD_COLUMNS + team_lane()) * SUM_CELLS
     for turn in range((sizes[0].n_parts * n_leaves - lane + n_lanes - 1) // n_lanes):
         item = turn * n_lanes + lane
         word = item // n_leaves
         slot = item % n_leaves
         build_histograms(work, first, word, leaves[slot], sizes[0], rows, terms, words, partials)
-        for byte in range(WORD_COLUMNS):
+        team_barrier()
+        for byte in team_range(WORD_COLUMNS):
             if word * WORD_COLUMNS + byte < sizes[0].n_dense:
                 column = int(dense[word * WORD_COLUMNS + byte])
-                has_missing = columns[column].has_missing != 0 and work[first + SUMS_AT + 2 * byte * MAX_BINS + 1] > 0
-                stop = drain_histogram(work, first, byte, int(columns[column].n_bins))
+                has_missing = columns[column].has_missing != 0 and work[first + 2 * byte * MAX_BINS + 1] > 0
+                stop = drain_histogram(work, first, byte, int(columns[column].n_bins), sums, first_sum)
                 scan_column(
-                    work,
-                    first,
+                    sums,
+                    first_sum,
                     stop,
                     has_missing,
                     column,
@@ -147,4 +148,5 @@ def search_dense_leaves(
                     item * sizes[0].n_variants,
                 )
             else:
-                drain_histogram(work, first, byte, 1)
+                drain_histogram(work, first, byte, 1, sums, first_sum)
+        team_barrier()

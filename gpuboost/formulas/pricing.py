@@ -6,6 +6,7 @@ for missing values. Lines are then summed up so that each stands for a set of ro
 
 import numpy as np
 
+from gpuboost.formulas.teams import add_to, team_range
 from gpuboost.jit import formula
 
 JOB = np.dtype(
@@ -23,11 +24,13 @@ JOB = np.dtype(
 # Formulas read the jobs as plain integers.
 VIEW, FEATURE, N_LINES, N_CELLS, START, FIRST_LINE, HAS_SUBSETS, IS_ORDERED, N_FIELDS = range(9)
 SPAN_ROWS = 32
+CLEAR, ADD_ROWS, SUM_LINES = 1, 2, 4  # the steps of filling a table
 
 
 @formula
 def fill_table(
     index: int,
+    steps: int,
     jobs: np.ndarray,
     views: np.ndarray,
     cells: np.ndarray,
@@ -35,27 +38,28 @@ def fill_table(
     numbers: np.ndarray,
     tables: np.ndarray,
 ) -> None:
+    """Take the steps whose bits are in `steps`. A team of several threads can take only one in a call."""
     job = index * N_FIELDS
     start = jobs[job + START]
     n_lines = jobs[job + N_LINES]
     width = jobs[job + N_CELLS]
     view = jobs[job + VIEW] * n_rows
     feature = jobs[job + FEATURE] * n_rows
-    for at in range(n_lines * width):
+    for at in team_range(n_lines * width if steps & CLEAR else 0):
         tables[start + at] = 0
-    for row in range(n_rows):
-        tables[start + int(views[view + row]) * width + int(cells[feature + row])] += numbers[row]
-    for line in range(1, n_lines):
+    for row in team_range(n_rows if steps & ADD_ROWS else 0):
+        add_to(tables, start + int(views[view + row]) * width + int(cells[feature + row]), numbers[row])
+    for line in range(1, n_lines if steps & SUM_LINES else 0):
         earlier = line - 1
         own = line
         if jobs[job + HAS_SUBSETS]:
             earlier = line & (line - 1)
             own = line - earlier
         if own == line:
-            for cell in range(width):
+            for cell in team_range(width):
                 tables[start + line * width + cell] += tables[start + earlier * width + cell]
         else:
-            for cell in range(width):
+            for cell in team_range(width):
                 tables[start + line * width + cell] = (
                     tables[start + own * width + cell] + tables[start + earlier * width + cell]
                 )

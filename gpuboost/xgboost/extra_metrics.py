@@ -6,8 +6,11 @@ from gpuboost.arrays import Array, to_host
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.curves import precision_area
+from gpuboost.formulas.ordering import STRETCH
 from gpuboost.formulas.ranking import TOP
 from gpuboost.formulas.relevance import discounted_gain
+from gpuboost.formulas.sums import FAN
+from gpuboost.formulas.teams import add_to, team_range
 from gpuboost.grid import Grid
 from gpuboost.jit import formula
 from gpuboost.metrics.base import Measure, Metric
@@ -19,23 +22,52 @@ AMS_BACKGROUND = 10
 
 
 @formula
+def fold_stretches(
+    line: int,
+    stretch: int,
+    gap: int,
+    places: np.ndarray,
+    groups: np.ndarray,
+    starts: np.ndarray,
+    n_stretches: int,
+    values: np.ndarray,
+) -> None:
+    """Every `FAN * gap`-th stretch of a query takes in the values of its next ones at `FAN - 1` gaps."""
+    group = groups[places[stretch]]
+    if (places[stretch] - starts[group]) % (FAN * gap * STRETCH) == 0:
+        for step in range(1, min((starts[group + 1] - places[stretch] - 1) // (gap * STRETCH) + 1, FAN)):
+            values[line * n_stretches + stretch] += values[line * n_stretches + stretch + step * gap]
+
+
+def _add_up_stretches(values: Array, queries: Queries) -> Array:
+    """Each query's sum of values of shape (n_lines, n_stretches), which are overwritten. It adds them as a tree."""
+    xp, layout, gap = queries.backend.xp, (queries.stretches, queries.groups, queries.starts), 1
+    while gap * STRETCH < queries.largest:
+        queries.backend.each(fold_stretches, Grid(*values.shape), gap, *layout, values.shape[1], values)
+        gap *= FAN
+    return xp.take(values, xp.searchsorted(queries.stretches, queries.starts[:-1]), axis=1)
+
+
+@formula
 def count_ordered_pairs(
     line: int,
-    group: int,
+    stretch: int,
     margins: np.ndarray,
-    by_label: np.ndarray,
+    places: np.ndarray,
+    groups: np.ndarray,
     starts: np.ndarray,
     n_rows: int,
-    n_groups: int,
-    counts: np.ndarray,
+    n_stretches: int,
+    halves: np.ndarray,
 ) -> None:
-    """With a query's rows by falling label, the pairs whose margins fall too. Equal margins count half."""
-    total = 0.0
-    for place in range(starts[group], starts[group + 1]):
-        for later in range(place + 1, starts[group + 1]):
-            lead = margins[line * n_rows + by_label[place]] - margins[line * n_rows + by_label[later]]
-            total += 1.0 if lead > 0.0 else 0.5 if lead == 0.0 else 0.0
-    counts[line * n_groups + group] = total
+    """Of margins by falling label, count the pairs that begin in the stretch: 2 if they fall too, and 1 if they tie."""
+    first = line * n_rows + places[stretch]
+    total = 0
+    for later in team_range(first + 1, line * n_rows + starts[groups[places[stretch]] + 1]):
+        for place in range(first, min(first + STRETCH, later)):
+            lead = margins[place] - margins[later]
+            total += int(lead > 0.0) + int(lead >= 0.0)
+    add_to(halves, line * n_stretches + stretch, total)
 
 
 class QueryArea(Metric):
@@ -47,10 +79,20 @@ class QueryArea(Metric):
 
         def measure(trace: Array) -> np.ndarray:
             self.check_outputs(trace, 1)
-            counts = backend.xp.empty((len(trace), len(sizes)), np.float64)
-            arguments = trace, by_label, queries.starts, queries.n_rows, len(sizes), counts
-            backend.each(count_ordered_pairs, Grid(*counts.shape, cost=int((sizes**2).mean())), *arguments)
-            return _mean(2 * to_host(counts) / np.maximum(sizes * (sizes - 1), 1), sizes > 2)
+            halves = backend.xp.zeros((len(trace), len(queries.stretches)), np.int64)
+            margins = backend.xp.take(trace[:, 0], by_label, axis=1)
+            grid = Grid(*halves.shape, cost=STRETCH * int(sizes.mean()), team_steps=queries.largest)
+            arguments = (
+                margins,
+                queries.stretches,
+                queries.groups,
+                queries.starts,
+                queries.n_rows,
+                grid.shape[1],
+                halves,
+            )
+            backend.each(count_ordered_pairs, grid, *arguments)
+            return _mean(to_host(_add_up_stretches(halves, queries)) / np.maximum(sizes * (sizes - 1), 1), sizes > 2)
 
         return measure
 
@@ -58,32 +100,42 @@ class QueryArea(Metric):
 @formula
 def sweep_query(
     line: int,
-    group: int,
+    stretch: int,
     keys: np.ndarray,
-    order: np.ndarray,
-    labels: np.ndarray,
+    running_hits: np.ndarray,
+    places: np.ndarray,
+    groups: np.ndarray,
     starts: np.ndarray,
     n_rows: int,
-    n_groups: int,
+    n_stretches: int,
     areas: np.ndarray,
 ) -> None:
-    """The area under a query's precision-recall curve, times its number of relevant rows."""
-    hits = 0.0
-    misses = 0.0
-    new_hits = 0.0
-    new_misses = 0.0
+    """The area under a query's precision-recall curve, times its relevant rows, of the ties that end in the stretch.
+
+    `keys` fall within a query, and `running_hits` counts the relevant rows up to each of them, through all lines.
+    """
+    first = line * n_rows + starts[groups[places[stretch]]]
+    stop = line * n_rows + starts[groups[places[stretch]] + 1]
+    start = line * n_rows + places[stretch]
+    tie = first  # where the keys begin that equal the current one
+    high = start
+    while tie < high:
+        middle = (tie + high) >> 1
+        if keys[middle] > keys[start]:
+            tie = middle + 1
+        else:
+            high = middle
+    earlier = running_hits[first - 1] if first > 0 else 0.0
+    hits = running_hits[tie - 1] - earlier if tie > first else 0.0
     total = 0.0
-    stop = line * n_rows + starts[group + 1]
-    for at in range(line * n_rows + starts[group], stop):
-        new_hits += labels[order[at]]
-        new_misses += 1.0 - labels[order[at]]
+    for at in range(start, min(start + STRETCH, stop)):
         if at + 1 == stop or keys[at + 1] != keys[at]:
-            total += precision_area(hits, new_hits, misses, new_misses, 0.0)
+            new_hits = running_hits[at] - earlier - hits
+            if new_hits > 0.0:
+                total += precision_area(hits, new_hits, float(tie - first) - hits, float(at + 1 - tie) - new_hits, 0.0)
             hits += new_hits
-            misses += new_misses
-            new_hits = 0.0
-            new_misses = 0.0
-    areas[line * n_groups + group] = total
+            tie = at + 1
+    areas[line * n_stretches + stretch] = total
 
 
 class QueryPrecisionArea(Metric):
@@ -96,9 +148,12 @@ class QueryPrecisionArea(Metric):
 
         def measure(trace: Array) -> np.ndarray:
             self.check_outputs(trace, 1)
-            areas = backend.xp.empty((len(trace), len(sizes)), np.float64)
-            arguments = *queries.sort(trace), queries.labels, queries.starts, queries.n_rows, len(sizes), areas
-            backend.each(sweep_query, Grid(*areas.shape, cost=int(sizes.mean())), *arguments)
+            keys, order = queries.sort(trace)
+            running_hits = backend.xp.cumsum(queries.labels[order.reshape(-1)], dtype=np.float64)
+            areas = backend.xp.empty((len(trace), len(queries.stretches)), np.float64)
+            layout = queries.stretches, queries.groups, queries.starts, queries.n_rows, areas.shape[1]
+            backend.each(sweep_query, Grid(*areas.shape, cost=4 * STRETCH), keys, running_hits, *layout, areas)
+            areas = _add_up_stretches(areas, queries)
             return _mean(to_host(areas) / n_relevant.clip(1), (n_relevant > 0) & (n_relevant < sizes))
 
         return measure

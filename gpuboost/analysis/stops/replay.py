@@ -41,7 +41,7 @@ class Stretch(NamedTuple):
     sums: np.ndarray  # int64 (n_nodes, 2): their fixed-point G and H; 0 in a split
     leaves: Array  # int32 (n_trees, n_rows): each row's node, or -1 if it was not drawn
     places: Array  # int32 (n_trees, n_rows): where a drawn row is in the next two
-    rows: Array  # int32: the drawn rows, leaf after leaf
+    rows: Array  # int32: the drawn rows, leaf after leaf, in any order within a leaf
     terms: Array  # int64 (..., 2): their G and H
 
 
@@ -105,7 +105,8 @@ class Replay:
             [(targets.n_rows, shard_rows, n_shards, n_nodes, self.plan.n_outputs, targets.n_columns)],
             leaf_rows.SHARDING,
         )
-        grid = Grid(forest.n_trees, n_shards, cost=3 * min(shard_rows, targets.n_rows))
+        longest = min(shard_rows, targets.n_rows)
+        grid = Grid(forest.n_trees, n_shards, cost=3 * longest, team_steps=longest)
         fields = xp.zeros((*grid.shape, 2, N_EXPONENTS), np.int64)
         backend.each(leaf_rows.count_fields, grid, sizes, pairs, targets.weights, fields)
         scales = self._choose_scales(to_host(fields.sum(axis=1)), first_round)

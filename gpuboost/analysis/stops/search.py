@@ -6,22 +6,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.analysis.stops.filled_bins import list_filled_bins
 from gpuboost.analysis.stops.replay import Replay, Stretch, rules_for
-from gpuboost.arrays import Array, to_host
+from gpuboost.arrays import Array, on_gpu, to_host
 from gpuboost.backends.sparse import sort_entries
 from gpuboost.formulas import growth
-from gpuboost.formulas.leaf_entries import search_sparse_leaves
-from gpuboost.formulas.leaf_histograms import LANE_CELLS, SUMS_AT, WORD_COLUMNS, add_piece, pack_bins
-from gpuboost.formulas.leaf_search import LEAF, SEARCH, search_dense_leaves
+from gpuboost.formulas.leaf_entries import search_filled_bins, search_sparse_leaves
+from gpuboost.formulas.leaf_histograms import LANE_CELLS, SUM_CELLS, WORD_COLUMNS, add_piece, pack_bins
+from gpuboost.formulas.leaf_search import LEAF, PIECE, SEARCH, search_dense_leaves
 from gpuboost.formulas.records import TREE_NODE, record
+from gpuboost.formulas.teams import ONE_BLOCK_STEPS
 from gpuboost.formulas.tree_rules import direction_at, no_score, split_key, split_score
 from gpuboost.grid import Grid
 from gpuboost.jit import entry
 from gpuboost.training.jobs import draw_features, restate
 
 SHAPE = record("left column last_left_bin", "g h left_g left_h")  # a node, as `add_children` needs it
-LANE_WORK = 1 << 25  # a lane for this much of `Backend.batch_cells`: a few for a core, thousands for a GPU
-PIECE_ROWS = 1 << 14
+LANE_WORK = 1 << 25  # a lane for this much of `Backend.batch_cells`: a few for each core
+MOST_LANES = 1024  # a GPU gives each a block, and is full with so many
+PIECE_ROWS = 1 << 14  # a leaf with this many rows is cut into pieces of at least as many
+MOST_PIECES = 64
 
 
 class Variant(NamedTuple):
@@ -39,12 +43,13 @@ class LeafSearch:
         self.words = backend.xp.empty((-(-n_dense // WORD_COLUMNS), n_rows), np.int64)
         backend.each(pack_bins, Grid(*self.words.shape), columns.bins, n_dense, stride, n_rows, self.words)
         self.groups = backend.put(restate(replay.data, columns, replay.plan.params, replay.plan.objective)[1])
-        self.n_lanes = backend.batch_cells // LANE_WORK
+        self.n_lanes = min(backend.batch_cells // LANE_WORK, MOST_LANES)
         self.work = backend.xp.zeros(self.n_lanes * LANE_CELLS, np.int64)
+        self.sums = backend.xp.empty(self.n_lanes * WORD_COLUMNS * SUM_CELLS, np.int64)
         self.column_of_feature = np.zeros(replay.data.n_features, np.int64)
         self.column_of_feature[columns.features] = np.arange(len(columns.features))
         sizes = self.sizes = np.zeros(1, SEARCH)
-        sizes["n_lanes"], sizes["piece_rows"], sizes["n_rows"] = self.n_lanes, PIECE_ROWS, n_rows
+        sizes["n_lanes"], sizes["n_rows"] = self.n_lanes, n_rows
         sizes["n_columns"], sizes["n_dense"], sizes["n_sparse"] = len(is_dense), n_dense, len(is_dense) - n_dense
         sizes["n_outputs"] = replay.plan.n_outputs
 
@@ -88,7 +93,8 @@ class LeafSearch:
         sizes["n_nodes"], sizes["n_trees"] = len(forest.nodes), forest.n_trees
         shared = sizes, leaves, nodes.ravel(), described, self.groups, drawn, rules.ravel(), controls
         gains = np.full((len(leaves), len(variants)), no_score())
-        for search, columns_of in (self._search_dense, self.dense), (self._search_sparse, self.sparse.columns):
+        search_sparse = self._sort_sparse if on_gpu(self.words) else self._chain_sparse
+        for search, columns_of in (self._search_dense, self.dense), (search_sparse, self.sparse.columns):
             if len(columns_of):
                 gains = np.maximum(gains, to_host(search(stretch, sizes, leaves, shared).max(axis=0)))
         _turn_into_gains(gains, leaves, nodes, rules, controls)
@@ -100,34 +106,66 @@ class LeafSearch:
 
     def _search_dense(self, stretch: Stretch, sizes: np.ndarray, leaves: np.ndarray, shared: Sequence[Any]) -> Array:
         scores = self._start_scores(sizes, len(self.words))
-        counts, rows = leaves["n_rows"] // PIECE_ROWS, (stretch.rows, stretch.terms)
-        starts = np.repeat(leaves["start"] - PIECE_ROWS * leaves["first_piece"], counts)
-        sizes["n_pieces"], grid = len(starts), Grid(len(self.words), len(starts), cost=8 * PIECE_ROWS)
+        pieces, rows = _cut_into_pieces(leaves), (stretch.rows, stretch.terms)
+        longest = int((pieces["stop"] - pieces["start"]).max(initial=0))
+        sizes["n_pieces"], grid = len(pieces), Grid(len(self.words), len(pieces), cost=8 * longest, team_steps=longest)
         partials = self.backend.xp.zeros(grid * LANE_CELLS, np.int64)
-        starts = self.backend.put(starts + PIECE_ROWS * np.arange(len(starts)))
-        self.backend.each(add_piece, grid, sizes, starts, *rows, self.words, partials)
-        cost = len(self.words) * int((8 * (leaves["n_rows"] % PIECE_ROWS) + 2048).sum()) // self.n_lanes + 1
-        arguments = *shared, *rows, scores, self.dense, self.words, partials, self.work
-        self.backend.each(search_dense_leaves, Grid(self.n_lanes, cost=cost), *arguments)
+        self.backend.each(add_piece, grid, sizes, pieces, *rows, self.words, partials)
+        n_busy = min(self.n_lanes, len(self.words) * len(leaves))
+        cost = len(self.words) * int((8 * leaves["n_rows"] * (leaves["n_pieces"] == 0) + 2048).sum()) // n_busy
+        grid = Grid(n_busy, cost=cost, team_steps=ONE_BLOCK_STEPS)
+        arguments = *shared, *rows, scores, self.dense, self.words, partials, self.work, self.sums
+        self.backend.each(search_dense_leaves, grid, *arguments)
         return scores
 
-    def _search_sparse(self, stretch: Stretch, sizes: np.ndarray, leaves: np.ndarray, shared: Sequence[Any]) -> Array:
+    def _chain_sparse(self, stretch: Stretch, sizes: np.ndarray, leaves: np.ndarray, shared: Sequence[Any]) -> Array:
         xp, sparse, n_trees = self.backend.xp, self.sparse, stretch.forest.n_trees
         scores = self._start_scores(sizes, min(-(-self.n_lanes // n_trees), len(sparse.columns)))
-        slots = np.full(len(stretch.forest.nodes), -1, np.int32)
-        slots[leaves["node"]] = np.arange(len(leaves))
         entries = sparse.starts, sparse.sorted_rows, sparse.sorted_bins, sparse.common_bins, sparse.columns
         heads, links = xp.full(scores.shape[:2], -1, np.int64), xp.empty((n_trees, len(sparse.rows)), np.int64)
-        arguments = *shared, stretch.leaves, stretch.terms, scores, self.backend.put(slots), stretch.places, *entries
+        arguments = (
+            *shared,
+            stretch.leaves,
+            stretch.terms,
+            scores,
+            _number_slots(stretch, leaves),
+            stretch.places,
+            *entries,
+        )
         grid = Grid(self.n_lanes, cost=16 * links.size // self.n_lanes + 1)
-        self.backend.each(search_sparse_leaves, grid, *arguments, heads, links, xp.empty(grid * SUMS_AT, np.int64))
+        self.backend.each(search_sparse_leaves, grid, *arguments, heads, links, self.sums)
         return scores
+
+    def _sort_sparse(self, stretch: Stretch, sizes: np.ndarray, leaves: np.ndarray, shared: Sequence[Any]) -> Array:
+        scores, sparse = self._start_scores(sizes, 1), self.sparse
+        for filled in list_filled_bins(stretch, self.backend.put(_number_slots(stretch, leaves)), sparse):
+            n_histograms = len(filled.starts) - 1
+            sums = self.backend.xp.empty(3 * (len(filled.keys) + n_histograms), np.int64)
+            arguments = *shared, scores, *filled, sparse.common_bins, sparse.columns, sums
+            self.backend.each(search_filled_bins, n_histograms, *arguments)
+        return scores
+
+
+def _number_slots(stretch: Stretch, leaves: np.ndarray) -> np.ndarray:
+    """Each node's index in `leaves`, or -1. One more -1 at the end serves the rows that were not drawn."""
+    slots = np.full(len(stretch.forest.nodes) + 1, -1, np.int32)
+    slots[leaves["node"]] = np.arange(len(leaves))
+    return slots
+
+
+def _cut_into_pieces(leaves: np.ndarray) -> np.ndarray:
+    owners = leaves.repeat(leaves["n_pieces"])
+    places, pieces = np.arange(len(owners)) - owners["first_piece"], np.empty(len(owners), PIECE)
+    pieces["start"] = owners["start"] + owners["n_rows"] * places // owners["n_pieces"]
+    pieces["stop"] = owners["start"] + owners["n_rows"] * (places + 1) // owners["n_pieces"]
+    return pieces
 
 
 def _describe_leaves(stretch: Stretch, chosen: np.ndarray) -> np.ndarray:
     starts, n_rows = (np.cumsum(stretch.n_rows) - stretch.n_rows)[chosen], stretch.n_rows[chosen]
-    first_pieces = np.cumsum(n_rows // PIECE_ROWS) - n_rows // PIECE_ROWS
-    fields = chosen, stretch.forest.tree_of_node[chosen], starts, n_rows, first_pieces, *stretch.sums[chosen].T
+    n_pieces = np.minimum(n_rows // PIECE_ROWS, MOST_PIECES)
+    pieces = np.cumsum(n_pieces) - n_pieces, n_pieces
+    fields = chosen, stretch.forest.tree_of_node[chosen], starts, n_rows, *pieces, *stretch.sums[chosen].T
     return np.rec.fromarrays(fields, dtype=LEAF).view(LEAF, np.ndarray)
 
 

@@ -61,7 +61,7 @@ def for_objective(file: str, objective: Objective) -> Unit:
 
 
 @functools.cache
-def for_each(formulas: tuple[Formula, ...], n_indices: int, types: tuple[str | np.dtype, ...]) -> Unit:
+def for_each(formulas: tuple[Formula, ...], n_indices: int, types: tuple[str | np.dtype, ...], in_teams: bool) -> Unit:
     """The first formula is called with its indices, then the other formulas, then arguments of these C++ types.
 
     A dtype stands for an array of such records.
@@ -75,6 +75,7 @@ def for_each(formulas: tuple[Formula, ...], n_indices: int, types: tuple[str | n
     macros = {
         "PARAMETERS": ", ".join(f"{kind} {name}" for kind, name in zip(types, names, strict=True)),
         "CALL": f"{kernel}({', '.join(indices + callables + names)})",
+        **({"IN_TEAMS": "1"} if in_teams else {}),
     }
     structs = "".join(declare_struct(name, kind) for kind, name in records.items())
     return Unit(EACH_FILE, tuple(macros.items()), formulas, structs)

@@ -1,4 +1,4 @@
-"""Runs a formula once for each index, a thread each."""
+"""Runs a formula once for each index, with a thread or a team of threads for each."""
 
 import contextlib
 import functools
@@ -10,10 +10,11 @@ import cupy
 import numpy as np
 
 from gpuboost.backends.cuda.compiler import Unit, for_each
-from gpuboost.backends.cuda.gpu import Gpu, Launch, ceil_div
+from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, Gpu, Launch, ceil_div
 from gpuboost.backends.cuda.layout import constant
 from gpuboost.backends.cuda.transfers import upload
-from gpuboost.grid import as_grid
+from gpuboost.formulas.teams import ONE_BLOCK_STEPS
+from gpuboost.grid import Grid, as_grid
 from gpuboost.jit import Formula
 
 ELEMENTS = {
@@ -37,12 +38,23 @@ def run_kernel(kernel: Formula, count: int, arguments: tuple[Any, ...], gpu: Gpu
     unit, values = describe(kernel, count, arguments)
     if not count:
         return
-    sizes, threads = (np.int64(count), np.int64(as_grid(count).shape[-1])), constant("EACH_THREADS")
-    step = functools.partial(gpu.kernel(unit, "each"), (ceil_div(count, threads),), (threads,), (*sizes, *values))
+    grid = as_grid(count)
+    sizes, (blocks, threads) = (np.int64(count), np.int64(grid.shape[-1])), _size_launch(grid, gpu)
+    step = functools.partial(gpu.kernel(unit, "each"), blocks, (threads,), (*sizes, *values))
     if _collector.launches is None:
         step()
     else:
         _collector.launches.append(step)
+
+
+def _size_launch(grid: Grid, gpu: Gpu) -> tuple[tuple[int, int], int]:
+    """The blocks, and the threads in each. Teams are at least a warp, and grow until they fill the GPU a few times."""
+    block = constant("EACH_THREADS")
+    if grid.team_steps is None:
+        return (ceil_div(grid, block), 1), block
+    n_warps = max(ceil_div(grid.team_steps * block, 32 * ONE_BLOCK_STEPS), 1)
+    n_blocks = min(ceil_div(32 * n_warps, block), ceil_div(4 * gpu.resident_blocks(block), grid), MOST_GRID_LINES)
+    return (int(grid), n_blocks), min(32 * n_warps, block)
 
 
 @contextlib.contextmanager
@@ -60,7 +72,8 @@ def describe(kernel: Formula, count: int, arguments: Sequence[Any]) -> tuple[Uni
     formulas = (kernel, arguments[0]) if callable(arguments[0]) else (kernel,)
     typed = [_typed(value) for value in arguments[len(formulas) - 1 :]]
     types = tuple([kind for kind, _ in typed])
-    return for_each(formulas, len(as_grid(count).shape), types), [value for _, value in typed]
+    grid = as_grid(count)
+    return for_each(formulas, len(grid.shape), types, grid.team_steps is not None), [value for _, value in typed]
 
 
 def _typed(value: Any) -> tuple[str | np.dtype, Any]:

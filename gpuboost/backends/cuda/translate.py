@@ -4,6 +4,7 @@ A formula may use assignments, `if`, `while`, `for` over a `range` or a constant
 arithmetic, comparisons, indexing, record fields, constants, formulas (also as arguments) and the calls in `CALLS`.
 A variable keeps the type of its first value and lives in the block that first assigns it. A returned tuple unpacks into
 new variables. `//` and `%` are for numbers that are not negative. Formulas that meet in a kernel need distinct names.
+`gpuboost.formulas.teams` has the loop and the atomics with which several threads share one call.
 """
 
 import ast
@@ -16,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.formulas import teams
 from gpuboost.formulas.losses import Derivatives
 
 TYPES: dict[Any, str] = {
@@ -42,6 +44,11 @@ CALLS = TYPES | {
     np.floor: "floor_of",
     np.sqrt: "square_root",
     np.isnan: "is_nan",
+    teams.team_lane: "team_lane",
+    teams.team_barrier: "team_barrier",
+    teams.add_to: "add_to",
+    teams.add_pair_to: "add_pair_to",
+    teams.raise_to: "raise_to",
 }
 OPERATORS: dict[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "/", ast.Mod: "%"},
@@ -125,6 +132,10 @@ class _Translator:
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), [_] | [_, _] as bounds), body, []):
                 start, stop = ["0", *map(self.expression, bounds)][-2:]
                 yield f"for (i64 {name} = {start}; {name} < {stop}; ++{name}) {self.block(body, declared | {name})}"
+            case ast.For(ast.Name(name), ast.Call(ast.Name("team_range"), [_] | [_, _] as bounds), body, []):
+                start, stop = ["0", *map(self.expression, bounds)][-2:]
+                steps = f"i64 {name} = {start} + team_lane(); {name} < {stop}; {name} += team_size()"
+                yield f"for ({steps}) {self.block(body, declared | {name})}"
             case ast.For(ast.Name(name), constants, body, []):
                 for value in self.constant(constants):
                     yield f"{{ const auto {name} = {literal(value)}; {self.block(body, declared | {name})} }}"
