@@ -8,6 +8,7 @@ from typing import Any
 from gpuboost import domains as of
 from gpuboost.domains import Domain
 from gpuboost.objectives import MAX_CLASSES, OBJECTIVES
+from gpuboost.objectives.classification import SOFTMAX_HESSIANS
 
 LARGEST = 2**31 - 1
 MOST_BINS = 1 << 16
@@ -103,6 +104,11 @@ class Params:
     )
     num_class: int | None = _param(
         None, of.integers(2, MAX_CLASSES), "The number of classes for softmax. Unset: the largest label plus 1."
+    )
+    softmax_hessian: str | None = _param(
+        None,
+        of.one_of(*SOFTMAX_HESSIANS),
+        "The Hessian of softmax: p(1 - p), |p - y| or 2p(1 - p). Unset: the first, or the second at rates above 0.5.",
     )
     class_weight: Any = _param(
         None,

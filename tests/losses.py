@@ -21,6 +21,7 @@ class Case(NamedTuple):
     loss: Any  # of margins (n_outputs, n_rows) and weights (n_rows,)
     hessian: float | None = 1.0  # ours over the true one; None if ours is another function
     qid: np.ndarray | None = None
+    floor: float = 0.0  # our least Hessian, over the size of the gradient
 
     @property
     def id(self):
@@ -117,8 +118,9 @@ def _make_cases():
     yield pointwise("binary:logistic", flags, lambda y, m: logistic(y, m, 4), scale_pos_weight=4.0)
     yield pointwise("binary:logistic", rng.integers(0, 2, known.shape) * known, logistic)
     yield pointwise("binary:logitraw", flags, logistic)
-    yield Case({"objective": "multi:softprob"}, classes, softmax, 2)
-    yield Case({"objective": "multi:softmax"}, classes, softmax, 2)
+    yield Case({"objective": "multi:softprob"}, classes, softmax, floor=1 / 12)
+    yield Case({"objective": "multi:softprob", "softmax_hessian": "residual"}, classes, softmax, floor=1)
+    yield Case({"objective": "multi:softmax", "softmax_hessian": "doubled"}, classes, softmax, 2)
     yield Case({"objective": "survival:cox"}, times, lambda m, w: cox_loss(times, m[0], w))
     for y, noise in [(positive, "normal"), *((bounds, noise) for noise in NOISES)]:
         params = {"objective": "survival:aft", "aft_loss_distribution": noise, "aft_loss_distribution_scale": 0.7}

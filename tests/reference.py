@@ -55,7 +55,8 @@ class Reference:
         if self.objective == "reg:squarederror":
             return margins - targets, np.ones_like(margins)
         p = expit(margins) if self.objective == "binary:logistic" else softmax(margins, axis=1)
-        return p - targets, p * (1 - p) * (1 if self.objective == "binary:logistic" else 2)
+        floor = 0 if self.objective == "binary:logistic" else 1 / 12 if self.learning_rate <= 0.5 else 1
+        return p - targets, np.maximum(p * (1 - p), floor * abs(p - targets))
 
     def step(self, rows, bounds):
         """The best step and the penalised loss that it leaves."""

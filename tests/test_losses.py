@@ -54,7 +54,8 @@ def test_derivatives_are_those_of_the_loss(case):
         assert reach.min() > 0
         assert np.median(reach) < 2
     else:
-        np.testing.assert_allclose(hessians, case.hessian * bends, rtol=1e-4, atol=1e-4)
+        expected = np.maximum(case.hessian * bends, case.floor * abs(slopes))
+        np.testing.assert_allclose(hessians, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("weights", [np.ones(N_ROWS), WEIGHTS], ids=["plain", "weighted"])

@@ -92,13 +92,16 @@ def test_values_are_xgboosts(name, params, y, n_outputs, is_weighted):
     trace = np.sort(make_trace(3), axis=1) if name == "quantile" else make_trace(n_outputs)
     labels = {"label_lower_bound": y[:, 0], "label_upper_bound": y[:, 1]} if y is BOUNDS else {"label": y}
     settings = params | {"eval_metric": name, "nthread": 1} | ({"num_class": 3} if params is SOFTMAX else {})
+    if name.removesuffix("-") in ("ndcg", "map"):  # since 3.5 XGBoost has no cutoff unless asked
+        settings["eval_metric"] = name.replace("ndcg", "ndcg@32").replace("map", "map@32")
 
     def theirs(margins, labels=labels):
         if name.startswith("auc") and labels["label"] is TAGS:  # XGBoost 3.2 takes one label at a time
             return np.mean([theirs(own, {"label": tags}) for own, tags in zip(margins, TAGS.T, strict=True)])
         qid = QID if params is RANKING else None
         data = xgboost.DMatrix(np.zeros((N_ROWS, 1)), weight=weight, qid=qid, base_margin=margins.T.copy(), **labels)
-        return float(xgboost.Booster(settings, [data]).eval(data).split(":")[-1])
+        booster = xgboost.train(settings | {"eta": 0}, data, 1)  # XGBoost 3.5 evaluates only fitted models
+        return float(booster.eval(data).split(":")[-1])
 
     np.testing.assert_allclose(measure(name, params, y, trace, weight), list(map(theirs, trace)), rtol=5e-6)
 

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.model_selection import KFold
 
 import gpuboost.xgboost as xgb
@@ -18,6 +19,7 @@ from gpuboost.training.weighted_draws import draw_by_weight
 from gpuboost.xgboost.core import XGBoostError
 from gpuboost.xgboost.parameters import HARMLESS, KNOWN
 from tests.adapter import GRADE, IS_HIGH, QID, SHALLOW, SIGNAL, WEIGHT, X, fit, fit_watching, make_frame
+from tests.xgboost_cases import is_at_least
 
 AMOUNT = np.exp(SIGNAL / 2)
 BOUNDS = {"label_lower_bound": AMOUNT, "label_upper_bound": np.where(WEIGHT > 1, 2 * AMOUNT, np.inf)}
@@ -37,6 +39,7 @@ CASES = {
     "margins": (SIGNAL, {"base_margin": WEIGHT}, {}),
     "foreign metrics": (IS_HIGH, {}, {"eval_metric": ["error@0.7", "auc"], "min_child_weight": 20}),
     "logistic": (IS_HIGH, {"weight": WEIGHT}, {"objective": "binary:logistic", "scale_pos_weight": 3}),
+    "given start": (IS_HIGH, {}, {"objective": "binary:logistic", "scale_pos_weight": 3, "base_score": 0.4}),
     "shares": (WEIGHT / 2, {}, {"objective": "reg:logistic"}),
     "softprob": (GRADE, {"weight": WEIGHT}, {"objective": "multi:softprob", "num_class": 3}),
     "forest": (GRADE, {"weight": WEIGHT}, {"num_class": 3, "num_parallel_tree": 2}),
@@ -46,15 +49,17 @@ CASES = {
     "aft": (None, BOUNDS, {"objective": "survival:aft", "eval_metric": "interval-regression-accuracy"}),
     "ndcg": (GRADE, {"qid": QID, "weight": WEIGHT[:15]}, {"objective": "rank:ndcg", "ndcg_exp_gain": False}),
     "top 5": (GRADE, {"qid": QID}, {"objective": "rank:pairwise", "lambdarank_num_pair_per_sample": 5}),
-    "map": (IS_HIGH, {"qid": QID}, {"objective": "rank:map", "eval_metric": ["map", "pre@5", "auc"]}),
+    "map": (IS_HIGH, {"qid": QID}, {"objective": "rank:map", "eval_metric": ["map@32", "pre@5", "auc"]}),
     "undamped": (GRADE, {"qid": QID}, {"objective": "rank:ndcg", "lambdarank_normalization": False}),
     "any distance": (GRADE, {"qid": QID}, {"objective": "rank:pairwise", "lambdarank_score_normalization": False}),
     "query areas": (IS_HIGH * (QID > 0) | (QID == 1), {"qid": QID}, {"objective": "rank:map", "eval_metric": "aucpr"}),
     "significance": (IS_HIGH, {"weight": 9 * WEIGHT}, {"objective": "binary:logistic", "eval_metric": "ams@0"}),
     "scaled squares": (GRADE, {"weight": WEIGHT}, {"scale_pos_weight": 3}),
-    "scaled gamma": (GRADE + 1, {"weight": WEIGHT}, {"objective": "reg:gamma", "scale_pos_weight": 3}),
+    "log odds": (IS_HIGH, {"weight": WEIGHT}, {"objective": "binary:logitraw", "eval_metric": "auc"}),
+    "whole queries": (IS_HIGH, {"qid": QID}, {"objective": "rank:map", "eval_metric": ["map", "ndcg-", "pre"]}),
     "expectiles": (SIGNAL, {"weight": WEIGHT}, {"objective": "reg:expectileerror", "expectile_alpha": [0.1, 0.5, 0.8]}),
 }
+CHANGED_IN_3_5 = {"logistic", "log odds", "poisson", "gamma", "tweedie", "scaled squares", "whole queries"}
 DRAWN = (
     IS_HIGH,
     {"qid": QID, "feature_weights": [3, 1, 4, 0, 2]},
@@ -82,11 +87,15 @@ def worst_error(predictions, matrix):
 
 
 @pytest.mark.filterwarnings("ignore:(?s).*updater")
+@pytest.mark.filterwarnings("ignore:(?s).*scale_pos_weight.*not used")
+@pytest.mark.usefixtures("installed_softmax_hessian")
 @pytest.mark.parametrize("name", CASES)
 def test_training_predictions_and_scores_are_xgboosts(real, name):
     y, fields, params = CASES[name]
     if name == "expectiles" and real.__version__ < "3.4":
         pytest.skip("This XGBoost lacks expectiles that cannot cross")
+    if name in CHANGED_IN_3_5 and not is_at_least(real, 3, 5):
+        pytest.skip("XGBoost 3.5 changed this case")
     results = []
     for library in xgb, real:
         own = library.DMatrix(X, y, **fields)
@@ -98,6 +107,38 @@ def test_training_predictions_and_scores_are_xgboosts(real, name):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5, strict=True)
     assert list(our_scores) == list(their_scores)
     np.testing.assert_allclose(list(our_scores.values()), list(their_scores.values()), rtol=1e-4)
+
+
+def residual_softmax(margins, y):
+    residuals = softmax(margins, axis=1) - np.eye(3)[y.astype(int)]
+    return residuals, abs(residuals)
+
+
+def bounded_tweedie(power):
+    def derivatives(margins, y):
+        falling, rising = y * np.exp((1 - power) * margins), np.exp((2 - power) * margins)
+        return rising - falling, (power * falling + (3 - power) * rising) / 3
+
+    return derivatives
+
+
+@pytest.mark.parametrize(
+    ("name", "derivatives"),
+    [
+        ("softprob", residual_softmax),
+        ("poisson", bounded_tweedie(1)),
+        ("tweedie", bounded_tweedie(1.2)),
+        ("gamma", bounded_tweedie(2)),
+    ],
+)
+def test_any_xgboost_grows_our_trees_from_the_hessians_of_3_5(real, name, derivatives):
+    y, _, params = CASES[name]
+    params = params | {"base_score": 0.5, "max_delta_step": 0}
+    options = {"obj": lambda margins, matrix: derivatives(margins, matrix.get_label())}
+
+    ours, theirs = fit(xgb.DMatrix(X, y), **params), fit(real.DMatrix(X, y), 4, real, options, **params)
+
+    np.testing.assert_allclose(ours.inplace_predict(X), theirs.inplace_predict(X), rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("params", [{}, {"objective": "binary:logistic"}])
@@ -136,11 +177,11 @@ def test_many_drawn_pairs_pull_as_xgboosts_do(real, objective):
 
 
 @pytest.mark.parametrize("metric", [{}, {"eval_metric": "ndcg"}])
-def test_with_drawn_pairs_only_the_default_ndcg_reads_whole_queries(real, metric):
-    params, histories = {"objective": "rank:ndcg", "lambdarank_pair_method": "mean", "eta": 0} | metric, []
-    for library in xgb, real:
+def test_ndcg_with_no_cutoff_reads_whole_queries(real, metric):
+    params, histories = {"objective": "rank:ndcg", "lambdarank_pair_method": "mean", "eta": 0}, []
+    for library, named in (xgb, metric), (real, {}):  # before 3.5, only its default metric did
         own = library.DMatrix(X, GRADE, qid=QID, base_margin=WEIGHT)
-        histories.append(fit_watching(own, [(own, "own")], 1, library, **params)[1]["own"]["ndcg"])
+        histories.append(fit_watching(own, [(own, "own")], 1, library, **params | named)[1]["own"]["ndcg"])
 
     np.testing.assert_allclose(*histories, rtol=1e-6)
 
@@ -286,8 +327,10 @@ def test_a_callback_sees_the_model_so_far_and_may_change_its_parameters(real):
                 model.set_param({"max_depth": 1 + epoch % 2})
                 return epoch == 3
 
-        schedule = library.callback.LearningRateScheduler([0.1, 0, 0.7, 0.2])
-        return [*seen, fit(own, 9, library, {"callbacks": [schedule, Meddler()]}).predict(own), *seen]
+        is_late = not is_at_least(library, 3, 5)  # then a round's entry is the rate of the next
+        schedule = library.callback.LearningRateScheduler([0.1, 0, 0.7, 0.2, 0.4][is_late:])
+        booster = fit(own, 9, library, {"callbacks": [schedule, Meddler()]}, eta=0.1 if is_late else 0.9)
+        return [booster.predict(own), *seen]
 
     np.testing.assert_allclose(run(xgb), run(real), atol=1e-5)
 
@@ -346,6 +389,7 @@ def test_boost_takes_gradients_and_update_an_objective_object(matrix):
         ("top 5", {"shuffle": False}),
     ],
 )
+@pytest.mark.usefixtures("installed_softmax_hessian")
 def test_cv_has_xgboosts_folds_and_columns(real, case, options):
     y, fields, params = CASES[case]
     params = params | {"max_depth": 2, "nthread": 1}

@@ -76,7 +76,8 @@ def _rebuild_fit(
     booster: "Booster", rows: EvalSet, objective: Any, backend: Backend
 ) -> tuple[Dataset, Table | None, Plan]:
     """The Dataset and the plan that the fit had, and X if its rows still line up with the Dataset's."""
-    model, given = booster.model, {name: value for name, value in booster.params.items() if name not in BINNING_PARAMS}
+    model = booster.model
+    given = {name: value for name, value in model.training_params.items() if name not in BINNING_PARAMS}
     if (given["objective"] == "custom") != callable(objective):
         raise ValueError(
             f"The model's objective is {given['objective']}. Pass objective=, the function that it was fitted with, "

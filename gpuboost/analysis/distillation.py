@@ -1,5 +1,6 @@
 """Fits a model's margins with few of its own nodes. All goes inside `backend.active()`."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +50,9 @@ class Student:
         if sample.objective.has_unit_hessian:
             targets -= recipe.label_share * min(sample.total_weight / seen_weight, 1) * self._gradients
         else:  # where the model is sure its Hessian vanishes, but a large error still costs something
-            means = sum_lines(sample.derivatives(self._starts)[1] * sample.weights, backend) / sample.total_weight
-            self._curvatures = backend.xp.maximum(hessians + CURVATURE_FLOOR * means[:, None], LEAST_CURVATURE)
+            first, last = (_curvatures(sample, margins) for margins in (self._starts, self._margins))
+            means = sum_lines(first * sample.weights, backend) / sample.total_weight
+            self._curvatures = backend.xp.maximum(last + CURVATURE_FLOOR * means[:, None], LEAST_CURVATURE)
         weights = sample.weights * (whole.total_weight / sample.total_weight)
         self._covers, weights = hessians * weights, self._curvatures * weights
         self._boxes, box_of_node = node_boxes(forest, model.labels)
@@ -106,6 +108,13 @@ class Student:
 
     def fill_covers(self, forest: Forest) -> None:
         fill_covers(forest, self._table, self._covers, self._sample.backend)
+
+
+def _curvatures(sample: Sample, margins: Array) -> Array:
+    """The Hessians that weigh the rows. All classes take full steps at once, so softmax needs its upper bound."""
+    if sample.objective.is_softmax:
+        sample = dataclasses.replace(sample, objective=sample.objective.configure({"softmax_hessian": "doubled"}))
+    return sample.derivatives(margins)[1]
 
 
 class _Pricer:

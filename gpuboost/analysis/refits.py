@@ -75,7 +75,7 @@ def _bin(model: Model, rows: EvalSet, device: str, n_jobs: int) -> Dataset:
 
 
 def _refit(model: Model, data: Dataset, device: str, n_jobs: int) -> Model:
-    params = model.params | data.params | dict.fromkeys([*STOPPING_PARAMS, "class_weight"])
+    params = model.training_params | data.params | dict.fromkeys([*STOPPING_PARAMS, "class_weight"])
     if groups := params["interaction_constraints"]:  # X may lack the names
         indices = {name: index for index, name in enumerate(model.names)}
         params["interaction_constraints"] = [[indices.get(feature, feature) for feature in group] for group in groups]

@@ -70,6 +70,10 @@ class GPUBoostEstimator(BaseEstimator):
         ]
     )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier version lacks the parameters that were added since."""
+        super().__setstate__(UNSET | state)
+
     def set_params(self, **params: Any) -> Self:
         check_names(params)
         return super().set_params(**params)

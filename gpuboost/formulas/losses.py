@@ -10,6 +10,7 @@ Derivatives = tuple[np.float32, np.float32]
 POISSON_CAUTION = np.float32(2.0137527)  # exp(0.7): no Hessian within the default step is larger by more
 LEAST_CURVATURE = 0.55  # above a half, so that a full step leaves a row nearer to its label than it was
 LEAST_SHIFT = 1e-3
+SOFTMAX_FLOOR = np.float32(1 / 12)  # higher learns many classes more slowly; at 1/16 a rate of 0.5 can oscillate
 
 
 @formula
@@ -33,7 +34,26 @@ def logistic(label: float, margin: float, settings: np.ndarray) -> Derivatives:
 
 @formula
 def softmax(label: float, share: float, settings: np.ndarray) -> Derivatives:
-    """For one class: `label` is 1 on its rows, else 0, and `share` is its probability."""
+    """For one class, with the diagonal of the true Hessian, p(1 - p), but at least a twelfth of the gradient's size.
+
+    `label` is 1 on the class's rows, else 0, and `share` is its probability. On a row that the model gets badly wrong,
+    p(1 - p) vanishes and the gradient does not. The floor keeps every leaf's step within 12, even with no penalty.
+    """
+    probability = np.float32(share)
+    gradient = probability - np.float32(label)
+    return gradient, max(probability * (np.float32(1) - probability), SOFTMAX_FLOOR * abs(gradient))
+
+
+@formula
+def softmax_residual(label: float, share: float, settings: np.ndarray) -> Derivatives:
+    """Like `softmax`, with the absolute residual as the Hessian. No leaf's step exceeds 1, so a rate of 1 is safe."""
+    gradient = np.float32(share) - np.float32(label)
+    return gradient, abs(gradient)
+
+
+@formula
+def softmax_doubled(label: float, share: float, settings: np.ndarray) -> Derivatives:
+    """Like `softmax`, with twice the diagonal and no floor. That bounds the full Hessian, whatever the labels."""
     probability = np.float32(share)
     return probability - np.float32(label), np.float32(2) * probability * (np.float32(1) - probability)
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from gpuboost.formulas.elementary import exp32
-from gpuboost.formulas.losses import softmax
 from gpuboost.jit import Formula, formula
 
 
@@ -35,7 +34,13 @@ def pointwise_pairs(
 
 @formula
 def softmax_pairs(
-    row: int, labels: np.ndarray, margins: np.ndarray, n_classes: int, n_rows: int, pairs: np.ndarray
+    row: int,
+    derivatives: Formula,
+    labels: np.ndarray,
+    margins: np.ndarray,
+    n_classes: int,
+    n_rows: int,
+    pairs: np.ndarray,
 ) -> None:
     top = margins[row]
     for output in range(1, n_classes):
@@ -45,7 +50,7 @@ def softmax_pairs(
         total += exp32(np.float32(margins[output * n_rows + row] - top))
     for output in range(n_classes):
         share = exp32(np.float32(margins[output * n_rows + row] - top)) / total
-        gradient, hessian = softmax(1.0 if labels[row] == output else 0.0, share, labels)
+        gradient, hessian = derivatives(1.0 if labels[row] == output else 0.0, share, labels)
         write_pair(pairs, output * n_rows + row, gradient, hessian)
 
 

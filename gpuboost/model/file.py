@@ -58,9 +58,15 @@ class Model:
         """`categories`, with an entry for each feature even if none is categorical."""
         return self.categories or [None] * self.n_features
 
+    @property
+    def training_params(self) -> dict[str, Any]:
+        """`params`, for growing or replaying trees. Version 0.1.0 had one softmax Hessian and did not record it."""
+        is_softmax = make_objective(self.params).is_softmax
+        return {"softmax_hessian": "doubled" if is_softmax else None} | self.params
+
     @functools.cached_property
     def objective(self) -> Objective:
-        return make_objective(self.params)
+        return make_objective(self.training_params)
 
     @property
     def names(self) -> list[str]:

@@ -1,10 +1,13 @@
 """The logistic and softmax losses."""
 
+import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from gpuboost.arrays import Array
 from gpuboost.data.targets import Targets
+from gpuboost.formulas import losses
 from gpuboost.formulas.elementary import log, sigmoid
 from gpuboost.formulas.links import apply_softmax
 from gpuboost.formulas.pairs import softmax_pairs
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 MAX_CLASSES = 10_000
 RAREST_SHARE = 1e-9  # stands in for a class with no rows, whose best margin is infinite
 SPARE_BITS = 4  # gradients are bounded, and those far below the largest belong to rows that are already learnt
+SOFTMAX_HESSIANS = {"diagonal": losses.softmax, "residual": losses.softmax_residual, "doubled": losses.softmax_doubled}
 
 
 class Logistic(Objective):
@@ -54,6 +58,9 @@ class Softmax(Objective):
     is_softmax = True
     spare_bits = SPARE_BITS
 
+    def configure(self, params: Mapping[str, Any]) -> Self:
+        return dataclasses.replace(self, derivatives=SOFTMAX_HESSIANS[params.get("softmax_hessian") or "diagonal"])
+
     def check_labels(self, targets: Targets) -> None:
         require_one_column(self.name, targets)
         if targets.lowest < 0 or targets.highest >= MAX_CLASSES or not targets.labels_are_whole:
@@ -76,9 +83,8 @@ class Softmax(Objective):
         labels = WeightedRows(targets, backend).labels
 
         def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
-            backend.each(
-                softmax_pairs, Grid(len(targets), cost=8 * len(margins)), labels, margins, *margins.shape, pairs
-            )
+            grid = Grid(len(targets), cost=8 * len(margins))
+            backend.each(softmax_pairs, grid, self.derivatives, labels, margins, *margins.shape, pairs)
 
         return write_pairs
 

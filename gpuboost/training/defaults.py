@@ -4,6 +4,7 @@ import bisect
 import math
 from typing import Any
 
+from gpuboost.callbacks import Callback, LearningRateSchedule
 from gpuboost.data.dataset import Dataset
 from gpuboost.objectives import Objective
 
@@ -12,6 +13,8 @@ MOST_HELD_ROWS = 100_000
 MOST_ROUNDS = 5000
 PATIENCE = 3  # as rate times rounds
 LEAF_WISE_LEAVES = 31
+# Softmax's classes all step at once, so a step by the Hessian's diagonal goes up to twice as far as it should.
+HIGHEST_DIAGONAL_RATE = 0.5
 # For tables too small to hold rows out. Likelihoods punish a confident mistake, so they must stop sooner.
 SMALL_TABLE_ROUNDS = dict.fromkeys(["reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"], 550)
 SOFTMAX_ROUNDS, OTHER_ROUNDS = 320, 180
@@ -33,6 +36,8 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     light = min(data.targets.mean_weight, 1.0)
     chosen: dict[str, Any] = {"reg_lambda": light, "min_child_weight": light}
     chosen["validation_fraction"] = held_share(data)
+    if objective.is_softmax:
+        chosen["softmax_hessian"] = "diagonal" if highest_rate(given) <= HIGHEST_DIAGONAL_RATE else "residual"
     if is_tuned(given, data):
         chosen |= {"learning_rate": 0.05, "n_estimators": MOST_ROUNDS} | adapt(DEEP, given, data)
         if objective.is_softmax:  # a row's Hessian is shared among the classes
@@ -46,6 +51,17 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     elif given.get("max_leaves") and "grow_policy" not in given:
         chosen |= {"max_depth": 0, "grow_policy": "lossguide"}
     return chosen | dict(objective.default_params)
+
+
+def highest_rate(given: dict[str, Any]) -> float:
+    """A bound on the learning rates that the user asks for. It is infinite if a function will compute them."""
+    rates = [given.get("learning_rate", 0.0)]
+    for callback in given.get("callbacks", []):
+        if isinstance(callback, LearningRateSchedule) and not callable(callback.rates):
+            rates.extend(callback.rates)
+        elif type(callback).learning_rate is not Callback.learning_rate:
+            return math.inf
+    return max(rates)
 
 
 def held_share(data: Dataset) -> float:

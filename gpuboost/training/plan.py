@@ -19,7 +19,7 @@ from gpuboost.training.defaults import choose_defaults
 OBJECTIVE_PARAMS = {
     name: [objective.name for objective in OBJECTIVES.values() if objective.setting_name == name]
     for name in {objective.setting_name for objective in OBJECTIVES.values() if objective.setting_name}
-} | {"aft_loss_distribution": ["survival:aft"]}
+} | {"aft_loss_distribution": ["survival:aft"], "softmax_hessian": ["multi:softprob", "multi:softmax"]}
 STOPPING_PARAMS = ("early_stopping_rounds", "eval_metric")
 
 
@@ -75,6 +75,8 @@ def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
     chosen = choose_defaults(given, data, objective, n_outputs)
     counted: dict[str, Any] = {"num_class": n_outputs} if objective.is_softmax else {}
     params = Params(**chosen | data.params | given | counted)
+    if objective.is_softmax:  # its Hessian may only now have been chosen
+        objective = objective.configure(vars(params))
     metrics = [make_metric(spec, objective) for spec in _as_list(params.eval_metric) or [objective.default_metric]]
     if callable(params.objective) and params.early_stopping_rounds and params.eval_metric is None:
         raise ValueError("Early stopping with a custom objective needs eval_metric, since its loss is not known.")
@@ -99,7 +101,10 @@ def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
     if resumes := model.is_checkpoint and given.get("n_estimators", planned) == planned:
         given = given | {"n_estimators": n_left}
     dropped = BINNING_PARAMS if n_left or resumes else BINNING_PARAMS + STOPPING_PARAMS
-    kept = {name: value for name, value in model.params.items() if value is not None and name not in dropped}
+    kept = {name: value for name, value in model.training_params.items() if value is not None and name not in dropped}
+    is_default = kept.get("softmax_hessian") == "diagonal" and "softmax_hessian" in model.unset
+    if is_default or callable(given.get("objective")):  # the new rounds' rates decide again, or it does not apply
+        kept.pop("softmax_hessian", None)
     return kept | {"n_estimators": n_left or n_rounds} | given
 
 

@@ -76,7 +76,6 @@ class Booster(Predicting, Inspecting):
                 self._session = self._open_session(matrix, gradients, n_wanted)
                 if not self._settings["eval_metric"]:  # later metrics join the default one
                     self._settings.update({"eval_metric": metric_names(self._settings)})
-                    self._settings.lists_default_metric = True
             try:
                 self._session.advance(gradients, n_wanted)
             except BaseException:

@@ -10,7 +10,7 @@ from gpuboost.files import write_atomically
 from gpuboost.xgboost.collective import communicator_print
 
 EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]  # by set and by metric, a score, or in cv (mean, std), a round
-HIGHER_IS_BETTER = ("auc", "pre", "map", "ndcg")
+HIGHER_IS_BETTER = ("auc", "pre", "map", "ndcg", "ams@", "interval-regression-accuracy")
 
 
 class TrainingCallback:
@@ -36,14 +36,14 @@ class TrainingCallback:
 
 
 class LearningRateScheduler(TrainingCallback):
-    """After each round, sets the next one's rate from a function of the finished round, or from a list."""
+    """Before each round, sets its rate from a function of the round, or from a list."""
 
     def __init__(self, learning_rates: Callable[[int], float] | Sequence[float]) -> None:
         if not callable(learning_rates) and not hasattr(learning_rates, "__getitem__"):
             raise TypeError(f"learning_rates must be a function or a sequence, not {type(learning_rates)}.")
         self.learning_rates = learning_rates if callable(learning_rates) else learning_rates.__getitem__
 
-    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         model.set_param("learning_rate", self.learning_rates(epoch))
         return False
 

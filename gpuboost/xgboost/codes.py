@@ -113,7 +113,7 @@ def write_container(listed: Listed, n_features: int) -> Document:
 
 
 def _sort_order(labels: np.ndarray) -> np.ndarray:
-    """XGBoost compares text as signed bytes."""
+    """XGBoost before 3.5 compares text as signed bytes."""
     if is_text(labels):
         labels = np.array([bytes(byte ^ 0x80 for byte in _encode(label)) for label in labels], object)
     return np.argsort(labels)
@@ -129,7 +129,10 @@ def _write_labels(labels: np.ndarray) -> Document:
         return {"type": number, "values": labels if labels.itemsize == 1 else labels.view(f"i{labels.itemsize}")}
     encoded = list(map(_encode, labels))
     offsets = np.cumsum([0, *map(len, encoded)] if encoded else [], dtype=np.int32)
-    return {"offsets": offsets, "values": np.frombuffer(b"".join(encoded), np.int8)}
+    text = b"".join(encoded)
+    # XGBoost 3.5 has a new key, and sorts it as unsigned bytes. Both orders agree for ASCII; other text it converts.
+    newer = {"utf8_bytes": np.frombuffer(text, np.uint8)} if text.isascii() else {}
+    return {"offsets": offsets, "values": np.frombuffer(text, np.int8)} | newer
 
 
 def read_container(container: Document, names: list[str], given: Listed, version: list[int]) -> Listed:
@@ -137,7 +140,7 @@ def read_container(container: Document, names: list[str], given: Listed, version
     entries, listed = container.get("enc", []), dict(given)
     require(len(entries) in (0, len(names)), "its categories do not cover each feature")
     for feature, entry in enumerate(entries):
-        values = np.asarray(entry["values"], np.int64)
+        values = np.asarray(entry["utf8_bytes" if "utf8_bytes" in entry else "values"], np.int64)
         if "type" in entry:
             listed[feature] = values.astype(INTEGER_TYPES[entry["type"]])
         elif len(offsets := list(entry["offsets"])) > 1:

@@ -97,6 +97,7 @@ def _as_two_classes(model: Model) -> Model:
     sizes = np.stack([np.ones(forest.n_trees, np.int64), np.diff(forest.offsets)], axis=1)
     intercept = np.append(0, forest.intercept)
     params = model.params | {"objective": "multi:softmax", "num_class": 2, "base_score": intercept.tolist()}
+    params["softmax_hessian"] = "diagonal"
     paired = Forest(nodes, np.append(0, np.cumsum(sizes)), intercept, forest.sets)
     return dataclasses.replace(model, forest=paired, params=params)
 

@@ -31,7 +31,7 @@ def as_objective(function: Callable[..., Any]) -> CustomObjective:
 
 
 def as_metric(function: Callable[..., Any], by_query: bool) -> CustomMetric:
-    """From `function(y_true, y_score)`. By query, the scores are averaged over the rows, and a lone row scores 1."""
+    """From `function(y_true, y_score)`. By query, the scores are averaged by weight, and a lone row scores 1."""
     name = getattr(function, "__name__", type(function).__name__)
 
     def metric(scores: np.ndarray, matrix: DMatrix) -> tuple[str, float]:
@@ -40,7 +40,7 @@ def as_metric(function: Callable[..., Any], by_query: bool) -> CustomMetric:
             return name, function(labels, scores, **_weights(matrix))
         queries = itertools.starmap(slice, itertools.pairwise(matrix.get_uint_info("group_ptr")))
         values = [function(labels[rows], scores[rows]) if len(labels[rows]) > 1 else 1.0 for rows in queries]
-        return name, float(np.average(values, weights=matrix.get_group()))
+        return name, float(np.average(values, weights=matrix.get_weight() if len(matrix.get_weight()) else None))
 
     return metric
 

@@ -15,7 +15,7 @@ from gpuboost.xgboost.documents import Document
 from gpuboost.xgboost.links import write_base_score, write_objective
 from gpuboost.xgboost.thresholds import LARGEST, check_resolution, narrow, narrow_thresholds
 
-VERSION = [3, 4, 0]  # whose conventions the document follows
+VERSION = [3, 5, 0]  # whose conventions the document follows
 GAIN_FACTOR = 2  # XGBoost leaves the 1/2 out of gains and gamma
 NO_PARENT = 2**31 - 1
 LEAST_COVER = 1e-12  # as a share of the largest

@@ -7,7 +7,6 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.curves import precision_area
 from gpuboost.formulas.ordering import STRETCH
-from gpuboost.formulas.ranking import TOP
 from gpuboost.formulas.relevance import discounted_gain
 from gpuboost.formulas.sums import FAN
 from gpuboost.formulas.teams import add_to, team_range
@@ -187,7 +186,7 @@ class Precision(Metric):
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         check_labels(self.name, "labels that are 0 or 1", targets)
-        queries, depth = Queries(targets, backend), int(self.setting or TOP)
+        queries, depth = Queries(targets, backend), int(self.setting or len(targets))
         sizes, ones = np.minimum(to_host(queries.sizes), depth), backend.xp.ones(queries.largest, np.float64)
         weights = to_host(queries.rows.weights[queries.starts[:-1]]).astype(np.float64)
 

@@ -51,7 +51,7 @@ def split_rows(
         raise TypeError(f"Expecting a DMatrix, got {type(matrix).__name__}.")
     labels, queries = matrix.get_label(), matrix._queries()
     if folds is None and stratified:
-        folds = StratifiedKFold(nfold, shuffle=True, random_state=seed)
+        folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
     elif folds is None:
         units = np.arange(matrix.num_row()) if queries is None else queries
         splitter = KFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)

@@ -60,6 +60,8 @@ def import_model(document: Document, config: Document | None = None, categories:
         linked = known["objective"] if n_classes > 1 else learner["objective"]["name"]
         known["base_score"], intercept = read_base_score(shape["base_score"], linked, n_outputs, version)
         defaults = {name: field.default for name, field in FIELDS.items() if name not in MACHINE_PARAMS}
+        if make_objective(known).is_softmax:  # the Hessian that the covers are sums of
+            defaults["softmax_hessian"] = "residual" if version >= [3, 5] else "doubled"
         params: dict[str, Any] = defaults | dict(make_objective(known).default_params) | check_params(known)
 
         trees = Trees(ensemble, n_outputs)

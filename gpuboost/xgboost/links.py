@@ -14,7 +14,7 @@ from gpuboost.xgboost.losses import EXPECTILES, FOREIGN, LEAST_GAP
 
 LOGISTIC = ("reg:logistic", "binary:logistic")
 # XGBoost clips below 1e-6, and near 1 readers that work in float32 and in float64 come to different margins.
-SAFE_LOGITS, SAFE_LOGARITHMS = (-13.0, 7.0), (-80.0, 80.0)
+SAFE_LOGITS, SAFE_LOGARITHMS = (-13.0, 7.0), (-13.0, 80.0)
 WEIGHTED = "reg_loss_param", ["scale_pos_weight"]
 SECTIONS: dict[str, tuple[str, list[str]]] = {
     **dict.fromkeys(["reg:squarederror", "reg:gamma", *LOGISTIC, "binary:logitraw"], WEIGHTED),
@@ -85,6 +85,9 @@ def read_base_score(text: str, objective: str, n_outputs: int, version: list[int
     require(len(scores) in (1, n_outputs), "base_score does not match the outputs")
     if objective in LOGISTIC and version >= [3, 2]:
         scores = np.where((scores >= 0) & (scores <= 1), scores.clip(1e-6, 1 - 1e-6), scores)
+        stated = read_numbers(str(scores.tolist()))
+    if objective in ("count:poisson", "reg:tweedie") and version >= [3, 5]:
+        scores = np.maximum(scores, np.float32(1e-6))
         stated = read_numbers(str(scores.tolist()))
     with np.errstate(all="ignore"):
         return stated, _link(np.resize(scores, n_outputs), objective)

@@ -8,7 +8,7 @@ from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.elementary import exp32, sigmoid, softplus
-from gpuboost.formulas.losses import Derivatives, gamma, squared_error
+from gpuboost.formulas.losses import Derivatives
 from gpuboost.formulas.pairs import write_pair
 from gpuboost.grid import Grid
 from gpuboost.jit import formula
@@ -22,27 +22,15 @@ LEAST_GAP = 1e-6  # between two expectiles
 
 
 @formula
-def cautious_poisson(label: float, margin: float, settings: np.ndarray) -> Derivatives:
-    """`settings` holds the Hessian's factor, which XGBoost takes from `max_delta_step`."""
-    mean = exp32(np.float32(margin))
-    return mean - np.float32(label), mean * np.float32(settings[0])
+def bounded_tweedie(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    """The Tweedie loss with XGBoost 3.5's Hessian, which keeps every leaf's step within 3.
 
-
-@formula
-def scaled_squared_error(label: float, margin: float, settings: np.ndarray) -> Derivatives:
-    gradient, hessian = squared_error(label, margin, settings)
-    factor = np.float32(settings[0] if label == 1.0 else 1.0)
-    return gradient * factor, hessian * factor
-
-
-@formula
-def scaled_gamma(label: float, margin: float, settings: np.ndarray) -> Derivatives:
-    gradient, hessian = gamma(label, margin, settings)
-    factor = np.float32(settings[0] if label == 1.0 else 1.0)
-    return gradient * factor, hessian * factor
-
-
-SCALED = {"reg:squarederror": scaled_squared_error, "reg:gamma": scaled_gamma}  # by scale_pos_weight
+    `settings` holds the variance power. A power of 1 is the Poisson loss, and 2 the gamma loss.
+    """
+    power = settings[0]
+    falling = np.float32(label) * exp32(np.float32((1.0 - power) * margin))
+    rising = exp32(np.float32((2.0 - power) * margin))
+    return rising - falling, np.float32(power / 3.0) * falling + np.float32(1.0 - power / 3.0) * rising
 
 
 @formula

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.tables import MAX_ROWS
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.elementary import log64
 from gpuboost.formulas.links import apply_link
@@ -85,8 +86,6 @@ def choose_metric(name: str, settings: Settings, targets: Targets, has_groups: b
         return Significance(name, objective, float(match[1]))
     if name in ("auc", "aucpr") and has_groups:
         return (QueryArea if name == "auc" else QueryPrecisionArea)(name, objective)
-    if name == "ndcg" and settings.draws_pairs and (settings.lists_default_metric or not settings["eval_metric"]):
-        return dataclasses.replace(make_metric(name, objective), setting=len(targets))  # unlike one that is asked for
     if name == "expectile":
         return _with_setting(MeanLoss(name, objective, loss=expectile_loss, parameter="expectile_alpha"), settings)
     if name == "interval-regression-accuracy" and objective.name == "survival:aft":
@@ -105,6 +104,8 @@ def choose_metric(name: str, settings: Settings, targets: Targets, has_groups: b
 
 def _with_setting(metric: Metric, settings: Settings) -> Metric:
     """A metric shares its parameter with an objective, also when that is not the one in use."""
+    if metric.name.removesuffix("-") in ("ndcg", "map"):  # with no @k, they read whole queries
+        return dataclasses.replace(metric, setting=MAX_ROWS)
     parameter = METRIC_PARAMS.get(metric.name)
     if parameter is None or parameter == metric.objective.setting_name:
         return metric

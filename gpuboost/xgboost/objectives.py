@@ -10,12 +10,10 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import beside
 from gpuboost.data.targets import Targets
-from gpuboost.formulas.elementary import exp64
 from gpuboost.model.file import Model
 from gpuboost.model.forest import NODE, Forest
 from gpuboost.objectives import Objective, make_objective
 from gpuboost.objectives.base import Score, WritePairs, as_score
-from gpuboost.objectives.classification import RawLogistic
 from gpuboost.objectives.quantiles import Quantiles
 from gpuboost.objectives.ranking import Pairwise
 from gpuboost.objectives.solve import bind_slopes
@@ -24,13 +22,14 @@ from gpuboost.params import MACHINE_PARAMS, Params
 from gpuboost.xgboost.config import XGBoostError
 from gpuboost.xgboost.exporting import VERSION
 from gpuboost.xgboost.links import read_base_score
-from gpuboost.xgboost.losses import SCALED, Hinge, cautious_poisson
+from gpuboost.xgboost.losses import Hinge, bounded_tweedie
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.parameters import Settings
 from gpuboost.xgboost.row_info import BOUNDS
 from gpuboost.xgboost.thresholds import narrow
 
 PLAIN_BASE_SCORE = 0.5
+VARIANCE_POWERS = {"count:poisson": 1.0, "reg:gamma": 2.0, "reg:tweedie": None}  # Tweedie's is a parameter
 
 
 def read_fields(matrix: DMatrix, settings: Settings, needs_queries: bool) -> dict[str, Any]:
@@ -68,7 +67,7 @@ def count_outputs(settings: Settings, matrix: DMatrix | None) -> int:
 
 
 def adapt(objective: Objective, settings: Settings) -> Objective:
-    """With the parameters that gpuboost itself does not offer for it."""
+    """With XGBoost's Hessian, and the parameters that gpuboost itself does not offer for it."""
     if isinstance(objective, Pairwise):
         count = settings["lambdarank_num_pair_per_sample"]
         return dataclasses.replace(
@@ -79,12 +78,9 @@ def adapt(objective: Objective, settings: Settings) -> Objective:
             normalises=bool(settings["lambdarank_normalization"]),
             weighs_distance=bool(settings["lambdarank_score_normalization"]),
         )
-    if objective.name == "count:poisson":
-        caution = float(exp64(settings.max_delta_step))
-        return dataclasses.replace(objective, derivatives=cautious_poisson, settings=(caution,))
-    if objective.name in SCALED and (scale := settings["scale_pos_weight"]) != 1:
-        changes = {"settings": (scale,), "setting_name": "scale_pos_weight", "has_unit_hessian": False}
-        return dataclasses.replace(objective, derivatives=SCALED[objective.name], **changes)  # type: ignore[arg-type]
+    if objective.name in VARIANCE_POWERS:
+        power = VARIANCE_POWERS[objective.name] or objective.settings[0]
+        return dataclasses.replace(objective, derivatives=bounded_tweedie, settings=(power,))
     return objective
 
 
@@ -92,15 +88,11 @@ def estimate_base_score(objective: Objective, data: Dataset, n_outputs: int, bac
     targets = data.targets.on(backend)
     if isinstance(objective, FailureTime):
         return PLAIN_BASE_SCORE
-    if isinstance(objective, Cox | Hinge) or (
-        objective.setting_name == "scale_pos_weight" and objective.settings[0] != 1
-    ):
+    if isinstance(objective, Cox | Hinge):
         gradients, hessians, _ = bind_slopes(objective, targets, n_outputs, backend)(np.zeros(n_outputs))
         scores = backend.put(-gradients / np.maximum(hessians, 1e-16))[None]  # one Newton step from 0
         objective.transform(scores, backend)
         return as_score(to_host(scores)[0].tolist())
-    if isinstance(objective, RawLogistic):  # XGBoost takes the mean label as its margin
-        return as_score([column.mean for column in targets.columns()])
     return objective.best_constant(targets, n_outputs, backend)
 
 

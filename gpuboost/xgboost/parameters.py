@@ -17,7 +17,7 @@ from gpuboost.params import FIELDS, check_params
 from gpuboost.training.plan import OBJECTIVE_PARAMS
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error, count_jobs, unsupported, warn
 from gpuboost.xgboost.exporting import GAIN_FACTOR
-from gpuboost.xgboost.losses import EXPECTILES, FOREIGN, SCALED
+from gpuboost.xgboost.losses import EXPECTILES, FOREIGN
 
 ALIASES = {
     "eta": "learning_rate",
@@ -35,6 +35,7 @@ TREE_DEFAULTS = {
 }
 DEFAULTS: dict[str, Any] = TREE_DEFAULTS | {
     **{name: FIELDS[name].default for name in OBJECTIVE_PARAMS},
+    "softmax_hessian": "residual",  # XGBoost lacks the parameter, and has this Hessian since 3.5
     **{"objective": "reg:squarederror", "base_score": None, "num_class": 0, "num_target": 1, "boost_from_average": 1},
     **{"learning_rate": 0.3, "num_parallel_tree": 1, "tree_method": "auto", "max_bin": 256, "max_cat_to_onehot": 4},
     **{"monotone_constraints": (), "interaction_constraints": (), "random_state": 0},
@@ -66,12 +67,11 @@ CHOICES: dict[str, tuple[Any, ...]] = {
 HARMLESS = {
     *("max_cached_hist_node", "sparse_threshold", "opt_dense_col", "extmem_single_page", "debug_synchronize"),
     *("use_rmm", "use_cuda_async_pool", "fail_on_invalid_gpu_id", "seed_per_iteration", "num_feature"),
-    *("sample_type", "normalize_type", "skip_drop", "lambdarank_bias_norm"),
+    *("sample_type", "normalize_type", "skip_drop", "lambdarank_bias_norm", "multi_projection_ratio"),
 }
 KNOWN = {*DEFAULTS, *CHOICES, *ALIASES}
 METRIC_PARAMS = {"mphe": "huber_slope", "quantile": "quantile_alpha", "expectile": "expectile_alpha"}
-USERS = OBJECTIVE_PARAMS | {"scale_pos_weight": [*OBJECTIVE_PARAMS["scale_pos_weight"], *SCALED]}
-USERS["expectile_alpha"] = [EXPECTILES.name]
+USERS = OBJECTIVE_PARAMS | {"expectile_alpha": [EXPECTILES.name]}
 TEXT = {"objective", "eval_metric", "device"}
 SMALLEST_GAIN = 1e-6
 
@@ -81,7 +81,6 @@ class Settings:
 
     def __init__(self) -> None:
         self.given: dict[str, Any] = {}
-        self.lists_default_metric = False  # a fit has put it in `eval_metric`
 
     def __getitem__(self, name: str) -> Any:
         if name == "lambdarank_num_pair_per_sample" and self.draws_pairs:
@@ -156,7 +155,7 @@ class Settings:
 
     @property
     def max_delta_step(self) -> float:
-        is_bounded = self.objective in ("count:poisson", "survival:aft")  # XGBoost limits their steps unasked too
+        is_bounded = self.objective == "survival:aft"  # XGBoost limits its steps unasked too
         default = self.native_objective().default_params.get("max_delta_step", 0.0) if is_bounded else 0.0
         return self.given.get("max_delta_step", default)
 

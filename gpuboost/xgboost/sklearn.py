@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
@@ -87,8 +87,10 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         self, X: Any, validate_features: bool = True, base_margin: Any = None, iteration_range: Rounds = None
     ) -> np.ndarray:
         """A column for each class, or for each of several labels."""
-        gives_classes = self.get_booster()._settings.objective == "multi:softmax"
+        objective = self.get_booster()._settings.objective
+        gives_classes = objective == "multi:softmax"
         values = super().predict(X, gives_classes, validate_features, base_margin, iteration_range)
+        values = expit(values) if objective == "binary:logitraw" else values
         if values.ndim == 1:
             return np.column_stack([1 - values, values])
         return softmax(values, axis=1) if gives_classes else values

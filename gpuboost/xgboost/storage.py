@@ -45,7 +45,7 @@ class Storing(BoosterState):
             listed = _take_labels(document)
             imported = import_model(document, categories={at: np.arange(len(own)) for at, own in listed.items()})
         model = imported.model
-        own = [*OBJECTIVE_PARAMS, *["max_delta_step"] * (imported.objective == "count:poisson")]
+        own = OBJECTIVE_PARAMS.keys() - {"softmax_hessian"}  # no file states that one
         stated = {name: model.params[name] for name in own} | {"objective": imported.objective}
         stated |= {"num_class": model.params["num_class"] or 0, "num_parallel_tree": imported.num_parallel_tree}
         in_file = _flatten(document["learner"]["objective"])
