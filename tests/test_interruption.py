@@ -28,6 +28,9 @@ def interrupt_third_batch(monkeypatch):
 
     monkeypatch.setattr("gpuboost.training.jobs.BATCH_ROUNDS", 2)
     monkeypatch.setattr(Run, "grow", interrupted)
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 def test_an_interrupted_estimator_keeps_its_rounds_and_can_finish_them(device, interrupt_third_batch):

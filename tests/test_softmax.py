@@ -101,7 +101,7 @@ def test_both_devices_grow_and_replay_the_same_trees(hessian, cuda):
 
     booster = fit(X, Y, **params)
 
-    assert_same_model(booster, fit(X, Y, device=cuda, **params))
+    assert_same_model(booster, fit(X, Y, device="cuda", **params))
     assert booster.diagnose(X, Y, refit=False).n_foreign_trees == 0
 
 

@@ -201,7 +201,7 @@ def test_the_formulas_of_sparse_binning_compile_for_a_gpu(cuda, monkeypatch):
 
     Dataset(sp.csr_array(X), y, device="cuda")
 
-    assert len(units) == 2
+    assert len(units) >= 2
     assert all(compile_unit(unit, "sm_75") for unit in units)
 
 

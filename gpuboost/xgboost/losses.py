@@ -102,6 +102,10 @@ def expectile_pairs(
 class Expectiles(Quantiles):
     """The first margin is the lowest expectile. Each other one is the gap to the next, before a softplus."""
 
+    @property
+    def repeats_launches(self) -> bool:
+        return False  # each round copies the margins
+
     def check_labels(self, targets: Targets) -> None:
         super().check_labels(targets)
         require_one_column(self.name, targets)
