@@ -1,13 +1,13 @@
 """Times gpuboost and its peers at the same settings, with held-out loss and peak memory."""
 
 import argparse
-import importlib
 import importlib.util
 import json
 import math
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -27,7 +27,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=joblib.cpu_count())
     parser.add_argument("--most-cells", type=float, default=math.inf, help="shorten synthetic tables to this size")
     parser.add_argument("--seconds", type=float, help="stop after this long, sharing the time among the libraries")
+    parser.add_argument("--save", type=Path, help="append the results to this JSON Lines file, and report all of it")
+    parser.add_argument("--report", nargs="+", type=Path, help="run nothing, and report the results in these files")
     return parser.parse_args()
+
+
+def read_results(paths: list[Path]) -> list[report.Result]:
+    return [json.loads(line) for path in paths for line in path.read_text().splitlines()]
 
 
 def run_worker(job: dict[str, Any], seconds: float | None) -> list[report.Result]:
@@ -41,6 +47,9 @@ def run_worker(job: dict[str, Any], seconds: float | None) -> list[report.Result
 
 def main() -> int:
     arguments, start = parse_arguments(), time.monotonic()
+    if arguments.report:
+        print(report.text(read_results(arguments.report)))
+        return 0
     device = select_backend(arguments.device or "auto", -1).name.partition(":")[0]
     tables, wanted = arguments.tables or DEFAULT_TABLES[device], arguments.libraries or DEFAULT_LIBRARIES[device]
     libraries = [name for name in wanted if importlib.util.find_spec(name.partition("-")[0])]
@@ -58,13 +67,13 @@ def main() -> int:
     for index, job in enumerate(jobs):
         print(job["library"], *job["tables"], *job["depths"], file=sys.stderr, flush=True)
         share = claims[index] / sum(claims[index:])
-        results += run_worker(job, arguments.seconds and (start + arguments.seconds - time.monotonic()) * share)
+        found = run_worker(job, arguments.seconds and (start + arguments.seconds - time.monotonic()) * share)
+        results += found
+        if arguments.save:
+            with arguments.save.open("a") as file:
+                file.writelines(f"{json.dumps(result)}\n" for result in found)
 
-    hardware = f"{arguments.threads} CPU threads"
-    if device == "cuda":
-        hardware = importlib.import_module("cupy").cuda.runtime.getDeviceProperties(0)["name"].decode()
-    versions = dict.fromkeys(f"{result['library'].partition('-')[0]} {result['version']}" for result in results)
-    print(f"{hardware}: {', '.join(versions)}", "", *report.table(results), "", *report.summary(results), sep="\n")
+    print(report.text(read_results([arguments.save]) if arguments.save else results))
     n_cases = len(tables) * len(arguments.depths)
     n_done = {name: sum(result["library"] == name for result in results) for name in wanted}
     for name, count in n_done.items():

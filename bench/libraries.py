@@ -24,6 +24,10 @@ class Steps:
     bin: Callable[[Any, Any], Any]
     train: Callable[[Any, int], Any]
     predict: Callable[[Any, Any], Any]
+    predicts_on_host: bool = False
+    compiles_on_use: bool = False
+    # The held-out loss after each round, from the binned table, the rounds and the held-out X and y.
+    curve: Callable[[Any, int, Any, Any], list[float]] | None = None
 
 
 def xgboost_params(setting: Setting) -> dict[str, Any]:
@@ -44,11 +48,19 @@ def xgboost_params(setting: Setting) -> dict[str, Any]:
 def _gpuboost(setting: Setting) -> Steps:
     import gpuboost
 
+    def curve(data: Any, rounds: int, X: Any, y: Any) -> list[float]:
+        metric = {0: "rmse", 2: "logloss"}.get(setting.shape.classes, "mlogloss")
+        params = xgboost_params(setting) | {"n_estimators": rounds, "eval_metric": metric}
+        scores = gpuboost.train(data, eval_set={"held": (X, y)}, **params).evals_result()["held"][metric]
+        return [score**2 if metric == "rmse" else score for score in scores]
+
     return Steps(
         gpuboost.__version__,
         lambda X, y: gpuboost.Dataset(X, y, n_jobs=setting.threads),
         lambda data, rounds: gpuboost.train(data, n_estimators=rounds, **xgboost_params(setting)),
         lambda model, X: model.predict(X),
+        compiles_on_use=True,
+        curve=curve,
     )
 
 
@@ -86,6 +98,32 @@ def _lightgbm_family(package: str, extra: dict[str, str], setting: Setting) -> S
         lambda X, y: library.Dataset(X, label=to_host(y), params=params).construct(),
         lambda data, rounds: library.train(params, data, rounds),
         lambda model, X: model.predict(to_host(X), num_threads=setting.threads),
+        predicts_on_host=True,
+    )
+
+
+def _bonsai(setting: Setting) -> Steps:
+    import bonsai
+
+    classes = setting.shape.classes
+    params = {
+        "dispatch.grower_name": "cuda_depthwise" if setting.device == "cuda" else "depthwise",
+        "dispatch.objective_name": "softmax" if classes > 2 else "logloss" if classes else "mse",
+        "booster.learning_rate": 0.1,
+        "tree.max_depth": setting.depth,
+        "tree.max_leaves": 2**setting.depth,
+        "tree.lambda_l2": 1.0,
+        "tree.min_child_hess": 1.0,
+        "tree.min_data_in_leaf": 1,
+        "tree.feature_fraction": setting.shape.colsample,
+        "parallel.n_threads": setting.threads,
+    } | ({"objective.n_classes": classes} if classes > 2 else {})
+    return Steps(
+        bonsai.__version__,
+        lambda X, y: bonsai.Dataset(X, y, n_threads=setting.threads),
+        lambda data, rounds: bonsai.train(params | {"booster.n_iters": rounds}, data),
+        lambda model, X: model.predict_proba(to_host(X)) if classes > 2 else model.predict(to_host(X)),
+        predicts_on_host=True,
     )
 
 
@@ -97,10 +135,14 @@ LIBRARIES: dict[str, Callable[[Setting], Steps]] = {
     "gpuboost": _gpuboost,
     "xgboost": _xgboost,
     "lightgbm": functools.partial(_lightgbm_family, "lightgbm", {}),
+    "bonsai": _bonsai,
     "falcata-stochastic": _falcata("stochastic"),
     "falcata-stochastic+tree": _falcata("stochastic", "auto,device_tree:on"),
     "falcata-fixedpoint": _falcata("fixedpoint"),
     "falcata-fixedpoint+tree": _falcata("fixedpoint", "auto,device_tree:on"),
     "falcata-none": _falcata("none"),
 }
-DEFAULT_LIBRARIES = {"cpu": list(LIBRARIES)[:3], "cuda": [name for name in LIBRARIES if name != "lightgbm"]}
+DEFAULT_LIBRARIES = {
+    "cpu": ["gpuboost", "xgboost", "lightgbm", "bonsai"],
+    "cuda": ["gpuboost", "xgboost", "bonsai", "falcata-stochastic+tree", "falcata-stochastic"],
+}

@@ -7,6 +7,7 @@ import json
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,7 +19,8 @@ from bench.tables import Split, splits
 from gpuboost.arrays import to_host
 
 WARM_UP_ROWS = 5000
-SHORT_SECONDS = 2  # a shorter fit is run three more times, and the best counts
+SHORT_SECONDS = 1  # a shorter fit is run twice more, and the best counts
+PREDICTED_ROWS = 1_000_000
 SAMPLE_SECONDS = 0.002
 
 
@@ -73,39 +75,52 @@ def held_out_loss(predictions: np.ndarray, y: np.ndarray, classes: int) -> float
     return float(-np.log(np.maximum(shares[np.arange(len(y)), y.astype(int)], 1e-15)).mean())
 
 
-def measure(steps: Steps, split: Split, machine: Machine) -> dict[str, float]:
+def measure(steps: Steps, split: Split, machine: Machine) -> dict[str, Any]:
     def fit() -> tuple[Any, float, float]:
         data, bin_seconds = machine.timed(steps.bin, split.X, split.y)
         return *machine.timed(steps.train, data, split.shape.rounds), bin_seconds
 
-    warm = steps.train(steps.bin(split.X[:WARM_UP_ROWS], split.y[:WARM_UP_ROWS]), 2)
-    steps.predict(warm, split.X_test[:10])
+    # Which GPU kernels get compiled depends on the table's size.
+    warm_rows = slice(None if machine.is_gpu and steps.compiles_on_use else WARM_UP_ROWS)
+    steps.train(steps.bin(split.X[warm_rows], split.y[warm_rows]), 2)
     with machine.watching_memory() as samples:
         model, train_seconds, bin_seconds = fit()
-    for _ in range(3 if bin_seconds + train_seconds < SHORT_SECONDS else 0):
-        _, train_again, bin_again = fit()
+    for _ in range(2 if bin_seconds + train_seconds < SHORT_SECONDS else 0):
+        train_again, bin_again = fit()[1:]
         train_seconds, bin_seconds = min(train_seconds, train_again), min(bin_seconds, bin_again)
-    predictions, predict_seconds = machine.timed(steps.predict, model, split.X_test)
-    return {
+    figures: dict[str, Any] = {
         "bin_s": bin_seconds,
         "round_s": train_seconds / split.shape.rounds,
-        "fit_s": bin_seconds + train_seconds,
-        "predict_s": predict_seconds,
-        "loss": held_out_loss(to_host(predictions), to_host(split.y_test), split.shape.classes),
+        "loss": held_out_loss(to_host(steps.predict(model, split.X_test)), to_host(split.y_test), split.shape.classes),
         "peak_bytes": max(samples),
     }
+    if not (machine.is_gpu and steps.predicts_on_host):
+        figures["predict_s"] = min(machine.timed(steps.predict, model, split.X[:PREDICTED_ROWS])[1] for _ in range(3))
+    if steps.curve:
+        # Libraries differ most in their multiclass steps, so that is where a peer may be far ahead.
+        rounds = split.shape.rounds * (4 if split.shape.classes > 2 else 2)
+        figures["curve"] = steps.curve(steps.bin(split.X, split.y), rounds, split.X_test, split.y_test)
+    return figures
 
 
 def main(library: str, tables: list[str], depths: list[int], device: str, threads: int, most_cells: float) -> None:
     machine = Machine(device)
+    hardware = f"{threads} CPU threads"
+    if machine.is_gpu:
+        hardware = machine.xp.cuda.runtime.getDeviceProperties(0)["name"].decode()
     for table in tables:
         folds = list(splits(table, machine.xp, most_cells))
         for depth in depths:
             steps = LIBRARIES[library](Setting(folds[0].shape, depth, device, threads))
-            runs = [measure(steps, fold, machine) for fold in folds]
-            figures = {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
-            case = {"library": library, "version": steps.version, "table": table, "depth": depth}
-            print(json.dumps(case | {"size": "{:,} x {:,}".format(*folds[0].X.shape)} | figures), flush=True)
+            try:
+                runs = [measure(steps, fold, machine) for fold in folds]
+            except Exception:  # the report lists the case as missing, and the others still run
+                traceback.print_exc()
+                continue
+            case = {"library": library, "version": steps.version, "hardware": hardware, "table": table, "depth": depth}
+            case |= {"size": "{:,} x {:,}".format(*folds[0].X.shape), "rounds": folds[0].shape.rounds}
+            figures = {name: np.mean([run[name] for run in runs], axis=0).tolist() for name in runs[0]}
+            print(json.dumps(case | figures), flush=True)
         del folds
 
 
