@@ -29,7 +29,30 @@ def test_a_bin_counts_the_thresholds_at_or_below_a_value(device, seed):
 
 
 def test_few_values_are_cut_at_their_midpoints(device):
-    assert bin_column([4, 1, 1, 2, -0.0, 0.0], device)[0].tolist() == [0.5, 1.5, 3]
+    assert bin_column([4, 1, 1, 2, -0.0, 0.0], device)[0].tolist() == [0.5 - 2**-26, 1.5 - 2**-24, 3 - 2**-23]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(-100, 100) / 5,
+        [-1.0, 1.0, 1 + 2**-24 + 2**-50, 1 + 2**-22],
+        np.arange(-9, 9) * 1.5e-45,
+        np.float32([-np.inf, -3e38, 0.1, 0.7, 3e38]),
+        1.7e9 + np.random.default_rng(0).integers(0, 10**6, 5000),
+    ],
+)
+def test_a_value_and_its_float32_rounding_take_the_same_side(device, values):
+    thresholds = bin_column(values, device)[0]
+    before = np.nextafter(thresholds, -np.inf)
+
+    assert len(thresholds) == min(len(set(values)), 256) - 1
+    assert (thresholds.astype("f4") >= thresholds).all()
+    assert (before.astype("f4") < thresholds).all()
+
+
+def test_quantiles_that_float32_cannot_resolve_stay_where_they_are():
+    assert len(np.unique(bin_column(1.7e9 + np.arange(3000), "cpu")[1])) == 256
 
 
 def test_a_value_that_the_sample_misses_still_gets_a_bin(device):

@@ -11,6 +11,7 @@ import numpy as np
 from gpuboost.analysis.boxes import Boxes
 from gpuboost.arrays import round_up
 from gpuboost.data.categories import Categories, plain_labels
+from gpuboost.rounding import is_edge, nearest_singles, nominal
 
 NEAR = 1e-3  # a shortened threshold moves at most this share of the way to the feature's next one
 BRIEF_LABELS, MISSING_MARK = 8, "*"
@@ -91,7 +92,7 @@ class ConditionReader:
 def _shorten_thresholds(conditions: np.ndarray) -> np.ndarray:
     """The fewest digits that leave every float32, every whole number and the other thresholds on their side."""
     cuts, index = np.unique(conditions[["feature", "threshold"]], return_inverse=True)
-    exact, single = cuts["threshold"], np.dtype(np.float32)
+    exact, single, on_edge = nominal(cuts["threshold"]), np.dtype(np.float32), is_edge(cuts["threshold"])
     with np.errstate(over="ignore"):
         gaps = np.full(len(cuts) + 1, np.inf)
         inner = np.flatnonzero(np.diff(cuts["feature"]) == 0) + 1
@@ -101,7 +102,9 @@ def _shorten_thresholds(conditions: np.ndarray) -> np.ndarray:
     for digits in range(1, 17):
         wanted = exact[left]
         short = np.array([float(f"{value:.{digits}g}") for value in wanted.tolist()])
-        fits = (round_up(short, single) == round_up(wanted, single)) & (np.abs(short - wanted) <= room[left])
+        is_nearest = nearest_singles(short) == nearest_singles(wanted)
+        fits = np.where(on_edge[left], is_nearest, round_up(short, single) == round_up(wanted, single))
+        fits &= np.abs(short - wanted) <= room[left]
         fits &= (np.ceil(short) == np.ceil(wanted)) & (np.floor(short) == np.floor(wanted))
         shortened[left[fits]], left = short[fits], left[~fits]
     return shortened[index]

@@ -17,6 +17,7 @@ from gpuboost.data.targets import Targets
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS
 from gpuboost.hashing import random_bits
 from gpuboost.params import MOST_BINS
+from gpuboost.rounding import move_to_edges
 
 SAMPLE_ROWS = 1 << 16
 SAMPLED_PER_BIN = 64  # a larger sample where there are more than 1,024 bins
@@ -35,6 +36,7 @@ class Cutter:
         self.narrow_bins = min(max_bin or MAX_BINS, MAX_BINS)
         self.sample_size = max(SAMPLE_ROWS, SAMPLED_PER_BIN * (max_bin or 0))
         self.has_missing = np.zeros(source.heading.values.shape[1], bool)
+        self._is_sampled = np.zeros_like(self.has_missing)  # cut at quantiles, not between all its values
         self.levels = [np.empty(0, LEVEL)]
 
     def cut(self, is_numeric: np.ndarray) -> Cuts:
@@ -72,7 +74,13 @@ class Cutter:
             cuts += self._cut_sample(many, summary.specimens, first)
         backend.wait()
         self.levels += [list_levels(features, fetched()[:, : MAX_BINS + 1]) for features, fetched in levels]
-        return [CutGroup(features, fetched().copy()) for features, fetched in cuts]
+        groups = [CutGroup(features, fetched().copy()) for features, fetched in cuts]
+        if self.source.heading.dtype == np.float64:
+            for features, own in groups:
+                if (rows := self._is_sampled[features]).any():
+                    move_to_edges(quantiles := own[rows])
+                    own[rows] = quantiles
+        return groups
 
     def _merge(self, summary: Summary) -> None:
         """The values that a worker's summary holds change another's just as all of that worker's rows would."""
@@ -85,6 +93,7 @@ class Cutter:
     def _cut_sample(self, features: np.ndarray, specimens: Array, first: int) -> Iterator[PendingCuts]:
         """Cut features at the quantiles of a sample of the rows. `specimens` begins with those of feature `first`."""
         backend, sample = self.backend, self._sample
+        self._is_sampled[features] = True
         most_values = chunk_values(backend, len(self.has_missing) * sample.n_rows)
         for group, values in sample.strips(features, DISTINCT_SLOTS, most_values):
             if sample.n_rows == self.sample_size:  # it may have missed nearly all values of a mostly empty column
@@ -112,6 +121,7 @@ class Cutter:
         most_bins = MOST_BINS if self.max_bin is None else self.max_bin - self.has_missing[features]
         n_distinct = np.array([len(values) for values in distinct])
         n_bins = np.minimum(most_bins, n_distinct)
+        self._is_sampled[features] = n_bins < n_distinct
         n_sampled = self._sample.n_rows if self.max_bin and (n_bins < n_distinct).any() else 0
         longest = n_sampled + 2 * int(n_bins.max())
         for group in _in_groups(

@@ -14,6 +14,7 @@ UNIT_SIZE = 256  # sizes count 1/256 of a value, so that some bins can be one va
 STAGGER = 157  # odd and near 256 / golden ratio: spreads the larger bins evenly
 SLOT_BITS = 9
 DISTINCT_SLOTS = 1 << SLOT_BITS
+LARGEST_SINGLE = float(np.finfo(np.float32).max)
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -83,12 +84,30 @@ def ample_size(n_values: int, n_bins: int) -> int:
 
 
 @formula
+def edge_of(single: np.float32) -> float:
+    """The least float64 number that rounds to `single`. `rounding.edges_of` does this for arrays."""
+    bits = np.float32(-abs(single) if single == 0 else single).view(np.int32)
+    before = np.int32(bits + (-1 if single > 0 else 1)).view(np.float32)
+    middle = 0.5 * np.float64(before) + 0.5 * np.float64(single)
+    if np.float32(middle) == single:
+        return middle
+    return np.int64(np.float64(middle).view(np.int64) + (1 if middle > 0 else -1)).view(np.float64)
+
+
+@formula
 def cut_before(values: np.ndarray, index: int) -> float:
-    """The threshold between a value and the one before: the midpoint, or the upper value if no number lies between."""
+    """The threshold between a value and the one before: the midpoint, or the upper value if no number lies between.
+
+    If float32 tells the two apart, it moves to the nearest place where no value parts from its float32 rounding.
+    """
     lower = np.float64(values[index - 1])
     upper = np.float64(values[index])
     middle = 0.5 * lower + 0.5 * upper
-    return (middle if middle > lower else upper) + 0.0  # a sort may put either zero first
+    cut = (middle if middle > lower else upper) + 0.0  # a sort may put either zero first
+    single = np.float32(cut if np.float32(cut) > np.float32(lower) else upper)
+    if single > np.float32(lower) and max(abs(cut), abs(np.float64(single))) < LARGEST_SINGLE:
+        return edge_of(single)
+    return cut
 
 
 @formula

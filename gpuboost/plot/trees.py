@@ -12,6 +12,7 @@ from gpuboost.model.file import Model
 from gpuboost.plot.arguments import output_names, read_booster, read_integer
 from gpuboost.plot.canvas import BLUE, GREY, INK, ORANGE, prepare
 from gpuboost.plot.text import label, number, plain, say, shorten
+from gpuboost.rounding import nominal
 
 MOST_SPLITS = 63  # beyond a full tree of depth 6, only the splits with the most cover are drawn
 COLUMN_WIDTH, ROW_HEIGHT, FONT_SIZE = 2.6, 0.6, 9.0  # inches, inches and points
@@ -86,7 +87,7 @@ def _describe_split(model: Model, nodes: np.ndarray, node: int) -> tuple[list[st
     name, labels = shorten(model.names[split["feature"]], LINE_WIDTH), model.labels[split["feature"]]
     note = f"gain {number(split['gain'])}, {_cover(nodes, node)}"
     if labels is None:
-        return [*_wrap([name, f"< {split['threshold']:.7g}"]), note], 0
+        return [*_wrap([name, f"< {nominal(split['threshold']):.7g}"]), note], 0
     goes_right = model.forest.sets[split["set"]].members(len(labels))
     yes_side = int(goes_right.all() or 0 < goes_right.sum() < len(labels) / 2)  # the shorter list that is not empty
     return [*_list_labels(name, labels[goes_right == yes_side]), note], yes_side

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuboost.arrays import round_up
 from gpuboost.model.file import Model
+from gpuboost.rounding import edges_of
 
 LARGEST = np.finfo(np.float32).max
 BINS = 256  # what a default fit resolves; a loss of less than one bin in these is ordinary rounding
@@ -17,16 +18,6 @@ def narrow(values: np.ndarray) -> np.ndarray:
 def narrow_thresholds(thresholds: np.ndarray) -> np.ndarray:
     """Float32 thresholds that part float32 values alike. They are finite, since converters cannot read others."""
     return round_up(np.ascontiguousarray(thresholds), np.dtype(np.float32)).clip(-LARGEST, LARGEST) + np.float32(0)
-
-
-def widen_thresholds(thresholds: np.ndarray) -> np.ndarray:
-    """For each float32 threshold, the least float64 number whose cast to float32 reaches it."""
-    with np.errstate(over="ignore"):
-        middles = 0.5 * np.nextafter(thresholds, np.float32(-np.inf)).astype(np.float64) + 0.5 * thresholds.astype(
-            float
-        )
-        is_reached = middles.astype(np.float32) >= thresholds
-    return np.where(is_reached | np.isinf(middles), middles, np.nextafter(middles, np.inf))
 
 
 def check_resolution(model: Model) -> None:
@@ -50,7 +41,7 @@ def _find_merge(thresholds: np.ndarray) -> float | None:
     if (is_beyond := np.abs(thresholds) > LARGEST).any():
         return float(thresholds[is_beyond][0])
     narrowed = narrow_thresholds(thresholds)
-    is_foreign = (thresholds != narrowed) & (thresholds != widen_thresholds(narrowed))  # else from float32, or XGBoost
+    is_foreign = (thresholds != narrowed) & (thresholds != edges_of(narrowed))  # else from float32, or XGBoost
     foreign, rounded = thresholds[is_foreign], narrowed[is_foreign]
     # Two fits can cut at one place but for the rounding of a midpoint.
     is_lost = (rounded[1:] == rounded[:-1]) & (np.diff(foreign) > np.abs(np.spacing(foreign[1:])))

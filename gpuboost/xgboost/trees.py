@@ -7,10 +7,10 @@ import numpy as np
 from gpuboost.data.categories import Categories
 from gpuboost.model.fields import require
 from gpuboost.model.forest import NODE, CategorySet, Forest, pool_sets
+from gpuboost.rounding import edges_of
 from gpuboost.xgboost.codes import MAX_CODE, Listed, sort_listed
 from gpuboost.xgboost.documents import Document
 from gpuboost.xgboost.exporting import GAIN_FACTOR
-from gpuboost.xgboost.thresholds import widen_thresholds
 
 FEWEST_CODES = 1024  # that are assumed of a feature whose labels are not stored
 
@@ -60,7 +60,7 @@ class Trees:
         nodes["feature"] = np.where(is_split, self._join("split_indices", np.int64)[self.order].clip(-1, MAX_CODE), -1)
         nodes["left"], nodes["set"] = np.where(is_split, first_children, -1), np.where(has_set, 0, -1)
         nodes["default_left"] = is_split & (self._join("default_left", np.int64)[self.order] != 0)
-        nodes["threshold"][is_split & ~has_set] = widen_thresholds(conditions[self.order[is_split & ~has_set]])
+        nodes["threshold"][is_split & ~has_set] = edges_of(conditions[self.order[is_split & ~has_set]])
         nodes["value"], nodes["cover"] = values[self.order], covers[self.order]
         nodes["gain"] = np.where(is_split, self._join("loss_changes", np.float32)[self.order] / GAIN_FACTOR, 0)
         return nodes, self._join("base_weights", np.float32)[self.order]
