@@ -111,7 +111,7 @@ def test_base_margin_stands_in_for_the_rounds_that_made_it(device):
     first, whole = (GPUBoostRegressor(n_estimators=n, **params).fit(X, Y, eval_set=(X_HELD, Y_HELD)) for n in (2, 5))
     start = {"base_margin": first.predict(X), "base_margin_eval_set": [first.predict(X_HELD)]}
 
-    rest = GPUBoostRegressor(n_estimators=3, **params).fit(X, Y, eval_set=[(X_HELD, Y_HELD)], **start)
+    rest = GPUBoostRegressor(n_estimators=3, base_score=0, **params).fit(X, Y, eval_set=[(X_HELD, Y_HELD)], **start)
 
     np.testing.assert_array_equal(rest.predict(X, base_margin=first.predict(X)), whole.predict(X))
     assert rest.evals_result()["validation_0"]["rmse"] == whole.evals_result()["validation_0"]["rmse"][2:]

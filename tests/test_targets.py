@@ -81,3 +81,9 @@ def test_the_labels_are_a_private_copy():
 def test_bad_targets(arguments, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         read(**arguments)
+
+
+def test_a_query_takes_its_place_from_its_first_row_that_counts(device):
+    targets = read(device=device, qid=list("abcbac"), weight=[0, 1, 1, 1, 1, 1])
+
+    assert to_host(targets.rows).tolist() == [1, 3, 2, 5, 4]

@@ -15,7 +15,6 @@ from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest
 from gpuboost.objectives.classification import Logistic
 from gpuboost.sums import sum_lines
-from gpuboost.training.evaluation import starting_margins
 
 MOST_ROWS, FEWEST_ROWS = 200_000, 20_000
 MOST_CELLS = 1 << 28  # rows times trees
@@ -43,7 +42,7 @@ class Student:
         forest, backend = model.forest, whole.backend
         self._sample = sample = whole.thinned(min(max(MOST_CELLS // (forest.n_trees + 1), FEWEST_ROWS), MOST_ROWS))
         self._intercept, self._table, self._recipe = forest.intercept, sample.table(model), recipe
-        self._starts = starting_margins(sample.targets, forest.intercept, backend)
+        self._starts = sample.starts(forest)
         self._margins = sample.margins(forest, self._table)
         self._gradients, hessians = sample.derivatives(self._margins)
         targets, self._curvatures = self._margins - self._starts, hessians

@@ -45,6 +45,7 @@ class Sample:
     targets: Targets
     objective: Objective
     backend: Backend
+    adds_intercept: bool = False  # see `Model`
 
     @staticmethod
     def read(model: Model, rows: EvalSet, backend: Backend) -> "Sample":
@@ -55,7 +56,7 @@ class Sample:
             raise ValueError(f"The model has {n_outputs} outputs, but this y makes {found}.")
         if targets.base_margin is None and model.params["base_score"] is None:
             raise ValueError("The model was fitted with a base_margin, so these rows need one too.")
-        return Sample(rows.X, targets.rows, targets, objective, backend)
+        return Sample(rows.X, targets.rows, targets, objective, backend, model.adds_intercept)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -63,7 +64,7 @@ class Sample:
     def select(self, is_chosen: Array) -> "Sample":
         chosen = self.backend.xp.flatnonzero(is_chosen)
         rows = chosen if self.rows is None else self.rows[chosen]
-        return Sample(self.whole, rows, self.targets.select(chosen), self.objective, self.backend)
+        return Sample(self.whole, rows, self.targets.select(chosen), self.objective, self.backend, self.adds_intercept)
 
     def draw(self, fraction: float, seed: int, turn: int = 0) -> Array:
         """A mask of that share of the rows. Turns give masks that do not overlap."""
@@ -87,10 +88,14 @@ class Sample:
     def total_weight(self) -> float:
         return self.targets.mean_weight * len(self)
 
+    def starts(self, forest: Forest) -> Array:
+        """The margins before any tree."""
+        return starting_margins(self.targets, forest.intercept, self.backend, self.adds_intercept)
+
     def margins(self, forest: Forest, table: Table) -> Array:
         """Float64 (n_outputs, n_rows), from the result of `table`."""
         backend = self.backend
-        margins = backend.xp.ascontiguousarray(starting_margins(self.targets, forest.intercept, backend).T)
+        margins = backend.xp.ascontiguousarray(self.starts(forest).T)
         for start, block in table.blocks(backend):
             backend.predict(block, forest, margins[start : start + len(block)])
         return backend.xp.ascontiguousarray(margins.T)

@@ -13,7 +13,7 @@ from gpuboost.data.tables import read_column, read_table
 from gpuboost.errors import blaming
 from gpuboost.training.evaluation import EvalSet
 
-NAMES = ("y", "The sample weight", "qid", "base_margin")
+NAMES = ("y", "The sample weight", "qid", "base_margin", "groups")
 
 
 class Held(NamedTuple):

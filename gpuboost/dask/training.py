@@ -19,6 +19,7 @@ def train(
     *,
     qid: Any = None,
     base_margin: Any = None,
+    groups: Any = None,
     eval_set: Any = None,
     init_model: Any = None,
     client: Client | None = None,
@@ -29,7 +30,7 @@ def train(
     X is a Dask array or data frame. The other rows' values, and those of `eval_set`, may be parted in any way or be
     plain arrays. `client` is by default the current one.
     """
-    rows = EvalSet(X, y, weight, qid, base_margin)
+    rows = EvalSet(X, y, weight, qid, base_margin, groups)
     return launch(client, _train, rows, name_eval_sets(eval_set), init_model, check_params(params))
 
 

@@ -15,7 +15,7 @@ from gpuboost.data.row_values import read_columns
 from gpuboost.data.tables import Table, beside, check_size, read_column, read_table, read_weights
 from gpuboost.errors import blaming
 
-FIELDS = ("X", "y", "weight", "qid", "base_margin")
+FIELDS = ("X", "y", "weight", "qid", "base_margin", "groups")
 MARKED_ROWS = 64
 REREAD = "The source is read several times, and must give the same batches in the same order each time."
 
@@ -167,17 +167,18 @@ def _unpack(batch: Any) -> list[Any]:
         return [*batch, *[None] * (len(FIELDS) - len(batch))]
     found = f"a dict of {list(batch)}" if isinstance(batch, Mapping) else type(batch).__name__
     raise TypeError(
-        f"A batch must be a tuple or a dict of X, y and optionally weight, qid and base_margin, not {found}."
+        f"A batch must be a tuple or a dict of X, y and optionally weight, qid, base_margin and groups, not {found}."
     )
 
 
-def _read_fields(n_rows: int, y: Any, weight: Any, qid: Any, base_margin: Any) -> list[np.ndarray | None]:
+def _read_fields(n_rows: int, y: Any, weight: Any, qid: Any, base_margin: Any, groups: Any) -> list[np.ndarray | None]:
     """Copies on the host with rows first, since a source may reuse its buffers."""
     arrays = [
         read_columns(y, "y", n_rows),
         np.broadcast_to(np.float32(1), n_rows) if weight is None else read_weights(weight, n_rows),
         None if qid is None else read_column(qid, "qid", n_rows),
         None if base_margin is None else read_columns(base_margin, "base_margin", n_rows),
+        None if groups is None else read_column(groups, "groups", n_rows),
     ]
     return [None if array is None else to_host(array).T.copy() for array in arrays]
 

@@ -40,7 +40,9 @@ class Dataset:
     qid : array of shape (n_rows,), optional
         The query of each row, for ranking.
     base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
-        Starting margins, in place of the intercept.
+        Offsets, to which a fit adds the best constant and then its trees.
+    groups : array of shape (n_rows,), optional
+        Rows that share a value stay on one side of every hold-out and fold.
     categorical_features : list of column names or indices, optional
         Columns of numbers to read as categories.
     max_bin : int or None, default 256
@@ -62,6 +64,7 @@ class Dataset:
         *,
         qid: Any = None,
         base_margin: Any = None,
+        groups: Any = None,
         categorical_features: Any = None,
         max_bin: int | None = 256,
         device: str | None = None,
@@ -70,7 +73,7 @@ class Dataset:
         params, table = self._read_params(max_bin, categorical_features, n_jobs), read_table(X)
         backend = _choose_backend(device, params, table.location)
         with backend.active(), explaining_memory(backend, BINNING_ADVICE):
-            categorical = self._read_rows(table, table.n_rows, (y, weight, qid, base_margin), params, backend)
+            categorical = self._read_rows(table, table.n_rows, (y, weight, qid, base_margin, groups), params, backend)
             rows = self.targets.rows
             source = (
                 PartitionSource(table, rows, backend)
@@ -95,7 +98,7 @@ class Dataset:
         ----------
         source : iterable, or function that returns an iterator
             It is read several times, and must give the same batches each time. A batch is (X, y), (X, y, weight) or
-            (X, y, weight, qid, base_margin), or a dict with those keys. Weights are one for each row.
+            (X, y, weight, qid, base_margin, groups), or a dict with those keys. Weights are one for each row.
         device : str, optional
             By default, where the first batch lives.
         """
@@ -174,11 +177,13 @@ class Dataset:
                 rows = rows[selection.targets.rows]
             return selection._keep(rows)
 
-    def relabel(self, y: Any, weight: Any = None, *, qid: Any = None, base_margin: Any = None) -> Self:
+    def relabel(
+        self, y: Any, weight: Any = None, *, qid: Any = None, base_margin: Any = None, groups: Any = None
+    ) -> Self:
         """The same bins with other labels. Unless the Dataset has all rows of X, the same ones must have weight."""
         backend = self._backend()
         with backend.active():
-            targets = read_targets(self.n_given_rows, backend, y, weight, qid, base_margin)
+            targets = read_targets(self.n_given_rows, backend, y, weight, qid, base_margin, groups)
             own, rows = self.targets.rows, targets.rows
             if own is not None and (rows is None or not np.array_equal(to_host(own), to_host(rows))):
                 raise ValueError("The rows were binned with other weights of 0, or in the order of another qid.")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuboost.arrays import Array, float_type, namespace, shape_of, to_host
+from gpuboost.data.group_keys import read_keys
 from gpuboost.data.row_values import read_columns, read_groups
 from gpuboost.data.spread import ALONE, Spread, agreed_property, count_values
 from gpuboost.data.tables import read_weights
@@ -55,22 +56,24 @@ def read_targets(
     weight: Any = None,
     qid: Any = None,
     base_margin: Any = None,
+    groups: Any = None,
     *,
     spread: Spread = ALONE,
 ) -> "Targets":
     """Check what a user gave for the rows of an X, and put it on the backend's device."""
     labels = backend.put(read_columns(y, "y", n_rows))
-    groups = None if qid is None else read_groups(qid, n_rows)
+    queries = None if qid is None else read_groups(qid, n_rows)
     weights = margins = None
-    if weight is not None and groups is not None and shape_of(weight)[:1] == (groups.max(initial=-1) + 1,):
-        weights = backend.put(read_weights(weight, len(weight)))[backend.put(groups)]
+    if weight is not None and queries is not None and shape_of(weight)[:1] == (queries.max(initial=-1) + 1,):
+        weights = backend.put(read_weights(weight, len(weight)))[backend.put(queries)]
     elif weight is not None:
         weights = backend.put(read_weights(weight, n_rows))
     if base_margin is not None:
         margins = backend.put(read_columns(base_margin, "base_margin", n_rows))
         margins = margins[None] if margins.ndim == 1 else margins
         check_finite(margins, "base_margin")
-    return Targets(labels, weights, None if groups is None else backend.put(groups), margins, spread)
+    keys = None if groups is None else backend.put(read_keys(groups, n_rows))
+    return Targets(labels, weights, None if queries is None else backend.put(queries), margins, spread, keys)
 
 
 def _label_range(labels: Array, spread: Spread) -> tuple[float, float]:
@@ -89,7 +92,11 @@ def _rows_that_count(weights: Array | None, groups: Array | None, spread: Spread
     rows = None if weights is None else weighted_rows(weights, spread)
     if groups is None or bool((groups[1:] >= groups[:-1]).all()):
         return rows
-    order = namespace(groups).argsort(groups if rows is None else groups[rows], kind="stable")
+    xp, groups = namespace(groups), groups if rows is None else groups[rows]
+    order = xp.argsort(groups, kind="stable")
+    if rows is not None:  # a group's place is that of its first row that counts
+        ascending = groups[order]
+        order = order[xp.argsort(order[xp.searchsorted(ascending, ascending)], kind="stable")]
     return order if rows is None else rows[order]
 
 
@@ -106,6 +113,8 @@ class Targets:
         The given rows that have a weight above 0, group after group; None if that is all of them, in their order.
     group_starts : int64 array of shape (n_groups + 1,), or None
     base_margin : C-ordered float64 array of shape (n_columns, n_rows), or None
+    group_keys : int64 array of shape (n_rows,), or None
+        Equal for rows that the user's `groups` keep together. They have nothing to do with the queries.
     spread : Spread
         Of the rows that count. Where workers share them, the arrays are this worker's and the statistics are of all.
     """
@@ -117,6 +126,7 @@ class Targets:
         groups: Array | None = None,
         base_margin: Array | None = None,
         spread: Spread = ALONE,
+        group_keys: Array | None = None,
     ) -> None:
         xp = namespace(labels)
         self.lowest, self.highest = _label_range(labels, spread)
@@ -126,6 +136,7 @@ class Targets:
             labels, weights, groups, base_margin = (
                 None if array is None else array[..., self.rows] for array in (labels, weights, groups, base_margin)
             )
+        self.group_keys = group_keys if group_keys is None or self.rows is None else group_keys[self.rows]
         if weights is not None and (self.rows is not None or spread.is_shared):
             self.lowest, self.highest = _label_range(labels, spread)
         self.base_margin = None if base_margin is None else base_margin.astype(np.float64, order="C")
@@ -182,7 +193,7 @@ class Targets:
         if backend.holds(self.labels):
             return self
         moved = copy.copy(self)
-        for name in ("labels", "weights", "rows", "group_starts", "base_margin"):
+        for name in ("labels", "weights", "rows", "group_starts", "base_margin", "group_keys"):
             setattr(moved, name, None if (array := getattr(self, name)) is None else backend.put(array))
         return moved
 
@@ -191,7 +202,7 @@ class Targets:
         if not (spread := self.spread).is_shared:
             return self
         whole = copy.copy(self)
-        whole.spread, whole.rows = ALONE, None
+        whole.spread, whole.rows, whole.group_keys = ALONE, None, None
         for name in ("labels", "weights", "base_margin"):
             setattr(whole, name, None if (array := getattr(self, name)) is None else spread.join(array))
         if self.group_starts is not None:
@@ -209,7 +220,8 @@ class Targets:
             weights = factors if weights is None else weights * factors
         groups = None if self.group_starts is None else self.xp.searchsorted(self.group_starts, rows, side="right")
         margins = None if self.base_margin is None else self.base_margin[:, rows]
-        return Targets(self.labels[..., rows], weights, groups, margins, self.spread.select(rows))
+        keys = None if self.group_keys is None else self.group_keys[rows]
+        return Targets(self.labels[..., rows], weights, groups, margins, self.spread.select(rows), keys)
 
     def columns(self) -> Iterator["Targets"]:
         """The known labels of each column, with their weights."""
@@ -217,8 +229,23 @@ class Targets:
             yield self
             return
         for index in range(self.n_columns):
-            rows = self.xp.flatnonzero(~self.xp.isnan(self.labels[index]))
-            yield Targets(self.labels[index][rows], self._given_weights(rows), spread=self.spread.select(rows))
+            yield self._where_known(self.labels[index])
+
+    def offsets(self, n_outputs: int) -> Array:
+        """`base_margin`, checked against a model's outputs."""
+        assert self.base_margin is not None
+        if len(self.base_margin) != n_outputs:
+            raise ValueError(f"base_margin has {len(self.base_margin)} columns for {n_outputs} outputs.")
+        return self.base_margin
+
+    def residuals(self, output: int) -> "Targets":
+        """An output's known labels less its `base_margin`, with their weights."""
+        labels = self.labels if self.labels.ndim == 1 else self.labels[output]
+        return self._where_known(labels if self.base_margin is None else labels - self.base_margin[output])
+
+    def _where_known(self, values: Array) -> "Targets":
+        rows = self.xp.flatnonzero(~self.xp.isnan(values))
+        return Targets(values[rows], self._given_weights(rows), spread=self.spread.select(rows))
 
     def _given_weights(self, rows: Array) -> Array | None:
         return None if self.weights is None else self.weights[rows].astype(np.float64) / self.weight_scale

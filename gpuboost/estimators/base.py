@@ -90,6 +90,7 @@ class GPUBoostEstimator(BaseEstimator):
         sample_weight: Any = None,
         *,
         base_margin: Any = None,
+        groups: Any = None,
         eval_set: Any = None,
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
@@ -98,12 +99,13 @@ class GPUBoostEstimator(BaseEstimator):
     ) -> Self:
         """Fit to an array or data frame, on the host or a GPU. NaN in X means missing.
 
+        Rows that share a value of `groups` stay on one side of every hold-out and fold that the fit makes.
         `eval_set` is a list of (X, y) pairs; the two arguments named after it are lists with an entry for each.
         `init_model` is a model to add rounds to: a fitted estimator, a `Booster` or the path of a saved one.
         After Ctrl-C the estimator holds the rounds so far.
         """
         sets = complete_eval_sets(eval_set, weight=sample_weight_eval_set, base_margin=base_margin_eval_set)
-        return self._fit(EvalSet(X, y, sample_weight, None, base_margin), sets, init_model, verbose)
+        return self._fit(EvalSet(X, y, sample_weight, None, base_margin, groups), sets, init_model, verbose)
 
     def _fit(self, rows: EvalSet, eval_sets: dict[str, EvalSet], init_model: Any, verbose: Any) -> Self:
         given, earlier = check_params(self.get_params(deep=False)), read_init_model(init_model)
@@ -170,9 +172,14 @@ class GPUBoostEstimator(BaseEstimator):
         booster, table = self._reader(X)
         return booster.apply(table, iteration_range)
 
-    def _measure(self, name: str, X: Any, y: Any, weight: Any = None, qid: Any = None) -> float:
+    def _measure(
+        self, name: str, X: Any, y: Any, weight: Any = None, qid: Any = None, base_margin: Any = None
+    ) -> float:
         """A built-in metric, negated if lower is better."""
-        margins, backend = to_host(self.predict(X, output_margin=True)), select_backend("cpu", 1)
+        margins, backend = (
+            to_host(self.predict(X, output_margin=True, base_margin=base_margin)),
+            select_backend("cpu", 1),
+        )
         targets, metric = read_targets(len(margins), backend, y, weight, qid), make_metric(name, self._objective())
         counted = margins if targets.rows is None else margins[targets.rows]
         score = float(metric.bind(targets, backend)(np.ascontiguousarray(counted.reshape(len(counted), -1).T)[None])[0])

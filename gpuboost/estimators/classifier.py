@@ -99,9 +99,9 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
                 return beside(self.classes_, codes)[codes]
             return self.classes_[to_host(codes)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """The accuracy. A row with several labels is right if all that are known are."""
-        predicted = to_host(self.predict(X))
+        predicted = to_host(self.predict(X, base_margin=base_margin))
         if predicted.ndim == 2:
             labels = to_host(_check_indicators(y))
             is_right = ((predicted == labels) | np.isnan(labels)).all(axis=1)

@@ -24,6 +24,7 @@ class GPUBoostRanker(GPUBoostEstimator):
         *,
         qid: Any = None,
         base_margin: Any = None,
+        groups: Any = None,
         eval_set: Any = None,
         eval_qid: Any = None,
         sample_weight_eval_set: Any = None,
@@ -37,12 +38,12 @@ class GPUBoostRanker(GPUBoostEstimator):
         sets = complete_eval_sets(
             eval_set, qid=eval_qid, weight=sample_weight_eval_set, base_margin=base_margin_eval_set
         )
-        return self._fit(EvalSet(X, y, sample_weight, qid, base_margin), sets, init_model, verbose)
+        return self._fit(EvalSet(X, y, sample_weight, qid, base_margin, groups), sets, init_model, verbose)
 
     def _translate(self, task: Task, earlier: Model | None) -> Task:
         return task._replace(params={"objective": OBJECTIVE} | task.params)
 
-    def score(self, X: Any, y: Any, qid: Any = None) -> float:
+    def score(self, X: Any, y: Any, qid: Any = None, *, base_margin: Any = None) -> float:
         """The mean NDCG of the queries."""
         if qid is None:
             raise ValueError(
@@ -50,4 +51,4 @@ class GPUBoostRanker(GPUBoostEstimator):
                 "sklearn.set_config(enable_metadata_routing=True), set_fit_request(qid=True) and "
                 "set_score_request(qid=True)."
             )
-        return self._measure("ndcg", X, y, qid=qid)
+        return self._measure("ndcg", X, y, qid=qid, base_margin=base_margin)

@@ -21,7 +21,7 @@ class GPUBoostRegressor(RegressorMixin, GPUBoostEstimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """R²; for several targets, the mean of each one's over its known rows.
 
         Quantile and survival models do not predict y itself, so they give minus their own loss.
@@ -30,8 +30,8 @@ class GPUBoostRegressor(RegressorMixin, GPUBoostEstimator):
 
         objective = self._objective()
         if objective.name.startswith(("reg:quantile", "survival:")):
-            return self._measure(objective.default_metric, X, y, sample_weight)
-        predicted, weights = to_host(self.predict(X)), on_host(sample_weight)
+            return self._measure(objective.default_metric, X, y, sample_weight, base_margin=base_margin)
+        predicted, weights = to_host(self.predict(X, base_margin=base_margin)), on_host(sample_weight)
         labels = to_host(read_columns(y, "y", len(predicted)))
         if predicted.ndim == 1 or labels.shape != predicted.T.shape:
             return float(r2_score(labels.T, predicted, sample_weight=weights))

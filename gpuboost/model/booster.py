@@ -100,7 +100,7 @@ class Booster:
         Parameters
         ----------
         base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
-            Starting margins, in place of the intercept.
+            Starting margins. They replace the intercept, unless it was fitted on top of such margins.
         iteration_range : (begin, end), optional
             Use only the rounds from `begin` up to `end`; an end of 0 means all.
 
@@ -130,7 +130,7 @@ class Booster:
             begin, end = _read_range(iteration_range, self.n_rounds)
             trees = range(begin * n_outputs, end * n_outputs)
         table, backend = self._read_rows(X, forest, forest.n_trees if trees is None else len(trees))
-        margins = _read_base_margin(base_margin, table, forest)
+        margins = self._starts(base_margin, table, iteration_range)
 
         def write(rows: slice, block: Array, outputs: Array) -> None:
             outputs[...] = backend.put(forest.intercept if margins is None else margins[rows])
@@ -199,7 +199,16 @@ class Booster:
 
     def _explain(self, X: Any, base_margin: Any, iteration_range: Any, kind: Kind) -> Array:
         table, forest, backend = self._prepare(X, iteration_range, EXPLAINING_WALKS)
-        return explain(table, forest, backend, kind, _read_base_margin(base_margin, table, forest))
+        return explain(table, forest, backend, kind, self._starts(base_margin, table, iteration_range))
+
+    def _starts(self, base_margin: Any, table: Table, iteration_range: Any) -> Array | None:
+        """The rows' own starting margins. A constant that was fitted on top of such margins counts with round 0."""
+        forest = self.model.forest
+        margins = _read_base_margin(base_margin, table, forest)
+        if margins is None or not self.model.adds_intercept or (iteration_range is not None and iteration_range[0]):
+            return margins
+        with device_of(margins):
+            return margins + namespace(margins).asarray(forest.intercept)
 
     def feature_importances(self, kind: str = "gain") -> np.ndarray:
         """Each feature's share of the splits' total "gain", "cover" or "count"."""

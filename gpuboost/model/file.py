@@ -69,6 +69,11 @@ class Model:
         return make_objective(self.training_params)
 
     @property
+    def adds_intercept(self) -> bool:
+        """Whether the intercept was fitted on top of base margins, and so adds to them. Otherwise they replace it."""
+        return self.params["base_score"] is None
+
+    @property
     def names(self) -> list[str]:
         """`feature_names`, or else f0, f1, ..."""
         return self.feature_names or [f"f{feature}" for feature in range(self.n_features)]

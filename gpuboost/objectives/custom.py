@@ -11,7 +11,7 @@ from gpuboost.data.targets import Targets
 from gpuboost.formulas.pairs import copy_pairs
 from gpuboost.grid import Grid
 from gpuboost.objectives.base import Objective, Score, WritePairs, as_score, require_one_column
-from gpuboost.objectives.solve import bind_slopes, find_root
+from gpuboost.objectives.solve import Slopes, bind_slopes, find_root
 from gpuboost.sums import WeightedRows
 
 if TYPE_CHECKING:
@@ -49,10 +49,15 @@ class Custom(Objective):
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> Score:
         slopes, starts = bind_slopes(self, targets, n_outputs, backend), np.zeros(n_outputs)
-        if n_outputs == targets.n_columns:
-            if not np.isfinite(slopes(starts)).all():  # the loss may be one of a positive prediction
-                starts = np.array([column.mean for column in targets.on(backend).columns()])
-            return as_score([find_root(slopes, starts.tolist(), output) for output in range(n_outputs)])
+        # The loss may be one of a positive prediction.
+        if n_outputs == targets.n_columns and not np.isfinite(slopes(starts)).all():
+            starts = np.array([column.mean for column in targets.on(backend).columns()])
+        return as_score(self.solve(slopes, starts, targets))
+
+    def solve(self, slopes: Slopes, starts: np.ndarray, targets: Targets) -> list[float]:
+        """The constants at which the mean gradients vanish."""
+        if len(starts) == targets.n_columns:
+            return [find_root(slopes, starts.tolist(), output) for output in range(len(starts))]
         # Outputs that share a label pull on each other, so they move together, by short steps.
         for _ in range(COUPLED_STEPS):
             gradients, hessians, _ = slopes(starts)

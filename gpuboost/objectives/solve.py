@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import to_host
+from gpuboost.arrays import Array, to_host
 from gpuboost.data.targets import LARGEST_DENORMAL, Targets
 from gpuboost.objectives.base import Objective
 from gpuboost.sums import WeightedRows, put_floats
@@ -20,14 +20,20 @@ MOST_STRIDES, MOST_REFINEMENTS = 56, 64
 Slopes = Callable[[np.ndarray], np.ndarray]
 
 
-def bind_slopes(objective: Objective, targets: Targets, n_outputs: int, backend: "Backend") -> Slopes:
-    """A function from each output's margin to its mean gradient, mean Hessian and mean size of a gradient."""
+def bind_slopes(
+    objective: Objective, targets: Targets, n_outputs: int, backend: "Backend", offsets: Array | None = None
+) -> Slopes:
+    """A function from each output's constant to its mean gradient, mean Hessian and mean size of a gradient.
+
+    The margins are the constants plus `offsets`, of shape (n_outputs, n_rows).
+    """
     xp, write_pairs, rows = backend.xp, objective.bind(targets, backend), WeightedRows(targets, backend)
     margins, pairs = xp.empty((n_outputs, len(targets)), np.float64), xp.empty((n_outputs, len(targets), 2), np.float32)
     weights = to_host(rows.known_weights())[:n_outputs]
 
     def slopes(constants: np.ndarray) -> np.ndarray:
-        margins[...] = put_floats(constants.tolist(), backend)[:, None]
+        column = put_floats(constants.tolist(), backend)[:, None]
+        margins[...] = column if offsets is None else offsets + column
         with np.errstate(all="ignore"):  # a probe may leave the loss's domain
             write_pairs(margins, pairs, 0)
             normal = pairs * (abs(pairs) > LARGEST_DENORMAL)  # CuPy reads the others as 0

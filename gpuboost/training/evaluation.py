@@ -29,6 +29,7 @@ class EvalSet(NamedTuple):
     weight: Any = None
     qid: Any = None
     base_margin: Any = None
+    groups: Any = None  # matters only for training rows
 
 
 class HeldRows(NamedTuple):
@@ -81,12 +82,12 @@ def held_rows(data: Dataset, rows: Array | None, positive_weight: float = 1.0) -
     return HeldRows(data.table(rows), targets if rows is None else targets.select(rows, factors))
 
 
-def starting_margins(targets: Targets, intercept: np.ndarray, backend: Backend) -> Array:
-    """Float64 (n_outputs, n_rows)."""
+def starting_margins(targets: Targets, intercept: np.ndarray, backend: Backend, adds_intercept: bool = False) -> Array:
+    """Float64 (n_outputs, n_rows). A base margin replaces the intercept, unless `adds_intercept`."""
     margins = backend.xp.empty((len(intercept), len(targets)), np.float64)
-    if targets.base_margin is not None and len(targets.base_margin) != len(intercept):
-        raise ValueError(f"base_margin has {len(targets.base_margin)} columns for {len(intercept)} outputs.")
-    margins[...] = backend.put(intercept[:, None] if targets.base_margin is None else targets.base_margin)
+    margins[...] = backend.put(intercept[:, None] if targets.base_margin is None else targets.offsets(len(intercept)))
+    if adds_intercept and targets.base_margin is not None:
+        margins += backend.put(intercept[:, None])
     return margins
 
 
@@ -94,11 +95,19 @@ class Watch:
     """Keeps one evaluation set's margins."""
 
     def __init__(
-        self, held: HeldRows, categories: Categories, metrics: Sequence[Metric], intercept: np.ndarray, backend: Backend
+        self,
+        held: HeldRows,
+        categories: Categories,
+        metrics: Sequence[Metric],
+        intercept: np.ndarray,
+        backend: Backend,
+        adds_intercept: bool = False,
     ) -> None:
         self.held, self.backend = held, backend
         self.table, self.rows = self._read(categories)
-        self.margins = backend.xp.ascontiguousarray(starting_margins(held.targets, intercept, backend).T)
+        self.margins = backend.xp.ascontiguousarray(
+            starting_margins(held.targets, intercept, backend, adds_intercept).T
+        )
         # The margins of so many rounds are scored at once.
         most_values = chunk_values(backend, SCORED_ROUNDS * self.margins.size)
         steps = held.targets.spread.gather(most_values // self.margins.size if self.margins.size else SCORED_ROUNDS)

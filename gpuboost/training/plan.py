@@ -12,6 +12,7 @@ from gpuboost.data.tables import MAX_ROWS
 from gpuboost.metrics import Metric, make_metric
 from gpuboost.model.file import Model
 from gpuboost.objectives import MAX_CLASSES, OBJECTIVES, Objective, make_objective
+from gpuboost.objectives.offsets import best_shift
 from gpuboost.params import BINNING_PARAMS, MACHINE_PARAMS, Params
 from gpuboost.training.constraints import monotone_directions
 from gpuboost.training.defaults import choose_defaults
@@ -34,14 +35,17 @@ class Plan:
         return dataclasses.replace(self, params=dataclasses.replace(self.params, **params))
 
     def base_score(self, data: Dataset, backend: Backend) -> float | list[float] | None:
-        """None where the rows bring their own margins, so that a row without one starts from 0."""
+        """None where the rows bring their own margins, and the intercept adds to those."""
         if self.params.base_score is not None or data.targets.base_margin is not None:
             return self.params.base_score
         self.objective.count_outputs(data.targets, self.params.num_class)  # a fold may lack what the whole has
         return self.objective.best_constant(data.targets, self.n_outputs, backend)
 
-    def intercept(self, base_score: float | list[float] | None) -> np.ndarray:
-        return np.zeros(self.n_outputs) if base_score is None else self.objective.intercept(base_score, self.n_outputs)
+    def intercept(self, base_score: float | list[float] | None, data: Dataset, backend: Backend) -> np.ndarray:
+        if base_score is not None:
+            return self.objective.intercept(base_score, self.n_outputs)
+        self.objective.count_outputs(data.targets, self.params.num_class)
+        return best_shift(self.objective, data.targets, self.n_outputs, backend)
 
     def recorded(self, data: Dataset) -> dict[str, Any]:
         """The parameters as a model file can hold them."""

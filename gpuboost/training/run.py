@@ -49,17 +49,21 @@ class Run:
     ) -> None:
         params, objective, targets = plan.params, plan.objective, data.targets
         self.base_score = plan.base_score(data, backend) if start is None else start.model.params["base_score"]
-        self.intercept = plan.intercept(self.base_score) if start is None else start.model.forest.intercept
+        self.intercept = (
+            plan.intercept(self.base_score, data, backend) if start is None else start.model.forest.intercept
+        )
+        self.adds_intercept = self.base_score is None
         self.n_rounds = 0 if start is None else start.model.forest.n_rounds
         self.data, self.plan, self.backend, self.first_round = data, plan, backend, self.n_rounds
-        margins = starting_margins(targets, self.intercept, backend)
+        margins = starting_margins(targets, self.intercept, backend, self.adds_intercept)
         self.columns = plan_columns(data, plan, margins, backend)
         if start is not None:
             self._resume(start, margins, backend)
         self.job = make_job(data, self.columns, params, objective, margins, backend)
         self.job.controls["adds_in_float32"] = start is not None and start.model.forest.adds_in_float32
         self.watches = {
-            name: Watch(held, data.categories, plan.metrics, self.intercept, backend) for name, held in sets.items()
+            name: Watch(held, data.categories, plan.metrics, self.intercept, backend, self.adds_intercept)
+            for name, held in sets.items()
         }
         if start is not None:
             self.earlier_scores = {name: watch.skip(start.model) for name, watch in self.watches.items()}

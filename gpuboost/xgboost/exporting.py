@@ -43,8 +43,9 @@ def export_model(
         raise ValueError("The model's values are too large for XGBoost's float32. Rescale y and fit again.")
     params, n_outputs = model.params, len(model.forest.intercept)
     codes, listed = assign_codes(model, read_listed(categories, model.names))
-    base_score, rest = write_base_score(model.forest.intercept, params["objective"])
-    forest = _add_to_first_round(_follow_zero(model) if missing_as_zero else model.forest, rest)
+    kept = model.forest.intercept * model.adds_intercept  # XGBoost's base_margin would replace it
+    base_score, rest = write_base_score(model.forest.intercept - kept, params["objective"])
+    forest = _add_to_first_round(_follow_zero(model) if missing_as_zero else model.forest, rest + kept)
     attributes = _stopping_attributes(model) if attributes is None else dict(attributes)
     names = list(model.feature_names or [])
     if any(map(REJECTED_IN_NAMES.search, names)):

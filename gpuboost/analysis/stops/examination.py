@@ -54,7 +54,8 @@ class Examination:
 
     def _follow(self, name: str, held: HeldRows) -> Array:
         """Record a set's curves, and return its final margins."""
-        watch = Watch(held, self.model.labels, self.plan.metrics, self.model.forest.intercept, self.backend)
+        model = self.model
+        watch = Watch(held, model.labels, self.plan.metrics, model.forest.intercept, self.backend, model.adds_intercept)
         watch.follow(self.model.forest)
         self.curves[name] = watch.curves
         return self.backend.xp.ascontiguousarray(watch.margins.T)
@@ -71,7 +72,10 @@ class Examination:
             return None, f"{TOO_FEW_ROWS}, so a verdict needs an eval_set.", None
         bench = Bench(self._splits(self.data, self.held and self.held[1]), plan, self.metric, self.backend)
         usual = Params(**choose_defaults({verdict.ROUNDS: 1}, self.data, plan.objective, plan.n_outputs))
-        loosened, constant = verdict.loosened_values(plan.params, usual), bench.start(intercept).loss
+        loosened, constant = (
+            verdict.loosened_values(plan.params, usual),
+            bench.start(intercept, self.model.adds_intercept).loss,
+        )
         curve = self.curves[self.held[0]].get(self.metric.name, []) if self.held else []
         least = min((bench.sign * score for score in curve), default=np.inf)
         suspects, tight = verdict.find_suspects(loosened, causes), verdict.find_tight(loosened, plan.params, usual)

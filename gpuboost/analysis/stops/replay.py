@@ -48,7 +48,7 @@ class Stretch(NamedTuple):
 class Replay:
     def __init__(self, model: Model, data: Dataset, table: Table | None, plan: Plan, backend: Backend) -> None:
         self.model, self.data, self.plan, self.backend = model, data, plan, backend
-        self.margins = starting_margins(data.targets, model.forest.intercept, backend)
+        self.margins = starting_margins(data.targets, model.forest.intercept, backend, model.adds_intercept)
         self.columns = plan_columns(data, plan, self.margins, backend)
         self.controls = restate(data, self.columns, plan.params, plan.objective)[2]
         self.blocks = list(blocks_as_grown(data, self.columns.folded, backend, table))

@@ -45,8 +45,10 @@ class Bench:
         losses = [float(score(own[None])[0]) for score, own in zip(self.scorers, margins, strict=True)]
         return Outcome(self.sign * math.fsum(losses) / len(losses), margins)
 
-    def start(self, intercept: np.ndarray) -> Outcome:
-        return self.score([starting_margins(held.targets, intercept, self.backend) for _, held in self.splits])
+    def start(self, intercept: np.ndarray, adds_intercept: bool = False) -> Outcome:
+        return self.score(
+            [starting_margins(held.targets, intercept, self.backend, adds_intercept) for _, held in self.splits]
+        )
 
     def fit(self, changes: dict[str, Any], patience: int | None = None) -> Outcome:
         """With `patience`, the outcome at the best round. A fit that diverges has an infinite loss."""
@@ -57,7 +59,7 @@ class Bench:
         try:
             boost(runs, plan.params, history, None, "Diagnosing")
             for run, (kept, held) in zip(runs, self.splits, strict=True):
-                watch = Watch(held, kept.categories, [], run.intercept, backend)
+                watch = Watch(held, kept.categories, [], run.intercept, backend, run.adds_intercept)
                 watch.follow(run.forest(history.kept_rounds))
                 margins.append(backend.xp.ascontiguousarray(watch.margins.T))
         except FloatingPointError:

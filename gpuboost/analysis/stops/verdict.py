@@ -126,7 +126,7 @@ class Judge(NamedTuple):
         params = self.bench.plan.params
         n_rounds = min(max(params.n_estimators // 10, FEWEST_PROBE_ROUNDS), MOST_PROBE_ROUNDS)
         rate = min(max(params.n_estimators * params.learning_rate, 1) / n_rounds, PROBE_RATE)
-        quick = {ROUNDS: n_rounds, "learning_rate": rate, "base_score": None}
+        quick = {ROUNDS: n_rounds, "learning_rate": rate}
         return self.weigh(
             names[0], self.bench.fit({name: self.loosened[name] for name in names} | quick, PROBE_PATIENCE)
         )
