@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.datasets import load_svmlight_file
 
 from gpuboost.arrays import to_host
 from gpuboost.files import write_atomically
 from gpuboost.xgboost.config import XGBoostError, unsupported
 from gpuboost.xgboost.features import Features, read_features
+from gpuboost.xgboost.text_files import read_csv, read_libsvm
 
 SPARSE_PARTS = ("data", "indices", "indptr")
 DENSE_FROM = 0.5
@@ -30,24 +30,10 @@ def read_uri(uri: str | os.PathLike[str], missing: float | None) -> tuple[Featur
         return _read_binary(path)
     if kind not in ("libsvm", "csv"):
         raise unsupported(f"format={kind}", "Use libsvm or csv.")
-    X, info = (_read_libsvm if kind == "libsvm" else _read_csv)(path, options)
+    X, info = (read_libsvm if kind == "libsvm" else read_csv)(path, options)
     if options:
         raise unsupported(f"In a URI, {min(options)}")
     return read_features(X, missing), info
-
-
-def _read_libsvm(path: str, options: dict[str, str]) -> tuple[Any, Info]:
-    zero_based = {"0": True, "1": False}.get(options.pop("indexing_mode", "0"), "auto")
-    X, y, qid = load_svmlight_file(path, dtype=np.float32, zero_based=zero_based, query_id=True)
-    return X, {"label": y, "qid": qid if len(qid) else None}
-
-
-def _read_csv(path: str, options: dict[str, str]) -> tuple[Any, Info]:
-    delimiter = options.pop("delimiter", ",")
-    X = np.loadtxt(path, np.float32, delimiter=delimiter, converters=lambda text: float(text.strip() or "nan"), ndmin=2)
-    places = {name: int(options.pop(f"{name}_column", -1)) for name in ("label", "weight")}
-    info = {name: X[:, place] for name, place in places.items() if place >= 0}
-    return np.delete(X, [places[name] for name in info], axis=1), info
 
 
 def write_binary(path: str | os.PathLike[str], features: Features, info: Info) -> None:
