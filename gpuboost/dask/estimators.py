@@ -1,6 +1,7 @@
 """The estimators, on a cluster."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -8,6 +9,7 @@ import dask
 from distributed import Client
 
 from gpuboost.dask.launch import launch
+from gpuboost.dask.pairing import persist_together
 from gpuboost.dask.prediction import map_rows
 from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.estimators.base import GPUBoostEstimator
@@ -30,13 +32,22 @@ def _by_partition(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _on_the_client(score: Callable[..., float]) -> Callable[..., float]:
-    """The predictions and the labels come to the client; X stays where it is."""
+    """The predictions and the labels come to the client; X stays on the workers."""
 
     @functools.wraps(score)
     def call(self: "DaskEstimator", X: Any, *arguments: Any, **options: Any) -> float:
-        local, (arguments, options) = self.to_local(), dask.compute(arguments, options)
-        local.predict = lambda X, **how: _collected(self.predict(X, **how))
-        return score(local, X, *arguments, **options)
+        given = inspect.signature(score).bind(self, X, *arguments, **options).arguments
+        names, local = list(given)[2:], self.to_local()
+        ((X, *persisted),) = persist_together(self.client, [[X, *(given[name] for name in names)]])
+        lazy = dict(zip(names, persisted, strict=True))
+
+        def predict(X: Any, **how: Any) -> Any:
+            parted = {name: lazy[name] for name in how.keys() & lazy}  # such as base_margin
+            (predictions,) = dask.compute(self.predict(X, **how | parted), scheduler=self.client)
+            return predictions.to_numpy() if hasattr(predictions, "to_numpy") else predictions
+
+        local.predict = predict
+        return score(local, X, **{name: dask.compute(field, scheduler=self.client)[0] for name, field in lazy.items()})
 
     return call
 
@@ -95,8 +106,3 @@ def _fit(
     params: dict[str, Any],
 ) -> Booster:
     return kind(**params)._fit(rows, eval_sets, init_model, None).booster_
-
-
-def _collected(predictions: Any) -> Any:
-    (predictions,) = dask.compute(predictions)
-    return predictions.to_numpy() if hasattr(predictions, "to_numpy") else predictions

@@ -8,6 +8,7 @@ import dask
 import dask.array
 from distributed import Client, Future, futures_of
 
+from gpuboost.dask.pairing import persist_together
 from gpuboost.training.evaluation import EvalSet
 
 
@@ -25,14 +26,15 @@ def by_rows(data: Any) -> Any:
 
 def load(client: Client, sets: Sequence[EvalSet]) -> list[EvalSet]:
     """Compute all fields together. Each becomes a list of `Partition`; one that is no collection makes just one."""
-    fields = {id(field): by_rows(field) for field in itertools.chain(*sets) if field is not None}
-    lazy = {key: field for key, field in fields.items() if dask.is_dask_collection(field)}
-    futures = {key: client.scatter([field], hash=False) for key, field in fields.items() if key not in lazy}
-    arrays = [key for key, field in lazy.items() if isinstance(field, dask.array.Array)]
-    frames = [key for key in lazy if key not in arrays]  # Dask cannot optimise the two kinds together
-    persisted = [client.persist([lazy[key] for key in keys]) for keys in (arrays, frames) if keys]
-    for key, collection in zip(arrays + frames, itertools.chain(*persisted), strict=True):
-        futures[key] = sorted(futures_of(collection), key=lambda future: future.key[1:])  # a name, then a position
+    whole = {id(field): by_rows(field) for field in itertools.chain(*sets)}
+    persisted = persist_together(client, [[whole[id(field)] for field in fields] for fields in sets])
+    fields = {id(field): field for field in itertools.chain(*persisted) if field is not None}
+    futures = {
+        key: sorted(futures_of(field), key=lambda future: future.key[1:])  # a name, then a position
+        if dask.is_dask_collection(field)
+        else client.scatter([field], hash=False)
+        for key, field in fields.items()
+    }
     every = list(itertools.chain(*futures.values()))
     for future in every:
         future.exception()  # waits; `distributed.wait` would need a default client
@@ -40,7 +42,7 @@ def load(client: Client, sets: Sequence[EvalSet]) -> list[EvalSet]:
             future.result()  # raises what computing it did
     holders = client.who_has(every)
     loaded = {key: [Partition(future, holders[future.key]) for future in of] for key, of in futures.items()}
-    return [EvalSet(*(loaded.get(id(field)) for field in fields)) for fields in sets]
+    return [EvalSet(*(loaded.get(id(field)) for field in fields)) for fields in persisted]
 
 
 def assign(partitions: Sequence[Partition], addresses: Sequence[str]) -> list[int]:

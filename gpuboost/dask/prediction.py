@@ -11,6 +11,7 @@ import dask.array
 import numpy as np
 
 from gpuboost.arrays import namespace
+from gpuboost.dask.pairing import pair_lazily
 from gpuboost.dask.placement import by_rows
 from gpuboost.data.tables import Table
 from gpuboost.model.booster import Booster
@@ -36,6 +37,8 @@ def map_rows(model: Any, method: str, X: Any, *arguments: Any, **options: Any) -
     if X.ndim != 2:
         raise ValueError(f"X must be a 2D table of rows by features, but it is {X.ndim}D.")
     margins, booster, model = options.pop("base_margin", None), getattr(model, "booster_", model), copy.copy(model)
+    if margins is not None:
+        X, margins = pair_lazily(X, margins)
     if model.n_jobs in (None, -1):
         model.n_jobs = 1  # Dask runs a partition on each of a worker's threads
     blank = Table(np.full((1, booster.n_features), np.nan), booster.feature_names, booster.model.labels)
