@@ -68,7 +68,7 @@ def _check_orders(fields: Sequence[Any]) -> None:
     is_on_disk = any(name.startswith(SHUFFLES[0]) for name, _ in shuffles[0])
     if any(own != shuffles[0] for own in shuffles) or (is_on_disk and len(set(map(_is_frame, given))) > 1):
         raise ValueError(
-            "X and the values for its rows (y, weights, qid or base_margin) do not come from the same shuffle, merge "
+            "X and the values for its rows (such as y, weights or qid) do not come from the same shuffle, merge "
             "or sort, so Dask may give their rows in different orders. Pass them all as columns of one Dask data "
             "frame, or call `frame = frame.persist()` before you take arrays from it."
         )

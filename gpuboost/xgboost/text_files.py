@@ -105,16 +105,16 @@ def _numbers(fields: list[str], delimiter: str, is_first: bool) -> list[float]:
             numbers.append(float(field.replace("_", "?")))  # Python alone reads 1_0 as 10
         except ValueError:
             if field.strip().lower() not in MISSING:
-                cause = _likely_cause(field.strip(), len(fields), delimiter, is_first)
+                cause = _likely_cause(field.strip(), len(fields), delimiter, is_first and all(map(math.isnan, numbers)))
                 raise ValueError(f"field {len(numbers) + 1} is {field[:40]!r}, which is no number. {cause}") from None
             numbers.append(math.nan)
     return numbers
 
 
-def _likely_cause(field: str, n_fields: int, delimiter: str, is_first: bool) -> str:
+def _likely_cause(field: str, n_fields: int, delimiter: str, starts_the_file: bool) -> str:
     if "\0" in field:
         return "The file seems to be UTF-16 or binary. Save it as UTF-8."
-    if is_first and field.lstrip("#").lstrip()[:1].isalpha():
+    if starts_the_file and field.lstrip("#").lstrip()[:1].isalpha():
         return "If this line is a header or a title, remove it: the file must hold only numbers."
     if n_fields == 1 and " " in field and ":" in field:
         return "If the file is LIBSVM text, use ?format=libsvm."
@@ -123,7 +123,7 @@ def _likely_cause(field: str, n_fields: int, delimiter: str, is_first: bool) -> 
     for separator, spelling in SEPARATORS.items():
         if separator != delimiter and separator in field and (n_fields == 1 or separator != " "):
             return f"If the file's separator is {separator!r}, add &delimiter={spelling} to its path."
-    return "Read a file with text, dates or units into a data frame, and pass that."
+    return "Write it like -1234.5, or leave it empty if it is missing. For text or dates, pass a data frame."
 
 
 def _plain_libsvm_line(path: str, number: int, line: str) -> bytes:
