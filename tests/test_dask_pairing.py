@@ -12,7 +12,7 @@ dd = pytest.importorskip("dask.dataframe")
 
 import dask  # noqa: E402
 
-from gpuboost.dask import DaskGPUBoostRegressor, predict  # noqa: E402
+from gpuboost.dask import DaskGPUBoostRanker, DaskGPUBoostRegressor, predict  # noqa: E402
 from gpuboost.dask.pairing import persist_together  # noqa: E402
 from gpuboost.dask.placement import load  # noqa: E402
 
@@ -75,6 +75,21 @@ def test_columns_of_one_frame_stay_paired_in_a_fit_a_score_and_a_prediction(clie
         np.sort(predict(model, X, base_margin=frame.y).compute()),
         np.sort(model.booster_.predict(FRAME[FEATURES], base_margin=ROWS)),
     )
+
+
+def test_a_score_takes_the_margins_of_its_own_rows(client, files):
+    frame = REORDERINGS["merge on disk"](files)
+    model = DaskGPUBoostRegressor(**SHORT).fit(frame[["noise"]], frame.y, base_margin=frame.row, groups=frame.key)
+
+    assert model.score(frame[["noise"]], frame.y, base_margin=frame.row) == pytest.approx(1)
+
+
+def test_a_lazy_shuffle_brings_each_querys_rows_together(client, files):
+    frame = files.assign(grade=(files.noise > 0.5) * 1).shuffle("key")
+
+    model = DaskGPUBoostRanker(**SHORT).fit(frame[FEATURES], frame.grade, qid=frame.key)
+
+    assert model.score(frame[FEATURES], frame.grade, qid=frame.key) > 0.99
 
 
 def test_random_parts_of_a_shuffled_frame_stay_paired_and_apart(client, files):
