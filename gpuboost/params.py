@@ -139,6 +139,9 @@ class Params:
         None, of.integers(1, LARGEST), "Stop after this many rounds without a new best, and keep the best."
     )
     validation_fraction: float = _param(0.2, of.PROPER_FRACTION, "The share of rows to hold out, with no eval_set.")
+    validation_rows: str = _param(
+        "random", of.one_of("random", "last"), "Which rows to hold out: the last ones suit a table in time order."
+    )
     callbacks: Any = _param(None, of.lists_of(_CALLBACK, "a list of Callback objects"), "See `gpuboost.callbacks`.")
     verbose: bool | None = _param(None, of.FLAG, "Show a progress bar. Unset: on long interactive fits.")
     importance_type: str = _param(

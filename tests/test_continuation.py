@@ -57,7 +57,9 @@ def test_continued_training_equals_an_uninterrupted_run(device, objective):
 def test_a_history_from_other_rows_does_not_decide_a_continued_fit():
     first = train(Dataset(X, Y), n_estimators=20, eval_set=[(X, Y)])
 
-    continued = train(Dataset(X, Y), init_model=first, eval_set=[(X_HELD, Y_HELD + 9)], early_stopping_rounds=3)
+    continued = train(
+        Dataset(X, Y), init_model=first, n_estimators=20, eval_set=[(X_HELD, Y_HELD + 9)], early_stopping_rounds=3
+    )
 
     assert continued.n_rounds > 20
     assert len(continued.evals_result()["validation_0"]["rmse"]) <= 20

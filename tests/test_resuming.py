@@ -10,9 +10,10 @@ from sklearn.base import clone
 from gpuboost import Booster, Dataset, GPUBoostRanker, train
 from gpuboost.arrays import to_host
 from gpuboost.backends import select_backend
-from gpuboost.data.columns import make_columns
 from gpuboost.data.tables import read_table
 from gpuboost.model.extension import extend_model
+from gpuboost.training.plan import make_plan
+from gpuboost.training.run import plan_columns
 from tests.helpers import assert_same_model
 from tests.set_reference import make_mixed
 
@@ -22,8 +23,8 @@ PARAMS = {"n_estimators": 4, "learning_rate": 0.5, "max_depth": 4, "device": "cp
 def resumed_margins(booster, data, y, device="cpu", table=None):
     """For squared error, starting from 0."""
     backend, model = select_backend(device, 1), booster.model
-    pairs = np.stack([model.forest.intercept - y, np.ones(len(y))], axis=1)[None].astype("f4")
-    columns = make_columns(data, backend, lambda: backend.put(pairs), 1, 10, 0)
+    starts = backend.put(np.full((1, len(y)), model.forest.intercept[0]))
+    columns = plan_columns(data, make_plan(PARAMS, data), starts, backend)
     margins = backend.xp.zeros((1, len(y)), float)
     columns.resume(model, data, backend, margins, table)
     return to_host(margins)[0]

@@ -12,6 +12,7 @@ from gpuboost.data.targets import Targets
 from gpuboost.hashing import random_bits
 
 N_FOLDS = 8
+FEW_UNITS = 64
 FOLD_STREAM = 0x666F6C64  # keeps the folds apart from other draws of the same seed
 LARGEST_SHIFT = 120  # denormal float32 numbers, which CuPy reads as 0, round to 0 on the CPU too
 
@@ -24,8 +25,13 @@ class Sums(NamedTuple):
     mean_h: float  # of one row
 
 
-def draw_folds(targets: Targets, seed: int, backend: Backend) -> Array:
-    bits = random_bits(seed, FOLD_STREAM, targets.spread.ids(len(targets), backend.xp))
+def draw_folds(targets: Targets, numbers: Array | None, seed: int, backend: Backend) -> Array:
+    """`numbers` has each row's unit, if some rows must share their fold."""
+    n_units = 0 if numbers is None else targets.spread.bounds_of(backend.put(numbers))[1] + 1
+    numbers = backend.put(numbers) if n_units > 1 else targets.spread.ids(len(targets), backend.xp)
+    if 1 < n_units < FEW_UNITS:  # by chance they might all meet in one fold
+        return (numbers % N_FOLDS).astype(np.uint8)
+    bits = random_bits(seed, FOLD_STREAM, numbers)
     return ((bits >> 32) * N_FOLDS >> 32).astype(np.uint8)
 
 
@@ -65,6 +71,11 @@ class Terms:
     def add(self, cells: Array, n_categories: int) -> Sums:
         g, h = (add_by_cell(cells, n_categories, self.spread, terms)[:-1] for terms in (self.g, self.h))
         return Sums(g, h, self.mean_h)
+
+    def shift(self, cells: Array, effects: np.ndarray) -> None:
+        """Change the gradients as if each category's effect, in the units of g over h, were added to its margins."""
+        xp = namespace(cells)
+        self.g = self.g + xp.rint(self.h * xp.asarray(np.append(effects, 0))[cells // N_FOLDS])
 
     def add_sizes(self, cells: Array, sums: Sums) -> Sums:
         """`sums` again, with each gradient's size in place of the gradient."""

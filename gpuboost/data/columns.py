@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,23 +10,16 @@ from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse import SparseBins
 from gpuboost.data.bins import allocate_columns, check_column_count
-from gpuboost.data.category_sums import Terms, add_by_cell, draw_folds, find_cells
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.encodings import (
     Encoding,
-    encode_by_frequency,
-    encode_by_statistic,
-    encode_in_windows,
-    measure_noise,
-    needs_statistic,
 )
+from gpuboost.data.orders import SHARED, ColumnPlan, Orders
 from gpuboost.data.replay import Folded, replay
 from gpuboost.data.sparse_bins import MixedBins, find_places
 from gpuboost.data.tables import Table
 from gpuboost.model.file import Model
 from gpuboost.model.forest import CategorySet, Forest, assemble
-
-SHARED = -1
 
 
 @dataclass(frozen=True)
@@ -48,6 +40,7 @@ class Columns:
 
     def assemble(self, batches: Sequence[tuple[np.ndarray, np.ndarray]], intercept: np.ndarray) -> Forest:
         """The trees that a grower returned, with splits on thresholds and sets of categories."""
+        batches = [(self._route_unseen(nodes), roots) for nodes, roots in batches]
         return assemble(batches, intercept, self.features, self.sources, self.thresholds, self._make_set)
 
     def resume(self, model: Model, data: Dataset, backend: Backend, margins: Array, table: Table | None = None) -> None:
@@ -69,6 +62,16 @@ class Columns:
             if encoding.fold_bins is not None
         }
 
+    def _route_unseen(self, nodes: np.ndarray) -> np.ndarray:
+        """Send missing values with the average category, in the columns where no training row has any."""
+        averages = np.zeros(len(self.features) + 1, np.uint8)
+        averages[list(self.encodings)] = [encoding.average_bin for encoding in self.encodings.values()]
+        if not averages.any():
+            return nodes
+        nodes, average = nodes.copy(), averages[nodes["feature"].clip(-1, len(self.features))]
+        nodes["default_left"] = np.where(average > 0, average <= nodes["last_left_bin"], nodes["default_left"])
+        return nodes
+
     def _make_set(self, column: int, last_left_bin: int, default_left: bool) -> CategorySet:
         key = column, last_left_bin, default_left
         if key not in self._sets:
@@ -76,33 +79,40 @@ class Columns:
         return self._sets[key]
 
 
-class _Plan(NamedTuple):
-    output: int
-    feature: int
-    source: int = -1
-    encoding: Encoding | None = None
+# Unweighted gradients and Hessians, float32 (n_outputs, n_rows, 2): after a short fit on some columns, or at the start.
+TakePairs = Callable[[Columns | None], Array]
 
 
 def make_columns(
-    data: Dataset, backend: Backend, first_pairs: Callable[[], Array], n_outputs: int, cat_smooth: float, seed: int
+    data: Dataset, backend: Backend, take_pairs: TakePairs, n_outputs: int, cat_smooth: float, seed: int
 ) -> Columns:
-    """`first_pairs()` gives unweighted gradients and Hessians at the start, float32 of shape (n_outputs, n_rows, 2)."""
-    numeric, n_rows = data.bins, data.n_rows
-    counts, has_missing = numeric.counts, numeric.has_missing
-    is_dense, sparse = np.ones(len(counts), bool), None
-    if isinstance(numeric, MixedBins):
-        is_dense, sparse = numeric.is_dense, numeric.for_grower(backend)
-    numeric_places = find_places(is_dense)
+    """Features of many categories are ordered last, by what a short fit on the other columns leaves unexplained."""
+    numeric = data.bins
     if not data.codes:
-        sources, outputs = np.arange(len(counts), dtype=np.int32), np.full(len(counts), SHARED, np.int32)
-        stored = backend.put(numeric.columns), sparse, numeric_places
-        return Columns(*stored, counts, has_missing, numeric.features, outputs, sources, numeric.thresholds, {})
+        is_dense, sparse = _dense_and_sparse(data, backend)
+        sources, outputs = np.arange(len(is_dense), dtype=np.int32), np.full(len(is_dense), SHARED, np.int32)
+        stored = backend.put(numeric.columns), sparse, find_places(is_dense), numeric.counts, numeric.has_missing
+        return Columns(*stored, numeric.features, outputs, sources, numeric.thresholds, {})
 
-    folds = draw_folds(data.targets, seed, backend)
-    plans = [_Plan(SHARED, feature, source) for source, feature in enumerate(numeric.features.tolist())]
-    plans += _plan_categories(data, folds, backend, first_pairs, n_outputs, cat_smooth)
-    plans = sorted(plans, key=lambda plan: plan[:2]) or [_blank_plan(data)]
+    orders = Orders(data, backend, cat_smooth, seed)
+    plans = [ColumnPlan(SHARED, feature, source) for source, feature in enumerate(numeric.features.tolist())]
+    plans += orders.plan(orders.small, lambda: take_pairs(None), n_outputs)
+    plans += orders.plan(orders.large, lambda: take_pairs(_fill(plans, orders) if plans else None), n_outputs)
+    return _fill(plans or [_blank_plan(data)], orders)
 
+
+def _dense_and_sparse(data: Dataset, backend: Backend) -> tuple[np.ndarray, SparseBins | None]:
+    """Which numeric columns are dense, and the others."""
+    if isinstance(data.bins, MixedBins):
+        return data.bins.is_dense, data.bins.for_grower(backend)
+    return np.ones(len(data.bins.features), bool), None
+
+
+def _fill(plans: list[ColumnPlan], orders: Orders) -> Columns:
+    data, backend, plans = orders.data, orders.backend, sorted(plans, key=lambda plan: plan[:2])
+    numeric, n_rows, counts, has_missing = data.bins, data.n_rows, data.bins.counts, data.bins.has_missing
+    is_dense, sparse = _dense_and_sparse(data, backend)
+    numeric_places = find_places(is_dense)
     advice = "Each output has its own column for each categorical feature, so use fewer of either."
     check_column_count(len(plans), advice)
     outputs, features, sources = np.array([plan[:3] for plan in plans], np.int32).T.copy()
@@ -114,8 +124,7 @@ def make_columns(
         if plan.encoding is None:
             bins[place] = backend.put(numeric.columns[int(numeric_places[plan.source])])
         else:
-            cells = find_cells(backend.put(data.codes[plan.feature]), folds)
-            bins[place, :n_rows] = backend.put(plan.encoding.cell_bins())[cells]
+            bins[place, :n_rows] = backend.put(plan.encoding.cell_bins())[orders.cells(plan.feature)]
     return Columns(
         bins,
         sparse,
@@ -130,46 +139,8 @@ def make_columns(
     )
 
 
-def _plan_categories(
-    data: Dataset, folds: Array, backend: Backend, first_pairs: Callable[[], Array], n_outputs: int, cat_smooth: float
-) -> list[_Plan]:
-    def cells(feature: int) -> Array:
-        return find_cells(backend.put(data.codes[feature]), folds)
-
-    sizes = {feature: len(labels) for feature, labels in enumerate(data.categories) if labels is not None}
-    counts = {
-        feature: add_by_cell(cells(feature), size, data.targets.spread).sum(axis=1) for feature, size in sizes.items()
-    }
-    plans, effective = [], set()
-    for feature in data.one_hot_features:
-        del sizes[feature]
-        plans += [_Plan(SHARED, feature, encoding=column) for column in Encoding.one_hot(counts.pop(feature)[:-1])]
-    most = data.most_set_apart
-    limited = [at for at in sizes if most is not None and np.count_nonzero(counts[at][:-1]) > 2 * most + 1]
-    if ordered := [feature for feature in sizes if needs_statistic(counts[feature][:-1])]:
-        pairs = first_pairs()
-        for output in range(n_outputs):
-            terms = Terms(pairs[output], data.targets, backend)
-            for feature in ordered:
-                sums = terms.add(cells(feature), sizes[feature])
-                owner = output if n_outputs > 1 else SHARED
-                if most is not None and feature in limited:
-                    windows = encode_in_windows(counts[feature][:-1], sums, cat_smooth, most)
-                    plans += [_Plan(owner, feature, encoding=window) for window in windows]
-                    continue
-                if encoding := encode_by_statistic(counts[feature][:-1], sums, cat_smooth):
-                    plans.append(_Plan(owner, feature, encoding=encoding))
-                # An effect that changes sign with another feature shows only in the gradients' sizes.
-                if encoding or measure_noise(terms.add_sizes(cells(feature), sums)) is not None:
-                    effective.add(feature)
-    for feature, totals in ((at, totals) for at, totals in counts.items() if at not in limited):
-        for encoding in encode_by_frequency(totals[:-1], bool(totals[-1]), feature in effective):
-            plans.append(_Plan(SHARED, feature, encoding=encoding))
-    return plans
-
-
-def _blank_plan(data: Dataset) -> _Plan:
+def _blank_plan(data: Dataset) -> ColumnPlan:
     """A column that cannot split, since a grower needs at least one."""
     labels = data.categories[0]
     assert labels is not None
-    return _Plan(SHARED, 0, encoding=Encoding(np.zeros(len(labels), np.uint8)))
+    return ColumnPlan(SHARED, 0, encoding=Encoding(np.zeros(len(labels), np.uint8)))

@@ -28,6 +28,7 @@ class Encoding(NamedTuple):
 
     bins: np.ndarray  # uint8 (n_categories,): as the model will see them; 0 for those that go with the missing
     fold_bins: np.ndarray | None = None  # uint8 (n_categories, N_FOLDS): as training rows do, if that differs
+    average_bin: int = 0  # where no training row is missing: the bin of no effect, which unseen categories follow
 
     @classmethod
     def one_hot(cls, counts: np.ndarray) -> list["Encoding"]:
@@ -67,20 +68,27 @@ def encode_by_frequency(counts: np.ndarray, has_missing: bool, shows_effect: boo
         frequent = frequent[:0]
     ranks = np.full(len(counts), len(frequent))  # the rare ones share the last bin
     ranks[frequent] = np.arange(len(frequent))
-    is_known = counts > 1  # those seen once stand for the unseen, which will arrive as missing values
+    # Those seen once stand for the unseen, which will arrive as missing values, unless they are too few to tell.
+    is_known = counts > int(has_missing or np.count_nonzero(counts == 1) >= FREQUENT_ROWS)
     return [
         Encoding((is_known * (np.clip(ranks - first, 0, CATEGORY_BINS - 1) + 1)).astype(np.uint8))
         for first in range(0, max(len(frequent), int(has_missing and is_known.any())), CATEGORY_BINS - 1)
     ]
 
 
-def encode_by_statistic(counts: np.ndarray, sums: Sums, cat_smooth: float) -> Encoding | None:
+def encode_by_statistic(counts: np.ndarray, sums: Sums, cat_smooth: float, has_missing: bool) -> Encoding | None:
     """A column in the order of the categories' effects on one output, or None if they show no sign of any."""
     g, h, is_present = sums.g.sum(axis=1), sums.h.sum(axis=1), counts > 0
     overall = g.sum() / max(h.sum(), 1)
     smoothing = cat_smooth * sums.mean_h
+    # A rare category is shrunk towards 0 whatever its rows say, and must not pass for average by that.
+    average = np.where(is_present, abs(_effects(g, h, overall)), np.inf).argmin()
+
+    def encode(bins: np.ndarray) -> Encoding:
+        return Encoding(bins, None, 0 if has_missing else int(bins[average]))
+
     if is_present.sum() <= FEW_CATEGORIES:
-        return Encoding(_rank(is_present, _effects(g, h, overall, smoothing)))
+        return encode(_rank(is_present, _effects(g, h, overall, smoothing)))
 
     noise = measure_noise(sums)
     if noise is None:
@@ -89,15 +97,16 @@ def encode_by_statistic(counts: np.ndarray, sums: Sums, cat_smooth: float) -> En
     statistics = _effects(g, h, overall, smoothing)
     is_settled = (h >= SETTLED_RATIO * noise) | ~is_present  # its own rows hardly move it among the others
     if is_settled.all() and is_present.sum() <= CATEGORY_BINS:
-        return Encoding(_rank(is_present, statistics))
+        return encode(_rank(is_present, statistics))
     cuts = _choose_cuts(statistics[is_present], counts[is_present])
     bins = _place(statistics, cuts, is_present)
     if is_settled.all():
-        return Encoding(bins)
+        return encode(bins)
     other_g, other_h = g[:, None] - sums.g, h[:, None] - sums.h
-    # A row whose category is in no other fold looks as an unseen one will, and goes with the missing values.
-    fold_bins = _place(_effects(other_g, other_h, overall, smoothing), cuts, other_h > 0)
-    return Encoding(bins, np.where(is_settled[:, None], bins[:, None], fold_bins))
+    # A row whose category is in no other fold looks as an unseen one will: missing, or else of no effect.
+    fold_bins = _place(_effects(other_g, other_h, overall, smoothing), cuts, (other_h > 0) | (not has_missing))
+    average_bin = int(_place(np.zeros(1), cuts, not has_missing)[0])
+    return Encoding(bins, np.where(is_settled[:, None], bins[:, None], fold_bins), average_bin)
 
 
 def encode_in_windows(counts: np.ndarray, sums: Sums, cat_smooth: float, most: int) -> list[Encoding]:
@@ -116,6 +125,12 @@ def encode_in_windows(counts: np.ndarray, sums: Sums, cat_smooth: float, most: i
         bins[low], bins[high[::-1]] = 1 + np.arange(len(low)), len(low) + 2 + np.arange(len(high))
         windows.append(Encoding(bins))
     return windows
+
+
+def shrunk_effects(sums: Sums) -> np.ndarray:
+    """Each category's expected effect on the margin, given how much of its mean is noise."""
+    g, h, noise = sums.g.sum(axis=1), sums.h.sum(axis=1), measure_noise(sums)
+    return np.zeros(len(g)) if noise is None else _effects(g, h, g.sum() / h.sum(), noise)
 
 
 def _effects(g: np.ndarray, h: np.ndarray, overall: float, smoothing: float = 0.0) -> np.ndarray:
@@ -166,5 +181,5 @@ def _choose_cuts(statistics: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return middles[np.diff(np.minimum(np.floor(position * (CATEGORY_BINS / 2)), CATEGORY_BINS - 1)) > 0]
 
 
-def _place(statistics: np.ndarray, cuts: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+def _place(statistics: np.ndarray, cuts: np.ndarray, is_known: np.ndarray | bool) -> np.ndarray:
     return np.where(is_known, np.searchsorted(cuts, statistics, side="right") + 1, 0).astype(np.uint8)

@@ -27,7 +27,13 @@ Folded: TypeAlias = dict[tuple[int, int], tuple[Encoding, Array]]  # out-of-fold
 
 def replay(model: Model, data: Dataset, folded: Folded, backend: Backend, margins: Array, table: Table | None) -> None:
     """See `Columns.resume`."""
-    forest = forest_as_grown(model, data, folded)
+    add_trees(forest_as_grown(model, data, folded), data, folded, backend, margins, table)
+
+
+def add_trees(
+    forest: Forest, data: Dataset, folded: Folded, backend: Backend, margins: Array, table: Table | None
+) -> None:
+    """Add trees that suit `blocks_as_grown` to margins of shape (n_outputs, n_rows)."""
     for rows, block in blocks_as_grown(data, folded, backend, table):
         sums = backend.xp.ascontiguousarray(margins[:, rows].T)
         backend.predict(block, forest, sums)

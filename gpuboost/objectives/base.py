@@ -53,6 +53,7 @@ class Objective:
     spare_bits: ClassVar[int] = 64  # see `choose_scale`
     is_softmax: ClassVar[bool] = False  # the kernels turn a row's margins into shares before `derivatives` sees them
     is_ranking: ClassVar[bool] = False
+    follows_margins: ClassVar[bool] = True  # whether every round takes its gradients anew
 
     @property
     def is_builtin(self) -> bool:

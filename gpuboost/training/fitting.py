@@ -16,14 +16,14 @@ from gpuboost.model.extension import check_continues, extend_model
 from gpuboost.model.file import Model
 from gpuboost.params import BINNING_PARAMS, check_params, describe_params
 from gpuboost.training.class_weights import recordable, resolve_class_weight, weigh_classes
-from gpuboost.training.defaults import is_tuned
+from gpuboost.training.defaults import MOST_ROUNDS, is_tuned
 from gpuboost.training.evaluation import HeldRows, read_eval_sets
 from gpuboost.training.folds import HELD_OUT, split_off
 from gpuboost.training.history import History
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan, inherit, make_plan
 from gpuboost.training.run import Run, Start
-from gpuboost.training.search import search
+from gpuboost.training.search import search, search_length
 
 MEMORY_ADVICE = "Use fewer rows, features, outputs or evaluation sets, or another device."
 
@@ -68,7 +68,8 @@ def fit(
     data: Dataset, given: dict[str, Any], eval_set: Any, start: Start | None, finish: Callable[[Model], Model]
 ) -> Booster:
     """`finish` completes each model that leaves the fit, checkpoints included."""
-    plan, weighted, _ = prepare(data, given)
+    is_open = start is not None and "n_estimators" not in given
+    plan, weighted, _ = prepare(data, given | {"n_estimators": MOST_ROUNDS} if is_open else given)
     backend = select_backend(plan.params.device, plan.params.n_jobs, near=data.location)
     if start is not None:
         check_continues(start.model, data)
@@ -87,6 +88,8 @@ def fit(
         sets = read_eval_sets(eval_set, data, plan.objective, backend)
         if plan.params.early_stopping_rounds and not sets:
             weighted, sets[HELD_OUT] = _hold_rows_out(weighted, plan)
+        elif start is not None and is_open and not plan.params.early_stopping_rounds:
+            plan = search_length(weighted, plan, start.model, backend, make_booster)
         elif is_tuned(given, data) and not plan.params.early_stopping_rounds:
             plan = search(weighted, plan, given, backend, make_booster)
         if start is not None and weighted is not data:  # the raw rows no longer line up
@@ -102,8 +105,9 @@ def fit(
 def _hold_rows_out(data: Dataset, plan: Plan) -> tuple[Dataset, HeldRows]:
     if (split := split_off(data, plan)) is None:
         raise ValueError(
-            f"validation_fraction={plan.params.validation_fraction:g} holds out none of these {data.n_total} rows, so "
-            "early stopping has nothing to watch. Raise it, or pass eval_set."
+            f"validation_fraction={plan.params.validation_fraction:g} holds out none of these {data.n_total} rows, "
+            "whose groups and copies must stay whole, so early stopping has nothing to watch. Raise it, or pass "
+            "eval_set."
         )
     return split
 

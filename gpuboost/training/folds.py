@@ -6,6 +6,7 @@ from gpuboost.arrays import Array, device_of, namespace
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.spread import ALONE, Spread, count_values
 from gpuboost.data.targets import Targets
+from gpuboost.data.units import Units, find_units
 from gpuboost.hashing import random_bits
 from gpuboost.objectives import Objective
 from gpuboost.training.evaluation import HeldRows, held_rows
@@ -33,11 +34,16 @@ def class_strata(targets: Targets, objective: Objective) -> Array | None:
     return targets.xp.rint(targets.labels).astype(np.int64)
 
 
-def split_off(data: Dataset, plan: Plan, turn: int = 0) -> tuple[Dataset, HeldRows] | None:
+def split_off(data: Dataset, plan: Plan, turn: int = 0, units: Units | None = None) -> tuple[Dataset, HeldRows] | None:
     """The rows to train on and those held out, or None if there are too few groups or rows of each class."""
-    params, xp = plan.params, data.targets.xp
+    params, xp, units = plan.params, data.targets.xp, units or find_units(data)
     with device_of(data.location):
-        is_held = hold_out(data.targets, plan.objective, params.validation_fraction, params.random_state, turn)
+        if params.validation_rows == "last":
+            is_held = hold_out_last(data.targets, params.validation_fraction, units)
+        else:
+            is_held = hold_out(
+                data.targets, plan.objective, params.validation_fraction, params.random_state, turn, units
+            )
         kept, held = xp.flatnonzero(~is_held), xp.flatnonzero(is_held)
         if not (data.targets.spread.any(len(kept)) and data.targets.spread.any(len(held))):
             return None
@@ -45,46 +51,44 @@ def split_off(data: Dataset, plan: Plan, turn: int = 0) -> tuple[Dataset, HeldRo
 
 
 def thin_out(data: Dataset, share: float) -> Dataset:
-    """About that share of the rows, or of the queries. It needs no sort, and so little memory."""
+    """About that share of the rows, or of the queries or groups. Only groups need a sort, and so much memory."""
     with device_of(data.location):
-        xp, groups = data.targets.xp, query_groups(data.targets)
-        count, spread = _units(data.targets)
-        lots = spread.ids(count, xp) if groups is None else spread.ids(count, xp)[groups]
+        xp, units = data.targets.xp, Units.declared(data.targets)
+        lots = units.spread.ids(units.n_own, xp)
         lots *= GOLDEN_STEP
         lots &= (1 << ROW_BITS) - 1
-        return data.select(xp.flatnonzero(lots < int(share * 2**ROW_BITS)))
+        return data.select(xp.flatnonzero(units.by_row(lots < int(share * 2**ROW_BITS))))
 
 
-def hold_out(targets: Targets, objective: Objective, fraction: float, seed: int, turn: int = 0) -> Array:
-    """A mask of about `fraction` of the rows: whole query groups, or else that share of each class.
+def hold_out(
+    targets: Targets, objective: Objective, fraction: float, seed: int, turn: int = 0, units: Units | None = None
+) -> Array:
+    """A mask of about `fraction` of the units: of each class, unless they are queries.
 
     Turn 0 rounds down, so it leaves some of each class. The next turns take other rows.
     """
-    xp, groups = targets.xp, query_groups(targets)
-    strata = class_strata(targets, objective) if groups is None else None
-    count, spread = _units(targets)
-    places = _places(count, strata, seed, targets.labels, spread)
+    xp, units = targets.xp, units or Units.declared(targets)
+    strata = class_strata(targets, objective) if targets.group_starts is None else None
+    strata = None if strata is None else units.by_unit(strata)
+    places = _places(units.n_own, strata, seed, targets.labels, units.spread)
     if strata is not None:
-        sizes = spread.add(count_values(strata, least=int(spread.bounds_of(strata)[1]) + 1))
+        sizes = units.spread.add(count_values(strata, least=int(units.spread.bounds_of(strata)[1]) + 1))
         places -= xp.asarray(np.cumsum(sizes) - sizes)[strata]
-    is_held = xp.floor((places + turn + 1) * fraction) > xp.floor((places + turn) * fraction)
-    return is_held if groups is None else is_held[groups]
+    return units.by_row(xp.floor((places + turn + 1) * fraction) > xp.floor((places + turn) * fraction))
 
 
-def deal_folds(targets: Targets, n_folds: int, strata: Array | None, groups: Array | None, seed: int) -> Array:
-    """Each row's fold. Groups, numbered from 0, stay whole; without them each stratum is spread evenly."""
-    n_units = len(targets) if groups is None else int(groups.max()) + 1
-    if n_folds > n_units:
-        raise ValueError(f"There are {n_units} {'rows' if groups is None else 'groups'}, too few for {n_folds} folds.")
-    folds = _places(n_units, strata if groups is None else None, seed, targets.labels) % n_folds
-    return folds if groups is None else folds[groups]
+def hold_out_last(targets: Targets, fraction: float, units: Units) -> Array:
+    """A mask of the `fraction` of the units that begin last."""
+    return units.by_row(units.spread.ids(units.n_own, targets.xp) >= units.n_total - int(fraction * units.n_total))
 
 
-def _units(targets: Targets) -> tuple[int, Spread]:
-    """How many groups, or else rows, are here, and their spread."""
-    if targets.group_starts is None:
-        return len(targets), targets.spread
-    return len(targets.group_starts) - 1, targets.spread.select(targets.group_starts[:-1])
+def deal_folds(targets: Targets, n_folds: int, strata: Array | None, units: Units, seed: int) -> Array:
+    """Each row's fold. Units stay whole, and those of each stratum are spread evenly."""
+    if n_folds > units.n_own:
+        kind = "rows" if units.numbers is None else "groups or distinct rows"
+        raise ValueError(f"There are {units.n_own} {kind}, too few for {n_folds} folds.")
+    strata = None if strata is None else units.by_unit(strata)
+    return units.by_row(_places(units.n_own, strata, seed, targets.labels) % n_folds)
 
 
 def _places(count: int, strata: Array | None, seed: int, near: Array, spread: Spread = ALONE) -> Array:

@@ -92,7 +92,7 @@ def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
 def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
     """The parameters for continuing a model: its own, unless others are given.
 
-    `n_estimators` is the number to add. Unset, it finishes an interrupted fit, or else runs as many rounds again.
+    `n_estimators` is the number to add. Unset, it finishes an interrupted fit, or else stays unset.
     A checkpoint is only ever finished, also by the `n_estimators` that its fit was started with.
     """
     for name in ("objective", "base_score", "num_class", "quantile_alpha"):
@@ -109,7 +109,10 @@ def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
     is_default = kept.get("softmax_hessian") == "diagonal" and "softmax_hessian" in model.unset
     if is_default or callable(given.get("objective")):  # the new rounds' rates decide again, or it does not apply
         kept.pop("softmax_hessian", None)
-    return kept | {"n_estimators": n_left or n_rounds} | given
+    del kept["n_estimators"]
+    if "validation_fraction" in model.unset and not (n_left or resumes):  # it was chosen for the earlier rows
+        kept.pop("validation_fraction", None)
+    return kept | ({"n_estimators": n_left} if n_left else {}) | given
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -18,6 +18,7 @@ from gpuboost.model.file import Model, has_finite_sums
 from gpuboost.model.forest import Forest, join_forests
 from gpuboost.training.evaluation import HeldRows, Watch, starting_margins
 from gpuboost.training.jobs import make_batch, make_job
+from gpuboost.training.pilot import pilot_margins
 from gpuboost.training.plan import Plan
 
 DIVERGED = "The fit diverged: {} overflowed. Lower learning_rate, raise reg_lambda or move base_score nearer to y."
@@ -35,12 +36,13 @@ class Start(NamedTuple):
 def plan_columns(data: Dataset, plan: Plan, margins: Array, backend: Backend) -> Columns:
     """The columns of a fit that starts from these margins."""
 
-    def first_pairs() -> Array:
+    def take_pairs(columns: Columns | None) -> Array:
+        reached = margins if columns is None else pilot_margins(data, columns, plan.objective, margins, backend)
         pairs = backend.xp.empty((*margins.shape, 2), np.float32)
-        plan.objective.bind(data.targets, backend)(margins, pairs, 0)
+        plan.objective.bind(data.targets, backend)(reached, pairs, 0)
         return pairs
 
-    return make_columns(data, backend, first_pairs, plan.n_outputs, plan.params.cat_smooth, plan.params.random_state)
+    return make_columns(data, backend, take_pairs, plan.n_outputs, plan.params.cat_smooth, plan.params.random_state)
 
 
 class Run:

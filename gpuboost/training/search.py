@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from gpuboost.backends.protocol import Backend
 from gpuboost.callbacks import Callback
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.units import find_units
 from gpuboost.metrics import Metric, make_metric
+from gpuboost.model.file import Model
 from gpuboost.params import Params
 from gpuboost.training import defaults
 from gpuboost.training.evaluation import HeldRows
@@ -15,7 +17,7 @@ from gpuboost.training.folds import HELD_OUT, split_off, thin_out
 from gpuboost.training.history import History
 from gpuboost.training.loop import MakeBooster, boost
 from gpuboost.training.plan import Plan
-from gpuboost.training.run import Run
+from gpuboost.training.run import Run, Start
 
 ENOUGH_HELD_ROWS = 4000  # a smaller table is split in more ways, up to once for each part
 MOST_SEARCHED_ROWS = 10_000_000  # a split copies its rows
@@ -48,19 +50,12 @@ class _RateOnly(Callback):
 
 def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, make_booster: MakeBooster) -> Plan:
     """The plan for a fit on all rows."""
-    params, objective, is_large = plan.params, plan.objective, data.n_total >= LARGE_ROWS
-    quick, searched = plan, data
-    if data.n_total > MOST_SEARCHED_ROWS:
-        searched = thin_out(data, MOST_SEARCHED_ROWS / data.n_total)
-        fraction = given.get("validation_fraction", defaults.held_share(searched))
-        quick = plan.changed(validation_fraction=fraction)
-    own_loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
-    if not (splits := usable_splits(searched, quick, own_loss, backend)):
+    is_large = data.n_total >= LARGE_ROWS
+    quick, splits = _prepare_trials(data, plan, backend)
+    if not splits:
         return plan.changed(n_estimators=Params.n_estimators)
-    schedules = [_RateOnly(callback) for callback in params.callbacks or [] if callback.learning_rate(0) is not None]
-    has_rate = "learning_rate" in given or bool(schedules)
-    quick = dataclasses.replace(quick, metrics=[own_loss])
-    quick = quick.changed(callbacks=schedules, base_score=plan.base_score(data, backend))
+    has_rate = "learning_rate" in given or bool(quick.params.callbacks)
+    quick = quick.changed(base_score=plan.base_score(data, backend))
     if not has_rate:
         quick = quick.changed(
             learning_rate=LARGE_TABLE_RATE if is_large else SMALL_TABLE_RATE, n_estimators=SEARCH_ROUNDS
@@ -80,11 +75,39 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, m
     return plan.changed(**recipe, learning_rate=rate, n_estimators=round(path / rate))
 
 
+def search_length(data: Dataset, plan: Plan, model: Model, backend: Backend, make_booster: MakeBooster) -> Plan:
+    """The plan for continuing a model on all rows: as many rounds as help on held-out ones, which may be none."""
+    has_loss = not callable(plan.params.objective) or plan.params.eval_metric is not None
+    quick, splits = _prepare_trials(data, plan, backend) if has_loss else (plan, [])
+    if not splits:
+        return plan.changed(n_estimators=min(model.forest.n_rounds, Params.n_estimators))
+    return plan.changed(n_estimators=round(_try(quick, splits, backend, make_booster, model).n_rounds * SHORT_STRETCH))
+
+
+def _prepare_trials(data: Dataset, plan: Plan, backend: Backend) -> tuple[Plan, list[tuple[Dataset, HeldRows]]]:
+    """The plan of a quick fit, which watches the objective's own loss, and its splits."""
+    params, objective = plan.params, plan.objective
+    if data.n_total > MOST_SEARCHED_ROWS:
+        is_chosen = params.validation_fraction == defaults.held_share(data)
+        data = thin_out(data, MOST_SEARCHED_ROWS / data.n_total)
+        plan = plan.changed(validation_fraction=defaults.held_share(data)) if is_chosen else plan
+    own_loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
+    schedules = [_RateOnly(callback) for callback in params.callbacks or [] if callback.learning_rate(0) is not None]
+    verbose = params.verbose if isinstance(params.verbose, bool | None) else False  # a log is of the model's rounds
+    quick = dataclasses.replace(plan, metrics=[own_loss]).changed(callbacks=schedules, verbose=verbose)
+    return quick, usable_splits(data, quick, own_loss, backend)
+
+
 def usable_splits(data: Dataset, plan: Plan, metric: Metric, backend: Backend) -> list[tuple[Dataset, HeldRows]]:
     """Rows to train on and rows to score, in as many ways as it takes to hold out enough."""
-    fraction = plan.params.validation_fraction
-    n_splits = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * data.n_total)), int(1 / fraction))
-    splits = [split for turn in range(n_splits) if (split := split_off(data, plan, turn))]
+    fraction, units = plan.params.validation_fraction, find_units(data)
+    # The rows of a query or a group each add some evidence, but copies add none.
+    is_declared = data.targets.group_starts is not None or data.targets.group_keys is not None
+    n_held = fraction * (data.n_total if is_declared else units.n_total)
+    n_splits = (
+        1 if plan.params.validation_rows == "last" else min(math.ceil(ENOUGH_HELD_ROWS / n_held), int(1 / fraction))
+    )
+    splits = [split for turn in range(n_splits) if (split := split_off(data, plan, turn, units))]
     return [(kept, held) for kept, held in splits if _is_usable(kept, held, plan, metric, backend)]
 
 
@@ -99,9 +122,19 @@ def _is_usable(kept: Dataset, held: HeldRows, plan: Plan, metric: Metric, backen
     return True
 
 
-def _try(plan: Plan, splits: list[tuple[Dataset, HeldRows]], backend: Backend, make_booster: MakeBooster) -> Trial:
-    params = plan.params
-    history = History(0, plan.metrics[0].higher_is_better, defaults.patience(params.learning_rate))
-    runs = [Run(kept, plan, {HELD_OUT: held}, backend) for kept, held in splits]
+def _try(
+    plan: Plan,
+    splits: list[tuple[Dataset, HeldRows]],
+    backend: Backend,
+    make_booster: MakeBooster,
+    model: Model | None = None,
+) -> Trial:
+    params, metric = plan.params, plan.metrics[0]
+    start = None if model is None else Start(model)
+    runs = [Run(kept, plan, {HELD_OUT: held}, backend, start) for kept, held in splits]
+    history = History(runs[0].first_round, metric.higher_is_better, defaults.patience(params.learning_rate))
+    if model is not None:  # new rounds must beat the model as it is
+        history.best_iteration = history.first_round - 1
+        history.best_score = math.fsum(run.earlier_scores[HELD_OUT][metric.name] for run in runs) / len(runs)
     boost(runs, params, history, make_booster, f"Trying depth {params.max_depth}")
-    return Trial(history.sign * history.best_score, params, history.kept_rounds)
+    return Trial(history.sign * history.best_score, params, history.kept_rounds - history.first_round)

@@ -1,5 +1,6 @@
 """Cross-validation on one set of bins."""
 
+import copy
 import numbers
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from gpuboost.backends import select_backend
 from gpuboost.backends.room import explaining_memory
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import beside, read_column
+from gpuboost.data.units import Units, find_units
 from gpuboost.model.booster import Booster
 from gpuboost.params import check_params, describe_params
 from gpuboost.training import defaults
@@ -60,8 +62,8 @@ def cv(data: Dataset, folds: Any = 5, *, groups: Any = None, stratified: bool = 
     """Cross-validate, with all folds growing side by side and stopping early on their mean score.
 
     `folds` is their number, a scikit-learn splitter, a list of (training rows, held-out rows), or each row's fold.
-    Numbered folds keep together the rows that share a value of `groups`, or a query. Without either, and with
-    `stratified`, a classifier's folds have the same share of each class.
+    Numbered folds keep together the rows that share a value of `groups`, or a query. Without either, they keep
+    copies of a row together, and with `stratified` a classifier's folds have the same share of each class.
     """
     check_dataset(data)
     given = check_params(params)
@@ -117,12 +119,16 @@ def _read_folds(
         codes = np.unique(to_host(read_column(column, name, n_given))[user_rows], return_inverse=True)[1]
         return beside(codes, data.location)
 
-    units = queries if groups is None else number(groups, "groups")
+    if groups is not None:
+        data = copy.copy(data)
+        data.targets = copy.copy(targets)
+        data.targets.group_keys = number(groups, "groups").astype(np.int64)
+    units = Units.declared(data.targets).numbers if groups is None else data.targets.group_keys
     if isinstance(folds, numbers.Integral):
         if folds < 2:
             raise ValueError(f"folds must be at least 2, not {folds}.")
-        strata = class_strata(targets, plan.objective) if stratified else None
-        numbered = deal_folds(targets, int(folds), strata, units, plan.params.random_state)
+        strata = class_strata(targets, plan.objective) if stratified and units is None else None
+        numbered = deal_folds(targets, int(folds), strata, find_units(data), plan.params.random_state)
     elif not hasattr(folds, "split") and np.isscalar(next(iter(folds := _listed(folds)), None)):
         numbered = number(folds, "folds")
     else:

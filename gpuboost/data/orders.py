@@ -1,0 +1,114 @@
+"""Plans the columns of categorical features."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.arrays import Array
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.category_sums import Terms, add_by_cell, draw_folds, find_cells
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.encodings import (
+    FEW_CATEGORIES,
+    Encoding,
+    encode_by_frequency,
+    encode_by_statistic,
+    encode_in_windows,
+    measure_noise,
+    needs_statistic,
+    shrunk_effects,
+)
+from gpuboost.data.units import find_units
+
+SHARED = -1
+
+
+class ColumnPlan(NamedTuple):
+    output: int
+    feature: int
+    source: int = -1
+    encoding: Encoding | None = None
+
+
+class Orders:
+    """A large feature has so many categories that their statistics need folds. The others are small."""
+
+    def __init__(self, data: Dataset, backend: Backend, cat_smooth: float, seed: int) -> None:
+        self.data, self.backend, self.cat_smooth = data, backend, cat_smooth
+        sizes = {feature: len(labels) for feature, labels in enumerate(data.categories) if labels is not None}
+        self.folds = backend.xp.zeros(data.n_rows, np.uint8)
+        self.counts = {
+            at: add_by_cell(self.cells(at), size, data.targets.spread).sum(axis=1) for at, size in sizes.items()
+        }
+        present = {at: np.count_nonzero(counts[:-1]) for at, counts in self.counts.items()}
+        self.limited = [
+            at for at in sizes if data.most_set_apart is not None and present[at] > 2 * data.most_set_apart + 1
+        ]
+        self.large = [
+            at for at in sizes if present[at] > FEW_CATEGORIES and at not in (*data.one_hot_features, *self.limited)
+        ]
+        self.small = [at for at in sizes if at not in self.large]
+        if self.repeats:
+            # The rows of a query are no copies, and their gradients cancel.
+            has_units = data.targets.group_starts is None or data.targets.group_keys is not None
+            self.folds = draw_folds(data.targets, find_units(data).numbers if has_units else None, seed, backend)
+
+    @property
+    def repeats(self) -> list[int]:
+        """The large features that have a category of several rows, without which no effect can show."""
+        return [feature for feature in self.large if self.counts[feature][:-1].max() > 1]
+
+    def cells(self, feature: int) -> Array:
+        return find_cells(self.backend.put(self.data.codes[feature]), self.folds)
+
+    def plan(self, features: list[int], take_pairs: Callable[[], Array], n_outputs: int) -> list[ColumnPlan]:
+        counts, one_hot = self.counts, self.data.one_hot_features
+        plans = [
+            ColumnPlan(SHARED, at, encoding=one)
+            for at in features
+            if at in one_hot
+            for one in Encoding.one_hot(counts[at][:-1])
+        ]
+        features, effective = [at for at in features if at not in one_hot], set[int]()
+        if ordered := [
+            at for at in features if at in self.repeats or (at in self.small and needs_statistic(counts[at][:-1]))
+        ]:
+            pairs = take_pairs()
+            for output in range(n_outputs):
+                terms = Terms(pairs[output], self.data.targets, self.backend)
+                for feature in self._in_turn(ordered, terms):
+                    encodings, is_effective = self._encode(feature, terms)
+                    plans += [
+                        ColumnPlan(output if n_outputs > 1 else SHARED, feature, encoding=one) for one in encodings
+                    ]
+                    effective |= {feature} if is_effective else set()
+        for feature in (at for at in features if at not in self.limited):
+            encodings = encode_by_frequency(counts[feature][:-1], bool(counts[feature][-1]), feature in effective)
+            plans += [ColumnPlan(SHARED, feature, encoding=encoding) for encoding in encodings]
+        return plans
+
+    def _in_turn(self, features: list[int], terms: Terms) -> Iterator[int]:
+        """Yield each feature while `terms` are those left by the other large features' effects: by backfitting."""
+        if len(features) == 1 or features[0] in self.small:
+            yield from features
+            return
+        effects: dict[int, np.ndarray] = {}
+        for is_last in (False, True):
+            for feature in features:
+                if is_last:
+                    terms.shift(self.cells(feature), -effects[feature])
+                    yield feature
+                effects[feature] = shrunk_effects(terms.add(self.cells(feature), len(self.counts[feature]) - 1))
+                terms.shift(self.cells(feature), effects[feature])
+
+    def _encode(self, feature: int, terms: Terms) -> tuple[list[Encoding], bool]:
+        """The columns in the order of a feature's statistic, and whether it shows any sign of an effect."""
+        cells, counts, most = self.cells(feature), self.counts[feature], self.data.most_set_apart
+        sums = terms.add(cells, len(counts) - 1)
+        if most is not None and feature in self.limited:
+            return encode_in_windows(counts[:-1], sums, self.cat_smooth, most), False
+        if encoding := encode_by_statistic(counts[:-1], sums, self.cat_smooth, bool(counts[-1])):
+            return [encoding], True
+        # An effect that changes sign with another feature shows only in the gradients' sizes.
+        return [], measure_noise(terms.add_sizes(cells, sums)) is not None
