@@ -1,29 +1,20 @@
 """Every parameter once: its name, default, range and help."""
 
 import dataclasses
-import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from gpuboost import domains as of
+from gpuboost import peer_names
 from gpuboost.domains import Domain
 from gpuboost.objectives import MAX_CLASSES, OBJECTIVES
 from gpuboost.objectives.classification import SOFTMAX_HESSIANS
+from gpuboost.suggestions import suggest
 
 LARGEST = 2**31 - 1
 MOST_BINS = 1 << 16
-# The peers' other names, which spelling alone would lead astray.
-PEER_NAMES = {
-    "eta": "learning_rate",
-    "nfold": "folds",
-    "seed": "random_state",
-    "nthread": "n_jobs",
-    "num_boost_round": "n_estimators",
-    "num_leaves": "max_leaves",
-    "min_child_samples": "min_samples_leaf",
-    "min_data_in_leaf": "min_samples_leaf",
-    "cat_features": "categorical_features",
-}
 MACHINE_PARAMS = ("device", "n_jobs", "verbose", "callbacks", "importance_type")  # a model does not record them
 BINNING_PARAMS = ("max_bin", "categorical_features")  # they belong to the Dataset
 
@@ -37,6 +28,7 @@ def _param(default: Any, domain: Domain, help: str) -> Any:
 
 
 _METRIC = of.TEXT | of.FUNCTION
+_VERBOSITY = Domain("True or False", lambda value: isinstance(value, bool | np.bool_), bool) | of.integers(-1, LARGEST)
 _CALLBACK = Domain("a Callback", lambda value: hasattr(value, "after_round"))
 
 
@@ -143,7 +135,11 @@ class Params:
         "random", of.one_of("random", "last"), "Which rows to hold out: the last ones suit a table in time order."
     )
     callbacks: Any = _param(None, of.lists_of(_CALLBACK, "a list of Callback objects"), "See `gpuboost.callbacks`.")
-    verbose: bool | None = _param(None, of.FLAG, "Show a progress bar. Unset: on long interactive fits.")
+    verbose: bool | int | None = _param(
+        None,
+        _VERBOSITY,
+        "Whether to show a progress bar, or the rounds between printed scores. Unset: a bar on long fits.",
+    )
     importance_type: str = _param(
         "gain", of.one_of("gain", "cover", "count"), "What an estimator's `feature_importances_` adds up."
     )
@@ -154,11 +150,13 @@ class Params:
 FIELDS = {field.name: field for field in dataclasses.fields(Params)}
 
 
-def check_names(names: Iterable[str]) -> None:
+def check_names(names: Iterable[str], own: Iterable[str] = ()) -> None:
+    """`own` are those that a subclass of an estimator adds."""
+    known = {*FIELDS, *own}
     for name in names:
-        if name not in FIELDS:
-            nearest = PEER_NAMES.get(name) or difflib.get_close_matches(name, FIELDS, n=1, cutoff=0)[0]
-            raise ParameterError(f"Unknown parameter {name!r}. The nearest name is {nearest!r}.")
+        if name not in known:
+            advice = suggest(name, known | {"folds"} if name == "nfold" else known, peer_names.PARAMETERS)
+            raise ParameterError(f"Unknown parameter {name!r}.{advice}")
 
 
 def check_params(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -169,7 +167,8 @@ def check_params(params: Mapping[str, Any]) -> dict[str, Any]:
         if value is not None:
             domain = FIELDS[name].metadata["domain"]
             if not domain.holds(value):
-                raise ParameterError(f"{name} must be {domain.text}, not {value!r}.")
+                advice = suggest(str(value), OBJECTIVES, peer_names.OBJECTIVES) if name == "objective" else ""
+                raise ParameterError(f"{name} must be {domain.text}, not {value!r}.{advice}")
             checked[name] = domain.convert(value)
         elif name == "max_bin":
             checked[name] = None

@@ -57,14 +57,14 @@ class DaskEstimator(GPUBoostEstimator):
     _local: ClassVar[type[GPUBoostEstimator]]
 
     def _fit(self, rows: EvalSet, eval_sets: dict[str, EvalSet], init_model: Any, verbose: Any) -> Self:
-        params = check_params(self.get_params(deep=False)) | check_params({"verbose": verbose})
+        params = check_params(self._boosting_params()) | check_params({"verbose": verbose})
         self._check_objective(params.get("objective"))
         self._adopt(launch(self.client, functools.partial(_fit, self._local), rows, eval_sets, init_model, params))
         return self
 
     def to_local(self) -> Any:
         """The single-process estimator with the same parameters and model, but no callbacks."""
-        local = self._local(**self.get_params(deep=False) | {"callbacks": None})
+        local = self._local(**self._boosting_params() | {"callbacks": None})
         local._adopt(self._fitted_booster())
         return local
 

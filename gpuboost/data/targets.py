@@ -229,7 +229,7 @@ class Targets:
             yield self
             return
         for index in range(self.n_columns):
-            yield self._where_known(self.labels[index])
+            yield self.with_labels(self.labels[index])
 
     def offsets(self, n_outputs: int) -> Array:
         """`base_margin`, checked against a model's outputs."""
@@ -241,9 +241,10 @@ class Targets:
     def residuals(self, output: int) -> "Targets":
         """An output's known labels less its `base_margin`, with their weights."""
         labels = self.labels if self.labels.ndim == 1 else self.labels[output]
-        return self._where_known(labels if self.base_margin is None else labels - self.base_margin[output])
+        return self.with_labels(labels if self.base_margin is None else labels - self.base_margin[output])
 
-    def _where_known(self, values: Array) -> "Targets":
+    def with_labels(self, values: Array) -> "Targets":
+        """The rows at which `values` is not NaN, with those as their labels."""
         rows = self.xp.flatnonzero(~self.xp.isnan(values))
         return Targets(values[rows], self._given_weights(rows), spread=self.spread.select(rows))
 

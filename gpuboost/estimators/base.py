@@ -74,9 +74,25 @@ class GPUBoostEstimator(BaseEstimator):
         """A pickle from an earlier version lacks the parameters that were added since."""
         super().__setstate__(UNSET | state)
 
+    @classmethod
+    def _get_param_names(cls) -> list[str]:
+        """A subclass that takes `**params` also has those of the class that it passes them to."""
+        names: set[str] = set()
+        for base in cls.__mro__:
+            if "__init__" in vars(base):
+                taken = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+                names |= {one.name for one in taken if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)}
+                if not any(one.kind is one.VAR_KEYWORD for one in taken):
+                    break
+        return sorted(names)
+
     def set_params(self, **params: Any) -> Self:
-        check_names(params)
+        check_names((name.partition("__")[0] for name in params), self._get_param_names())
         return super().set_params(**params)
+
+    def _boosting_params(self) -> dict[str, Any]:
+        """Those that a subclass fixes too, but none that it adds."""
+        return {name: getattr(self, name, unset) for name, unset in UNSET.items()}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -95,7 +111,7 @@ class GPUBoostEstimator(BaseEstimator):
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
         init_model: Any = None,
-        verbose: bool | None = None,
+        verbose: bool | int | None = None,
     ) -> Self:
         """Fit to an array or data frame, on the host or a GPU. NaN in X means missing.
 
@@ -108,7 +124,7 @@ class GPUBoostEstimator(BaseEstimator):
         return self._fit(EvalSet(X, y, sample_weight, None, base_margin, groups), sets, init_model, verbose)
 
     def _fit(self, rows: EvalSet, eval_sets: dict[str, EvalSet], init_model: Any, verbose: Any) -> Self:
-        given, earlier = check_params(self.get_params(deep=False)), read_init_model(init_model)
+        given, earlier = check_params(self._boosting_params()), read_init_model(init_model)
         params = given
         if earlier is not None:  # max_bin has no way to be unset but its default
             binning = {name: earlier.params[name] for name in BINNING_PARAMS if given.get(name) == UNSET[name]}
@@ -158,6 +174,9 @@ class GPUBoostEstimator(BaseEstimator):
         booster = self._fitted_booster()
         table = read_table(X, booster.feature_names)
         table.check_width(booster.n_features, type(self).__name__)
+        if table.names is None and hasattr(self, "feature_names_in_"):
+            text = f"X does not have valid feature names, but {type(self).__name__} was fitted with feature names"
+            warnings.warn(text, UserWarning, stacklevel=3)
         return booster, table
 
     def predict(
@@ -246,7 +265,7 @@ class GPUBoostEstimator(BaseEstimator):
         self._check_objective(booster.params["objective"])
         if params["objective"] == "custom" and callable(self.objective):
             del params["objective"]
-        self.set_params(**params)
+        self.__dict__.update(params)
         self._adopt(booster)
         return self
 

@@ -13,6 +13,7 @@ from gpuboost.data.row_values import read_columns
 from gpuboost.data.tables import beside, read_column, read_weights, spread_of
 from gpuboost.errors import blaming
 from gpuboost.estimators.base import GPUBoostEstimator, Task, on_host
+from gpuboost.metrics.scoring import read_scoring
 from gpuboost.model.booster import Booster
 from gpuboost.model.file import Model
 from gpuboost.objectives import OBJECTIVES
@@ -52,6 +53,8 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
         params = params | {"objective": objective} | ({"num_class": len(classes)} if has_many else {})
         if callable(objective):  # its margins will be read as log odds
             params.setdefault("eval_metric", "mlogloss" if has_many else "logloss")
+        if "eval_metric" in params:
+            params["eval_metric"] = _for_codes(params["eval_metric"], classes)
 
         sets = {name: _encode_set(name, held, classes) for name, held in task.eval_sets.items()}
         rows, class_weight = rows._replace(y=codes), params.pop("class_weight", None)
@@ -113,6 +116,13 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
 def _classes_of(model: Model) -> np.ndarray:
     """For several labels a row, their indices, as in scikit-learn."""
     return np.arange(max(len(model.forest.intercept), 2)) if model.classes is None else model.classes
+
+
+def _for_codes(metric: Any, classes: np.ndarray) -> Any:
+    """Metrics see the classes' indices, so a scorer's `pos_label` must be one too."""
+    if isinstance(metric, list):
+        return [_for_codes(member, classes) for member in metric]
+    return metric if (scoring := read_scoring(metric)) is None else scoring.for_codes(classes)
 
 
 def _check_indicators(y: Any) -> Array:

@@ -30,7 +30,7 @@ class GPUBoostRanker(GPUBoostEstimator):
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
         init_model: Any = None,
-        verbose: bool | None = None,
+        verbose: bool | int | None = None,
     ) -> Self:
         """Like `GPUBoostRegressor.fit`. `qid` names each row's query, in any order; `eval_qid` has one for each set."""
         if qid is None:

@@ -1,11 +1,11 @@
 """The metrics, under XGBoost's names."""
 
-import difflib
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from gpuboost import peer_names
 from gpuboost.formulas import scores
 from gpuboost.formulas.curves import precision_area, roc_area
 from gpuboost.metrics.base import Metric
@@ -13,11 +13,13 @@ from gpuboost.metrics.curves import Area
 from gpuboost.metrics.custom import CustomMetric
 from gpuboost.metrics.means import ClassLoss, ErrorRate, MarginLoss, MeanLoss
 from gpuboost.metrics.ranking import RankingScore
+from gpuboost.metrics.scoring import ScoredMetric, read_scoring
 from gpuboost.metrics.survival import CoxLoss, FailureTimeLoss
 from gpuboost.objectives import Objective
 from gpuboost.objectives.classification import Logistic
 from gpuboost.objectives.custom import Custom
 from gpuboost.objectives.survival import Cox, FailureTime
+from gpuboost.suggestions import suggest
 
 __all__ = ["METRICS", "Metric", "make_metric"]
 
@@ -81,15 +83,25 @@ METRICS: dict[str, Entry] = {
 
 def make_metric(spec: str | Callable[..., Any], objective: Objective) -> Metric:
     """The metric of a name, such as "auc" or "ndcg@10", or of a user's function."""
+    if scoring := read_scoring(spec):
+        return ScoredMetric(scoring.name, objective, scoring=scoring)
     if not isinstance(spec, str):
         return CustomMetric(getattr(spec, "__name__", type(spec).__name__), objective, function=spec)
     name, at, text = (spec.removesuffix("-") if spec.startswith(("ndcg", "map@", "map-")) else spec).partition("@")
     suitable = [known for known, entry in METRICS.items() if entry.suits(objective)]
     if name not in suitable:
         fault = f"does not suit the objective {objective.name}" if name in METRICS else "is unknown"
-        nearest = difflib.get_close_matches(name.lower(), suitable, n=1, cutoff=0)[0]
-        raise ValueError(f"The metric {spec!r} {fault}. The nearest suitable name is {nearest!r}.")
+        advice = suggest(name.removeprefix("neg_").removesuffix("_score"), suitable, _aliases(objective))
+        advice = advice or f" Pass a function, such as one of sklearn.metrics, or one of {', '.join(suitable)}."
+        raise ValueError(f"The metric {spec!r} {fault}.{advice}")
     return METRICS[name].make(spec, objective, _read_setting(name, text) if at else None)
+
+
+def _aliases(objective: Objective) -> dict[str, str]:
+    """Scikit-learn has one name for the binary and the multiclass form of a metric."""
+    forms = {"logloss": "mlogloss", "error": "merror"}
+    forms = forms if objective.is_softmax else {many: two for two, many in forms.items()}
+    return {alias: forms.get(own, own) for alias, own in peer_names.METRICS.items()} | forms
 
 
 def _read_setting(name: str, text: str) -> float:

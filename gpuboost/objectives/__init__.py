@@ -15,7 +15,7 @@ from gpuboost.objectives.survival import Cox, FailureTime
 
 __all__ = ["MAX_CLASSES", "OBJECTIVES", "Objective", "make_objective", "scalar"]
 
-# These Hessians shrink as y grows, so no fixed penalty suits them. Their steps are bounded without one.
+# This Hessian shrinks as y grows, so no fixed penalty suits it. Its steps are bounded without one.
 _UNPENALISED = {"reg_lambda": 0.0, "min_child_weight": 0.0}
 _LOGISTIC = losses.logistic, "logloss", (1.0,), "scale_pos_weight"
 
@@ -24,7 +24,7 @@ OBJECTIVES: dict[str, Objective] = {
     for objective in [
         Objective("reg:squarederror", losses.squared_error, has_unit_hessian=True),
         Quantiles("reg:absoluteerror", None, "mae", (0.5,)),
-        PseudoHuber("reg:pseudohubererror", losses.pseudo_huber, "mphe", (1.0,), "huber_slope", _UNPENALISED),
+        PseudoHuber("reg:pseudohubererror", losses.pseudo_huber, "mphe", (1.0,), "huber_slope"),
         SquaredLog("reg:squaredlogerror", losses.squared_log_error, "rmsle", default_params=_UNPENALISED),
         Quantiles("reg:quantileerror", None, "quantile", (0.5,), "quantile_alpha"),
         Poisson("count:poisson", losses.poisson, "poisson-nloglik", default_params={"max_delta_step": 0.7}),

@@ -99,6 +99,10 @@ class Objective:
     def best_for_column(self, column: Targets, backend: "Backend") -> float:
         return column.mean
 
+    def penalty_unit(self, targets: Targets) -> float:
+        """The default `reg_lambda` and `min_child_weight`, for rows of weight 1."""
+        return 1.0
+
     def link(self, score: float) -> float:
         return score
 

@@ -16,11 +16,27 @@ if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
 LEAST_MEAN = 1e-9  # stands in for labels that are all 0, whose best margin is infinite
+HUBER_PENALTY = 0.05  # more would hold back the few large labels of a long tail
 
 
 class PseudoHuber(Objective):
     def best_for_column(self, column: Targets, backend: "Backend") -> float:
         return find_root(bind_slopes(self, column, 1, backend), column.quantiles([0.5]))
+
+    def penalty_unit(self, targets: Targets) -> float:
+        """A share of a typical row's Hessian. An outlier has next to none, so alone it would step all the way."""
+        if targets.base_margin is not None:
+            targets.offsets(targets.n_columns)
+        steepness = max(_typical_distance(targets.residuals(at)) for at in range(targets.n_columns)) / self.settings[0]
+        return HUBER_PENALTY / (1 + steepness)
+
+
+def _typical_distance(column: Targets) -> float:
+    """The median distance from the median, of the labels that have any."""
+    distances = abs(column.labels.astype(np.float64) - column.quantiles([0.5])[0])
+    if column.span == 0:
+        return 0.0
+    return column.with_labels(column.xp.where(distances > 0, distances, np.nan)).quantiles([0.5])[0]
 
 
 class SquaredLog(Objective):

@@ -4,6 +4,7 @@ import bisect
 import math
 from typing import Any
 
+from gpuboost.arrays import device_of
 from gpuboost.callbacks import Callback, LearningRateSchedule
 from gpuboost.data.dataset import Dataset
 from gpuboost.objectives import Objective
@@ -32,8 +33,7 @@ def is_tuned(given: dict[str, Any], data: Dataset) -> bool:
 
 def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, n_outputs: int) -> dict[str, Any]:
     """With `n_estimators` set there is no sampling and no hold-out, and `Params` has most of the values."""
-    # Weights that sum to 1 would otherwise leave every leaf too light to exist.
-    light = min(data.targets.mean_weight, 1.0)
+    light = 1.0 if {"reg_lambda", "min_child_weight"} <= given.keys() else penalty(data, objective)
     chosen: dict[str, Any] = {"reg_lambda": light, "min_child_weight": light}
     chosen["validation_fraction"] = held_share(data)
     if objective.is_softmax:
@@ -51,6 +51,12 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     elif given.get("max_leaves") and "grow_policy" not in given:
         chosen |= {"max_depth": 0, "grow_policy": "lossguide"}
     return chosen | dict(objective.default_params)
+
+
+def penalty(data: Dataset, objective: Objective) -> float:
+    """Weights that sum to 1 would leave every leaf too light to exist, so it follows light ones."""
+    with device_of(data.location):
+        return min(data.targets.mean_weight, 1.0) * objective.penalty_unit(data.targets)
 
 
 def highest_rate(given: dict[str, Any]) -> float:

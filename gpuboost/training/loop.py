@@ -43,7 +43,8 @@ def _advance(
     callbacks = params.callbacks or []
     shown: dict[str, Any] = {"disable": None, "delay": QUIET_SECONDS, "leave": False}
     if params.verbose is not None:
-        shown = {"disable": not params.verbose}
+        shown = {"disable": params.verbose is not True}
+    period = 0 if isinstance(params.verbose, bool | None) else max(params.verbose, 0)
     total = None if history.patience else params.n_estimators
     with Bar(total=total, desc=title, unit=" rounds", **shown) as bar:
         while (count := int(min(stop - history.n_rounds, history.rounds_left, runs[0].job.batch_rounds))) > 0:
@@ -57,11 +58,20 @@ def _advance(
                 scores = {name: {metric: curve[index] for metric, curve in of.items()} for name, of in means.items()}
                 history.add(scores)
                 progress = Progress(history.n_rounds - 1, scores, snapshot)
-                if any([callback.after_round(progress) for callback in callbacks]):  # noqa: C419 (each gets its turn)
+                answers = [callback.after_round(progress) for callback in callbacks]  # each gets its turn
+                is_last = any(answers) or history.n_rounds == stop or history.rounds_left <= 0
+                if period and (progress.iteration % period == 0 or is_last):
+                    _log(progress)
+                if any(answers):
                     return
             if scores:
                 bar.set_postfix(list(scores.values())[-1], refresh=False)
             bar.update(count)
+
+
+def _log(progress: Progress) -> None:
+    scores = (f"{name}-{metric}:{score:.6g}" for name, of in progress.scores.items() for metric, score in of.items())
+    print(f"[{progress.iteration}]", *scores, sep="\t", flush=True)
 
 
 def _mean(curves: list[np.ndarray]) -> list[float]:

@@ -12,6 +12,7 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.data.replay import add_trees
 from gpuboost.objectives import Objective
 from gpuboost.params import Params
+from gpuboost.training.defaults import penalty
 from gpuboost.training.jobs import make_batch, make_job
 
 ROUNDS, RATE = 16, 0.5
@@ -25,7 +26,7 @@ def pilot_margins(data: Dataset, columns: Columns, objective: Objective, margins
     """
     if not objective.follows_margins:
         return margins
-    light = min(data.targets.mean_weight, 1.0)
+    light = penalty(data, objective)
     settings: dict[str, Any] = {"reg_lambda": light, "min_child_weight": light} | dict(objective.default_params)
     params = Params(
         n_estimators=ROUNDS, max_depth=LEAST_DEPTH + bisect.bisect(DEEPER_FROM_ROWS, data.n_total), **settings

@@ -1,0 +1,172 @@
+"""Metric functions that take predictions, as scikit-learn's do, and scikit-learn's scorers."""
+
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import scipy.special
+
+from gpuboost.arrays import Array, to_host
+from gpuboost.data.targets import Targets
+from gpuboost.metrics.base import Measure, Metric
+from gpuboost.objectives.classification import Logistic
+from gpuboost.objectives.custom import Custom, for_user
+from gpuboost.objectives.scalars import is_scalar
+
+if TYPE_CHECKING:
+    from gpuboost.backends.protocol import Backend
+
+Response = Literal["predictions", "probabilities", "classes", "margins"]
+PREDICTION_NAMES = re.compile(r"pred|prob|hat$|^y_?scores?$")
+GAINS = re.compile(r"(score|corrcoef)$|(^|_)(auc|accuracy|acc|f1|r2|precision|recall|gini|kappa|ndcg)(_|$)")
+LOSSES = re.compile(r"(loss|error|deviance)$")
+
+
+@dataclasses.dataclass(frozen=True)
+class Scoring:
+    """A function of labels and predictions, with what it expects."""
+
+    function: Callable[..., Any]
+    keywords: Mapping[str, Any]
+    response: Response
+    higher_is_better: bool
+    sign: int = 1  # a scorer negates a loss
+    has_classes: bool = False  # it serves a classifier
+
+    def __call__(self, y: np.ndarray, predictions: np.ndarray, **more: Any) -> float:
+        return self.sign * self.function(y, predictions, **{**more, **self.keywords})
+
+    @property
+    def name(self) -> str:
+        return "neg_" * (self.sign < 0) + getattr(self.function, "__name__", type(self.function).__name__)
+
+    @property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    def for_codes(self, classes: np.ndarray) -> "Scoring":
+        """For labels that are indices into `classes`."""
+        codes, keywords = {label: code for code, label in enumerate(classes.tolist())}, dict(self.keywords)
+        default = getattr(self.parameters.get("pos_label"), "default", None)
+        if len(codes) == 2 and default in codes:
+            keywords.setdefault("pos_label", default)
+        try:
+            if keywords.get("pos_label") is not None:
+                keywords["pos_label"] = codes[keywords["pos_label"]]
+            if keywords.get("labels") is not None:
+                keywords["labels"] = [codes[label] for label in keywords["labels"]]
+        except KeyError as error:
+            raise ValueError(f"The metric {self.name} names {error}, but the classes are {list(codes)}.") from error
+        return dataclasses.replace(self, keywords=keywords, has_classes=True)
+
+
+def read_scoring(spec: Any) -> Scoring | None:
+    """None for a name, or for a function that takes margins."""
+    if isinstance(spec, Scoring):
+        return spec
+    if isinstance(spec, str) or is_scalar(spec):
+        return None
+    is_scorer = hasattr(spec, "_score_func")
+    function, keywords = (spec._score_func, dict(spec._kwargs)) if is_scorer else (spec, {})
+    while isinstance(function, functools.partial) and not function.args:
+        keywords = function.keywords | keywords
+        function = function.func
+    module, name = getattr(function, "__module__", None) or "", getattr(function, "__name__", "")
+    second = _second_parameter(function)
+    if is_scorer:
+        return Scoring(function, keywords, _scorer_response(spec._response_method), True, spec._sign)
+    is_gain = getattr(spec, "higher_is_better", GAINS.search(name) is not None and not LOSSES.search(name))
+    if module.startswith("sklearn.metrics"):
+        return Scoring(function, keywords, _scikit_response(module, name, second), bool(is_gain))
+    return Scoring(function, keywords, "predictions", bool(is_gain)) if PREDICTION_NAMES.search(second) else None
+
+
+def _second_parameter(function: Callable[..., Any]) -> str:
+    try:
+        return list(inspect.signature(function).parameters)[1].lower()
+    except (IndexError, TypeError, ValueError):
+        return ""
+
+
+def _scorer_response(methods: Any) -> Response:
+    if "predict_proba" in (methods := np.atleast_1d(methods).tolist()):
+        return "probabilities"
+    return "margins" if "decision_function" in methods else "classes"
+
+
+def _scikit_response(module: str, name: str, second: str) -> Response:
+    if second == "pred_decision":
+        return "margins"
+    if "log_loss" in name or "prob" in second or "score" in second:
+        return "probabilities"
+    return "predictions" if module.endswith("_regression") else "classes"
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoredMetric(Metric):
+    """Computed on the host, where scikit-learn works."""
+
+    scoring: Scoring = dataclasses.field(kw_only=True)
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.scoring.higher_is_better
+
+    @property
+    def needs_all_rows(self) -> bool:
+        return True
+
+    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+        scoring, extra = self.scoring, dict[str, Any]()
+        y = for_user(to_host(targets.labels).astype(np.float64).reshape(targets.n_columns, -1))
+        if self._reads_log_odds and not np.isnan(y).any() and (y == np.rint(y)).all():
+            y = y.astype(np.int64)
+        if targets.weights is not None and "sample_weight" in scoring.parameters:
+            extra["sample_weight"] = to_host(targets.weights).astype(np.float64) / targets.weight_scale
+
+        def measure_round(values: np.ndarray) -> float:
+            options = extra
+            if scoring.response == "probabilities" and targets.n_columns == 1:  # a set may lack a class
+                options = options | self._class_options(len(values))
+            value = scoring(y.copy(), self._respond(values, targets.n_columns), **options)
+            if np.ndim(value):
+                raise TypeError(f"The metric {self.name} must return one number, not {type(value).__name__}.")
+            return float(value)
+
+        def measure(trace: Array) -> np.ndarray:
+            values = (
+                trace if self._reads_log_odds or scoring.response == "margins" else self.predictions(trace, backend)
+            )
+            return np.array([measure_round(of_round) for of_round in to_host(values)])
+
+        return measure
+
+    @property
+    def _reads_log_odds(self) -> bool:
+        """Whether `_respond` turns margins into classes or probabilities. A custom objective has no link."""
+        objective, has_classes = self.objective, self.scoring.has_classes or self.scoring.response == "probabilities"
+        is_classifier = objective.is_classifier or (isinstance(objective, Custom) and has_classes)
+        return is_classifier or (isinstance(objective, Logistic) and self.scoring.response == "probabilities")
+
+    def _class_options(self, n_outputs: int) -> dict[str, Any]:
+        options = {"labels": np.arange(max(n_outputs, 2)), "multi_class": "ovr"}
+        return {name: value for name, value in options.items() if name in self.scoring.parameters}
+
+    def _respond(self, values: np.ndarray, n_columns: int) -> np.ndarray:
+        """What the function expects, from one round's values of shape (n_outputs, n_rows)."""
+        values, response, has_classes = for_user(values), self.scoring.response, len(values) > n_columns
+        if not self._reads_log_odds:
+            return values
+        if response == "classes":
+            return values.argmax(axis=1) if has_classes else (values > 0).astype(np.int64)
+        if has_classes and values.shape[1] == 2:
+            values, has_classes = values[:, 1] - values[:, 0], False
+        if self.scoring.keywords.get("pos_label") == 0 and not has_classes:
+            values = -values
+        if response == "margins":
+            return values
+        return scipy.special.softmax(values, axis=1) if has_classes else scipy.special.expit(values)
