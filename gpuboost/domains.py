@@ -26,6 +26,18 @@ class Domain:
         )
 
 
+class Mask(list[int]):
+    """The indices at which a mask is true."""
+
+    width: int
+
+    @classmethod
+    def of(cls, flags: Any) -> "Mask":
+        mask = cls(index for index, flag in enumerate(flags) if flag)
+        mask.width = len(flags)
+        return mask
+
+
 def _is_real(value: Any) -> bool:
     if isinstance(value, numbers.Integral):
         return _is_integer(value) and int(value).bit_length() < 1024
@@ -68,6 +80,7 @@ ANYTHING = Domain("anything", lambda _: True)
 TEXT = Domain("a name", lambda value: isinstance(value, str), str)
 FUNCTION = Domain("a function", callable)
 FLAG = Domain("True or False", lambda value: isinstance(value, int | np.bool_) and value in (0, 1), bool)
+_TRUTH = Domain("True or False", lambda value: isinstance(value, bool | np.bool_))
 FINITE = reals("a finite number", lambda _: True)
 NOT_NEGATIVE = reals("a finite number, 0 or more", lambda value: value >= 0)
 POSITIVE = reals("a finite number above 0", lambda value: value > 0)
@@ -75,11 +88,16 @@ FRACTION = reals("a number above 0 and at most 1", lambda value: 0 < value <= 1)
 PROPER_FRACTION = reals("a number above 0 and below 1", lambda value: 0 < value < 1)
 FEATURE = TEXT | integers(0, 2**31 - 1)
 FEATURES = lists_of(FEATURE, "a list of column names or indices")
+MASK = Domain(
+    "a mask of True or False for each feature",
+    lambda value: isinstance(value, Mask) or lists_of(_TRUTH, "", 1).holds(value),
+    lambda value: value if isinstance(value, Mask) else Mask.of(value),
+)
 DIRECTION = Domain("-1, 0 or 1", lambda value: _is_real(value) and value in (-1, 0, 1), int)
 SEED = integers(0, 2**63 - 1) | Domain(
-    "a numpy.random.RandomState",
-    lambda value: isinstance(value, np.random.RandomState),
-    lambda value: int(value.randint(2**31 - 1)),
+    "a NumPy Generator or RandomState",
+    lambda value: isinstance(value, np.random.Generator | np.random.RandomState),
+    lambda value: int((value.integers if isinstance(value, np.random.Generator) else value.randint)(2**31 - 1)),
 )
 DEVICE = Domain(
     '"auto", "cpu", "cuda" or "cuda:N"',

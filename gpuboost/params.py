@@ -56,7 +56,7 @@ class Params:
         256, of.integers(2, MOST_BINS), "The most bins of a feature, counting its missing bin. None: every midpoint."
     )
     categorical_features: list[Any] | None = _param(
-        None, of.FEATURES, "Columns of numbers to read as categories. Text and category columns always are."
+        None, of.MASK | of.FEATURES, "Columns of numbers to read as categories. Text and category columns always are."
     )
     cat_smooth: float = _param(10.0, of.NOT_NEGATIVE, "The most rows of no effect added to a category's statistic.")
 

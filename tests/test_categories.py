@@ -24,7 +24,7 @@ def fit(X, y, weight=None, device="cpu", categorical_features=None, **params):
 def assert_same_sets(left, right):
     assert_same_model(left, right)
     assert left.model.forest.sets == right.model.forest.sets != ()
-    for ours, theirs in zip(left.model.categories, right.model.categories, strict=True):
+    for ours, theirs in zip(left.model.labels, right.model.labels, strict=True):
         np.testing.assert_array_equal(ours, theirs)
 
 
@@ -201,7 +201,7 @@ def test_both_devices_fit_and_predict_alike(cuda, objective):
     assert_same_sets(fit(*arguments, device="cuda", **params), booster)
     assert {chosen.is_out_of_fold for chosen in booster.model.forest.sets} == {False, True}
     rows = make_mixed(200, seed=1)[0]
-    expected = walk_codes(booster, read_table(rows, categories=booster.model.categories).values)
+    expected = walk_codes(booster, read_table(rows, categories=booster.model.labels).values)
     np.testing.assert_array_equal(booster.predict_outputs(rows, output_margin=True), expected)
     np.testing.assert_array_equal(booster.predict_outputs(cuda.asarray(rows), output_margin=True).get(), expected)
 

@@ -11,6 +11,7 @@ from scipy.optimize import linprog
 from gpuboost import Booster, GPUBoostClassifier, GPUBoostRegressor
 from gpuboost.analysis import bounds, corners, measure, programs
 from gpuboost.analysis.boxes import CONDITION, Boxes
+from gpuboost.data.schema import Schema
 from gpuboost.model.file import Model
 
 INF, NAN = math.inf, math.nan
@@ -23,7 +24,11 @@ def sum_of_boxes(terms, n_features=3):
     for row, (_, *box) in zip(members, terms, strict=True):
         row[: len(box)] = [next(counter) for _ in box]
     forest = Boxes(members, np.array(listed, CONDITION)).to_forest(np.array([term[0] for term in terms]), np.ones(1))
-    return Booster(Model(forest, {"objective": "reg:squarederror", "max_depth": 0}, [], n_features, None), "cpu", 1)
+    return Booster(
+        Model(forest, {"objective": "reg:squarederror", "max_depth": 0}, [], Schema(None, [None] * n_features)),
+        "cpu",
+        1,
+    )
 
 
 def fit(X, y, **settings):

@@ -9,6 +9,7 @@ import scipy.sparse
 from gpuboost.casting import convert_exactly, copy_exactly
 from gpuboost.data.frames import _stack
 from gpuboost.data.tables import read_table
+from gpuboost.data.traits import Column
 from gpuboost.xgboost import DMatrix
 from tests.helpers import fit, make_table
 
@@ -42,7 +43,7 @@ def test_shap_values_and_partial_dependence_of_denormal_features(cuda):
 def test_a_float32_column_keeps_its_denormals_beside_a_float64_one(cuda):
     columns = np.full(3, TINY), np.ones(3)
 
-    values, _, _ = _stack([(cuda.asarray(column), None) for column in columns], 3, None)
+    values, *_ = _stack([Column(cuda.asarray(column)) for column in columns], 3, None)
 
     np.testing.assert_array_equal(values.get(), np.column_stack(columns))
 

@@ -29,7 +29,7 @@ def way(request, cuda, monkeypatch):
 def assert_same_margins(booster, X, trees=None, forest=None):
     """With and without a trace."""
     forest, results = forest or booster.model.forest, []
-    table = read_table(X, categories=booster.model.categories)
+    table = read_table(X, categories=booster.model.labels)
     for backend in select_backend("cpu", 1), select_backend("cuda", 1):
         with backend.active():
             ((_, block),) = table.blocks(backend)

@@ -254,10 +254,10 @@ def test_any_edit_is_refused_or_leaves_a_model_that_works(objective, edit, tmp_p
             continue
         booster, n_opened = model.booster_, n_opened + 1
         values = rows[:4, np.arange(booster.n_features) % 3]
-        for feature, labels in enumerate(booster.model.categories or []):
+        for feature, labels in enumerate(booster.model.labels or []):
             if labels is not None:
                 values[~np.isin(values[:, feature], range(len(labels))), feature] = np.nan
-        table = Table(values, None, booster.model.categories)
+        table = Table(values, None, booster.model.labels)
         np.testing.assert_array_equal(booster.predict_outputs(table, output_margin=True), walk_codes(booster, values))
         assert not np.isnan(getattr(model, "predict_proba", model.predict)(table)).any()
         assert len(model.predict(table)) == len(model.apply(table)) == 4

@@ -76,7 +76,7 @@ def test_a_bad_argument_is_named(booster, arguments, cause):
 def test_leaf_indices_are_the_nodes_that_rows_reach(booster, rows, monkeypatch):
     monkeypatch.setattr("gpuboost.model.leaves.GROUP_TREES", 4)
     monkeypatch.setattr("gpuboost.data.tables.BLOCK_BYTES", 2000)
-    codes = read_table(X[:150], categories=booster.model.categories).values
+    codes = read_table(X[:150], categories=booster.model.labels).values
     expected = np.array([[find_leaf(booster.model.forest, tree, row) for tree in range(15)] for row in codes])
 
     leaves = booster.apply(rows)
@@ -90,7 +90,7 @@ def test_leaf_indices_are_the_nodes_that_rows_reach(booster, rows, monkeypatch):
 
 def test_a_trace_has_the_margin_after_each_tree(booster, device):
     backend, forest = select_backend(device, 1), booster.model.forest
-    ((_, block),) = read_table(X[:150], categories=booster.model.categories).blocks(backend)
+    ((_, block),) = read_table(X[:150], categories=booster.model.labels).blocks(backend)
     margins, trace = backend.put(np.tile(forest.intercept, (150, 1))), backend.xp.empty((15, 150), float)
 
     backend.predict(block, forest, margins, trace)

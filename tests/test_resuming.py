@@ -98,10 +98,10 @@ def test_joined_trees_predict_as_they_did_apart():
     data, new = fit(["Baku", "Oslo", "Pune", None], [7, 0, 3, 1])
     rows = pd.DataFrame({"town": ["Baku", "Lima", "Oslo", "Pune", "Rome", "Zug", None]})
 
-    forest, categories = extend_model(old.model, data, new.model.forest)
+    forest, schema = extend_model(old.model, data, new.model.forest)
 
-    joined = Booster(dataclasses.replace(old.model, forest=forest, categories=categories))
-    assert categories[0].tolist() == ["Baku", "Lima", "Oslo", "Pune", "Rome"]
+    joined = Booster(dataclasses.replace(old.model, forest=forest, schema=schema))
+    assert schema.labels[0].tolist() == ["Baku", "Lima", "Oslo", "Pune", "Rome"]
     np.testing.assert_array_equal(joined.predict(rows), new.predict(rows, base_margin=old.predict(rows)))
 
 

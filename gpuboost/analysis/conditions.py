@@ -10,10 +10,13 @@ import numpy as np
 
 from gpuboost.analysis.boxes import Boxes
 from gpuboost.arrays import round_up
-from gpuboost.data.categories import Categories, plain_labels
+from gpuboost.data.schema import Schema
+from gpuboost.data.times import NUMBER, as_time, time_text
 from gpuboost.rounding import is_edge, nearest_singles, nominal
 
 NEAR = 1e-3  # a shortened threshold moves at most this share of the way to the feature's next one
+SECOND = 1e6
+COARSE_TIME = 2**23 * SECOND  # beyond it, a float32 step is about a second or more
 BRIEF_LABELS, MISSING_MARK = 8, "*"
 
 
@@ -21,7 +24,7 @@ BRIEF_LABELS, MISSING_MARK = 8, "*"
 class Condition:
     """A number passes if `low <= x < high`, where None is no bound, and a category if it is in `categories`.
 
-    `missing` tells whether missing values and unseen categories pass.
+    `missing` tells whether missing values and unseen categories pass. Bounds on times are in microseconds.
     """
 
     feature: str
@@ -59,15 +62,15 @@ def join_conditions(conditions: Sequence[Condition], is_brief: bool = False) -> 
 
 
 def _list_labels(labels: Sequence[Any], most: int | None) -> str:
-    shown = [repr(label) for label in labels[:most]]
+    shown = [repr(label) if isinstance(label, str) else time_text(label) for label in labels[:most]]
     return "{" + ", ".join(shown + [f"and {len(labels) - len(shown):,} more"] * (len(shown) < len(labels))) + "}"
 
 
 class ConditionReader:
     """Turns the conditions of canonical boxes into one `Condition` for each feature."""
 
-    def __init__(self, boxes: Boxes, names: Sequence[str], labels: Categories) -> None:
-        self.boxes, self.names, self.labels = boxes, names, labels
+    def __init__(self, boxes: Boxes, schema: Schema) -> None:
+        self.boxes, self.names, self.schema = boxes, schema.shown_names, schema
         self.features = boxes.conditions["feature"].tolist()
         self.known: dict[tuple[int, ...], Condition] = {}
         self.shortened = _shorten_thresholds(boxes.conditions).tolist()
@@ -80,13 +83,28 @@ class ConditionReader:
     def _make(self, indices: tuple[int, ...]) -> Condition:
         sides = self.boxes.conditions[list(indices)].tolist()
         feature, chosen, _, _, missing = sides[0]
-        if (labels := self.labels[feature]) is None:
+        if (labels := self.schema.labels[feature]) is None:
             bounds = {is_right: threshold for _, _, threshold, is_right, _ in sides}
-            texts = tuple(repr(self.shortened[index]).removesuffix(".0") for index in indices)
+            texts = tuple(self._spell(index, self.schema.kind(feature)) for index in indices)
             return Condition(self.names[feature], bounds.get(True), bounds.get(False), None, missing, texts)
         passes = self.boxes.sets[chosen].members(len(labels))
-        inside, outside = (tuple(plain_labels(labels[which])) for which in (passes, ~passes))
+        inside, outside = (tuple(self.schema.show(feature, labels[which])) for which in (passes, ~passes))
         return Condition(self.names[feature], None, None, inside, missing, (), outside)
+
+    def _spell(self, index: int, kind: str) -> str:
+        if kind == NUMBER:
+            return repr(self.shortened[index]).removesuffix(".0")
+        return threshold_text(float(self.boxes.conditions["threshold"][index]), kind)
+
+
+def threshold_text(threshold: float, kind: str) -> str:
+    """A threshold for people to read. The edge of a float32 number's cell has more digits than matter."""
+    value = float(nominal(np.array(threshold)))
+    if kind == NUMBER:
+        return f"{value:.7g}"
+    if abs(value) > COARSE_TIME and is_edge(np.array(threshold)):
+        value = math.ceil(value / SECOND) * SECOND
+    return time_text(as_time(value, kind))
 
 
 def _shorten_thresholds(conditions: np.ndarray) -> np.ndarray:

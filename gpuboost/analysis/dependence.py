@@ -12,8 +12,11 @@ from gpuboost.arrays import to_host
 from gpuboost.backends.protocol import Backend
 from gpuboost.casting import convert_exactly
 from gpuboost.compressed import take_columns
-from gpuboost.data.categories import is_missing, plain_labels
-from gpuboost.data.tables import Table, find_feature, read_table
+from gpuboost.data.categories import is_missing
+from gpuboost.data.names import given_names
+from gpuboost.data.schema import Schema, find_feature
+from gpuboost.data.tables import Table, read_table
+from gpuboost.data.times import NUMBER
 from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest
 from gpuboost.sums import sum_lines
@@ -27,7 +30,7 @@ class PartialDependence(Displayed):
     """`values` has an axis for each feature's `grid`, and a last one for the outputs if there are several."""
 
     names: list[str]
-    grid: list[np.ndarray]  # of numbers, or of category labels as objects
+    grid: list[np.ndarray]  # of numbers, or of category labels or times as objects
     values: np.ndarray
 
     def _parts(self) -> list[str | Listing]:
@@ -41,11 +44,13 @@ def partial_dependence(
     model: Model, table: Table, chosen: Any, grid: Any, output_margin: bool, backend: Backend
 ) -> PartialDependence:
     table.check_trainable()
-    listed = [chosen] if np.ndim(chosen) == 0 else list(chosen)
-    features = [find_feature(feature, model.names, model.n_features, "features") for feature in listed]
+    is_one = chosen in (model.schema.names or ()) if isinstance(chosen, tuple) else np.ndim(chosen) == 0
+    listed = [chosen] if is_one else list(chosen)
+    names: Any = given_names(model.schema.names) or model.names
+    features = [find_feature(feature, names, model.n_features, "features") for feature in listed]
     if len(features) not in GRID_SIZES or len(set(features)) < len(features):
         raise ValueError(f"features must be one feature or two different ones, not {chosen!r}.")
-    grids = [grid] * len(features) if np.isscalar(grid) or grid is None or np.ndim(chosen) == 0 else list(grid)
+    grids = [grid] * len(features) if np.isscalar(grid) or grid is None or is_one else list(grid)
     if len(grids) != len(features):
         raise ValueError("For a list of features, grid must be a count or a list with an entry for each.")
     with backend.active():
@@ -54,7 +59,7 @@ def partial_dependence(
             for feature, wanted in zip(features, grids, strict=True)
         ]
         means = _average(model, table, features, axes, output_margin, backend)
-    shown = [_label_axis(axis, model.labels[feature]) for axis, feature in zip(axes, features, strict=True)]
+    shown = [_label_axis(axis, model.schema, feature) for axis, feature in zip(axes, features, strict=True)]
     values = means.reshape(*map(len, axes), -1)
     names = [model.names[feature] for feature in features]
     return PartialDependence(names, shown, values[..., 0] if values.shape[-1] == 1 else values)
@@ -66,9 +71,10 @@ def _read_axis(model: Model, table: Table, feature: int, wanted: Any, backend: B
         return _choose_axis(table, feature, int(wanted), backend)
     if np.ndim(wanted) != 1 or len(wanted) == 0:
         raise ValueError(f"grid must be a count or a list of values, not {wanted!r}.")
-    given = np.array(wanted, object)
-    column = replace(read_table(given[:, None]), names=[model.names[feature]])
-    axis = read_table(column, categories=[model.labels[feature]]).values[:, 0].astype(np.float64)
+    given = np.fromiter(wanted if np.asarray(wanted).dtype.kind in "mM" else np.array(wanted, object), object)
+    schema = model.schema.only([feature])
+    column = replace(read_table(given[:, None], schema), names=[model.names[feature]])
+    axis = read_table(column, categories=schema.labels).values[:, 0].astype(np.float64)
     if strays := [label for label in given[np.isnan(axis)] if not is_missing(label)]:
         raise ValueError(f"grid holds {strays[0]!r}, which is not a category of {table.describe(feature)}.")
     return axis
@@ -88,10 +94,10 @@ def _choose_axis(table: Table, feature: int, size: int, backend: Backend) -> np.
     return np.unique(np.quantile(column, (np.arange(size) + 0.5) / size, method="inverted_cdf"))
 
 
-def _label_axis(axis: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-    if labels is None:
-        return axis
-    return np.array([*plain_labels(labels), None], object)[np.nan_to_num(axis, nan=-1).astype(int)]
+def _label_axis(axis: np.ndarray, schema: Schema, feature: int) -> np.ndarray:
+    if (labels := schema.labels[feature]) is None:
+        return axis if schema.kind(feature) == NUMBER else np.array(schema.show(feature, axis), object)
+    return np.array([*schema.show(feature, labels), None], object)[np.nan_to_num(axis, nan=-1).astype(int)]
 
 
 def _average(

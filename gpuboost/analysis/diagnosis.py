@@ -1,5 +1,6 @@
 """Why a model's trees stopped, and whether it would gain from a looser control."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -90,8 +91,8 @@ def _rebuild_fit(
     if model.classes is not None and (class_weight := given.pop("class_weight")) is not None:
         rows = weigh_rows(rows, class_weight, model.classes)[0]  # an estimator weighs before it bins
     data = Dataset(**rows._asdict(), max_bin=model.params["max_bin"], device=backend.name, n_jobs=booster.n_jobs)
-    data.feature_names = model.feature_names
+    data.schema = dataclasses.replace(model.schema, labels=data.categories)
     plan, weighted, _ = prepare(data, check_params(given))
     if plan.n_outputs != len(model.forest.intercept):
         raise ValueError(f"The model has {len(model.forest.intercept)} outputs, but y makes {plan.n_outputs}.")
-    return weighted, rows.X if weighted is data else None, plan
+    return weighted, rows.X if weighted.targets is data.targets else None, plan

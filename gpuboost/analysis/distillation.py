@@ -11,6 +11,7 @@ from gpuboost.analysis.node_rows import NodeRows, fill_covers
 from gpuboost.analysis.paths import node_boxes
 from gpuboost.analysis.samples import Sample
 from gpuboost.arrays import Array
+from gpuboost.data.schema import Schema
 from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest
 from gpuboost.objectives.classification import Logistic
@@ -55,7 +56,7 @@ class Student:
         weights = sample.weights * (whole.total_weight / sample.total_weight)
         self._covers, weights = hessians * weights, self._curvatures * weights
         self._boxes, box_of_node = node_boxes(forest, model.labels)
-        signs = monotone_signs(self._boxes, model.params.get("monotone_constraints"))
+        signs = monotone_signs(self._boxes, model.params.get("monotone_constraints"), model.schema)
         self._lassos, self._pricers = list[Lasso](), list[_Pricer]()
         for output in range(len(targets)):
             rows = NodeRows(trees_of_output(forest, output), self._table, backend)
@@ -139,12 +140,20 @@ class _Pricer:
         return Offer(self._nodes[best].tolist(), pulls.max(initial=0.0), self._signs[best])
 
 
-def monotone_signs(boxes: Boxes, directions: list[int] | None) -> np.ndarray:
+def monotone_signs(boxes: Boxes, directions: list[int] | None, schema: Schema) -> np.ndarray:
     """The sign of a value with which each box keeps the monotone constraints: 0 for either, and NaN for neither."""
     if not directions:
         return np.zeros(len(boxes))
     conditions = boxes.conditions
     needs = np.array(directions)[conditions["feature"]] * np.where(conditions["is_right"], 1, -1)
-    needs = np.append(np.where(conditions["threshold"] == -np.inf, 0, needs), 0)[boxes.members]
-    rises, falls = (needs > 0).any(axis=1), (needs < 0).any(axis=1)
+    needs = np.where(conditions["threshold"] == -np.inf, 0, needs)
+    steps = np.stack([np.append(needs > 0, False), np.append(needs < 0, False)])
+    for index in np.flatnonzero(conditions["set"] >= 0):
+        feature, chosen = conditions[["feature", "set"]][index].item()
+        changes = np.zeros(0)
+        if directions[feature] and (labels := schema.labels[feature]) is not None:
+            passes = boxes.sets[chosen].members(len(labels))[schema.codes_in_order(feature)]
+            changes = directions[feature] * np.diff(passes.astype(int))
+        steps[:, index] = (changes > 0).any(), (changes < 0).any()
+    rises, falls = steps[:, boxes.members].any(axis=2)
     return np.where(rises & falls, np.nan, 1.0 * rises - falls)

@@ -63,7 +63,7 @@ def make_folds(whole: Fold, rows: EvalSet, n_jobs: int) -> tuple[str, list[Fold]
 
 def _bin(model: Model, rows: EvalSet, device: str, n_jobs: int) -> Dataset:
     return Dataset(
-        read_table(rows.X, model.feature_names),
+        read_table(rows.X, model.schema),
         rows.y,
         rows.weight,
         base_margin=rows.base_margin,

@@ -11,7 +11,7 @@ from gpuboost.training.evaluation import EvalSet, name_eval_sets
 
 def encode_rows(model: Model, rows: EvalSet) -> EvalSet:
     """X becomes a `Table` with the model's columns and category codes, and class labels become their indices."""
-    table = read_table(rows.X, model.feature_names)
+    table = read_table(rows.X, model.schema)
     table.check_width(model.n_features, "the model")
     table.check_trainable()
     y = rows.y if model.classes is None else encode_known(read_column(rows.y, "y", table.n_rows), model.classes)

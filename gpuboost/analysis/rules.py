@@ -103,7 +103,7 @@ def rules(model: Model) -> Rules:
         tuple(output_keys(model)),
         entries[(entries["box"] != 0) & (entries["weight"] != 0)],
         boxes,
-        ConditionReader(boxes, model.names, model.labels),
+        ConditionReader(boxes, model.schema),
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost.arrays import device_of, shape_of, to_host
 from gpuboost.data.partitions import Partitions
 from gpuboost.data.row_values import read_columns, read_groups
+from gpuboost.data.schema import Schema
 from gpuboost.data.spread import Peers, WorkerSpread
 from gpuboost.data.tables import read_column, read_table
 from gpuboost.errors import blaming
@@ -24,18 +25,18 @@ class Held(NamedTuple):
 
 
 def read_shares(
-    peers: Peers, rows: EvalSet, eval_sets: dict[str, EvalSet], names: Sequence[str] | None
+    peers: Peers, rows: EvalSet, eval_sets: dict[str, EvalSet], schema: Schema | None, marked: Any = None
 ) -> tuple[EvalSet, dict[str, EvalSet]]:
-    """The fields of all sets are `Held` or None. `names` are the features of a model to continue."""
-    rows, sets = _read_share(peers, rows, names), {}
+    """The fields of all sets are `Held` or None. `schema` is that of a model to continue."""
+    rows, sets = _read_share(peers, rows, schema, marked), {}
     for name, held in eval_sets.items():
         with blaming(f"the eval_set {name}"):
-            sets[name] = _read_share(peers, held, rows.X.names)
+            sets[name] = _read_share(peers, held, rows.X.schema, marked)
     return rows, sets
 
 
-def _read_share(peers: Peers, rows: EvalSet, names: Sequence[str] | None) -> EvalSet:
-    tables = [read_table(partition, names) for partition in rows.X.own]
+def _read_share(peers: Peers, rows: EvalSet, schema: Schema | None, marked: Any) -> EvalSet:
+    tables = [read_table(partition, schema, marked=marked) for partition in rows.X.own]
     spread = WorkerSpread.of(peers, np.array(rows.X.owners), [table.n_rows for table in tables])
     X = Partitions.of(tables, spread)
     X.check_trainable()

@@ -50,7 +50,8 @@ def work(order: Order, *partitions: Any) -> Booster | Exception | None:
         with mesh.connected(), relayed(params.get("callbacks", []), mesh) as callbacks:
             if len(set(mesh.gather(is_on_gpu))) > 1:
                 raise ValueError('Only some of the workers have a GPU. Set device="cpu", or keep the data on those.')
-            shares = read_shares(mesh, rows, sets, order.init_model.feature_names if order.init_model else None)
+            schema = order.init_model.model.schema if order.init_model else None
+            shares = read_shares(mesh, rows, sets, schema, params.get("categorical_features"))
             params |= {"callbacks": callbacks} | ({"verbose": False} if mesh.rank else {})
             booster = order.fit(*shares, order.init_model, params)
             mesh.gather(None)  # a model counts only if no sum was cut short

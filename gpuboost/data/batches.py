@@ -10,9 +10,12 @@ from gpuboost.arrays import Array, device_of, namespace, to_host
 from gpuboost.backends.protocol import Backend
 from gpuboost.compressed import Compressed, stack
 from gpuboost.data.frames import as_frame
+from gpuboost.data.names import Names, given_names, plain_name, spell
 from gpuboost.data.parts import Part, make_part
 from gpuboost.data.row_values import read_columns
+from gpuboost.data.schema import find_marked
 from gpuboost.data.tables import Table, beside, check_size, read_column, read_table, read_weights
+from gpuboost.data.traits import Traits, merge_traits
 from gpuboost.errors import blaming
 
 FIELDS = ("X", "y", "weight", "qid", "base_margin", "groups")
@@ -30,7 +33,7 @@ class _Mark(NamedTuple):
 class Batches:
     """The first pass, made at once, keeps all that the batches hold but X."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, marked: Any = None) -> None:
         if isinstance(source, Iterator):
             raise TypeError(
                 "The source is an iterator, which can be read only once. Pass a list of batches, or a function that "
@@ -39,7 +42,8 @@ class Batches:
         if not callable(source) and not hasattr(source, "__iter__") and not hasattr(source, "__getitem__"):
             raise TypeError(f"The source must be iterable or a function, not {type(source).__name__}.")
         self._source, self._marks = source, list[_Mark]()
-        self._names: list[str] | None = None
+        self._marked, traits = marked, Traits()
+        self._names: Names | None = None
         self._width: int | None = None
         self.location: Array = None  # an array on the device of the first batch
         dtype, labelled, columns = np.dtype(np.float32), dict[int, np.ndarray](), []
@@ -55,6 +59,7 @@ class Batches:
             with device_of(table.location):
                 self._absent_is_missing |= table.is_sparse and table.values.absent_is_missing
             labelled = merge_labelled(labelled, table, is_first=len(columns) == 1)
+            traits = merge_traits(traits, table.traits, table.describe)
             if self.location is None:
                 with device_of(table.location):
                     self.location = namespace(table.location).empty(0)
@@ -62,11 +67,13 @@ class Batches:
             raise ValueError("The source has no rows.")
         self.fields: list[np.ndarray | None] = list(map(_join, FIELDS[1:], zip(*columns, strict=True)))
         categories = [labelled.get(feature) for feature in range(self._width)]
-        self.heading: Table = self._stored_alike(Table(np.empty((0, self._width), dtype), self._names, categories))
+        self.heading: Table = self._stored_alike(
+            Table(np.empty((0, self._width), dtype), self._names, categories, traits)
+        )
 
     def pick(self, rows: np.ndarray | None) -> Iterator[tuple[Table, np.ndarray | None]]:
         """Another pass: each table that has some of the ascending `rows`, and where in it they are."""
-        marks, first = iter(self._marks), 0
+        marks, first, schema = iter(self._marks), 0, self.heading.schema
         for index, _, table in self._read():
             if (earlier := next(marks, None)) is None:
                 raise ValueError(f"The source gave {self.n_rows} rows at first, and now more. {REREAD}")
@@ -74,6 +81,8 @@ class Batches:
                 raise ValueError(f"Batch {index} had {earlier.n_rows} rows at first, and now {table.n_rows}. {REREAD}")
             if _mark(table) != earlier:
                 raise ValueError(f"Batch {index} holds other values than at first. {REREAD}")
+            with blaming(f"batch {index}"):
+                table.check_kinds(schema)
             own = None if rows is None else rows[slice(*np.searchsorted(rows, [first, first + table.n_rows]))] - first
             if own is None or len(own):
                 yield self._stored_alike(table), own
@@ -87,28 +96,50 @@ class Batches:
         for index, batch in enumerate(self._source() if is_function else self._source):
             with blaming(f"batch {index}"):
                 X, *fields = _unpack(batch)
-                if not (table := read_table(X)).n_rows:
+                if not (table := self._read_table(X)).n_rows:
                     continue
                 table = self._align(table)
             yield index, fields, table
+
+    def _read_table(self, X: Any) -> Table:
+        """`categorical_features` means the columns of the first batch, wherever a later one has them."""
+        marked, frame = self._marked, as_frame(X)
+        if marked and self._width is not None:
+            marked = list(
+                find_marked(
+                    marked,
+                    self._names or (None if frame is None else list(map(plain_name, frame.columns))),
+                    self._width,
+                )
+            )
+            if frame is not None and self._names is not None:
+                own = {plain_name(name): place for place, name in enumerate(frame.columns)}
+                marked = [own.get(self._names[feature], feature) for feature in marked]
+        return read_table(X, marked=marked)
 
     def _align(self, table: Table) -> Table:
         """With its columns in the order of the first batch."""
         if self._width is None:
             self._names, self._width = table.names, table.values.shape[1]
-        if self._names is None and table.names is not None:  # a first batch with no names leaves them to this one
-            self._names = table.names if len(table.names) == self._width else None
-        if self._names is None or table.names is None or table.names == self._names:
+        if given_names(self._names) is None and given_names(
+            table.names
+        ):  # a first batch with no names leaves them to this one
+            self._names = table.names if table.values.shape[1] == self._width else None
+        if not self._names or not table.names or table.names == self._names or self._is_numbered(table):
             if (width := table.values.shape[1]) != self._width:
                 raise ValueError(f"X has {width} features, but the first batch has {self._width}.")
             return table
-        if odd := sorted(set(table.names) ^ set(self._names)):
+        if odd := sorted(set(table.names) ^ set(self._names), key=spell):
             raise ValueError(f"X must have the columns of the first batch, but only one of the two has {odd}.")
         places = {name: place for place, name in enumerate(table.names)}
         order = [places[name] for name in self._names]
         with device_of(table.location):
             values = table.values[:, beside(np.array(order), table.location)]
-        return Table(values, self._names, table.categories and [table.categories[place] for place in order])
+        schema = table.schema.only(order)
+        return Table(values, self._names, table.categories and schema.labels, schema.traits)
+
+    def _is_numbered(self, table: Table) -> bool:
+        return given_names(table.names) is None and set(table.names or ()) != set(self._names or ())
 
     def _align_targets(self, y: Any) -> Any:
         """A frame with the columns of the first one is put in their order."""
@@ -128,7 +159,7 @@ class Batches:
             rows = Compressed.from_dense(values, ~np.isnan(values)).missing_where_absent()
         else:
             rows = Compressed.from_dense(values, values != 0)
-        return Table(rows, table.names, table.categories)
+        return Table(rows, table.names, table.categories, table.traits)
 
 
 class BatchSource:

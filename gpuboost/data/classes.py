@@ -33,7 +33,7 @@ def encode_classes(labels: Array, weights: Any, spread: Spread = ALONE) -> tuple
         codes, known = xp.empty(len(labels), np.int16), beside(classes, labels)
         for at in range(0, len(labels), CHUNK_ROWS):
             codes[at : at + CHUNK_ROWS] = xp.searchsorted(known, labels[at : at + CHUNK_ROWS])
-    return classes, codes
+    return _narrowed(classes), codes
 
 
 def encode_known(labels: Array, classes: np.ndarray, allows_strays: bool = False, spread: Spread = ALONE) -> Array:
@@ -49,6 +49,14 @@ def encode_known(labels: Array, classes: np.ndarray, allows_strays: bool = False
                 f"y holds {to_host(found)[codes.argmin()]!s}, which is not among the classes {classes.tolist()}."
             )
         return beside(codes, labels)[inverse]
+
+
+def _narrowed(classes: np.ndarray) -> np.ndarray:
+    """Numbers that came as Python objects get a type of their own, or scikit-learn's metrics would refuse them."""
+    is_plain = classes.dtype == object and all(
+        isinstance(label, int | float | np.number | np.bool_) for label in classes
+    )
+    return plain if is_plain and (plain := np.array(classes.tolist())).tolist() == classes.tolist() else classes
 
 
 def _check_not_missing(labels: Array) -> None:

@@ -1,29 +1,35 @@
 """A categorical feature's codes, gathered from parts that each have their own labels."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuboost.arrays import Array, namespace
-from gpuboost.data.categories import is_text
+from gpuboost.data.categories import is_text, label_text, number_labels
 from gpuboost.data.spread import Spread
 
 
-def unite_codes(pieces: list[tuple[Array, np.ndarray]], name: str, spread: Spread) -> tuple[Array, np.ndarray]:
+def unite_codes(pieces: list[tuple[Array, np.ndarray]], spread: Spread) -> tuple[Array, np.ndarray]:
     """Join results of `take_codes` into what it would give for all their rows at once."""
     if len(pieces) == 1 and not spread.is_shared:
         return pieces[0]
-    united = _unite(spread.gather(_unite([labels for _, labels in pieces], name)), name)
+    united = unite_labels(spread.gather(unite_labels([labels for _, labels in pieces])))
     places, xp = {label: place for place, label in enumerate(united.tolist())}, namespace(pieces[0][0])
     recoded = [
-        xp.asarray(np.array([*map(places.__getitem__, labels.tolist()), len(united)], np.int32))[codes]
+        xp.asarray(np.array([*map(places.__getitem__, _listed(labels, is_text(united))), len(united)], np.int32))[codes]
         for codes, labels in pieces
     ]
     return xp.concatenate(recoded), united
 
 
-def _unite(given: list[np.ndarray], name: str) -> np.ndarray:
+def unite_labels(given: list[np.ndarray]) -> np.ndarray:
+    """A part of a column that mixes numbers and text may hold only numbers."""
     found = [labels for labels in given if len(labels)] or given[:1]
-    if len({is_text(labels) for labels in found}) > 1:
-        raise ValueError(f"In X, {name} holds text in some batches and numbers in others.")
-    joined = np.concatenate(found)
+    has_text = any(map(is_text, found))
     # Python merges sorted runs of text faster than NumPy sorts them.
-    return np.array(sorted(dict.fromkeys(joined.tolist())), joined.dtype)
+    joined = sorted(dict.fromkeys(label for labels in found for label in _listed(labels, has_text)))
+    return np.array(joined, object) if has_text else number_labels(joined)
+
+
+def _listed(labels: np.ndarray, as_text: bool) -> list[Any]:
+    return list(map(label_text, labels.tolist())) if as_text and not is_text(labels) else labels.tolist()

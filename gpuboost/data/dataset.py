@@ -1,7 +1,8 @@
 """Training data, binned once."""
 
 import copy
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +15,16 @@ from gpuboost.compressed import Compressed
 from gpuboost.data.batches import Batches, BatchSource
 from gpuboost.data.binning import Cutter
 from gpuboost.data.bins import Bins, BinWriter
-from gpuboost.data.categories import Categories, code_type, take_codes
+from gpuboost.data.categories import Categories, code_type, is_missing, is_text, match_labels, sort_listed, take_codes
 from gpuboost.data.codes import unite_codes
+from gpuboost.data.damage import check_undamaged
 from gpuboost.data.partitions import Partitions, PartitionSource
 from gpuboost.data.parts import Source, WholeTable
+from gpuboost.data.schema import MISSING, ZERO, Schema, find_marked
 from gpuboost.data.sparse_bins import SparseBinWriter
-from gpuboost.data.tables import Table, check_size, find_feature, read_table
+from gpuboost.data.tables import Table, beside, check_size, read_table
 from gpuboost.data.targets import read_targets
+from gpuboost.data.traits import PLAIN, Trait, Traits
 from gpuboost.params import Params, check_params
 
 BINNING_ADVICE = "Bins take a byte a value. Use fewer rows or features, or another device."
@@ -43,7 +47,7 @@ class Dataset:
         Offsets, to which a fit adds the best constant and then its trees.
     groups : array of shape (n_rows,), optional
         Rows that share a value stay on one side of every hold-out and fold.
-    categorical_features : list of column names or indices, optional
+    categorical_features : list of column names or indices, or a mask, optional
         Columns of numbers to read as categories.
     max_bin : int or None, default 256
         None cuts at every midpoint, for up to 65,536 distinct values a feature.
@@ -54,6 +58,7 @@ class Dataset:
 
     one_hot_features: Sequence[int] = ()  # categorical features whose splits part one category from the others
     most_set_apart: int | None = None  # how many categories a split on any other feature may part from the others
+    ranks: Mapping[int, np.ndarray] = {}  # by feature that `in_order` was given: each label's place in the order
     feature_weights: np.ndarray | None = None  # for column sampling
 
     def __init__(
@@ -70,7 +75,8 @@ class Dataset:
         device: str | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        params, table = self._read_params(max_bin, categorical_features, n_jobs), read_table(X)
+        params = self._read_params(max_bin, categorical_features, n_jobs)
+        table = read_table(X, marked=params.categorical_features)
         backend = _choose_backend(device, params, table.location)
         with backend.active(), explaining_memory(backend, BINNING_ADVICE):
             categorical = self._read_rows(table, table.n_rows, (y, weight, qid, base_margin, groups), params, backend)
@@ -103,7 +109,8 @@ class Dataset:
             By default, where the first batch lives.
         """
         data = cls.__new__(cls)
-        params, batches = data._read_params(max_bin, categorical_features, n_jobs), Batches(source)
+        params = data._read_params(max_bin, categorical_features, n_jobs)
+        batches = Batches(source, params.categorical_features)
         backend = _choose_backend(device, params, batches.location)
         with backend.active(), explaining_memory(backend, BINNING_ADVICE):
             categorical = data._read_rows(batches.heading, batches.n_rows, batches.fields, params, backend)
@@ -124,8 +131,8 @@ class Dataset:
         """Take all but the values of X, and return the categorical features."""
         self.n_given_rows, self.n_features = n_rows, heading.values.shape[1]  # with the rows of weight 0
         check_size(heading.spread.count(n_rows), self.n_features)
-        categorical = _find_categorical(heading, params.categorical_features or [])
-        self.feature_names, self._dtype = heading.names, heading.dtype
+        categorical = _find_categorical(heading, params.categorical_features)
+        self.schema, self._dtype = heading.schema, heading.dtype
         self.targets = read_targets(n_rows, backend, *fields, spread=heading.spread)
         self.targets.spread.require_rows()
         return categorical
@@ -133,10 +140,10 @@ class Dataset:
     def _bin(self, source: Source, categorical: list[int], backend: Backend) -> None:
         is_numeric, spread = np.ones(self.n_features, bool), self.targets.spread
         is_numeric[categorical] = False
-        cuts = Cutter(source, self.targets, self.max_bin, backend).cut(is_numeric)
+        cutter = Cutter(source, self.targets, self.max_bin, backend)
+        cuts = cutter.cut(is_numeric)
         if source.heading.is_sparse and is_numeric.any():
-            with device_of(source.heading.location):
-                absent = np.nan if source.heading.values.absent_is_missing else 0.0
+            absent = np.nan if self.schema.absent == MISSING else 0.0
             writer: SparseBinWriter | BinWriter = SparseBinWriter(cuts, self.n_rows, backend, absent, spread)
         else:
             writer = BinWriter(cuts, self.n_rows, backend)
@@ -146,11 +153,24 @@ class Dataset:
             for feature in categorical:
                 pieces[feature].append(take_codes(part.column(feature), part.table.labels(feature)))
         self.bins: Bins = writer.finish() if source.order is None else writer.finish().select(source.order)
-        self.categories: Categories = [None] * self.n_features
+        labels: Categories = [None] * self.n_features
         self.codes: dict[int, Array] = {}  # int32 (n_rows,) for each categorical feature; missing is the last code + 1
         for feature in categorical:
-            codes, self.categories[feature] = unite_codes(pieces.pop(feature), source.heading.describe(feature), spread)
+            codes, labels[feature] = unite_codes(pieces.pop(feature), spread)
             self.codes[feature] = codes if source.order is None else codes[source.order]
+        gaps = np.flatnonzero(cutter.has_missing).tolist() if self.schema.absent == ZERO else ()
+        self.schema = Schema(
+            self.schema.names, labels, _settle(source.heading, labels), self.schema.absent, tuple(gaps)
+        )
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The column names, if all are text."""
+        return self.schema.text_names
+
+    @property
+    def categories(self) -> Categories:
+        return self.schema.labels
 
     @property
     def n_rows(self) -> int:
@@ -191,6 +211,25 @@ class Dataset:
             relabelled.targets = targets
             return relabelled if rows is None or own is not None else relabelled._keep(rows)
 
+    def in_order(self, features: Sequence[int]) -> Self:
+        """With these ordered categories split only along their order. Levels that no row has keep their places."""
+        ordered, labels, by_feature = copy.copy(self), list(self.categories), dict(self.ranks)
+        ordered.codes, ordered.ranks = dict(self.codes), by_feature
+        for feature in features:
+            order, own = (self.schema.traits or {})[feature].order, self.categories[feature]
+            levels, ranks = sort_listed(order, f"feature {feature}")
+            assert own is not None
+            if ((places := match_labels(own, levels)) < 0).any():
+                name = self.schema.shown_names[feature]
+                raise ValueError(
+                    f"In X, column {name!r} holds {own[places.argmin()]!r}, which is not among its levels."
+                )
+            with device_of(codes := self.codes[feature]):
+                ordered.codes[feature] = beside(np.append(places, len(levels)).astype(np.int32), codes)[codes]
+            labels[feature], by_feature[feature] = levels, ranks
+        ordered.schema = dataclasses.replace(self.schema, labels=labels)
+        return ordered
+
     def _keep(self, rows: Array) -> Self:
         self.bins = self.bins.select(rows)
         self.codes = {feature: codes[rows] for feature, codes in self.codes.items()}
@@ -215,7 +254,7 @@ class Dataset:
                     values[:, feature] = column(feature)
             elif self.codes:
                 values = values.with_columns(list(self.codes), xp.stack([column(feature) for feature in self.codes]))
-        return Table(values, self.feature_names, self.categories)
+        return Table(values, self.schema.names, self.categories)
 
     def _backend(self) -> Backend:
         return select_backend("cuda" if on_gpu(self.location) else "cpu", self._n_jobs, near=self.location)
@@ -229,6 +268,20 @@ def _choose_backend(device: str | None, params: Params, location: Array) -> Back
     return select_backend(chosen["device"], params.n_jobs, near=location)
 
 
-def _find_categorical(table: Table, marked: list[Any]) -> list[int]:
-    chosen = {find_feature(feature, table.names, table.values.shape[1], "categorical_features") for feature in marked}
-    return sorted(chosen | {feature for feature, labels in enumerate(table.categories or []) if labels is not None})
+def _find_categorical(table: Table, marked: Any) -> list[int]:
+    labelled = {feature for feature, labels in enumerate(table.categories or []) if labels is not None}
+    return sorted(find_marked(marked, table.names, table.values.shape[1]) | labelled)
+
+
+def _settle(heading: Table, categories: Categories) -> Traits:
+    """The traits that a model keeps, with levels as labels. Text must first prove to be categories."""
+    traits = {}
+    for feature, (kind, order, is_guessed) in (heading.traits or {}).items():
+        if is_guessed and is_text(labels := categories[feature]) and labels is not None:
+            check_undamaged(labels.tolist(), heading.describe(feature))
+        if order:
+            levels, ranks = sort_listed([level for level in order if not is_missing(level)], heading.describe(feature))
+            order = tuple(levels[np.argsort(ranks)].tolist())
+        if (trait := Trait(kind, order)) != PLAIN:
+            traits[feature] = trait
+    return traits

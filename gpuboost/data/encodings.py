@@ -36,6 +36,15 @@ class Encoding(NamedTuple):
         codes = np.arange(len(counts))
         return [cls((1 + (codes == code)).astype(np.uint8)) for code in np.flatnonzero(counts)]
 
+    @classmethod
+    def in_order(cls, ranks: np.ndarray, counts: np.ndarray) -> list["Encoding"]:
+        """Columns that together offer every split along a given order. The last count is of the missing values."""
+        order = np.argsort(ranks)
+        median = order[np.searchsorted(np.cumsum(counts[order]), counts[:-1].sum() / 2)]
+        firsts = range(0, len(ranks) - 1, CATEGORY_BINS - 1)
+        columns = ((np.clip(ranks - first, 0, CATEGORY_BINS - 1) + 1).astype(np.uint8) for first in firsts)
+        return [cls(bins, None, 0 if counts[-1] else int(bins[median])) for bins in columns]
+
     @property
     def n_bins(self) -> int:
         return int(self.bins.max(initial=0)) + 1

@@ -1,7 +1,7 @@
 """Data frames of any library, arrays and lists, as a matrix of numbers and category codes."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Set
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -10,10 +10,14 @@ import numpy as np
 from gpuboost.arrays import Array, as_array, as_numbers, device_of, float_type, namespace
 from gpuboost.casting import copy_exactly
 from gpuboost.data.categories import Categories, read_objects
-from gpuboost.data.quantities import has_wide_values, is_wide_integer, read_times, warn_of_merges
-from gpuboost.data.series import read_series
+from gpuboost.data.names import Names, find_columns, plain_name
+from gpuboost.data.quantities import any_wide, has_wide_values, is_wide_integer, read_times, warn_of_merges
+from gpuboost.data.schema import Schema, find_marked
+from gpuboost.data.series import read_numbers, read_series
+from gpuboost.data.times import kind_of
+from gpuboost.data.traits import PLAIN, Column, Trait, Traits
 
-Fields: TypeAlias = tuple[Array, list[str] | None, Categories | None]  # of a `Table`
+Fields: TypeAlias = tuple[Array, Names | None, Categories | None, Traits]  # of a `Table`
 
 
 def as_frame(X: Any) -> nw.DataFrame[Any] | None:
@@ -32,24 +36,36 @@ def as_frame(X: Any) -> nw.DataFrame[Any] | None:
         raise ValueError(f"X has more than one column named {name!r}.") from None
 
 
-def read_frame(frame: nw.DataFrame[Any], wanted: Sequence[str] | None) -> Fields:
-    """With `wanted`, those columns in that order, if the frame's have names."""
+def read_frame(frame: nw.DataFrame[Any], schema: Schema | None, marked: Any) -> Fields:
+    """With a schema that has names, those columns in that order."""
     given = frame.columns
-    # Labels that are not text are no names: pandas numbers its columns by default.
-    names = [str(name) for name in given if isinstance(name, str)] or None
-    if names and len(names) < len(given):
-        raise TypeError("Some column names of X are text and some are not. Use X.columns = X.columns.astype(str).")
-    if wanted is not None and names is not None and names != list(wanted):
-        if absent := sorted(set(wanted) - set(names)):
-            raise ValueError(f"X lacks columns that the model was fitted on: {absent}.")
-        given = names = list(wanted)
-    elif (values := _read_at_once(frame)) is not None:
-        return values, names, None
-    columns = (read_series(frame.get_column(name), f"column {name!r}") for name in given)
+    names: Names = list(given) if set(map(type, given)) <= {str, int} else list(map(plain_name, given))
+    if names != given and len(set(names)) < len(names):
+        raise ValueError(f"X has more than one column named {Counter(names).most_common(1)[0][0]!r}.")
+    places = None
+    if schema is not None and schema.names is not None and (places := find_columns(names, schema.names)) is not None:
+        given, names = [given[place] for place in places], schema.names
+    declared = _find_declared(schema, marked, names, len(names))
+    if places is None and (values := _read_at_once(frame, declared)) is not None:
+        return values, names, None, {}
+    columns = (
+        read_series(frame.get_column(key), f"column {name!r}", feature in declared)
+        for feature, (key, name) in enumerate(zip(given, names, strict=True))
+    )
     return _stack(columns, len(frame), names)
 
 
-def _read_at_once(frame: nw.DataFrame[Any]) -> np.ndarray | None:
+def _find_declared(schema: Schema | None, marked: Any, names: Names | None, width: int) -> Set[int]:
+    """The features that are categorical whatever they hold, as far as that can change how they are read."""
+    known = schema.exact_features if schema is not None and len(schema.labels) == width else frozenset()
+    return known if marked is None else known | find_marked(marked, names, width)
+
+
+def _needs_exact_labels(values: Array, declared: Set[int]) -> bool:
+    return any(any_wide(values[:, feature]) for feature in declared)
+
+
+def _read_at_once(frame: nw.DataFrame[Any], declared: Set[int]) -> np.ndarray | None:
     """The library's own matrix, if the columns are plain numbers. It may need no copy, and is quick for one row."""
     native = frame.to_native()
     if frame.implementation.is_pandas():
@@ -67,26 +83,35 @@ def _read_at_once(frame: nw.DataFrame[Any]) -> np.ndarray | None:
         values, has_int64 = native.to_numpy(), polars.Int64 in dtypes
     else:
         return None
-    return None if has_int64 and has_wide_values(values) else values  # rounding is checked column by column
+    may_be_rounded = has_int64 and (has_wide_values(values) or _needs_exact_labels(values, declared))
+    return None if may_be_rounded else values
 
 
-def read_array(X: Any) -> Fields:
+def read_array(X: Any, schema: Schema | None, marked: Any) -> Fields:
     """Columns of Python objects are read as in a frame. Whatever is not a matrix is left for the caller to refuse."""
     array = as_array(X)
     if array.ndim != 2:
-        return array, None, None
+        return array, None, None, {}
     if isinstance(X, list | tuple) and _may_be_coerced(array):
         array = np.array([list(row) for row in X], object)
-    if array.dtype.kind in "OmM":
-        named = ((column, f"column {index}") for index, column in enumerate(array.T))
-        if array.dtype.kind == "O":
-            return _stack((read_objects(column.tolist(), name) for column, name in named), len(array), None)
-        return _stack(((read_times(column, name), None) for column, name in named), len(array), None)
-    with device_of(array):
-        if is_wide_integer(array.dtype) and has_wide_values(array):
-            for index in range(array.shape[1]):
-                warn_of_merges(array[:, index], array[:, index].astype(np.float64), f"column {index}")
-    return as_numbers(array, "X"), None, None
+    if array.dtype.kind in "OmM" or is_wide_integer(array.dtype):
+        declared = _find_declared(schema, marked, None, array.shape[1])
+        with device_of(array):
+            if array.dtype.kind in "OmM" or _needs_exact_labels(array, declared):
+                columns = (_read_line(array[:, at], f"column {at}", at in declared) for at in range(array.shape[1]))
+                return _stack(columns, len(array), None)
+            if has_wide_values(array):
+                for index in range(array.shape[1]):
+                    warn_of_merges(array[:, index], array[:, index].astype(np.float64), f"column {index}")
+    return as_numbers(array, "X"), None, None, {}
+
+
+def _read_line(values: Array, name: str, is_declared: bool) -> Column:
+    if values.dtype.kind == "O":
+        return read_objects(values.tolist(), name, is_declared)
+    if values.dtype.kind in "mM":
+        return Column(read_times(values, name), None, Trait(kind_of(values.dtype.type)))
+    return read_numbers(values, name, is_declared)
 
 
 def _may_be_coerced(array: np.ndarray) -> bool:
@@ -94,14 +119,15 @@ def _may_be_coerced(array: np.ndarray) -> bool:
     return array.dtype.kind in "Um" or (array.dtype == np.float64 and has_wide_values(array))
 
 
-def _stack(columns: Iterable[tuple[Array, np.ndarray | None]], n_rows: int, names: list[str] | None) -> Fields:
+def _stack(columns: Iterable[Column], n_rows: int, names: Names | None) -> Fields:
     parts = list(columns)
     if not parts:
-        return np.empty((n_rows, 0)), None, None
-    categories = [labels for _, labels in parts]
-    dtype = np.result_type(*map(float_type, {column.dtype for column, _ in parts}))
-    values = namespace(parts[0][0]).empty((n_rows, len(parts)), dtype, "F")
+        return np.empty((n_rows, 0)), None, None, {}
+    categories = [part.labels for part in parts]
+    traits = {feature: part.trait for feature, part in enumerate(parts) if part.trait != PLAIN}
+    dtype = np.result_type(*map(float_type, {part.values.dtype for part in parts}))
+    values = namespace(parts[0].values).empty((n_rows, len(parts)), dtype, "F")
     while parts:  # so that each column's copy is freed as the matrix is filled
-        column, _ = parts.pop()
+        column = parts.pop().values
         copy_exactly(values[:, len(parts)], column)
-    return values, names, categories if any(labels is not None for labels in categories) else None
+    return values, names, categories if any(labels is not None for labels in categories) else None, traits

@@ -46,7 +46,9 @@ class Orders:
             at for at in sizes if data.most_set_apart is not None and present[at] > 2 * data.most_set_apart + 1
         ]
         self.large = [
-            at for at in sizes if present[at] > FEW_CATEGORIES and at not in (*data.one_hot_features, *self.limited)
+            at
+            for at in sizes
+            if present[at] > FEW_CATEGORIES and at not in (*data.one_hot_features, *data.ranks, *self.limited)
         ]
         self.small = [at for at in sizes if at not in self.large]
         if self.repeats:
@@ -63,14 +65,16 @@ class Orders:
         return find_cells(self.backend.put(self.data.codes[feature]), self.folds)
 
     def plan(self, features: list[int], take_pairs: Callable[[], Array], n_outputs: int) -> list[ColumnPlan]:
-        counts, one_hot = self.counts, self.data.one_hot_features
+        counts, one_hot, ranks = self.counts, self.data.one_hot_features, self.data.ranks
         plans = [
             ColumnPlan(SHARED, at, encoding=one)
             for at in features
             if at in one_hot
             for one in Encoding.one_hot(counts[at][:-1])
         ]
-        features, effective = [at for at in features if at not in one_hot], set[int]()
+        for at in (at for at in features if at in ranks):
+            plans += [ColumnPlan(SHARED, at, encoding=one) for one in Encoding.in_order(ranks[at], counts[at])]
+        features, effective = [at for at in features if at not in one_hot and at not in ranks], set[int]()
         if ordered := [
             at for at in features if at in self.repeats or (at in self.small and needs_statistic(counts[at][:-1]))
         ]:

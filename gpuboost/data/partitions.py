@@ -11,8 +11,10 @@ from gpuboost.compressed import stack
 from gpuboost.data.batches import merge_labelled
 from gpuboost.data.categories import Categories
 from gpuboost.data.parts import Part, make_part
+from gpuboost.data.schema import Schema
 from gpuboost.data.spread import WorkerSpread
 from gpuboost.data.tables import Table, beside, check_size
+from gpuboost.data.traits import merge_traits
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -30,14 +32,17 @@ class Partitions(Table):
         headings = spread.by_partition([_heading(table) for table in tables])
         # A partition with no rows may not know the types of its columns.
         first, *others = [headings[index] for index in np.flatnonzero(spread.sizes)] or headings[:1]
-        labelled, dtype = merge_labelled({}, first, is_first=True), first.dtype
+        labelled, dtype, traits = merge_labelled({}, first, is_first=True), first.dtype, first.traits or {}
         for heading in others:
             if _form(heading) != _form(first):
                 raise ValueError("All partitions of X must have the same columns, and be all dense or all sparse.")
             labelled, dtype = merge_labelled(labelled, heading, is_first=False), np.promote_types(dtype, heading.dtype)
+            traits = merge_traits(traits, heading.traits, heading.describe)
         values = first.values.moved(to_host, dtype) if first.is_sparse else first.values.astype(dtype)
         categories = [labelled.get(feature) for feature in range(values.shape[1])]
-        return cls(values, first.names, categories if labelled else None, tables=tables, spread=spread)
+        whole = cls(values, first.names, categories if labelled else None, traits, tables=tables, spread=spread)
+        whole.check_kinds(whole.schema)
+        return whole
 
     @property
     def n_rows(self) -> int:
@@ -49,6 +54,11 @@ class Partitions(Table):
 
     def check_trainable(self) -> None:
         check_size(self.spread.count(), self.values.shape[1])
+
+    def check_kinds(self, schema: Schema) -> None:
+        for table in self.tables:
+            if table.n_rows:
+                table.check_kinds(schema)
 
     def encoded(self, categories: Categories) -> "Partitions":
         self.check_width(len(categories), "the model")
@@ -105,7 +115,7 @@ def _on_host(table: Table, rows: Array | slice) -> Array:
 def _heading(table: Table) -> Table:
     """One label of a feature is enough to show that it has some."""
     categories = table.categories and [None if labels is None else labels[:1] for labels in table.categories]
-    return Table(_on_host(table, slice(0)), table.names, categories)
+    return Table(_on_host(table, slice(0)), table.names, categories, table.traits)
 
 
 def _form(table: Table) -> tuple[object, ...]:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpuboost.arrays import Array, to_host
+from gpuboost.data.times import EPOCH, NUMBER, PLURALS, kind_of
 
 QUANTITIES = (float, int, np.bool_, Decimal, dt.date, dt.time, dt.timedelta, np.datetime64, numbers.Real)
 EXACT_INTEGERS = 2.0**53
 SAMPLE_ROWS = 4096  # far more than a feature has bins, so merges that a sample lacks would share a bin anyway
 HARMLESS_MERGES = 0.01  # as a share of the distinct values
-EPOCH, MICROSECOND = dt.datetime(1970, 1, 1), np.timedelta64(1, "us")
+MICROSECOND = np.timedelta64(1, "us")
 
 
 def read_times(times: np.ndarray, name: str) -> np.ndarray:
@@ -38,6 +39,14 @@ def scale_ticks(ticks: Array, tick: np.timedelta64, name: str) -> Array:
     values = whole + (ticks - whole * per_microsecond) / per_microsecond
     warn_of_merges(ticks, values, name)
     return values
+
+
+def find_kind(found: list[Any], name: str) -> str:
+    """The one kind of some objects of the types in `QUANTITIES`."""
+    kinds = sorted(set(map(kind_of, set(map(type, found))))) or [NUMBER]
+    if len(kinds) > 1:
+        raise ValueError(f"In X, {name} mixes {' and '.join(map(PLURALS.__getitem__, kinds))}.")
+    return kinds[0]
 
 
 def read_quantities(found: list[Any], name: str) -> np.ndarray:
@@ -74,8 +83,12 @@ def is_wide_integer(dtype: np.dtype) -> bool:
 
 def has_wide_values(values: Array) -> bool:
     """Whether some rows lie where float64 no longer has every integer."""
-    sample = _sample(values)
-    return bool(((sample >= EXACT_INTEGERS) | (sample <= -EXACT_INTEGERS)).any())
+    return any_wide(_sample(values))
+
+
+def any_wide(values: Array) -> bool:
+    """Like `has_wide_values`, but it looks at every row."""
+    return bool(((values >= EXACT_INTEGERS) | (values <= -EXACT_INTEGERS)).any())
 
 
 def warn_of_merges(given: Array, rounded: Array, name: str) -> None:
@@ -84,7 +97,7 @@ def warn_of_merges(given: Array, rounded: Array, name: str) -> None:
     if n_rounded < (1 - HARMLESS_MERGES) * n_given:
         warnings.warn(
             f"In X, {name} holds values that differ but are equal as float64, so no split can part them. "
-            "Subtract an offset, or pass IDs as text.",
+            "Subtract an offset, or list IDs in categorical_features.",
             stacklevel=2,
         )
 

@@ -5,38 +5,78 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.arrays import Array, namespace
+from gpuboost.arrays import Array, namespace, to_host
 from gpuboost.data.categories import read_labels, read_objects
-from gpuboost.data.quantities import has_wide_values, is_wide_integer, read_times, scale_ticks, warn_of_merges
+from gpuboost.data.quantities import any_wide, has_wide_values, is_wide_integer, read_times, scale_ticks, warn_of_merges
+from gpuboost.data.times import DURATION, TIME
+from gpuboost.data.traits import Column, Trait
 
 
-def read_series(column: nw.Series[Any], name: str) -> tuple[Array, np.ndarray | None]:
-    """Values of a real type with NaN for null, and the labels that they index if the column is categorical."""
+def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) -> Column:
+    """`is_declared` says that the column is categorical whatever its type, so its labels must stay exact."""
     native = column.to_native()
     if column.implementation.is_polars():
         column = column.alias("column")  # polars reads some names as patterns
     elif column.implementation.is_pandas():
         if native.dtype == object:
-            return read_objects(native.tolist(), name)
+            return read_objects(native.tolist(), name, is_declared)
         if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
-            return _check_width(native.to_numpy(), name), None
+            return read_numbers(native.to_numpy(), name, is_declared)
         if isinstance(native.dtype, nw.get_native_namespace(column).SparseDtype):
-            return read_series(nw.from_native(native.sparse.to_dense(), series_only=True), name)
+            return read_series(nw.from_native(native.sparse.to_dense(), series_only=True), name, is_declared)
         if isinstance(native.dtype, nw.get_native_namespace(column).ArrowDtype):
-            return read_series(nw.from_native(native.array.__arrow_array__(), series_only=True), name)
+            return read_series(nw.from_native(native.array.__arrow_array__(), series_only=True), name, is_declared)
         if isinstance(native.dtype, nw.get_native_namespace(column).PeriodDtype):
-            return read_times(native.dt.start_time.to_numpy(), name), None
+            return Column(read_times(native.dt.start_time.to_numpy(), name), None, Trait(TIME))
 
     dtype = column.dtype
-    if dtype in (nw.String, nw.Categorical, nw.Enum):
-        return read_labels(*_factorize(column), dtype != nw.String, name)
+    if dtype == nw.String:
+        return read_labels(*_factorize(column), is_declared, name)
+    if dtype in (nw.Categorical, nw.Enum):
+        values, labels, trait = read_labels(*_factorize(column), True, name)
+        return Column(
+            values, labels, trait._replace(order=tuple(declared_labels(column)) if _is_ordered(column) else ())
+        )
     if dtype in (nw.Datetime, nw.Date, nw.Duration):
-        return _read_times(column, name), None
+        return Column(_read_times(column, name), None, Trait(DURATION if dtype == nw.Duration else TIME))
+    if dtype in (nw.Int128, nw.UInt128) or (is_declared and _may_hold_ids(column)):
+        return read_objects(column.to_list(), name, is_declared)
     if dtype.is_numeric() or dtype == nw.Boolean:
-        return _read_numbers(column, name), None
+        return Column(_read_numbers(column, name))
     if dtype.is_nested() and column.null_count() < len(column):
         raise ValueError(f"In X, {name} has type {dtype}, but X must hold numbers, times or categories.")
-    return read_objects(column.to_list(), name)
+    return read_objects(column.to_list(), name, is_declared)
+
+
+def read_numbers(values: Array, name: str, is_declared: bool) -> Column:
+    """An array as it is, unless it holds categories that float64 would round."""
+    if is_declared and is_wide_integer(values.dtype) and any_wide(values):
+        found, indices = namespace(values).unique(values, return_inverse=True)
+        return read_labels(indices, to_host(found).tolist(), True, name)
+    return Column(_check_width(values, name))
+
+
+def _may_hold_ids(column: nw.Series[Any]) -> bool:
+    is_long = column.dtype in (nw.Int64, nw.UInt64)
+    return column.dtype == nw.Decimal or (is_long and any_wide(series_values(column.drop_nulls())))
+
+
+def declared_labels(column: nw.Series[Any]) -> list[Any]:
+    """The labels of a category type, in the order of their codes. polars' Categorical has no order of its own."""
+    native = column.to_native()
+    if column.implementation.is_polars():
+        return list(column.dtype.categories) if isinstance(column.dtype, nw.Enum) else []
+    if column.implementation.is_pyarrow():
+        return native.combine_chunks().dictionary.to_pylist()
+    labels: Any = getattr(native.dtype, "categories", [])
+    return list(labels.to_pandas() if column.implementation.is_cudf() else labels)
+
+
+def _is_ordered(column: nw.Series[Any]) -> bool:
+    native = column.to_native()
+    if column.implementation.is_polars():
+        return column.dtype == nw.Enum
+    return bool(getattr(native.type if column.implementation.is_pyarrow() else native.dtype, "ordered", False))
 
 
 def series_values(column: nw.Series[Any]) -> Array:
@@ -59,8 +99,6 @@ def _read_numbers(column: nw.Series[Any], name: str) -> Array:
     dtype = column.dtype
     if dtype == nw.Decimal:  # only by way of text do all libraries round to the nearest float
         column = column.cast(nw.String).cast(nw.Float64)
-    elif dtype in (nw.Int128, nw.UInt128):
-        return read_objects(column.to_list(), name)[0]
     elif not column.null_count():
         return _check_width(series_values(column), name)
     elif dtype in (nw.Int64, nw.UInt64):

@@ -1,9 +1,8 @@
 """A user's X as a matrix of numbers, handed to a backend in blocks of rows."""
 
 import itertools
-import numbers
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,11 +12,15 @@ import numpy as np
 from gpuboost.arrays import Array, as_array, as_numbers, device_of, float_type, namespace, on_gpu
 from gpuboost.casting import convert_exactly
 from gpuboost.compressed import Compressed
-from gpuboost.data.categories import Categories, code_type, recode
+from gpuboost.data.categories import Categories, code_type, is_text, recode
 from gpuboost.data.frames import as_frame, read_array, read_frame
+from gpuboost.data.names import Names
+from gpuboost.data.schema import MISSING, ZERO, Schema
 from gpuboost.data.series import series_values
 from gpuboost.data.sparse_input import is_sparse, read_sparse
 from gpuboost.data.spread import ALONE, Spread
+from gpuboost.data.times import PLURALS
+from gpuboost.data.traits import PLAIN, Traits
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
@@ -32,8 +35,9 @@ ROW_ALIGNMENT = 32  # binning kernels write whole 32-byte sectors
 @dataclass(frozen=True)
 class Table:
     values: Array  # (n_rows, n_features), on the host or a GPU: of any real type and layout, or `Compressed`
-    names: list[str] | None
+    names: Names | None
     categories: Categories | None = None  # a feature with labels holds their indices; None if no feature has any
+    traits: Traits | None = None  # None in a table that gpuboost made itself, whose kinds need no check
     spread: ClassVar[Spread] = ALONE
 
     @property
@@ -63,6 +67,15 @@ class Table:
         """The type in which kernels read the values."""
         return float_type(self.values.dtype)
 
+    @property
+    def schema(self) -> Schema:
+        """What this table's own columns mean."""
+        absent = None
+        if self.is_sparse:
+            with device_of(self.location):
+                absent = MISSING if self.values.absent_is_missing else ZERO
+        return Schema(self.names, self.categories or [None] * self.values.shape[1], self.traits or {}, absent)
+
     def labels(self, feature: int) -> np.ndarray | None:
         return None if self.categories is None else self.categories[feature]
 
@@ -75,6 +88,20 @@ class Table:
     def check_width(self, n_features: int, reader: str) -> None:
         if (found := self.values.shape[1]) != n_features:
             raise ValueError(f"X has {found} features, but {reader} is expecting {n_features} features as input.")
+
+    def check_kinds(self, schema: Schema) -> None:
+        """Refuse times in place of numbers, and the like. A column that is or was all missing has no kind."""
+        for feature in sorted({*(self.traits or ()), *(schema.traits or ())}) if self.traits is not None else ():
+            kind, fitted = (self.traits or {}).get(feature, PLAIN).kind, schema.labels[feature]
+            if kind != schema.kind(feature) and (fitted is None or len(fitted)) and not self._is_blank(feature):
+                held = "text" if is_text(self.labels(feature)) else PLURALS[kind]
+                wanted = "text" if is_text(fitted) else PLURALS[schema.kind(feature)]
+                name = replace(self, names=self.names or schema.names).describe(feature)
+                raise ValueError(f"In X, {name} holds {held}, but the model was fitted on {wanted} there.")
+
+    def _is_blank(self, feature: int) -> bool:
+        with device_of(self.location):
+            return not self.is_sparse and bool(namespace(self.values).isnan(self.values[:, feature]).all())
 
     def encoded(self, categories: Categories) -> "Table":
         """With the codes of these labels."""
@@ -131,15 +158,6 @@ def check_size(n_rows: int, n_features: int) -> None:
         raise ValueError(f"X has shape {shape}; the limits are {MAX_ROWS} rows and {MAX_FEATURES} features.")
 
 
-def find_feature(feature: Any, names: Sequence[str] | None, n_features: int, parameter: str) -> int:
-    """The index of a feature that a user gave by name or by index."""
-    if isinstance(feature, numbers.Integral) and 0 <= int(feature) < n_features:
-        return int(feature)
-    if names is not None and feature in names:
-        return names.index(feature)
-    raise ValueError(f"{parameter} names {feature!r}, which is not among the {n_features} features of X.")
-
-
 def block_bytes(backend: "Backend") -> int:
     """A block, its copy in another layout and the two before them must fit on the device with room to spare."""
     return backend.room(8 * BLOCK_BYTES) // 8
@@ -150,14 +168,33 @@ def chunk_values(backend: "Backend", n_values: int) -> int:
     return backend.room(TEMPORARY_BYTES * min(n_values, backend.chunk_values)) // TEMPORARY_BYTES
 
 
-def read_table(X: Any, names: Sequence[str] | None = None, categories: Categories | None = None) -> Table:
+def read_table(
+    X: Any, schema: Schema | None = None, categories: Categories | None = None, *, marked: Any = None
+) -> Table:
     """Check X and view it as a matrix.
 
-    A data frame's columns are put in the order of `names`, if given. With `categories`, the result holds their codes,
-    and NaN for other labels; without, text and category columns get the codes of their own sorted labels.
+    With `schema`, the columns are found by its names and must be of its kinds. `marked` is a fit's checked
+    `categorical_features`. With `categories`, the result holds their codes, and NaN for other labels; without, text
+    and category columns get the codes of their own sorted labels.
     """
-    table = X if isinstance(X, Table) else _read(X, names)
+    table = X if isinstance(X, Table) else _read(X, schema, marked)
+    if schema is not None and (schema.traits or table.traits or schema.absent == MISSING):
+        table = _follow(table, schema)
     return table if categories is None or table.categories is categories else table.encoded(categories)
+
+
+def _follow(table: Table, schema: Schema) -> Table:
+    """With the schema's meanings. A table of another width is left for the caller to refuse."""
+    if table.values.shape[1] != len(schema.labels):
+        return table
+    if schema.absent == MISSING and table.is_sparse and table.values.fills is None:
+        with device_of(table.location):
+            table = replace(table, values=table.values.missing_where_absent())
+    if schema.traits is None or table.traits is None or table.traits == schema.traits:
+        return table
+    table.check_kinds(schema)
+    ordered = {feature: trait for feature, trait in table.traits.items() if trait.order}
+    return replace(table, traits=schema.traits | ordered)
 
 
 def _encode(table: Table, categories: Categories) -> Table:
@@ -165,7 +202,7 @@ def _encode(table: Table, categories: Categories) -> Table:
     known = table.categories or [None] * len(categories)
     changed = list(itertools.compress(range(len(known)), map(operator.is_not, categories, known)))
     if not changed:
-        return Table(table.values, table.names, categories)
+        return Table(table.values, table.names, categories, table.traits)
     dtype = np.promote_types(table.dtype, code_type(categories))
 
     def codes(feature: int, column: Array) -> Array:
@@ -179,15 +216,15 @@ def _encode(table: Table, categories: Categories) -> Table:
             values = convert_exactly(table.values, dtype)
             for feature in changed:
                 values[:, feature] = codes(feature, values[:, feature])
-    return Table(values, table.names, categories)
+    return Table(values, table.names, categories, table.traits)
 
 
-def _read(X: Any, names: Sequence[str] | None) -> Table:
+def _read(X: Any, schema: Schema | None, marked: Any) -> Table:
     if is_sparse(X):
         _check_shape(X.shape)
-        return Table(read_sparse(X), None)
+        return Table(read_sparse(X), None, None, {})
     frame = as_frame(X)
-    table = Table(*(read_array(X) if frame is None else read_frame(frame, names)))
+    table = Table(*(read_array(X, schema, marked) if frame is None else read_frame(frame, schema, marked)))
     _check_shape(table.values.shape)
     return table
 

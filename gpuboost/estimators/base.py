@@ -131,7 +131,7 @@ class GPUBoostEstimator(BaseEstimator):
             params = inherit(given, earlier) | check_params(binning)
         params = params | check_params({"verbose": verbose})
         self._check_objective(params.get("objective"))
-        table = read_table(rows.X, earlier.feature_names if earlier else None)
+        table = read_table(rows.X, earlier.schema if earlier else None, marked=params.get("categorical_features"))
         table.check_trainable()
         if shape_of(rows.y)[1:] == (1,):
             warning = "A column-vector y was passed when a 1d array was expected; it is read as one."
@@ -172,7 +172,7 @@ class GPUBoostEstimator(BaseEstimator):
     def _reader(self, X: Any) -> tuple[Booster, Table]:
         """The model, and X as it reads it."""
         booster = self._fitted_booster()
-        table = read_table(X, booster.feature_names)
+        table = read_table(X, booster.model.schema)
         table.check_width(booster.n_features, type(self).__name__)
         if table.names is None and hasattr(self, "feature_names_in_"):
             text = f"X does not have valid feature names, but {type(self).__name__} was fitted with feature names"

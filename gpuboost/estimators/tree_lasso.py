@@ -18,7 +18,7 @@ from gpuboost.estimators.regressor import GPUBoostRegressor
 from gpuboost.model.booster import Booster
 from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest
-from gpuboost.params import BINNING_PARAMS, LARGEST, ParameterError
+from gpuboost.params import BINNING_PARAMS, LARGEST, ParameterError, check_params
 from gpuboost.training.plan import make_plan
 
 ALPHA_SHARE = 0.5  # between what suits noisy labels, about 1, and precise ones
@@ -133,7 +133,8 @@ class TreeLassoRegressor(GPUBoostRegressor):
         return {name: domain.convert(getattr(self, name)) for name, domain in DOMAINS.items()}
 
     def _read_data(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
-        table = read_table(X)
+        marks = check_params({"categorical_features": self.categorical_features})
+        table = read_table(X, marked=marks.get("categorical_features"))
         table.check_trainable()
         if table.is_sparse:
             raise TypeError("TreeLassoRegressor does not take sparse X. Pass X.toarray().")
@@ -170,4 +171,4 @@ def _make_model(
     given = {"n_estimators": forest.n_trees, "max_depth": depth, "reg_alpha": alpha / 2, "reg_lambda": 0.0}
     params = make_plan(given, data).recorded(data) | {"base_score": float(forest.intercept[0])}
     unset = [name for name in params if name not in (*given, *BINNING_PARAMS)]
-    return Model(forest, params, unset, data.n_features, data.feature_names, None, data.categories)
+    return Model(forest, params, unset, data.schema)

@@ -59,6 +59,7 @@ class Booster:
 
     @property
     def feature_names(self) -> Sequence[str] | None:
+        """The column names of the fit, if all were text."""
         return self.model.feature_names
 
     @property
@@ -151,7 +152,7 @@ class Booster:
 
     def _read_rows(self, X: Any, forest: Forest, walks_per_row: int) -> tuple[Table, Backend]:
         """X as a table that the forest can read, and the backend that is worth using for it."""
-        table = read_table(X, self.feature_names)
+        table = read_table(X, self.model.schema)
         table.check_width(self.n_features, "the model")
         if forest.sets or not table.is_sparse:  # a look at every feature's labels takes longer than a sparse row
             table = read_table(table, categories=self.model.labels)
@@ -166,9 +167,9 @@ class Booster:
     def trees_to_dataframe(self) -> Any:
         """One row for each node, as a pandas data frame with XGBoost's columns.
 
-        A leaf's Gain is its value. Category lists the labels that a split sends right, to No.
+        A leaf's Gain is its value. Category lists the labels that a split sends right, to No. Times show as times.
         """
-        return trees_to_dataframe(self.model.forest, self.model.names, self.model.labels)
+        return trees_to_dataframe(self.model.forest, self.model.schema)
 
     def shap_values(
         self,

@@ -5,29 +5,55 @@ import dataclasses
 import numpy as np
 
 from gpuboost.data.categories import Categories, check_same_kind, match_labels
+from gpuboost.data.codes import unite_labels
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.names import given_names, spell
+from gpuboost.data.schema import MISSING, ZERO, Schema
+from gpuboost.data.times import PLURALS
 from gpuboost.model.file import Model
 from gpuboost.model.forest import CategorySet, Forest, join_forests, pool_sets
 
 
-def extend_model(model: Model, data: Dataset, forest: Forest) -> tuple[Forest, Categories]:
+def extend_model(model: Model, data: Dataset, forest: Forest) -> tuple[Forest, Schema]:
     """The model's trees and then those fitted on `data`, with the categories of both. Each predicts as before."""
     check_continues(model, data)
+    old, new = model.schema, data.schema
     united = [
-        old if new is None or len(new) == 0 else new if old is None or len(old) == 0 else np.union1d(old, new)
-        for old, new in zip(model.labels, data.categories, strict=True)
+        own
+        if other is None or len(other) == 0
+        else other
+        if own is None or len(own) == 0
+        else unite_labels([own, other])
+        for own, other in zip(old.labels, new.labels, strict=True)
     ]
-    parts = [recode_forest(model.forest, model.labels, united), recode_forest(forest, data.categories, united)]
-    return join_forests(parts), united
+    parts = [recode_forest(model.forest, old.labels, united), recode_forest(forest, new.labels, united)]
+    traits = None if old.traits is None else old.traits | (new.traits or {})
+    gaps = tuple(sorted({*old.gaps, *new.gaps}))
+    return join_forests(parts), Schema(old.names, united, traits, old.absent or new.absent, gaps)
 
 
 def check_continues(model: Model, data: Dataset) -> None:
     """Refuse data whose features are not the model's."""
     if data.n_features != model.n_features:
         raise ValueError(f"X has {data.n_features} features, but the model to continue has {model.n_features}.")
-    names = model.feature_names or data.feature_names
-    if data.feature_names not in (None, names):
-        raise ValueError(f"X has the columns {data.feature_names}, but the model to continue has {names}.")
+    given, schema = given_names(data.schema.names), model.schema
+    names = given_names(schema.names) or given
+    if given and list(map(spell, given)) != list(map(spell, names or ())):
+        raise ValueError(f"X has the columns {given}, but the model to continue has {names}.")
+    if {schema.absent, data.schema.absent} == {ZERO, MISSING}:
+        raise ValueError(
+            f"An entry that sparse rows do not store is {schema.absent} to the model to continue, but "
+            f"{data.schema.absent} in this Dataset. Use an estimator's fit, or dense rows."
+        )
+    for feature in {*schema.traits, *(data.schema.traits or ())} if schema.traits is not None else ():
+        is_blank = any(
+            labels is not None and not len(labels) for labels in (model.labels[feature], data.categories[feature])
+        )
+        if schema.kind(feature) != data.schema.kind(feature) and not is_blank:
+            raise ValueError(
+                f"In X, column {model.names[feature]!r} holds {PLURALS[data.schema.kind(feature)]}, but the model to "
+                f"continue was fitted on {PLURALS[schema.kind(feature)]} there."
+            )
     for feature, (old, new) in enumerate(zip(model.labels, data.categories, strict=True)):
         name = f"column {names[feature] if names else feature!r}"
         if (old is None) != (new is None):

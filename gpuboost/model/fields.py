@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.categories import Categories, is_text
 from gpuboost.model.forest import CategorySet
 
 NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
@@ -38,32 +37,6 @@ def encode_reals(values: Any) -> list[float | str]:
 def decode_reals(values: Any, name: str) -> list[float]:
     require(isinstance(values, list), f"{name} is not a list of numbers")
     return decode_vector([NOT_FINITE.get(value, value) for value in values], np.float64, name).tolist()
-
-
-def encode_categories(categories: Categories) -> list[Any] | None:
-    if all(labels is None for labels in categories):
-        return None
-    return [
-        None if labels is None else {"text": labels.tolist()} if is_text(labels) else {"numbers": encode_reals(labels)}
-        for labels in categories
-    ]
-
-
-def decode_categories(encoded: Any, n_features: int) -> Categories | None:
-    if encoded is None:
-        return None
-    require(isinstance(encoded, list) and len(encoded) == n_features, "categories does not cover each feature")
-    return [None if entry is None else _decode_labels(entry) for entry in encoded]
-
-
-def _decode_labels(entry: dict[str, Any]) -> np.ndarray:
-    if "text" in entry:
-        require(isinstance(entry["text"], list) and set(map(type, entry["text"])) <= {str}, "a category is not text")
-        labels = np.array(entry["text"], object)
-    else:
-        labels = np.array(decode_reals(entry["numbers"], "categories"))
-    require((labels == labels).all() and (labels[:-1] < labels[1:]).all(), "categories are not distinct and ascending")
-    return labels
 
 
 def encode_sets(sets: Sequence[CategorySet]) -> list[dict[str, Any]]:

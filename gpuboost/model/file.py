@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import dataclasses
 import functools
 import json
 import os
@@ -13,16 +14,14 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.categories import Categories
-from gpuboost.data.tables import MAX_FEATURES
+from gpuboost.data.schema import Schema
 from gpuboost.files import write_atomically
 from gpuboost.model.fields import (
-    decode_categories,
     decode_classes,
     decode_history,
     decode_reals,
     decode_sets,
     decode_vector,
-    encode_categories,
     encode_classes,
     encode_history,
     encode_reals,
@@ -30,11 +29,12 @@ from gpuboost.model.fields import (
     require,
 )
 from gpuboost.model.forest import MAX_OUTPUTS, NODE, Forest
+from gpuboost.model.schema_fields import decode_schema, encode_schema
 from gpuboost.objectives import Objective, make_objective
 from gpuboost.params import MACHINE_PARAMS, check_params
 
 FORMAT = "gpuboost"
-VERSION = 1
+VERSION = 2
 LONGEST_CAUSE = 500  # it may quote any amount of the file
 FOREIGN = "it is not a gpuboost model"
 
@@ -46,17 +46,35 @@ class Model:
     forest: Forest
     params: dict[str, Any]
     unset: list[str]  # the parameters that gpuboost chose
-    n_features: int
-    feature_names: list[str] | None
+    schema: Schema
     classes: np.ndarray | None = None
-    categories: Categories | None = None
     history: dict[str, Any] | None = None  # "evals", "best_iteration" and "best_score"
     is_checkpoint: bool = False  # its fit had not returned, even if no rounds were left
 
-    @functools.cached_property
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, so that predicting changes no pickle."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "schema" not in state:  # from version 0.1.0
+            labels = state["categories"] or [None] * state["n_features"]
+            state = state | {"schema": Schema(state["feature_names"], labels, None)}
+        vars(self).update({field.name: state[field.name] for field in dataclasses.fields(self) if field.name in state})
+
+    @property
+    def n_features(self) -> int:
+        return len(self.schema.labels)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return self.schema.text_names
+
+    @property
     def labels(self) -> Categories:
-        """`categories`, with an entry for each feature even if none is categorical."""
-        return self.categories or [None] * self.n_features
+        return self.schema.labels
+
+    def replace_schema(self, **changes: Any) -> "Model":
+        return dataclasses.replace(self, schema=dataclasses.replace(self.schema, **changes))
 
     @property
     def training_params(self) -> dict[str, Any]:
@@ -75,8 +93,7 @@ class Model:
 
     @property
     def names(self) -> list[str]:
-        """`feature_names`, or else f0, f1, ..."""
-        return self.feature_names or [f"f{feature}" for feature in range(self.n_features)]
+        return self.schema.shown_names
 
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -88,10 +105,8 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
         "version": VERSION,
         "params": model.params,
         "unset": model.unset,
-        "n_features": model.n_features,
-        "feature_names": model.feature_names,
+        **encode_schema(model.schema),
         "classes": None if model.classes is None else encode_classes(model.classes),
-        "categories": encode_categories(model.labels),
         "history": None if model.history is None else encode_history(model.history),
         "is_checkpoint": model.is_checkpoint,
         "intercept": forest.intercept.tolist(),
@@ -135,33 +150,28 @@ def _decode(document: dict[str, Any]) -> Model:
     require(document.get("format") == FORMAT, FOREIGN)
     version = document["version"]
     require(type(version) is int and version > 0, "its version is not a positive integer")
-    require(version == VERSION, f"it has version {version}; upgrade gpuboost to read it")
+    require(version <= VERSION, f"it has version {version}; upgrade gpuboost to read it")
     params, unset = check_params(document["params"]), document["unset"]
     require(params.keys().isdisjoint(MACHINE_PARAMS), "its params name a device or a thread count")
     require(isinstance(unset, list) and set(unset) <= document["params"].keys(), "unset names unknown parameters")
-    n_features, names = document["n_features"], document["feature_names"]
-    require(type(n_features) is int and 0 < n_features <= MAX_FEATURES, "n_features is out of range")
-
-    categories = decode_categories(document["categories"], n_features)
-    forest = _decode_forest(document)
+    schema, forest = decode_schema(document, version), _decode_forest(document)
     classes = None if document["classes"] is None else decode_classes(document["classes"])
     history = None if document["history"] is None else decode_history(document["history"])
     params = dict.fromkeys(document["params"]) | params
     is_checkpoint = document.get("is_checkpoint", False)
     require(isinstance(is_checkpoint, bool), "is_checkpoint is neither true nor false")
-    model = Model(forest, params, unset, n_features, names, classes, categories, history, is_checkpoint)
+    model = Model(forest, params, unset, schema, classes, history, is_checkpoint)
     check_model(model)
     return model
 
 
 def check_model(model: Model) -> None:
     """Raise `ValueError` unless a model that came from outside is safe to use."""
-    names, n_features = model.feature_names, model.n_features
+    names, n_features = model.schema.names, model.n_features
     if names is not None:
-        require(isinstance(names, list) and all(isinstance(name, str) for name in names), "a name is not text")
         require(len(names) == len(set(names)) == n_features, "feature_names does not name each feature once")
     _check_trees(model.forest, n_features)
-    _check_sets(model.forest, model.categories)
+    _check_sets(model.forest, model.labels)
     _check_outputs(model)
     _check_rounds(model)
 
@@ -228,13 +238,13 @@ def has_finite_sums(forest: Forest) -> bool:
         return bool(np.isfinite(np.abs(forest.intercept).max(initial=0) + largest.sum()))
 
 
-def _check_sets(forest: Forest, categories: Categories | None) -> None:
+def _check_sets(forest: Forest, categories: Categories) -> None:
     """A kernel reads the bit of any code that the split's feature can have."""
     splits = forest.nodes[forest.nodes["left"] != -1]
     indices = splits["set"]
     require((forest.nodes["set"][forest.nodes["left"] == -1] == -1).all(), "a leaf has a set")
     require(((indices >= -1) & (indices < len(forest.sets))).all(), "a set is out of range")
     held = np.array([*(len(chosen.bits) for chosen in forest.sets), -1])[indices]
-    sizes = [-1 if labels is None else -(-len(labels) // 8) for labels in categories or []]
-    needed = np.array(sizes)[splits["feature"]] if sizes else -1
+    sizes = [-1 if labels is None else -(-len(labels) // 8) for labels in categories]
+    needed = np.array(sizes)[splits["feature"]]
     require((held == needed).all(), "a split's set does not match its feature's categories")

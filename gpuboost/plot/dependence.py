@@ -1,5 +1,6 @@
 """How the model's output moves with one or two features."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from matplotlib.axis import Axis
 
 from gpuboost.analysis.dependence import PartialDependence
 from gpuboost.data.categories import is_missing
+from gpuboost.data.quantities import read_quantities
+from gpuboost.data.times import NUMBER, as_time, time_text
 from gpuboost.model.file import Model
 from gpuboost.plot.arguments import output_names, read_booster, read_integer, read_output
 from gpuboost.plot.canvas import COLOURS, DASHES, HEIGHT, prepare, prepare_rows
@@ -15,6 +18,7 @@ from gpuboost.plot.samples import sample_rows
 from gpuboost.plot.text import label, legend, name_ticks, plain, shorten
 
 MOST_LABELS, MOST_TICKS = 12, 7
+TIME_TICKS, TIME_UNITS = 3, (86_400 * 10**6, 3600 * 10**6, 60 * 10**6, 10**6, 1000)  # the units are in microseconds
 MARKERS = "osD^vP"
 QUANTITY = "Mean prediction"
 
@@ -40,8 +44,8 @@ def draw_dependence(model: Model, dependence: PartialDependence, output: int | N
     moving = np.argsort(-spans, kind="stable")[: len(COLOURS) if len(grid) == 1 else 1]
     outputs = np.sort(moving) if output is None else np.array([output])
     axes = [
-        _Feature(name, points, model.labels[model.names.index(name)])
-        for name, points in zip(dependence.names, grid, strict=True)
+        _Feature(name, points, model.labels[feature], model.schema.kind(feature))
+        for name, points, feature in zip(dependence.names, grid, map(model.names.index, dependence.names), strict=True)
     ]
     if len(axes) == 2:
         ax = _draw_map(axes, values[:, :, outputs[0]], ax)
@@ -59,6 +63,7 @@ class _Feature(NamedTuple):
     name: str
     points: np.ndarray
     labels: np.ndarray | None
+    kind: str
 
     def shown(self, heights: np.ndarray) -> np.ndarray:
         """The points to draw. Categories go from the highest down, without the middle ones if there are many."""
@@ -68,7 +73,8 @@ class _Feature(NamedTuple):
         return order if len(order) <= MOST_LABELS else np.concatenate([order[:half], order[-half:]])
 
     def texts(self, shown: np.ndarray) -> list[str]:
-        return ["missing" if is_missing(at) else f"{at:{'.5g' * (self.labels is None)}}" for at in self.points[shown]]
+        spell: Any = "{:.5g}".format if self.labels is None and self.kind == NUMBER else time_text
+        return ["missing" if is_missing(at) else spell(at) for at in self.points[shown]]
 
     def title(self, shown: np.ndarray) -> str:
         n_labels = 0 if self.labels is None else len(self.labels)
@@ -77,11 +83,22 @@ class _Feature(NamedTuple):
 
 def _draw_lines(feature: _Feature, values: np.ndarray, ax: Axes | None) -> tuple[Axes, list[Any]]:
     ax, marks = prepare(ax, HEIGHT + 0.5 * (values.shape[1] > 1)), []
+    x = feature.points if feature.kind == NUMBER else read_quantities(feature.points.tolist(), feature.name)
     for at, line in enumerate(values.T):
-        marks += ax.plot(feature.points, line, color=COLOURS[at], linestyle=DASHES[at % 3], marker=".", markersize=3)
+        marks += ax.plot(x, line, color=COLOURS[at], linestyle=DASHES[at % 3], marker=".", markersize=3)
+    if feature.kind != NUMBER and np.isfinite(x).all():
+        _mark_times(ax.xaxis, x, feature.kind)
     ax.grid(axis="y", alpha=0.3)
     label(ax, shorten(feature.name, 50), QUANTITY)
     return ax, marks
+
+
+def _mark_times(axis: Axis, x: np.ndarray, kind: str) -> None:
+    """Ticks at whole multiples of the longest unit that gives at least two."""
+    unit = next((unit for unit in TIME_UNITS if 2 * unit <= np.ptp(x)), 1)
+    first, last = math.ceil(x.min() / unit), math.floor(x.max() / unit)
+    places = [count * unit for count in range(first, last + 1, (last - first) // TIME_TICKS + 1)]
+    name_ticks(axis, [time_text(as_time(place, kind)) for place in places], np.array(places, float))
 
 
 def _draw_dots(feature: _Feature, values: np.ndarray, ax: Axes | None) -> tuple[Axes, list[Any]]:

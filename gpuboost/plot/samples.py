@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.arrays import device_of, to_host
 from gpuboost.compressed import take_columns
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables import Table, beside, read_table
 from gpuboost.model.booster import Booster
 
@@ -26,7 +27,7 @@ class ShapSample(NamedTuple):
 
 def sample_rows(booster: Booster, X: Any, max_rows: int, weights: np.ndarray | None = None) -> Table:
     """All of X or a fixed draw from it. Unequal weights are each row's odds in `max_rows` draws with replacement."""
-    table, rng = read_table(X, booster.feature_names), np.random.default_rng(0)
+    table, rng = read_table(X, booster.model.schema), np.random.default_rng(0)
     table.check_width(booster.n_features, "the model")
     table.check_trainable()
     if weights is not None and weights.min() < weights.max():
@@ -42,7 +43,7 @@ def explain_sample(booster: Booster, rows: Table) -> ShapSample:
     """Explains a narrowed model, since a wide one's values are mostly zeros for features that it never uses."""
     forest, features = booster.model.forest.narrowed(0)  # a model needs a feature
     labels = [booster.model.labels[feature] for feature in features]
-    model = replace(booster.model, forest=forest, n_features=len(features), feature_names=None, categories=labels)
+    model = replace(booster.model, forest=forest, schema=Schema(None, labels))
     with device_of(rows.location):
         columns = take_columns(rows.values, beside(features, rows.location))
         values = to_host(Booster(model, booster.device, booster.n_jobs).shap_values(Table(columns, None, labels)))

@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
-from gpuboost.data.categories import plain_labels
+from gpuboost.analysis.conditions import threshold_text
+from gpuboost.data.times import time_text
 from gpuboost.model.file import Model
 from gpuboost.plot.arguments import output_names, read_booster, read_integer
 from gpuboost.plot.canvas import BLUE, GREY, INK, ORANGE, prepare
 from gpuboost.plot.text import label, number, plain, say, shorten
-from gpuboost.rounding import nominal
 
 MOST_SPLITS = 63  # beyond a full tree of depth 6, only the splits with the most cover are drawn
 COLUMN_WIDTH, ROW_HEIGHT, FONT_SIZE = 2.6, 0.6, 9.0  # inches, inches and points
@@ -87,15 +87,16 @@ def _describe_split(model: Model, nodes: np.ndarray, node: int) -> tuple[list[st
     name, labels = shorten(model.names[split["feature"]], LINE_WIDTH), model.labels[split["feature"]]
     note = f"gain {number(split['gain'])}, {_cover(nodes, node)}"
     if labels is None:
-        return [*_wrap([name, f"< {nominal(split['threshold']):.7g}"]), note], 0
+        bound = threshold_text(float(split["threshold"]), model.schema.kind(split["feature"]))
+        return [*_wrap([name, f"< {bound}"]), note], 0
     goes_right = model.forest.sets[split["set"]].members(len(labels))
     yes_side = int(goes_right.all() or 0 < goes_right.sum() < len(labels) / 2)  # the shorter list that is not empty
-    return [*_list_labels(name, labels[goes_right == yes_side]), note], yes_side
+    return [*_list_labels(name, model.schema.show(split["feature"], labels[goes_right == yes_side])), note], yes_side
 
 
-def _list_labels(name: str, labels: np.ndarray) -> list[str]:
+def _list_labels(name: str, labels: list[Any]) -> list[str]:
     """As many as fit on two lines, and at least part of one."""
-    texts = list(map(str, plain_labels(labels[:MOST_LABELS])))
+    texts = list(map(time_text, labels[:MOST_LABELS]))
     for count, width in [*((count, LINE_WIDTH - 5) for count in range(len(texts), 0, -1)), (1, LINE_WIDTH // 2)]:
         items = [shorten(text, width) for text in texts[:count]] + [f"+{len(labels) - count}"] * (count < len(labels))
         lines = _wrap([name, *("in {" + ",\n".join(items) + "}").split("\n")])

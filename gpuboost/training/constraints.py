@@ -5,24 +5,37 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import find_feature
+from gpuboost.data.schema import find_feature
+from gpuboost.data.traits import PLAIN
 
 
 def monotone_directions(constraints: Any, data: Dataset) -> np.ndarray:
     """-1, 0 or 1 for each feature."""
-    directions = np.zeros(data.n_features, np.int32)
+    directions, schema = np.zeros(data.n_features, np.int32), data.schema
     if isinstance(constraints, dict):
         for feature, direction in constraints.items():
-            directions[find_feature(feature, data.feature_names, data.n_features, "monotone_constraints")] = direction
+            directions[find_feature(feature, schema.names, data.n_features, "monotone_constraints")] = direction
     elif constraints is not None:
         if len(constraints) != data.n_features:
             raise ValueError(f"monotone_constraints has {len(constraints)} values for {data.n_features} features.")
         directions[:] = constraints
-    for feature in np.flatnonzero(directions).tolist():
-        if data.categories and data.categories[feature] is not None:
-            name = data.feature_names[feature] if data.feature_names else feature
-            raise ValueError(f"monotone_constraints cannot apply to the categorical feature {name!r}: it has no order.")
+    for feature in data.codes:
+        if directions[feature] and not (schema.traits or {}).get(feature, PLAIN).order:
+            name = schema.names[feature] if schema.names else feature
+            raise ValueError(
+                f"monotone_constraints cannot apply to the categorical feature {name!r}: it has no order. "
+                "Give it an ordered category type."
+            )
     return directions
+
+
+def order_categories(constraints: Any, data: Dataset) -> Dataset:
+    """The Dataset in which categories under a monotone constraint are split along their own order."""
+    if constraints is None or not data.codes:
+        return data
+    directions = monotone_directions(constraints, data)
+    features = [feature for feature in data.codes if directions[feature] and feature not in data.ranks]
+    return data.in_order(features) if features else data
 
 
 def interaction_groups(constraints: list[list[Any]] | None, data: Dataset) -> np.ndarray:
@@ -30,5 +43,5 @@ def interaction_groups(constraints: list[list[Any]] | None, data: Dataset) -> np
     is_member = np.zeros((data.n_features, -(-len(constraints or ()) // 64) * 64), bool)
     for index, group in enumerate(constraints or ()):
         for feature in group:
-            is_member[find_feature(feature, data.feature_names, data.n_features, "interaction_constraints"), index] = 1
+            is_member[find_feature(feature, data.schema.names, data.n_features, "interaction_constraints"), index] = 1
     return np.packbits(is_member).view(np.int64).reshape(data.n_features, is_member.shape[1] // 64)

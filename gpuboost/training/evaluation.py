@@ -63,7 +63,7 @@ def read_eval_sets(eval_set: Any, data: Dataset, objective: Objective, backend: 
 
 def _read_entry(entry: EvalSet, data: Dataset, backend: Backend) -> HeldRows:
     X, *given = entry
-    table = read_table(X, data.feature_names)
+    table = read_table(X, data.schema)
     table.check_width(data.n_features, "the model")
     table.check_trainable()
     targets = read_targets(table.n_rows, backend, *given, spread=table.spread)

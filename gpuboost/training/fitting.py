@@ -17,6 +17,7 @@ from gpuboost.model.file import Model
 from gpuboost.params import BINNING_PARAMS, check_params, describe_params
 from gpuboost.training.class_weights import recordable, resolve_class_weight, weigh_classes
 from gpuboost.training.defaults import MOST_ROUNDS, is_tuned
+from gpuboost.training.constraints import order_categories
 from gpuboost.training.evaluation import HeldRows, read_eval_sets
 from gpuboost.training.folds import HELD_OUT, split_off
 from gpuboost.training.history import History
@@ -92,7 +93,7 @@ def fit(
             plan = search_length(weighted, plan, start.model, backend, make_booster)
         elif is_tuned(given, data) and not plan.params.early_stopping_rounds:
             plan = search(weighted, plan, given, backend, make_booster)
-        if start is not None and weighted is not data:  # the raw rows no longer line up
+        if start is not None and weighted.targets is not data.targets:  # the raw rows no longer line up
             start = Start(start.model)
         run = Run(weighted, plan, sets, backend, start)
         history = History(run.first_round, plan.metrics[-1].higher_is_better, plan.params.early_stopping_rounds)
@@ -115,6 +116,7 @@ def _hold_rows_out(data: Dataset, plan: Plan) -> tuple[Dataset, HeldRows]:
 def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array | None]:
     """The plan, the Dataset under its class weights, and which rows that has if they are not the Dataset's own."""
     with device_of(data.location):
+        data = order_categories(given.get("monotone_constraints"), data)
         plan = make_plan(given, data)
         if "class_weight" not in given:
             return plan, data, None
@@ -127,11 +129,11 @@ def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array 
 
 
 def make_model(run: Run, n_rounds: int, history: dict[str, Any] | None, start: Start | None = None) -> Model:
-    data, forest, categories = run.data, run.forest(max(n_rounds, run.first_round)), run.data.categories
+    data, forest, schema = run.data, run.forest(max(n_rounds, run.first_round)), run.data.schema
     if start is not None:
-        forest, categories = extend_model(start.model, data, forest)
+        forest, schema = extend_model(start.model, data, forest)
         forest = forest.rounds(0, n_rounds)
     totals = {"n_estimators": run.first_round + run.plan.params.n_estimators, "base_score": run.base_score}
     params = run.plan.recorded(data) | totals
-    names, classes = (data.feature_names, None) if start is None else (start.model.feature_names, start.model.classes)
-    return Model(forest, params, [], data.n_features, names, classes, categories, history)
+    classes = None if start is None else start.model.classes
+    return Model(forest, params, [], schema, classes, history)

@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.data.categories import check_same_kind, is_text, match_labels, read_labels
+from gpuboost.data.categories import check_same_kind, is_text, match_labels, sort_listed
 from gpuboost.data.frames import as_frame
 from gpuboost.model.fields import require
 from gpuboost.model.file import Model
@@ -41,13 +41,6 @@ def read_listed(categories: Any, names: list[str]) -> Listed:
             raise ValueError(f"categories lists a label of {key!r} twice.")
         listed[names.index(key) if isinstance(key, str) else int(key)] = array
     return listed
-
-
-def sort_listed(listed: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The labels as a model keeps them, and XGBoost's code for each."""
-    places, labels = read_labels(np.arange(len(listed)), listed.tolist(), True, name)
-    require(labels is not None and len(labels) == len(listed), f"the categories of {name} are not distinct")
-    return np.asarray(labels), np.argsort(places)
 
 
 def assign_codes(model: Model, given: Listed) -> tuple[dict[int, np.ndarray], Listed]:
@@ -88,7 +81,7 @@ def _list_labels(labels: np.ndarray, given: np.ndarray | None, name: str) -> tup
     own = labels if is_text(labels) else labels.astype(np.int64)
     if given is None or not len(given):
         return own, np.arange(len(own), dtype=np.int32)
-    known, known_codes = sort_listed(given, name)
+    known, known_codes = sort_listed(given.tolist(), name)
     if len(labels):
         check_same_kind(known, labels, f"column {name!r}")
     if is_text(known):

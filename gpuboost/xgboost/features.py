@@ -11,7 +11,8 @@ from gpuboost.arrays import Array, device_of, namespace, shape_of
 from gpuboost.casting import convert_exactly
 from gpuboost.compressed import Compressed
 from gpuboost.data.frames import as_frame
-from gpuboost.data.series import read_series
+from gpuboost.data.names import spell
+from gpuboost.data.series import declared_labels, read_series
 from gpuboost.data.sparse_input import is_sparse
 from gpuboost.data.tables import Table, beside, read_table
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
@@ -76,9 +77,9 @@ def _read_codes(frame: nw.DataFrame[Any], name: str) -> tuple[Array, list[Any]]:
     """A category column's own codes, with NaN for null, and their labels."""
     if frame.implementation.is_pandas() and hasattr(array := frame.to_native()[name].array, "codes"):
         return np.where(array.codes < 0, FLOAT.type(np.nan), array.codes), _as_labels(array.categories.tolist(), name)
-    codes, found = read_series(column := frame.get_column(name), f"column {name!r}")
+    codes, found, _ = read_series(column := frame.get_column(name), f"column {name!r}")
     present = [] if found is None else _as_labels(found.tolist(), name)
-    labels = _as_labels(_declared_labels(column), name) or present
+    labels = _as_labels(declared_labels(column), name) or present
     return _recode(codes, present, labels, name), labels
 
 
@@ -92,7 +93,7 @@ def _as_table(X: Any) -> Any:
     if nw.dependencies.is_pandas_like_series(X) or nw.dependencies.is_polars_series(X):
         X = X.to_frame()
     if nw.dependencies.is_pandas_like_dataframe(X):
-        names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in X.columns]
+        names = list(map(spell, X.columns))
         if names != list(X.columns):
             X = X.copy(deep=False)
             X.columns = names
@@ -124,17 +125,6 @@ def _type_of(name: str, dtype: Any, frame: nw.DataFrame[Any], enable_categorical
         "DataFrame.dtypes for data must be int, float, bool or category, and a category needs "
         f"`enable_categorical=True`. Invalid columns: {name}: {dtype}"
     )
-
-
-def _declared_labels(column: nw.Series[Any]) -> list[Any]:
-    """In the order of their codes. polars' Categorical has no order of its own."""
-    native = column.to_native()
-    if column.implementation.is_polars():
-        return list(column.dtype.categories) if isinstance(column.dtype, nw.Enum) else []
-    if column.implementation.is_pyarrow():
-        return native.combine_chunks().dictionary.to_pylist()
-    labels: Any = getattr(native.dtype, "categories", [])
-    return list(labels.to_pandas() if column.implementation.is_cudf() else labels)
 
 
 def _as_labels(labels: list[Any], name: str) -> list[Any]:

@@ -124,8 +124,8 @@ class Growth(Session):
 
     def model(self) -> Model:
         if self._model.forest.n_rounds != self.n_rounds:
-            forest, categories = extend_model(self.start, self.run.data, self.run.forest(self.n_rounds))
-            self._model = dataclasses.replace(self.start, forest=in_float32(forest), categories=categories)
+            forest, schema = extend_model(self.start, self.run.data, self.run.forest(self.n_rounds))
+            self._model = dataclasses.replace(self.start, forest=in_float32(forest), schema=schema)
         return self._model
 
     def training_margins(self) -> np.ndarray:

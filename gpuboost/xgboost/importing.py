@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.analysis.boxes import split_levels
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables import MAX_FEATURES
 from gpuboost.model.fields import require
 from gpuboost.model.file import Model, check_model, explaining_damage
@@ -52,6 +53,8 @@ def import_model(document: Document, config: Document | None = None, categories:
         names = feature_names or [f"f{feature}" for feature in range(n_features)]
         require(len(names) == n_features, "feature_names does not name each feature once")
 
+        require(isinstance(names, list) and all(isinstance(name, str) for name in names), "a name is not text")
+
         stated = _read_config(config or {}, n_features)
         known = stated | read_objective(learner["objective"])
         if n_classes > 1:
@@ -78,7 +81,7 @@ def import_model(document: Document, config: Document | None = None, categories:
         if all(value == DEFAULTS[name] for name, value in stated.items()):  # as after loading
             params |= _recover_limits(forest)
         unset = [name for name in params if name not in known and name not in ("max_bin", "categorical_features")]
-        model = Model(forest, params, unset, n_features, feature_names, None, labels)
+        model = Model(forest, params, unset, Schema(feature_names, labels))
         check_model(model)
         n_parallel = int(ensemble["gbtree_model_param"].get("num_parallel_tree", 1))
         require(n_parallel > 0, "num_parallel_tree is out of range")

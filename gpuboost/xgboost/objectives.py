@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost.arrays import Array, device_of, namespace, to_host
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables import beside
 from gpuboost.data.targets import Targets
 from gpuboost.model.file import Model
@@ -107,7 +108,7 @@ def blank_model(
     for feature in categorical:
         categories[feature] = np.empty(0)
     base_score = estimate if settings["base_score"] is None else settings["base_score"]
-    return restate(Model(forest, params, [], n_features, None, None, categories), settings, base_score)
+    return restate(Model(forest, params, [], Schema(None, categories)), settings, base_score)
 
 
 def restate(model: Model, settings: Settings, base_score: Score) -> Model:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.analysis.importance import feature_totals
+from gpuboost.data.schema import Schema
 from gpuboost.model.file import Model
 from gpuboost.model.frames import trees_to_dataframe
 from gpuboost.xgboost.codes import assign_codes, read_listed
@@ -33,7 +34,7 @@ def tabulate_trees(model: Model, fmap: FeatureMap = "", categories: Any = None) 
     forest = dataclasses.replace(model.forest, nodes=round_nodes(model.forest))
     codes, _ = assign_codes(model, read_listed(categories, model.names))
     labels = [codes.get(feature) for feature in range(model.n_features)]
-    frame = trees_to_dataframe(forest, describe_features(model, fmap, None)[0], labels)
+    frame = trees_to_dataframe(forest, Schema(list(describe_features(model, fmap, None)[0]), labels))
     has_set = forest.nodes["set"] >= 0
     frame.loc[has_set, ["Yes", "No"]] = frame.loc[has_set, ["No", "Yes"]].to_numpy()
     frame["Category"] = frame["Category"].map(sorted, na_action="ignore")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.data.schema import Schema
 from gpuboost.model.file import Model, explaining_damage
 from gpuboost.training.plan import OBJECTIVE_PARAMS
 from gpuboost.xgboost.codes import Listed, read_container, write_container
@@ -55,7 +56,7 @@ class Storing(BoosterState):
         is_open = (
             not model.forest.n_trees and document["learner"]["learner_model_param"].get("boost_from_average") == "1"
         )
-        plain = dataclasses.replace(model, forest=in_float32(model.forest), feature_names=None)
+        plain = dataclasses.replace(model, forest=in_float32(model.forest), schema=Schema(None, model.labels))
         self._fitted, self._session, self._earlier = None if is_open else plain, None, None
         self._n_features, self._names, self._types = model.n_features, model.feature_names, imported.feature_types
         self._labels = {feature: labels.tolist() for feature, labels in listed.items()}
@@ -66,9 +67,8 @@ class Storing(BoosterState):
         if self._names is not None and len(self._names) != model.n_features:
             raise XGBoostError(f"The booster has {model.n_features} features, but {len(self._names)} feature_names.")
         coded = [feature for feature, codes in enumerate(model.labels) if codes is not None]
-        return dataclasses.replace(
-            model, feature_names=self._names, params=model.params | {"categorical_features": coded}
-        )
+        marked = dataclasses.replace(model, params=model.params | {"categorical_features": coded})
+        return marked.replace_schema(names=self._names)
 
     def _as_saved(self) -> Model:
         """With the nodes numbered as after loading. A file swaps the children of some categorical splits."""
@@ -82,7 +82,7 @@ class Storing(BoosterState):
             return import_model(document).model
 
         saved = model.forest.derived("as saved", reload)
-        return dataclasses.replace(model, forest=saved.forest, categories=saved.categories)
+        return dataclasses.replace(model, forest=saved.forest).replace_schema(labels=saved.labels)
 
     def _in_xgboost_order(self, trees: list[Any]) -> list[Any]:
         """Within a round XGBoost lists each output's parallel trees together."""

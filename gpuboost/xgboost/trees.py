@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.categories import Categories
+from gpuboost.data.categories import Categories, sort_listed
 from gpuboost.model.fields import require
 from gpuboost.model.forest import NODE, CategorySet, Forest, pool_sets
 from gpuboost.rounding import edges_of
-from gpuboost.xgboost.codes import MAX_CODE, Listed, sort_listed
+from gpuboost.xgboost.codes import MAX_CODE, Listed
 from gpuboost.xgboost.documents import Document
 from gpuboost.xgboost.exporting import GAIN_FACTOR
 
@@ -151,7 +151,7 @@ def attach_sets(
             continue
         used = np.unique(np.concatenate([np.empty(0, np.int64), *(right_codes[user] for user in own)]))
         if feature in listed:
-            categories[feature], codes[feature] = sort_listed(listed[feature], repr(names[feature]))
+            categories[feature], codes[feature] = sort_listed(listed[feature].tolist(), repr(names[feature]))
             require(
                 (used < len(listed[feature])).all(), f"it uses more categories of {names[feature]!r} than are listed"
             )

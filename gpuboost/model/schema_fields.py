@@ -1,0 +1,104 @@
+"""A schema as the keys of a model file. Decoding checks them."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.categories import Categories, is_text, number_labels
+from gpuboost.data.names import Names, plain_name
+from gpuboost.data.schema import MISSING, ZERO, Schema
+from gpuboost.data.tables import MAX_FEATURES
+from gpuboost.data.times import KINDS, NUMBER
+from gpuboost.data.traits import Trait, Traits
+from gpuboost.model.fields import decode_reals, decode_vector, encode_reals, require
+
+
+def encode_schema(schema: Schema) -> dict[str, Any]:
+    labels = [None if own is None else _encode_labels(own.tolist(), is_text(own)) for own in schema.labels]
+    return {
+        "n_features": len(labels),
+        "feature_names": schema.names,
+        "categories": labels if any(labels) else None,
+        "traits": encode_traits(schema.traits),
+        "absent": schema.absent,
+        "gaps": schema.gaps,
+    }
+
+
+def decode_schema(document: dict[str, Any], version: int) -> Schema:
+    n_features = document["n_features"]
+    require(type(n_features) is int and 0 < n_features <= MAX_FEATURES, "n_features is out of range")
+    names, labels = decode_names(document["feature_names"]), _decode_categories(document["categories"], n_features)
+    if version == 1:
+        require(all(isinstance(name, str) for name in names or ()), "a name is not text")
+        return Schema(names, labels, None)
+    require(document["absent"] in (None, ZERO, MISSING), f"absent is not null, {ZERO} or {MISSING}")
+    gaps = decode_vector(document["gaps"], np.int64, "gaps")
+    require(((gaps >= 0) & (gaps < n_features)).all(), "gaps holds a feature that is out of range")
+    return Schema(names, labels, decode_traits(document["traits"], labels), document["absent"], tuple(gaps.tolist()))
+
+
+def decode_names(encoded: Any) -> Names | None:
+    require(isinstance(encoded, list | None), "feature_names is not a list")
+    return encoded and list(map(_decode_name, encoded))
+
+
+def _decode_name(encoded: Any) -> Hashable:
+    if isinstance(encoded, list):
+        return tuple(map(_decode_name, encoded))
+    require(plain_name(encoded) == encoded, "a name is not text, a number or a list of those")
+    return encoded
+
+
+def encode_traits(traits: Traits | None) -> list[dict[str, Any]] | None:
+    if traits is None:
+        return None
+    return [
+        {
+            "feature": at,
+            "kind": kind,
+            "order": _encode_labels(list(order), isinstance(order[0], str)) if order else None,
+        }
+        for at, (kind, order, _) in sorted(traits.items())
+    ]
+
+
+def decode_traits(encoded: Any, labels: Categories) -> Traits | None:
+    if encoded is None:
+        return None
+    require(isinstance(encoded, list), "traits is not a list")
+    traits = {}
+    for entry in encoded:
+        feature, kind = entry["feature"], entry["kind"]
+        require(type(feature) is int and 0 <= feature < len(labels), "a trait's feature is out of range")
+        require(kind in KINDS and (kind == NUMBER or not is_text(labels[feature])), "a trait's kind is wrong")
+        order = () if entry["order"] is None else tuple(_decode_labels(entry["order"]).tolist())
+        require(len(set(order)) == len(order), "a trait's levels are not distinct")
+        traits[feature] = Trait(kind, order)
+    return traits
+
+
+def _encode_labels(labels: list[Any], are_text: bool) -> dict[str, Any]:
+    if are_text:
+        return {"text": labels}
+    return {"integers": labels} if number_labels(labels).dtype == object else {"numbers": encode_reals(labels)}
+
+
+def _decode_labels(entry: dict[str, Any]) -> np.ndarray:
+    for key, kind in (("text", str), ("integers", int)):
+        if key in entry:
+            require(isinstance(entry[key], list) and set(map(type, entry[key])) <= {kind}, f"a category is not {key}")
+            return np.array(entry[key], object)
+    return np.array(decode_reals(entry["numbers"], "categories"))
+
+
+def _decode_categories(encoded: Any, n_features: int) -> Categories:
+    if encoded is None:
+        return [None] * n_features
+    require(isinstance(encoded, list) and len(encoded) == n_features, "categories does not cover each feature")
+    categories = [None if entry is None else _decode_labels(entry) for entry in encoded]
+    for own in categories:
+        is_sorted = own is None or ((own == own).all() and (own[:-1] < own[1:]).all())
+        require(is_sorted, "categories are not distinct and ascending")
+    return categories
