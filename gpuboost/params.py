@@ -115,7 +115,7 @@ class Params:
         0.5, of.PROPER_FRACTION | of.lists_of(of.PROPER_FRACTION, "a list of those", 1), "The quantiles to predict."
     )
     tweedie_variance_power: float = _param(
-        1.5, of.reals("a number above 1 and below 2", lambda value: 1 < value < 2), "From Poisson (1) to gamma (2)."
+        1.5, of.reals("a number from 1 to below 2", lambda value: 1 <= value < 2), "From Poisson (1) to gamma (2)."
     )
     aft_loss_distribution: str = _param(
         "normal", of.one_of("normal", "logistic", "extreme"), "The noise in the logarithm of a survival time."

@@ -103,7 +103,7 @@ def fit_shared(estimator, rows, eval_sets=(), n_workers=3, init_model=None, layo
             return Held(owners, list(map(put, own)) if put else own)
 
         own, *sets = (EvalSet(*(None if pair[0] is None else hold(*pair) for pair in pairs)) for pairs in dealt)
-        shares = read_shares(peers, own, _named(sets), init_model and init_model.feature_names)
+        shares = read_shares(peers, own, _named(sets), init_model and init_model.model.schema)
         return clone(estimator)._fit(*shares, init_model, None).booster_
 
     return run_peers(n_workers, work)

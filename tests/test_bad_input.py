@@ -25,7 +25,7 @@ def spoiled(values, value):
         ((X.astype(str), Y), "X must hold numbers"),
         ((pd.DataFrame({"x": Y, "span": pd.Interval(0, 1)}), Y), "'span'"),
         ((pd.DataFrame(X, columns=["a", "b", "a"]), Y), "named 'a'"),
-        ((pd.DataFrame(X, columns=["a", "b", 7]), Y), "some are not"),
+        ((pd.DataFrame(X, columns=pd.Index(["a", "None", None], object)), Y), "named 'None'"),
         ((X, None), "y is None"),
         ((X, Y[1:]), r"y must have shape \(40,\)"),
         ((X, X[1:]), r"y must have shape \(40,"),

@@ -73,10 +73,11 @@ def test_each_type_is_the_same_number_everywhere(kind, given, expected, has_null
         (pd.arrays.SparseArray([True, False]), [1, 0]),
         (pd.PeriodIndex(["1970-02", None], freq="M"), [31 * DAY, NAN]),
         (pd.Series([1, pd.NA, pd.NaT, Decimal("NaN"), np.float32(2)], dtype=object), [1, NAN, NAN, NAN, 2]),
-        (pd.Series([pd.Timestamp(1500), np.datetime64(1500, "ns"), pd.Timedelta(-1500)], dtype="O"), [1.5, 1.5, -1.5]),
+        (pd.Series([pd.Timestamp(1500), np.datetime64(1500, "ns")], dtype="O"), [1.5, 1.5]),
+        (pd.Series([pd.Timedelta(-1500), np.timedelta64(1500, "ns")], dtype="O"), [-1.5, 1.5]),
         (pd.Series([dt.datetime(1970, 1, 1, 1, tzinfo=ZoneInfo("Europe/Oslo")), dt.date(1970, 1, 2)]), [0, DAY]),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_types_that_only_pandas_has(column, expected):
     assert_reads(pd.DataFrame({"x": column, "other": 0}), expected)
@@ -158,7 +159,7 @@ def test_a_type_that_means_nothing_is_named(column):
 @pytest.mark.parametrize("has_null", [False, True])
 def test_integers_that_float64_merges_draw_a_warning(has_null):
     ids = pa.array([2**60, 2**60 + 1] + [None] * has_null)
-    columns = pd.array(ids.to_pylist(), "Int64"), pd.Categorical([2**63, 2**63 + 1]), [-(2**60), -(2**60) - 1]
+    columns = pd.array(ids.to_pylist(), "Int64"), [2**63, 2**63 + 1], [-(2**60), -(2**60) - 1]
     tables = [X for X in containers(ids) if not isinstance(X, pd.DataFrame)]  # to_pandas may have rounded them
     tables += [pd.DataFrame({"x": column, "other": 0.5}) for column in columns]
 

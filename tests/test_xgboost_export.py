@@ -282,15 +282,13 @@ def test_names_that_xgboost_rejects_are_left_out_but_come_back(xgb):
     assert Booster.from_xgboost(exported).feature_names == ["age<30", "size[m]"]
 
 
-def test_sparse_rows_need_missing_as_zero(xgb):
+def test_a_dense_fit_needs_missing_as_zero_for_sparse_rows(xgb):
     X, y = make_table(400, 3)
     X = scipy.sparse.csr_matrix(X * (np.abs(X) > 0.6))
-    booster = fit(X, y, **SMALL)
+    booster = fit(X.toarray(), y, **SMALL)
 
     assert_scores_alike(xgb, booster, X, missing_as_zero=True)
     assert_scores_alike(xgb, booster, X.toarray())
-    with pytest.raises(ValueError, match="categorical features"):
-        fit(*make_frame(), **SMALL).to_xgboost(missing_as_zero=True)
 
 
 def test_chains_with_empty_nodes_have_shap_values(xgb):

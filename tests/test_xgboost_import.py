@@ -47,12 +47,15 @@ def test_files_of_older_versions_predict_as_they_did(version):
     assert (params["gamma"], params["max_depth"], params["max_delta_step"]) == (20, 4, 0.7)
 
 
-def test_a_frame_model_without_labels_warns_that_it_takes_codes():
+def test_a_frame_model_without_labels_takes_only_codes(tmp_path):
     expected = json.loads((MODELS / "2.1/expected.json").read_text())
 
-    with pytest.warns(UserWarning, match=r"\['town'\].*codes"):
-        booster = Booster.from_xgboost(MODELS / "2.1/towns.json")
+    Booster.from_xgboost(MODELS / "2.1/towns.json").save_model(tmp_path / "own.json")
+    booster = Booster.load(tmp_path / "own.json")
+    frame = pytest.importorskip("pandas").DataFrame(np.array(expected["X"]), columns=["a", "b", "town"])
 
+    with pytest.raises(ValueError, match="'town' holds labels, but the XGBoost model stores only their codes"):
+        booster.predict(frame.astype({"town": "category"}))
     assert_close(booster.predict(np.array(expected["X"])), expected["towns.json"])
     with pytest.raises(ValueError, match="more categories of 'town'"):
         Booster.from_xgboost(MODELS / "2.1/towns.json", categories={"town": TOWNS[:2]})

@@ -163,7 +163,7 @@ def _check_comparable(given: np.ndarray, fitted: np.ndarray | None, name: str) -
     """Numbers and text meet only as categories, and only if some of the text spells a number."""
     if is_text(given) != is_text(fitted):
         text = given if fitted is None or is_text(given) else fitted
-        if fitted is None or all(_as_number(label) is None for label in text):
+        if fitted is None or not spells_numbers(text):
             check_same_kind(given, fitted, name)
     if fitted is not None and fitted.dtype == object and given.dtype != object and any_wide(given[np.isfinite(given)]):
         raise ValueError(
@@ -205,6 +205,10 @@ def _match_by_value(labels: np.ndarray, among: np.ndarray) -> np.ndarray:
     order = sorted(range(len(listed)), key=lambda place: -len(str(listed[place])))
     places = {_as_number(listed[place]): place for place in order} | {None: -1}
     return np.array([places.get(_as_number(label), -1) for label in labels.tolist()])
+
+
+def spells_numbers(text: np.ndarray) -> bool:
+    return any(_as_number(label) is not None for label in text)
 
 
 def _as_number(label: Any) -> float | None:

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from gpuboost.arrays import Array, namespace
-from gpuboost.data.categories import is_text, label_text, number_labels
+from gpuboost.data.categories import is_text, label_text, number_labels, spells_numbers
 from gpuboost.data.spread import Spread
 
 
-def unite_codes(pieces: list[tuple[Array, np.ndarray]], spread: Spread) -> tuple[Array, np.ndarray]:
+def unite_codes(pieces: list[tuple[Array, np.ndarray]], name: str, spread: Spread) -> tuple[Array, np.ndarray]:
     """Join results of `take_codes` into what it would give for all their rows at once."""
     if len(pieces) == 1 and not spread.is_shared:
         return pieces[0]
-    united = unite_labels(spread.gather(unite_labels([labels for _, labels in pieces])))
+    united = unite_labels(spread.gather(unite_labels([labels for _, labels in pieces], name)), name)
     places, xp = {label: place for place, label in enumerate(united.tolist())}, namespace(pieces[0][0])
     recoded = [
         xp.asarray(np.array([*map(places.__getitem__, _listed(labels, is_text(united))), len(united)], np.int32))[codes]
@@ -22,10 +22,13 @@ def unite_codes(pieces: list[tuple[Array, np.ndarray]], spread: Spread) -> tuple
     return xp.concatenate(recoded), united
 
 
-def unite_labels(given: list[np.ndarray]) -> np.ndarray:
+def unite_labels(given: list[np.ndarray], name: str = "a column") -> np.ndarray:
     """A part of a column that mixes numbers and text may hold only numbers."""
     found = [labels for labels in given if len(labels)] or given[:1]
-    has_text = any(map(is_text, found))
+    texts = list(filter(is_text, found))
+    if 0 < len(texts) < len(found) and not any(map(spells_numbers, texts)):
+        raise ValueError(f"In X, {name} holds text in some batches and numbers in others.")
+    has_text = bool(texts)
     # Python merges sorted runs of text faster than NumPy sorts them.
     joined = sorted(dict.fromkeys(label for labels in found for label in _listed(labels, has_text)))
     return np.array(joined, object) if has_text else number_labels(joined)

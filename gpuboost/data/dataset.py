@@ -20,7 +20,7 @@ from gpuboost.data.codes import unite_codes
 from gpuboost.data.damage import check_undamaged
 from gpuboost.data.partitions import Partitions, PartitionSource
 from gpuboost.data.parts import Source, WholeTable
-from gpuboost.data.schema import MISSING, ZERO, Schema, find_marked
+from gpuboost.data.schema import MISSING, Schema, find_marked
 from gpuboost.data.sparse_bins import SparseBinWriter
 from gpuboost.data.tables import Table, beside, check_size, read_table
 from gpuboost.data.targets import read_targets
@@ -156,9 +156,9 @@ class Dataset:
         labels: Categories = [None] * self.n_features
         self.codes: dict[int, Array] = {}  # int32 (n_rows,) for each categorical feature; missing is the last code + 1
         for feature in categorical:
-            codes, labels[feature] = unite_codes(pieces.pop(feature), spread)
+            codes, labels[feature] = unite_codes(pieces.pop(feature), source.heading.describe(feature), spread)
             self.codes[feature] = codes if source.order is None else codes[source.order]
-        gaps = np.flatnonzero(cutter.has_missing).tolist() if self.schema.absent == ZERO else ()
+        gaps = np.flatnonzero(cutter.has_missing).tolist() if self.schema.absent != MISSING else ()
         self.schema = Schema(
             self.schema.names, labels, _settle(source.heading, labels), self.schema.absent, tuple(gaps)
         )
@@ -276,7 +276,7 @@ def _find_categorical(table: Table, marked: Any) -> list[int]:
 def _settle(heading: Table, categories: Categories) -> Traits:
     """The traits that a model keeps, with levels as labels. Text must first prove to be categories."""
     traits = {}
-    for feature, (kind, order, is_guessed) in (heading.traits or {}).items():
+    for feature, (kind, order, is_guessed, _) in (heading.traits or {}).items():
         if is_guessed and is_text(labels := categories[feature]) and labels is not None:
             check_undamaged(labels.tolist(), heading.describe(feature))
         if order:

@@ -22,7 +22,7 @@ class Schema:
     labels: Categories  # with an entry for each feature
     traits: Traits | None = field(default_factory=dict)  # None in a model of version 0.1.0, which recorded none
     absent: str | None = None  # what an entry absent from sparse rows was: ZERO or MISSING. None after dense rows
-    gaps: tuple[int, ...] = ()  # the features that held NaN in rows whose absent entries were ZERO
+    gaps: tuple[int, ...] = ()  # the features that held NaN at the fit, unless absent entries were MISSING
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.names, self.labels, self.traits, self.absent, self.gaps)

@@ -93,6 +93,12 @@ class Table:
         """Refuse times in place of numbers, and the like. A column that is or was all missing has no kind."""
         for feature in sorted({*(self.traits or ()), *(schema.traits or ())}) if self.traits is not None else ():
             kind, fitted = (self.traits or {}).get(feature, PLAIN).kind, schema.labels[feature]
+            takes_codes = (schema.traits or {}).get(feature, PLAIN).takes_codes
+            if takes_codes and (labels := self.labels(feature)) is not None and len(labels):
+                raise ValueError(
+                    f"In X, {self.describe(feature)} holds labels, but the XGBoost model stores only their codes. "
+                    "Pass the codes, or give from_xgboost the training frame as categories."
+                )
             if kind != schema.kind(feature) and (fitted is None or len(fitted)) and not self._is_blank(feature):
                 held = "text" if is_text(self.labels(feature)) else PLURALS[kind]
                 wanted = "text" if is_text(fitted) else PLURALS[schema.kind(feature)]

@@ -13,6 +13,7 @@ class Trait(NamedTuple):
     kind: str = NUMBER  # what its numbers or numeric labels count
     order: tuple[Any, ...] = ()  # the levels of an ordered category type, from the lowest
     is_guessed: bool = False  # it is categorical only because it holds text
+    takes_codes: bool = False  # its labels are the codes of a model from XGBoost that stores no others
 
 
 PLAIN = Trait()

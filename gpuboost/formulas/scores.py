@@ -91,6 +91,8 @@ def gamma_deviance(label: float, prediction: float, setting: float) -> float:
 @formula
 def tweedie_loss(label: float, prediction: float, power: float) -> float:
     mean = max(prediction, LEAST_MEAN)
+    if power == 1.0:  # the limit, less a term that grows without bound but is the same for every prediction
+        return mean - label * log64(mean)
     return exp64((1.0 - power) * log64(mean)) * (mean / (2.0 - power) - label / (1.0 - power))
 
 

@@ -47,7 +47,7 @@ def _is_multiclass(objective: Objective) -> bool:
 
 
 _FRACTION = "a number above 0 and below 1", lambda value: 0 < value < 1
-_POWER = "a number above 1 and below 2", lambda value: 1 < value < 2
+_POWER = "a number from 1 to below 2", lambda value: 1 <= value < 2
 _DEPTH = "a whole number above 0", lambda value: 1 <= value < 2**53 and value.is_integer()
 _COUNTS, _SHARES, _CLASSES = "labels of 0 or more", "labels from 0 to 1", "labels that are the classes 0, 1, ..."
 _TWEEDIE = {"labels": _COUNTS, "parameter": "tweedie_variance_power", "default": 1.5}

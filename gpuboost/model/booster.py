@@ -351,7 +351,7 @@ class Booster:
         return cls(read_model(path))
 
     def to_xgboost(self, **options: Any) -> Any:
-        """The model as an `xgboost.Booster`, which predicts the same from float32 values.
+        """The model as an `xgboost.Booster`, which gives the same answers.
 
         Parameters
         ----------
@@ -359,8 +359,11 @@ class Booster:
             The categories that XGBoost will meet, in the order of their codes. It refuses a frame with others.
         store_labels : bool, default True
             Let XGBoost match a frame's categories by label. treelite refuses a model that does.
-        missing_as_zero : bool, default False
+        store_intercepts : bool, default True
+            Give each class or target its own intercept, which needs XGBoost 3.1. If not, the first round adds them.
+        missing_as_zero : bool, optional
             Send missing values where 0 goes. XGBoost then scores sparse rows as gpuboost does, but not NaN.
+            By default, a model that was fitted on sparse rows does.
         allow_merging : bool, default False
             Export even if the model tells apart values that are one float32.
         """
@@ -379,6 +382,7 @@ class Booster:
         """Read an XGBoost Booster or estimator, or its JSON or UBJSON file by path or as bytes.
 
         `categories` is the training frame, or a dict of labels by feature, for a model that stores only their codes.
+        As in XGBoost, an entry that sparse rows do not store is missing to the result.
         """
         from gpuboost.xgboost.conversion import from_xgboost
 

@@ -56,11 +56,12 @@ def encode_traits(traits: Traits | None) -> list[dict[str, Any]] | None:
         return None
     return [
         {
-            "feature": at,
-            "kind": kind,
-            "order": _encode_labels(list(order), isinstance(order[0], str)) if order else None,
+            "feature": feature,
+            "kind": trait.kind,
+            "order": _encode_labels(list(trait.order), isinstance(trait.order[0], str)) if trait.order else None,
+            "takes_codes": trait.takes_codes,
         }
-        for at, (kind, order, _) in sorted(traits.items())
+        for feature, trait in sorted(traits.items())
     ]
 
 
@@ -75,7 +76,8 @@ def decode_traits(encoded: Any, labels: Categories) -> Traits | None:
         require(kind in KINDS and (kind == NUMBER or not is_text(labels[feature])), "a trait's kind is wrong")
         order = () if entry["order"] is None else tuple(_decode_labels(entry["order"]).tolist())
         require(len(set(order)) == len(order), "a trait's levels are not distinct")
-        traits[feature] = Trait(kind, order)
+        require(isinstance(entry["takes_codes"], bool), "takes_codes is neither true nor false")
+        traits[feature] = Trait(kind, order, takes_codes=entry["takes_codes"])
     return traits
 
 

@@ -16,8 +16,8 @@ from gpuboost.model.extension import check_continues, extend_model
 from gpuboost.model.file import Model
 from gpuboost.params import BINNING_PARAMS, check_params, describe_params
 from gpuboost.training.class_weights import recordable, resolve_class_weight, weigh_classes
-from gpuboost.training.defaults import MOST_ROUNDS, is_tuned
 from gpuboost.training.constraints import order_categories
+from gpuboost.training.defaults import MOST_ROUNDS, is_tuned
 from gpuboost.training.evaluation import HeldRows, read_eval_sets
 from gpuboost.training.folds import HELD_OUT, split_off
 from gpuboost.training.history import History

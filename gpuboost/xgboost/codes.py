@@ -7,8 +7,9 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.data.categories import check_same_kind, is_text, match_labels, sort_listed
+from gpuboost.data.categories import check_same_kind, is_text, match_labels, plain_labels, sort_listed
 from gpuboost.data.frames import as_frame
+from gpuboost.data.names import given_names, spell
 from gpuboost.model.fields import require
 from gpuboost.model.file import Model
 from gpuboost.xgboost.documents import Document
@@ -27,10 +28,12 @@ def read_listed(categories: Any, names: list[str]) -> Listed:
         if (frame := as_frame(categories)) is None:
             raise TypeError(f"categories must be a data frame or a dict of lists, not {type(categories).__name__}.")
         declared = [name for name, dtype in frame.schema.items() if dtype in (nw.Categorical, nw.Enum)]
+        is_named = not set(names).isdisjoint(map(spell, frame.columns))
+        keys = {name: spell(name) if is_named else frame.columns.index(name) for name in declared}
         categories = {
-            name if name in names else frame.columns.index(name): frame.get_column(name).cat.get_categories().to_numpy()
-            for name in declared
-            if name in names or not set(frame.columns) & set(names)
+            key: frame.get_column(name).cat.get_categories().to_numpy()
+            for name, key in keys.items()
+            if key in names or not is_named
         }
     listed = {}
     for key, labels in categories.items():
@@ -48,7 +51,8 @@ def assign_codes(model: Model, given: Listed) -> tuple[dict[int, np.ndarray], Li
 
     A column marked by `categorical_features` holds plain numbers, which XGBoost takes for the codes themselves.
     """
-    names, marks = model.names, set(model.params.get("categorical_features") or ())
+    names, marked = model.names, model.params.get("categorical_features")
+    marks = {mark if isinstance(mark, int) and mark < len(names) else spell(mark) for mark in marked or ()}
     codes, listed = {}, {}
     for feature, labels in enumerate(model.labels):
         if labels is None:
@@ -61,18 +65,24 @@ def assign_codes(model: Model, given: Listed) -> tuple[dict[int, np.ndarray], Li
             codes[feature] = labels.astype(np.int32)
         else:
             listed[feature], codes[feature] = _list_labels(labels, given.get(feature), names[feature])
-    if model.feature_names and not listed and all(len(own) > 0 and own[-1] < MOST_LISTED for own in codes.values()):
+    if (
+        given_names(model.schema.names)
+        and not listed
+        and all(len(own) > 0 and own[-1] < MOST_LISTED for own in codes.values())
+    ):
         # Without these, XGBoost would read a frame's column of a category type by its positions.
         listed = {feature: np.arange(int(own[-1]) + 1) for feature, own in codes.items()}
     return codes, listed
 
 
 def _check_numbers(labels: np.ndarray, name: str, is_plain: bool) -> None:
-    lowest, highest = (0, MAX_CODE) if is_plain else (-(2**53), 2**53)
+    lowest, highest = (
+        (0, MAX_CODE) if is_plain else (-(2**63), 2**63 - 1) if labels.dtype == object else (-(2**53), 2**53)
+    )
     if (is_odd := (labels != np.floor(labels)) | (labels < lowest) | (labels > highest)).any():
         raise ValueError(
-            f"The feature {name!r} has the category {labels[is_odd][0]:.17g}, but XGBoost needs whole numbers from "
-            f"{lowest} to {highest} there. Fit on a data frame with these categories as text."
+            f"The feature {name!r} has the category {plain_labels(labels[is_odd])[0]}, but XGBoost needs whole numbers "
+            f"from {lowest} to {highest} there. Fit on a data frame with these categories as text."
         )
 
 

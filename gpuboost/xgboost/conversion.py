@@ -9,13 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.data.schema import MISSING
+from gpuboost.data.traits import Trait
 from gpuboost.model.fields import require
 from gpuboost.model.file import Model, check_model, explaining_damage
 from gpuboost.model.forest import NODE, Forest
 from gpuboost.objectives import make_objective
+from gpuboost.xgboost.attributes import restore_extras
 from gpuboost.xgboost.documents import Document, encode_document, read_document, write_document
-from gpuboost.xgboost.exporting import export_model
+from gpuboost.xgboost.exporting import export_model, needs_version_3_1
 from gpuboost.xgboost.importing import Imported, import_model
+
+NEEDS_3_1 = "needs XGBoost 3.1 or later, or an export with store_labels=False and store_intercepts=False"
 
 
 def to_xgboost(model: Model, **options: Any) -> Any:
@@ -23,11 +28,9 @@ def to_xgboost(model: Model, **options: Any) -> Any:
         import xgboost
     except ImportError as error:
         raise ImportError("to_xgboost needs the package xgboost. Install it, or use save_xgboost.") from error
-    document, version = export_model(model, **options), [int(part) for part in xgboost.__version__.split(".")[:2]]
-    learner = document["learner"]
-    has_labels = len(learner["gradient_booster"]["model"]["cats"]["enc"]) > 0
-    if version < [3, 1] and (has_labels or "[" in learner["learner_model_param"]["base_score"]):
-        raise ImportError("A model with categories or several intercepts needs xgboost 3.1 or later. Upgrade it.")
+    document, version = _export(model, options), [int(part) for part in xgboost.__version__.split(".")[:2]]
+    if version < [3, 1] and needs_version_3_1(document["learner"]):
+        raise ImportError(f"A model with categories or several intercepts {NEEDS_3_1}.")
     _warn_of_crossing(model, version)
     return xgboost.Booster(model_file=bytearray(encode_document(document)))
 
@@ -35,7 +38,16 @@ def to_xgboost(model: Model, **options: Any) -> Any:
 def save_xgboost(model: Model, path: str | os.PathLike[str], **options: Any) -> None:
     if Path(path).suffix.lower() not in (".json", ".ubj"):
         raise ValueError(f"The name of an XGBoost model must end in .json or .ubj, unlike {os.fspath(path)!r}.")
-    write_document(export_model(model, **options), path)
+    write_document(_export(model, options), path)
+
+
+def _export(model: Model, options: dict[str, Any]) -> Document:
+    """XGBoost checks no file's version. But before 3.1 it refuses text after a tree's count, and shows that text."""
+    document = export_model(model, **options)
+    if needs_version_3_1(document["learner"]):
+        for tree in document["learner"]["gradient_booster"]["model"]["trees"][:1]:
+            tree["tree_param"]["num_deleted"] += f" (this model {NEEDS_3_1})"
+    return document
 
 
 def from_xgboost(source: Any, categories: Any = None) -> Model:
@@ -54,9 +66,9 @@ def from_xgboost(source: Any, categories: Any = None) -> Model:
         model = dataclasses.replace(
             model, classes=_find_classes(getattr(source, "classes_", recorded.get("classes_")), model)
         )
+        model = restore_extras(_as_xgboost_reads(imported, model), imported.attributes)
         check_model(model)
     _warn_of_crossing(model, document["version"])
-    _warn_of_codes(imported)
     return model
 
 
@@ -121,17 +133,9 @@ def _warn_of_crossing(model: Model, version: list[int]) -> None:
         )
 
 
-def _warn_of_codes(imported: Imported) -> None:
-    """Names suggest a data frame, whose labels the model would take for codes."""
-    model = imported.model
+def _as_xgboost_reads(imported: Imported, model: Model) -> Model:
+    """Absent entries are missing, and a categorical feature with no stored labels takes codes."""
     unlisted = [
-        model.names[feature]
-        for feature, labels in enumerate(model.labels)
-        if labels is not None and len(labels) and feature not in imported.categories
+        at for at, own in enumerate(model.labels) if own is not None and len(own) and at not in imported.categories
     ]
-    if unlisted and model.feature_names:
-        warnings.warn(
-            f"The XGBoost model has no labels for the categories of {unlisted}, so X must hold their codes. "
-            "To predict from labels, pass the training frame as categories.",
-            stacklevel=4,
-        )
+    return model.replace_schema(absent=MISSING, traits=dict.fromkeys(unlisted, Trait(takes_codes=True)))

@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.data.categories import is_text
+from gpuboost.data.names import given_names
+from gpuboost.data.schema import ZERO
 from gpuboost.model.file import Model
 from gpuboost.model.forest import NODE, Forest
+from gpuboost.xgboost.attributes import write_extras
 from gpuboost.xgboost.codes import assign_codes, read_listed, write_container
 from gpuboost.xgboost.documents import Document
 from gpuboost.xgboost.links import write_base_score, write_objective
@@ -30,12 +34,13 @@ def export_model(
     *,
     categories: Any = None,
     store_labels: bool = True,
-    missing_as_zero: bool = False,
+    store_intercepts: bool = True,
+    missing_as_zero: bool | None = None,
     allow_merging: bool = False,
 ) -> Document:
     """XGBoost's document, with NumPy arrays for its lists of numbers. `Booster.to_xgboost` explains the options.
 
-    Without `attributes`, they are the best iteration and score, if the model has them.
+    Without `attributes`, they are the best iteration and score and the extras, if the model has any.
     """
     if not allow_merging:
         check_resolution(model)
@@ -43,21 +48,27 @@ def export_model(
         raise ValueError("The model's values are too large for XGBoost's float32. Rescale y and fit again.")
     params, n_outputs = model.params, len(model.forest.intercept)
     codes, listed = assign_codes(model, read_listed(categories, model.names))
-    kept = model.forest.intercept * model.adds_intercept  # XGBoost's base_margin would replace it
+    # XGBoost's base_margin would replace an intercept that must add to it, so the trees keep that.
+    kept = model.forest.intercept * (
+        model.adds_intercept or (n_outputs > 1 and not (store_intercepts and model.forest.n_trees))
+    )
     base_score, rest = write_base_score(model.forest.intercept - kept, params["objective"])
-    forest = _add_to_first_round(_follow_zero(model) if missing_as_zero else model.forest, rest + kept)
-    attributes = _stopping_attributes(model) if attributes is None else dict(attributes)
-    names = list(model.feature_names or [])
+    forest = _add_to_first_round(model.forest, rest + kept)
+    is_sparse_fit = model.schema.absent == ZERO
+    if missing_as_zero is None and is_sparse_fit:
+        _check_gaps(model)
+    attributes = _stopping_attributes(model) | write_extras(model) if attributes is None else dict(attributes)
+    names = model.names if given_names(model.schema.names) else []
     if any(map(REJECTED_IN_NAMES.search, names)):
         attributes[NAMES_ATTRIBUTE], names = json.dumps(names), []
     if feature_types is None:
         feature_types = ["c" if feature in codes else "float" for feature in range(model.n_features)] if codes else []
-    ensemble = {
+    ensemble: Document = {
         "cats": write_container(listed if store_labels else {}, model.n_features),
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.n_trees)},
         "iteration_indptr": list(range(0, forest.n_trees + 1, n_outputs)),
         "tree_info": list(range(n_outputs)) * forest.n_rounds,
-        "trees": _write_trees(forest, codes, model.n_features, params["learning_rate"]),
+        "trees": _write_trees(forest, codes, model, is_sparse_fit if missing_as_zero is None else missing_as_zero),
     }
     learner = {
         "attributes": attributes,
@@ -76,21 +87,37 @@ def export_model(
     return {"learner": learner, "version": list(VERSION)}
 
 
+def needs_version_3_1(learner: Document) -> bool:
+    """An older XGBoost would pass over the labels or the intercepts, and predict wrongly."""
+    has_labels = len(learner["gradient_booster"]["model"]["cats"]["enc"]) > 0
+    return has_labels or "[" in learner["learner_model_param"]["base_score"]
+
+
 def _stopping_attributes(model: Model) -> dict[str, str]:
     history = model.history or {}
     return {name: str(history[name]) for name in ("best_iteration", "best_score") if history.get(name) is not None}
 
 
-def _follow_zero(model: Model) -> Forest:
-    """The trees with missing values going where 0 goes."""
-    forest, nodes = model.forest, model.forest.nodes.copy()
-    if forest.sets:
+def _sends_zero_left(nodes: np.ndarray, forest: Forest, model: Model) -> np.ndarray:
+    """For each node of the forest, in any order. A 0 that is not among a feature's labels follows the missing."""
+    is_left = (nodes["left"] >= 0) & (nodes["threshold"] > 0)
+    for node in np.flatnonzero(nodes["set"] >= 0):
+        feature, chosen, is_left[node] = nodes[["feature", "set", "default_left"]][node].item()
+        labels = model.labels[feature]
+        if labels is not None and not is_text(labels) and len(zeros := np.flatnonzero(labels == 0)):
+            is_left[node] = not forest.sets[chosen].members(len(labels))[zeros[0]]
+    return is_left
+
+
+def _check_gaps(model: Model) -> None:
+    """XGBoost reads both NaN and an absent entry as missing, so no split may have learnt to part the two."""
+    nodes = model.forest.nodes[np.isin(model.forest.nodes["feature"], model.schema.gaps)]
+    if len(parting := nodes[_sends_zero_left(nodes, model.forest, model) != nodes["default_left"]]):
         raise ValueError(
-            f"missing_as_zero does not go with categorical features, such as "
-            f"{model.names[nodes['feature'][nodes['set'] >= 0][0]]!r}. Give XGBoost dense rows instead."
+            f"The model was fitted on sparse rows, and parts 0 from NaN in the feature "
+            f"{model.names[parting['feature'][0]]!r}. In sparse rows XGBoost cannot. Pass missing_as_zero=False and "
+            "give it dense rows, or missing_as_zero=True and give it no NaN."
         )
-    nodes["default_left"] = (nodes["left"] >= 0) & (nodes["threshold"] > 0)
-    return Forest(nodes, forest.offsets, forest.intercept)
 
 
 def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
@@ -104,15 +131,16 @@ def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
     return Forest(nodes, offsets, forest.intercept, forest.sets)
 
 
-def _write_trees(forest: Forest, codes: dict[int, np.ndarray], n_features: int, learning_rate: float) -> list[Document]:
-    nodes, is_turned = _turn_missing_left(forest)
+def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, missing_as_zero: bool) -> list[Document]:
+    (nodes, is_turned), learning_rate = _turn_missing_left(forest), model.params["learning_rate"]
+    default_left = _sends_zero_left(nodes, forest, model) if missing_as_zero else nodes["default_left"]
     is_split, left = nodes["left"] >= 0, np.ascontiguousarray(nodes["left"])
     children = (forest.offsets[forest.tree_of_node] + left)[is_split]
     parents = np.full(len(nodes), NO_PARENT, np.int32)
     parents[children] = parents[children + 1] = forest.index_in_tree[is_split]
     columns = {
         "base_weights": narrow(np.where(is_split, nodes["value"] / learning_rate, nodes["value"])),
-        "default_left": (nodes["default_left"] | is_turned).astype(np.uint8),
+        "default_left": (default_left ^ is_turned).astype(np.uint8),
         "left_children": left,
         "loss_changes": narrow(GAIN_FACTOR * nodes["gain"]),
         "parents": parents,
@@ -132,7 +160,7 @@ def _write_trees(forest: Forest, codes: dict[int, np.ndarray], n_features: int, 
         keys = (column[span][users].tolist() for column in (nodes["feature"], nodes["set"], is_turned))
         return _write_sets(users, list(map(right_codes, *keys)))
 
-    shape = {"num_deleted": "0", "num_feature": str(n_features), "size_leaf_vector": "1"}
+    shape = {"num_deleted": "0", "num_feature": str(model.n_features), "size_leaf_vector": "1"}
     no_sets = _write_sets(np.empty(0, int), [])
     return [
         {name: column[span] for name, column in columns.items()}

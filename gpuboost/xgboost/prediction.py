@@ -44,6 +44,7 @@ class Predicting(Storing):
             raise ValueError("One type of prediction at a time.")
         if validate_features and data.num_row():
             self._check_names(data._names)
+        self._check_types(data._types, data._labels)
         begin, end = self._read_range(iteration_range)
         with as_xgboost_error():
             if not (pred_leaf or pred_contribs or pred_interactions):
@@ -76,6 +77,7 @@ class Predicting(Storing):
         features = read_features(data, missing)
         if validate_features and features.names is not None:
             self._check_names(features.names)
+        self._check_types(features.types, features.labels)
         if (width := features.values.shape[1]) != self._n_features:
             raise XGBoostError(
                 f"Feature shape mismatch, expected: {self._n_features}, got {width}. X has {width} features, but the "

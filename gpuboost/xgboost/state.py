@@ -145,6 +145,20 @@ class BoosterState:
         if matrix.num_row():
             self._names, self._types = self._names or matrix._names, self._types or matrix._types
             self._check_names(matrix._names)
+            self._check_types(matrix._types, matrix._labels)
+
+    def _check_types(self, types: list[str] | None, labels: Labels) -> None:
+        """Trees read a category's code, so numbers must not stand in for numeric labels, or those for numbers."""
+        if not (types and self._types and (labels or self._labels)):
+            return
+        for feature, own in (labels | self._labels).items():
+            kinds = [known[feature] == CATEGORICAL for known in (types, self._types) if feature < len(known)]
+            if len(set(kinds)) > 1 and own and not isinstance(own[0], str) and own != list(range(len(own))):
+                given, fitted = ("a category type" if is_category else "plain numbers" for is_category in kinds)
+                raise XGBoostError(
+                    f"The data type doesn't match: column {self._names[feature] if self._names else feature!r} has "
+                    f"{given}, but the booster was fitted on {fitted} there. Convert it with astype."
+                )
 
     def _check_names(self, names: list[str] | None) -> None:
         if self._names is None or names is self._names or names == self._names:
