@@ -1,7 +1,7 @@
 // Margins and gradients. Set by the host: IS_SOFTMAX, and the formula DERIVATIVES unless the host brings the gradients.
 #include "grower.cuh"
 
-DEVICE double leaf_value(const Grower& grower, int node, i64 row) {
+DEVICE int leaf_below(const Grower& grower, int node, i64 row) {
   const u8* bins = grower.walked_bins + row * grower.walk_row_stride;
   for (Step step = grower.steps[node]; step.left >= 0; step = grower.steps[node]) {
     const int place = rule_place(step.rule);
@@ -9,7 +9,28 @@ DEVICE double leaf_value(const Grower& grower, int node, i64 row) {
                                            : formula::sparse_bin(grower.sparse, place - grower.n_dense, row);
     node = step.left + !goes_left(step.rule, bin);
   }
-  return grower.nodes[node].value;
+  return node;
+}
+
+DEVICE double leaf_value(const Grower& grower, int root, i64 row) {
+  return grower.nodes[leaf_below(grower, root, row)].value;
+}
+
+// Fills the `FinishedTrees` of gpuboost/backends/job.py, for an objective that finds its own leaf values.
+//
+// Launch:  grid (any, n_trees), block ADVANCE_THREADS.
+// CPU:     walk
+KERNEL __launch_bounds__(ADVANCE_THREADS) find_leaves(Grower grower) {
+  const int first_root = grower.state->first_root, tree = blockIdx.y;
+  if (thread_in_grid() == 0 && tree == 0) {
+    grower.round_span[0] = first_root;
+    grower.round_span[1] = grower.state->has_trees ? grower.progress->n_nodes : first_root;
+    *grower.round_rate = grower.learning_rates[grower.progress->round];
+  }
+  for (i64 row = thread_in_grid(); row < grower.n_rows; row += threads_in_grid()) {
+    const int leaf = grower.state->has_trees ? leaf_below(grower, first_root + tree, row) - first_root : tree;
+    grower.leaves[i64(tree) * grower.n_rows + row] = leaf;
+  }
 }
 
 // Adds the round's trees to the margins, for gradients that other kernels will take from them.

@@ -147,6 +147,9 @@ struct Grower {
   TreeNode* nodes;               // of the whole batch
   Step* steps;                   // one for each of `nodes`
   int* roots;                    // [round]
+  int* leaves;                   // [n_trees][n_rows]; this and the next two are written by find_leaves
+  i64* round_span;               // [start|stop]
+  double* round_rate;
   i64 stride, label_stride, walk_feature_stride, walk_row_stride;
   int n_rows, n_trees, n_scales, n_dense, n_sparse, n_tiled, n_tiles, tile_width;
   int draws_rows, skips_tiles, n_slots, most_contenders;

@@ -88,7 +88,7 @@ def test_the_gpu_does_each_step_even_for_a_small_table(emulated, monkeypatch, na
     assert (result.error, result.results["fit"].device) == (None, "cuda:1")
     assert (result.results["fit"].model.forest.nodes["left"] > 0).sum() > 5
     assert launches["fit"]
-    assert any(kernel.startswith("predict") for kernel in launches["predict"])
+    assert launches["predict"] & {"predict_by_row", "predict_sparse_by_row", "add_leaf_values"}
     assert "add_shap" in launches["SHAP"]
 
 

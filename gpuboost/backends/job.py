@@ -32,13 +32,22 @@ class Stage(enum.IntEnum):
     RANK = enum.auto()  # undo the splits that would not be among a tree's first max_leaves - 1
     PARTITION = enum.auto()  # hand the rows to the new children, which become the frontier
     PRUNE = enum.auto()  # undo, from the bottom up, the splits that do not pay
-    APPLY = enum.auto()  # see that the trees reach every row's margin
+    APPLY = enum.auto()  # see that the trees reach every row's margin, or for `Job.set_leaves` find each row's leaf
 
 
 class Round(NamedTuple):
     opening: list[Stage]
     each_level: list[Stage]  # repeated until the frontier is empty
     closing: list[Stage]
+
+
+class FinishedTrees(NamedTuple):
+    """A round whose trees have their final shape, and are not yet in the margins. All are on the device."""
+
+    nodes: Array  # TREE_NODE records, as `Backend.each` takes them
+    span: Array  # int64 (2,): where the round's nodes start and stop. It is empty if the round was given up.
+    learning_rate: Array  # float64 (1,)
+    leaves: Array  # int32 (n_trees, n_rows): the node that each row reaches, counted from the round's first
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,8 @@ class Job:
     batch_rounds: int  # the most rounds in a `Batch`
     # For an objective with no pointwise formula. A grower calls it before each round, and keeps `margins` current.
     write_pairs: WritePairs | None = None
+    # For an objective that finds its own leaf values. A grower calls it after each round, with the round's index.
+    set_leaves: Callable[[FinishedTrees, int], None] | None = None
     share: Share | None = None  # set if other workers hold the rest of the rows; `row_ids` is on the device
     # Each feature that is scanned in order of its values, as a range of columns. Only the first gets histograms.
     chains: tuple[tuple[int, int], ...] = ()
@@ -163,6 +174,11 @@ class Job:
     @functools.cached_property
     def round_nodes(self) -> int:
         return self.nodes_within(self.max_depth)
+
+    @property
+    def round_leaves(self) -> int:
+        """The most leaves that a round's trees can keep."""
+        return min(self.nodes_at(self.max_depth), self.n_trees * (self.control("max_leaves") or self.n_total))
 
     @property
     def batch_nodes(self) -> int:

@@ -110,5 +110,6 @@ class Backend(Protocol):
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         """Call a formula as `kernel(index, *arguments)` for every index below `count`, in any order or at once.
 
-        Arrays are on the device. Arrays of records are on the host instead, and the formula may only read them.
+        Arrays are on the device. Arrays of records are on the host instead, and the formula may only read them; the
+        exception is `FinishedTrees.nodes`.
         """

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +24,18 @@ SMALLEST_SPAN, LARGEST_LABEL = 1e-30, 1e30
 Score = float | list[float]
 # Reads float64 margins (n_outputs, n_rows), and writes unweighted float32 pairs (n_outputs, n_rows, 2), in a round.
 WritePairs = Callable[[Array, Array, int], None]
+
+
+class Leaves(NamedTuple):
+    """The leaves of a round's trees, numbered alike on every device and worker."""
+
+    of_rows: Array  # int32 (n_outputs, n_rows): the leaf that each row reaches
+    starts: Array  # int64 (n_outputs + 1,): the number of each tree's first leaf
+    n_most: int  # at least the number of leaves
+
+
+# From the margins before a round, finds each leaf's best step: float64 (n_most,).
+FitLeaves = Callable[[Leaves, Array, int], Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +73,7 @@ class Objective:
 
     @property
     def repeats_launches(self) -> bool:
-        """Whether, in one process, `bind`'s function only allocates arrays and calls `each`, alike in every round.
+        """Whether, in one process, the bound functions only allocate arrays and call `each`, alike in every round.
 
         A GPU then records those launches once, as part of the round's graph.
         """
@@ -121,6 +133,10 @@ class Objective:
             backend.each(pointwise_pairs, Grid(*margins.shape, cost=2), self.derivatives, *arguments)
 
         return write_pairs
+
+    def bind_leaves(self, targets: Targets, backend: "Backend") -> FitLeaves | None:
+        """A function that finds the leaves' steps once a tree is grown, or None if Newton's will do."""
+        return None
 
     @property
     def predicts_margins(self) -> bool:

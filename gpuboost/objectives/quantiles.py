@@ -1,21 +1,25 @@
 """Quantiles, of which the absolute error is the median."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.arrays import Array
+from gpuboost.data.spread import WorkerSpread
 from gpuboost.data.targets import Targets
 from gpuboost.formulas import quantiles
 from gpuboost.formulas.links import sort_outputs
 from gpuboost.grid import Grid
-from gpuboost.objectives.base import Objective, Score, WritePairs, as_score, require_one_column
-from gpuboost.sums import WeightedRows, put_floats, sum_lines
+from gpuboost.objectives.base import FitLeaves, Leaves, Objective, Score, WritePairs, as_score, require_one_column
+from gpuboost.sums import WeightedRows, put_floats
 
 if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
-ORDER_ERROR = 1e-12  # bounds the share by which the order of adding moves a sum of positive terms
+WEIGHT_BITS = 51  # of the sum of all weights, so that float64 holds any part of it
+CELLS_PER_ROW, FEW_CELLS = 2, 1 << 14
+MOST_SHARDS = 16  # copies of the sums, which keep a CPU's threads apart and spread a GPU's atomics
 
 
 class Quantiles(Objective):
@@ -37,16 +41,15 @@ class Quantiles(Objective):
 
     def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
         rows, alphas = WeightedRows(targets, backend), put_floats(self.settings * targets.n_columns, backend)
-        weights = backend.xp.concatenate([rows.known_weights()] * len(self.settings))
-        scales = backend.xp.empty(len(alphas), np.float64)
 
         def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
-            totals = _add_roots(rows.losses(quantiles.root_of_residual, margins, alphas), weights, rows)
-            backend.each(quantiles.residual_scale, len(scales), totals, weights, scales)
-            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, scales, pairs
-            backend.each(quantiles.quantile_pairs, Grid(*margins.shape, cost=2), *arguments)
+            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, pairs
+            backend.each(quantiles.quantile_pairs, Grid(*margins.shape, cost=1), *arguments)
 
         return write_pairs
+
+    def bind_leaves(self, targets: Targets, backend: "Backend") -> FitLeaves | None:
+        return LeafQuantiles(targets, self.settings * targets.n_columns, backend)
 
     @property
     def predicts_margins(self) -> bool:
@@ -60,12 +63,45 @@ class Quantiles(Objective):
         backend.each(sort_outputs, Grid(n_lines, n_rows, cost=n_outputs), trace, n_outputs, n_rows, order)
 
 
-def _add_roots(roots: Array, weights: Array, rows: WeightedRows) -> Array:
-    """The means get rounded to float32. Unless one is about to round another way, workers need only swap their sums."""
-    backend, spread = rows.backend, rows.spread
-    if spread.is_shared:
-        totals = spread.add(to_host(sum_lines(roots, backend)))
-        low, high = (np.outer([1 - ORDER_ERROR, 1 + ORDER_ERROR], totals) / to_host(weights)).astype(np.float32)
-        if (low == high).all():
-            return backend.put(totals)
-    return sum_lines(roots, backend, spread)
+class LeafQuantiles:
+    """Finds the weighted quantile of the residuals in each leaf, as gpuboost/formulas/quantiles.py describes."""
+
+    def __init__(self, targets: Targets, alphas: tuple[float, ...], backend: "Backend") -> None:
+        self.rows, self.alphas, self.backend = WeightedRows(targets, backend), put_floats(alphas, backend), backend
+        self.n_total, xp = targets.n_total, backend.xp
+        self.entries = xp.empty((len(alphas), len(targets)), np.int64)
+        self.weights, self.weight_stride = xp.ones(1, np.int64), 0
+        if targets.weights is not None:
+            total_bits = math.frexp(targets.mean_weight * targets.weight_scale * targets.n_total)[1]
+            scaled = self.rows.weights.astype(np.float64) * 2.0 ** (WEIGHT_BITS - total_bits)
+            self.weights, self.weight_stride = xp.maximum(xp.rint(scaled), 1).astype(np.int64), 1
+
+    def __call__(self, leaves: Leaves, margins: Array, round_index: int) -> Array:
+        rows, each, xp = self.rows, self.backend.each, self.backend.xp
+        residuals = rows.labels, rows.n_columns, margins, rows.n_rows
+        each(quantiles.write_entry, Grid(*margins.shape, cost=1), *residuals, leaves.of_rows, self.entries)
+
+        # Shorter digits take more passes over the rows, and far less memory for each leaf.
+        digit_bits = 8 if leaves.n_most << 8 <= max(CELLS_PER_ROW * len(margins) * self.n_total, FEW_CELLS) else 4
+        n_cells, by_leaf = leaves.n_most << digit_bits, Grid(leaves.n_most, cost=1 << digit_bits)
+        n_shards = min(max(margins.size // max(4 * n_cells, FEW_CELLS), 1), MOST_SHARDS)
+        shard_rows = -(-rows.n_rows // n_shards)
+        by_shard = Grid(len(margins), n_shards, cost=2 * shard_rows, team_steps=shard_rows)
+        part_cells = quantiles.MERGED_CELLS
+        by_part = Grid(-(-n_cells // part_cells), cost=n_shards * part_cells // 4, team_steps=part_cells)
+        shard_sums, sums = xp.zeros(n_shards * n_cells, np.int64), xp.empty(n_cells, np.int64)
+        found, ranks = xp.empty(leaves.n_most, np.int64), xp.empty(leaves.n_most, np.int64)
+        weighed = self.entries, rows.n_rows, shard_rows, self.weights, self.weight_stride
+
+        for shift in reversed(range(0, quantiles.KEY_BITS, digit_bits)):
+            each(quantiles.weigh_digits, by_shard, *weighed, found, shift, digit_bits, n_cells, shard_sums)
+            each(quantiles.merge_shards, by_part, shard_sums, n_shards, n_cells, sums)
+            if isinstance(rows.spread, WorkerSpread):
+                rows.spread.peers.sum(sums)
+            if shift + digit_bits == quantiles.KEY_BITS:
+                goals = leaves.starts, self.alphas, len(margins)
+                each(quantiles.start_selection, by_leaf, sums, digit_bits, *goals, found, ranks)
+            each(quantiles.pick_digit, by_leaf, sums, digit_bits, found, ranks)
+        steps = xp.empty(leaves.n_most, np.float64)
+        each(quantiles.read_quantile, leaves.n_most, found, ranks, steps)
+        return steps

@@ -19,6 +19,8 @@ HIGHEST_DIAGONAL_RATE = 0.5
 # For tables too small to hold rows out. Likelihoods punish a confident mistake, so they must stop sooner.
 SMALL_TABLE_ROUNDS = dict.fromkeys(["reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"], 550)
 SOFTMAX_ROUNDS, OTHER_ROUNDS = 320, 180
+QUANTILE_OBJECTIVES = "reg:absoluteerror", "reg:quantileerror"
+QUANTILE_LEAF_ROWS, FEWEST_QUANTILE_LEAVES = 20, 16  # the second lowers the first for a very small table
 # Recipes for a table with a sharp signal, and for a noisy one.
 DEEP = {"max_depth": 6, "colsample_bynode": 0.6, "subsample": 0.7, "sampling_method": "gradient_based"}
 SHALLOW = {"max_depth": 3, "colsample_bynode": 0.35, "subsample": 0.7, "sampling_method": "uniform"}
@@ -38,6 +40,8 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     chosen["validation_fraction"] = held_share(data)
     if objective.is_softmax:
         chosen["softmax_hessian"] = "diagonal" if highest_rate(given) <= HIGHEST_DIAGONAL_RATE else "residual"
+    if objective.name in QUANTILE_OBJECTIVES:
+        chosen |= quantile_leaves(given, data)
     if is_tuned(given, data):
         chosen |= {"learning_rate": 0.05, "n_estimators": MOST_ROUNDS} | adapt(DEEP, given, data)
         if objective.is_softmax:  # a row's Hessian is shared among the classes
@@ -57,6 +61,19 @@ def penalty(data: Dataset, objective: Objective) -> float:
     """Weights that sum to 1 would leave every leaf too light to exist, so it follows light ones."""
     with device_of(data.location):
         return min(data.targets.mean_weight, 1.0) * objective.penalty_unit(data.targets)
+
+
+def quantile_leaves(given: dict[str, Any], data: Dataset) -> dict[str, Any]:
+    """A leaf's quantile ignores outliers only if the leaf has enough other rows."""
+    if given.keys() & {"min_child_weight", "min_samples_leaf"}:
+        return {}
+    targets = data.targets
+    n_rows = data.n_total * targets.mean_weight if targets.weights_are_counts else data.n_total
+    least = min(max(round(n_rows) // FEWEST_QUANTILE_LEAVES, 1), QUANTILE_LEAF_ROWS)
+    if targets.weights_are_counts:
+        return {"min_child_weight": least}
+    # Such weights may span many orders of size, so that no penalty in their units suits every leaf.
+    return {"min_samples_leaf": least, "reg_lambda": 0.0}
 
 
 def highest_rate(given: dict[str, Any]) -> float:

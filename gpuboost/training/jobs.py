@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuboost.arrays import Array
 from gpuboost.backends.job import BATCH_NODES, BUSY_LEVELS, Batch, Job
+from gpuboost.backends.leaf_values import bind_leaf_stage
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.reducer import Share
 from gpuboost.backends.sparse import sort_entries
@@ -50,6 +51,8 @@ def make_job(
         share=share,
     )
     job = job if job.share else backend.adapt(job, columns.sources >= 0, params.n_estimators)
+    if fit_leaves := objective.bind_leaves(targets, backend):
+        job = dataclasses.replace(job, set_leaves=bind_leaf_stage(job, fit_leaves, params.max_delta_step, backend))
     # Python, and so Ctrl-C, gets its turn between batches.
     likely_nodes = job.nodes_within(BUSY_LEVELS)
     rounds = min(backend.batch_cells // job.round_cells, BATCH_NODES // likely_nodes, BATCH_ROUNDS, params.n_estimators)

@@ -126,6 +126,9 @@ class Expectiles(Quantiles):
 
         return write_pairs
 
+    def bind_leaves(self, targets: Targets, backend: Backend) -> None:
+        return None
+
     def transform_trace(self, trace: Array, backend: Backend) -> None:
         n_lines, n_outputs, n_rows = trace.shape
         backend.each(add_gaps, Grid(n_lines, n_rows, cost=n_outputs), trace, n_outputs, n_rows)

@@ -26,6 +26,7 @@ from gpuboost.xgboost.links import read_base_score
 from gpuboost.xgboost.losses import Hinge, bounded_tweedie
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.parameters import Settings
+from gpuboost.xgboost.quantiles import SmoothQuantiles
 from gpuboost.xgboost.row_info import BOUNDS
 from gpuboost.xgboost.thresholds import narrow
 
@@ -79,6 +80,8 @@ def adapt(objective: Objective, settings: Settings) -> Objective:
             normalises=bool(settings["lambdarank_normalization"]),
             weighs_distance=bool(settings["lambdarank_score_normalization"]),
         )
+    if type(objective) is Quantiles:
+        return SmoothQuantiles(**vars(objective))
     if objective.name in VARIANCE_POWERS:
         power = VARIANCE_POWERS[objective.name] or objective.settings[0]
         return dataclasses.replace(objective, derivatives=bounded_tweedie, settings=(power,))

@@ -28,7 +28,7 @@ from gpuboost.backends.cpu.memory import (
 from gpuboost.backends.cpu.sparse_messages import search_shared
 from gpuboost.backends.cpu.team import count_threads, run_aside, run_each, standing_team, yield_core
 from gpuboost.backends.cpu.workspace import PLANNING, Workspace, allocate
-from gpuboost.backends.job import ENTRY_CELLS, Batch, Grown, Job, Stage
+from gpuboost.backends.job import ENTRY_CELLS, Batch, FinishedTrees, Grown, Job, Stage
 from gpuboost.backends.messages import lay_out
 from gpuboost.backends.reducer import Reducer
 from gpuboost.jit import entry, inner
@@ -72,7 +72,7 @@ class CpuGrower:
         self.job, self.program = job, write_program(job)
 
     def start(self, batch: Batch) -> Callable[[], Grown]:
-        n_rounds = 1 if self.job.write_pairs else self.job.batch_nodes // self.job.round_nodes
+        n_rounds = 1 if self.job.write_pairs or self.job.set_leaves else self.job.batch_nodes // self.job.round_nodes
         return functools.partial(self._grow, batch.rounds(0, n_rounds))
 
     def _grow(self, batch: Batch) -> Grown:
@@ -90,6 +90,9 @@ class CpuGrower:
             ws.message_starts[:n_rounds], ws.message_sizes[:n_rounds], sparse_starts = lay_out(self.job, batch)
             self._run_shared(self.job.share.reducer, sparse_starts)
         nodes = ws.nodes[: state["round_start"] + state["n_nodes"]]
+        if self.job.set_leaves and not state["diverged"]:
+            span = np.array([0, len(nodes)], np.int64)
+            self.job.set_leaves(FinishedTrees(nodes, span, ws.learning_rates, ws.leaves), batch.first_round)
         return Grown(nodes.view(np.uint8).copy().view(nodes.dtype), ws.roots[:n_rounds].copy(), bool(state["diverged"]))
 
     def _run_alone(self) -> None:

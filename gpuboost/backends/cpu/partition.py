@@ -48,6 +48,11 @@ def partition(ws: Workspace, item: int, thread: int) -> None:
             continue
         rows, margins = pointer(ws.rows[node.tree]), pointer(ws.margins[node.tree])
         start, stop = np.int64(range_of(ws, shard, parent)[0]), np.int64(range_of(ws, shard, parent)[1])
+        if split.left < 0 and len(ws.leaves):
+            leaves = pointer(ws.leaves[node.tree])
+            for at in range(start, stop):
+                leaves[rows[at]] = parent
+            continue
         if split.left < 0:
             value = split.value
             for at in range(start, stop):
@@ -56,6 +61,11 @@ def partition(ws: Workspace, item: int, thread: int) -> None:
 
         place, lowest = ws.columns[split.feature].place, first_left_bin(split, ws.columns[split.feature])
         span, column = np.uint8(split.last_left_bin - lowest), bins_of(ws, thread, place, shard, rows, start, stop)
+        if node.is_final and len(ws.leaves):
+            leaves, left = pointer(ws.leaves[node.tree]), split.left - state.round_start
+            for at in range(start, stop):
+                leaves[rows[at]] = left + np.int64(np.uint8(column[rows[at]] - lowest) > span)
+            continue
         if node.is_final:
             values = ws.nodes[split.left].value, ws.nodes[split.left + 1].value
             for at in range(start, stop):

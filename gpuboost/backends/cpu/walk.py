@@ -1,4 +1,7 @@
-"""Adds a round's trees to the margins of the rows that it left out, or of all rows if it may undo splits."""
+"""Adds a round's trees to the margins of the rows that it left out, or of all rows if it may undo splits.
+
+Where the objective finds its own leaf values, this and `partition` only note each row's leaf.
+"""
 
 import numpy as np
 
@@ -51,5 +54,9 @@ def walk(ws: Workspace, item: int, thread: int) -> None:
                 at[row] = step.left + (np.uint8(bin - step.lowest) > step.span)
             if not moved:
                 break
+        if len(ws.leaves):
+            for row in range(size):
+                ws.leaves[tree, rows[row]] = at[row]
+            continue
         for row in range(size):
             margins[rows[row]] = add_leaf(margins[rows[row]], nodes[np.uint64(round_start + at[row])].value, in_float32)

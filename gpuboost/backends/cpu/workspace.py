@@ -95,6 +95,7 @@ class Workspace(NamedTuple):
     tile_sources: np.ndarray  # (n_tiles * 32,): where in `bins` each lane's column starts
     group_bins: np.ndarray  # (n_groups,): the most bins of a column in each group
     margins: np.ndarray  # float64 (n_trees, n_rows)
+    leaves: np.ndarray  # int32 (n_trees, n_rows), or with no lines: as in `FinishedTrees`
     pairs: np.ndarray  # int64 (n_trees, n_rows): gradient above Hessian, first as float32 and then as int32
     ones: np.ndarray  # int64 (n_rows,), or empty: pairs whose sums count rows
     rows: np.ndarray  # uint32 (n_trees, n_rows); in each shard, those that a tree left out come last
@@ -210,6 +211,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         tile_sources=np.empty(n_tiles * TILE_WIDTH, np.int64),
         group_bins=np.empty(n_groups, np.int64),
         margins=job.margins,
+        leaves=np.empty((n_trees * bool(job.set_leaves), n_rows), np.int32),
         pairs=aligned((n_trees, n_rows), np.int64),
         ones=np.ones(n_rows * job.counts_rows, np.int64),
         rows=aligned((n_trees, n_rows), np.uint32),

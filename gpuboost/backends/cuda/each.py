@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -24,6 +24,13 @@ ELEMENTS = {
 }
 VALUE_TYPES = {np.dtype(code): name for code, name in ELEMENTS.items()}
 POINTER_TYPES = {dtype: f"{name}*" for dtype, name in VALUE_TYPES.items()}
+
+
+class DeviceRecords(NamedTuple):
+    """An array of records that is on the GPU already, and that a formula may write. CuPy holds only its bytes."""
+
+    data: cupy.ndarray
+    dtype: np.dtype
 
 
 class _Collector(threading.local):
@@ -82,6 +89,8 @@ def _typed(value: Any) -> tuple[str | np.dtype, Any]:
         if not value.flags.c_contiguous:
             raise ValueError("A formula takes only C-ordered arrays.")
         return POINTER_TYPES[value.dtype], value
+    if isinstance(value, DeviceRecords):
+        return value.dtype, value.data
     if isinstance(value, np.ndarray) and value.dtype.names:
         return value.dtype, upload(value)
     if isinstance(value, np.generic):

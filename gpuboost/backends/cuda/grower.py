@@ -75,11 +75,15 @@ class LoneRounds:
     def __init__(self, launches: Launches) -> None:
         job, self.workspace = launches.job, launches.workspace
         opening, closing = (launches.stages(stages, 0) for stages in (job.round.opening, job.round.closing))
-        self.job, self.write_pairs = job, job.write_pairs
+        self.job, self.write_pairs, self.set_leaves = job, job.write_pairs, job.set_leaves
         if job.write_pairs and job.objective.repeats_launches:
             with collecting_launches() as gradients:
                 job.write_pairs(job.margins, self.workspace.arrays["gradients"], 0)
             opening, self.write_pairs = [*gradients, *opening], None
+        if job.set_leaves and job.objective.repeats_launches:
+            with collecting_launches() as leaf_stage:
+                job.set_leaves(self.workspace.finished_trees, 0)
+            closing, self.set_leaves = [*closing, *leaf_stage], None
         # A function that the host calls for each round, such as a user's, must not be called twice for one.
         self.n_levels = job.max_depth if self.write_pairs else WHOLE_LEVELS
         if job.max_depth <= WHOLE_LEVELS:
@@ -96,6 +100,8 @@ class LoneRounds:
             self.first()
             if self.job.max_depth > WHOLE_LEVELS:
                 self._grow_deeper()
+            if self.set_leaves:
+                self.set_leaves(self.workspace.finished_trees, round_index)
 
     def _grow_deeper(self) -> None:
         for _ in range(FIRST_LEVELS, min(self.n_levels, self.job.max_depth), MORE_LEVELS):
@@ -135,6 +141,8 @@ class SharedRounds:
             if all(self._search(level, size, sparse) for level in range(job.max_depth)):
                 run_all(self.last_splits)
             run_all(self.closing)
+            if job.set_leaves:
+                job.set_leaves(self.launches.workspace.finished_trees, batch.first_round + index)
 
     def _search(self, level: int, message_size: int, sparse_starts: np.ndarray) -> bool:
         """Returns False once the trees are known to have ended."""

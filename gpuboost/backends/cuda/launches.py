@@ -77,6 +77,8 @@ class Launches:
                 return [prepare("partition.cu", "partition", n_blocks, "PARTITION", level)]
             case Stage.PRUNE:
                 return [prepare("pruning.cu", "prune_trees", 1, "PRUNE")]
+            case Stage.APPLY if job.set_leaves:
+                return [self._over_rows("find_leaves", job.n_trees)]
             case Stage.APPLY if job.objective.derivatives is None:  # else the next round's first kernel does it
                 return [self._over_rows("apply_trees", job.n_trees)]
         return []

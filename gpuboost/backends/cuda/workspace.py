@@ -6,13 +6,15 @@ from typing import Any
 import cupy
 import numpy as np
 
+from gpuboost.backends.cuda.each import DeviceRecords
 from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, Gpu, ceil_div
 from gpuboost.backends.cuda.layout import constant, make_struct, struct
 from gpuboost.backends.cuda.transfers import upload
-from gpuboost.backends.job import Job
+from gpuboost.backends.job import FinishedTrees, Job
 from gpuboost.backends.messages import count_channels, measure_window
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
+from gpuboost.formulas.records import TREE_NODE
 
 CELLS_PER_COLUMN = 2 * MAX_BINS
 SEARCH_BYTES_PER_COLUMN = 640  # an upper bound on the static shared memory of build_and_search
@@ -75,6 +77,11 @@ class Workspace:
         self.for_totals = self.arguments.copy()
         self.for_totals["slots"] += self.arrays["slots"].nbytes // 2 if job.share else 0
 
+    @property
+    def finished_trees(self) -> FinishedTrees:
+        nodes = DeviceRecords(self.arrays["nodes"], TREE_NODE)
+        return FinishedTrees(nodes, self.arrays["round_span"], self.arrays["round_rate"], self.arrays["leaves"])
+
     def count_tasks(self, level: int) -> int:
         """This waits for the GPU."""
         levels = self.arrays["levels"].get().view(struct("Level"))
@@ -117,6 +124,9 @@ class Workspace:
             "nodes": records("TreeNode", n_nodes),
             "steps": records("Step", n_nodes),
             "roots": ((job.batch_rounds,), np.int32),
+            "leaves": ((job.n_trees * bool(job.set_leaves), job.n_rows), np.int32),
+            "round_span": ((2,), np.int64),
+            "round_rate": ((1,), np.float64),
         }, {
             "n_drawn": ((job.n_trees,), np.int32),
             "exponent_counts": ((job.n_scales, 2, N_EXPONENTS), np.uint64),
