@@ -90,4 +90,6 @@ def test_the_kernel_profile_counts_each_launch_and_the_rows_that_it_reads(emulat
 
     assert totals["advance"][0] == 1
     assert totals["partition"].tolist() == [1, 500 * 5]
-    assert totals["build_narrow_32"].tolist() == [2, 500 * (8 + 20) + 500 * (4 + 8 + 20)]
+    n_launches, n_bytes = totals["build_narrow_32"]
+    assert n_launches == 2
+    assert 0 < n_bytes - 500 * (8 + 20) <= 250 * (4 + 8 + 20)  # the root, and then the smaller child

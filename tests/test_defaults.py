@@ -128,6 +128,7 @@ def test_a_hold_out_that_cannot_be_scored_is_no_error(objective, y):
 
 def test_the_search_of_a_huge_table_takes_no_more_memory_than_its_last_fit(cuda, emulated, monkeypatch):
     monkeypatch.setattr("gpuboost.training.search.MOST_SEARCHED_ROWS", 5000)
+    monkeypatch.setattr("gpuboost.training.search.ENOUGH_HELD_ROWS", 50)  # a huge table is split in one way
     monkeypatch.setattr("gpuboost.training.search.SEARCH_ROUNDS", 1)
     monkeypatch.setattr("gpuboost.training.search.LEAST_RATE", 0.2)
     rows, signal = make_table(100_000, 13)

@@ -100,7 +100,8 @@ def test_values_are_xgboosts(name, params, y, n_outputs, is_weighted):
             return np.mean([theirs(own, {"label": tags}) for own, tags in zip(margins, TAGS.T, strict=True)])
         qid = QID if params is RANKING else None
         data = xgboost.DMatrix(np.zeros((N_ROWS, 1)), weight=weight, qid=qid, base_margin=margins.T.copy(), **labels)
-        booster = xgboost.train(settings | {"eta": 0}, data, 1)  # XGBoost 3.5 evaluates only fitted models
+        booster = xgboost.Booster(settings | {"eta": 0}, [data])
+        booster.update(data, 0)  # XGBoost 3.5 evaluates only fitted models
         return float(booster.eval(data).split(":")[-1])
 
     np.testing.assert_allclose(measure(name, params, y, trace, weight), list(map(theirs, trace)), rtol=5e-6)

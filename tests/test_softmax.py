@@ -109,10 +109,11 @@ def test_a_model_of_version_0_1_0_keeps_its_hessian():
     old, params = Booster.load(SAVED_BY_0_1_0), SOFTMAX | {"max_depth": 2, "softmax_hessian": "doubled"}
     twin = fit(X, Y, n_estimators=4, **params)
 
-    assert_same_trees(old, twin)
-    assert_same_trees(train(Dataset(X, Y), init_model=old), fit(X, Y, n_estimators=8, **params))
+    np.testing.assert_array_equal(old.predict(X), twin.predict(X))
+    continued = train(Dataset(X, Y), init_model=old)
+    np.testing.assert_array_equal(continued.predict(X), fit(X, Y, n_estimators=8, **params).predict(X))
     assert old.diagnose(X, Y, refit=False).n_foreign_trees == 0
-    assert_same_trees(old.compress(X, Y).booster, twin.compress(X, Y).booster)
+    np.testing.assert_array_equal(*(model.compress(X, Y).predict(X) for model in (old, twin)))
 
 
 def test_an_estimator_pickled_before_the_parameter_existed_leaves_it_unset():

@@ -13,6 +13,7 @@ from gpuboost.jit import formula
 
 TOP = 32
 TASK_PAIRS = 1024  # the most that one index visits
+LARGEST_MARGIN = 1e300  # keeps distances finite until the host has seen that a fit diverged
 CLOSEST = 0.01  # a pair's weight is divided by this plus the distance of its margins
 # Adding this rounds a smaller number to an integer that its bits then hold, and sums of integers vectorise.
 ROUNDER = 1.5 * 2.0**52
@@ -31,8 +32,9 @@ def fill_table(
     n_rows: int,
     table: np.ndarray,
 ) -> None:
-    table[place] = keys[place]
-    table[n_rows + place] = exp64(max(keys[place] - keys[starts[groups[place]]], -600.0))
+    table[place] = min(max(keys[place], -LARGEST_MARGIN), LARGEST_MARGIN)
+    best = min(max(keys[starts[groups[place]]], -LARGEST_MARGIN), LARGEST_MARGIN)
+    table[n_rows + place] = exp64(max(table[place] - best, -600.0))
     table[2 * n_rows + place] = gains[order[place]]
 
 

@@ -62,6 +62,20 @@ def chances_suffice(counts: np.ndarray, lowest: int, highest: int, point: int, c
 
 
 @formula
+def choose_chance_scale(counts: np.ndarray, lowest: int, highest: int, controls: Any) -> float:
+    """Bisect for the lowest point at which the rows' chances suffice."""
+    low = 0
+    high = CHANCE_POINTS
+    while high - low > 1:
+        middle = (low + high) // 2
+        if chances_suffice(counts, lowest, highest, middle, controls):
+            high = middle
+        else:
+            low = middle
+    return chance_scale_at(high)
+
+
+@formula
 def drawn_weight(key: int, row: int, gradient: np.float32, rules: Any, controls: Any) -> np.float32:
     """What a round multiplies a row's derivatives by: 0 if it is left out."""
     lot = float(np.int64(scramble(key ^ row) >> np.uint64(12))) * power_of_two(-52)

@@ -13,6 +13,7 @@ from gpuboost.data.tables import Table
 from gpuboost.formulas import leaf_rows
 from gpuboost.formulas.fixed_point import N_EXPONENTS, NOT_FINITE
 from gpuboost.formulas.records import RULES
+from gpuboost.formulas.sampling import choose_chance_scale
 from gpuboost.formulas.tree_rules import set_rules, set_scale
 from gpuboost.grid import Grid
 from gpuboost.jit import entry
@@ -149,6 +150,8 @@ def _write_scales(fields: np.ndarray, rules: np.ndarray, controls: np.ndarray) -
                 if counts[field]:
                     lowest, highest = min(lowest, field), field
             set_scale(rules[tree], channel == 1, counts, lowest, highest, controls[0])
+            if channel == 0 and controls[0].draws_by_gradient:
+                rules[tree].chance_scale = choose_chance_scale(counts, lowest, highest, controls[0])
 
 
 @entry

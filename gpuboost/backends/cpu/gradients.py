@@ -12,7 +12,7 @@ from gpuboost.backends.cpu.workspace import COUNT_COPIES, LARGE, Workspace, rang
 from gpuboost.formulas import fixed_point as fixed
 from gpuboost.formulas.elementary import exp32
 from gpuboost.formulas.fixed_point import N_EXPONENTS, NOT_FINITE
-from gpuboost.formulas.sampling import CHANCE_POINTS, ROWS, chance_scale_at, chances_suffice, drawn_weight, tree_key
+from gpuboost.formulas.sampling import ROWS, choose_chance_scale, drawn_weight, tree_key
 from gpuboost.formulas.tree_rules import set_rules, set_scale
 from gpuboost.jit import c_function, inlined, inner
 
@@ -132,19 +132,6 @@ def plan_rounding(ws: Workspace) -> int:
                 ws.rules[scale].chance_scale = choose_chance_scale(counts, lowest, highest, ws.controls[0])
         set_rules(ws.rules[scale], ws.controls[0], state.first_round + state.round, ws.learning_rates[state.round])
     return len(ws.margins) * len(ws.ranges)
-
-
-@inlined
-def choose_chance_scale(counts: Pointer, lowest: int, highest: int, controls: Any) -> float:
-    """Bisect for the lowest point at which the rows' chances suffice."""
-    low, high = 0, CHANCE_POINTS
-    while high - low > 1:
-        middle = (low + high) // 2
-        if chances_suffice(counts, lowest, highest, middle, controls):
-            high = middle
-        else:
-            low = middle
-    return chance_scale_at(high)
 
 
 @inlined
