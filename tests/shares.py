@@ -27,7 +27,10 @@ class Fit:
         params = {"n_estimators": N_ROUNDS, "max_depth": 4, "learning_rate": 0.5} | params
         plan = prepare(data, check_params(params))[0]
         self.run = Run(data, plan, {}, select_backend("cpu", 1))
-        self.job = dataclasses.replace(self.run.job, margins=self.run.job.margins.copy(), batch_rounds=2)
+        # The stage that sets leaf values is bound to all rows. test_shared_fits.py has it among workers.
+        self.job = dataclasses.replace(
+            self.run.job, margins=self.run.job.margins.copy(), batch_rounds=2, set_leaves=None
+        )
         self.pairs, self.margins = [], []
 
     def grow_alone(self):

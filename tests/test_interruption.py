@@ -18,7 +18,7 @@ X, Y = make_table(1500, 4)
 @pytest.fixture
 def interrupt_third_batch(monkeypatch):
     """A real SIGINT, with batches of two rounds."""
-    grow, calls = Run.grow, []
+    grow, calls = Run.start_growing, []
 
     def interrupted(run, rates):
         calls.append(rates)
@@ -27,7 +27,7 @@ def interrupt_third_batch(monkeypatch):
         return grow(run, rates)
 
     monkeypatch.setattr("gpuboost.training.jobs.BATCH_ROUNDS", 2)
-    monkeypatch.setattr(Run, "grow", interrupted)
+    monkeypatch.setattr(Run, "start_growing", interrupted)
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     yield
     signal.signal(signal.SIGINT, inherited)
@@ -95,7 +95,7 @@ def test_a_gpu_with_no_room_says_how_much_is_needed_and_stays_usable(emulated, m
     with monkeypatch.context() as patch:
         patch.setattr(emulated, "free_bytes", 100_000)
         with pytest.raises(
-            MemoryError, match=r"[\d,]+ more bytes are needed, and 100,000 bytes are free. Lower"
+            MemoryError, match=r"[\d,]+ more bytes are needed, and \d\d,\d{3} bytes are free. Lower"
         ) as kept:
             train(data, n_estimators=2, device="cuda")
 

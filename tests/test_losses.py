@@ -44,10 +44,12 @@ def test_derivatives_are_those_of_the_loss(case):
     gradients, hessians = take_pairs(case.params, case.y, margins, qid=case.qid)
 
     slopes, bends = differentiate(lambda moved: case.loss(moved, np.ones(N_ROWS)), margins)
-    if case.params["objective"] in ("reg:absoluteerror", "reg:quantileerror"):  # scaled by the residuals' size
-        slopes *= abs(gradients).sum(axis=1, keepdims=True) / abs(slopes).sum(axis=1, keepdims=True)
+    if case.params["objective"] == "reg:quantileerror":  # so that the median's is the absolute error's
+        slopes *= 2
     np.testing.assert_allclose(gradients, slopes, rtol=1e-5, atol=1e-6)
-    if case.hessian is None:
+    if case.params["objective"] in ("reg:absoluteerror", "reg:quantileerror"):  # their leaves are not Newton steps
+        np.testing.assert_array_equal(hessians, ~np.isnan(margins - case.y.T))
+    elif case.hessian is None:
         # A row's own step must lead towards its label, and not far past it.
         is_known = ~np.isnan(margins - case.y.T)
         reach = gradients[is_known] / hessians[is_known] / (margins - case.y.T)[is_known]
@@ -102,16 +104,6 @@ def test_pseudo_huber_starts_near_the_median_of_distant_labels(scale):
     params = {"objective": "reg:pseudohubererror", "huber_slope": scale}
 
     assert best_margins(params, np.array([100, 300, 2000]) * scale) == pytest.approx(300 * scale, rel=1e-5)
-
-
-def test_scaling_the_labels_scales_a_quantiles_gradients_and_leaves_its_hessians_near_1():
-    params, y = {"objective": "reg:quantileerror", "quantile_alpha": 0.9}, np.random.default_rng(0).normal(size=500)
-    margins = np.full((1, 500), 1.28)
-
-    gradients, hessians = take_pairs(params, y, margins)
-
-    np.testing.assert_allclose(take_pairs(params, y * 1e-12, margins * 1e-12), [gradients * 1e-12, hessians], rtol=1e-6)
-    assert 0.5 < hessians.mean() < 2
 
 
 def test_quantiles_in_any_order_never_cross():
