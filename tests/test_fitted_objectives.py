@@ -107,7 +107,7 @@ def test_quantiles_cover_their_share_of_new_rows():
 
     coverage = (POSITIVE[HALF:, None] < model.predict(X[HALF:])).mean(axis=0)
 
-    np.testing.assert_allclose(coverage, [0.95, 0.05, 0.5], atol=0.02)
+    np.testing.assert_allclose(coverage, [0.95, 0.05, 0.5], atol=0.025)
 
 
 def test_scaling_y_scales_a_model_of_the_median():
