@@ -1,6 +1,7 @@
 """A column means at prediction what it meant at the fit."""
 
 import datetime as dt
+import json
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, cv, train
 from tests.helpers import assert_same_trees
+from tests.sharing import assert_shared_fit_is_the_same
 
 pd = pytest.importorskip("pandas")
 
@@ -186,6 +188,37 @@ def test_ids_stay_apart_on_a_gpu_in_batches_and_in_a_second_fit(cuda):
     booster = train(Dataset(X[:1], y[:1], categorical_features=[0]), init_model=train(data, **EXACT), **EXACT)
 
     assert booster.predict(cuda.asarray(X)).get().tolist() == y.tolist()
+
+
+def test_workers_agree_on_kinds_labels_and_orders():
+    mixed, grades = [101] * 40 + [270, "K1A"] * 4, pd.cut(np.arange(48), 5)
+    X = pd.DataFrame({1: HOURS, 2: pd.Categorical([7] * 40 + IDS * 2), 3: pd.Series(mixed, dtype=object), 4: grades})
+    model, y = GPUBoostRegressor(**EXACT, monotone_constraints=[0, 0, 0, 1]), np.arange(48.0) % 4
+
+    schema = assert_shared_fit_is_the_same(model, (X, y), [(X, y)]).model.schema
+
+    assert (schema.kind(0), schema.labels[1].tolist()) == ("time", [7, *IDS])
+    assert schema.labels[2].tolist() == ["101", "270", "K1A"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"feature_names": [{}]}, "a name is not"),
+        ({"categories": [{"integers": [0.5]}]}, "not integers"),
+        ({"traits": [{"feature": 1, "kind": "time"}]}, "out of range"),
+        ({"traits": [{"feature": 0, "kind": "colour"}]}, "kind is wrong"),
+        ({"traits": [{"feature": 0, "kind": "number", "order": {"text": ["a", "a"]}}]}, "not distinct"),
+        ({"absent": 0}, "absent is not"),
+        ({"gaps": [1]}, "out of range"),
+    ],
+)
+def test_a_damaged_schema_is_refused(changes, cause, tmp_path):
+    fit(column(HOURS), STEP).save_model(path := tmp_path / "model.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+    with pytest.raises(ValueError, match=cause):
+        Booster.load(path)
 
 
 AMOUNTS = [f"{amount / 8}" for amount in range(1, 100)]

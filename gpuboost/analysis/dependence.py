@@ -16,7 +16,7 @@ from gpuboost.data.categories import is_missing
 from gpuboost.data.names import given_names
 from gpuboost.data.schema import Schema, find_feature
 from gpuboost.data.tables import Table, read_table
-from gpuboost.data.times import NUMBER
+from gpuboost.data.times import NUMBER, kind_of, time_text
 from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest
 from gpuboost.sums import sum_lines
@@ -34,10 +34,14 @@ class PartialDependence(Displayed):
     values: np.ndarray
 
     def _parts(self) -> list[str | Listing]:
-        points = list(itertools.product(*(axis.tolist() for axis in self.grid)))
+        points = list(itertools.product(*(map(_cell, axis.tolist()) for axis in self.grid)))
         means = self.values.reshape(len(points), -1)
         outputs = ["mean"] if means.shape[1] == 1 else [f"output {output}" for output in range(means.shape[1])]
         return [Listing(self.names + outputs, [[*at, *mean] for at, mean in zip(points, means.tolist(), strict=True)])]
+
+
+def _cell(point: Any) -> Any:
+    return point if kind_of(type(point)) == NUMBER else time_text(point)
 
 
 def partial_dependence(
