@@ -19,6 +19,7 @@ from gpuboost.formulas.records import TREE_NODE
 CELLS_PER_COLUMN = 2 * MAX_BINS
 SEARCH_BYTES_PER_COLUMN = 640  # an upper bound on the static shared memory of build_and_search
 BUILDER_THREADS = 1024  # on one multiprocessor; its registers allow no more
+NARROW_CELLS = 2_000_000  # for each multiprocessor; in a larger table the search is too small a share to launch apart
 FIRST_LEVELS = 12  # launches for a deeper level must suit any depth
 
 Layout = tuple[tuple[int, ...], Any]  # a shape and a dtype
@@ -43,7 +44,10 @@ class Workspace:
         most_units = job.n_trees * job.n_rows // constant("UNIT_ROWS") + job.widest_level * constant("SEARCH_UNITS")
         useful = ceil_div(most_units * self.n_tiles, constant("LEAST_NARROW_SHARE"))
         self.n_builders = min(gpu.n_multiprocessors * builders, useful)
-        self.n_narrow_levels = count_narrow_levels(job, gpu.n_multiprocessors * builders // (2 * self.n_tiles))
+        n_cells, most_tasks = job.n_trees * job.n_rows * self.n_tiles * self.tile_width, 0
+        if n_cells <= NARROW_CELLS * gpu.n_multiprocessors:
+            most_tasks = gpu.n_multiprocessors * builders // (2 * self.n_tiles)
+        self.n_narrow_levels = count_narrow_levels(job, most_tasks)
         self.most_narrow_tasks = most_narrow_tasks(job, self.n_narrow_levels - 1) if self.n_narrow_levels else 0
         self.n_narrow_parts = ceil_div(job.n_tiled, constant("NARROW_COLUMNS"))
         width = self.tile_width if job.share is None else 32  # workers need as many slots, whatever their GPUs
