@@ -18,7 +18,7 @@ LEAF_WISE_LEAVES = 31
 HIGHEST_DIAGONAL_RATE = 0.5
 # For tables too small to hold rows out. Likelihoods punish a confident mistake, so they must stop sooner.
 SMALL_TABLE_ROUNDS = dict.fromkeys(["reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"], 550)
-SOFTMAX_ROUNDS, OTHER_ROUNDS = 320, 180
+SOFTMAX_ROUNDS, OTHER_ROUNDS = 300, 180
 QUANTILE_OBJECTIVES = "reg:absoluteerror", "reg:quantileerror"
 QUANTILE_LEAF_ROWS, FEWEST_QUANTILE_LEAVES = 20, 16  # the second lowers the first for a very small table
 # Recipes for a table with a sharp signal, and for a noisy one.
@@ -40,6 +40,11 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     chosen["validation_fraction"] = held_share(data)
     if objective.is_softmax:
         chosen["softmax_hessian"] = "diagonal" if highest_rate(given) <= HIGHEST_DIAGONAL_RATE else "residual"
+    # The diagonal is half of softmax's other Hessians at the start, so half the penalty and half the rounds do as much.
+    pace = 2 if objective.is_softmax and (chosen | given)["softmax_hessian"] == "diagonal" else 1
+    if "n_estimators" not in given:
+        light /= pace
+        chosen |= {"reg_lambda": light, "min_child_weight": light}
     if objective.name in QUANTILE_OBJECTIVES:
         chosen |= quantile_leaves(given, data)
     if is_tuned(given, data):
@@ -47,7 +52,7 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
         if objective.is_softmax:  # a row's Hessian is shared among the classes
             chosen |= {"min_child_weight": light / n_outputs, "colsample_bynode": SHALLOW["colsample_bynode"]}
     elif "n_estimators" not in given and data.n_total < FEWEST_ROWS_TO_HOLD_OUT:
-        n_rounds = SOFTMAX_ROUNDS if objective.is_softmax else SMALL_TABLE_ROUNDS.get(objective.name, OTHER_ROUNDS)
+        n_rounds = SOFTMAX_ROUNDS // pace if objective.is_softmax else SMALL_TABLE_ROUNDS.get(objective.name, OTHER_ROUNDS)
         n_rounds = MOST_ROUNDS if "early_stopping_rounds" in given else n_rounds
         chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": 3}
     if given.get("grow_policy") == "lossguide" and "max_depth" not in given:
