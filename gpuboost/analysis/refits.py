@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost.analysis.samples import Judge, Sample
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.tables import read_table
+from gpuboost.data.units import find_units
 from gpuboost.model.file import Model
 from gpuboost.sums import sum_lines
 from gpuboost.training.evaluation import EvalSet
@@ -47,12 +48,14 @@ def make_folds(whole: Fold, rows: EvalSet, n_jobs: int) -> tuple[str, list[Fold]
     model, sample = whole.model, whole.sample
     fraction = min(1 / MOST_FOLDS, MOST_HELD_ROWS / len(sample))
     n_folds = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * len(sample))), MOST_FOLDS)
-    masks = [sample.draw(fraction, model.params["random_state"], turn) for turn in range(n_folds)]
+    data = _bin(model, rows, sample.backend.name, n_jobs)
+    units = find_units(data)
+    masks = [sample.draw(fraction, model.params["random_state"], turn, units) for turn in range(n_folds)]
     splits = [(~mask, sample.select(~mask), sample.select(mask)) for mask in masks if 0 < int(mask.sum()) < len(sample)]
     if not splits:
         raise ValueError(f"X has {len(sample)} rows, too few to hold any out. Pass an eval_set.")
     if LIKE_SIZES[0] <= sample.total_weight / whole.seen_weight <= LIKE_SIZES[1]:
-        data, folds = _bin(model, rows, sample.backend.name, n_jobs), []
+        folds = []
         for is_kept, kept, held in splits:
             twin = _refit(model, data.select(sample.backend.xp.flatnonzero(is_kept)), sample.backend.name, n_jobs)
             folds.append(Fold(twin, kept, kept.total_weight, Judge(twin, held)))
@@ -67,6 +70,7 @@ def _bin(model: Model, rows: EvalSet, device: str, n_jobs: int) -> Dataset:
         rows.y,
         rows.weight,
         base_margin=rows.base_margin,
+        groups=rows.groups,
         categorical_features=[feature for feature, labels in enumerate(model.labels) if labels is not None],
         max_bin=model.params["max_bin"],
         device=device,

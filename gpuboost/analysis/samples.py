@@ -9,6 +9,7 @@ from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.tables import Table, beside, read_table, read_weights
 from gpuboost.data.targets import Targets, read_targets
+from gpuboost.data.units import Units
 from gpuboost.metrics import make_metric
 from gpuboost.metrics.means import MeanLoss
 from gpuboost.model.file import Model
@@ -66,9 +67,9 @@ class Sample:
         rows = chosen if self.rows is None else self.rows[chosen]
         return Sample(self.whole, rows, self.targets.select(chosen), self.objective, self.backend, self.adds_intercept)
 
-    def draw(self, fraction: float, seed: int, turn: int = 0) -> Array:
+    def draw(self, fraction: float, seed: int, turn: int = 0, units: Units | None = None) -> Array:
         """A mask of that share of the rows. Turns give masks that do not overlap."""
-        return hold_out(self.targets, self.objective, fraction, seed, turn)
+        return hold_out(self.targets, self.objective, fraction, seed, turn, units)
 
     def thinned(self, most_rows: int) -> "Sample":
         return self if len(self) <= most_rows else self.select(self.draw(most_rows / len(self), THINNING_SEED))

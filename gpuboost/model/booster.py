@@ -245,6 +245,7 @@ class Booster:
         sample_weight: Any = None,
         qid: Any = None,
         base_margin: Any = None,
+        groups: Any = None,
         refit: bool = False,
         objective: Callable[..., Any] | None = None,
     ) -> "Diagnosis":
@@ -252,7 +253,7 @@ class Booster:
 
         Parameters
         ----------
-        X, y, sample_weight, qid, base_margin
+        X, y, sample_weight, qid, base_margin, groups
             As they were given to the fit.
         eval_set : as for `train`, optional
             Each set gets curves. The last one that is not the training rows judges the verdict and the refits.
@@ -263,7 +264,7 @@ class Booster:
         """
         from gpuboost.analysis.diagnosis import diagnose
 
-        return diagnose(self, EvalSet(X, y, sample_weight, qid, base_margin), eval_set, refit, objective)
+        return diagnose(self, EvalSet(X, y, sample_weight, qid, base_margin, groups), eval_set, refit, objective)
 
     def complexity(
         self, max_depth: int | None = None, anchor: Any = -math.inf, *, missing: bool | None = None
@@ -291,6 +292,7 @@ class Booster:
         *,
         sample_weight: Any = None,
         base_margin: Any = None,
+        groups: Any = None,
         tolerance: float = 0.01,
         max_rules: int | None = None,
     ) -> "Booster":
@@ -298,7 +300,7 @@ class Booster:
 
         Parameters
         ----------
-        X, y, sample_weight, base_margin
+        X, y, sample_weight, base_margin, groups
             The rows to fit the rules on; best those that the model was fitted on.
         eval_set : (X, y) or EvalSet, optional
             Rows that the model was not fitted on, to choose the number of rules by. Of a list, the last counts.
@@ -310,7 +312,7 @@ class Booster:
         """
         from gpuboost.analysis.compression import compress
 
-        return compress(self, EvalSet(X, y, sample_weight, None, base_margin), eval_set, tolerance, max_rules)
+        return compress(self, EvalSet(X, y, sample_weight, None, base_margin, groups), eval_set, tolerance, max_rules)
 
     def rules(self) -> "Rules":
         """The leaves as a table of weighted rules, with equal ones merged and those that move the margin most first."""
@@ -328,6 +330,7 @@ class Booster:
         sample_weight: Any = None,
         qid: Any = None,
         base_margin: Any = None,
+        groups: Any = None,
         objective: Callable[..., Any] | None = None,
     ) -> "Report":
         """Diagnose and explain the model on one HTML page, which a notebook shows and `path` is written to.
@@ -336,7 +339,7 @@ class Booster:
         """
         from gpuboost.analysis.report import report
 
-        result = report(self, EvalSet(X, y, sample_weight, qid, base_margin), eval_set, objective)
+        result = report(self, EvalSet(X, y, sample_weight, qid, base_margin, groups), eval_set, objective)
         if path is not None:
             result.save(path)
         return result

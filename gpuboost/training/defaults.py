@@ -52,7 +52,9 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
         if objective.is_softmax:  # a row's Hessian is shared among the classes
             chosen |= {"min_child_weight": light / n_outputs, "colsample_bynode": SHALLOW["colsample_bynode"]}
     elif "n_estimators" not in given and data.n_total < FEWEST_ROWS_TO_HOLD_OUT:
-        n_rounds = SOFTMAX_ROUNDS // pace if objective.is_softmax else SMALL_TABLE_ROUNDS.get(objective.name, OTHER_ROUNDS)
+        n_rounds = (
+            SOFTMAX_ROUNDS // pace if objective.is_softmax else SMALL_TABLE_ROUNDS.get(objective.name, OTHER_ROUNDS)
+        )
         n_rounds = MOST_ROUNDS if "early_stopping_rounds" in given else n_rounds
         chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": 3}
     if given.get("grow_policy") == "lossguide" and "max_depth" not in given:

@@ -70,9 +70,12 @@ def hold_out(
     xp, units = targets.xp, units or Units.declared(targets)
     strata = class_strata(targets, objective) if targets.group_starts is None else None
     strata = None if strata is None else units.by_unit(strata)
-    places = _places(units.n_own, strata, seed, targets.labels, units.spread)
     if strata is not None:
         sizes = units.spread.add(count_values(strata, least=int(units.spread.bounds_of(strata)[1]) + 1))
+        if targets.group_keys is not None and sizes.max() * fraction < 1:  # no class has a group to spare
+            strata = None
+    places = _places(units.n_own, strata, seed, targets.labels, units.spread)
+    if strata is not None:
         places -= xp.asarray(np.cumsum(sizes) - sizes)[strata]
     return units.by_row(xp.floor((places + turn + 1) * fraction) > xp.floor((places + turn) * fraction))
 

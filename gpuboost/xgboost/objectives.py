@@ -138,6 +138,8 @@ class Parallel(Objective):
     inner: Objective = dataclasses.field(kw_only=True)
     width: int = 1
 
+    follows_margins = False
+
     def bind(self, targets: Targets, backend: Backend) -> WritePairs:
         write_inner, kept = self.inner.bind(targets, backend), list[Array]()
 
