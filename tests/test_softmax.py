@@ -110,7 +110,7 @@ def test_a_model_of_version_0_1_0_keeps_its_hessian():
     twin = fit(X, Y, n_estimators=4, **params)
 
     np.testing.assert_array_equal(old.predict(X), twin.predict(X))
-    continued = train(Dataset(X, Y), init_model=old)
+    continued = train(Dataset(X, Y), init_model=old, n_estimators=4)
     np.testing.assert_array_equal(continued.predict(X), fit(X, Y, n_estimators=8, **params).predict(X))
     assert old.diagnose(X, Y, refit=False).n_foreign_trees == 0
     np.testing.assert_array_equal(*(model.compress(X, Y).predict(X) for model in (old, twin)))

@@ -197,7 +197,7 @@ def test_statistics_and_further_rounds_are_those_of_gpuboost_itself(xgb):
     assert booster.params.items() >= (shared | {"gamma": 2, "monotone_constraints": [1, 0, 0]}).items()
     for field in ("feature", "value", "gain", "cover"):
         np.testing.assert_allclose(*(b.model.forest.nodes[field] for b in (booster, own)), rtol=1e-4, atol=1e-6)
-    assert_close(*(train(Dataset(X, y), init_model=start).predict(X) for start in (booster, own)))
+    assert_close(*(train(Dataset(X, y), init_model=start, n_estimators=4).predict(X) for start in (booster, own)))
 
 
 @pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic"])
