@@ -106,9 +106,10 @@ def test_nodes_that_no_row_reached_are_no_trouble():
 
 
 def test_a_row_on_a_threshold_goes_right():
+    edge = 3 - 2**-23
     booster = fit(np.array([[1.0], [1], [5], [5]]), [-2, -2, 2, 2], n_estimators=1, learning_rate=1, reg_lambda=0)
 
-    np.testing.assert_allclose(booster.shap_values([[3.0], [np.nextafter(3, 0)]]), [[2, 0], [-2, 0]], atol=1e-14)
+    np.testing.assert_allclose(booster.shap_values([[edge], [np.nextafter(edge, 0)]]), [[2, 0], [-2, 0]], atol=1e-14)
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
