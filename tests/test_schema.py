@@ -128,7 +128,8 @@ def test_numbers_as_names_match_their_text_and_are_required():
 
     assert not hasattr(model, "feature_names_in_")
     assert model.predict(X[[2020, 2019]].rename(columns=str)).tolist() == STEP.tolist()
-    assert model.predict(pd.DataFrame(X.to_numpy())).tolist() == STEP.tolist()
+    with pytest.warns(UserWarning, match="valid feature names"):
+        assert model.predict(pd.DataFrame(X.to_numpy())).tolist() == STEP.tolist()
     with pytest.raises(ValueError, match=r"lacks .* \[2019\]"):
         model.predict(X.rename(columns={2019: 2021}))
 

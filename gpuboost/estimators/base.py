@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost.arrays import Array, as_array, shape_of, to_host
 from gpuboost.backends import select_backend
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.names import given_names
 from gpuboost.data.tables import Table, read_table
 from gpuboost.data.targets import read_targets
 from gpuboost.metrics import make_metric
@@ -174,7 +175,7 @@ class GPUBoostEstimator(BaseEstimator):
         booster = self._fitted_booster()
         table = read_table(X, booster.model.schema)
         table.check_width(booster.n_features, type(self).__name__)
-        if table.names is None and hasattr(self, "feature_names_in_"):
+        if given_names(booster.model.schema.names) and not given_names(table.names):
             text = f"X does not have valid feature names, but {type(self).__name__} was fitted with feature names"
             warnings.warn(text, UserWarning, stacklevel=3)
         return booster, table
