@@ -19,6 +19,7 @@ from gpuboost.backends.cuda.compiler import (
 from gpuboost.backends.cuda.layout import KERNEL_FOLDER
 from gpuboost.backends.cuda.translate import translate
 from gpuboost.objectives import OBJECTIVES, make_objective
+from tests.helpers import fit, make_table
 from tests.losses import CASES, best_margins, margins_for, take_pairs
 from tests.test_custom_losses import every_function
 from tests.test_metrics import IN_XGBOOST, OTHERS, make_trace, measure
@@ -63,26 +64,43 @@ def test_no_instruction_rounds_differently_from_the_cpu(unit):
     assert set(re.findall(LOOSE, ptx)) == screen
 
 
-def test_every_formula_that_objectives_and_metrics_launch_compiles_and_rounds_as_on_the_cpu(cuda, monkeypatch):
+@pytest.fixture
+def launched_units(cuda, monkeypatch):
+    """What a GPU would compile for the formulas that the CPU runs during a test."""
     from gpuboost.backends.cuda.each import describe
 
     units, run_on_cpu = set(), CpuBackend.each
 
     def record(backend, kernel, count, *arguments):
-        on_device = [cuda.asarray(value) if isinstance(value, np.ndarray) else value for value in arguments]
+        on_device = [cuda.asarray(it) if isinstance(it, np.ndarray) and not it.dtype.names else it for it in arguments]
         units.add(describe(kernel, count, on_device)[0])
         run_on_cpu(backend, kernel, count, *arguments)
 
     monkeypatch.setattr(CpuBackend, "each", record)
+    return units
+
+
+def assert_compile_and_round_as_on_the_cpu(units):
+    for unit in units:
+        assert not re.findall(LOOSE, compile_unit(unit, "sm_90", "PTX").decode()), unit
+        assert all(b".text.each\0" in compile_unit(unit, arch) for arch in ARCHITECTURES)
+
+
+def test_every_formula_that_objectives_and_metrics_launch_compiles_and_rounds_as_on_the_cpu(launched_units):
     for case in CASES:
         take_pairs(case.params, case.y, margins_for(len(best_margins(case.params, case.y, qid=case.qid))), qid=case.qid)
     for name, params, y, n_outputs in IN_XGBOOST + OTHERS:
         measure(name, params, y, make_trace(n_outputs))
 
-    assert len(units) > 50
-    for unit in units:
-        assert not re.findall(LOOSE, compile_unit(unit, "sm_90", "PTX").decode()), unit
-        assert all(b".text.each\0" in compile_unit(unit, arch) for arch in ARCHITECTURES)
+    assert len(launched_units) > 50
+    assert_compile_and_round_as_on_the_cpu(launched_units)
+
+
+def test_the_formulas_of_leaf_quantiles_and_of_copies_compile_and_round_as_on_the_cpu(launched_units):
+    fit(*make_table(200, 3), objective="reg:absoluteerror", n_estimators=1, early_stopping_rounds=1)
+
+    assert {"write_values", "weigh_digits", "add_bin_values"} <= {unit.formulas[0].__name__ for unit in launched_units}
+    assert_compile_and_round_as_on_the_cpu(launched_units)
 
 
 def test_the_search_leaves_room_for_the_histogram_in_a_t4s_shared_memory(cuda):

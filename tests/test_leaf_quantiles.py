@@ -5,7 +5,13 @@ import pytest
 import scipy.sparse
 from sklearn.metrics import mean_absolute_percentage_error, mean_pinball_loss
 
+from gpuboost import GPUBoostRegressor
+from gpuboost.backends import select_backend
+from gpuboost.formulas.leaf_values import number_leaves
+from gpuboost.formulas.records import TREE_NODE
+from gpuboost.grid import Grid
 from tests.helpers import assert_same_model, assert_same_trees, fit, make_table
+from tests.sharing import assert_shared_fit_is_the_same, fit_shared
 
 X, Y = make_table(600, 3, missing=0.1)
 WEIGHTS = np.random.default_rng(0).integers(1, 5, len(Y)).astype(float)
@@ -75,6 +81,39 @@ def test_both_devices_set_the_same_values(cuda, name):
     rows = X[:120], Y[:120], WEIGHTS[:120]
 
     assert_same_model(fit(*rows, "cuda", **params), fit(*rows, **params))
+
+
+@pytest.mark.parametrize("blind_leaves", [0, 1024])
+def test_gpu_workers_set_the_values_of_one_process(cuda, monkeypatch, blind_leaves):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr("gpuboost.backends.leaf_values.BLIND_LEAVES", blind_leaves)
+    params = {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.5], "n_estimators": 2, "max_depth": 4}
+
+    assert_shared_fit_is_the_same(GPUBoostRegressor(**params, device="cuda"), (X, Y, WEIGHTS), n_workers=2)
+
+
+def test_a_gpu_worker_does_not_wait_in_each_round(emulated, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr("tests.reducers.ThreadReducer.sum", lambda *_: None)  # right for one worker; NCCL only queues
+
+    def count_waits(n_rounds):
+        emulated.reset_counts()
+        fit_shared(GPUBoostRegressor(**MEDIAN, n_estimators=n_rounds, max_depth=2, device="cuda"), (X, Y), n_workers=1)
+        return emulated.waits
+
+    assert count_waits(1) == count_waits(3)
+
+
+def test_each_level_of_a_deep_tree_visits_only_its_own_nodes(emulated):
+    def most_work(n_levels, n_nodes=1 << 16):
+        nodes, backend = np.zeros(n_nodes, TREE_NODE), select_backend("cuda", 1)
+        nodes["left"], nodes["depth"] = -1, np.arange(n_nodes) * n_levels // n_nodes
+        span, scratch = backend.put(np.array([0, n_nodes])), [backend.xp.zeros(n_nodes, np.int64) for _ in range(3)]
+        emulated.reset_counts()
+        backend.each(number_leaves, Grid(1, team_steps=1024), nodes, span, 1, *scratch)
+        return emulated.launches[-1].most_work
+
+    assert most_work(16) < 2 * most_work(2)
 
 
 def test_a_weight_counts_as_repeated_rows():

@@ -13,6 +13,8 @@ from gpuboost.formulas.tree_rules import HUGE
 from gpuboost.grid import Grid
 from gpuboost.objectives.base import FitLeaves, Leaves
 
+BLIND_LEAVES = 1024  # up to here, GPU workers sum for all the leaves that a round might have, and wait for no count
+
 
 def bind_leaf_stage(
     job: Job, fit_leaves: FitLeaves, max_delta_step: float, backend: Backend
@@ -22,8 +24,7 @@ def bind_leaf_stage(
     starts = backend.xp.empty(job.n_trees + 1, np.int64)
     one_team, rows = Grid(1, team_steps=ONE_BLOCK_STEPS), Grid(job.margins.size, cost=1)
     largest_step, in_float32 = float(max_delta_step or HUGE), job.controls["adds_in_float32"]
-    # A GPU that works alone does not wait to hear how many leaves there are.
-    is_counted = backend.xp is np or job.share is not None
+    is_counted = backend.xp is np or (job.share is not None and job.round_leaves > BLIND_LEAVES)
 
     def set_leaves(trees: FinishedTrees, round_index: int) -> None:
         backend.each(number_leaves, one_team, trees.nodes, trees.span, job.n_trees, sizes, numbers, starts)

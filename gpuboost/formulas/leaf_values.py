@@ -20,6 +20,18 @@ def count_levels(nodes: Any, span: np.ndarray) -> int:
 
 
 @formula
+def level_start(nodes: Any, low: int, high: int, depth: int) -> int:
+    """Bisect for the first node from `low` on that is at least so deep, or else `high`."""
+    while low < high:
+        middle = (low + high) // 2
+        if nodes[middle].depth < depth:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@formula
 def number_leaves(
     team: int, nodes: Any, span: np.ndarray, n_trees: int, sizes: np.ndarray, numbers: np.ndarray, starts: np.ndarray
 ) -> None:
@@ -29,12 +41,14 @@ def number_leaves(
     """
     first = span[0]
     n_levels = count_levels(nodes, span)
+    edge = span[1]  # between the levels that are done and the others
     for height in range(n_levels):
-        for at in team_range(first, span[1]):
-            if nodes[at].depth == n_levels - 1 - height:
-                left = nodes[at].left - first
-                sizes[at - first] = 1 if left < 0 else sizes[left] + sizes[left + 1]
-                numbers[at - first] = -1
+        start = level_start(nodes, first, edge, n_levels - 1 - height)
+        for at in team_range(start, edge):
+            left = nodes[at].left - first
+            sizes[at - first] = 1 if left < 0 else sizes[left] + sizes[left + 1]
+            numbers[at - first] = -1
+        edge = start
         team_barrier()
     for _ in team_range(1):
         starts[0] = 0
@@ -43,11 +57,13 @@ def number_leaves(
             starts[tree + 1] = starts[tree] + (sizes[tree] if n_levels > 0 else 0)
     for depth in range(n_levels):
         team_barrier()
-        for at in team_range(first, span[1]):
-            if nodes[at].depth == depth and nodes[at].left >= 0 and numbers[at - first] >= 0:
+        stop = level_start(nodes, edge, span[1], depth + 1)
+        for at in team_range(edge, stop):
+            if nodes[at].left >= 0 and numbers[at - first] >= 0:
                 left = nodes[at].left - first
                 numbers[left] = numbers[at - first]
                 numbers[left + 1] = numbers[at - first] + sizes[left]
+        edge = stop
 
 
 @formula
@@ -93,9 +109,11 @@ def write_values(
     """Bound each leaf's step and multiply it by the rate, in `steps` and in `nodes`. A split gets its leaves' mean."""
     first = span[0]
     n_levels = count_levels(nodes, span)
+    edge = span[1]
     for height in range(n_levels):
-        for at in team_range(first, span[1]):
-            if nodes[at].depth == n_levels - 1 - height and numbers[at - first] >= 0:
+        start = level_start(nodes, first, edge, n_levels - 1 - height)
+        for at in team_range(start, edge):
+            if numbers[at - first] >= 0:
                 left = nodes[at].left
                 nodes[at].lower = -largest_step
                 nodes[at].upper = largest_step
@@ -104,16 +122,19 @@ def write_values(
                 else:
                     share = nodes[left].cover / (nodes[left].cover + nodes[left + 1].cover)
                     nodes[at].value = share * nodes[left].value + (1.0 - share) * nodes[left + 1].value
+        edge = start
         team_barrier()
     for depth in range(n_levels):
-        for at in team_range(first, span[1]):
-            if nodes[at].depth == depth and numbers[at - first] >= 0:
+        stop = level_start(nodes, edge, span[1], depth + 1)
+        for at in team_range(edge, stop):
+            if numbers[at - first] >= 0:
                 left = nodes[at].left
                 if left >= 0:
                     bound_children(nodes[at], nodes[left], nodes[left + 1], columns[nodes[at].feature])
                 nodes[at].value = within_bounds(nodes[at].value, nodes[at]) * learning_rate[0]
                 if left < 0:
                     steps[numbers[at - first]] = nodes[at].value
+        edge = stop
         team_barrier()
 
 
