@@ -65,6 +65,13 @@ def test_several_quantiles(xgb):
         fit(X, y, objective="reg:quantileerror", quantile_alpha=[0.9, 0.1], **STUMP).to_xgboost()
 
 
+def test_a_file_of_several_quantiles_warns_of_older_readers(tmp_path):
+    booster = fit(*make_table(300, 3), objective="reg:quantileerror", quantile_alpha=[0.1, 0.9], **STUMP)
+
+    with pytest.warns(UserWarning, match="cross"):
+        booster.save_xgboost(tmp_path / "model.json")
+
+
 @pytest.mark.parametrize("num_class", [None, 3])
 def test_a_custom_objective_gives_margins(xgb, num_class):
     X, signal = make_table(300, 3)

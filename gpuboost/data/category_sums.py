@@ -23,6 +23,7 @@ class Sums(NamedTuple):
     g: np.ndarray
     h: np.ndarray
     mean_h: float  # of one row
+    loss_shift: int = 0  # g * g / h is 2 to this power times its true value
 
 
 def draw_folds(targets: Targets, numbers: Array | None, seed: int, backend: Backend) -> Array:
@@ -56,21 +57,23 @@ class Terms:
         weights = None if targets.weights is None else backend.put(targets.weights).astype(np.float64)
         total_weight = self.spread.add(len(targets) if weights is None else int(xp.ceil(weights).sum()))
 
-        def fix(values: Array) -> Array:
+        def fix(values: Array) -> tuple[Array, int]:
             values = xp.where(xp.isfinite(values), values, 0)  # the first round will report these
             shift = 52 - total_weight.bit_length() - math.frexp(max(self.spread.gather(float(xp.abs(values).max()))))[1]
-            rounded = xp.rint(values * 2.0 ** min(shift, LARGEST_SHIFT))
-            return rounded if weights is None else xp.rint(rounded * weights)
+            shift = min(shift, LARGEST_SHIFT)
+            rounded = xp.rint(values * 2.0**shift)
+            return rounded if weights is None else xp.rint(rounded * weights), shift
 
-        self.g = fix(pairs[:, 0].astype(np.float64))
-        self.h = fix(xp.maximum(pairs[:, 1].astype(np.float64), 0))
+        self.g, g_shift = fix(pairs[:, 0].astype(np.float64))
+        self.h, h_shift = fix(xp.maximum(pairs[:, 1].astype(np.float64), 0))
+        self.loss_shift = 2 * g_shift - h_shift
         self.mean_h = self.spread.add(float(self.h.sum())) / (
             total_weight if targets.weights_are_counts else targets.n_total
         )
 
     def add(self, cells: Array, n_categories: int) -> Sums:
         g, h = (add_by_cell(cells, n_categories, self.spread, terms)[:-1] for terms in (self.g, self.h))
-        return Sums(g, h, self.mean_h)
+        return Sums(g, h, self.mean_h, self.loss_shift)
 
     def shift(self, cells: Array, effects: np.ndarray) -> None:
         """Change the gradients as if each category's effect, in the units of g over h, were added to its margins."""

@@ -1,5 +1,6 @@
 """What a grower sees of a Dataset: columns of at most 256 ordered bins. It maps splits on them back to features."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -86,7 +87,7 @@ TakePairs = Callable[[Columns | None], Array]
 def make_columns(
     data: Dataset, backend: Backend, take_pairs: TakePairs, n_outputs: int, cat_smooth: float, seed: int
 ) -> Columns:
-    """Features of many categories are ordered last, by what a short fit on the other columns leaves unexplained."""
+    """Some categorical features are ordered last, by what a short fit on the other columns leaves unexplained."""
     numeric = data.bins
     if not data.codes:
         is_dense, sparse = _dense_and_sparse(data, backend)
@@ -96,8 +97,11 @@ def make_columns(
 
     orders = Orders(data, backend, cat_smooth, seed)
     plans = [ColumnPlan(SHARED, feature, source) for source, feature in enumerate(numeric.features.tolist())]
-    plans += orders.plan(orders.small, lambda: take_pairs(None), n_outputs)
-    plans += orders.plan(orders.large, lambda: take_pairs(_fill(plans, orders) if plans else None), n_outputs)
+    take_plain = functools.partial(take_pairs, None)
+    plans += orders.plan(orders.early, take_plain, take_plain, n_outputs)
+    plans += orders.plan(
+        orders.late, lambda: take_pairs(_fill(plans, orders) if plans else None), take_plain, n_outputs
+    )
     return _fill(plans or [_blank_plan(data)], orders)
 
 

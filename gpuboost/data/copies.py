@@ -37,7 +37,7 @@ def find_copies(data: Dataset, backend: Backend) -> Array | None:
     keys = _hash_features(data, backend)
     if not has_repeats(keys, spread):
         return None
-    sample = spread.find(np.unique(np.linspace(0, data.n_total - 1, SAMPLE_ROWS).astype(np.int64)))
+    sample = sample_rows(data)
     is_distinctive = _surprise(data, sample, backend) >= STEPS_PER_BIT * math.log2(data.n_total / MOST_CHANCE_TWINS)
     ids, labels = spread.ids(len(targets), xp), _hash_labels(targets, backend)
     keys = xp.where(is_distinctive, keys, -1 - ids)
@@ -50,6 +50,11 @@ def find_copies(data: Dataset, backend: Backend) -> Array | None:
         return keys
     # With few labels this would part a cell's classes, and each side would learn the opposite of the other.
     return xp.where(is_distinctive, keys ^ labels, keys) if agreement < RARELY_EQUAL else None
+
+
+def sample_rows(data: Dataset) -> np.ndarray:
+    """This worker's share of rows that lie evenly along the whole table."""
+    return data.targets.spread.find(np.unique(np.linspace(0, data.n_total - 1, SAMPLE_ROWS).astype(np.int64)))
 
 
 def _hash(stream: int, values: Array, n_bits: int = 62) -> Array:

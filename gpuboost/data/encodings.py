@@ -15,6 +15,9 @@ from gpuboost.model.forest import CategorySet
 FEW_CATEGORIES = 32
 LEAST_EVIDENCE = 3.0  # standard errors by which categories must differ more than their own folds do
 SETTLED_RATIO = 5.0  # of the variance between categories to that of one category's mean
+LEAST_LEFT = 0.25  # of the variance within categories; if other features explain more, they drown the plain effects
+LEAST_PLAIN_NOISE = 0.5  # rows; a clearer plain effect would leave the other features too little for new categories
+HIDDEN_EVERY = 4  # folds
 CATEGORY_BINS = MAX_BINS - 1
 FREQUENT_ROWS = 16
 FREQUENT_SHARE = 1 / 2048
@@ -53,6 +56,12 @@ class Encoding(NamedTuple):
         """The bin for each result of `find_cells`."""
         known = np.repeat(self.bins, N_FOLDS) if self.fold_bins is None else self.fold_bins.ravel()
         return np.concatenate([known, np.zeros(N_FOLDS, np.uint8)])
+
+    def partly_hidden(self) -> "Encoding":
+        """With some folds of each category missing, so that trees also learn what to do without it."""
+        folds = self.cell_bins()[:-N_FOLDS].reshape(-1, N_FOLDS)
+        is_shown = (np.arange(len(folds))[:, None] + np.arange(N_FOLDS)) % HIDDEN_EVERY > 0
+        return Encoding(self.bins, folds * is_shown)
 
     def right_of(self, last_left_bin: int, default_left: bool) -> CategorySet:
         is_right = np.where(self.bins == 0, not default_left, self.bins > last_left_bin)
@@ -152,19 +161,39 @@ def measure_noise(sums: Sums) -> float | None:
 
     This is a one-way analysis of variance, with a category's folds as its repeats.
     """
-    g, h = sums.g.sum(axis=1), sums.h.sum(axis=1)
+    h = sums.h.sum(axis=1)
     n_between, n_within = np.count_nonzero(h) - 1, np.count_nonzero(sums.h) - np.count_nonzero(h)
     if min(n_between, n_within) < 1:
         return None
-    overall = g.sum() / h.sum()
-    effects = _effects(g, h, overall)
-    between = _add_up(h * effects * effects) / n_between
-    deviations = _effects(sums.g, sums.h, overall) - effects[:, None]
-    within = _add_up(sums.h * deviations * deviations) / n_within
+    between, within = _sum_squares(sums)
+    between, within = between / n_between, within / n_within
     if between <= within * (1 + LEAST_EVIDENCE * math.sqrt(2 / n_between + 2 / n_within)):
         return None
     typical_h = (h.sum() - _add_up(h * h) / h.sum()) / n_between
     return typical_h * within / (between - within)
+
+
+def prefers_plain(left: Sums, plain: Sums) -> bool:
+    """Whether to order by the plain effects, and not by what other features have left of them.
+
+    That takes an effect of the feature's own, which is too faint to order most rows well, and is clearer in plain.
+    """
+    noise, plain_noise, h = measure_noise(left), measure_noise(plain), left.h.sum(axis=1)
+    if noise is None or plain_noise is None or 2 * h[h >= SETTLED_RATIO * noise].sum() > h.sum():
+        return False
+    if plain_noise < LEAST_PLAIN_NOISE * plain.mean_h:
+        return False
+    within, plain_within = (math.ldexp(_sum_squares(sums)[1], -sums.loss_shift) for sums in (left, plain))
+    return within > LEAST_LEFT * plain_within and plain_noise / plain.h.sum() < noise / h.sum()
+
+
+def _sum_squares(sums: Sums) -> tuple[float, float]:
+    """Of the effects between categories, and between the folds of one."""
+    g, h = sums.g.sum(axis=1), sums.h.sum(axis=1)
+    overall = g.sum() / h.sum()
+    effects = _effects(g, h, overall)
+    deviations = _effects(sums.g, sums.h, overall) - effects[:, None]
+    return _add_up(h * effects * effects), _add_up(sums.h * deviations * deviations)
 
 
 def _add_up(terms: np.ndarray) -> float:

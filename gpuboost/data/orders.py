@@ -17,8 +17,10 @@ from gpuboost.data.encodings import (
     encode_in_windows,
     measure_noise,
     needs_statistic,
+    prefers_plain,
     shrunk_effects,
 )
+from gpuboost.data.stand_ins import FEWEST_PROFILES, find_stand_ins
 from gpuboost.data.units import find_units
 
 SHARED = -1
@@ -32,7 +34,10 @@ class ColumnPlan(NamedTuple):
 
 
 class Orders:
-    """A large feature has so many categories that their statistics need folds. The others are small."""
+    """A large feature has so many categories that their statistics need folds. The others are small.
+
+    Late features are ordered by what the early ones leave unexplained. They are the large ones and the stand-ins.
+    """
 
     def __init__(self, data: Dataset, backend: Backend, cat_smooth: float, seed: int) -> None:
         self.data, self.backend, self.cat_smooth = data, backend, cat_smooth
@@ -45,12 +50,12 @@ class Orders:
         self.limited = [
             at for at in sizes if data.most_set_apart is not None and present[at] > 2 * data.most_set_apart + 1
         ]
-        self.large = [
-            at
-            for at in sizes
-            if present[at] > FEW_CATEGORIES and at not in (*data.one_hot_features, *data.ranks, *self.limited)
-        ]
+        free = [at for at in sizes if at not in (*data.one_hot_features, *data.ranks, *self.limited)]
+        self.large = [at for at in free if present[at] > FEW_CATEGORIES]
         self.small = [at for at in sizes if at not in self.large]
+        self.stand_ins = find_stand_ins(data, [at for at in free if present[at] >= FEWEST_PROFILES], backend)
+        self.late = self.large + [at for at in self.stand_ins if at in self.small]
+        self.early = [at for at in sizes if at not in self.late]
         if self.repeats:
             # The rows of a query are no copies, and their gradients cancel.
             has_units = data.targets.group_starts is None or data.targets.group_keys is not None
@@ -64,7 +69,10 @@ class Orders:
     def cells(self, feature: int) -> Array:
         return find_cells(self.backend.put(self.data.codes[feature]), self.folds)
 
-    def plan(self, features: list[int], take_pairs: Callable[[], Array], n_outputs: int) -> list[ColumnPlan]:
+    def plan(
+        self, features: list[int], take_pairs: Callable[[], Array], take_plain: Callable[[], Array], n_outputs: int
+    ) -> list[ColumnPlan]:
+        """The pairs are what earlier features leave unexplained, and the plain ones those of the starting margins."""
         counts, one_hot, ranks = self.counts, self.data.one_hot_features, self.data.ranks
         plans = [
             ColumnPlan(SHARED, at, encoding=one)
@@ -78,11 +86,12 @@ class Orders:
         if ordered := [
             at for at in features if at in self.repeats or (at in self.small and needs_statistic(counts[at][:-1]))
         ]:
-            pairs = take_pairs()
+            pairs, plain_pairs = take_pairs(), take_plain() if ordered[0] in self.large else None
             for output in range(n_outputs):
                 terms = Terms(pairs[output], self.data.targets, self.backend)
+                plain = None if plain_pairs is None else Terms(plain_pairs[output], self.data.targets, self.backend)
                 for feature in self._in_turn(ordered, terms):
-                    encodings, is_effective = self._encode(feature, terms)
+                    encodings, is_effective = self._encode(feature, terms, plain)
                     plans += [
                         ColumnPlan(output if n_outputs > 1 else SHARED, feature, encoding=one) for one in encodings
                     ]
@@ -106,12 +115,16 @@ class Orders:
                 effects[feature] = shrunk_effects(terms.add(self.cells(feature), len(self.counts[feature]) - 1))
                 terms.shift(self.cells(feature), effects[feature])
 
-    def _encode(self, feature: int, terms: Terms) -> tuple[list[Encoding], bool]:
+    def _encode(self, feature: int, terms: Terms, plain: Terms | None) -> tuple[list[Encoding], bool]:
         """The columns in the order of a feature's statistic, and whether it shows any sign of an effect."""
         cells, counts, most = self.cells(feature), self.counts[feature], self.data.most_set_apart
         sums = terms.add(cells, len(counts) - 1)
         if most is not None and feature in self.limited:
             return encode_in_windows(counts[:-1], sums, self.cat_smooth, most), False
+        if plain and feature not in self.stand_ins and prefers_plain(sums, whole := plain.add(cells, len(sums.g))):
+            encoding = encode_by_statistic(counts[:-1], whole, self.cat_smooth, True)
+            assert encoding is not None
+            return [encoding.partly_hidden()], True
         if encoding := encode_by_statistic(counts[:-1], sums, self.cat_smooth, bool(counts[-1])):
             return [encoding], True
         # An effect that changes sign with another feature shows only in the gradients' sizes.

@@ -88,7 +88,11 @@ def has_wide_values(values: Array) -> bool:
 
 def any_wide(values: Array) -> bool:
     """Like `has_wide_values`, but it looks at every row."""
-    return bool(((values >= EXACT_INTEGERS) | (values <= -EXACT_INTEGERS)).any())
+    return bool(is_wide(values).any())
+
+
+def is_wide(values: Array) -> Array:
+    return (values >= EXACT_INTEGERS) | (values <= -EXACT_INTEGERS)
 
 
 def warn_of_merges(given: Array, rounded: Array, name: str) -> None:

@@ -5,8 +5,10 @@ from typing import Any
 
 import scipy.sparse
 
-from gpuboost.arrays import as_numbers, device_of, float_type
+from gpuboost.arrays import as_numbers, device_of, float_type, to_host
 from gpuboost.compressed import Compressed
+from gpuboost.data.quantities import is_wide, is_wide_integer
+from gpuboost.data.schema import find_marked
 
 
 def is_sparse(X: Any) -> bool:
@@ -14,8 +16,11 @@ def is_sparse(X: Any) -> bool:
     return scipy.sparse.issparse(X) or (on_device is not None and on_device.issparse(X))
 
 
-def read_sparse(X: Any) -> Compressed:
-    """Float rows with sorted indices and no duplicates. They share X's memory if it has that form already."""
+def read_sparse(X: Any, marked: Any = None) -> Compressed:
+    """Float rows with sorted indices and no duplicates. They share X's memory if it has that form already.
+
+    `marked` is a fit's checked `categorical_features`.
+    """
     with device_of(getattr(X, "data", None)):
         if X.format in ("csr", "csc"):
             _check_structure(X)
@@ -26,7 +31,17 @@ def read_sparse(X: Any) -> Compressed:
         if not rows.has_canonical_format:
             rows = rows.copy()
             rows.sum_duplicates()
+        if marked and is_wide_integer(rows.dtype):
+            _check_ids(rows, find_marked(marked, None, rows.shape[1]))
         return Compressed.of(rows).moved(lambda array: array, float_type(rows.dtype))
+
+
+def _check_ids(rows: Any, features: set[int]) -> None:
+    if wide := features.intersection(to_host(rows.indices[is_wide(rows.data)]).tolist()):
+        raise ValueError(
+            f"In X, column {min(wide)} holds IDs beyond 2**53, which stay exact only in a dense array or a data frame. "
+            "For a sparse matrix, number them from 0."
+        )
 
 
 def _check_structure(X: Any) -> None:

@@ -228,7 +228,7 @@ def _encode(table: Table, categories: Categories) -> Table:
 def _read(X: Any, schema: Schema | None, marked: Any) -> Table:
     if is_sparse(X):
         _check_shape(X.shape)
-        return Table(read_sparse(X), None, None, {})
+        return Table(read_sparse(X, marked), None, None, {})
     frame = as_frame(X)
     table = Table(*(read_array(X, schema, marked) if frame is None else read_frame(frame, schema, marked)))
     _check_shape(table.values.shape)

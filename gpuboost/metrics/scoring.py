@@ -1,5 +1,6 @@
 """Metric functions that take predictions, as scikit-learn's do, and scikit-learn's scorers."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from gpuboost.backends.protocol import Backend
 
 Response = Literal["predictions", "probabilities", "classes", "margins"]
-PREDICTION_NAMES = re.compile(r"pred|prob|hat$|^y_?scores?$")
+PREDICTION_NAMES = re.compile(r"pred|prob|hat$|forecast|^y_?scores?$|^(y_?)?p$")
 GAINS = re.compile(r"(score|corrcoef)$|(^|_)(auc|accuracy|acc|f1|r2|precision|recall|gini|kappa|ndcg)(_|$)")
 LOSSES = re.compile(r"(loss|error|deviance)$")
 
@@ -79,10 +80,30 @@ def read_scoring(spec: Any) -> Scoring | None:
     second = _second_parameter(function)
     if is_scorer:
         return Scoring(function, keywords, _scorer_response(spec._response_method), True, spec._sign)
-    is_gain = getattr(spec, "higher_is_better", GAINS.search(name) is not None and not LOSSES.search(name))
+    is_gain = getattr(spec, "higher_is_better", _names_a_gain(name))
     if module.startswith("sklearn.metrics"):
         return Scoring(function, keywords, _scikit_response(module, name, second), bool(is_gain))
-    return Scoring(function, keywords, "predictions", bool(is_gain)) if PREDICTION_NAMES.search(second) else None
+    if not PREDICTION_NAMES.search(second):
+        return None
+    called = getattr(getattr(function, "__code__", None), "co_names", ())
+    if not hasattr(spec, "higher_is_better") and any(map(_names_a_gain, called)):
+        is_gain = _rewards_the_truth(spec, is_gain)  # it may return the score, or 1 minus it
+    return Scoring(function, keywords, "predictions", bool(is_gain))
+
+
+def _names_a_gain(name: str) -> bool:
+    return GAINS.search(name) is not None and not LOSSES.search(name)
+
+
+def _rewards_the_truth(function: Callable[..., Any], otherwise: bool) -> bool:
+    """Whether good predictions of made-up labels score above bad ones, if it takes those of two classes or three."""
+    for n_classes in (2, 3):
+        y = np.arange(12) % n_classes
+        good = 0.1 + 0.8 * y if n_classes == 2 else 0.1 + 0.7 * np.eye(n_classes)[y]
+        with contextlib.suppress(ValueError, IndexError, TypeError):
+            if abs(lead := float(function(y, good) - function(y, np.roll(good, 1, axis=0)))) > 0:
+                return lead > 0
+    return otherwise
 
 
 def _second_parameter(function: Callable[..., Any]) -> str:

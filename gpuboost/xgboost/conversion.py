@@ -39,6 +39,7 @@ def save_xgboost(model: Model, path: str | os.PathLike[str], **options: Any) -> 
     if Path(path).suffix.lower() not in (".json", ".ubj"):
         raise ValueError(f"The name of an XGBoost model must end in .json or .ubj, unlike {os.fspath(path)!r}.")
     write_document(_export(model, options), path)
+    _warn_of_crossing(model, [])  # any version may read the file
 
 
 def _export(model: Model, options: dict[str, Any]) -> Document:
@@ -127,7 +128,7 @@ def _find_classes(recorded: Any, model: Model) -> np.ndarray | None:
 def _warn_of_crossing(model: Model, version: list[int]) -> None:
     if model.params["objective"] == "reg:quantileerror" and len(model.forest.intercept) > 1 and version < [3, 4]:
         warnings.warn(
-            "gpuboost sorts each row's quantiles, as XGBoost does from 3.4. This older XGBoost differs in rows "
+            "gpuboost sorts each row's quantiles, as XGBoost does from 3.4. An older XGBoost differs in rows "
             "where they cross; the margins agree.",
             stacklevel=4,
         )
