@@ -4,11 +4,11 @@ import contextlib
 import importlib
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
+type Array = Any  # numpy.ndarray or cupy.ndarray
 
 INSTALL_CUDA = "Install gpuboost with the extra that matches your driver's CUDA version: [cuda12] or [cuda13]."
 ROOM_ADVICE = "Use fewer rows or folds, or pass host arrays, which go to the GPU in blocks."

@@ -5,14 +5,14 @@ import hashlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
-Formula: TypeAlias = Callable[..., Any]
+type Formula = Callable[..., Any]
 
 # Compiled code allocates nothing, so reference counts would only make threads fight over cache lines.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}

@@ -90,15 +90,3 @@ def real_gpu(cuda):
 @pytest.fixture
 def xgb():
     return pytest.importorskip("xgboost")
-
-
-@pytest.fixture
-def installed_softmax_hessian(xgb, monkeypatch):
-    """The `softmax_hessian` that the installed XGBoost has. `gpuboost.xgboost` uses it too, for the test."""
-    from gpuboost.xgboost.parameters import DEFAULTS
-    from tests.xgboost_cases import is_at_least
-
-    if is_at_least(xgb, 3, 5):
-        return "residual"
-    monkeypatch.setitem(DEFAULTS, "softmax_hessian", "doubled")
-    return "doubled"

@@ -58,12 +58,9 @@ def test_held_out_loss_is_within_1_percent_of_xgboosts(params, y):
     objective, seen = make_objective(params), y[:HALF]
     qid = QID[:HALF] if objective.is_ranking else None
     labels = {"label_lower_bound": seen[:, 0], "label_upper_bound": seen[:, 1]} if y is BOUNDS else {"label": seen}
-    # XGBoost 3.2, the last for Python 3.11, refits its leaves to quantiles. It converges sooner than 3.4 does.
-    is_refitted = objective.default_metric in ("mae", "quantile") and xgboost.__version__.startswith("3.2.")
-    n_rounds = 400 if is_refitted else 100
-    peer = xgboost.train(EQUAL | params, xgboost.DMatrix(X[:HALF], qid=qid, nthread=1, **labels), n_rounds)
+    peer = xgboost.train(EQUAL | params, xgboost.DMatrix(X[:HALF], qid=qid, nthread=1, **labels), 100)
 
-    model = fit(X[:HALF], seen, qid, n_estimators=n_rounds, colsample_bynode=1, **EQUAL, **params)
+    model = fit(X[:HALF], seen, qid, n_estimators=100, colsample_bynode=1, **EQUAL, **params)
 
     both = model.predict(X[HALF:], output_margin=True), peer.inplace_predict(X[HALF:], predict_type="margin")
     trace = np.array([margins.reshape(HALF, -1).T for margins in both], float, order="C")

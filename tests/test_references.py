@@ -34,16 +34,14 @@ def test_training_margins_match_a_brute_force_grower(device, seed):
     ("missing", "is_weighted", "penalties"),
     [(0, False, {}), (0.1, True, {"reg_lambda": 3, "reg_alpha": 0.5, "gamma": 0.4, "min_child_weight": 5})],
 )
-def test_training_predictions_match_xgboost(
-    device, objective, missing, is_weighted, penalties, installed_softmax_hessian
-):
+def test_training_predictions_match_xgboost(device, objective, missing, is_weighted, penalties):
     xgboost = pytest.importorskip("xgboost")
     X, signal = make_table(4000, 6, missing=missing, levels=40)
     y = labels_for(objective, signal)
     weight = np.random.default_rng(1).uniform(0.5, 2, len(X)).astype("f4") if is_weighted else None
     params = {"objective": objective, "max_depth": 5, "learning_rate": 0.3} | penalties
     theirs = params | {"gamma": 2 * penalties.get("gamma", 0), "num_class": 3 if objective == "multi:softprob" else 0}
-    params["softmax_hessian"] = installed_softmax_hessian if objective == "multi:softprob" else None
+    params["softmax_hessian"] = "residual" if objective == "multi:softprob" else None
 
     predictions = fit(X, y, weight, device, n_estimators=8, **params).predict(X)
 

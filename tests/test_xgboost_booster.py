@@ -34,8 +34,6 @@ def fitted(request):
 
 def in_xgboost(booster):
     real, saved = pytest.importorskip("xgboost"), booster.save_raw()
-    if b"expectile" in saved and real.__version__ < "3.4":
-        pytest.skip("This XGBoost lacks expectiles that cannot cross")
     return real.Booster(model_file=saved)
 
 

@@ -7,7 +7,7 @@ from gpuboost import Booster
 from gpuboost.xgboost.dumps import dump_trees
 from gpuboost.xgboost.scores import IMPORTANCE_TYPES, score_features, tabulate_trees
 from tests.helpers import fit, make_table
-from tests.xgboost_cases import is_at_least, make_frame
+from tests.xgboost_cases import make_frame
 
 LOOKS = {"edge": {"yes_color": "#00FF00"}, "condition_node_params": {"shape": "box"}}
 LOOKS |= {"leaf_node_params": {"color": "red", "style": "filled"}, "graph_attrs": {"rankdir": "LR"}}
@@ -27,8 +27,6 @@ def pair(xgb):
 @pytest.mark.parametrize("with_stats", [False, True])
 @pytest.mark.parametrize("dump_format", ["text", "json", "dot", f"dot:{json.dumps(LOOKS)}"])
 def test_dumps_are_those_of_xgboost(xgb, pair, dump_format, with_stats):
-    if dump_format.startswith("dot") and not with_stats and not is_at_least(xgb, 3, 4):
-        pytest.skip("Older versions draw the statistics of categorical splits unasked")
     source, model, X = pair
 
     found = dump_trees(model, dump_format, with_stats, feature_types=source.feature_types, categories=X)

@@ -35,7 +35,6 @@ CASES = {
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.usefixtures("installed_softmax_hessian")
 def test_an_estimator_answers_as_xgboosts_does(name, tmp_path):
     real, (kind, y, params) = pytest.importorskip("xgboost"), CASES[name]
     options = {"sample_weight": WEIGHT, "eval_set": [(X, y)], "verbose": False}

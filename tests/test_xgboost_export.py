@@ -11,7 +11,7 @@ import scipy.sparse
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from gpuboost.objectives import OBJECTIVES
 from tests.helpers import fit, labels_for, make_table
-from tests.xgboost_cases import around, assert_close, is_at_least, make_frame, rows_for
+from tests.xgboost_cases import around, assert_close, make_frame, rows_for
 
 SMALL = {"n_estimators": 6, "max_depth": 4, "n_jobs": 1}
 STUMP = {"n_estimators": 1, "max_depth": 1, "n_jobs": 1}
@@ -56,11 +56,7 @@ def test_several_quantiles(xgb):
     booster = fit(X, y, objective="reg:quantileerror", quantile_alpha=[0.45, 0.5, 0.55], learning_rate=0.9, **SMALL)
     assert (np.diff(booster.predict(X, output_margin=True)) < 0).any()
 
-    if is_at_least(xgb, 3, 4):
-        assert_scores_alike(xgb, booster, X)
-    else:
-        with pytest.warns(UserWarning, match="cross"):
-            assert_close(np.sort(booster.to_xgboost().inplace_predict(X)), booster.predict(X))
+    assert_scores_alike(xgb, booster, X)
     with pytest.raises(ValueError, match="ascending quantile_alpha"):
         fit(X, y, objective="reg:quantileerror", quantile_alpha=[0.9, 0.1], **STUMP).to_xgboost()
 
@@ -219,8 +215,7 @@ def test_text_beyond_ascii(xgb, tmp_path):
 
     assert xgb.Booster(model_file=tmp_path / "model.json").feature_names == list(X.columns)
     assert_close(Booster.from_xgboost(tmp_path / "model.json").predict(X), booster.predict(X))
-    if is_at_least(xgb, 3, 4):
-        assert_scores_alike(xgb, booster, X)
+    assert_scores_alike(xgb, booster, X)
 
 
 @pytest.mark.parametrize("dtype", ["int64", "int32", "uint8"])

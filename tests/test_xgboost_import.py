@@ -12,7 +12,7 @@ from gpuboost.xgboost.documents import encode_document, read_document
 from gpuboost.xgboost.exporting import export_model
 from gpuboost.xgboost.importing import import_model
 from tests.helpers import assert_same_model, fit, make_table
-from tests.xgboost_cases import TOWNS, around, assert_close, is_at_least, make_frame, rows_for
+from tests.xgboost_cases import TOWNS, around, assert_close, make_frame, rows_for
 
 MODELS = Path(__file__).parent / "xgboost_models"
 VERSIONS = ["1.7", "2.0", "2.1", "3.0", "3.1"]
@@ -74,8 +74,6 @@ def test_every_objective(xgb, objective, tmp_path):
 
 
 def test_expectiles_come_one_at_a_time(xgb, tmp_path):
-    if not is_at_least(xgb, 3, 3):
-        pytest.skip("XGBoost has expectiles since 3.3")
     X, y = make_table(200, 3)
 
     assert_imports(xgb, grow(xgb, X, y, objective="reg:expectileerror", expectile_alpha=0.2), X, tmp_path)
@@ -144,9 +142,6 @@ def test_labels_that_xgboost_cut_short_must_be_given(xgb):
     source = grow(xgb, X, y)
 
     assert_close(Booster.from_xgboost(source, categories=X).predict(X), source.inplace_predict(X))
-    if not is_at_least(xgb, 3, 4):
-        with pytest.raises(ValueError, match="'town', which are not ASCII"):
-            Booster.from_xgboost(source)
 
 
 def test_codes_that_no_split_lists_go_left(xgb, tmp_path):

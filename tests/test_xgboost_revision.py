@@ -38,7 +38,6 @@ def squared_error(margins, matrix):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.usefixtures("installed_softmax_hessian")
 def test_an_update_gives_the_trees_that_xgboost_does(case):
     real, (y, fields, shared, params) = pytest.importorskip("xgboost"), CASES[case]
 

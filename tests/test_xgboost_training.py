@@ -19,7 +19,6 @@ from gpuboost.training.weighted_draws import draw_by_weight
 from gpuboost.xgboost.core import XGBoostError
 from gpuboost.xgboost.parameters import HARMLESS, KNOWN
 from tests.adapter import GRADE, IS_HIGH, QID, SHALLOW, SIGNAL, WEIGHT, X, fit, fit_watching, make_frame
-from tests.xgboost_cases import is_at_least
 
 AMOUNT = np.exp(SIGNAL / 2)
 BOUNDS = {"label_lower_bound": AMOUNT, "label_upper_bound": np.where(WEIGHT > 1, 2 * AMOUNT, np.inf)}
@@ -59,7 +58,6 @@ CASES = {
     "whole queries": (IS_HIGH, {"qid": QID}, {"objective": "rank:map", "eval_metric": ["map", "ndcg-", "pre"]}),
     "expectiles": (SIGNAL, {"weight": WEIGHT}, {"objective": "reg:expectileerror", "expectile_alpha": [0.1, 0.5, 0.8]}),
 }
-CHANGED_IN_3_5 = {"logistic", "log odds", "poisson", "gamma", "tweedie", "scaled squares", "whole queries"}
 DRAWN = (
     IS_HIGH,
     {"qid": QID, "feature_weights": [3, 1, 4, 0, 2]},
@@ -88,14 +86,9 @@ def worst_error(predictions, matrix):
 
 @pytest.mark.filterwarnings("ignore:(?s).*updater")
 @pytest.mark.filterwarnings("ignore:(?s).*scale_pos_weight.*not used")
-@pytest.mark.usefixtures("installed_softmax_hessian")
 @pytest.mark.parametrize("name", CASES)
 def test_training_predictions_and_scores_are_xgboosts(real, name):
     y, fields, params = CASES[name]
-    if name == "expectiles" and real.__version__ < "3.4":
-        pytest.skip("This XGBoost lacks expectiles that cannot cross")
-    if name in CHANGED_IN_3_5 and not is_at_least(real, 3, 5):
-        pytest.skip("XGBoost 3.5 changed this case")
     results = []
     for library in xgb, real:
         own = library.DMatrix(X, y, **fields)
@@ -327,9 +320,8 @@ def test_a_callback_sees_the_model_so_far_and_may_change_its_parameters(real):
                 model.set_param({"max_depth": 1 + epoch % 2})
                 return epoch == 3
 
-        is_late = not is_at_least(library, 3, 5)  # then a round's entry is the rate of the next
-        schedule = library.callback.LearningRateScheduler([0.1, 0, 0.7, 0.2, 0.4][is_late:])
-        booster = fit(own, 9, library, {"callbacks": [schedule, Meddler()]}, eta=0.1 if is_late else 0.9)
+        schedule = library.callback.LearningRateScheduler([0.1, 0, 0.7, 0.2, 0.4])
+        booster = fit(own, 9, library, {"callbacks": [schedule, Meddler()]}, eta=0.9)
         return [booster.predict(own), *seen]
 
     np.testing.assert_allclose(run(xgb), run(real), atol=1e-5)
@@ -389,7 +381,6 @@ def test_boost_takes_gradients_and_update_an_objective_object(matrix):
         ("top 5", {"shuffle": False}),
     ],
 )
-@pytest.mark.usefixtures("installed_softmax_hessian")
 def test_cv_has_xgboosts_folds_and_columns(real, case, options):
     y, fields, params = CASES[case]
     params = params | {"max_depth": 2, "nthread": 1}

@@ -9,10 +9,6 @@ from tests.helpers import make_table
 TOWNS = ["Pune", "Lima", "Oslo", "Baku", "Riga"]
 
 
-def is_at_least(xgb, *version):
-    return tuple(map(int, xgb.__version__.split(".")[:2])) >= version
-
-
 def assert_close(found, expected):
     """A relative 1e-5, and float32's rounding of the terms where a sum cancels."""
     assert np.isfinite(expected).all()

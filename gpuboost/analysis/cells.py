@@ -1,7 +1,5 @@
 """Training rows as the cells of a grid, and rules as the cells that pass on each of their features."""
 
-from typing import TypeAlias
-
 import numpy as np
 
 from gpuboost.analysis.boxes import CONDITION, Boxes, distinct_rows
@@ -13,7 +11,7 @@ from gpuboost.grid import Grid
 from gpuboost.model.forest import CategorySet
 
 # Ascending features, each with a bool for each of its cells. A numeric one passes a run of cells, and perhaps cell 0.
-CellRule: TypeAlias = tuple[tuple[int, bytes], ...]
+type CellRule = tuple[tuple[int, bytes], ...]
 
 
 class Cells:

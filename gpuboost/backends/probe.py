@@ -9,11 +9,9 @@ import os
 import sys
 from collections.abc import Callable, Hashable
 from types import ModuleType
-from typing import TypeVar
 
 from gpuboost.arrays import INSTALL_CUDA
 
-T = TypeVar("T")
 OLDEST_GPU = 75
 
 
@@ -47,7 +45,7 @@ def find_gpu(number: int | None, retry: bool) -> int:
     return number
 
 
-def _remembering_failure(step: Callable[..., T], *arguments: Hashable, retry: bool) -> T:
+def _remembering_failure[T](step: Callable[..., T], *arguments: Hashable, retry: bool) -> T:
     key = step, *arguments
     if not retry and (failure := _failures.get(key)):
         kind, message = failure

@@ -1,10 +1,8 @@
 """What a fit asks of the workers that share its rows."""
 
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from gpuboost.arrays import Array
-
-T = TypeVar("T")
 
 
 class Reducer(Protocol):
@@ -16,7 +14,7 @@ class Reducer(Protocol):
     def sum(self, array: Array) -> None:
         """Replace a contiguous int64 array, on the host or the worker's GPU, with the sum of all workers' arrays."""
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every worker's value, by rank. Values must pickle."""
 
 

@@ -5,7 +5,7 @@ import concurrent.futures
 import contextlib
 import pickle
 from collections.abc import Coroutine, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from distributed import get_worker, secede
@@ -16,7 +16,6 @@ from distributed.protocol import Serialize
 from gpuboost.arrays import Array, on_gpu
 from gpuboost.dask.packing import add_packed, most_words, pack
 
-T = TypeVar("T")
 HANDLER = "gpuboost_join"
 POLL_SECONDS = 0.2
 KNOCK_SECONDS = 0.002
@@ -47,7 +46,7 @@ class Task:
         if self.is_abandoned:
             raise WorkerLostError("The fit was cancelled.")
 
-    def wait_for(self, future: "concurrent.futures.Future[T]") -> T:
+    def wait_for[T](self, future: "concurrent.futures.Future[T]") -> T:
         """The future's result, or `WorkerLostError` if the task is cancelled first."""
         while True:
             self.check_wanted()
@@ -101,7 +100,7 @@ class Mesh:
             is_large = array.nbytes >= SCATTERED_BYTES and self.size > 2
             self._run((self._add_scattered if is_large else self._add_in_pairs)(array.reshape(-1)))
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         arrived = self._run(self._all_to_all([pickle.dumps(value, 5)] * self.size))
         return [value if rank == self.rank else pickle.loads(message) for rank, message in enumerate(arrived)]
 
@@ -109,7 +108,7 @@ class Mesh:
         arrived = self._run(self._all_to_all([[Serialize(array)] for array in arrays]))
         return [arrays[rank] if rank == self.rank else message[0] for rank, message in enumerate(arrived)]
 
-    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+    def _run[T](self, work: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return self.task.wait_for(future)

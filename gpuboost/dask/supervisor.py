@@ -3,7 +3,7 @@
 import asyncio
 import concurrent.futures
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import dask
 from distributed import Client, Future
@@ -15,7 +15,7 @@ LOOK_SECONDS = 0.5
 RESTART_SECONDS = 10
 RESUME = "If a Checkpoint callback saved the model, fit again with that file as init_model."
 
-Outcome: TypeAlias = concurrent.futures.Future[Any]  # a task's result, once it has reached the client
+type Outcome = concurrent.futures.Future[Any]  # a task's result, once it has reached the client
 
 
 class Supervisor:

@@ -42,7 +42,8 @@ class Batches:
         if not callable(source) and not hasattr(source, "__iter__") and not hasattr(source, "__getitem__"):
             raise TypeError(f"The source must be iterable or a function, not {type(source).__name__}.")
         self._source, self._marks = source, list[_Mark]()
-        self._marked, traits = marked, Traits()
+        self._marked = marked
+        traits: Traits = {}
         self._names: Names | None = None
         self._width: int | None = None
         self.location: Array = None  # an array on the device of the first batch

@@ -1,5 +1,6 @@
 """Where to cut each numeric feature: summarise every row, sort a sample, and cut."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 
@@ -11,7 +12,6 @@ from gpuboost.casting import convert_exactly, copy_exactly
 from gpuboost.data.bins import LEVEL, CutGroup, Cuts, list_levels
 from gpuboost.data.distinct import distinct_by_line
 from gpuboost.data.parts import Part, Source
-from gpuboost.data.spread import agreed_property
 from gpuboost.data.tables import chunk_values
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS
@@ -46,7 +46,7 @@ class Cutter:
             groups += self._cut_window(window, is_numeric[window])
         return Cuts.in_columns(groups, self.has_missing, np.concatenate(self.levels))
 
-    @agreed_property
+    @functools.cached_property
     def _sample(self) -> Part:
         return self.source.sample(_sample_rows(self.targets, self.sample_size, self.backend))
 

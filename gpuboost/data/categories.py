@@ -10,7 +10,7 @@ import numbers
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -21,7 +21,7 @@ from gpuboost.data.quantities import EXACT_INTEGERS, QUANTITIES, any_wide, find_
 from gpuboost.data.times import NUMBER
 from gpuboost.data.traits import Column, Trait
 
-Categories: TypeAlias = list[np.ndarray | None]  # each feature's labels, or None if it is numeric
+type Categories = list[np.ndarray | None]  # each feature's labels, or None if it is numeric
 
 INTEGER, DECIMAL = re.compile(r"[-+]?[0-9]{1,40}"), re.compile(r"[-+]?[0-9]*\.?[0-9]+(e[-+][0-9]+)?")
 TRUTHS = {"False": 0, "True": 1}

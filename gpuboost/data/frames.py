@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Set
-from typing import Any, TypeAlias
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -17,7 +17,7 @@ from gpuboost.data.series import read_numbers, read_series
 from gpuboost.data.times import kind_of
 from gpuboost.data.traits import PLAIN, Column, Trait, Traits
 
-Fields: TypeAlias = tuple[Array, Names | None, Categories | None, Traits]  # of a `Table`
+type Fields = tuple[Array, Names | None, Categories | None, Traits]  # of a `Table`
 
 
 def as_frame(X: Any) -> nw.DataFrame[Any] | None:

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Hashable
-from typing import TypeAlias
 
 import numpy as np
 
-Names: TypeAlias = list[Hashable]  # results of `plain_name`
+type Names = list[Hashable]  # results of `plain_name`
 
 
 def plain_name(name: Hashable) -> Hashable:

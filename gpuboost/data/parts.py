@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
@@ -95,7 +95,7 @@ class SparsePart:
         return n_stored if self.absent_is_missing else np.minimum(self.n_rows, 2 * n_stored + n_joining + 2)
 
 
-Part: TypeAlias = DensePart | SparsePart
+type Part = DensePart | SparsePart
 
 
 def make_part(table: Table, rows: Array | None, backend: Backend) -> Part:

@@ -6,7 +6,6 @@ the table as extra features, and their splits become thresholds on them.
 
 import dataclasses
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from gpuboost.model.extension import check_continues, recode_forest
 from gpuboost.model.file import Model
 from gpuboost.model.forest import Forest
 
-Folded: TypeAlias = dict[tuple[int, int], tuple[Encoding, Array]]  # out-of-fold columns by feature and output
+type Folded = dict[tuple[int, int], tuple[Encoding, Array]]  # out-of-fold columns by feature and output
 
 
 def replay(model: Model, data: Dataset, folded: Folded, backend: Backend, margins: Array, table: Table | None) -> None:

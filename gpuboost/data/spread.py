@@ -1,19 +1,17 @@
 """Which worker holds which rows, and the few steps by which workers learn about the whole table."""
 
-import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, Literal, Protocol, TypeVar, cast
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from gpuboost.arrays import Array, device_of, namespace, to_host
 from gpuboost.backends.reducer import Reducer
 
-T = TypeVar("T")
 Side = Literal["left", "right"]
 MARKS_PER_WORKER = 64  # of a sample that divides keys evenly among the workers
 
@@ -35,13 +33,13 @@ class Spread:
 
     is_shared = False
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         return [value]
 
     def any(self, flag: Any) -> bool:
         return any(self.gather(bool(flag)))
 
-    def add(self, value: T) -> T:
+    def add[T](self, value: T) -> T:
         """The sum of the workers' numbers or small host arrays. Only for whole numbers is it exact."""
         return functools.reduce(operator.add, self.gather(value))
 
@@ -127,7 +125,7 @@ class WorkerSpread(Spread):
         """Each worker's number of rows."""
         return np.bincount(self.owners, self.sizes, self.peers.size).astype(np.int64)
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         return self.peers.gather(value)
 
     def add_whole(self, table: np.ndarray) -> np.ndarray:
@@ -192,7 +190,7 @@ class WorkerSpread(Spread):
         """A view of each partition here."""
         return [values[..., start:stop] for start, stop in itertools.pairwise(self.own_starts.tolist())]
 
-    def by_partition(self, own: Sequence[T]) -> list[T]:
+    def by_partition[T](self, own: Sequence[T]) -> list[T]:
         """A value for every partition, from one for each of those here."""
         given = [iter(values) for values in self.gather(own)]
         return [next(given[owner]) for owner in self.owners.tolist()]
@@ -231,10 +229,3 @@ def count_values(indices: Array, weights: Array | None = None, least: int = 0) -
     if not len(indices):
         return np.zeros(least, np.int64 if weights is None else np.float64)
     return to_host(namespace(indices).bincount(indices, weights, minlength=least))
-
-
-def agreed_property(method: Callable[[Any], T]) -> T:
-    """A cached property that asks other workers. Python 3.11's would lock out those that are threads beside it."""
-    cached = functools.cached_property(method)
-    vars(cached)["lock"] = contextlib.nullcontext()
-    return cast(T, cached)

@@ -1,6 +1,7 @@
 """Labels and weights: checked, cleared of rows of weight 0, and summed exactly."""
 
 import copy
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from types import ModuleType
@@ -11,7 +12,7 @@ import numpy as np
 from gpuboost.arrays import Array, float_type, namespace, shape_of, to_host
 from gpuboost.data.group_keys import read_keys
 from gpuboost.data.row_values import read_columns, read_groups
-from gpuboost.data.spread import ALONE, Spread, agreed_property, count_values
+from gpuboost.data.spread import ALONE, Spread, count_values
 from gpuboost.data.tables import read_weights
 
 if TYPE_CHECKING:
@@ -251,15 +252,15 @@ class Targets:
     def _given_weights(self, rows: Array) -> Array | None:
         return None if self.weights is None else self.weights[rows].astype(np.float64) / self.weight_scale
 
-    @agreed_property
+    @functools.cached_property
     def labels_are_whole(self) -> bool:
         return not self.spread.any((self.labels != self.xp.rint(self.labels)).any())
 
-    @agreed_property
+    @functools.cached_property
     def mean_weight(self) -> float:
         return self._total_weight / self._resolution / self.weight_scale / self.n_total
 
-    @agreed_property
+    @functools.cached_property
     def mean(self) -> float:
         """The weighted mean label. Like the other statistics, it is for one column."""
         if self.span == 0:
@@ -297,7 +298,7 @@ class Targets:
         """Terms are rounded to whole multiples of 1 / resolution, so that their sum is exact in any order."""
         return 2.0 ** (52 - self._total_bound.bit_length())
 
-    @agreed_property
+    @functools.cached_property
     def _total_weight(self) -> float:
         if self.weights is None:
             return self.n_total * self._resolution

@@ -1,7 +1,7 @@
 """What a column is, beyond its numbers and labels."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ class Trait(NamedTuple):
 
 
 PLAIN = Trait()
-Traits: TypeAlias = dict[int, Trait]  # of the features that are not PLAIN
+type Traits = dict[int, Trait]  # of the features that are not PLAIN
 
 
 class Column(NamedTuple):

@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import linecache
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from gpuboost.formulas import library
 from gpuboost.formulas.losses import Derivatives
 from gpuboost.jit import Formula, formula
 from gpuboost.objectives.rewrite import Rewriter, keep_source
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _DERIVATIVES = """
 @formula
@@ -29,7 +27,7 @@ def {name}(label: float, margin: float, setting: float) -> float:
 """
 
 
-def scalar(function: Function) -> Function:
+def scalar[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a function of two numbers, `(y, margin)`, to be compiled into the kernels of either device.
 
     As an objective it returns `(gradient, hessian)`, and as a metric one row's loss. It may use arithmetic,

@@ -4,19 +4,20 @@ import os
 import pickle
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from gpuboost.files import write_atomically
 from gpuboost.xgboost.collective import communicator_print
 
-EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]  # by set and by metric, a score, or in cv (mean, std), a round
+type _Log = dict[str, dict[str, list[Any]]]  # by set and by metric, a score, or in cv (mean, std), a round
+type EvalsLog = _Log
 HIGHER_IS_BETTER = ("auc", "pre", "map", "ndcg", "ams@", "interval-regression-accuracy")
 
 
 class TrainingCallback:
     """Override any method. `model` is the `Booster` so far, or in `cv` an object with `cvfolds`."""
 
-    EvalsLog: TypeAlias = EvalsLog
+    type EvalsLog = _Log
 
     def before_training(self, model: Any) -> Any:
         """Return the model to train."""

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gpuboost.model.fields import require
 from gpuboost.model.file import explaining_damage
 from gpuboost.xgboost.ubjson import decode_ubjson, encode_ubjson
 
-Document: TypeAlias = dict[str, Any]
+type Document = dict[str, Any]
 
 FOREIGN = "it is not an XGBoost model in JSON or UBJSON"
 OLD_FORMAT = re.compile(rb"binf|CONFIG-offset:|.{136,200}(gbtree|gblinear|dart)", re.DOTALL)

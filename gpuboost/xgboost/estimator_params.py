@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -22,10 +22,8 @@ DEFAULTS = OWN_DEFAULTS | dict.fromkeys(
     ]
 )
 
-Init = TypeVar("Init", bound=Callable[..., None])
 
-
-def spelled_out(init: Init) -> Init:
+def spelled_out[Init: Callable[..., None]](init: Init) -> Init:
     """List every parameter in the signature, which scikit-learn, editors and `help` read."""
     first, *own, rest = inspect.signature(init).parameters.values()
     named = {name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=it) for name, it in DEFAULTS.items()}
