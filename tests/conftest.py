@@ -1,6 +1,7 @@
 """Tests that take the `cuda` fixture run on a GPU where there is one, and otherwise under the emulator."""
 
 import importlib.util
+import os
 import sys
 
 import pytest
@@ -37,7 +38,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def _emulator_installed(tmp_path_factory):
     if not HAS_GPU:
-        importlib.import_module("tests.emulator").install(tmp_path_factory.mktemp("kernels"))
+        own = tmp_path_factory.getbasetemp()
+        whole_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+        importlib.import_module("tests.emulator").install(whole_run / "kernels")
 
 
 @pytest.fixture

@@ -94,7 +94,7 @@ def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
     many = np.tile(X, (20, 1))
     for rows in (cuda.asarray(many), type(sparse)(scipy.sparse.csr_matrix(many))):
         fit(X, y, device="cuda", n_estimators=1, max_depth=17).predict(rows)
-    fit(X[:, :3], y, device="cuda", n_estimators=1)
+    fit(X[:, :3], np.exp(y), device="cuda", n_estimators=1, objective="survival:cox")
     fit(X, y, n_estimators=1).shap_values(cuda.asarray(X))
     mixed = scipy.sparse.csr_array(np.column_stack([X, X[:, 0] > 2]))
     fit(mixed, y, device="cuda", n_estimators=1, max_depth=1)

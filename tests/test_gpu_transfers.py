@@ -143,7 +143,7 @@ def test_a_fit_uses_the_room_in_another_allocators_pool(emulated, rmm_pool):
 
 
 def test_a_fit_that_another_allocators_pool_cannot_hold_names_its_total(rmm_pool):
-    data = Dataset(*make_table(1000, 1500))
+    data = Dataset(*make_table(300_000, 3))
 
     with pytest.raises(MemoryError, match=r"\d\d,\d{3},\d{3} more bytes are needed"):
         train(data, n_estimators=1, device="cuda")

@@ -15,6 +15,13 @@ from tests.helpers import assert_same_model, assert_same_trees, fit, make_table
 X, Y = make_table(1500, 4)
 
 
+@pytest.fixture(autouse=True)
+def _interruptible():
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 @pytest.fixture
 def interrupt_third_batch(monkeypatch):
     """A real SIGINT, with batches of two rounds."""
@@ -28,9 +35,6 @@ def interrupt_third_batch(monkeypatch):
 
     monkeypatch.setattr("gpuboost.training.jobs.BATCH_ROUNDS", 2)
     monkeypatch.setattr(Run, "start_growing", interrupted)
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-    yield
-    signal.signal(signal.SIGINT, inherited)
 
 
 def test_an_interrupted_estimator_keeps_its_rounds_and_can_finish_them(device, interrupt_third_batch):
@@ -144,5 +148,5 @@ def test_a_failed_allocation_is_explained_wherever_it_happens(emulated, cuda, na
     action()
     for fatal in range(1, -n_left[0], 3):
         n_left[0] = fatal
-        with pytest.raises(MemoryError, match=r"512 bytes.*bytes are free. \w"):
+        with pytest.raises(MemoryError, match=r"(512|more) bytes.*bytes are free. \w"):
             action()

@@ -72,7 +72,9 @@ def test_a_saved_fit_continued_on_a_gpu_equals_an_uninterrupted_one(cuda, object
     whole.save_model(tmp_path / "whole.json")
     train(data, **params | {"n_estimators": 2}).save_model(tmp_path / "part.json")
 
-    train(data, init_model=tmp_path / "part.json", device="cuda").save_model(tmp_path / "resumed.json")
+    train(data, init_model=tmp_path / "part.json", n_estimators=whole.n_rounds - 2, device="cuda").save_model(
+        tmp_path / "resumed.json"
+    )
 
     assert any(chosen.is_out_of_fold for chosen in whole.model.forest.rounds(0, 2).sets)
     assert (tmp_path / "resumed.json").read_bytes() == (tmp_path / "whole.json").read_bytes()

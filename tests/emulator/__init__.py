@@ -5,10 +5,12 @@ gpuboost that is replaced is the call to NVRTC.
 """
 
 import functools
+import hashlib
 import re
 import subprocess
 import sys
 import threading
+import uuid
 from pathlib import Path
 
 from gpuboost.backends.cuda import compiler
@@ -16,15 +18,27 @@ from gpuboost.backends.cuda.layout import KERNEL_FOLDER
 from tests.emulator import cupy, cupyx
 
 FLAGS = [
-    *("-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic", "-U_FORTIFY_SOURCE"),
+    *("-std=c++17", "-O1", "-fPIC", "-fno-gnu-unique", "-U_FORTIFY_SOURCE"),
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fno-extern-tls-init"),
     # A misaligned load is fatal on a GPU, and the others would differ from the CPU backend.
     *("-fsanitize=alignment,bounds,signed-integer-overflow,float-cast-overflow", "-fno-sanitize-recover=all"),
     "-fsanitize-coverage=trace-pc",  # calls a function at each basic block, by which `cuda.h` counts a thread's work
 ]
+LINKING = ["-shared", "-Wl,-Bsymbolic"]
+HEADER = Path(__file__).with_name("cuda.h")
+
+
+def compile_to(target, options, source=""):
+    if not target.exists():
+        unfinished = target.with_name(f"{uuid.uuid4()}.part")
+        subprocess.run(["g++", *FLAGS, *options, "-o", unfinished], input=source.encode(), check=True)
+        unfinished.replace(target)
+    return target
 
 
 def install(folder: Path) -> None:
+    """Processes that run the same sources may share `folder`, and then compile each unit only once."""
+    folder.mkdir(exist_ok=True)
     locks = {}
 
     def build(unit, arch):
@@ -37,10 +51,10 @@ def install(folder: Path) -> None:
         source = unit.source + "".join(f"EXPORT_KERNEL({name})\n" for name in kernels)
         formula = unit.formulas[0].__name__ if unit.file == compiler.EACH_FILE else ""
         source += f'const char* formula_name = "{formula}";\n'
-        library = folder / f"{unit.file}-{abs(hash(unit))}.so"
-        includes = ["-include", Path(__file__).with_name("cuda.h"), f"-I{KERNEL_FOLDER}"]
-        subprocess.run(["g++", *FLAGS, *includes, "-x", "c++", "-", "-o", library], input=source.encode(), check=True)
-        return library
+        library = folder / f"{unit.file}-{hashlib.sha256(source.encode()).hexdigest()[:16]}.so"
+        compile_to(folder / "cuda.h.gch", ["-x", "c++-header", HEADER])  # which g++ then takes in place of the header
+        options = [*LINKING, "-include", folder / "cuda.h", f"-I{KERNEL_FOLDER}", "-x", "c++", "-"]
+        return compile_to(library, options, source)
 
     sys.modules["cupy"] = cupy
     sys.modules["cupyx"] = cupyx

@@ -1,6 +1,8 @@
 """Copies between the host and a GPU. They go through pinned (page-locked) memory, so the host need not wait."""
 
 import collections
+import functools
+import weakref
 from collections.abc import Callable, Iterator
 
 import cupy
@@ -31,10 +33,13 @@ def download(array: Array) -> Callable[[], np.ndarray]:
         array.get(out=host, blocking=False)
     has_arrived = cupy.cuda.get_current_stream().record()
 
-    def result() -> np.ndarray:
+    def wait() -> np.ndarray:
         has_arrived.synchronize()
         return host
 
+    result = functools.partial(wait)
+    # If an exception drops the result, the pinned memory must not go back to its pool in the middle of the copy.
+    weakref.finalize(result, wait).atexit = False
     return result
 
 
