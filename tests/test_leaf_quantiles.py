@@ -116,6 +116,12 @@ def test_each_level_of_a_deep_tree_visits_only_its_own_nodes(emulated):
     assert most_work(16) < 2 * most_work(2)
 
 
+def test_a_gpu_merges_its_shards_to_the_same_values(cuda):
+    rows, params = make_table(40_000, 1), MEDIAN | {"n_estimators": 2, "max_depth": 1}
+
+    assert_same_model(fit(*rows, device="cuda", **params), fit(*rows, **params))
+
+
 def test_a_weight_counts_as_repeated_rows():
     repeated = np.repeat(np.arange(len(Y)), WEIGHTS.astype(int))
 

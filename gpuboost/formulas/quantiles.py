@@ -78,15 +78,12 @@ def weigh_digits(
 
 
 @formula
-def merge_shards(part: int, shard_sums: np.ndarray, n_shards: int, n_cells: int, sums: np.ndarray) -> None:
-    """Add up `MERGED_CELLS` cells of the shards' sums, and leave those at zero for the next pass."""
+def merge_shards(part: int, shard_sums: np.ndarray, n_shards: int, n_cells: int) -> None:
+    """Move `MERGED_CELLS` cells of the other shards' sums to the first shard's."""
     start = part * MERGED_CELLS
-    stop = min(start + MERGED_CELLS, n_cells)
-    for cell in team_range(start, stop):
-        sums[cell] = 0
-    for shard in range(n_shards):
-        for cell in team_range(start, stop):
-            sums[cell] += shard_sums[shard * n_cells + cell]
+    for shard in range(1, n_shards):
+        for cell in team_range(start, min(start + MERGED_CELLS, n_cells)):
+            shard_sums[cell] += shard_sums[shard * n_cells + cell]
             shard_sums[shard * n_cells + cell] = 0
 
 
@@ -129,6 +126,8 @@ def pick_digit(leaf: int, sums: np.ndarray, digit_bits: int, found: np.ndarray, 
         through += sums[(leaf << digit_bits) + digit]
         picked += int(through < rank)
         before = through if through < rank else before
+    for digit in range(1 << digit_bits):  # for the next pass
+        sums[(leaf << digit_bits) + digit] = 0
     found[leaf] = found[leaf] << digit_bits | picked
     ranks[leaf] = rank - before
 

@@ -89,13 +89,15 @@ class LeafQuantiles:
         by_shard = Grid(len(margins), n_shards, cost=2 * shard_rows, team_steps=shard_rows)
         part_cells = quantiles.MERGED_CELLS
         by_part = Grid(-(-n_cells // part_cells), cost=n_shards * part_cells // 4, team_steps=part_cells)
-        shard_sums, sums = xp.zeros(n_shards * n_cells, np.int64), xp.empty(n_cells, np.int64)
+        shard_sums = xp.zeros(n_shards * n_cells, np.int64)
+        sums = shard_sums[:n_cells]
         found, ranks = xp.empty(leaves.n_most, np.int64), xp.empty(leaves.n_most, np.int64)
         weighed = self.entries, rows.n_rows, shard_rows, self.weights, self.weight_stride
 
         for shift in reversed(range(0, quantiles.KEY_BITS, digit_bits)):
             each(quantiles.weigh_digits, by_shard, *weighed, found, shift, digit_bits, n_cells, shard_sums)
-            each(quantiles.merge_shards, by_part, shard_sums, n_shards, n_cells, sums)
+            if n_shards > 1:
+                each(quantiles.merge_shards, by_part, shard_sums, n_shards, n_cells)
             if isinstance(rows.spread, WorkerSpread):
                 rows.spread.peers.sum(sums)
             if shift + digit_bits == quantiles.KEY_BITS:

@@ -19,7 +19,8 @@ from gpuboost.jit import Formula, entry, inlined, is_generated
 def run_kernel(kernel: Formula, count: int, arguments: tuple[Any, ...], n_threads: int) -> None:
     """The arguments are at most one formula, which comes first, then numbers and C-ordered arrays."""
     formulas = (kernel, arguments[0]) if callable(arguments[0]) else (kernel,)
-    values = tuple([_flat(value) for value in arguments[len(formulas) - 1 :]])
+    given = arguments[len(formulas) - 1 :]
+    values = tuple([_flat(value) if isinstance(value, np.ndarray) else value for value in given])
     grid = as_grid(count)
     loop, width = _compile(formulas, len(grid.shape)), int(grid.shape[-1])
     if count * grid.cost >= 2 * THREAD_CELLS:
@@ -28,12 +29,10 @@ def run_kernel(kernel: Formula, count: int, arguments: tuple[Any, ...], n_thread
         loop(0, int(count), width, values)
 
 
-def _flat(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
+def _flat(value: np.ndarray) -> np.ndarray:
     if not value.flags.c_contiguous:
         raise ValueError("A formula takes only C-ordered arrays.")
-    return value.reshape(-1)
+    return value if value.ndim == 1 else value.ravel()
 
 
 def _holds_numbers(kind: Any) -> bool:
