@@ -57,6 +57,11 @@ def sample_rows(data: Dataset) -> np.ndarray:
     return data.targets.spread.find(np.unique(np.linspace(0, data.n_total - 1, SAMPLE_ROWS).astype(np.int64)))
 
 
+def sample_bins(data: Dataset, sample: np.ndarray, backend: Backend) -> np.ndarray:
+    """The dense columns' bins in some of this worker's rows, on the host."""
+    return to_host(backend.xp.take(backend.put(data.bins.columns), backend.put(sample), axis=1))
+
+
 def _hash(stream: int, values: Array, n_bits: int = 62) -> Array:
     return (random_bits(stream, values) >> 64 - n_bits).astype(np.int64)
 
@@ -98,7 +103,7 @@ def _surprise(data: Dataset, sample: np.ndarray, backend: Backend) -> Array:
 
         return look_up
 
-    sampled = to_host(xp.take(backend.put(bins.columns), rows, axis=1))
+    sampled = sample_bins(data, sample, backend)
     total = _add_dense(data, bind((np.arange(len(sampled))[:, None] * MAX_BINS + sampled).ravel()), backend)
     for codes in map(backend.put, data.codes.values()):
         total += bind(codes[rows])(codes.astype(np.int64))

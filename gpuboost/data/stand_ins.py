@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.arrays import to_host
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.copies import sample_rows
+from gpuboost.data.copies import sample_bins, sample_rows
 from gpuboost.data.dataset import Dataset
 
 FEWEST_PROFILES = 8  # distinct rows of the fixed features; a feature of fewer kinds seldom meets a new one
@@ -17,8 +17,8 @@ def find_stand_ins(data: Dataset, features: list[int], backend: Backend) -> list
     """Those of `features` within whose categories some numeric features are constant, judged by a sample of rows."""
     if not features or not len(data.bins.columns):
         return []
-    rows, spread = backend.put(sample_rows(data)), data.targets.spread
-    bins = np.hstack(spread.gather(to_host(backend.xp.take(backend.put(data.bins.columns), rows, axis=1))))
+    sample, spread = sample_rows(data), data.targets.spread
+    rows, bins = backend.put(sample), np.hstack(spread.gather(sample_bins(data, sample, backend)))
 
     def stands_in(feature: int) -> bool:
         codes = np.concatenate(spread.gather(to_host(backend.put(data.codes[feature])[rows])))

@@ -37,7 +37,7 @@ def download(array: Array) -> Callable[[], np.ndarray]:
         has_arrived.synchronize()
         return host
 
-    result = functools.partial(wait)
+    result = functools.partial(wait)  # an object of its own, since the finalizer keeps `wait` alive
     # If an exception drops the result, the pinned memory must not go back to its pool in the middle of the copy.
     weakref.finalize(result, wait).atexit = False
     return result
