@@ -148,5 +148,5 @@ def test_a_failed_allocation_is_explained_wherever_it_happens(emulated, cuda, na
     action()
     for fatal in range(1, -n_left[0], 3):
         n_left[0] = fatal
-        with pytest.raises(MemoryError, match=r"(512|more) bytes.*bytes are free. \w"):
+        with pytest.raises(MemoryError, match=r"(512 bytes|\d more bytes are needed).*bytes are free. \w"):
             action()

@@ -144,7 +144,7 @@ def test_saving_over_a_private_file_keeps_it_private(tmp_path):
         ('"dtype": "U"', '"dtype": "(999999,99999)i8"', "unknown dtype"),
         ('"U", "values": ["no", "yes"]', '"int8", "values": [0.5, 1]', "does not fit"),
         pytest.param('"no"', '"",' * 10**5 + f'"{"n" * 10**5}"', "too large", id="padded classes"),
-        pytest.param("[0.25]", "[" * 10**5 + "]" * 10**5, "(recursion|overflow)", id="deep nesting"),
+        pytest.param("[0.25]", "[" * 10**5 + "]" * 10**5, "(recursion|Stack overflow)", id="deep nesting"),
         ('"left": [1,', '"left": [0,', "out of order"),
         ('"left": [1,', '"left": [4,', "out of order"),
         ('"feature": [0,', '"feature": [3,', "feature is out of range"),

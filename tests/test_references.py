@@ -39,8 +39,9 @@ def test_training_predictions_match_xgboost(device, objective, missing, is_weigh
     X, signal = make_table(4000, 6, missing=missing, levels=40)
     y = labels_for(objective, signal)
     weight = np.random.default_rng(1).uniform(0.5, 2, len(X)).astype("f4") if is_weighted else None
-    params = {"objective": objective, "max_depth": 5, "learning_rate": 0.3}
-    params |= {"min_child_weight": 0.9} | penalties  # softmax's Hessians often add up to exactly 1
+    params = {"objective": objective, "max_depth": 5, "learning_rate": 0.3} | penalties
+    if objective == "multi:softprob":  # its Hessians often add up to exactly 1, where rounding decides
+        params.setdefault("min_child_weight", 0.9)
     theirs = params | {"gamma": 2 * penalties.get("gamma", 0), "num_class": 3 if objective == "multi:softprob" else 0}
     params["softmax_hessian"] = "residual" if objective == "multi:softprob" else None
 

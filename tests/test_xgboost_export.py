@@ -51,12 +51,15 @@ def test_several_targets(xgb, objective):
     assert_scores_alike(xgb, fit(X, np.c_[signal > 0, signal > 1, signal < -1], objective=objective, **SMALL), X)
 
 
-def test_several_quantiles(xgb):
+def test_several_quantiles(xgb, monkeypatch):
     X, y = make_table(300, 3)
     booster = fit(X, y, objective="reg:quantileerror", quantile_alpha=[0.45, 0.5, 0.55], learning_rate=0.9, **SMALL)
     assert (np.diff(booster.predict(X, output_margin=True)) < 0).any()
 
     assert_scores_alike(xgb, booster, X)
+    monkeypatch.setattr(xgb, "__version__", "3.2.0")
+    with pytest.warns(UserWarning, match="cross"):
+        assert_close(np.sort(booster.to_xgboost().inplace_predict(X)), booster.predict(X))
     with pytest.raises(ValueError, match="ascending quantile_alpha"):
         fit(X, y, objective="reg:quantileerror", quantile_alpha=[0.9, 0.1], **STUMP).to_xgboost()
 

@@ -137,11 +137,15 @@ def test_stored_categories_match_by_label(xgb, max_cat_to_onehot, tmp_path):
     assert train(Dataset(X, y), init_model=booster, n_estimators=1).n_rounds == 5
 
 
-def test_labels_that_xgboost_cut_short_must_be_given(xgb):
+def test_labels_that_xgboost_cut_short_must_be_given(xgb, tmp_path):
     X, y = make_frame(towns=["a", "b", "c", "d", "Zürich"])
     source = grow(xgb, X, y)
 
     assert_close(Booster.from_xgboost(source, categories=X).predict(X), source.inplace_predict(X))
+    older = json.loads(source.save_raw("json")) | {"version": [3, 2, 0]}
+    (tmp_path / "older.json").write_text(json.dumps(older))
+    with pytest.raises(ValueError, match="'town', which are not ASCII"):
+        Booster.from_xgboost(tmp_path / "older.json")
 
 
 def test_codes_that_no_split_lists_go_left(xgb, tmp_path):
