@@ -19,4 +19,5 @@ seconds = time.perf_counter() - start
 
 print(f"device: {model.booster_.device}")
 print(f"time: {seconds:.2f} s for {model.booster_.n_trees} trees")
-print(f"held-out accuracy: {model.score(X_test, y_test):.3f}")
+print(f"held-out accuracy: {(accuracy := model.score(X_test, y_test)):.3f}")
+assert accuracy > 0.95
