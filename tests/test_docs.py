@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from gpuboost.metrics import METRICS
+from gpuboost.objectives import OBJECTIVES
 from gpuboost.params import FIELDS
 
 CHECKOUT = next(folder for folder in Path(__file__).parents if (folder / "pyproject.toml").exists())
@@ -73,11 +75,25 @@ def test_an_example_runs_and_checks_its_results(script, run_script, capsys):
 
 
 def test_the_manual_lists_every_parameter_with_its_default():
-    section = (CHECKOUT / "docs/usage.md").read_text("utf-8").split("## Parameters")[1].split("## ")[0]
-
-    listed = dict(re.findall(r"^\| `(\w+)` \| `?([^,|` ]+)", section, re.MULTILINE))
+    listed = dict(re.findall(r"^\| `(\w+)` \| `?([^,|` ]+)", read("docs/reference/parameters.md"), re.MULTILINE))
 
     assert list(listed) == list(FIELDS)
     for name, field in FIELDS.items():
         if field.default is not None:
             assert type(field.default)(listed[name]) == field.default
+
+
+@pytest.mark.parametrize(("page", "names"), [("objectives", OBJECTIVES), ("metrics", METRICS)])
+def test_the_manual_lists_every_objective_and_metric(page, names):
+    table = read(f"docs/reference/{page}.md").split("\n## ")[0]
+    first_column = "".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))
+
+    assert set(re.findall(r"`([\w:-]+)(?:@\w+)?`", first_column)) == set(names)
+
+
+def test_the_readmes_links_lead_to_files():
+    """Sphinx checks the links of the other pages."""
+    targets = re.findall(r"\]\(([^)#]+)", read("README.md"))
+
+    assert targets
+    assert [target for target in targets if not (CHECKOUT / target).exists()] == []
