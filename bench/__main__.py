@@ -57,7 +57,7 @@ def main() -> int:
     batches = [(tables, arguments.depths)]
     if device == "cpu":
         batches = [([table], [depth]) for table in tables for depth in arguments.depths]
-    common = {"device": device, "threads": arguments.threads, "most_cells": arguments.most_cells}
+    common = {"device": device, "threads": arguments.threads, "max_cells": arguments.max_cells}
     jobs: list[dict[str, Any]] = [
         common | {"library": name, "tables": some, "depths": depths} for some, depths in batches for name in libraries
     ]

@@ -67,14 +67,14 @@ def compare(client: Any, name: str, arguments: argparse.Namespace) -> None:
         spread(client, split.X_test, split.y_test),
         split.shape.classes,
     )
-    for depth, watches in [*((depth, False) for depth in arguments.depths), (arguments.depths[0], True)]:
+    for depth, evaluators in [*((depth, False) for depth in arguments.depths), (arguments.depths[0], True)]:
         params = xgboost_params(Setting(split.shape, depth, arguments.device, arguments.threads))
-        params |= {"eval_metric": METRICS.get(classes, "mlogloss")} if watches else {}
+        params |= {"eval_metric": METRICS.get(classes, "mlogloss")} if evaluators else {}
         times, losses = np.full((2, 2, 2), np.inf), [0.0, 0.0]
         for rounds, (side, fit) in itertools.product(
             [2, *[split.shape.rounds] * arguments.repeats], enumerate([fit_gpuboost, fit_xgboost])
         ):
-            predict, fitting = timed(client, fit, client, rows, held if watches else None, rounds, params)
+            predict, fitting = timed(client, fit, client, rows, held if evaluators else None, rounds, params)
             predictions, predicting = timed(client, lambda predict=predict: predict(held[0]).compute())
             if rounds > 2:
                 times[side] = np.minimum(times[side], [fitting, predicting])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost import Booster, Dataset, train
-from gpuboost.model.forest import NODE, Forest
+from gpuboost.trees.forest import NODE, Forest
 
 N_TREES, N_SPLITS, N_FEATURES = 2000, 2**10 - 1, 50
 

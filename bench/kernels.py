@@ -14,7 +14,7 @@ from bench.tables import SHAPES, splits
 from gpuboost import Dataset
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.launches import Launches
-from gpuboost.backends.cuda.layout import struct
+from gpuboost.backends.cuda.structs import struct
 from gpuboost.backends.cuda.workspace import Workspace
 from gpuboost.backends.job import Job
 from gpuboost.training.plan import make_plan
@@ -72,8 +72,8 @@ class TimedRounds:
                 self.totals[name] += seconds_of(step), n_bytes
 
 
-def profile(table: str, depth: int, most_cells: float) -> dict[str, np.ndarray]:
-    split, backend = next(splits(table, cupy, most_cells)), select_backend("cuda", -1)
+def profile(table: str, depth: int, max_cells: float) -> dict[str, np.ndarray]:
+    split, backend = next(splits(table, cupy, max_cells)), select_backend("cuda", -1)
     classes, data = split.shape.classes, Dataset(split.X, split.y, device="cuda")
     objective = "multi:softprob" if classes > 2 else "binary:logistic" if classes else "reg:squarederror"
     params = {"objective": objective, "max_depth": depth, "colsample_bytree": split.shape.colsample}
@@ -93,13 +93,13 @@ def main() -> None:
     parser.add_argument("--depths", nargs="+", type=int, default=[6, 10])
     parser.add_argument("--most-cells", type=float, default=math.inf, help="shorten the tables to this size")
     arguments = parser.parse_args()
-    bandwidth = measure_bandwidth(int(min(1 << 30, arguments.most_cells)))
+    bandwidth = measure_bandwidth(int(min(1 << 30, arguments.max_cells)))
     print(f"A copy moves {bandwidth / 1e9:,.0f} GB a second.\n")
     print("| Table | Depth | Kernel | Microseconds a round | Share | Times the memory's limit |")
     print("| --- | ---: | --- | ---: | ---: | ---: |")
     for table in arguments.tables:
         for depth in arguments.depths:
-            totals = profile(table, depth, arguments.most_cells)
+            totals = profile(table, depth, arguments.max_cells)
             whole = sum(seconds for seconds, _ in totals.values())
             for name, (seconds, n_bytes) in totals.items():
                 distance = f"{seconds * bandwidth / n_bytes:.1f}" if n_bytes else ""

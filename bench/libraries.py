@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.tables import Shape
-from gpuboost.arrays import to_host
+from gpuboost.utils.arrays import to_host
 
 
 @dataclass(frozen=True)

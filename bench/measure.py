@@ -16,7 +16,7 @@ import psutil
 
 from bench.libraries import LIBRARIES, Setting, Steps
 from bench.tables import Split, splits
-from gpuboost.arrays import to_host
+from gpuboost.utils.arrays import to_host
 
 WARM_UP_ROWS = 5000
 SHORT_SECONDS = 1  # a shorter fit is run twice more, and the best counts
@@ -103,13 +103,13 @@ def measure(steps: Steps, split: Split, machine: Machine) -> dict[str, Any]:
     return figures
 
 
-def main(library: str, tables: list[str], depths: list[int], device: str, threads: int, most_cells: float) -> None:
+def main(library: str, tables: list[str], depths: list[int], device: str, threads: int, max_cells: float) -> None:
     machine = Machine(device)
     hardware = f"{threads} CPU threads"
     if machine.is_gpu:
         hardware = machine.xp.cuda.runtime.getDeviceProperties(0)["name"].decode()
     for table in tables:
-        folds = list(splits(table, machine.xp, most_cells))
+        folds = list(splits(table, machine.xp, max_cells))
         for depth in depths:
             steps = LIBRARIES[library](Setting(folds[0].shape, depth, device, threads))
             try:

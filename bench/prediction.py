@@ -13,7 +13,7 @@ import polars as pl
 from bench.measure import Machine
 from bench.tables import SHAPES, splits
 from gpuboost import GPUBoostRegressor
-from gpuboost.arrays import to_host
+from gpuboost.utils.arrays import to_host
 
 TRAINING_ROWS = 100_000
 ONE_ROW_CALLS = 2000

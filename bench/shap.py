@@ -13,7 +13,7 @@ import xgboost
 import gpuboost
 from bench.measure import Machine
 from bench.tables import SHAPES, splits
-from gpuboost.arrays import to_host
+from gpuboost.utils.arrays import to_host
 
 ROUNDS, TRAINING_CELLS, REPEATS = 100, 5e6, 2
 PAIRS_SHARE = 10  # interactions get this many times fewer rows

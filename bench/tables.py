@@ -49,14 +49,14 @@ class Split:
     y_test: Any
 
 
-def splits(name: str, xp: ModuleType, most_cells: float) -> Iterator[Split]:
+def splits(name: str, xp: ModuleType, max_cells: float) -> Iterator[Split]:
     """One split of a synthetic table, or the folds of a Parquet file."""
-    return iter([_synthetic(SHAPES[name], xp, most_cells)]) if name in SHAPES else _folds(Path(name), xp)
+    return iter([_synthetic(SHAPES[name], xp, max_cells)]) if name in SHAPES else _folds(Path(name), xp)
 
 
-def _synthetic(shape: Shape, xp: ModuleType, most_cells: float) -> Split:
+def _synthetic(shape: Shape, xp: ModuleType, max_cells: float) -> Split:
     """Normal columns, some coarsened. The signal is linear in all, plus products, waves and boxes in the first 60."""
-    n_train = int(min(shape.rows, most_cells / shape.features))
+    n_train = int(min(shape.rows, max_cells / shape.features))
     n_rows, n_features = n_train + TEST_ROWS, shape.features
     noise, recipe = xp.random.default_rng(0), np.random.default_rng(1)
     X = xp.empty((n_rows, n_features), np.float32)

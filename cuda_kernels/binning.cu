@@ -26,8 +26,8 @@ DEVICE bool is_known(u64* slots, int* n_distinct, u64 key, int max_bin, bool& ha
 }
 
 // A slot's hash only falls, so here too a stale read costs no more than an atomic.
-DEVICE void offer_specimen(u64* specimens, u64 key) {
-  u64* slot = specimens + formula::slot_of(key);
+DEVICE void offer_specimen(u64* min_hash_sample, u64 key) {
+  u64* slot = min_hash_sample + formula::slot_of(key);
   for (u64 held = *slot; held == EMPTY || formula::scramble(key) < formula::scramble(held);) {
     const u64 found = atomicCAS(slot, held, key);
     held = found == held ? key : found;
@@ -35,10 +35,10 @@ DEVICE void offer_specimen(u64* specimens, u64 key) {
 }
 
 // Adds a value to its feature's slots, and returns whether it is missing instead.
-DEVICE bool add_value(VALUE value, u64* distinct, int* n_distinct, u64* specimens, int max_bin, bool& has_room) {
+DEVICE bool add_value(VALUE value, u64* distinct, int* n_distinct, u64* min_hash_sample, int max_bin, bool& has_room) {
   if (formula::is_nan(value)) return true;
   const u64 key = __double_as_longlong(value == 0 ? 0.0 : value);  // the two zeros are one value
-  if (!is_known(distinct, n_distinct, key, max_bin, has_room)) offer_specimen(specimens, key);
+  if (!is_known(distinct, n_distinct, key, max_bin, has_room)) offer_specimen(min_hash_sample, key);
   return false;
 }
 
@@ -52,7 +52,7 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ va
                                                    u64* distinct,     // [n_features][DISTINCT_SLOTS]
                                                    int* n_distinct,   // [n_features]
                                                    int* has_missing,  // [n_features]
-                                                   u64* specimens)    // [n_features][DISTINCT_SLOTS]
+                                                   u64* min_hash_sample)    // [n_features][DISTINCT_SLOTS]
 {
   constexpr int AHEAD = 4;
   const i64 step = threads_in_grid() / n_features, first = thread_in_grid() / n_features;
@@ -65,7 +65,7 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ va
     for (int u = 0; u < AHEAD; ++u) loaded[u] = values[min(row + u * step, n_rows - 1) * n_features + feature];
 #pragma unroll
     for (int u = 0; u < AHEAD; ++u) {
-      saw_missing |= add_value(loaded[u], distinct + slots, n_distinct + feature, specimens + slots, max_bin, has_room);
+      saw_missing |= add_value(loaded[u], distinct + slots, n_distinct + feature, min_hash_sample + slots, max_bin, has_room);
     }
   }
   if (saw_missing) has_missing[feature] = 1;
@@ -79,7 +79,7 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ va
 KERNEL __launch_bounds__(SUMMARY_THREADS) summarise_sparse(const i64* __restrict__ starts,    // [n_features + 1]
                                                           const VALUE* __restrict__ values,  // [n_entries]
                                                           i64 n_rows, int n_features, int max_bin, u64* distinct,
-                                                          int* n_distinct, int* has_missing, u64* specimens) {
+                                                          int* n_distinct, int* has_missing, u64* min_hash_sample) {
   for (i64 place = thread_in_grid(); place < starts[n_features] + n_features; place += threads_in_grid()) {
     int feature = 0;
     for (int size = n_features; size > 1; size -= size / 2) {
@@ -90,7 +90,7 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise_sparse(const i64* __restrict
     if (entry == stop && stop - starts[feature] >= n_rows) continue;
     bool has_room = n_distinct[feature] <= max_bin;  // a stale count costs a search of the hash set
     const VALUE value = entry < stop ? values[entry] : 0;
-    if (add_value(value, distinct + slots, n_distinct + feature, specimens + slots, max_bin, has_room)) {
+    if (add_value(value, distinct + slots, n_distinct + feature, min_hash_sample + slots, max_bin, has_room)) {
       has_missing[feature] = 1;
     }
   }

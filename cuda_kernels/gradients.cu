@@ -43,7 +43,7 @@ KERNEL __launch_bounds__(ADVANCE_THREADS) apply_trees(Grower grower) {
   if (!grower.state->has_trees || grower.progress->has_overflowed) return;
   for (i64 row = thread_in_grid(); row < grower.n_rows; row += threads_in_grid()) {
     const double value = leaf_value(grower, grower.state->first_root + blockIdx.y, row);
-    margins[row] = formula::add_leaf(margins[row], value, grower.controls.adds_in_float32 != 0);
+    margins[row] = formula::add_leaf(margins[row], value, grower.tree_params.adds_in_float32 != 0);
   }
 }
 
@@ -74,7 +74,7 @@ KERNEL __launch_bounds__(ADVANCE_THREADS) advance(Grower grower) {
       double margin = margins[tree * n_rows];
       if (first_root >= 0) {
         const double value = leaf_value(grower, first_root + tree, row);
-        margins[tree * n_rows] = margin = formula::add_leaf(margin, value, grower.controls.adds_in_float32 != 0);
+        margins[tree * n_rows] = margin = formula::add_leaf(margin, value, grower.tree_params.adds_in_float32 != 0);
       }
       top = tree ? formula::greatest(top, margin) : margin;
     }

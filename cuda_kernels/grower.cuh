@@ -1,4 +1,4 @@
-// The memory of one fit. gpuboost/backends/cuda/layout.py reads the constants and structs below, so keep them plain.
+// The memory of one fit. gpuboost/backends/cuda/structs.py reads the constants and structs below, so keep them plain.
 //
 // A level is three launches. `build_and_search` works through the level's Tasks and leaves Candidates;
 // `select_splits` turns those into tree nodes and Splits; `partition` works through the Splits and lists the next
@@ -28,8 +28,8 @@ constexpr int UNIT_ROWS = 64;
 constexpr int SEARCH_UNITS = 32;  // to clear and search one tile
 constexpr int SLOT_UNITS = 32;    // to read or write one tile of a slot
 constexpr int FLUSH_UNITS = 8;    // to add one tile to global memory, in a narrow level
-constexpr int LEAST_SHARE = 32;
-constexpr int LEAST_NARROW_SHARE = 8;
+constexpr int MIN_SHARE = 32;
+constexpr int MIN_NARROW_SHARE = 8;
 constexpr int COST_BITS = 36;
 
 // A node whose rows are known.
@@ -82,7 +82,7 @@ struct alignas(8) Step {
   u32 rule;
 };
 
-// As in gpuboost/backends/sparse.py.
+// As in gpuboost/backends/sparse_columns.py.
 struct SparseColumns {
   const i64* starts;
   const int* rows;
@@ -109,7 +109,7 @@ struct Progress {
 };
 
 struct Grower {
-  Controls controls;
+  TreeParams tree_params;
   SparseColumns sparse;
   const u8* bins;                // [n_dense][stride]
   const float* labels32;         // [1 or n_trees][n_rows], or null
@@ -120,8 +120,8 @@ struct Grower {
   const double* settings;        // of the objective
   const double* learning_rates;  // [round]
   const int* tiled;              // [round][n_tiled]
-  const int* ranks;              // [round][n_trees][n_tiled]
-  const int* sparse_ranks;       // [round][n_trees][n_sparse]
+  const int* draw_orders;              // [round][n_trees][n_tiled]
+  const int* sparse_draw_orders;       // [round][n_trees][n_sparse]
   const u8* walked_bins;         // `tiles` if one tile holds every column, else `bins`
   u8* tiles;                     // [n_tiles][stride][tile_width]
   double* margins;               // [n_trees][n_rows]
@@ -129,7 +129,7 @@ struct Grower {
   int* rows;                     // [level % 2][n_trees * n_rows], grouped by node; at level 0, only if rows are drawn
   int* n_drawn;                  // [n_trees], zero between rounds
   u64* exponent_counts;          // [n_scales][g|h][256], zero between rounds
-  Rules* rules;                  // [n_scales]
+  ScaledParams* scaled_params;                  // [n_scales]
   State* state;
   Progress* progress;
   Level* levels;                 // [level % 2]
@@ -138,11 +138,11 @@ struct Grower {
   Candidate* sparse_candidates;  // [task][built|derived]: the best among the sparse columns, if there are any
   u8* limits;                    // [task][built|derived][n_tiled][missing_on_left][first|stop]
   Split* splits;
-  int* contenders;               // [level % 2][n_trees][most_contenders]: the splits that vie for a tree's leaves
+  int* contenders;               // [level % 2][n_trees][max_contenders]: the splits that vie for a tree's leaves
   int* n_contenders;             // [level % 2][n_trees]
   i64* slots;                    // [is counting][level % 2][n_slots][n_tiles][bin][g|h][tile_width]
   i64* spills;                   // [block][own|shared][bin][g|h][tile_width], zero between uses
-  i64* narrow_sums;              // [is counting][3][most_narrow_tasks][n_tiles][bin][g|h][tile_width]
+  i64* narrow_sums;              // [is counting][3][max_narrow_tasks][n_tiles][bin][g|h][tile_width]
   int* rows_done;                // [block], zero between uses
   TreeNode* nodes;               // of the whole batch
   Step* steps;                   // one for each of `nodes`
@@ -152,8 +152,8 @@ struct Grower {
   double* round_rate;
   i64 stride, label_stride, walk_feature_stride, walk_row_stride;
   int n_rows, n_trees, n_scales, n_dense, n_sparse, n_tiled, n_tiles, tile_width;
-  int draws_rows, skips_tiles, n_slots, most_contenders;
-  int n_narrow_levels, most_narrow_tasks;
+  int draws_rows, skips_tiles, n_slots, max_contenders;
+  int n_narrow_levels, max_narrow_tasks;
   int n_builders;  // the grid of build_and_search
 
   // The pointers are null unless workers share the table.
@@ -166,7 +166,7 @@ struct Grower {
   int window, n_channels;
 };
 
-DEVICE const Rules& rules_of(const Grower& grower, int tree) { return grower.rules[min(tree, grower.n_scales - 1)]; }
+DEVICE const ScaledParams& rules_of(const Grower& grower, int tree) { return grower.scaled_params[min(tree, grower.n_scales - 1)]; }
 
 DEVICE double label_of(const Grower& grower, int tree, i64 row) {
   const i64 at = tree * grower.label_stride + row;
@@ -186,7 +186,7 @@ DEVICE int* rows_at(const Grower& grower, int level) {
 DEVICE bool has_row_list(const Grower& grower, int level) { return level || grower.draws_rows; }
 
 DEVICE int* contenders_of(const Grower& grower, int level, int tree) {
-  return grower.contenders + (i64(level % 2) * grower.n_trees + tree) * grower.most_contenders;
+  return grower.contenders + (i64(level % 2) * grower.n_trees + tree) * grower.max_contenders;
 }
 
 DEVICE int& count_contenders(const Grower& grower, int level, int tree) {
@@ -214,15 +214,15 @@ struct Line {
 
 DEVICE bool is_narrow(const Grower& grower, int level) { return level < grower.n_narrow_levels; }
 
-DEVICE Line make_line(const Grower& grower, int n_tasks, i64 cost, i64 least_share) {
+DEVICE Line make_line(const Grower& grower, int n_tasks, i64 cost, i64 min_share) {
   i64 length = cost * grower.n_tiles;
-  return {n_tasks, length, max(ceil_div<i64>(length, grower.n_builders), least_share)};
+  return {n_tasks, length, max(ceil_div<i64>(length, grower.n_builders), min_share)};
 }
 
 DEVICE Line line_of(const Grower& grower, int level) {
   u64 packed = grower.levels[level % 2].tasks_and_cost;
-  const int least_share = is_narrow(grower, level) ? LEAST_NARROW_SHARE : LEAST_SHARE;
-  return make_line(grower, packed >> COST_BITS, cost_of(packed), least_share);
+  const int min_share = is_narrow(grower, level) ? MIN_NARROW_SHARE : MIN_SHARE;
+  return make_line(grower, packed >> COST_BITS, cost_of(packed), min_share);
 }
 
 // Among how many blocks the tiles of a received task are divided. Each leaves candidates, at [task][part].
@@ -256,7 +256,7 @@ DEVICE int take_slot(const Grower& grower, int level, const OpenNode& node) {
 // Every node above a narrow level keeps its histogram, so that level has at most one task for each of them.
 DEVICE void add_task(const Grower& grower, int level, int depth, int tree, OpenNode built, OpenNode derived,
                      int parent_slot) {
-  const bool has_children = depth + 1 < grower.controls.max_depth, keeps_all = is_narrow(grower, level + 1);
+  const bool has_children = depth + 1 < grower.tree_params.max_depth, keeps_all = is_narrow(grower, level + 1);
   if (has_children && !keeps_all) {
     built.slot = take_slot(grower, level, built);
     derived.slot = take_slot(grower, level, derived);

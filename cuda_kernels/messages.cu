@@ -1,5 +1,5 @@
 // `build_and_search` in two halves, for workers that add up their histograms in between. Each launch takes one window
-// of a level's tasks. gpuboost/backends/messages.py has the layout.
+// of a level's tasks. gpuboost/backends/allreduce_buffer.py has the layout.
 //
 // A worker keeps its own histograms in slots beside the totals, so it builds whichever sibling has fewer of its rows.
 #include "segments.cuh"
@@ -59,7 +59,7 @@ DEVICE void build_and_send(const Grower& grower, int level, int first_task) {
   auto use = [&](Task& task, int tile, bool in_shared, i64* spill) {
     send<WIDTH>(grower, level, task, &task - tasks, tile, in_shared, spill);
   };
-  build<WIDTH, true>(grower, level, tasks, origin, make_line(grower, n_tasks, cost, LEAST_SHARE), use, [](int) {});
+  build<WIDTH, true>(grower, level, tasks, origin, make_line(grower, n_tasks, cost, MIN_SHARE), use, [](int) {});
 }
 
 // Puts the totals of a task's built node into the block's spill, from where they are searched as any others.

@@ -13,7 +13,7 @@ static_assert(NARROW_THREADS == 32 * NARROW_COLUMNS, "a warp scans each column")
 
 DEVICE i64* built_tile(const Grower& grower, int level, i64 task, int tile) {
   const i64 set = 3 * IS_COUNTING + (level ? 1 + level % 2 : 0);
-  const i64 index = (set * grower.most_narrow_tasks + task) * grower.n_tiles + tile;
+  const i64 index = (set * grower.max_narrow_tasks + task) * grower.n_tiles + tile;
   return grower.narrow_sums + index * MAX_BINS * 2 * grower.tile_width;
 }
 
@@ -69,7 +69,7 @@ KERNEL __launch_bounds__(NARROW_THREADS, 6) search_narrow(const __grid_constant_
   auto clear = [&](i64* sums) {
     for (int i = 0; i < 2 * THREAD_BINS; ++i) sums[first_cell + i * width] = 0;
   };
-  if (is_narrow(grower, level + 1) && blockIdx.y < grower.most_narrow_tasks) {
+  if (is_narrow(grower, level + 1) && blockIdx.y < grower.max_narrow_tasks) {
     clear(built_tile(grower, level + 1, blockIdx.y, tile));
   }
   Task& task = grower.tasks[index];
@@ -99,13 +99,13 @@ KERNEL __launch_bounds__(NARROW_THREADS, 6) search_narrow(const __grid_constant_
 
   auto bin = [&](int b) { return bins[b][threadIdx.x]; };
   const Prefix prefix = scan<NARROW_COLUMNS>(bin, own, lane);
-  if (IS_COUNTING) return find_limits<NARROW_COLUMNS>(bin, n_bins, prefix, lane, grower.controls.min_rows);
+  if (IS_COUNTING) return find_limits<NARROW_COLUMNS>(bin, n_bins, prefix, lane, grower.tree_params.min_rows);
   if (level == 0 && thread_in_grid() == 0) task.built.g = prefix.total.g, task.built.h = prefix.total.h;
-  const Rules& rules = rules_of(grower, task.tree);
-  if (is_free(rules, grower.controls)) {
-    search<NARROW_COLUMNS, true>(bin, n_bins, prefix, lane, grower.nodes[node.id], rules, best);
+  const ScaledParams& scaled_params = rules_of(grower, task.tree);
+  if (is_free(scaled_params, grower.tree_params)) {
+    search<NARROW_COLUMNS, true>(bin, n_bins, prefix, lane, grower.nodes[node.id], scaled_params, best);
   } else {
-    search<NARROW_COLUMNS, false>(bin, n_bins, prefix, lane, grower.nodes[node.id], rules, best);
+    search<NARROW_COLUMNS, false>(bin, n_bins, prefix, lane, grower.nodes[node.id], scaled_params, best);
   }
   __syncthreads();
   if (threadIdx.x == 0) grower.candidates[2 * (i64(index) * gridDim.x + blockIdx.x) + side] = best;

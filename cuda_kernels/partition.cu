@@ -10,7 +10,7 @@ DEVICE void open_children(const Grower& grower, int level, const Split& split, i
   const bool left_is_smaller = n_left < right.end - right.begin;
   const OpenNode smaller = left_is_smaller ? left : right, larger = left_is_smaller ? right : left;
   auto is_searched = [&](const OpenNode& node) {
-    return formula::is_worth_searching(node.end - node.begin, node.h, rules_of(grower, split.tree), grower.controls);
+    return formula::is_worth_searching(node.end - node.begin, node.h, rules_of(grower, split.tree), grower.tree_params);
   };
   auto add = [&](const OpenNode& built, const OpenNode& derived, int parent_slot) {
     add_task(grower, level, split.depth, split.tree, built, derived, parent_slot);
@@ -37,7 +37,7 @@ KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) 
   for (u32 chunk = blockIdx.x; chunk < u32(listed); chunk += gridDim.x) {
     auto has_begun = [&](int index) { return grower.splits[index].chunks_before <= chunk; };
     Split& split = grower.splits[last_where(listed >> 32, has_begun)];
-    if (grower.controls.max_leaves && grower.steps[split.parent.id].left < 0) continue;  // rank_splits undid it
+    if (grower.tree_params.max_leaves && grower.steps[split.parent.id].left < 0) continue;  // limit_leaves undid it
     const int begin = split.parent.begin, end = split.parent.end;
     const int first = begin + (chunk - split.chunks_before) * PARTITION_CHUNK;
     const int count = min(PARTITION_CHUNK, end - first);

@@ -4,9 +4,9 @@
 // Whether a tree that made one split at a time would make `first` before `second`.
 //
 // From where their paths part, each split waits for all above it. So the path with the weakest split comes last.
-DEVICE bool precedes(const TreeNode* nodes, int first, int second, const Controls& controls) {
-  auto outranks = [&](int split, int other) { return formula::outranks(nodes[split], nodes[other], controls); };
-  if (!controls.is_best_first) return outranks(first, second);
+DEVICE bool precedes(const TreeNode* nodes, int first, int second, const TreeParams& tree_params) {
+  auto outranks = [&](int split, int other) { return formula::outranks(nodes[split], nodes[other], tree_params); };
+  if (!tree_params.is_best_first) return outranks(first, second);
   if (nodes[first].weakest != nodes[second].weakest) return nodes[first].weakest > nodes[second].weakest;
   int first_weakest = -1, second_weakest = -1;
   auto climb = [&](int& at, int& weakest) {
@@ -24,9 +24,9 @@ DEVICE bool precedes(const TreeNode* nodes, int first, int second, const Control
 //
 // Launch:  grid (any, n_trees), block RANK_THREADS.
 // Writes:  the next level's contenders, and `left` of the splits that it undoes.
-// CPU:     rank_splits
-KERNEL __launch_bounds__(RANK_THREADS) rank_splits(Grower grower, int level) {
-  const int tree = blockIdx.y, count = count_contenders(grower, level, tree), room = grower.controls.max_leaves - 1;
+// CPU:     limit_leaves
+KERNEL __launch_bounds__(RANK_THREADS) limit_leaves(Grower grower, int level) {
+  const int tree = blockIdx.y, count = count_contenders(grower, level, tree), room = grower.tree_params.max_leaves - 1;
   const int* contenders = contenders_of(grower, level, tree);
   if (thread_in_grid() == 0) count_contenders(grower, level + 1, tree) = min(count, room);
   for (i64 warp = thread_in_grid() / 32; warp < count; warp += threads_in_grid() / 32) {
@@ -34,7 +34,7 @@ KERNEL __launch_bounds__(RANK_THREADS) rank_splits(Grower grower, int level) {
     int rank = count <= room ? warp : 0;
     for (int first = 0; count > room && first < count; first += 32) {
       const int at = first + lane_id();
-      const bool is_ahead = at < count && precedes(grower.nodes, contenders[at], own, grower.controls);
+      const bool is_ahead = at < count && precedes(grower.nodes, contenders[at], own, grower.tree_params);
       rank += __popc(__ballot_sync(WHOLE_WARP, is_ahead));
     }
     if (lane_id()) continue;

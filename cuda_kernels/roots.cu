@@ -9,7 +9,7 @@ KERNEL __launch_bounds__(BEGIN_THREADS) choose_scales(Grower grower) {
   static_assert(BEGIN_THREADS == N_EXPONENTS, "a thread fetches one exponent's counts");
   __shared__ i64 counts[2][N_EXPONENTS];
   __shared__ int lowest[2], highest[2];
-  Rules& rules = grower.rules[blockIdx.x];
+  ScaledParams& scaled_params = grower.scaled_params[blockIdx.x];
   const int thread = threadIdx.x;
   if (thread < 2) lowest[thread] = NOT_FINITE, highest[thread] = 0;
   __syncthreads();
@@ -26,13 +26,13 @@ KERNEL __launch_bounds__(BEGIN_THREADS) choose_scales(Grower grower) {
   }
   __syncthreads();
 
-  if (thread < 2) formula::set_scale(rules, thread, counts[thread], lowest[thread], highest[thread], grower.controls);
+  if (thread < 2) formula::set_scale(scaled_params, thread, counts[thread], lowest[thread], highest[thread], grower.tree_params);
   // The search for the chance scale tries one point in each thread.
-  int low = 0, high = grower.controls.draws_by_gradient ? CHANCE_POINTS : 0;
+  int low = 0, high = grower.tree_params.draws_by_gradient ? CHANCE_POINTS : 0;
   while (high - low > 1) {
     const int step = ceil_div(high - low, BEGIN_THREADS), point = low + (thread + 1) * step;
     const bool suffices =
-        point >= high || formula::chances_suffice(counts[0], lowest[0], highest[0], point, grower.controls);
+        point >= high || formula::chances_suffice(counts[0], lowest[0], highest[0], point, grower.tree_params);
     low += __syncthreads_count(!suffices) * step;
     high = min(high, low + step);
   }
@@ -40,8 +40,8 @@ KERNEL __launch_bounds__(BEGIN_THREADS) choose_scales(Grower grower) {
 
   const int round = grower.progress->round + 1;
   if (thread) return;
-  rules.chance_scale = formula::chance_scale_at(high);
-  formula::set_rules(rules, grower.controls, grower.progress->first_round + round, grower.learning_rates[round]);
+  scaled_params.chance_scale = formula::chance_scale_at(high);
+  formula::set_rules(scaled_params, grower.tree_params, grower.progress->first_round + round, grower.learning_rates[round]);
 }
 
 template <bool IS_SHARED>
@@ -52,10 +52,10 @@ DEVICE void draw(const Grower& grower) {
   const i64 row = thread_in_grid(), first = i64(tree) * grower.n_rows;
   float weight = 0;
   if (row < grower.n_rows && !formula::is_nan(label_of(grower, tree, row))) {
-    const Rules& rules = rules_of(grower, tree);
-    const float2 pair = grower.controls.draws_by_gradient ? grower.gradients[first + row] : make_float2(0, 0);
+    const ScaledParams& scaled_params = rules_of(grower, tree);
+    const float2 pair = grower.tree_params.draws_by_gradient ? grower.gradients[first + row] : make_float2(0, 0);
     const i64 id = IS_SHARED ? grower.row_ids[row] : row;
-    weight = formula::drawn_weight(formula::tree_key(rules, ROWS, 0), id, pair.x, rules, grower.controls);
+    weight = formula::drawn_weight(formula::tree_key(scaled_params, ROWS, 0), id, pair.x, scaled_params, grower.tree_params);
     if (weight > 1) grower.gradients[first + row] = make_float2(pair.x * weight, pair.y * weight);
   }
   const u32 votes = __ballot_sync(WHOLE_WARP, weight > 0);

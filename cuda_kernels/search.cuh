@@ -8,7 +8,7 @@
 
 constexpr int THREAD_BINS = 8;
 constexpr float SCREEN_KEEPS = 1 - 0x1p-18f;  // several times the float32 error of two scores
-constexpr float LEAST_ESTIMATE = 0x1p-100f;   // of a valid candidate, even one that gains nothing
+constexpr float MIN_ESTIMATE = 0x1p-100f;   // of a valid candidate, even one that gains nothing
 constexpr float LARGEST_PENALTY = 0x1p60f;
 
 struct Sums {
@@ -109,19 +109,19 @@ DEVICE void find_limits(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, 
 }
 
 // Whether any candidate of enough weight is valid, and an estimate leaves out no penalty and no bound.
-DEVICE bool is_free(const Rules& rules, const Controls& controls) {
-  return rules.l1 == 0 && rules.l2 < LARGEST_PENALTY && !rules.is_bounded && controls.min_rows == 1;
+DEVICE bool is_free(const ScaledParams& scaled_params, const TreeParams& tree_params) {
+  return scaled_params.l1 == 0 && scaled_params.l2 < LARGEST_PENALTY && !scaled_params.is_bounded && tree_params.min_rows == 1;
 }
 
 // Improves `best`, which is in shared memory. IS_FREE promises `is_free`, which saves many registers.
 template <int WIDTH, bool IS_FREE, class Fetch>
-DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const TreeNode& node, const Rules& rules,
+DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const TreeNode& node, const ScaledParams& scaled_params,
                    Candidate& best) {
   SearchMemory<WIDTH>& shared = search_memory<WIDTH>();
   const int first_bin = threadIdx.x / WIDTH * THREAD_BINS;
   const Sums total = prefix.total, missing = prefix.missing;
-  const i64 min_hessian = formula::least(rules.min_hessian, 0x1p60);
-  const float l2 = formula::least(rules.l2, double(LARGEST_PENALTY));
+  const i64 min_hessian = formula::least(scaled_params.min_hessian, 0x1p60);
+  const float l2 = formula::least(scaled_params.l2, double(LARGEST_PENALTY));
   const u32 limits = !IS_FREE && lane.limits && n_bins > 0 ? *reinterpret_cast<const u32*>(lane.limits) : 0xff00ff00;
   // It is 0 for a candidate that leaves a child too light or too small.
   auto estimate_of = [&](Sums left, int index, int missing_on_left) {
@@ -129,7 +129,7 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
     const int first = limits >> 16 * missing_on_left & 255, stop = limits >> 16 * missing_on_left + 8 & 255;
     if (left.h < min_hessian || right.h < min_hessian) return 0.0f;
     if (!IS_FREE && (index < first || index >= stop)) return 0.0f;
-    return fmaxf(approximate_score(left, l2) + approximate_score(right, l2), LEAST_ESTIMATE);
+    return fmaxf(approximate_score(left, l2) + approximate_score(right, l2), MIN_ESTIMATE);
   };
   // The missing bin is bin 0, so a plain prefix sum has the missing values on its left.
   auto best_from = [&](float bar, u32 bins_to_try) {
@@ -144,8 +144,8 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
         const float estimate = estimate_of(left, first_bin + b, missing_on_left);
         if (estimate == 0 || estimate < bar) continue;
         const int direction = formula::direction_at(first_bin + b, lane.has_missing, lane.direction);
-        const double score = IS_FREE ? formula::free_split_score(left.g, left.h, total.g, total.h, rules)
-                                     : formula::split_score(left.g, left.h, total.g, total.h, direction, node, rules);
+        const double score = IS_FREE ? formula::free_split_score(left.g, left.h, total.g, total.h, scaled_params)
+                                     : formula::split_score(left.g, left.h, total.g, total.h, direction, node, scaled_params);
         const bool default_left = formula::missing_goes_left(missing.h, missing_on_left, left.h, total.h);
         const int key = formula::split_key(lane.column, first_bin + b, default_left);
         if (formula::beats(score, key, mine.score, mine.key)) mine = {score, left.g, left.h, key};

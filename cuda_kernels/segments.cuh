@@ -52,26 +52,26 @@ DEVICE void clear_spill(i64* spill, int first_cell) {
 }
 
 // The rank, among the features that a tree drew, of the column at a position of the round's tiles; or else -1.
-DEVICE int rank_at(const Grower& grower, int tree, int position) {
+DEVICE int draw_order_at(const Grower& grower, int tree, int position) {
   const i64 round = grower.progress->round;
-  return position < grower.n_tiled ? grower.ranks[(round * grower.n_trees + tree) * grower.n_tiled + position] : -1;
+  return position < grower.n_tiled ? grower.draw_orders[(round * grower.n_trees + tree) * grower.n_tiled + position] : -1;
 }
 
-APART bool node_allows(const Grower& grower, int tree, int id, int column, int rank) {
-  return formula::node_allows(grower, id, tree, column, rank, rules_of(grower, tree), grower.controls);
+APART bool node_allows(const Grower& grower, int tree, int id, int column, int draw_order) {
+  return formula::node_allows(grower, id, tree, column, draw_order, rules_of(grower, tree), grower.tree_params);
 }
 
 DEVICE Lane lane_at(const Grower& grower, const Task& task, int side, int position) {
   if (position >= grower.n_tiled) return {0, 0, 0, false, false, nullptr};
   const int index = grower.tiled[i64(grower.progress->round) * grower.n_tiled + position];
-  const int rank = rank_at(grower, task.tree, position), id = side ? task.derived.id : task.built.id;
-  const Controls& controls = grower.controls;
-  const bool takes_all = controls.n_node_features == controls.n_tree_features && !controls.n_group_words;
-  const bool is_allowed = rank >= 0 && (IS_COUNTING || takes_all || node_allows(grower, task.tree, id, index, rank));
+  const int draw_order = draw_order_at(grower, task.tree, position), id = side ? task.derived.id : task.built.id;
+  const TreeParams& tree_params = grower.tree_params;
+  const bool takes_all = tree_params.n_node_features == tree_params.n_tree_features && !tree_params.n_group_words;
+  const bool is_allowed = draw_order >= 0 && (IS_COUNTING || takes_all || node_allows(grower, task.tree, id, index, draw_order));
   const i64 limits = (((&task - grower.tasks) * 2 + side) * grower.n_tiled + position) * 4;
   const Column column = grower.columns[index];
   return {index, column.n_bins, column.direction, bool(column.has_missing), is_allowed,
-          controls.min_rows > 1 ? grower.limits + limits : nullptr};
+          tree_params.min_rows > 1 ? grower.limits + limits : nullptr};
 }
 
 // Adds this block's part of a cut segment to `spill`. Returns whether it was the last part.
@@ -117,7 +117,7 @@ APART void finish(const Grower& grower, int level, Task& task, int tile, bool in
     }
     const Prefix prefix = scan<WIDTH>(bin, own, lane);
     if (IS_COUNTING) {
-      find_limits<WIDTH>(bin, n_bins, prefix, lane, grower.controls.min_rows);
+      find_limits<WIDTH>(bin, n_bins, prefix, lane, grower.tree_params.min_rows);
     } else {
       if (level == 0 && tile == 0 && threadIdx.x == 0) task.built.g = prefix.total.g, task.built.h = prefix.total.h;
       const TreeNode& node = grower.nodes[side ? task.derived.id : task.built.id];
@@ -130,7 +130,7 @@ APART void finish(const Grower& grower, int level, Task& task, int tile, bool in
 template <int WIDTH>
 DEVICE void search_segment(const Grower& grower, int level, Task& task, int tile, bool in_shared, i64* spill,
                            Candidate* best) {
-  if (!IS_COUNTING && !is_free(rules_of(grower, task.tree), grower.controls)) {
+  if (!IS_COUNTING && !is_free(rules_of(grower, task.tree), grower.tree_params)) {
     finish<WIDTH, false, false>(grower, level, task, tile, in_shared, spill, best);
   } else if (!spill && task.derived.id < 0 && task.built.slot < 0) {
     finish<WIDTH, true, true>(grower, level, task, tile, true, nullptr, best);
@@ -143,7 +143,7 @@ DEVICE void search_segment(const Grower& grower, int level, Task& task, int tile
 template <int WIDTH>
 DEVICE bool is_skipped(const Grower& grower, int tree, int tile) {
   const int position = tile * WIDTH + threadIdx.x % WIDTH;
-  return grower.skips_tiles && tile && !__syncthreads_or(rank_at(grower, tree, position) >= 0);
+  return grower.skips_tiles && tile && !__syncthreads_or(draw_order_at(grower, tree, position) >= 0);
 }
 
 // Adds rows `from` to `to` of a segment that starts in block `first_block`, and uses it if that completes it.

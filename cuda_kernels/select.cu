@@ -32,29 +32,29 @@ DEVICE Candidate best_candidate(const Grower& grower, int level, const Line& lin
 // One thread does this while the next launch waits, so what counts is how many trips to memory follow each other.
 // It works on `family`, a private copy of the node with room for its children, and sends both atomics off together.
 DEVICE int split_if_it_pays(const Grower& grower, int level, int tree, const OpenNode& node, const Candidate& best,
-                            TreeNode (&family)[3], const Rules& rules) {
+                            TreeNode (&family)[3], const ScaledParams& scaled_params) {
   TreeNode& parent = family[0];
-  if (level == 0) formula::start_leaf(parent, node.g, node.h, rules);
-  if (!formula::try_split(parent, best.score, best.key, node.g, node.h, rules, grower.controls)) {
+  if (level == 0) formula::start_leaf(parent, node.g, node.h, scaled_params);
+  if (!formula::try_split(parent, best.score, best.key, node.g, node.h, scaled_params, grower.tree_params)) {
     grower.nodes[node.id] = parent;
     return -1;
   }
   const struct {
     double g, h, left_g, left_h;
   } sums = {double(node.g), double(node.h), double(best.left_g), double(best.left_h)};
-  const bool goes_on = formula::children_may_split(parent, sums, rules, grower.controls);
+  const bool goes_on = formula::children_may_split(parent, sums, scaled_params, grower.tree_params);
   const u32 n_chunks = ceil_div(node.end - node.begin, PARTITION_CHUNK);
   const Column column = grower.columns[parent.feature];
   const int left = atomicAdd(&grower.progress->n_nodes, 2);
   const u64 before = goes_on ? atomicAdd(&grower.levels[level % 2].splits_and_chunks, 1ull << 32 | n_chunks) : 0;
 
-  formula::add_children(family, 0, 1, sums, column, rules);
+  formula::add_children(family, 0, 1, sums, column, scaled_params);
   parent.left = left, family[1].parent = family[2].parent = node.id;
   grower.nodes[node.id] = parent, grower.nodes[left] = family[1], grower.nodes[left + 1] = family[2];
   const u32 rule = make_rule(column.place, formula::first_left_bin(parent, column), parent.last_left_bin);
   grower.steps[node.id] = {left, rule};
   grower.steps[left] = grower.steps[left + 1] = {-1, 0};
-  if (grower.controls.max_leaves) {
+  if (grower.tree_params.max_leaves) {
     contenders_of(grower, level, tree)[atomicAdd(&count_contenders(grower, level, tree), 1)] = node.id;
   }
   if (!goes_on) return -1;
@@ -71,10 +71,10 @@ DEVICE void select_all(const Grower& grower, int level) {
     const OpenNode node = warp % 2 ? task.derived : task.built;
     if (node.id < 0) continue;
     TreeNode family[3] = {grower.nodes[node.id]};
-    const Rules rules = rules_of(grower, task.tree);
+    const ScaledParams scaled_params = rules_of(grower, task.tree);
     const Candidate best = best_candidate<IS_SHARED>(grower, level, line, warp / 2, warp % 2);
     if (lane_id()) continue;
-    const int split = split_if_it_pays(grower, level, task.tree, node, best, family, rules);
+    const int split = split_if_it_pays(grower, level, task.tree, node, best, family, scaled_params);
     for (const TreeNode& member : family) {
       if (!isfinite(member.value)) grower.progress->has_overflowed = true;
     }

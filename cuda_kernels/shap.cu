@@ -6,7 +6,7 @@ struct alignas(16) FactorAndRate {
   double factor, rate;
 };
 
-// One row's view of a `Tour`, as gpuboost/model/tours.py describes it.
+// One row's view of a `ShapProgram`, as gpuboost/trees/shap_program.py describes it.
 struct Tourist {
   const double* __restrict__ values;  // [n_features], `lanes` apart
   double* __restrict__ sums;          // [n_outputs][n_features], or with another [n_features]; `lanes` apart
@@ -17,7 +17,7 @@ struct Tourist {
   const double* __restrict__ weights;
   int n_features, lanes, n_points;
   double rounder;
-  double current[MOST_POINTS];  // going down a product, coming up a sum of leaves
+  double current[MAX_POINTS];  // going down a product, coming up a sum of leaves
 
   DEVICE double& held(int depth, int point) const { return stack[(depth * (n_points + 1) + point) * SHAP_THREADS]; }
   DEVICE int& turn_at(int depth) const { return reinterpret_cast<int&>(held(depth, n_points)); }
@@ -30,13 +30,13 @@ struct Tourist {
   template <class Body>
   DEVICE void each_point(Body body) const {
 #pragma unroll
-    for (int point = 0; point < MOST_POINTS; ++point) {
+    for (int point = 0; point < MAX_POINTS; ++point) {
       if (point >= n_points) break;
       body(point);
     }
   }
 
-  DEVICE void open(const TourStep& step) {
+  DEVICE void open(const ShapStep& step) {
     const double value = values[i64(step.feature) * lanes];
     int turn = step.default_turn;
     if (!formula::is_nan(value)) {
@@ -59,17 +59,17 @@ struct Tourist {
     });
   }
 
-  DEVICE void close(const TourStep& step, bool with_pairs) {
+  DEVICE void close(const ShapStep& step, bool with_interactions) {
     const FactorAndRate *near = look_up(step.near, turn_at(step.depth)), *far = look_up(step.far, turn_at(step.depth));
-    double terms[MOST_POINTS], total = 0;
+    double terms[MAX_POINTS], total = 0;
     each_point([&](int point) {
       const double other = held(step.depth, point);
       total += terms[point] = current[point] * near[point].rate + other * far[point].rate;
       current[point] += other;
     });
     const i64 line = i64(step.output) * n_features + step.feature;
-    add(with_pairs ? line * n_features + step.feature : line, total);
-    for (int depth = step.depth - 1, edge = step.edge; with_pairs && depth >= 0; --depth, edge = above[2 * edge]) {
+    add(with_interactions ? line * n_features + step.feature : line, total);
+    for (int depth = step.depth - 1, edge = step.edge; with_interactions && depth >= 0; --depth, edge = above[2 * edge]) {
       const int feature = above[2 * edge + 1];
       if (feature == step.feature) continue;
       const FactorAndRate* rates = look_up(edge, turn_at(depth));
@@ -89,17 +89,17 @@ struct Tourist {
 // CPU:     add_shap
 KERNEL __launch_bounds__(SHAP_THREADS) add_shap(const double* __restrict__ tiles,  // [n_tiles][n_features][lanes]
                                                int n_rows, int n_features, int lanes,
-                                               const TourStep* __restrict__ steps,
+                                               const ShapStep* __restrict__ steps,
                                                const i64* __restrict__ tree_starts,  // [n_trees + 1]
                                                int n_trees, int n_spans, const int* __restrict__ above,
                                                const u8* __restrict__ set_bits, const double* __restrict__ table,
                                                const double* __restrict__ weights, int n_points, double rounder,
                                                int depth, int is_spilled, double* spilled, double* __restrict__ sums,
-                                               int n_outputs, int with_pairs) {
+                                               int n_outputs, int with_interactions) {
   const i64 stack_size = i64(depth) * (n_points + 1) * SHAP_THREADS;
   double* stack = is_spilled ? spilled + blockIdx.x * stack_size : reinterpret_cast<double*>(dynamic_shared);
   const i64 n_blocks = ceil_div(n_rows, SHAP_THREADS);
-  const i64 n_cells = i64(n_outputs) * n_features * (with_pairs ? n_features : 1);
+  const i64 n_cells = i64(n_outputs) * n_features * (with_interactions ? n_features : 1);
   for (i64 item = blockIdx.x; item < n_blocks * n_spans; item += gridDim.x) {
     const i64 row = item % n_blocks * SHAP_THREADS + threadIdx.x, span = item / n_blocks;
     if (row >= n_rows) continue;
@@ -108,8 +108,8 @@ KERNEL __launch_bounds__(SHAP_THREADS) add_shap(const double* __restrict__ tiles
                        stack + threadIdx.x, above, set_bits, table, weights, n_features, lanes, n_points, rounder};
     const i64 stop = tree_starts[n_trees * (span + 1) / n_spans];
     for (i64 index = tree_starts[n_trees * span / n_spans]; index < stop; ++index) {
-      const TourStep step = steps[index];
-      step.kind == CLOSE ? tourist.close(step, with_pairs) : tourist.open(step);
+      const ShapStep step = steps[index];
+      step.kind == CLOSE ? tourist.close(step, with_interactions) : tourist.open(step);
     }
   }
 }

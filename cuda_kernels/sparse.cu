@@ -17,7 +17,7 @@ KERNEL __launch_bounds__(NODE_LIST_THREADS) list_nodes(Grower grower, SparseSear
     const Task& task = grower.tasks[side / 2];
     const OpenNode node = side % 2 ? task.derived : task.built;
     if (node.id < 0) continue;
-    const int number = atomicAdd(&search.widths[task.tree], 1), at = task.tree * search.most_width + number;
+    const int number = atomicAdd(&search.widths[task.tree], 1), at = task.tree * search.max_width + number;
     const u64 before = atomicAdd(&plan.nodes_and_chunks, 1ull << 32 | ceil_div(node.end - node.begin, MARK_CHUNK));
     // Workers agree on the order of tasks, but not on which of two siblings they build.
     const int place = is_shared ? side ^ left_is_derived(task) : before >> 32;
@@ -29,7 +29,7 @@ KERNEL __launch_bounds__(NODE_LIST_THREADS) list_nodes(Grower grower, SparseSear
 
   if (threadIdx.x >= 32) return;
   const int n_nodes = __ldcg(&plan.nodes_and_chunks) >> 32, n_windows = ceil_div(__ldcg(&plan.width), search.tally_nodes);
-  auto all_fit = [&](int count) { return !count || search.columns[count - 1].most_nodes >= n_nodes; };
+  auto all_fit = [&](int count) { return !count || search.columns[count - 1].max_nodes >= n_nodes; };
   const int n_binned = last_where(search.n_columns + 1, all_fit);
   if (threadIdx.x || !n_nodes) return;
   plan.n_nodes = n_nodes, plan.n_binned = n_binned;
@@ -48,9 +48,9 @@ KERNEL __launch_bounds__(SPARSE_THREADS) mark_rows(Grower grower, SparseSearch s
     auto has_begun = [&](int index) { return search.listed[index].chunks_before <= chunk; };
     const ListedNode listed = search.listed[last_where(plan.n_nodes, has_begun)];
     const SparseNode node = search.nodes[listed.at];
-    const Rules& rules = rules_of(grower, node.tree);
-    const float gradient_scale = rules.gradient_scale, hessian_scale = rules.hessian_scale;
-    const i64 mark = plan.first_mark + listed.at % search.most_width, first_row = i64(node.tree) * grower.n_rows;
+    const ScaledParams& scaled_params = rules_of(grower, node.tree);
+    const float gradient_scale = scaled_params.gradient_scale, hessian_scale = scaled_params.hessian_scale;
+    const i64 mark = plan.first_mark + listed.at % search.max_width, first_row = i64(node.tree) * grower.n_rows;
     const i64 start = node.begin + (chunk - listed.chunks_before) * MARK_CHUNK + lane_id();
 #pragma unroll
     for (int step = 0; step < MARK_CHUNK; step += 32) {
@@ -74,7 +74,7 @@ KERNEL __launch_bounds__(SPARSE_THREADS) pick_sparse(Grower grower, SparseSearch
   const SparseLevel plan = *search.level;
   for (i64 index = blockIdx.x; index < plan.n_nodes; index += gridDim.x) {
     const int at = search.listed[index].at;
-    const i64 scanned = i64(at / search.most_width) * plan.width + at % search.most_width;
+    const i64 scanned = i64(at / search.max_width) * plan.width + at % search.max_width;
     Candidate best = no_candidate();
     for (int part = threadIdx.x; part < plan.n_cell_parts; part += SPARSE_THREADS) {
       best = combine(search.cell_bests[index * plan.n_cell_parts + part], best);

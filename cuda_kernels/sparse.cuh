@@ -19,7 +19,7 @@ struct SparseColumn {
   int index;        // among the sparse columns
   int column;       // among all columns
   int common_bin, has_missing;
-  int most_nodes;   // a level with more nodes scans it
+  int max_nodes;   // a level with more nodes scans it
 };
 
 // A node of the level. Each tree numbers its own from 0.
@@ -69,18 +69,18 @@ struct SparseLevel {
 };
 
 struct SparseSearch {
-  const SparseColumn* columns;  // [n_columns + 1], by falling most_nodes; the last has only first_chunk
+  const SparseColumn* columns;  // [n_columns + 1], by falling max_nodes; the last has only first_chunk
   const i64* first_cells;       // [n_columns + 1]: where each column would begin in the histograms of one node
   const int* chunk_columns;     // [chunk]: its place in `columns`
   SparseLevel* level;
   int* widths;                  // [n_trees]: each tree's number of nodes
-  SparseNode* nodes;            // [n_trees][most_width]
+  SparseNode* nodes;            // [n_trees][max_width]
   ListedNode* listed;           // [n_nodes]
   RowMark* marks;               // [n_trees][n_rows]
   NodeTally* tallies;           // [n_scanners][SPARSE_WARPS][tally_nodes]
   Candidate* cell_bests;        // [n_nodes][n_cell_parts]
   Candidate* scan_bests;        // [n_trees][width][n_scan_parts]
-  int n_columns, most_width, tally_nodes;
+  int n_columns, max_width, tally_nodes;
   int n_searchers;              // warps in the grid of search_cells
   int n_scanners;               // blocks in the grid of scan_columns
 };
@@ -175,15 +175,15 @@ DEVICE void visit_entries(const Grower& grower, const SparseSearch& search, int 
 }
 
 // Negative if the tree did not draw the column.
-DEVICE int sparse_rank(const Grower& grower, int tree, const SparseColumn& column) {
-  return grower.sparse_ranks[(i64(grower.progress->round) * grower.n_trees + tree) * grower.n_sparse + column.index];
+DEVICE int sparse_draw_order(const Grower& grower, int tree, const SparseColumn& column) {
+  return grower.sparse_draw_orders[(i64(grower.progress->round) * grower.n_trees + tree) * grower.n_sparse + column.index];
 }
 
 // Improves `best` by the splits after `bin`, with the missing rows on either side. `left` includes them.
-DEVICE void consider(Candidate& best, const Grower& grower, const SparseNode& node, int n_rows, int column, int rank,
+DEVICE void consider(Candidate& best, const Grower& grower, const SparseNode& node, int n_rows, int column, int draw_order,
                      int bin, EntrySums left, EntrySums missing) {
   // Histograms count rows only for min_samples_leaf. Otherwise H stands in, since it is 0 just where there are no rows.
-  auto count = [&](i64 rows, i64 h) { return grower.controls.min_rows > 1 ? rows : h; };
+  auto count = [&](i64 rows, i64 h) { return grower.tree_params.min_rows > 1 ? rows : h; };
   Searched whole = {};
   whole.index = node.id, whole.tree = node.tree;
   whole.g = node.g, whole.h = node.h, whole.n_rows = count(n_rows, node.h);
@@ -191,6 +191,6 @@ DEVICE void consider(Candidate& best, const Grower& grower, const SparseNode& no
   tally.g = left.g, tally.h = left.h, tally.n_rows = count(left.n_rows, left.h);
   tally.missing_g = missing.g, tally.missing_h = missing.h, tally.n_missing = count(missing.n_rows, missing.h);
   tally.score = best.score, tally.key = best.key;
-  formula::consider(tally, false, bin, whole, column, rank, grower, rules_of(grower, node.tree), grower.controls);
+  formula::consider(tally, false, bin, whole, column, draw_order, grower, rules_of(grower, node.tree), grower.tree_params);
   if (tally.key != best.key) best = {tally.score, i64(tally.left_g), i64(tally.left_h), int(tally.key)};
 }

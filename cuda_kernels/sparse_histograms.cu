@@ -6,7 +6,7 @@
 
 constexpr int LANE_CELLS = 8;  // one lane searches a histogram of up to so many cells, and a warp a wider one
 
-// The histograms of some columns, laid out as gpuboost/backends/messages.py describes.
+// The histograms of some columns, laid out as gpuboost/backends/allreduce_buffer.py describes.
 struct CellWindow {
   i64* row_counts;  // [place]; null in one process
   i64* cells;       // [column][place][bin][g|h|rows]
@@ -22,7 +22,7 @@ struct CellWindow {
 
 DEVICE CellWindow make_window(const Grower& grower, const SparseSearch& search, i64* memory, int n_places, int first,
                               int stop) {
-  const int n_channels = grower.controls.min_rows > 1 ? 3 : 2;
+  const int n_channels = grower.tree_params.min_rows > 1 ? 3 : 2;
   if (!n_places) return {nullptr, memory, search.first_cells, search.level->n_nodes, 0, search.level->n_binned, n_channels};
   const i64* first_cells = grower.sparse_starts + grower.progress->round * (grower.n_sparse + 1ll);
   return {memory, memory + n_places, first_cells, n_places, first, stop, n_channels};
@@ -49,12 +49,12 @@ KERNEL __launch_bounds__(SPARSE_THREADS) fill_cells(const __grid_constant__ Grow
     const i64 chunk = first_chunk + item % n_chunks;
     const int tree = item / n_chunks, at = search.chunk_columns[chunk];
     const SparseColumn column = search.columns[at];
-    if (sparse_rank(grower, tree, column) < 0) continue;
-    const SparseNode* nodes = search.nodes + i64(tree) * search.most_width;
+    if (sparse_draw_order(grower, tree, column) < 0) continue;
+    const SparseNode* nodes = search.nodes + i64(tree) * search.max_width;
     u64* histograms = reinterpret_cast<u64*>(window.histogram(at, 0));
     const i64 n_cells = window.count_cells(at), start = column.start + (chunk - column.first_chunk) * FILL_CHUNK;
     const i64 end = min(start + FILL_CHUNK, column.stop);
-    visit_entries(grower, search, tree, 0, search.most_width, start, end, [&](const Entry& entry) {
+    visit_entries(grower, search, tree, 0, search.max_width, start, end, [&](const Entry& entry) {
       const int place = nodes[max(entry.node, 0)].place, own_cell = entry.bin - (entry.bin > column.common_bin);
       const i64 cell = entry.node < 0 ? -1 : place * n_cells + own_cell;
       const Peers peers = Peers::with(cell);
@@ -71,7 +71,7 @@ KERNEL __launch_bounds__(SPARSE_THREADS) fill_cells(const __grid_constant__ Grow
 // Improves each lane's `best` from one histogram, and clears it. With N_LANES = 32, the whole warp has the same one.
 template <int N_LANES>
 DEVICE void search_histogram(Candidate& best, const Grower& grower, const CellWindow& window, const SparseNode& node,
-                             int n_rows, int at, const SparseColumn& column, int rank) {
+                             int n_rows, int at, const SparseColumn& column, int draw_order) {
   constexpr bool IS_WARP = N_LANES > 1;
   const int lane = lane_id() % N_LANES, n_cells = window.count_cells(at), n_channels = window.n_channels;
   i64* cells = window.histogram(at, node.place);
@@ -100,7 +100,7 @@ DEVICE void search_histogram(Candidate& best, const Grower& grower, const CellWi
     for (int channel = 0; bin != column.common_bin && channel < n_channels; ++channel) {
       cells[cell * n_channels + channel] = 0;
     }
-    consider(best, grower, node, n_rows, column.column, rank, bin, left, missing);
+    consider(best, grower, node, n_rows, column.column, draw_order, bin, left, missing);
   }
 }
 
@@ -121,12 +121,12 @@ KERNEL __launch_bounds__(SPARSE_THREADS, 2) search_cells(const __grid_constant__
     Candidate best = window.first ? result : no_candidate();
     for (int batch = window.first + part; batch < window.stop; batch += 32 * n_parts) {
       const int at = batch + lane_id() * n_parts;
-      const int rank = at < window.stop ? sparse_rank(grower, node.tree, search.columns[at]) : -1;
-      const bool is_wide = rank >= 0 && window.count_cells(at) > LANE_CELLS;
-      if (rank >= 0 && !is_wide) search_histogram<1>(best, grower, window, node, n_rows, at, search.columns[at], rank);
+      const int draw_order = at < window.stop ? sparse_draw_order(grower, node.tree, search.columns[at]) : -1;
+      const bool is_wide = draw_order >= 0 && window.count_cells(at) > LANE_CELLS;
+      if (draw_order >= 0 && !is_wide) search_histogram<1>(best, grower, window, node, n_rows, at, search.columns[at], draw_order);
       for (u32 wide = __ballot_sync(WHOLE_WARP, is_wide); wide; wide &= wide - 1) {
         const int lane = __ffs(wide) - 1, its = batch + lane * n_parts;
-        search_histogram<32>(best, grower, window, node, n_rows, its, search.columns[its], from_lane(rank, lane));
+        search_histogram<32>(best, grower, window, node, n_rows, its, search.columns[its], from_lane(draw_order, lane));
       }
     }
     best = combine_in_warp(best);

@@ -57,7 +57,7 @@ DEVICE void join_pieces(const NodeWindow& window, int at) {
 }
 
 // The second pass, for one entry in each lane.
-DEVICE void try_splits(const Grower& grower, const NodeWindow& window, const SparseColumn& column, int rank,
+DEVICE void try_splits(const Grower& grower, const NodeWindow& window, const SparseColumn& column, int draw_order,
                        const Entry& entry) {
   const Peers peers = Peers::with(entry.node);
   const int peer_bin = from_lane(entry.bin, max(peers.previous, 0)), common = column.common_bin;
@@ -78,7 +78,7 @@ DEVICE void try_splits(const Grower& grower, const NodeWindow& window, const Spa
 #pragma unroll 1
     for (int is_common = entry.bin == previous_bin; is_common <= meets_common; ++is_common) {
       const EntrySums left = is_common ? (is_below ? rest : unlisted) : (is_below ? rest - unlisted : rest);
-      consider(best, grower, node, whole.n_rows, column.column, rank, is_common ? common : entry.bin, left, missing);
+      consider(best, grower, node, whole.n_rows, column.column, draw_order, is_common ? common : entry.bin, left, missing);
     }
   }
   if (__ballot_sync(WHOLE_WARP, best.key != old_key)) best = peers.scan(best);
@@ -94,8 +94,8 @@ DEVICE void try_splits(const Grower& grower, const NodeWindow& window, const Spa
 DEVICE void scan_column(const Grower& grower, const SparseSearch& search, const NodeWindow& window, int at,
                         bool is_long) {
   const SparseColumn column = search.columns[at];
-  const int rank = sparse_rank(grower, window.tree, column);
-  if (rank < 0) return;
+  const int draw_order = sparse_draw_order(grower, window.tree, column);
+  if (draw_order < 0) return;
   const i64 piece = ceil_div<i64>(column.stop - column.start, is_long ? SPARSE_WARPS : 1);
   const i64 stop = column.stop - (is_long ? threadIdx.x / 32 * piece : 0), start = max(stop - piece, column.start);
   auto pass = [&](auto visit) {
@@ -103,7 +103,7 @@ DEVICE void scan_column(const Grower& grower, const SparseSearch& search, const 
   };
   pass([&](const Entry& entry) { add_to_totals(window, at, column.has_missing, entry); });
   if (is_long) join_pieces(window, at);
-  pass([&](const Entry& entry) { try_splits(grower, window, column, rank, entry); });
+  pass([&](const Entry& entry) { try_splits(grower, window, column, draw_order, entry); });
 }
 
 // Scans every n_parts-th column from `first` on, SPARSE_WARPS at a time: the long ones together, then one in each warp.
@@ -137,7 +137,7 @@ KERNEL __launch_bounds__(SPARSE_THREADS, 2) scan_columns(const __grid_constant__
     const int first_node = item / n_parts % n_windows * search.tally_nodes;
     const int n_nodes = min(search.widths[tree] - first_node, search.tally_nodes);
     if (n_nodes <= 0) continue;
-    const NodeWindow window = {tree, first_node, n_nodes, search.nodes + i64(tree) * search.most_width + first_node,
+    const NodeWindow window = {tree, first_node, n_nodes, search.nodes + i64(tree) * search.max_width + first_node,
                                search.tallies + i64(blockIdx.x) * SPARSE_WARPS * search.tally_nodes, n_nodes};
     for (int node = lane_id(); node < n_nodes; node += 32) {
       window.own_tally(node).column = -1, window.own_tally(node).best = no_candidate();

@@ -64,7 +64,7 @@ KERNEL __launch_bounds__(LIST_THREADS) list_tasks(Grower grower, int level) {
       if (built.id < 0) return;
       const int index = before >> COST_BITS, slot = level ? 2 * index : index;
       const u64 size = measure(built, sibling);
-      const bool keeps = grower.nodes[built.id].depth + 1 < grower.controls.max_depth;
+      const bool keeps = grower.nodes[built.id].depth + 1 < grower.tree_params.max_depth;
       if (keeps && slot + (sibling.id >= 0) < grower.n_slots) {
         built.slot = slot;
         if (sibling.id >= 0) sibling.slot = slot + 1;

@@ -4,7 +4,7 @@
 // whose margins are rounded after each tree.
 #pragma once
 
-// As `Packed` in gpuboost/model/forest.py describes it.
+// As `Packed` in gpuboost/trees/forest.py describes it.
 struct alignas(16) PackedStep {
   u32 left;
   u32 feature_and_missing_right;

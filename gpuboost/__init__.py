@@ -1,24 +1,25 @@
 """Gradient-boosted trees on the GPU, with a CPU twin that gives the same model."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from gpuboost import callbacks
-from gpuboost.analysis.dependence import PartialDependence
+from gpuboost.analysis.explain.dependence import PartialDependence
+from gpuboost.api import CVResult, cv, train
+from gpuboost.booster import Booster
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.eval_set import EvalSet
 from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, TreeLassoRegressor
-from gpuboost.model.booster import Booster
 from gpuboost.objectives import scalar
-from gpuboost.training.evaluation import EvalSet
-from gpuboost.training.fitting import train
-from gpuboost.training.validation import CVResult, cv
+from gpuboost.utils.errors import NoGpuError, OutOfMemoryError, ParameterError
 
 if TYPE_CHECKING:
-    from gpuboost.analysis.complexity import Complexity
-    from gpuboost.analysis.compression_path import Compression
-    from gpuboost.analysis.report import Report
-    from gpuboost.analysis.rules import Rule, Rules
-    from gpuboost.analysis.stops.result import Diagnosis
+    from gpuboost.analysis.complexity.result import Complexity
+    from gpuboost.analysis.compression.path import Compression
+    from gpuboost.analysis.diagnosis.result import Diagnosis
+    from gpuboost.analysis.rules.table import Rule, Rules
+    from gpuboost.plot.report import Report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,6 +33,9 @@ __all__ = [
     "GPUBoostClassifier",
     "GPUBoostRanker",
     "GPUBoostRegressor",
+    "NoGpuError",
+    "OutOfMemoryError",
+    "ParameterError",
     "PartialDependence",
     "Report",
     "Rule",
@@ -44,19 +48,27 @@ __all__ = [
 ]
 
 # These load on first use, since some need matplotlib or SciPy's optimisers.
-_ANALYSES = {
-    "Complexity": "complexity",
-    "Compression": "compression_path",
-    "Diagnosis": "stops.result",
-    "Report": "report",
-    "Rule": "rules",
-    "Rules": "rules",
+_LAZY = {
+    "Complexity": "gpuboost.analysis.complexity.result",
+    "Compression": "gpuboost.analysis.compression.path",
+    "Diagnosis": "gpuboost.analysis.diagnosis.result",
+    "Report": "gpuboost.plot.report",
+    "Rule": "gpuboost.analysis.rules.table",
+    "Rules": "gpuboost.analysis.rules.table",
 }
+
+# A model that version 0.1.0 pickled names its classes by these modules.
+sys.modules["gpuboost.model.forest"] = importlib.import_module("gpuboost.trees.forest")
+sys.modules["gpuboost.model.booster"] = sys.modules["gpuboost.analysis.compression_path"] = sys.modules[__name__]
 
 
 def __getattr__(name: str) -> Any:
     if name == "plot":
         return importlib.import_module("gpuboost.plot")
-    if name not in _ANALYSES:
+    if name not in _LAZY:
         raise AttributeError(f"module 'gpuboost' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"gpuboost.analysis.{_ANALYSES[name]}"), name)
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY, "plot"})

@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuboost.model.booster import Booster
-
 
 @dataclass(frozen=True)
 class Progress:
@@ -14,10 +12,10 @@ class Progress:
 
     iteration: int  # of the round that has just ended; a model's first is 0
     scores: dict[str, dict[str, float]]  # by evaluation set and then by metric
-    _snapshot: Callable[[], Booster] | None
+    _snapshot: Callable[[], Any] | None
 
-    def booster(self) -> Booster:
-        """The model up to this round. Call it before `after_round` returns."""
+    def booster(self) -> Any:
+        """The `Booster` up to this round. Call it before `after_round` returns."""
         if self._snapshot is None:
             raise ValueError("cv grows several models at once, so a callback cannot ask it for the booster.")
         return self._snapshot()

@@ -6,21 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost import domains as of
 from gpuboost import peer_names
-from gpuboost.domains import Domain
-from gpuboost.objectives import MAX_CLASSES, OBJECTIVES
-from gpuboost.objectives.classification import SOFTMAX_HESSIANS
-from gpuboost.suggestions import suggest
+from gpuboost.utils import param_domains as of
+from gpuboost.utils.errors import ParameterError
+from gpuboost.utils.param_domains import Domain
+from gpuboost.utils.suggestions import suggest
 
 LARGEST = 2**31 - 1
-MOST_BINS = 1 << 16
+MAX_FEATURE_BINS = 1 << 16
+MAX_CLASSES = 10_000
 MACHINE_PARAMS = ("device", "n_jobs", "verbose", "callbacks", "importance_type")  # a model does not record them
 BINNING_PARAMS = ("max_bin", "categorical_features")  # they belong to the Dataset
-
-
-class ParameterError(ValueError, TypeError):
-    """A parameter has an unknown name, a wrong type or a value out of range."""
 
 
 def _param(default: Any, domain: Domain, help: str) -> Any:
@@ -38,7 +34,7 @@ class Params:
 
     objective: Any = _param(
         "reg:squarederror",
-        of.one_of(*OBJECTIVES, "custom") | of.FUNCTION,
+        of.TEXT | of.FUNCTION,
         "The loss. The classifier picks it from the labels.",
     )
     n_estimators: int = _param(200, of.integers(0, LARGEST), "Boosting rounds; a round adds one tree for each output.")
@@ -53,7 +49,9 @@ class Params:
         "pre", of.one_of("pre", "post"), "Stop at a split that does not pay, or grow on and prune back by gamma."
     )
     max_bin: int | None = _param(
-        256, of.integers(2, MOST_BINS), "The most bins of a feature, counting its missing bin. None: every midpoint."
+        256,
+        of.integers(2, MAX_FEATURE_BINS),
+        "The most bins of a feature, counting its missing bin. None: every midpoint.",
     )
     categorical_features: list[Any] | None = _param(
         None, of.MASK | of.FEATURES, "Columns of numbers to read as categories. Text and category columns always are."
@@ -99,7 +97,7 @@ class Params:
     )
     softmax_hessian: str | None = _param(
         None,
-        of.one_of(*SOFTMAX_HESSIANS),
+        of.one_of("diagonal", "residual", "doubled"),
         "The Hessian of softmax: p(1 - p), |p - y| or 2p(1 - p). Unset: the first, or the second at rates above 0.5.",
     )
     class_weight: Any = _param(
@@ -167,8 +165,7 @@ def check_params(params: Mapping[str, Any]) -> dict[str, Any]:
         if value is not None:
             domain = FIELDS[name].metadata["domain"]
             if not domain.holds(value):
-                advice = suggest(str(value), OBJECTIVES, peer_names.OBJECTIVES) if name == "objective" else ""
-                raise ParameterError(f"{name} must be {domain.text}, not {value!r}.{advice}")
+                raise ParameterError(f"{name} must be {domain.text}, not {value!r}.")
             checked[name] = domain.convert(value)
         elif name == "max_bin":
             checked[name] = None

@@ -3,7 +3,7 @@
 Names listed under "" have no counterpart here, but are spelt like something that means another thing.
 """
 
-from gpuboost.suggestions import by_alias
+from gpuboost.utils.suggestions import by_alias
 
 PARAMETERS = by_alias(
     {

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.helpers import OBJECTIVES, fit, labels_for, make_table
-from tests.reference import Reference, walk
+from tests.support.helpers import OBJECTIVES, fit, labels_for, make_table
+from tests.support.reference import Reference, walk
 
 
 @pytest.mark.parametrize("seed", range(12))

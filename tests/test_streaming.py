@@ -7,9 +7,9 @@ import pytest
 import scipy.sparse as sp
 
 from gpuboost import Dataset, train
-from gpuboost.model import booster as booster_module
-from tests.binned import assert_same_data
-from tests.helpers import assert_same_model, fit, labels_for, make_table
+from gpuboost import booster as booster_module
+from tests.support.binned import assert_same_data
+from tests.support.helpers import assert_same_model, fit, labels_for, make_table
 
 FREE_BYTES = 1 << 20
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from gpuboost.data.classes import encode_known
-from gpuboost.data.tables import read_column, read_table
-from gpuboost.errors import blaming
-from gpuboost.model.file import Model
-from gpuboost.training.evaluation import EvalSet, name_eval_sets
+from gpuboost.data.eval_set import EvalSet, name_eval_sets
+from gpuboost.data.input.tables import read_column, read_table
+from gpuboost.model.model import Model
+from gpuboost.utils.errors import blaming
 
 
 def encode_rows(model: Model, rows: EvalSet) -> EvalSet:
@@ -15,7 +15,7 @@ def encode_rows(model: Model, rows: EvalSet) -> EvalSet:
     table.check_width(model.n_features, "the model")
     table.check_trainable()
     y = rows.y if model.classes is None else encode_known(read_column(rows.y, "y", table.n_rows), model.classes)
-    return rows._replace(X=read_table(table, categories=model.labels), y=y)
+    return rows._replace(X=read_table(table, categories=model.categories), y=y)
 
 
 def encode_eval_sets(model: Model, eval_set: Any) -> dict[str, EvalSet]:

@@ -4,10 +4,11 @@ import functools
 import importlib
 import logging
 
-from gpuboost.arrays import Array, on_gpu
 from gpuboost.backends.cpu.backend import CpuBackend
-from gpuboost.backends.probe import NoGpuError, UnusableGpuError, find_gpu
+from gpuboost.backends.probe import find_gpu
 from gpuboost.backends.protocol import Backend
+from gpuboost.utils.arrays import Array, on_gpu
+from gpuboost.utils.errors import NoGpuError, UnusableGpuError
 
 
 def select_backend(device: str, n_jobs: int, near: Array = None, or_cpu: bool = False) -> Backend:
@@ -27,6 +28,11 @@ def select_backend(device: str, n_jobs: int, near: Array = None, or_cpu: bool = 
             _announce_fallback(str(error))
         return CpuBackend(n_jobs)
     return importlib.import_module("gpuboost.backends.cuda.backend").CudaBackend(number)
+
+
+def backend_for(array: Array, n_jobs: int = 1) -> Backend:
+    """The backend of the device that holds an array."""
+    return select_backend("cuda" if on_gpu(array) else "cpu", n_jobs, near=array)
 
 
 @functools.cache

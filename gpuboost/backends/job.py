@@ -8,17 +8,34 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
-from gpuboost.backends.reducer import Share
-from gpuboost.backends.sparse import SparseColumns
-from gpuboost.objectives import Objective
-from gpuboost.objectives.base import WritePairs
+from gpuboost.backends.sparse_columns import SparseColumns
+from gpuboost.comm.communicator import WorkerRows
+from gpuboost.utils.arrays import Array, to_host
+from gpuboost.utils.jit import Formula
 
 SMALLEST_POOL_BYTES = 128 << 20
 BATCH_NODES = 1 << 18  # room for finished trees on the device
 BUSY_LEVELS = 16  # deeper ones hold few rows
 ENTRY_CELLS = 32  # what an entry of a sparse column costs
 WIDEST_DEPTH = 32  # from here on, only the rows limit the width of a level
+
+# Reads float64 margins (n_outputs, n_rows), and writes a round's unweighted float32 gradients (n_outputs, n_rows, 2).
+WriteGradients = Callable[[Array, Array, int], None]
+
+
+class Loss(Protocol):
+    """All that a grower reads of an `Objective`, which describes these."""
+
+    @property
+    def derivatives(self) -> Formula | None: ...
+    @property
+    def settings(self) -> tuple[float, ...]: ...
+    @property
+    def is_softmax(self) -> bool: ...
+    @property
+    def is_builtin(self) -> bool: ...
+    @property
+    def repeats_launches(self) -> bool: ...
 
 
 class Stage(enum.IntEnum):
@@ -29,7 +46,7 @@ class Stage(enum.IntEnum):
     SEARCH = enum.auto()  # build the frontier's histograms and find each node's best candidate
     SPARSE = enum.auto()  # improve on those candidates from the sparse columns and the chains
     SELECT = enum.auto()  # split the nodes whose best candidate pays
-    RANK = enum.auto()  # undo the splits that would not be among a tree's first max_leaves - 1
+    LIMIT_LEAVES = enum.auto()  # undo the splits that would not be among a tree's first max_leaves - 1
     PARTITION = enum.auto()  # hand the rows to the new children, which become the frontier
     PRUNE = enum.auto()  # undo, from the bottom up, the splits that do not pay
     APPLY = enum.auto()  # see that the trees reach every row's margin, or for `Job.set_leaves` find each row's leaf
@@ -61,16 +78,16 @@ class Job:
     margins: Array  # float64 (n_trees, n_rows), which the grower changes
     columns: np.ndarray  # COLUMN (n_columns,)
     groups: np.ndarray  # int64 (n_features, n_group_words): the interaction groups of each feature, as bits
-    controls: np.ndarray  # CONTROLS (1,)
-    objective: Objective
+    tree_params: np.ndarray  # TREE_PARAMS (1,)
+    objective: Loss
     has_unknown_labels: bool  # a tree leaves out the rows whose label is NaN
     n_tiled: int  # how many dense columns a round builds histograms for
     batch_rounds: int  # the most rounds in a `Batch`
     # For an objective with no pointwise formula. A grower calls it before each round, and keeps `margins` current.
-    write_pairs: WritePairs | None = None
+    write_gradients: WriteGradients | None = None
     # For an objective that finds its own leaf values. A grower calls it after each round, with the round's index.
     set_leaves: Callable[[FinishedTrees, int], None] | None = None
-    share: Share | None = None  # set if other workers hold the rest of the rows; `row_ids` is on the device
+    worker_rows: WorkerRows | None = None  # set if other workers hold the rest of the rows; `row_ids` is on the device
     # Each feature that is scanned in order of its values, as a range of columns. Only the first gets histograms.
     chains: tuple[tuple[int, int], ...] = ()
 
@@ -81,12 +98,12 @@ class Job:
     @property
     def n_total(self) -> int:
         """Rows of the whole table. Whatever workers must agree on is sized by these, never by their own."""
-        return self.n_rows if self.share is None else self.share.n_total
+        return self.n_rows if self.worker_rows is None else self.worker_rows.n_total
 
     @property
     def mean_rows(self) -> int:
         """A worker's rows, if all had as many."""
-        return self.n_rows if self.share is None else -(-self.share.n_total // self.share.reducer.size)
+        return self.n_rows if self.worker_rows is None else -(-self.worker_rows.n_total // self.worker_rows.comm.size)
 
     @property
     def n_trees(self) -> int:
@@ -122,43 +139,47 @@ class Job:
 
     @property
     def n_scales(self) -> int:
-        """Classes share their scales and `RULES`; other outputs may differ in size, and have their own."""
+        """Classes share their scales and `SCALED_PARAMS`; other outputs may differ in size, and have their own."""
         return 1 if self.objective.is_softmax else self.n_trees
 
-    def control(self, name: str) -> Any:
-        return self.controls[name].item()
+    def tree_param(self, name: str) -> Any:
+        return self.tree_params[name].item()
 
     @property
     def max_depth(self) -> int:
-        return self.control("max_depth")
+        return self.tree_param("max_depth")
 
     @property
     def counts_rows(self) -> bool:
-        return self.control("min_rows") > 1
+        return self.tree_param("min_rows") > 1
 
     @property
     def draws_rows(self) -> bool:
-        return self.control("subsample") < 1 or self.has_unknown_labels
+        return self.tree_param("subsample") < 1 or self.has_unknown_labels
 
     @property
     def undoes_splits(self) -> bool:
-        return bool(self.control("max_leaves") or self.control("prunes_after"))
+        return bool(self.tree_param("max_leaves") or self.tree_param("prunes_after"))
 
     @property
     def round(self) -> Round:
-        counts, ranks, prunes = self.counts_rows, self.control("max_leaves") > 0, self.control("prunes_after")
+        counts, draw_orders, prunes = (
+            self.counts_rows,
+            self.tree_param("max_leaves") > 0,
+            self.tree_param("prunes_after"),
+        )
         searches = [Stage.SEARCH, Stage.SPARSE] if self.scans else [Stage.SEARCH]
         return Round(
             [Stage.GRADIENTS, Stage.ROOTS, Stage.TILES],
-            [*[Stage.COUNT] * counts, *searches, Stage.SELECT, *[Stage.RANK] * ranks, Stage.PARTITION],
+            [*[Stage.COUNT] * counts, *searches, Stage.SELECT, *[Stage.LIMIT_LEAVES] * draw_orders, Stage.PARTITION],
             [*[Stage.PRUNE] * prunes, Stage.APPLY],
         )
 
     def nodes_at(self, depth: int) -> int:
         """The most nodes that a round can search at one depth."""
-        most_leaves = max(self.n_total // self.control("min_rows"), 1)
-        most_children = 2 * self.control("max_leaves") or most_leaves
-        return self.n_trees * min(2 ** min(depth, WIDEST_DEPTH), most_children, most_leaves)
+        max_leaves = max(self.n_total // self.tree_param("min_rows"), 1)
+        max_children = 2 * self.tree_param("max_leaves") or max_leaves
+        return self.n_trees * min(2 ** min(depth, WIDEST_DEPTH), max_children, max_leaves)
 
     @property
     def widest_level(self) -> int:
@@ -178,7 +199,7 @@ class Job:
     @property
     def round_leaves(self) -> int:
         """The most leaves that a round's trees can keep."""
-        return min(self.nodes_at(self.max_depth), self.n_trees * (self.control("max_leaves") or self.n_total))
+        return min(self.nodes_at(self.max_depth), self.n_trees * (self.tree_param("max_leaves") or self.n_total))
 
     @property
     def batch_nodes(self) -> int:
@@ -191,7 +212,7 @@ class Job:
         n_levels = min(self.max_depth, BUSY_LEVELS)
         dense = self.mean_rows * self.n_trees * n_levels + 256 * sum(map(self.nodes_at, range(n_levels + 1)))
         # Workers have different entries, but all send each sparse column of each node.
-        n_entries = self.n_sparse * self.nodes_at(n_levels) if self.share else self.n_entries * self.n_trees
+        n_entries = self.n_sparse * self.nodes_at(n_levels) if self.worker_rows else self.n_entries * self.n_trees
         return dense * max(self.n_tiled, 16) + ENTRY_CELLS * n_entries * n_levels
 
     def count_slots(self, slot_rows: int, slot_bytes: int) -> int:
@@ -200,7 +221,7 @@ class Job:
         A node that finds no slot has both children built from their rows, which costs time and changes nothing.
         Among workers every node keeps its histogram, since that saves sending one.
         """
-        n_large = self.n_rows // slot_rows if self.share is None else self.n_total
+        n_large = self.n_rows // slot_rows if self.worker_rows is None else self.n_total
         useful = min(self.nodes_at(max(self.max_depth - 2, 0)), self.n_trees * n_large)
         budget = max(SMALLEST_POOL_BYTES, self.mean_rows * self.n_tiled)
         return min(useful, budget // slot_bytes)
@@ -213,8 +234,8 @@ class Batch(NamedTuple):
     learning_rates: np.ndarray  # float64 (n_rounds,)
     tiled: np.ndarray  # int32 (n_rounds, n_tiled): the ascending columns that a round builds histograms for
     # int32 (n_rounds, n_trees, n_tiled): the rank of a column's feature among those that the tree drew, or else -1
-    ranks: np.ndarray
-    sparse_ranks: np.ndarray  # the same, of shape (n_rounds, n_trees, n_scanned_columns)
+    draw_orders: np.ndarray
+    sparse_draw_orders: np.ndarray  # the same, of shape (n_rounds, n_trees, n_scanned_columns)
 
     @property
     def n_rounds(self) -> int:

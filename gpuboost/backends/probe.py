@@ -10,17 +10,10 @@ import sys
 from collections.abc import Callable, Hashable
 from types import ModuleType
 
-from gpuboost.arrays import INSTALL_CUDA
+from gpuboost.utils.arrays import INSTALL_CUDA
+from gpuboost.utils.errors import NoGpuError, UnusableGpuError
 
 OLDEST_GPU = 75
-
-
-class NoGpuError(RuntimeError, ValueError):
-    """CUDA was asked for, but this machine cannot run it."""
-
-
-class UnusableGpuError(NoGpuError):
-    """CuPy sees the GPU, but it cannot run gpuboost's kernels."""
 
 
 _failures: dict[Hashable, tuple[type[NoGpuError], str]] = {}

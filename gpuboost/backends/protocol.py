@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from gpuboost.arrays import Array
 from gpuboost.backends.job import Grower, Job
-from gpuboost.compressed import Compressed
+from gpuboost.backends.sparse_matrix import SparseMatrix
 from gpuboost.formulas.cuts import DISTINCT_SLOTS
-from gpuboost.model.forest import Forest
-from gpuboost.model.tours import Tour
+from gpuboost.trees.forest import Forest
+from gpuboost.trees.shap_program import ShapProgram
+from gpuboost.utils.arrays import Array
 
 
 class Summary(NamedTuple):
@@ -23,7 +23,7 @@ class Summary(NamedTuple):
     has_missing: Array  # int32 (n_features,)
     # float64 (n_features, 512): in each slot, the value with the lowest hash. That is a sample of the distinct values,
     # rare or frequent, which no order of rows changes.
-    specimens: Array
+    min_hash_sample: Array
 
     @classmethod
     def empty(cls, n_features: int, xp: ModuleType) -> Self:
@@ -58,7 +58,7 @@ class Backend(Protocol):
     def wait(self) -> None:
         """Return when all work so far has ended."""
 
-    def room(self, wanted: int) -> int:
+    def available_bytes(self, wanted: int) -> int:
         """How many of the `wanted` bytes new arrays can take."""
 
     def free_bytes(self) -> int:
@@ -73,7 +73,7 @@ class Backend(Protocol):
     def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
         """Add a block to the summary. `max_bin` is at most 256."""
 
-    def summarise_sparse(self, columns: Compressed, summary: Summary, max_bin: int) -> None:
+    def summarise_sparse(self, columns: SparseMatrix, summary: Summary, max_bin: int) -> None:
         """Like `summarise`, for a line of entries for each of the summary's first features."""
 
     def choose_cuts(self, values: Array, n_bins: Array, width: int) -> Array:
@@ -95,15 +95,15 @@ class Backend(Protocol):
     ) -> None:
         """Add the trees, in order, to float64 margins of shape (n_rows, n_outputs).
 
-        The block may be `Compressed` rows. Its codes must be those of the forest's categories. `trace`, C-ordered
+        The block may be `SparseMatrix` rows. Its codes must be those of the forest's categories. `trace`, C-ordered
         float64 of shape (n_trees, n_rows), receives the margin of each tree's output after that tree. `trees` picks
         those of some rounds.
         """
 
-    def add_shap(self, tiles: Array, tour: Tour, sums: Array, with_pairs: bool) -> None:
+    def add_shap(self, tiles: Array, program: ShapProgram, sums: Array, with_interactions: bool) -> None:
         """Add a tour's terms for float64 rows in tiles, of shape (n_tiles, n_features, lanes). 8 divides `lanes`.
 
-        `sums` has shape (n_tiles, n_outputs, n_features, lanes). `with_pairs` gives it a second axis of features: the
+        `sums` has shape (n_tiles, n_outputs, n_features, lanes). `with_interactions` gives it a second axis of features: the
         diagonal then gets those terms, and each pair's are divided in some way between its two cells.
         """
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuboost.model.booster import Booster
-from gpuboost.model.forest import Forest
+from gpuboost.booster import Booster
+from gpuboost.trees.forest import Forest
 
 
 def model_difference(cpu: Booster, gpu: Booster) -> str | None:

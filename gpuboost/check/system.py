@@ -11,9 +11,9 @@ from typing import NamedTuple
 import joblib
 
 import gpuboost
-from gpuboost.arrays import INSTALL_CUDA, import_cupy
 from gpuboost.backends import NoGpuError, select_backend
 from gpuboost.check.redaction import redact
+from gpuboost.utils.arrays import INSTALL_CUDA, import_cupy
 
 LIBRARIES = re.compile(r"numpy|scipy|numba|llvmlite|scikit-learn|cupy.*|cuda-bindings|nvidia-cuda-nvrtc.*", re.I)
 SMI_SECONDS = 20

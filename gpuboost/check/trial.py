@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuboost.arrays import to_host
+from gpuboost.api import train
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
+from gpuboost.booster import Booster
 from gpuboost.check.cases import Case
 from gpuboost.check.redaction import format_error, redact
 from gpuboost.data.dataset import Dataset
-from gpuboost.model.booster import Booster
-from gpuboost.training.evaluation import EvalSet
-from gpuboost.training.fitting import train
+from gpuboost.data.eval_set import EvalSet
+from gpuboost.utils.arrays import to_host
 
 STEPS = "fit", "predict", "SHAP"
 MAX_DEPTH = 6

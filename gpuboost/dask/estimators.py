@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Self
 import dask
 from distributed import Client
 
+from gpuboost.booster import Booster
 from gpuboost.dask.launch import launch
 from gpuboost.dask.pairing import persist_together
 from gpuboost.dask.prediction import map_rows
+from gpuboost.data.eval_set import EvalSet
 from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.estimators.base import GPUBoostEstimator
-from gpuboost.model.booster import Booster
 from gpuboost.params import check_params
-from gpuboost.training.evaluation import EvalSet
 
 DOC = """`{0}` for Dask arrays and data frames. It fits the same model, on the workers that hold X.
 

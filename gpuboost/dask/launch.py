@@ -7,16 +7,16 @@ from typing import Any
 import dask
 from distributed import Client, get_client
 
-from gpuboost.dask.mesh import WorkerLostError
+from gpuboost.api import read_init_model
+from gpuboost.booster import Booster
+from gpuboost.comm.row_layout import IdleWorkersError
+from gpuboost.dask.communicator import WorkerLostError
 from gpuboost.dask.placement import assign, load
 from gpuboost.dask.relay import answer, next_question, stand_ins
 from gpuboost.dask.supervisor import Outcome, Supervisor
 from gpuboost.dask.worker import Fit, Order, work
-from gpuboost.data.spread import IdleWorkersError
-from gpuboost.model.booster import Booster
+from gpuboost.data.eval_set import EvalSet
 from gpuboost.params import Params
-from gpuboost.training.evaluation import EvalSet
-from gpuboost.training.fitting import read_init_model
 
 CAUSE_SECONDS = 5  # how long a broken connection waits to be explained by a worker's death or error
 
@@ -63,7 +63,7 @@ def _current_client() -> Client:
 def _run(client: Client, order: Order, shares: list[list[Any]], callbacks: list[Any]) -> Booster:
     def prepare() -> None:
         """Sent as code, so that a slow import runs in the task's thread and does not stop the worker's heartbeat."""
-        importlib.import_module("gpuboost.dask.mesh").admit_peers()
+        importlib.import_module("gpuboost.dask.communicator").admit_peers()
 
     with Supervisor(client, order.addresses) as supervisor:
         pending = {supervisor.start(address, prepare) for address in order.addresses}

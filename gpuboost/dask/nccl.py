@@ -15,20 +15,20 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuboost.arrays import Array, import_cupy, on_gpu
-from gpuboost.dask.mesh import POLL_SECONDS, Mesh, Task, WorkerLostError
+from gpuboost.dask.communicator import POLL_SECONDS, DaskCommunicator, Task, WorkerLostError
+from gpuboost.utils.arrays import Array, import_cupy, on_gpu
 
 STUCK_SECONDS = 10.0
 
 
-class Communicator:
+class NcclHandle:
     """CuPy's NCCL communicator, which one thread may abort while another uses it. Making it waits for all peers."""
 
     def __init__(self, nccl: ModuleType, size: int, name: bytes, rank: int) -> None:
         self._nccl, self._handle = nccl, nccl.NcclCommunicator(size, name, rank)
         self._in_call, self._is_aborted = threading.Lock(), False
 
-    def sum(self, array: Array) -> None:
+    def allreduce(self, array: Array) -> None:
         """Queue a sum in place on the current stream."""
         nccl, address, stream = self._nccl, array.data.ptr, import_cupy().cuda.get_current_stream()
         with self._in_call:
@@ -48,12 +48,12 @@ class Communicator:
         self._handle.abort()
 
 
-class NcclMesh(Mesh):
+class NcclMesh(DaskCommunicator):
     """Host values still go by the mesh. So do GPU arrays if two workers share a GPU, which NCCL does not allow."""
 
     def __init__(self, task: Task, fit: str, addresses: Sequence[str]) -> None:
         super().__init__(task, fit, addresses)
-        self.communicator: Communicator | None = None
+        self.communicator: NcclHandle | None = None
         self._has_chosen = False
         self._has_returned, self._has_aborted = threading.Event(), threading.Event()
 
@@ -67,26 +67,26 @@ class NcclMesh(Mesh):
             if self.communicator is not None:
                 self._has_aborted.wait()
 
-    def sum(self, array: Array) -> None:
+    def allreduce(self, array: Array) -> None:
         if on_gpu(array) and not self._has_chosen:
             self._has_chosen = True
             self.communicator = self._join_gpus(array)
         if on_gpu(array) and self.communicator is not None:
-            self.communicator.sum(array)
+            self.communicator.allreduce(array)
         else:
-            super().sum(array)
+            super().allreduce(array)
 
-    def _join_gpus(self, array: Array) -> Communicator | None:
-        if len(set(self.gather((socket.gethostname(), array.device.pci_bus_id)))) < self.size:
+    def _join_gpus(self, array: Array) -> NcclHandle | None:
+        if len(set(self.allgather((socket.gethostname(), array.device.pci_bus_id)))) < self.size:
             return None
         nccl = importlib.import_module("cupy.cuda.nccl")
         if not nccl.available:
             raise ImportError("GPU workers need NCCL. Install nvidia-nccl-cu12 or nvidia-nccl-cu13, to match CuPy.")
-        name, joined = self.gather(nccl.get_unique_id() if self.rank == 0 else None)[0], Future[Communicator]()
+        name, joined = self.allgather(nccl.get_unique_id() if self.rank == 0 else None)[0], Future[NcclHandle]()
         threading.Thread(target=self._keep, args=[nccl, name, array.device.id, array.size, joined], daemon=True).start()
         return self.task.wait_for(joined)
 
-    def _keep(self, nccl: ModuleType, name: bytes, gpu: int, n_cells: int, joined: Future[Communicator]) -> None:
+    def _keep(self, nccl: ModuleType, name: bytes, gpu: int, n_cells: int, joined: Future[NcclHandle]) -> None:
         """The keeper thread: make the communicator, hand it to the task, and abort it when the fit ends."""
         cupy = import_cupy()
         with contextlib.ExitStack() as ending:
@@ -94,10 +94,10 @@ class NcclMesh(Mesh):
             try:
                 ending.enter_context(cupy.cuda.Device(gpu))
                 trial = cupy.zeros(n_cells, np.int64)
-                communicator = Communicator(nccl, self.size, name, self.rank)
+                communicator = NcclHandle(nccl, self.size, name, self.rank)
                 ending.callback(communicator.abort)
                 self.task.check_wanted()
-                communicator.sum(trial)  # the first sum connects to the peers, and so waits for them too
+                communicator.allreduce(trial)  # the first sum connects to the peers, and so waits for them too
             except Exception as error:
                 joined.set_exception(error)
                 return

@@ -7,15 +7,15 @@ each, or two if the block is wide. Cells after the last whole block stay as they
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from gpuboost.backends.cpu.memory import offset, pointer, pointer_as
-from gpuboost.jit import entry
+from gpuboost.backends.cpu.runtime.memory import offset, pointer, pointer_as
+from gpuboost.utils.jit import entry
 
 PAIRS = 32
 CELLS = 2 * PAIRS
 WIDE = 1 << PAIRS
 
 
-def most_words(n_cells: int) -> int:
+def max_words(n_cells: int) -> int:
     return n_cells + n_cells // CELLS
 
 

@@ -9,7 +9,7 @@ import dask.array
 from distributed import Client, Future, futures_of
 
 from gpuboost.dask.pairing import persist_together
-from gpuboost.training.evaluation import EvalSet
+from gpuboost.data.eval_set import EvalSet
 
 
 class Partition(NamedTuple):

@@ -10,11 +10,11 @@ import dask
 import dask.array
 import numpy as np
 
-from gpuboost.arrays import namespace
+from gpuboost.booster import Booster
 from gpuboost.dask.pairing import pair_lazily
 from gpuboost.dask.placement import by_rows
-from gpuboost.data.tables import Table
-from gpuboost.model.booster import Booster
+from gpuboost.data.input.tables import Table
+from gpuboost.utils.arrays import namespace
 
 
 def predict(
@@ -41,7 +41,7 @@ def map_rows(model: Any, method: str, X: Any, *arguments: Any, **options: Any) -
         X, margins = pair_lazily(X, margins)
     if model.n_jobs in (None, -1):
         model.n_jobs = 1  # Dask runs a partition on each of a worker's threads
-    blank = Table(np.full((1, booster.n_features), np.nan), booster.model.schema.names, booster.model.labels)
+    blank = Table(np.full((1, booster.n_features), np.nan), booster.model.schema.names, booster.model.categories)
     sample = getattr(model, method)(blank, *arguments, **options)
     call = dask.delayed(_Call(model, method, arguments, options), name=f"gpuboost-{uuid.uuid4().hex}", traverse=False)
     if isinstance(X, dask.array.Array):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuboost.callbacks import Callback, Checkpoint, LearningRateSchedule, Progress
-from gpuboost.dask.mesh import KNOCK_SECONDS, POLL_SECONDS, Mesh, Task
+from gpuboost.dask.communicator import KNOCK_SECONDS, POLL_SECONDS, DaskCommunicator, Task
 
 WANTS_BOOSTER = "booster"
 
@@ -57,21 +57,21 @@ def next_question(fit: str, reply: Any) -> Any:
 
 
 @contextlib.contextmanager
-def relayed(callbacks: Sequence[Any], mesh: Mesh) -> Iterator[list[Any]]:
+def relayed(callbacks: Sequence[Any], comm: DaskCommunicator) -> Iterator[list[Any]]:
     """A worker's callbacks, from `stand_ins`."""
-    if mesh.rank == 0:
-        _mailboxes[mesh.fit] = queue.SimpleQueue(), queue.SimpleQueue()
+    if comm.rank == 0:
+        _mailboxes[comm.fit] = queue.SimpleQueue(), queue.SimpleQueue()
     try:
-        yield [_Relay(callback, mesh) if isinstance(callback, Remote) else callback for callback in callbacks]
+        yield [_Relay(callback, comm) if isinstance(callback, Remote) else callback for callback in callbacks]
     finally:
-        if mesh.rank == 0:
-            del _mailboxes[mesh.fit]
+        if comm.rank == 0:
+            del _mailboxes[comm.fit]
 
 
 @dataclass(frozen=True)
 class _Relay(Callback):
     remote: Remote
-    mesh: Mesh
+    comm: DaskCommunicator
 
     def learning_rate(self, iteration: int) -> float | None:
         return self._call(iteration, None) if self.remote.sets_rates else None
@@ -81,13 +81,13 @@ class _Relay(Callback):
 
     def _call(self, iteration: int, progress: Progress | None) -> Any:
         reply: Any = None
-        if self.mesh.rank == 0:
-            questions, answers = _mailboxes[self.mesh.fit]
+        if self.comm.rank == 0:
+            questions, answers = _mailboxes[self.comm.fit]
             questions.put((self.remote.index, iteration, progress and progress.scores))
-            while (reply := _take(answers, self.mesh.task)) == WANTS_BOOSTER:
+            while (reply := _take(answers, self.comm.task)) == WANTS_BOOSTER:
                 assert progress is not None
                 questions.put(progress.booster())
-        return self.mesh.gather(reply)[0][0]
+        return self.comm.allgather(reply)[0][0]
 
 
 def _take(box: "queue.SimpleQueue[Any]", task: Task) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import dask
 from distributed import Client, Future
 
-from gpuboost.dask.mesh import WorkerLostError
+from gpuboost.dask.communicator import WorkerLostError
 
 SILENT_SECONDS = 30
 LOOK_SECONDS = 0.5

@@ -4,12 +4,12 @@ from typing import Any
 
 from distributed import Client
 
+from gpuboost import api
+from gpuboost.booster import Booster
 from gpuboost.dask.launch import launch
 from gpuboost.data.dataset import Dataset
-from gpuboost.model.booster import Booster
+from gpuboost.data.eval_set import EvalSet, name_eval_sets
 from gpuboost.params import BINNING_PARAMS, check_params, describe_params
-from gpuboost.training import fitting
-from gpuboost.training.evaluation import EvalSet, name_eval_sets
 
 
 def train(
@@ -40,4 +40,4 @@ train.__doc__ = f"{train.__doc__}\n{describe_params()}"
 def _train(rows: EvalSet, eval_sets: dict[str, EvalSet], init_model: Booster | None, params: dict[str, Any]) -> Booster:
     settings = {name: params[name] for name in (*BINNING_PARAMS, "n_jobs") if name in params}
     data = Dataset(**rows._asdict(), device=params.get("device", "auto"), **settings)
-    return fitting.train(data, eval_set=eval_sets, init_model=init_model, **params)
+    return api.train(data, eval_set=eval_sets, init_model=init_model, **params)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuboost.backends import select_backend
-from gpuboost.dask.mesh import Mesh, Task, WorkerLostError
+from gpuboost.booster import Booster
+from gpuboost.comm.row_layout import IdleWorkersError
+from gpuboost.dask.communicator import DaskCommunicator, Task, WorkerLostError
 from gpuboost.dask.nccl import NcclMesh
 from gpuboost.dask.relay import relayed
 from gpuboost.dask.shares import Held, read_shares
-from gpuboost.data.spread import IdleWorkersError
-from gpuboost.model.booster import Booster
-from gpuboost.training.evaluation import EvalSet
+from gpuboost.data.eval_set import EvalSet
 
 # A single-process fit, of rows and evaluation sets, a model to continue and parameters.
 Fit = Callable[[EvalSet, dict[str, EvalSet], Booster | None, dict[str, Any]], Booster]
@@ -38,23 +38,23 @@ def work(order: Order, *partitions: Any) -> Booster | Exception | None:
     task, given = Task(), iter(partitions)
     params: dict[str, Any] = {"n_jobs": task.worker.state.nthreads} | order.params
     is_on_gpu = select_backend(params.get("device", "auto"), 1).name != "cpu"
-    mesh = (NcclMesh if is_on_gpu else Mesh)(task, order.name, order.addresses)
+    comm = (NcclMesh if is_on_gpu else DaskCommunicator)(task, order.name, order.addresses)
 
     def take(fields: EvalSet) -> EvalSet:
         return EvalSet(
-            *(owners and Held(owners, [next(given) for _ in range(owners.count(mesh.rank))]) for owners in fields)
+            *(owners and Held(owners, [next(given) for _ in range(owners.count(comm.rank))]) for owners in fields)
         )
 
     rows, sets = take(order.rows), {name: take(fields) for name, fields in order.eval_sets.items()}
     try:
-        with mesh.connected(), relayed(params.get("callbacks", []), mesh) as callbacks:
-            if len(set(mesh.gather(is_on_gpu))) > 1:
+        with comm.connected(), relayed(params.get("callbacks", []), comm) as callbacks:
+            if len(set(comm.allgather(is_on_gpu))) > 1:
                 raise ValueError('Only some of the workers have a GPU. Set device="cpu", or keep the data on those.')
             schema = order.init_model.model.schema if order.init_model else None
-            shares = read_shares(mesh, rows, sets, schema, params.get("categorical_features"))
-            params |= {"callbacks": callbacks} | ({"verbose": False} if mesh.rank else {})
+            shares = read_shares(comm, rows, sets, schema, params.get("categorical_features"))
+            params |= {"callbacks": callbacks} | ({"verbose": False} if comm.rank else {})
             booster = order.fit(*shares, order.init_model, params)
-            mesh.gather(None)  # a model counts only if no sum was cut short
+            comm.allgather(None)  # a model counts only if no sum was cut short
     except (IdleWorkersError, WorkerLostError) as error:
         return error
-    return booster if mesh.rank == 0 else None
+    return booster if comm.rank == 0 else None

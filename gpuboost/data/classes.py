@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, namespace, to_host
-from gpuboost.data.categories import is_missing
-from gpuboost.data.spread import ALONE, Spread
-from gpuboost.data.tables import beside, read_weights
+from gpuboost.comm.row_layout import LOCAL, RowLayout
+from gpuboost.data.input.categories import is_missing
+from gpuboost.data.input.tables import read_weights
 from gpuboost.data.targets import CHUNK_ROWS, check_finite, weighted_rows
-from gpuboost.objectives import MAX_CLASSES
+from gpuboost.params import MAX_CLASSES
+from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host
 
 
-def encode_classes(labels: Array, weights: Any, spread: Spread = ALONE) -> tuple[np.ndarray, Array]:
+def encode_classes(labels: Array, weights: Any, row_layout: RowLayout = LOCAL) -> tuple[np.ndarray, Array]:
     """Return the sorted classes of the rows that have weight, and each row's code as int16 where `labels` lives."""
     xp = namespace(labels)
     with device_of(labels):
@@ -21,11 +21,11 @@ def encode_classes(labels: Array, weights: Any, spread: Spread = ALONE) -> tuple
         if weights is not None:
             weights = read_weights(weights, len(labels))
             with device_of(weights):
-                rows = weighted_rows(weights, spread)
+                rows = weighted_rows(weights, row_layout)
             counted = labels if rows is None else labels[beside(rows, labels)]
         try:
             found = [to_host(xp.unique(counted[at : at + CHUNK_ROWS])) for at in range(0, len(counted), CHUNK_ROWS)]
-            classes = np.unique(np.concatenate([piece for pieces in spread.gather(found) for piece in pieces]))
+            classes = np.unique(np.concatenate([piece for pieces in row_layout.allgather(found) for piece in pieces]))
         except TypeError as error:
             raise TypeError(f"y mixes labels that cannot be ordered: {error}") from error
         _check_classes(classes)
@@ -36,14 +36,16 @@ def encode_classes(labels: Array, weights: Any, spread: Spread = ALONE) -> tuple
     return _narrowed(classes), codes
 
 
-def encode_known(labels: Array, classes: np.ndarray, allows_strays: bool = False, spread: Spread = ALONE) -> Array:
+def encode_known(
+    labels: Array, classes: np.ndarray, allows_strays: bool = False, row_layout: RowLayout = LOCAL
+) -> Array:
     """Each label's index among a model's classes, where `labels` lives. If allowed, some may be -1 for none."""
     with device_of(labels):
         _check_not_missing(labels)
         found, inverse = namespace(labels).unique(labels, return_inverse=True)
         known = {label: code for code, label in enumerate(classes)}
         codes = np.array([known.get(label, -1) for label in to_host(found)], np.int16)
-        knows_some = spread.any((codes >= 0).any())
+        knows_some = row_layout.global_any((codes >= 0).any())
         if (codes < 0).any() and not (allows_strays and knows_some):
             raise ValueError(
                 f"y holds {to_host(found)[codes.argmin()]!s}, which is not among the classes {classes.tolist()}."

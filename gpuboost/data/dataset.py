@@ -7,25 +7,33 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, on_gpu, to_host
-from gpuboost.backends import select_backend
+from gpuboost.backends import backend_for, select_backend
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.room import explaining_memory
-from gpuboost.compressed import Compressed
-from gpuboost.data.batches import Batches, BatchSource
-from gpuboost.data.binning import Cutter
-from gpuboost.data.bins import Bins, BinWriter
-from gpuboost.data.categories import Categories, code_type, is_missing, is_text, match_labels, sort_listed, take_codes
-from gpuboost.data.codes import unite_codes
-from gpuboost.data.damage import check_undamaged
-from gpuboost.data.partitions import Partitions, PartitionSource
-from gpuboost.data.parts import Source, WholeTable
-from gpuboost.data.schema import MISSING, Schema, find_marked
-from gpuboost.data.sparse_bins import SparseBinWriter
-from gpuboost.data.tables import Table, beside, check_size, read_table
+from gpuboost.backends.sparse_matrix import SparseMatrix
+from gpuboost.data.binning.batches import Batches, BatchSource
+from gpuboost.data.binning.bins import Bins, BinWriter
+from gpuboost.data.binning.codes import unite_codes
+from gpuboost.data.binning.cuts import Cutter
+from gpuboost.data.binning.parts import Source, WholeTable
+from gpuboost.data.binning.sparse_bins import SparseBinWriter
+from gpuboost.data.input.categories import (
+    Categories,
+    code_type,
+    is_missing,
+    is_text,
+    match_labels,
+    sort_listed,
+    take_codes,
+)
+from gpuboost.data.input.damage import check_undamaged
+from gpuboost.data.input.partitions import Partitions, PartitionSource
+from gpuboost.data.input.schema import MISSING, Schema, find_marked
+from gpuboost.data.input.tables import Table, check_size, read_table
+from gpuboost.data.input.traits import PLAIN, Trait, Traits
 from gpuboost.data.targets import read_targets
-from gpuboost.data.traits import PLAIN, Trait, Traits
 from gpuboost.params import Params, check_params
+from gpuboost.utils.arrays import Array, beside, device_of, to_host
+from gpuboost.utils.errors import explaining_memory
 
 BINNING_ADVICE = "Bins take a byte a value. Use fewer rows or features, or another device."
 
@@ -56,10 +64,9 @@ class Dataset:
     n_jobs : int, default -1
     """
 
-    one_hot_features: Sequence[int] = ()  # categorical features whose splits part one category from the others
-    most_set_apart: int | None = None  # how many categories a split on any other feature may part from the others
-    ranks: Mapping[int, np.ndarray] = {}  # by feature that `in_order` was given: each label's place in the order
-    feature_weights: np.ndarray | None = None  # for column sampling
+    category_orders: Mapping[
+        int, np.ndarray
+    ] = {}  # by feature that `in_order` was given: each label's place in the order
 
     def __init__(
         self,
@@ -113,7 +120,7 @@ class Dataset:
         batches = Batches(source, params.categorical_features)
         backend = _choose_backend(device, params, batches.location)
         with backend.active(), explaining_memory(backend, BINNING_ADVICE):
-            categorical = data._read_rows(batches.heading, batches.n_rows, batches.fields, params, backend)
+            categorical = data._read_rows(batches.header, batches.n_rows, batches.fields, params, backend)
             batches.fields.clear()
             data._bin(BatchSource(batches, data.targets.rows, backend), categorical, backend)
         return data
@@ -126,42 +133,40 @@ class Dataset:
         return params
 
     def _read_rows(
-        self, heading: Table, n_rows: int, fields: Sequence[Any], params: Params, backend: Backend
+        self, header: Table, n_rows: int, fields: Sequence[Any], params: Params, backend: Backend
     ) -> list[int]:
         """Take all but the values of X, and return the categorical features."""
-        self.n_given_rows, self.n_features = n_rows, heading.values.shape[1]  # with the rows of weight 0
-        check_size(heading.spread.count(n_rows), self.n_features)
-        categorical = _find_categorical(heading, params.categorical_features)
-        self.schema, self._dtype = heading.schema, heading.dtype
-        self.targets = read_targets(n_rows, backend, *fields, spread=heading.spread)
-        self.targets.spread.require_rows()
+        self.n_given_rows, self.n_features = n_rows, header.values.shape[1]  # with the rows of weight 0
+        check_size(header.row_layout.count(n_rows), self.n_features)
+        categorical = _find_categorical(header, params.categorical_features)
+        self.schema, self._dtype = header.schema, header.dtype
+        self.targets = read_targets(n_rows, backend, *fields, row_layout=header.row_layout)
+        self.targets.row_layout.require_rows()
         return categorical
 
     def _bin(self, source: Source, categorical: list[int], backend: Backend) -> None:
-        is_numeric, spread = np.ones(self.n_features, bool), self.targets.spread
+        is_numeric, row_layout = np.ones(self.n_features, bool), self.targets.row_layout
         is_numeric[categorical] = False
         cutter = Cutter(source, self.targets, self.max_bin, backend)
         cuts = cutter.cut(is_numeric)
-        if source.heading.is_sparse and is_numeric.any():
+        if source.header.is_sparse and is_numeric.any():
             absent = np.nan if self.schema.absent == MISSING else 0.0
-            writer: SparseBinWriter | BinWriter = SparseBinWriter(cuts, self.n_rows, backend, absent, spread)
+            writer: SparseBinWriter | BinWriter = SparseBinWriter(cuts, self.n_rows, backend, absent, row_layout)
         else:
             writer = BinWriter(cuts, self.n_rows, backend)
         pieces: dict[int, list[tuple[Array, np.ndarray]]] = {feature: [] for feature in categorical}
         for part in source.parts():
             writer.add(part)
             for feature in categorical:
-                pieces[feature].append(take_codes(part.column(feature), part.table.labels(feature)))
+                pieces[feature].append(take_codes(part.column(feature), part.table.categories_of(feature)))
         self.bins: Bins = writer.finish() if source.order is None else writer.finish().select(source.order)
         labels: Categories = [None] * self.n_features
         self.codes: dict[int, Array] = {}  # int32 (n_rows,) for each categorical feature; missing is the last code + 1
         for feature in categorical:
-            codes, labels[feature] = unite_codes(pieces.pop(feature), source.heading.describe(feature), spread)
+            codes, labels[feature] = unite_codes(pieces.pop(feature), source.header.describe(feature), row_layout)
             self.codes[feature] = codes if source.order is None else codes[source.order]
         gaps = np.flatnonzero(cutter.has_missing).tolist() if self.schema.absent != MISSING else ()
-        self.schema = Schema(
-            self.schema.names, labels, _settle(source.heading, labels), self.schema.absent, tuple(gaps)
-        )
+        self.schema = Schema(self.schema.names, labels, _settle(source.header, labels), self.schema.absent, tuple(gaps))
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -170,7 +175,7 @@ class Dataset:
 
     @property
     def categories(self) -> Categories:
-        return self.schema.labels
+        return self.schema.categories
 
     @property
     def n_rows(self) -> int:
@@ -190,9 +195,9 @@ class Dataset:
     def select(self, rows: Array, factors: Array | None = None) -> Self:
         """Some rows, by ascending index, with their weights times `factors`. Bins and categories stay the same."""
         selection = copy.copy(self)
-        with self._backend().active():
+        with self.backend().active():
             selection.targets = self.targets.select(rows, factors)
-            selection.targets.spread.require_rows()
+            selection.targets.row_layout.require_rows()
             if selection.targets.rows is not None:  # some factors are 0
                 rows = rows[selection.targets.rows]
             return selection._keep(rows)
@@ -201,7 +206,7 @@ class Dataset:
         self, y: Any, weight: Any = None, *, qid: Any = None, base_margin: Any = None, groups: Any = None
     ) -> Self:
         """The same bins with other labels. Unless the Dataset has all rows of X, the same ones must have weight."""
-        backend = self._backend()
+        backend = self.backend()
         with backend.active():
             targets = read_targets(self.n_given_rows, backend, y, weight, qid, base_margin, groups)
             own, rows = self.targets.rows, targets.rows
@@ -213,8 +218,8 @@ class Dataset:
 
     def in_order(self, features: Sequence[int]) -> Self:
         """With these ordered categories split only along their order. Levels that no row has keep their places."""
-        ordered, labels, by_feature = copy.copy(self), list(self.categories), dict(self.ranks)
-        ordered.codes, ordered.ranks = dict(self.codes), by_feature
+        ordered, labels, by_feature = copy.copy(self), list(self.categories), dict(self.category_orders)
+        ordered.codes, ordered.category_orders = dict(self.codes), by_feature
         for feature in features:
             order, own = (self.schema.traits or {})[feature].order, self.categories[feature]
             levels, ranks = sort_listed(order, f"feature {feature}")
@@ -227,7 +232,7 @@ class Dataset:
             with device_of(codes := self.codes[feature]):
                 ordered.codes[feature] = beside(np.append(places, len(levels)).astype(np.int32), codes)[codes]
             labels[feature], by_feature[feature] = levels, ranks
-        ordered.schema = dataclasses.replace(self.schema, labels=labels)
+        ordered.schema = dataclasses.replace(self.schema, categories=labels)
         return ordered
 
     def _keep(self, rows: Array) -> Self:
@@ -237,7 +242,7 @@ class Dataset:
 
     def table(self, rows: Array | None = None) -> Table:
         """Rows that fall in the same bins and categories as these, so that a model fitted here predicts them alike."""
-        backend = self._backend()
+        backend = self.backend()
         with backend.active():
             xp = backend.xp
             rows = xp.arange(self.n_rows) if rows is None else xp.ascontiguousarray(rows, np.int64)
@@ -249,23 +254,25 @@ class Dataset:
                 assert labels is not None
                 return xp.where(codes == len(labels), np.nan, codes).astype(dtype)
 
-            if not isinstance(values, Compressed):
+            if not isinstance(values, SparseMatrix):
                 for feature in self.codes:
                     values[:, feature] = column(feature)
             elif self.codes:
                 values = values.with_columns(list(self.codes), xp.stack([column(feature) for feature in self.codes]))
         return Table(values, self.schema.names, self.categories)
 
-    def _backend(self) -> Backend:
-        return select_backend("cuda" if on_gpu(self.location) else "cpu", self._n_jobs, near=self.location)
+    def backend(self) -> Backend:
+        """The backend of the device that holds the bins."""
+        return backend_for(self.location, self._n_jobs)
 
     def __repr__(self) -> str:
         return f"<Dataset of {self.n_rows} rows by {self.n_features} features>"
 
 
 def _choose_backend(device: str | None, params: Params, location: Array) -> Backend:
-    chosen = check_params({"device": ("cuda" if on_gpu(location) else "cpu") if device is None else device})
-    return select_backend(chosen["device"], params.n_jobs, near=location)
+    if device is None:
+        return backend_for(location, params.n_jobs)
+    return select_backend(check_params({"device": device})["device"], params.n_jobs, near=location)
 
 
 def _find_categorical(table: Table, marked: Any) -> list[int]:
@@ -273,14 +280,14 @@ def _find_categorical(table: Table, marked: Any) -> list[int]:
     return sorted(find_marked(marked, table.names, table.values.shape[1]) | labelled)
 
 
-def _settle(heading: Table, categories: Categories) -> Traits:
+def _settle(header: Table, categories: Categories) -> Traits:
     """The traits that a model keeps, with levels as labels. Text must first prove to be categories."""
     traits = {}
-    for feature, (kind, order, is_guessed, _) in (heading.traits or {}).items():
+    for feature, (kind, order, is_guessed, _) in (header.traits or {}).items():
         if is_guessed and is_text(labels := categories[feature]) and labels is not None:
-            check_undamaged(labels.tolist(), heading.describe(feature))
+            check_undamaged(labels.tolist(), header.describe(feature))
         if order:
-            levels, ranks = sort_listed([level for level in order if not is_missing(level)], heading.describe(feature))
+            levels, ranks = sort_listed([level for level in order if not is_missing(level)], header.describe(feature))
             order = tuple(levels[np.argsort(ranks)].tolist())
         if (trait := Trait(kind, order)) != PLAIN:
             traits[feature] = trait

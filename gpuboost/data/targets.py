@@ -5,18 +5,16 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, float_type, namespace, shape_of, to_host
-from gpuboost.data.group_keys import read_keys
-from gpuboost.data.row_values import read_columns, read_groups
-from gpuboost.data.spread import ALONE, Spread, count_values
-from gpuboost.data.tables import read_weights
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.backends.protocol import Backend
+from gpuboost.comm.row_layout import LOCAL, RowLayout
+from gpuboost.data.input.group_keys import read_keys
+from gpuboost.data.input.row_values import read_columns, read_groups
+from gpuboost.data.input.tables import read_weights
+from gpuboost.utils.arrays import Array, count_values, float_type, namespace, shape_of, to_host
 
 CHUNK_ROWS = 1 << 22  # bounds the float64 temporaries
 LOWEST_EXPONENT, N_EXPONENTS = -1074, 2099
@@ -25,12 +23,12 @@ LARGEST_DENORMAL = 2.0**-126 - 2.0**-149
 WHOLE_MEAN, WHOLE_TOTAL = 32, 1 << 24
 TOTAL_WEIGHT_BITS = 36
 LIGHT_WEIGHT_BITS = 10  # a tenth of the rows may weigh less than 2 ** -10 after scaling
-MOST_LIFT_BITS = 8
+MAX_LIFT_BITS = 8
 
 
-def check_finite(column: Array, name: str, spread: Spread = ALONE) -> tuple[float, float]:
+def check_finite(column: Array, name: str, row_layout: RowLayout = LOCAL) -> tuple[float, float]:
     """Return the least and the greatest value."""
-    lowest, highest = spread.bounds_of(column)
+    lowest, highest = row_layout.global_bounds(column)
     if math.isnan(lowest) or math.isnan(highest):
         raise ValueError(f"{name} contains NaN.")
     if lowest == -math.inf or highest == math.inf:
@@ -38,9 +36,9 @@ def check_finite(column: Array, name: str, spread: Spread = ALONE) -> tuple[floa
     return lowest, highest
 
 
-def weighted_rows(weights: Array, spread: Spread = ALONE) -> Array | None:
+def weighted_rows(weights: Array, row_layout: RowLayout = LOCAL) -> Array | None:
     """Check the weights and return the indices of those above 0, or None if all are."""
-    lowest, highest = check_finite(weights, "The sample weight", spread)
+    lowest, highest = check_finite(weights, "The sample weight", row_layout)
     if lowest < 0:
         raise ValueError(f"Sample weights cannot be negative, but one is {lowest:g}.")
     # CuPy reads denormal float32 numbers as 0, so every device must.
@@ -52,14 +50,14 @@ def weighted_rows(weights: Array, spread: Spread = ALONE) -> Array | None:
 
 def read_targets(
     n_rows: int,
-    backend: "Backend",
+    backend: Backend,
     y: Any,
     weight: Any = None,
     qid: Any = None,
     base_margin: Any = None,
     groups: Any = None,
     *,
-    spread: Spread = ALONE,
+    row_layout: RowLayout = LOCAL,
 ) -> "Targets":
     """Check what a user gave for the rows of an X, and put it on the backend's device."""
     labels = backend.put(read_columns(y, "y", n_rows))
@@ -74,14 +72,14 @@ def read_targets(
         margins = margins[None] if margins.ndim == 1 else margins
         check_finite(margins, "base_margin")
     keys = None if groups is None else backend.put(read_keys(groups, n_rows))
-    return Targets(labels, weights, None if queries is None else backend.put(queries), margins, spread, keys)
+    return Targets(labels, weights, None if queries is None else backend.put(queries), margins, row_layout, keys)
 
 
-def _label_range(labels: Array, spread: Spread) -> tuple[float, float]:
+def _label_range(labels: Array, row_layout: RowLayout) -> tuple[float, float]:
     """The least and the greatest of the known labels. Only an upper bound, the second of two columns, may be inf."""
     if labels.ndim == 1:
-        return check_finite(labels, "y", spread)
-    lowest, highest = spread.bounds_of(labels[~namespace(labels).isnan(labels)])
+        return check_finite(labels, "y", row_layout)
+    lowest, highest = row_layout.global_bounds(labels[~namespace(labels).isnan(labels)])
     if lowest > highest:
         raise ValueError("y contains only NaN.")
     if lowest == -math.inf or (highest == math.inf and (len(labels) != 2 or bool((labels[0] == math.inf).any()))):
@@ -89,8 +87,8 @@ def _label_range(labels: Array, spread: Spread) -> tuple[float, float]:
     return lowest, highest
 
 
-def _rows_that_count(weights: Array | None, groups: Array | None, spread: Spread) -> Array | None:
-    rows = None if weights is None else weighted_rows(weights, spread)
+def _rows_that_count(weights: Array | None, groups: Array | None, row_layout: RowLayout) -> Array | None:
+    rows = None if weights is None else weighted_rows(weights, row_layout)
     if groups is None or bool((groups[1:] >= groups[:-1]).all()):
         return rows
     xp, groups = namespace(groups), groups if rows is None else groups[rows]
@@ -126,20 +124,20 @@ class Targets:
         weights: Array | None,
         groups: Array | None = None,
         base_margin: Array | None = None,
-        spread: Spread = ALONE,
+        row_layout: RowLayout = LOCAL,
         group_keys: Array | None = None,
     ) -> None:
         xp = namespace(labels)
-        self.lowest, self.highest = _label_range(labels, spread)
-        self.rows = _rows_that_count(weights, groups, spread)
-        self.spread = spread if weights is None else spread.select(self.rows)
+        self.lowest, self.highest = _label_range(labels, row_layout)
+        self.rows = _rows_that_count(weights, groups, row_layout)
+        self.row_layout = row_layout if weights is None else row_layout.global_subset(self.rows)
         if self.rows is not None:
             labels, weights, groups, base_margin = (
                 None if array is None else array[..., self.rows] for array in (labels, weights, groups, base_margin)
             )
         self.group_keys = group_keys if group_keys is None or self.rows is None else group_keys[self.rows]
-        if weights is not None and (self.rows is not None or spread.is_shared):
-            self.lowest, self.highest = _label_range(labels, spread)
+        if weights is not None and (self.rows is not None or row_layout.is_distributed):
+            self.lowest, self.highest = _label_range(labels, row_layout)
         self.base_margin = None if base_margin is None else base_margin.astype(np.float64, order="C")
         self.group_starts: Array | None = None
         if groups is not None:
@@ -150,29 +148,29 @@ class Targets:
         self.labels = labels.astype(np.float32 if is_small_integer else float_type(labels.dtype), order="C")
         self.weights: Array | None = None
         self.weight_scale, self.weights_are_counts, self._total_bound = 1.0, True, self.n_total
-        if weights is not None and spread.any((weights != 1).any()):
+        if weights is not None and row_layout.global_any((weights != 1).any()):
             self._set_weights(weights.astype(np.float64))
-            self._total_bound = spread.add(int(self.xp.ceil(self.weights).sum(dtype=np.float64)))
+            self._total_bound = row_layout.global_sum(int(self.xp.ceil(self.weights).sum(dtype=np.float64)))
 
     @property
     def xp(self) -> ModuleType:
         return namespace(self.labels)
 
     def _set_weights(self, weights: Array) -> None:
-        xp, n_rows, spread = self.xp, self.n_total, self.spread
-        counts = spread.add(count_values(xp.frexp(weights)[1] - LOWEST_EXPONENT, least=N_EXPONENTS))
+        xp, n_rows, row_layout = self.xp, self.n_total, self.row_layout
+        counts = row_layout.global_sum(count_values(xp.frexp(weights)[1] - LOWEST_EXPONENT, least=N_EXPONENTS))
         counts = counts[: np.flatnonzero(counts)[-1] + 1]
         light, heavy = (np.searchsorted(counts.cumsum(), [0.1 * n_rows, 0.9 * n_rows]) + LOWEST_EXPONENT).tolist()
         highest = len(counts) - 1 + LOWEST_EXPONENT
         if max(highest, -heavy) > 200:
             raise ValueError("Sample weights must be rescaled: most must exceed 1e-60, and none may exceed 1e60.")
         # A sum of whole numbers is exact, and so the same on every device, for as long as it is small enough to pass.
-        self.weights_are_counts = not spread.any((weights != xp.rint(weights)).any()) and (
-            spread.add(float(weights.sum())) <= max(WHOLE_MEAN * n_rows, WHOLE_TOTAL) and highest <= 24
+        self.weights_are_counts = not row_layout.global_any((weights != xp.rint(weights)).any()) and (
+            row_layout.global_sum(float(weights.sum())) <= max(WHOLE_MEAN * n_rows, WHOLE_TOTAL) and highest <= 24
         )
         if not self.weights_are_counts:
             total = math.fsum(np.ldexp(counts, np.arange(len(counts)) + LOWEST_EXPONENT))
-            lift = min(max(heavy - light - LIGHT_WEIGHT_BITS, 0), MOST_LIFT_BITS)
+            lift = min(max(heavy - light - LIGHT_WEIGHT_BITS, 0), MAX_LIFT_BITS)
             self.weight_scale = 2.0 ** min(1 - heavy + lift, TOTAL_WEIGHT_BITS - math.frexp(total)[1])
         self.heavy_weight = math.ldexp(self.weight_scale, heavy)
         self.weights = xp.maximum(weights * self.weight_scale, 1e-30).astype(np.float32)
@@ -183,13 +181,13 @@ class Targets:
     @property
     def n_total(self) -> int:
         """The rows of all workers."""
-        return self.spread.count(len(self))
+        return self.row_layout.count(len(self))
 
     @property
     def n_columns(self) -> int:
         return 1 if self.labels.ndim == 1 else len(self.labels)
 
-    def on(self, backend: "Backend") -> "Targets":
+    def on(self, backend: Backend) -> "Targets":
         """The same rows on the backend's device."""
         if backend.holds(self.labels):
             return self
@@ -200,14 +198,14 @@ class Targets:
 
     def joined(self) -> "Targets":
         """All workers' rows, as one process would have them."""
-        if not (spread := self.spread).is_shared:
+        if not (row_layout := self.row_layout).is_distributed:
             return self
         whole = copy.copy(self)
-        whole.spread, whole.rows, whole.group_keys = ALONE, None, None
+        whole.row_layout, whole.rows, whole.group_keys = LOCAL, None, None
         for name in ("labels", "weights", "base_margin"):
-            setattr(whole, name, None if (array := getattr(self, name)) is None else spread.join(array))
+            setattr(whole, name, None if (array := getattr(self, name)) is None else row_layout.allgather_rows(array))
         if self.group_starts is not None:
-            sizes = spread.select(self.group_starts[:-1]).join(self.xp.diff(self.group_starts))
+            sizes = row_layout.global_subset(self.group_starts[:-1]).allgather_rows(self.xp.diff(self.group_starts))
             whole.group_starts = self.xp.concatenate([self.group_starts[:1], self.xp.cumsum(sizes)])
         return whole
 
@@ -222,7 +220,7 @@ class Targets:
         groups = None if self.group_starts is None else self.xp.searchsorted(self.group_starts, rows, side="right")
         margins = None if self.base_margin is None else self.base_margin[:, rows]
         keys = None if self.group_keys is None else self.group_keys[rows]
-        return Targets(self.labels[..., rows], weights, groups, margins, self.spread.select(rows), keys)
+        return Targets(self.labels[..., rows], weights, groups, margins, self.row_layout.global_subset(rows), keys)
 
     def columns(self) -> Iterator["Targets"]:
         """The known labels of each column, with their weights."""
@@ -247,21 +245,24 @@ class Targets:
     def with_labels(self, values: Array) -> "Targets":
         """The rows at which `values` is not NaN, with those as their labels."""
         rows = self.xp.flatnonzero(~self.xp.isnan(values))
-        return Targets(values[rows], self._given_weights(rows), spread=self.spread.select(rows))
+        return Targets(values[rows], self._given_weights(rows), row_layout=self.row_layout.global_subset(rows))
 
     def _given_weights(self, rows: Array) -> Array | None:
         return None if self.weights is None else self.weights[rows].astype(np.float64) / self.weight_scale
 
-    @functools.cached_property
-    def labels_are_whole(self) -> bool:
-        return not self.spread.any((self.labels != self.xp.rint(self.labels)).any())
+    def global_labels_are_whole(self) -> bool:
+        """Whether every worker's labels are whole numbers."""
+        return self._labels_are_whole
 
     @functools.cached_property
-    def mean_weight(self) -> float:
+    def _labels_are_whole(self) -> bool:
+        return not self.row_layout.global_any((self.labels != self.xp.rint(self.labels)).any())
+
+    def global_mean_weight(self) -> float:
+        """The mean of the weights that the user gave."""
         return self._total_weight / self._resolution / self.weight_scale / self.n_total
 
-    @functools.cached_property
-    def mean(self) -> float:
+    def global_mean(self) -> float:
         """The weighted mean label. Like the other statistics, it is for one column."""
         if self.span == 0:
             return self.lowest + 0.0
@@ -270,9 +271,9 @@ class Targets:
         for chunk in self._chunks():
             steps = self.xp.rint((self.labels[chunk].astype(np.float64) - self.lowest) * (self._resolution / unit))
             total += float((steps if self.weights is None else self.xp.rint(steps * self.weights[chunk])).sum())
-        return self.lowest + self.spread.add(total) / self._total_weight * unit + 0.0
+        return self.lowest + self.row_layout.global_sum(total) / self._total_weight * unit + 0.0
 
-    def quantiles(self, alphas: Sequence[float]) -> list[float]:
+    def global_quantiles(self, alphas: Sequence[float]) -> list[float]:
         """The labels with the least weighted pinball loss; the midpoint where a stretch of values ties."""
         xp = self.xp
         if self.weights is None:
@@ -280,17 +281,19 @@ class Targets:
         else:
             order = xp.argsort(self.labels)
             ascending, running = self.labels[order], xp.cumsum(self.whole_weights()[order])
-        goals = np.array(alphas) * self.spread.add(float(running[-1:].sum()))
-        lower, upper = (self.spread.reach(ascending, running, goals, side) for side in ("left", "right"))
+        goals = np.array(alphas) * self.row_layout.global_sum(float(running[-1:].sum()))
+        lower, upper = (
+            self.row_layout.global_quantile_search(ascending, running, goals, side) for side in ("left", "right")
+        )
         return (0.5 * lower + 0.5 * upper + 0.0).tolist()
 
-    def class_shares(self, n_classes: int) -> np.ndarray:
+    def global_class_fractions(self, n_classes: int) -> np.ndarray:
         """The share of the total weight that each of the labels 0, 1, ... has."""
         totals = np.zeros(n_classes)
         for chunk in self._chunks():
             weights = None if self.weights is None else self.whole_weights(chunk)
             totals += to_host(self.xp.bincount(self.labels[chunk].astype(np.int32), weights, minlength=n_classes))
-        totals = self.spread.add(totals)
+        totals = self.row_layout.global_sum(totals)
         return totals / totals.sum()
 
     @property
@@ -302,7 +305,7 @@ class Targets:
     def _total_weight(self) -> float:
         if self.weights is None:
             return self.n_total * self._resolution
-        return self.spread.add(sum(float(self.whole_weights(chunk).sum()) for chunk in self._chunks()))
+        return self.row_layout.global_sum(sum(float(self.whole_weights(chunk).sum()) for chunk in self._chunks()))
 
     def whole_weights(self, chunk: slice = slice(None)) -> Array:
         """The weights as whole float64 numbers, whose sums are exact."""

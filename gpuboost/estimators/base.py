@@ -12,29 +12,30 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.arrays import Array, as_array, shape_of, to_host
+from gpuboost.api import read_init_model
 from gpuboost.backends import select_backend
+from gpuboost.booster import Booster
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.names import given_names
-from gpuboost.data.tables import Table, read_table
+from gpuboost.data.eval_set import EvalSet, name_eval_sets
+from gpuboost.data.input.names import given_names
+from gpuboost.data.input.tables import Table, read_table
 from gpuboost.data.targets import read_targets
 from gpuboost.metrics import make_metric
-from gpuboost.model.booster import Booster
-from gpuboost.model.file import Model
+from gpuboost.model.model import Model
 from gpuboost.objectives import OBJECTIVES, Objective
 from gpuboost.params import BINNING_PARAMS, FIELDS, check_names, check_params
-from gpuboost.training.evaluation import EvalSet, name_eval_sets
-from gpuboost.training.fitting import fit, mark_unset, read_init_model
+from gpuboost.training.fitting import fit, mark_unset
 from gpuboost.training.plan import inherit
 from gpuboost.training.run import Start
+from gpuboost.utils.arrays import Array, as_array, shape_of, to_host
 
 if TYPE_CHECKING:
-    from gpuboost import Compression
+    from gpuboost.analysis.compression.path import Compression
 
 UNSET = dict.fromkeys(FIELDS) | {name: FIELDS[name].default for name in ("device", "max_bin")}
 
 
-class Task(NamedTuple):
+class FitRequest(NamedTuple):
     """A fit, as an estimator hands it to training."""
 
     rows: EvalSet  # those to train on
@@ -137,24 +138,26 @@ class GPUBoostEstimator(BaseEstimator):
         if shape_of(rows.y)[1:] == (1,):
             warning = "A column-vector y was passed when a 1d array was expected; it is read as one."
             warnings.warn(warning, DataConversionWarning, stacklevel=3)
-        task = self._translate(Task(rows._replace(X=table), eval_sets, params), earlier)
+        request = self._translate(FitRequest(rows._replace(X=table), eval_sets, params), earlier)
         settings = {name: params[name] for name in (*BINNING_PARAMS, "n_jobs") if name in params}
-        data = Dataset(**task.rows._asdict(), device=params.get("device", "auto"), **settings)
+        data = Dataset(**request.rows._asdict(), device=params.get("device", "auto"), **settings)
 
-        def finish(model: Model) -> Model:
-            params = model.params | {"class_weight": task.class_weight}
-            return mark_unset(model, given, earlier, params=params, classes=task.classes)
+        def finish(model: Model, device: str, n_jobs: int) -> Booster:
+            params = model.params | {"class_weight": request.class_weight}
+            return Booster(mark_unset(model, given, earlier, params=params, classes=request.classes), device, n_jobs)
 
         try:
-            self._adopt(fit(data, task.params, task.eval_sets, Start(earlier, table) if earlier else None, finish))
+            self._adopt(
+                fit(data, request.params, request.eval_sets, Start(earlier, table) if earlier else None, finish)
+            )
         except KeyboardInterrupt as interrupt:
             if hasattr(interrupt, "booster"):
                 self._adopt(interrupt.booster)
             raise
         return self
 
-    def _translate(self, task: Task, earlier: Model | None) -> Task:
-        return task
+    def _translate(self, request: FitRequest, earlier: Model | None) -> FitRequest:
+        return request
 
     def _check_objective(self, name: Any) -> None:
         if isinstance(name, str) and name in OBJECTIVES:

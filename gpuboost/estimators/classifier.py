@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from gpuboost.arrays import Array, device_of, namespace, shape_of, to_host
+from gpuboost.booster import Booster
 from gpuboost.data.classes import encode_classes, encode_known
-from gpuboost.data.row_values import read_columns
-from gpuboost.data.tables import beside, read_column, read_weights, spread_of
-from gpuboost.errors import blaming
-from gpuboost.estimators.base import GPUBoostEstimator, Task, on_host
+from gpuboost.data.eval_set import EvalSet
+from gpuboost.data.input.row_values import read_columns
+from gpuboost.data.input.tables import read_column, read_weights, spread_of
+from gpuboost.estimators.base import FitRequest, GPUBoostEstimator, on_host
 from gpuboost.metrics.scoring import read_scoring
-from gpuboost.model.booster import Booster
-from gpuboost.model.file import Model
+from gpuboost.model.model import Model
 from gpuboost.objectives import OBJECTIVES
 from gpuboost.params import describe_params
 from gpuboost.training.class_weights import weigh_rows
-from gpuboost.training.evaluation import EvalSet
+from gpuboost.utils.arrays import Array, beside, device_of, namespace, shape_of, to_host
+from gpuboost.utils.errors import blaming
 
 BINARY, MULTICLASS = "binary:logistic", "multi:softprob"
 
@@ -35,14 +35,14 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _translate(self, task: Task, earlier: Model | None) -> Task:
-        rows, params = task.rows, task.params
+    def _translate(self, request: FitRequest, earlier: Model | None) -> FitRequest:
+        rows, params = request.rows, request.params
         if shape_of(rows.y)[1:] not in ((), (1,)):
             _check_indicators(rows.y)
-            return task._replace(params={"objective": BINARY} | params)
+            return request._replace(params={"objective": BINARY} | params)
         labels = read_column(rows.y, "y", rows.X.n_rows)
         if earlier is None:
-            classes, codes = encode_classes(labels, rows.weight, rows.X.spread)
+            classes, codes = encode_classes(labels, rows.weight, rows.X.row_layout)
         else:
             classes = _classes_of(earlier)
             codes = encode_known(labels, classes)
@@ -56,11 +56,11 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
         if "eval_metric" in params:
             params["eval_metric"] = _for_codes(params["eval_metric"], classes)
 
-        sets = {name: _encode_set(name, held, classes) for name, held in task.eval_sets.items()}
+        sets = {name: _encode_set(name, held, classes) for name, held in request.eval_sets.items()}
         rows, class_weight = rows._replace(y=codes), params.pop("class_weight", None)
         if class_weight is not None:  # before binning, so that it equals the same sample weights
             rows, class_weight = weigh_rows(rows, class_weight, classes)
-        return Task(rows, sets, params, classes, class_weight)
+        return FitRequest(rows, sets, params, classes, class_weight)
 
     def _adopt(self, booster: Booster) -> None:
         super()._adopt(booster)
@@ -136,10 +136,10 @@ def _check_indicators(y: Any) -> Array:
 def _encode_set(name: str, held: EvalSet, classes: np.ndarray) -> EvalSet:
     """A training fold may lack a class. No round can score that class's rows better than another, so they weigh 0."""
     with blaming(f"the eval_set {name}"):
-        labels, spread = read_column(held.y, "y", shape_of(held.y)[0]), spread_of(held.X)
-        codes = encode_known(labels, classes, allows_strays=True, spread=spread)
+        labels, row_layout = read_column(held.y, "y", shape_of(held.y)[0]), spread_of(held.X)
+        codes = encode_known(labels, classes, allows_strays=True, row_layout=row_layout)
         with device_of(codes):
-            if n_strays := spread.add(int((codes < 0).sum())):
+            if n_strays := row_layout.global_sum(int((codes < 0).sum())):
                 text = f"The eval_set {name} has {n_strays} rows of classes that y lacks. Its metrics leave them out."
                 warnings.warn(text, stacklevel=2)
                 weights = 1 if held.weight is None else beside(read_weights(held.weight, len(codes)), codes)

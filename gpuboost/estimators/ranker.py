@@ -2,10 +2,10 @@
 
 from typing import Any, Self
 
-from gpuboost.estimators.base import GPUBoostEstimator, Task, complete_eval_sets
-from gpuboost.model.file import Model
+from gpuboost.data.eval_set import EvalSet
+from gpuboost.estimators.base import FitRequest, GPUBoostEstimator, complete_eval_sets
+from gpuboost.model.model import Model
 from gpuboost.params import describe_params
-from gpuboost.training.evaluation import EvalSet
 
 OBJECTIVE = "rank:ndcg"
 
@@ -40,8 +40,8 @@ class GPUBoostRanker(GPUBoostEstimator):
         )
         return self._fit(EvalSet(X, y, sample_weight, qid, base_margin, groups), sets, init_model, verbose)
 
-    def _translate(self, task: Task, earlier: Model | None) -> Task:
-        return task._replace(params={"objective": OBJECTIVE} | task.params)
+    def _translate(self, request: FitRequest, earlier: Model | None) -> FitRequest:
+        return request._replace(params={"objective": OBJECTIVE} | request.params)
 
     def score(self, X: Any, y: Any, qid: Any = None, *, base_margin: Any = None) -> float:
         """The mean NDCG of the queries."""

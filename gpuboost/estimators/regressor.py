@@ -4,10 +4,10 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 
-from gpuboost.arrays import to_host
-from gpuboost.data.row_values import read_columns
+from gpuboost.data.input.row_values import read_columns
 from gpuboost.estimators.base import GPUBoostEstimator, on_host
 from gpuboost.params import describe_params
+from gpuboost.utils.arrays import to_host
 
 
 class GPUBoostRegressor(RegressorMixin, GPUBoostEstimator):

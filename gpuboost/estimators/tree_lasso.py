@@ -9,17 +9,18 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 
-from gpuboost import domains as of
-from gpuboost.arrays import shape_of, to_host
 from gpuboost.backends.protocol import Backend
+from gpuboost.booster import Booster
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import read_column, read_table, read_weights
+from gpuboost.data.input.tables import read_column, read_table, read_weights
 from gpuboost.estimators.regressor import GPUBoostRegressor
-from gpuboost.model.booster import Booster
-from gpuboost.model.file import Model
-from gpuboost.model.forest import Forest
-from gpuboost.params import BINNING_PARAMS, LARGEST, ParameterError, check_params
+from gpuboost.model.model import Model
+from gpuboost.params import BINNING_PARAMS, LARGEST, check_params
 from gpuboost.training.plan import make_plan
+from gpuboost.trees.forest import Forest
+from gpuboost.utils import param_domains as of
+from gpuboost.utils.arrays import shape_of, to_host
+from gpuboost.utils.errors import ParameterError
 
 ALPHA_SHARE = 0.5  # between what suits noisy labels, about 1, and precise ones
 DOMAINS = {
@@ -92,12 +93,12 @@ class TreeLassoRegressor(GPUBoostRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Fit to an array or data frame, on the host or a GPU. NaN in X means missing."""
-        from gpuboost.analysis.cells import Cells  # so that `import gpuboost` stays quick
-        from gpuboost.analysis.tree_lasso import TreeLasso
+        from gpuboost.analysis.lasso.cells import Cells  # so that `import gpuboost` stays quick
+        from gpuboost.analysis.lasso.tree_lasso import TreeLasso
 
         given = self._check_params()
         data = self._read_data(X, y, sample_weight)
-        backend, weights = data._backend(), np.ones(data.n_rows)
+        backend, weights = data.backend(), np.ones(data.n_rows)
         with backend.active():
             if sample_weight is not None:  # the Dataset's are float32
                 weights = to_host(read_weights(sample_weight, data.n_given_rows)).astype(np.float64)
@@ -165,7 +166,7 @@ def _make_model(
     forest: Forest, data: Dataset, weights: np.ndarray, alpha: float, depth: int, backend: Backend
 ) -> Model:
     """Its parameters are those under which boosting has the same objective."""
-    from gpuboost.analysis.node_rows import fill_covers
+    from gpuboost.analysis.lasso.node_rows import fill_covers
 
     fill_covers(forest, data.table(), backend.put(weights[None]), backend)
     given = {"n_estimators": forest.n_trees, "max_depth": depth, "reg_alpha": alpha / 2, "reg_lambda": 0.0}

@@ -7,7 +7,7 @@ distinct value a bin where that is possible. Each backend searches for that size
 
 import numpy as np
 
-from gpuboost.jit import formula
+from gpuboost.utils.jit import formula
 
 MAX_BINS = 256
 UNIT_SIZE = 256  # sizes count 1/256 of a value, so that some bins can be one value larger than others

@@ -5,7 +5,7 @@ from decimal import Context, Decimal
 
 import numpy as np
 
-from gpuboost.jit import formula
+from gpuboost.utils.jit import formula
 
 # ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
 LN2_HIGH = 0.693145751953125

@@ -7,7 +7,7 @@ under 2 ** 53, so int64 and float64 both hold it exactly.
 import numpy as np
 
 from gpuboost.formulas.elementary import power_of_two
-from gpuboost.jit import formula
+from gpuboost.utils.jit import formula
 
 N_EXPONENTS = 256
 NOT_FINITE = 255  # the exponent field of an infinity or a NaN

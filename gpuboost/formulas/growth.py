@@ -6,26 +6,26 @@ import numpy as np
 
 from gpuboost.formulas.sampling import TREES, is_drawn, mix, tree_key
 from gpuboost.formulas.tree_rules import HUGE, direction_at, leaf_step, may_split, node_score
-from gpuboost.jit import formula
+from gpuboost.utils.jit import formula
 
 ROUNDING_ERROR = 1e-12  # of a split's score; a smaller gain is not told from 0
 
 
 @formula
-def place_root(node: Any, tree: int, rules: Any) -> None:
+def place_root(node: Any, tree: int, scaled_params: Any) -> None:
     node.parent = -1
     node.depth = 0
-    node.path = tree_key(rules, TREES, tree)
-    node.lower = -rules.largest_step
-    node.upper = rules.largest_step
+    node.path = tree_key(scaled_params, TREES, tree)
+    node.lower = -scaled_params.largest_step
+    node.upper = scaled_params.largest_step
     node.weakest = HUGE
 
 
 @formula
-def start_leaf(node: Any, g: float, h: float, rules: Any) -> None:
+def start_leaf(node: Any, g: float, h: float, scaled_params: Any) -> None:
     """Make a node that has been placed the leaf for these sums."""
-    node.value = leaf_step(g, h, node, rules) * rules.value_unit
-    node.cover = h * rules.cover_unit
+    node.value = leaf_step(g, h, node, scaled_params) * scaled_params.value_unit
+    node.cover = h * scaled_params.cover_unit
     node.gain = 0.0
     node.left = -1
     node.feature = -1
@@ -34,13 +34,13 @@ def start_leaf(node: Any, g: float, h: float, rules: Any) -> None:
 
 
 @formula
-def try_split(node: Any, score: float, key: int, g: float, h: float, rules: Any, controls: Any) -> bool:
+def try_split(node: Any, score: float, key: int, g: float, h: float, scaled_params: Any, tree_params: Any) -> bool:
     """Write the best candidate into a leaf if it pays for one more leaf, or if pruning will decide that."""
     if key < 0:
         return False
-    gain = (score - node_score(g, h, node, rules)) * rules.gain_unit
-    node.worth = gain - rules.gamma - ROUNDING_ERROR * abs(score) * rules.gain_unit
-    if not (node.worth > 0.0 or controls.prunes_after):
+    gain = (score - node_score(g, h, node, scaled_params)) * scaled_params.gain_unit
+    node.worth = gain - scaled_params.gamma - ROUNDING_ERROR * abs(score) * scaled_params.gain_unit
+    if not (node.worth > 0.0 or tree_params.prunes_after):
         return False
     node.gain = gain
     node.weakest = min(node.weakest, gain)
@@ -51,7 +51,7 @@ def try_split(node: Any, score: float, key: int, g: float, h: float, rules: Any,
 
 
 @formula
-def add_children(nodes: Any, index: int, left: int, sums: Any, column: Any, rules: Any) -> None:
+def add_children(nodes: Any, index: int, left: int, sums: Any, column: Any, scaled_params: Any) -> None:
     """Give a node that `try_split` accepted two leaves. `sums` has g, h, left_g and left_h."""
     right_g = float(sums.g - sums.left_g)
     right_h = float(sums.h - sums.left_h)
@@ -65,26 +65,26 @@ def add_children(nodes: Any, index: int, left: int, sums: Any, column: Any, rule
         nodes[child].weakest = nodes[index].weakest
     direction = direction_at(nodes[index].last_left_bin, column.has_missing != 0, column.direction)
     if direction != 0:  # all that grows on one side must stay below all on the other
-        left_step = leaf_step(sums.left_g, sums.left_h, nodes[index], rules)
-        middle = 0.5 * (left_step + leaf_step(right_g, right_h, nodes[index], rules))
+        left_step = leaf_step(sums.left_g, sums.left_h, nodes[index], scaled_params)
+        middle = 0.5 * (left_step + leaf_step(right_g, right_h, nodes[index], scaled_params))
         if direction > 0:
             nodes[left].upper = middle
             nodes[left + 1].lower = middle
         else:
             nodes[left].lower = middle
             nodes[left + 1].upper = middle
-    start_leaf(nodes[left], sums.left_g, sums.left_h, rules)
-    start_leaf(nodes[left + 1], right_g, right_h, rules)
+    start_leaf(nodes[left], sums.left_g, sums.left_h, scaled_params)
+    start_leaf(nodes[left + 1], right_g, right_h, scaled_params)
 
 
 @formula
-def children_may_split(node: Any, sums: Any, rules: Any, controls: Any) -> bool:
-    return node.depth + 1 < controls.max_depth and may_split(max(sums.left_h, sums.h - sums.left_h), rules)
+def children_may_split(node: Any, sums: Any, scaled_params: Any, tree_params: Any) -> bool:
+    return node.depth + 1 < tree_params.max_depth and may_split(max(sums.left_h, sums.h - sums.left_h), scaled_params)
 
 
 @formula
-def is_worth_searching(n_rows: int, h: float, rules: Any, controls: Any) -> bool:
-    return n_rows >= 2 * controls.min_rows and may_split(h, rules)
+def is_worth_searching(n_rows: int, h: float, scaled_params: Any, tree_params: Any) -> bool:
+    return n_rows >= 2 * tree_params.min_rows and may_split(h, scaled_params)
 
 
 @formula
@@ -121,18 +121,20 @@ def may_interact(column: int, nodes: Any, index: int, columns: Any, groups: np.n
 
 
 @formula
-def node_allows(fit: Any, index: int, tree: int, column: int, rank: int, rules: Any, controls: Any) -> bool:
+def node_allows(
+    fit: Any, index: int, tree: int, column: int, draw_order: int, scaled_params: Any, tree_params: Any
+) -> bool:
     """Whether a node may split on a column that its tree drew. `fit` has the arrays `nodes`, `columns` and `groups`."""
-    n_words = controls.n_group_words
-    return is_drawn(rank, tree, fit.nodes[index], rules, controls) and (
+    n_words = tree_params.n_group_words
+    return is_drawn(draw_order, tree, fit.nodes[index], scaled_params, tree_params) and (
         n_words == 0 or may_interact(column, fit.nodes, index, fit.columns, fit.groups, n_words)
     )
 
 
 @formula
-def outranks(split: Any, other: Any, controls: Any) -> bool:
+def outranks(split: Any, other: Any, tree_params: Any) -> bool:
     """Which of two splits a tree with a limit on its leaves makes first, if it could make either."""
-    if split.depth != other.depth and not controls.is_best_first:
+    if split.depth != other.depth and not tree_params.is_best_first:
         return split.depth < other.depth
     return split.gain > other.gain or (split.gain == other.gain and split.path < other.path)
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from gpuboost.formulas.elementary import exp32, log1p_64
-from gpuboost.jit import formula
+from gpuboost.utils.jit import formula
 
 Derivatives = tuple[np.float32, np.float32]
 
 POISSON_CAUTION = np.float32(2.0137527)  # exp(0.7): no Hessian within the default step is larger by more
-LEAST_CURVATURE = 0.55  # above a half, so that a full step leaves a row nearer to its label than it was
-LEAST_SHIFT = 1e-3
+MIN_CURVATURE = 0.55  # above a half, so that a full step leaves a row nearer to its label than it was
+MIN_SHIFT = 1e-3
 SOFTMAX_FLOOR = np.float32(1 / 12)  # higher learns many classes more slowly; at 1/16 a rate of 0.5 can oscillate
 
 
@@ -64,13 +64,13 @@ def pseudo_huber(label: float, margin: float, settings: np.ndarray) -> Derivativ
     residual = margin - label
     steepness = min(abs(residual) / settings[0], 1e150)
     secant = 1.0 / np.sqrt(1.0 + steepness * steepness)
-    return np.float32(residual * secant), np.float32(secant * max(secant * secant, LEAST_CURVATURE))
+    return np.float32(residual * secant), np.float32(secant * max(secant * secant, MIN_CURVATURE))
 
 
 @formula
 def squared_log_error(label: float, margin: float, settings: np.ndarray) -> Derivatives:
     """The true Hessian turns negative above the label. This one never steps a row past its label."""
-    shifted = max(margin + 1.0, (label + 1.0) * LEAST_SHIFT)  # the loss has no value at -1 and below
+    shifted = max(margin + 1.0, (label + 1.0) * MIN_SHIFT)  # the loss has no value at -1 and below
     excess = (shifted - (label + 1.0)) / (label + 1.0)
     error = log1p_64(excess)
     secant = error / excess * (1.0 + excess) if excess > 0.0 else 1.0

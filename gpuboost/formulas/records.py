@@ -8,13 +8,13 @@ def record(integers: str, floats: str = "") -> np.dtype:
 
 
 # What stays the same for a whole fit. `weight_scale` is the power of two by which the Dataset multiplied its weights.
-CONTROLS = record(
+TREE_PARAMS = record(
     "seed max_depth max_leaves is_best_first prunes_after is_bounded min_rows spare_bits draws_by_gradient "
     "n_tree_features n_level_features n_node_features n_group_words adds_in_float32",
     "reg_lambda reg_alpha gamma min_child_weight max_delta_step subsample weight_scale",
 )
 # One tree's controls in one round's fixed-point units.
-RULES = record(
+SCALED_PARAMS = record(
     "round_key is_bounded",
     "l1 l2 min_hessian gamma largest_step gain_unit value_unit cover_unit gradient_scale hessian_scale chance_scale",
 )
@@ -41,7 +41,7 @@ TREE_NODE = np.dtype(
 COLUMN = np.dtype([(name, "i4") for name in ("feature", "place", "n_bins", "has_missing", "direction")])
 
 # A step of a tour for SHAP values. An edge has the index of the node that it leads to.
-TOUR_STEP = np.dtype(
+SHAP_STEP = np.dtype(
     [
         ("threshold", "f8"),
         ("set_start", "i8"),  # as in `Packed`, but -1 for a split on a threshold

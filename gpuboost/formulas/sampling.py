@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.formulas.cuts import scramble
 from gpuboost.formulas.elementary import power_of_two
 from gpuboost.formulas.fixed_point import NOT_FINITE, exponent_field
-from gpuboost.jit import formula
+from gpuboost.utils.jit import formula
 
 FLOOR_BITS = 2  # no row's chance is more than this many halvings below the mean, which bounds its weight
 CHANCE_BITS = 19
@@ -25,19 +25,19 @@ def mix(key: int, coordinate: int) -> int:
 
 
 @formula
-def tree_key(rules: Any, purpose: int, tree: int) -> int:
-    return mix(mix(rules.round_key, purpose), tree)
+def tree_key(scaled_params: Any, purpose: int, tree: int) -> int:
+    return mix(mix(scaled_params.round_key, purpose), tree)
 
 
 @formula
-def least_chance(controls: Any) -> float:
-    return controls.subsample * power_of_two(-FLOOR_BITS) if controls.draws_by_gradient else 1.0
+def min_chance(tree_params: Any) -> float:
+    return tree_params.subsample * power_of_two(-FLOOR_BITS) if tree_params.draws_by_gradient else 1.0
 
 
 @formula
-def chance_at(field: int, chance_scale: float, controls: Any) -> float:
+def chance_at(field: int, chance_scale: float, tree_params: Any) -> float:
     """In proportion to the gradient's power of two, as far as it can be."""
-    return min(max(power_of_two(field - 126) * chance_scale, least_chance(controls)), 1.0)
+    return min(max(power_of_two(field - 126) * chance_scale, min_chance(tree_params)), 1.0)
 
 
 @formula
@@ -47,7 +47,7 @@ def chance_scale_at(point: int) -> float:
 
 
 @formula
-def chances_suffice(counts: np.ndarray, lowest: int, highest: int, point: int, controls: Any) -> bool:
+def chances_suffice(counts: np.ndarray, lowest: int, highest: int, point: int, tree_params: Any) -> bool:
     """Whether the chances add up to `subsample` of the rows. Once true for a point, it is true for all higher ones.
 
     A round takes the lowest such point above 0, and each backend searches for it in its own way. The first three
@@ -56,19 +56,19 @@ def chances_suffice(counts: np.ndarray, lowest: int, highest: int, point: int, c
     wanted = 0.0
     expected = 0.0
     for field in range(lowest, highest + 1):
-        wanted += float(counts[field]) * controls.subsample
-        expected += float(counts[field]) * chance_at(field, chance_scale_at(point), controls)
+        wanted += float(counts[field]) * tree_params.subsample
+        expected += float(counts[field]) * chance_at(field, chance_scale_at(point), tree_params)
     return expected >= wanted
 
 
 @formula
-def choose_chance_scale(counts: np.ndarray, lowest: int, highest: int, controls: Any) -> float:
+def choose_chance_scale(counts: np.ndarray, lowest: int, highest: int, tree_params: Any) -> float:
     """Bisect for the lowest point at which the rows' chances suffice."""
     low = 0
     high = CHANCE_POINTS
     while high - low > 1:
         middle = (low + high) // 2
-        if chances_suffice(counts, lowest, highest, middle, controls):
+        if chances_suffice(counts, lowest, highest, middle, tree_params):
             high = middle
         else:
             low = middle
@@ -76,12 +76,12 @@ def choose_chance_scale(counts: np.ndarray, lowest: int, highest: int, controls:
 
 
 @formula
-def drawn_weight(key: int, row: int, gradient: np.float32, rules: Any, controls: Any) -> np.float32:
+def drawn_weight(key: int, row: int, gradient: np.float32, scaled_params: Any, tree_params: Any) -> np.float32:
     """What a round multiplies a row's derivatives by: 0 if it is left out."""
     lot = float(np.int64(scramble(key ^ row) >> np.uint64(12))) * power_of_two(-52)
-    if not controls.draws_by_gradient:
-        return np.float32(1.0 if lot < controls.subsample else 0.0)
-    chance = chance_at(exponent_field(gradient), rules.chance_scale, controls)
+    if not tree_params.draws_by_gradient:
+        return np.float32(1.0 if lot < tree_params.subsample else 0.0)
+    chance = chance_at(exponent_field(gradient), scaled_params.chance_scale, tree_params)
     return np.float32(1.0 / chance if lot < chance else 0.0)
 
 
@@ -107,14 +107,16 @@ def shuffle(index: int, count: int, key: int) -> int:
 
 
 @formula
-def is_drawn(rank: int, tree: int, node: Any, rules: Any, controls: Any) -> bool:
+def is_drawn(draw_order: int, tree: int, node: Any, scaled_params: Any, tree_params: Any) -> bool:
     """Whether a node's level, and then the node, draw the feature that has this rank among its tree's."""
-    if rank >= WEIGHTED:
-        is_by_node = controls.n_node_features < controls.n_level_features
-        tooth = mix(tree_key(rules, LEVELS, tree), node.path if is_by_node else node.depth)
-        return (tooth % GAP - (rank >> SPAN_BITS) & GAP - 1) < (rank & 2 * GAP - 1)
-    if controls.n_level_features < controls.n_tree_features:
-        rank = shuffle(rank, controls.n_tree_features, mix(tree_key(rules, LEVELS, tree), node.depth))
-    if rank < controls.n_level_features and controls.n_node_features < controls.n_level_features:
-        rank = shuffle(rank, controls.n_level_features, node.path)
-    return rank < controls.n_node_features
+    if draw_order >= WEIGHTED:
+        is_by_node = tree_params.n_node_features < tree_params.n_level_features
+        tooth = mix(tree_key(scaled_params, LEVELS, tree), node.path if is_by_node else node.depth)
+        return (tooth % GAP - (draw_order >> SPAN_BITS) & GAP - 1) < (draw_order & 2 * GAP - 1)
+    if tree_params.n_level_features < tree_params.n_tree_features:
+        draw_order = shuffle(
+            draw_order, tree_params.n_tree_features, mix(tree_key(scaled_params, LEVELS, tree), node.depth)
+        )
+    if draw_order < tree_params.n_level_features and tree_params.n_node_features < tree_params.n_level_features:
+        draw_order = shuffle(draw_order, tree_params.n_level_features, node.path)
+    return draw_order < tree_params.n_node_features

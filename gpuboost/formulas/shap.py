@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.jit import formula
+from gpuboost.utils.jit import formula
 
 # A row's turn at a split. It is ASTRAY if it has already left the path at a split on the same feature.
 LEFT, RIGHT, ASTRAY = 0, 1, 2
 TURNS = 3
 # A tour opens each split before its children and closes it after them.
 OPEN_ROOT, OPEN_FIRST, OPEN_SECOND, CLOSE = 0, 1, 2, 3
-MOST_POINTS = 8  # of one tour, so that a GPU keeps them in registers
+MAX_POINTS = 8  # of one tour, so that a GPU keeps them in registers
 
 
 @formula

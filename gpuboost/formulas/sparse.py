@@ -12,7 +12,7 @@ import numpy as np
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.growth import node_allows
 from gpuboost.formulas.tree_rules import beats, direction_at, missing_goes_left, split_key, split_score
-from gpuboost.jit import formula
+from gpuboost.utils.jit import formula
 
 MARKS_AHEAD = 24  # entries between a prefetch and its use
 SCREEN_SLACK = 1e-9
@@ -122,33 +122,41 @@ def miss_the_rest(tally: Any, node: Any) -> None:
 
 
 @formula
-def might_beat(left_g: float, left_h: float, node: Any, score: float, rules: Any) -> bool:
+def might_beat(left_g: float, left_h: float, node: Any, score: float, scaled_params: Any) -> bool:
     """A screen with no division, which penalties and bounds can only make looser."""
     right_g = node.g - left_g
-    left = left_h + min(rules.l2, 1e100)
-    right = node.h - left_h + min(rules.l2, 1e100)
+    left = left_h + min(scaled_params.l2, 1e100)
+    right = node.h - left_h + min(scaled_params.l2, 1e100)
     return left_g * left_g * right + right_g * right_g * left >= score * (1.0 - SCREEN_SLACK) * left * right
 
 
 @formula
 def consider(
-    tally: Any, is_upper: bool, bin: int, node: Any, column: int, rank: int, fit: Any, rules: Any, controls: Any
+    tally: Any,
+    is_upper: bool,
+    bin: int,
+    node: Any,
+    column: int,
+    draw_order: int,
+    fit: Any,
+    scaled_params: Any,
+    tree_params: Any,
 ) -> None:
     """The splits after `bin`. The tally has the sums of their right side if `is_upper`, else of their left."""
     for missing_on_left in range(0 if tally.n_missing else 1, 2):
         left_g = (node.g - tally.g if is_upper else tally.g) - (0.0 if missing_on_left else tally.missing_g)
         left_h = (node.h - tally.h if is_upper else tally.h) - (0.0 if missing_on_left else tally.missing_h)
-        if might_beat(left_g, left_h, node, tally.score, rules):
+        if might_beat(left_g, left_h, node, tally.score, scaled_params):
             n_left = (node.n_rows - tally.n_rows if is_upper else tally.n_rows) - (
                 0 if missing_on_left else tally.n_missing
             )
             direction = direction_at(bin, fit.columns[column].has_missing != 0, fit.columns[column].direction)
-            score = split_score(left_g, left_h, node.g, node.h, direction, fit.nodes[node.index], rules)
+            score = split_score(left_g, left_h, node.g, node.h, direction, fit.nodes[node.index], scaled_params)
             key = split_key(column, bin, missing_goes_left(tally.missing_h, missing_on_left != 0, left_h, node.h))
-            is_valid = min(n_left, node.n_rows - n_left) >= controls.min_rows and beats(
+            is_valid = min(n_left, node.n_rows - n_left) >= tree_params.min_rows and beats(
                 score, key, tally.score, tally.key
             )
-            if is_valid and node_allows(fit, node.index, node.tree, column, rank, rules, controls):
+            if is_valid and node_allows(fit, node.index, node.tree, column, draw_order, scaled_params, tree_params):
                 tally.score = score
                 tally.key = key
                 tally.left_g = left_g
@@ -178,7 +186,15 @@ def sum_missing(sparse: Any, start: int, stop: int, marks: Any, first_mark: int,
 
 @formula
 def search_column(
-    sparse: Any, index: int, rank: int, marks: Any, first_mark: int, tallies: Any, fit: Any, rules: Any, controls: Any
+    sparse: Any,
+    index: int,
+    draw_order: int,
+    marks: Any,
+    first_mark: int,
+    tallies: Any,
+    fit: Any,
+    scaled_params: Any,
+    tree_params: Any,
 ) -> None:
     """Improve the best candidate in each node's tally, for one tree. A mark below `first_mark` is stale."""
     column = int(sparse.columns[index])
@@ -201,7 +217,15 @@ def search_column(
                 head = own
             elif tallies[own].last_bin != bin:
                 consider(
-                    tallies[own], False, tallies[own].last_bin, fit.searched[own], column, rank, fit, rules, controls
+                    tallies[own],
+                    False,
+                    tallies[own].last_bin,
+                    fit.searched[own],
+                    column,
+                    draw_order,
+                    fit,
+                    scaled_params,
+                    tree_params,
                 )
             add_entry(tallies[own], marks[row], bin)
             if bin == 0 and fit.columns[column].has_missing:
@@ -209,7 +233,17 @@ def search_column(
         middle += 1
     met = -1 if unlisted_miss else head
     while met >= 0:
-        consider(tallies[met], False, tallies[met].last_bin, fit.searched[met], column, rank, fit, rules, controls)
+        consider(
+            tallies[met],
+            False,
+            tallies[met].last_bin,
+            fit.searched[met],
+            column,
+            draw_order,
+            fit,
+            scaled_params,
+            tree_params,
+        )
         tallies[met].lower_h = tallies[met].h
         restart_sums(tallies[met])
         met = tallies[met].next
@@ -225,12 +259,16 @@ def search_column(
                 enlist(tallies[own], head)
                 head = own
             elif tallies[own].n_rows > 0 and tallies[own].last_bin != bin:
-                consider(tallies[own], True, bin, fit.searched[own], column, rank, fit, rules, controls)
+                consider(
+                    tallies[own], True, bin, fit.searched[own], column, draw_order, fit, scaled_params, tree_params
+                )
             add_entry(tallies[own], marks[row], bin)
     while head >= 0:
         if unlisted_miss:
             miss_the_rest(tallies[head], fit.searched[head])
         if tallies[head].n_rows > 0 and tallies[head].h + tallies[head].lower_h < fit.searched[head].h:
-            consider(tallies[head], True, common, fit.searched[head], column, rank, fit, rules, controls)
+            consider(
+                tallies[head], True, common, fit.searched[head], column, draw_order, fit, scaled_params, tree_params
+            )
         tallies[head].last_bin = -1
         head = tallies[head].next

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.jit import Formula, formula
+from gpuboost.utils.jit import Formula, formula
 
 FAN = 16
 RUN = 64

@@ -7,7 +7,7 @@ on a GPU. cuda_kernels/common.cuh has the GPU's versions.
 
 from typing import Any
 
-from gpuboost.jit import inlined
+from gpuboost.utils.jit import inlined
 
 ONE_BLOCK_STEPS = 1024  # the most `team_steps` for which a team is one block, as `team_barrier` needs
 

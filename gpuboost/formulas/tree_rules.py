@@ -1,6 +1,6 @@
 """The regularised objective: what a split gains and what a leaf holds.
 
-G and H are fixed-point sums held in float64. `rules`, `controls` and `node` are the records of `records.py`.
+G and H are fixed-point sums held in float64. `scaled_params`, `tree_params` and `node` are the records of `records.py`.
 """
 
 from typing import Any
@@ -8,67 +8,73 @@ from typing import Any
 import numpy as np
 
 from gpuboost.formulas.fixed_point import GRADIENT_BITS, HESSIAN_BITS, choose_scale
-from gpuboost.formulas.sampling import least_chance, mix
-from gpuboost.jit import formula
+from gpuboost.formulas.sampling import min_chance, mix
+from gpuboost.utils.jit import formula
 
 HUGE = 1e200  # as good as infinite, and keeps the arithmetic finite
 
 
 @formula
-def set_scale(rules: Any, is_hessian: bool, counts: np.ndarray, lowest: int, highest: int, controls: Any) -> None:
+def set_scale(
+    scaled_params: Any, is_hessian: bool, counts: np.ndarray, lowest: int, highest: int, tree_params: Any
+) -> None:
     """Choose one of a round's two scales from the counts of exponents."""
     bits = HESSIAN_BITS if is_hessian else GRADIENT_BITS
-    scale = np.float64(choose_scale(counts, lowest, highest, bits, controls.spare_bits, 1.0 / least_chance(controls)))
+    scale = np.float64(
+        choose_scale(counts, lowest, highest, bits, tree_params.spare_bits, 1.0 / min_chance(tree_params))
+    )
     if is_hessian:
-        rules.hessian_scale = scale
+        scaled_params.hessian_scale = scale
     else:
-        rules.gradient_scale = scale
+        scaled_params.gradient_scale = scale
 
 
 @formula
-def set_rules(rules: Any, controls: Any, round_index: int, learning_rate: float) -> None:
-    """Restate the user's penalties in the units of the scales that `rules` holds."""
-    g_scale = rules.gradient_scale * controls.weight_scale
-    h_scale = rules.hessian_scale * controls.weight_scale
-    rules.round_key = mix(controls.seed, round_index)
-    rules.is_bounded = controls.is_bounded
-    rules.l1 = min(controls.reg_alpha * g_scale, HUGE)
-    rules.l2 = min(controls.reg_lambda * h_scale, HUGE)
-    rules.min_hessian = min(max(np.ceil(controls.min_child_weight * h_scale), 1.0), HUGE)
-    rules.gamma = controls.gamma
-    rules.largest_step = min(controls.max_delta_step * (g_scale / h_scale), HUGE) if controls.max_delta_step else HUGE
-    rules.gain_unit = 0.5 * (h_scale / g_scale) / g_scale
-    rules.value_unit = learning_rate * (h_scale / g_scale)
-    rules.cover_unit = 1.0 / h_scale
+def set_rules(scaled_params: Any, tree_params: Any, round_index: int, learning_rate: float) -> None:
+    """Restate the user's penalties in the units of the scales that `scaled_params` holds."""
+    g_scale = scaled_params.gradient_scale * tree_params.weight_scale
+    h_scale = scaled_params.hessian_scale * tree_params.weight_scale
+    scaled_params.round_key = mix(tree_params.seed, round_index)
+    scaled_params.is_bounded = tree_params.is_bounded
+    scaled_params.l1 = min(tree_params.reg_alpha * g_scale, HUGE)
+    scaled_params.l2 = min(tree_params.reg_lambda * h_scale, HUGE)
+    scaled_params.min_hessian = min(max(np.ceil(tree_params.min_child_weight * h_scale), 1.0), HUGE)
+    scaled_params.gamma = tree_params.gamma
+    scaled_params.largest_step = (
+        min(tree_params.max_delta_step * (g_scale / h_scale), HUGE) if tree_params.max_delta_step else HUGE
+    )
+    scaled_params.gain_unit = 0.5 * (h_scale / g_scale) / g_scale
+    scaled_params.value_unit = learning_rate * (h_scale / g_scale)
+    scaled_params.cover_unit = 1.0 / h_scale
 
 
 @formula
-def shrink(g: float, rules: Any) -> float:
+def shrink(g: float, scaled_params: Any) -> float:
     """The size of G after the L1 penalty."""
-    return max(abs(g) - rules.l1, 0.0)
+    return max(abs(g) - scaled_params.l1, 0.0)
 
 
 @formula
-def leaf_step(g: float, h: float, node: Any, rules: Any) -> float:
+def leaf_step(g: float, h: float, node: Any, scaled_params: Any) -> float:
     """The best step within the node's bounds. A root that drew no rows has 0."""
-    size = shrink(g, rules) / max(h + rules.l2, 1.0)
+    size = shrink(g, scaled_params) / max(h + scaled_params.l2, 1.0)
     return min(max(0.0 - size if g > 0.0 else size, node.lower), node.upper)
 
 
 @formula
-def free_score(g: float, h: float, rules: Any) -> float:
-    size = shrink(g, rules)
-    return size * size / (h + rules.l2)
+def free_score(g: float, h: float, scaled_params: Any) -> float:
+    size = shrink(g, scaled_params)
+    return size * size / (h + scaled_params.l2)
 
 
 @formula
-def node_score(g: float, h: float, node: Any, rules: Any) -> float:
+def node_score(g: float, h: float, node: Any, scaled_params: Any) -> float:
     """Twice the drop in penalised loss from `leaf_step`. It is never above `free_score`, which searches screen by."""
-    if rules.is_bounded:
-        step = leaf_step(g, h, node, rules)
+    if scaled_params.is_bounded:
+        step = leaf_step(g, h, node, scaled_params)
         if step == node.lower or step == node.upper:
-            return 0.0 - (2.0 * (g * step + rules.l1 * abs(step)) + (h + rules.l2) * step * step)
-    return free_score(g, h, rules)
+            return 0.0 - (2.0 * (g * step + scaled_params.l1 * abs(step)) + (h + scaled_params.l2) * step * step)
+    return free_score(g, h, scaled_params)
 
 
 @formula
@@ -83,22 +89,24 @@ def direction_at(last_left_bin: int, has_missing: bool, direction: int) -> int:
 
 
 @formula
-def free_split_score(left_g: float, left_h: float, g: float, h: float, rules: Any) -> float:
-    return free_score(left_g, left_h, rules) + free_score(g - left_g, h - left_h, rules)
+def free_split_score(left_g: float, left_h: float, g: float, h: float, scaled_params: Any) -> float:
+    return free_score(left_g, left_h, scaled_params) + free_score(g - left_g, h - left_h, scaled_params)
 
 
 @formula
-def split_score(left_g: float, left_h: float, g: float, h: float, direction: int, node: Any, rules: Any) -> float:
+def split_score(
+    left_g: float, left_h: float, g: float, h: float, direction: int, node: Any, scaled_params: Any
+) -> float:
     """What a node's candidates are ranked by; `no_score` if a child is too light or the two are out of order."""
-    if min(left_h, h - left_h) < rules.min_hessian:
+    if min(left_h, h - left_h) < scaled_params.min_hessian:
         return no_score()
-    if not rules.is_bounded:
-        return free_split_score(left_g, left_h, g, h, rules)
+    if not scaled_params.is_bounded:
+        return free_split_score(left_g, left_h, g, h, scaled_params)
     if direction != 0:
-        rise = leaf_step(g - left_g, h - left_h, node, rules) - leaf_step(left_g, left_h, node, rules)
+        rise = leaf_step(g - left_g, h - left_h, node, scaled_params) - leaf_step(left_g, left_h, node, scaled_params)
         if rise * float(direction) < 0.0:
             return no_score()
-    return node_score(left_g, left_h, node, rules) + node_score(g - left_g, h - left_h, node, rules)
+    return node_score(left_g, left_h, node, scaled_params) + node_score(g - left_g, h - left_h, node, scaled_params)
 
 
 @formula
@@ -120,5 +128,5 @@ def missing_goes_left(missing_h: float, missing_on_left: bool, left_h: float, h:
 
 
 @formula
-def may_split(h: float, rules: Any) -> bool:
-    return h >= 2.0 * rules.min_hessian
+def may_split(h: float, scaled_params: Any) -> bool:
+    return h >= 2.0 * scaled_params.min_hessian

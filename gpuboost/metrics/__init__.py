@@ -6,20 +6,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gpuboost import peer_names
-from gpuboost.formulas import scores
-from gpuboost.formulas.curves import precision_area, roc_area
 from gpuboost.metrics.base import Metric
 from gpuboost.metrics.curves import Area
 from gpuboost.metrics.custom import CustomMetric
+from gpuboost.metrics.formulas import scores
+from gpuboost.metrics.formulas.curves import precision_area, roc_area
 from gpuboost.metrics.means import ClassLoss, ErrorRate, MarginLoss, MeanLoss
 from gpuboost.metrics.ranking import RankingScore
 from gpuboost.metrics.scoring import ScoredMetric, read_scoring
 from gpuboost.metrics.survival import CoxLoss, FailureTimeLoss
 from gpuboost.objectives import Objective
 from gpuboost.objectives.classification import Logistic
-from gpuboost.objectives.custom import Custom
-from gpuboost.objectives.survival import Cox, FailureTime
-from gpuboost.suggestions import suggest
+from gpuboost.objectives.survival import AcceleratedFailureTime, Cox
+from gpuboost.objectives.user.custom import Custom
+from gpuboost.utils.suggestions import suggest
 
 __all__ = ["METRICS", "Metric", "make_metric"]
 
@@ -75,7 +75,7 @@ METRICS: dict[str, Entry] = {
     "auc": Entry(partial(Area, area=roc_area, weighs_classes=True), lambda objective: not objective.is_ranking),
     "aucpr": Entry(partial(Area, area=precision_area), lambda objective: not objective.is_ranking),
     "cox-nloglik": Entry(CoxLoss, lambda objective: isinstance(objective, Cox | Custom)),
-    "aft-nloglik": Entry(FailureTimeLoss, lambda objective: isinstance(objective, FailureTime)),
+    "aft-nloglik": Entry(FailureTimeLoss, lambda objective: isinstance(objective, AcceleratedFailureTime)),
     "ndcg": _RANKING,
     "map": _RANKING,
 }

@@ -2,17 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
-from gpuboost.data.spread import WorkerSpread
+from gpuboost.backends.protocol import Backend
+from gpuboost.comm.row_layout import ClusterLayout
 from gpuboost.data.targets import Targets
 from gpuboost.objectives import Objective
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.utils.arrays import Array, to_host
 
 # From float64 margins (n_rounds, n_outputs, n_rows) on the device, which it leaves alone, to values (n_rounds,).
 # A built-in metric leaves those on the device too, so that the host need not wait. Others may return a host array.
@@ -36,18 +33,18 @@ class Metric:
         """Whether it is more than a sum over rows or queries."""
         return False
 
-    def bind(self, targets: Targets, backend: "Backend") -> Measure:
+    def bind(self, targets: Targets, backend: Backend) -> Measure:
         """Check the labels, and do the work that all rounds share."""
         targets = targets.on(backend)
-        if isinstance(targets.spread, WorkerSpread) and self.needs_all_rows:
-            return _deal_rounds(self.prepare(targets.joined(), backend), targets.spread, backend)
+        if isinstance(targets.row_layout, ClusterLayout) and self.needs_all_rows:
+            return _deal_rounds(self.prepare(targets.joined(), backend), targets.row_layout, backend)
         return self.prepare(targets, backend)
 
-    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: Backend) -> Measure:
         """`bind`, for rows that are on the device."""
         raise NotImplementedError
 
-    def predictions(self, trace: Array, backend: "Backend") -> Array:
+    def predictions(self, trace: Array, backend: Backend) -> Array:
         if self.objective.predicts_margins:
             return trace
         predictions = trace.copy()
@@ -59,11 +56,11 @@ class Metric:
             raise ValueError(f"{self.name} needs {n_outputs} output(s) for this y, but the model has {trace.shape[1]}.")
 
 
-def _deal_rounds(measure: Measure, spread: WorkerSpread, backend: "Backend") -> Measure:
+def _deal_rounds(measure: Measure, row_layout: ClusterLayout, backend: Backend) -> Measure:
     """Each worker measures some of the rounds, on all rows."""
 
     def measure_together(trace: Array) -> np.ndarray:
-        dealt = spread.interleave(spread.peers.exchange(np.array_split(to_host(trace), spread.peers.size)))
-        return np.concatenate(spread.gather(to_host(measure(backend.put(dealt))) if len(dealt) else np.empty(0)))
+        dealt = row_layout.interleave(row_layout.comm.alltoall(np.array_split(to_host(trace), row_layout.comm.size)))
+        return np.concatenate(row_layout.allgather(to_host(measure(backend.put(dealt))) if len(dealt) else np.empty(0)))
 
     return measure_together

@@ -2,22 +2,19 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array, namespace, to_host
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets
-from gpuboost.formulas import curves
-from gpuboost.grid import Grid
-from gpuboost.jit import Formula
 from gpuboost.metrics.base import Measure, Metric
+from gpuboost.metrics.formulas import curves
 from gpuboost.metrics.means import check_classes, check_labels
 from gpuboost.objectives.base import require_one_column
-from gpuboost.sums import sum_lines
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.utils.arrays import Array, namespace, to_host
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.jit import Formula
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Area(Metric):
     def needs_all_rows(self) -> bool:
         return True
 
-    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: Backend) -> Measure:
         xp, labels = backend.xp, targets.labels.reshape(targets.n_columns, -1)
         weights = None if targets.weights is None else xp.maximum(targets.whole_weights(), 1.0)
         by_class = self.objective.is_softmax
@@ -64,7 +61,7 @@ class Area(Metric):
         return measure
 
     def _sweep(
-        self, scores: Array, output: int, rows: tuple[Array, Array], weights: Array | None, backend: "Backend"
+        self, scores: Array, output: int, rows: tuple[Array, Array], weights: Array | None, backend: Backend
     ) -> Array:
         """Each round's area times the weight of the positive rows."""
         positives, negatives = (_sort_side(scores, output, side, weights, backend) for side in rows)
@@ -115,7 +112,7 @@ class _ClassSides:
 
 
 def _sort_side(
-    scores: Array, output: int, rows: Array, weights: Array | None, backend: "Backend"
+    scores: Array, output: int, rows: Array, weights: Array | None, backend: Backend
 ) -> tuple[Array, Array, int]:
     """The rows' negated scores in ascending order, the running sums of their weights, and their number."""
     xp, (n_rounds, n_outputs, n_rows), width = backend.xp, scores.shape, len(rows)

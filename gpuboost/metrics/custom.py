@@ -3,20 +3,18 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, on_gpu
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows
 from gpuboost.data.targets import Targets
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.metrics.means import MarginLoss
-from gpuboost.objectives.custom import for_user
-from gpuboost.objectives.scalars import compile_loss, is_scalar
-from gpuboost.sums import WeightedRows
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.objectives.user.custom import for_user
+from gpuboost.objectives.user.scalars import compile_loss, is_scalar
+from gpuboost.utils.arrays import Array, on_gpu
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +29,7 @@ class CustomMetric(Metric):
     def needs_all_rows(self) -> bool:
         return not is_scalar(self.function)
 
-    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: Backend) -> Measure:
         if is_scalar(self.function):
             return MarginLoss(self.name, self.objective, loss=compile_loss(self.function)).bind(targets, backend)
         rows = WeightedRows(targets, backend)

@@ -3,35 +3,32 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows, put_floats, sum_lines
 from gpuboost.data.targets import Targets
-from gpuboost.formulas import scores
 from gpuboost.formulas.elementary import log
-from gpuboost.grid import Grid
-from gpuboost.jit import Formula
 from gpuboost.metrics.base import Measure, Metric
+from gpuboost.metrics.formulas import scores
 from gpuboost.objectives.base import require_labels, require_one_column
 from gpuboost.objectives.quantiles import Quantiles
-from gpuboost.sums import WeightedRows, put_floats, sum_lines
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.utils.arrays import Array, to_host
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.jit import Formula
 
 LABELS: dict[str, Callable[[Targets], bool]] = {
     "finite labels": lambda targets: True,
     "labels above -1": lambda targets: targets.lowest > -1,
     "labels of 0 or more": lambda targets: targets.lowest >= 0,
     "labels above 0": lambda targets: targets.lowest > 0,
-    "labels other than 0": lambda targets: not targets.spread.any((targets.labels == 0).any()),
+    "labels other than 0": lambda targets: not targets.row_layout.global_any((targets.labels == 0).any()),
     "labels from 0 to 1": lambda targets: targets.lowest >= 0 and targets.highest <= 1,
     "labels that are 0 or 1": lambda targets: (
-        not targets.spread.any(((targets.labels != 1) & (abs(targets.labels) > 0)).any())
+        not targets.row_layout.global_any(((targets.labels != 1) & (abs(targets.labels) > 0)).any())
     ),
-    "labels that are the classes 0, 1, ...": lambda targets: targets.lowest >= 0 and targets.labels_are_whole,
+    "labels that are the classes 0, 1, ...": lambda targets: targets.lowest >= 0 and targets.global_labels_are_whole(),
 }
 
 
@@ -65,7 +62,7 @@ class MeanLoss(Metric):
         self.check_outputs(trace, n_alphas * rows.n_columns)
         return self.predictions(trace, rows.backend)
 
-    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: Backend) -> Measure:
         check_labels(self.name, self.labels, targets)
         rows, settings = WeightedRows(targets, backend), put_floats(self.settings(), backend)
         weight, offset = math.fsum(to_host(rows.known_weights())), 0.0
@@ -84,7 +81,7 @@ class MeanLoss(Metric):
 class MarginLoss(MeanLoss):
     """Reads margins, which keep the digits that a probability near 1 has lost."""
 
-    def predictions(self, trace: Array, backend: "Backend") -> Array:
+    def predictions(self, trace: Array, backend: Backend) -> Array:
         return trace
 
 
@@ -96,7 +93,7 @@ class ErrorRate(MarginLoss):
 class ClassLoss(MeanLoss):
     """Reduces a row's margins to the inverse of its label's probability, or to its likeliest class."""
 
-    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: Backend) -> Measure:
         require_one_column(self.name, targets)
         return super().prepare(targets, backend)
 

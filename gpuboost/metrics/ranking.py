@@ -1,19 +1,15 @@
 """NDCG and mean average precision."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets
-from gpuboost.formulas import relevance
-from gpuboost.formulas.ranking import TOP
 from gpuboost.metrics.base import Measure, Metric
+from gpuboost.objectives.formulas import relevance
+from gpuboost.objectives.formulas.ranking import TOP
 from gpuboost.objectives.queries import Queries, check_queries
-from gpuboost.sums import sum_lines
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.utils.arrays import Array
 
 
 class RankingScore(Metric):
@@ -23,7 +19,7 @@ class RankingScore(Metric):
     def higher_is_better(self) -> bool:
         return True
 
-    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: Backend) -> Measure:
         check_queries(self.name, targets)
         xp, queries, depth = backend.xp, Queries(targets, backend), int(self.setting or TOP)
         if self.name.startswith("ndcg"):
@@ -37,12 +33,12 @@ class RankingScore(Metric):
             weights = queries.add_up(targets.whole_weights()) / queries.sizes
         is_empty, divisors = ideals == 0, xp.where(ideals > 0, ideals, 1.0)
         fillers = xp.where(is_empty, 0.0 if self.name.endswith("-") else 1.0, 0.0)
-        spread = targets.spread.select(queries.starts[:-1])
-        total_weight = float(sum_lines(weights, backend, spread))
+        row_layout = targets.row_layout.global_subset(queries.starts[:-1])
+        total_weight = float(sum_lines(weights, backend, row_layout))
 
         def measure(trace: Array) -> Array:
             self.check_outputs(trace, 1)
             scores = queries.score(formula, trace, gains, discounts, depth)
-            return sum_lines((scores / divisors + fillers) * weights, backend, spread) / total_weight
+            return sum_lines((scores / divisors + fillers) * weights, backend, row_layout) / total_weight
 
         return measure

@@ -6,20 +6,18 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import scipy.special
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.objectives.classification import Logistic
-from gpuboost.objectives.custom import Custom, for_user
-from gpuboost.objectives.scalars import is_scalar
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.objectives.user.custom import Custom, for_user
+from gpuboost.objectives.user.scalars import is_scalar
+from gpuboost.utils.arrays import Array, to_host
 
 Response = Literal["predictions", "probabilities", "classes", "margins"]
 PREDICTION_NAMES = re.compile(r"pred|prob|hat$|forecast|^y_?scores?$|^(y_?)?p$")
@@ -141,7 +139,7 @@ class ScoredMetric(Metric):
     def needs_all_rows(self) -> bool:
         return True
 
-    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: Backend) -> Measure:
         scoring, extra = self.scoring, dict[str, Any]()
         y = for_user(to_host(targets.labels).astype(np.float64).reshape(targets.n_columns, -1))
         if self._reads_log_odds and not np.isnan(y).any() and (y == np.rint(y)).all():

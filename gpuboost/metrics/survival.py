@@ -1,22 +1,18 @@
 """The negative log likelihoods of the two survival models."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows, sum_lines
 from gpuboost.data.targets import Targets
-from gpuboost.formulas import aft, cox
 from gpuboost.formulas.elementary import log64
-from gpuboost.formulas.links import apply_link
-from gpuboost.grid import Grid
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.objectives import OBJECTIVES
-from gpuboost.objectives.survival import AFT_COST, FailureTime, RiskSets
-from gpuboost.sums import WeightedRows, sum_lines
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.objectives.formulas import aft, cox
+from gpuboost.objectives.formulas.links import apply_link
+from gpuboost.objectives.survival import AFT_COST, AcceleratedFailureTime, RiskSets
+from gpuboost.utils.arrays import Array
+from gpuboost.utils.grid import Grid
 
 
 class CoxLoss(Metric):
@@ -26,7 +22,7 @@ class CoxLoss(Metric):
     def needs_all_rows(self) -> bool:
         return True
 
-    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: Backend) -> Measure:
         OBJECTIVES["survival:cox"].check_labels(targets)
         sets, n_rows = RiskSets(targets, backend), len(targets)
         total_weight = float(sum_lines(sets.events, backend))
@@ -43,9 +39,9 @@ class CoxLoss(Metric):
 
 
 class FailureTimeLoss(Metric):
-    def prepare(self, targets: Targets, backend: "Backend") -> Measure:
+    def prepare(self, targets: Targets, backend: Backend) -> Measure:
         objective, rows = self.objective, WeightedRows(targets, backend)
-        assert isinstance(objective, FailureTime)
+        assert isinstance(objective, AcceleratedFailureTime)
         objective.check_labels(targets)
         model = objective.noise, objective.settings[0], objective.log_bounds(targets, backend)
         total_weight = float(rows.known_weights()[0])

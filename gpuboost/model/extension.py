@@ -4,14 +4,14 @@ import dataclasses
 
 import numpy as np
 
-from gpuboost.data.categories import Categories, check_same_kind, match_labels
-from gpuboost.data.codes import unite_labels
+from gpuboost.data.binning.codes import unite_labels
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.names import given_names, spell
-from gpuboost.data.schema import MISSING, ZERO, Schema
-from gpuboost.data.times import PLURALS
-from gpuboost.model.file import Model
-from gpuboost.model.forest import CategorySet, Forest, join_forests, pool_sets
+from gpuboost.data.input.categories import Categories, check_same_kind, match_labels
+from gpuboost.data.input.names import given_names, spell
+from gpuboost.data.input.schema import MISSING, ZERO, Schema
+from gpuboost.data.input.times import PLURALS
+from gpuboost.model.model import Model
+from gpuboost.trees.forest import CategorySet, Forest, join_forests, pool_sets
 
 
 def extend_model(model: Model, data: Dataset, forest: Forest) -> tuple[Forest, Schema]:
@@ -24,9 +24,9 @@ def extend_model(model: Model, data: Dataset, forest: Forest) -> tuple[Forest, S
         else other
         if own is None or len(own) == 0
         else unite_labels([own, other])
-        for own, other in zip(old.labels, new.labels, strict=True)
+        for own, other in zip(old.categories, new.categories, strict=True)
     ]
-    parts = [recode_forest(model.forest, old.labels, united), recode_forest(forest, new.labels, united)]
+    parts = [recode_forest(model.forest, old.categories, united), recode_forest(forest, new.categories, united)]
     traits = None if old.traits is None else old.traits | (new.traits or {})
     gaps = tuple(sorted({*old.gaps, *new.gaps}))
     return join_forests(parts), Schema(old.names, united, traits, old.absent or new.absent, gaps)
@@ -47,14 +47,14 @@ def check_continues(model: Model, data: Dataset) -> None:
         )
     for feature in {*schema.traits, *(data.schema.traits or ())} if schema.traits is not None else ():
         is_blank = any(
-            labels is not None and not len(labels) for labels in (model.labels[feature], data.categories[feature])
+            labels is not None and not len(labels) for labels in (model.categories[feature], data.categories[feature])
         )
         if schema.kind(feature) != data.schema.kind(feature) and not is_blank:
             raise ValueError(
                 f"In X, column {model.names[feature]!r} holds {PLURALS[data.schema.kind(feature)]}, but the model to "
                 f"continue was fitted on {PLURALS[schema.kind(feature)]} there."
             )
-    for feature, (old, new) in enumerate(zip(model.labels, data.categories, strict=True)):
+    for feature, (old, new) in enumerate(zip(model.categories, data.categories, strict=True)):
         name = f"column {names[feature] if names else feature!r}"
         if (old is None) != (new is None):
             kinds = ("numeric", "categorical") if new is None else ("categorical", "numeric")

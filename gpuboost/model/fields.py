@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.model.forest import CategorySet
+from gpuboost.trees.forest import CategorySet
 
 NOT_FINITE = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
 CLASS_TYPES = re.compile(r"[OSU]|bool|(u?int|float)\d+|(datetime|timedelta)64\[\w+\]")
-MOST_CLASS_CHARACTERS = 1 << 25
+MAX_CLASS_CHARACTERS = 1 << 25
 
 
 def require(condition: Any, complaint: str) -> None:
@@ -87,7 +87,7 @@ def decode_classes(encoded: dict[str, Any]) -> np.ndarray:
     is_plain = isinstance(values, list) and all(isinstance(label, str | int | float) for label in values)
     require(is_plain, "a class is neither text nor a number")
     if name in ("S", "U"):  # NumPy pads each to the longest
-        require(len(values) * max(map(len, values), default=0) <= MOST_CLASS_CHARACTERS, "classes is too large")
+        require(len(values) * max(map(len, values), default=0) <= MAX_CLASS_CHARACTERS, "classes is too large")
     with np.errstate(over="ignore"):
         classes = np.char.encode(np.array(values, "U"), "latin-1") if name == "S" else np.array(values, name)
     require(encode_classes(classes) == encoded, "classes does not fit its dtype")

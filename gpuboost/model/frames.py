@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import Schema
-from gpuboost.data.times import NUMBER, as_time
-from gpuboost.model.forest import Forest
+from gpuboost.data.input.schema import Schema
+from gpuboost.data.input.times import NUMBER, as_time
+from gpuboost.trees.forest import Forest
 
 
 def trees_to_dataframe(forest: Forest, schema: Schema) -> Any:
@@ -55,7 +55,7 @@ def _list_categories(forest: Forest, schema: Schema) -> np.ndarray:
 
     @functools.cache
     def listed(feature: int, index: int) -> list[Any]:
-        labels = schema.labels[feature]
+        labels = schema.categories[feature]
         assert labels is not None
         return schema.show(feature, labels[forest.sets[index].members(len(labels))])
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.tables import Table
-from gpuboost.model.forest import Forest
-from gpuboost.model.streaming import map_rows
+from gpuboost.data.input.tables import Table
+from gpuboost.model.prediction import map_rows
+from gpuboost.trees.forest import Forest
+from gpuboost.utils.arrays import Array
 
 GROUP_TREES = 256
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.categories import Categories, is_text, number_labels
-from gpuboost.data.names import Names, plain_name
-from gpuboost.data.schema import MISSING, ZERO, Schema
-from gpuboost.data.tables import MAX_FEATURES
-from gpuboost.data.times import KINDS, NUMBER
-from gpuboost.data.traits import Trait, Traits
+from gpuboost.data.input.categories import Categories, is_text, number_labels
+from gpuboost.data.input.names import Names, plain_name
+from gpuboost.data.input.schema import MISSING, ZERO, Schema
+from gpuboost.data.input.tables import MAX_FEATURES
+from gpuboost.data.input.times import KINDS, NUMBER
+from gpuboost.data.input.traits import Trait, Traits
 from gpuboost.model.fields import decode_reals, decode_vector, encode_reals, require
 
 
 def encode_schema(schema: Schema) -> dict[str, Any]:
-    labels = [None if own is None else _encode_labels(own.tolist(), is_text(own)) for own in schema.labels]
+    labels = [None if own is None else _encode_labels(own.tolist(), is_text(own)) for own in schema.categories]
     return {
         "n_features": len(labels),
         "feature_names": schema.names,

@@ -3,17 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gpuboost import peer_names
 from gpuboost.formulas import losses
 from gpuboost.objectives.base import Objective
-from gpuboost.objectives.classification import MAX_CLASSES, Logistic, RawLogistic, Softmax
-from gpuboost.objectives.custom import Custom
+from gpuboost.objectives.classification import Logistic, RawLogistic, Softmax
 from gpuboost.objectives.quantiles import Quantiles
 from gpuboost.objectives.ranking import AveragePrecision, Ndcg, Pairwise
 from gpuboost.objectives.regression import Gamma, Poisson, PseudoHuber, SquaredLog, Tweedie
-from gpuboost.objectives.scalars import compile_derivatives, is_scalar, scalar
-from gpuboost.objectives.survival import Cox, FailureTime
+from gpuboost.objectives.survival import AcceleratedFailureTime, Cox
+from gpuboost.objectives.user.custom import Custom
+from gpuboost.objectives.user.scalars import compile_derivatives, is_scalar, scalar
+from gpuboost.utils.errors import ParameterError
+from gpuboost.utils.suggestions import suggest
 
-__all__ = ["MAX_CLASSES", "OBJECTIVES", "Objective", "make_objective", "scalar"]
+__all__ = ["OBJECTIVES", "Objective", "make_objective", "scalar"]
 
 # This Hessian shrinks as y grows, so no fixed penalty suits it. Its steps are bounded without one.
 _UNPENALISED = {"reg_lambda": 0.0, "min_child_weight": 0.0}
@@ -36,7 +39,7 @@ OBJECTIVES: dict[str, Objective] = {
         Softmax("multi:softprob", losses.softmax, "mlogloss", is_classifier=True),
         Softmax("multi:softmax", losses.softmax, "mlogloss", is_classifier=True, predicts_class=True),
         Cox("survival:cox", None, "cox-nloglik", default_params={"max_delta_step": 1.0}),
-        FailureTime("survival:aft", None, "aft-nloglik", (1.0,), "aft_loss_distribution_scale"),
+        AcceleratedFailureTime("survival:aft", None, "aft-nloglik", (1.0,), "aft_loss_distribution_scale"),
         Pairwise("rank:pairwise", None, "ndcg@32"),
         Ndcg("rank:ndcg", None, "ndcg@32"),
         AveragePrecision("rank:map", None, "map@32"),
@@ -48,6 +51,10 @@ def make_objective(params: Mapping[str, Any]) -> Objective:
     """The objective that checked parameters describe. Absent ones have their defaults."""
     chosen = params.get("objective", "reg:squarederror")
     if isinstance(chosen, str) and chosen != "custom":
+        if chosen not in OBJECTIVES:
+            advice = suggest(chosen, OBJECTIVES, peer_names.OBJECTIVES)
+            known = ", ".join(map(repr, OBJECTIVES))
+            raise ParameterError(f"objective must be one of {known}, or a function, not {chosen!r}.{advice}")
         return OBJECTIVES[chosen].configure(params)
     derivatives = compile_derivatives(chosen) if is_scalar(chosen) else None
     metric = "mlogloss" if params.get("num_class") else "rmse"

@@ -3,27 +3,24 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.backends.job import WriteGradients
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows, put_floats
 from gpuboost.data.targets import Targets
-from gpuboost.formulas.links import apply_link
-from gpuboost.formulas.pairs import pointwise_pairs
-from gpuboost.grid import Grid
-from gpuboost.jit import Formula, is_generated
-from gpuboost.sums import WeightedRows, put_floats
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.formulas.gradients import pointwise_gradients
+from gpuboost.objectives.formulas.links import apply_link
+from gpuboost.utils.arrays import Array, to_host
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.jit import Formula, is_generated
 
 # Gradients are float32; labels outside these spans would make them overflow or vanish.
 SMALLEST_SPAN, LARGEST_LABEL = 1e-30, 1e30
 
 Score = float | list[float]
-# Reads float64 margins (n_outputs, n_rows), and writes unweighted float32 pairs (n_outputs, n_rows, 2), in a round.
-WritePairs = Callable[[Array, Array, int], None]
 
 
 class Leaves(NamedTuple):
@@ -99,17 +96,17 @@ class Objective:
         if num_class is not None:
             raise ValueError("num_class goes only with multi:softprob, multi:softmax and custom objectives.")
         if targets.n_columns > 1:
-            n_known = targets.spread.add(to_host((~targets.xp.isnan(targets.labels)).sum(axis=1)))
+            n_known = targets.row_layout.global_sum(to_host((~targets.xp.isnan(targets.labels)).sum(axis=1)))
             if not n_known.all():
                 raise ValueError(f"Column {n_known.argmin()} of y has no known label: it holds only NaN.")
         return targets.n_columns
 
-    def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> Score:
+    def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> Score:
         """The `base_score` with the least weighted loss."""
         return as_score([self.best_for_column(column, backend) for column in targets.on(backend).columns()])
 
-    def best_for_column(self, column: Targets, backend: "Backend") -> float:
-        return column.mean
+    def best_for_column(self, column: Targets, backend: Backend) -> float:
+        return column.global_mean()
 
     def penalty_unit(self, targets: Targets) -> float:
         """The default `reg_lambda` and `min_child_weight`, for rows of weight 1."""
@@ -125,16 +122,16 @@ class Objective:
             raise ValueError(f"base_score has {len(scores)} values, but the model has {n_outputs} outputs.")
         return np.resize(np.array([self.link(score) for score in scores.tolist()], np.float64), n_outputs)
 
-    def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
+    def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         rows, settings = WeightedRows(targets, backend), put_floats(self.settings, backend)
 
-        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
-            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, settings, pairs
-            backend.each(pointwise_pairs, Grid(*margins.shape, cost=2), self.derivatives, *arguments)
+        def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
+            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, settings, grad_hess
+            backend.each(pointwise_gradients, Grid(*margins.shape, cost=2), self.derivatives, *arguments)
 
-        return write_pairs
+        return write_gradients
 
-    def bind_leaves(self, targets: Targets, backend: "Backend") -> FitLeaves | None:
+    def bind_leaves(self, targets: Targets, backend: Backend) -> FitLeaves | None:
         """A function that finds the leaves' steps once a tree is grown, or None if Newton's will do."""
         return None
 
@@ -142,12 +139,12 @@ class Objective:
     def predicts_margins(self) -> bool:
         return self.inverse_link is None
 
-    def transform(self, margins: Array, backend: "Backend") -> None:
+    def transform(self, margins: Array, backend: Backend) -> None:
         """Turn margins of shape (n_rows, n_outputs) into predictions, in place."""
         if not self.predicts_margins:
             self.transform_trace(margins[:, :, None], backend)
 
-    def transform_trace(self, trace: Array, backend: "Backend") -> None:
+    def transform_trace(self, trace: Array, backend: Backend) -> None:
         """Like `transform`, for the shape (n_rounds, n_outputs, n_rows)."""
         backend.each(apply_link, Grid(trace.size, cost=1), self.inverse_link, trace)
 

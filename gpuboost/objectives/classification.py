@@ -3,22 +3,21 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from gpuboost.arrays import Array
+from gpuboost.backends.job import WriteGradients
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows
 from gpuboost.data.targets import Targets
 from gpuboost.formulas import losses
 from gpuboost.formulas.elementary import log, sigmoid
-from gpuboost.formulas.links import apply_softmax
-from gpuboost.formulas.pairs import softmax_pairs
-from gpuboost.grid import Grid
-from gpuboost.objectives.base import Objective, WritePairs, require_labels, require_one_column
-from gpuboost.sums import WeightedRows
+from gpuboost.formulas.gradients import softmax_gradients
+from gpuboost.objectives.base import Objective, require_labels, require_one_column
+from gpuboost.objectives.formulas.links import apply_softmax
+from gpuboost.params import MAX_CLASSES
+from gpuboost.utils.arrays import Array
+from gpuboost.utils.grid import Grid
 
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
-
-MAX_CLASSES = 10_000
 RAREST_SHARE = 1e-9  # stands in for a class with no rows, whose best margin is infinite
 SPARE_BITS = 4  # gradients are bounded, and those far below the largest belong to rows that are already learnt
 SOFTMAX_HESSIANS = {"diagonal": losses.softmax, "residual": losses.softmax_residual, "doubled": losses.softmax_doubled}
@@ -32,9 +31,9 @@ class Logistic(Objective):
         advice = "GPUBoostClassifier takes any labels." if targets.n_columns == 1 else ""
         require_labels(targets.lowest >= 0 and targets.highest <= 1, self.name, "labels from 0 to 1", targets, advice)
 
-    def best_for_column(self, column: Targets, backend: "Backend") -> float:
-        positive = self.settings[0] * column.mean
-        return min(max(positive / (1 + (positive - column.mean)), RAREST_SHARE), 1 - RAREST_SHARE)
+    def best_for_column(self, column: Targets, backend: Backend) -> float:
+        positive = self.settings[0] * column.global_mean()
+        return min(max(positive / (1 + (positive - column.global_mean())), RAREST_SHARE), 1 - RAREST_SHARE)
 
     def link(self, score: float) -> float:
         if not 0 < score < 1:
@@ -47,7 +46,7 @@ class RawLogistic(Logistic):
 
     inverse_link = None
 
-    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+    def best_for_column(self, column: Targets, backend: Backend) -> float:
         return super().link(super().best_for_column(column, backend))
 
     def link(self, score: float) -> float:
@@ -63,7 +62,7 @@ class Softmax(Objective):
 
     def check_labels(self, targets: Targets) -> None:
         require_one_column(self.name, targets)
-        if targets.lowest < 0 or targets.highest >= MAX_CLASSES or not targets.labels_are_whole:
+        if targets.lowest < 0 or targets.highest >= MAX_CLASSES or not targets.global_labels_are_whole():
             raise ValueError(
                 f"Softmax needs labels that are whole numbers from 0 to {MAX_CLASSES - 1}, one for each class. "
                 "GPUBoostClassifier takes any labels."
@@ -74,24 +73,26 @@ class Softmax(Objective):
             raise ValueError(f"num_class is {num_class}, but y holds the label {targets.highest:g}.")
         return num_class or max(int(targets.highest) + 1, 2)
 
-    def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> list[float]:
-        logs = [log(max(share, RAREST_SHARE)) for share in targets.on(backend).class_shares(n_outputs).tolist()]
+    def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> list[float]:
+        logs = [
+            log(max(share, RAREST_SHARE)) for share in targets.on(backend).global_class_fractions(n_outputs).tolist()
+        ]
         centre = math.fsum(logs) / n_outputs
         return [value - centre for value in logs]
 
-    def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
+    def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         labels = WeightedRows(targets, backend).labels
 
-        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+        def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             grid = Grid(len(targets), cost=8 * len(margins))
-            backend.each(softmax_pairs, grid, self.derivatives, labels, margins, *margins.shape, pairs)
+            backend.each(softmax_gradients, grid, self.derivatives, labels, margins, *margins.shape, grad_hess)
 
-        return write_pairs
+        return write_gradients
 
     @property
     def predicts_margins(self) -> bool:
         return False
 
-    def transform_trace(self, trace: Array, backend: "Backend") -> None:
+    def transform_trace(self, trace: Array, backend: Backend) -> None:
         n_lines, n_outputs, n_rows = trace.shape
         backend.each(apply_softmax, Grid(n_lines, n_rows, cost=4 * n_outputs), trace, n_outputs, n_rows)

@@ -1,26 +1,22 @@
 """The best constant to add to margins that the rows bring with them."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.elementary import log
 from gpuboost.objectives.base import Objective
 from gpuboost.objectives.classification import RAREST_SHARE
-from gpuboost.objectives.custom import Custom
 from gpuboost.objectives.quantiles import Quantiles
 from gpuboost.objectives.solve import bind_slopes, find_root
 from gpuboost.objectives.survival import Cox
+from gpuboost.objectives.user.custom import Custom
 
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
-
-MOST_SCALINGS, SCALING_TOLERANCE = 200, 1e-5
-LEAST_RATIO = 1e-4  # of a class's predicted share to its true one; float32 gradients resolve little more
+MAX_SCALINGS, SCALING_TOLERANCE = 200, 1e-5
+MIN_RATIO = 1e-4  # of a class's predicted share to its true one; float32 gradients resolve little more
 
 
-def best_shift(objective: Objective, targets: Targets, n_outputs: int, backend: "Backend") -> np.ndarray:
+def best_shift(objective: Objective, targets: Targets, n_outputs: int, backend: Backend) -> np.ndarray:
     """What to add to each column of `targets.base_margin` for the least weighted loss."""
     targets = targets.on(backend)
     offsets = targets.offsets(n_outputs)
@@ -28,19 +24,22 @@ def best_shift(objective: Objective, targets: Targets, n_outputs: int, backend: 
         return np.zeros(n_outputs)
     if isinstance(objective, Quantiles):
         lines = zip(np.resize(objective.settings, n_outputs).tolist(), range(n_outputs), strict=True)
-        return np.array([targets.residuals(output).quantiles([alpha])[0] for alpha, output in lines])
+        return np.array([targets.residuals(output).global_quantiles([alpha])[0] for alpha, output in lines])
     slopes = bind_slopes(objective, targets, n_outputs, backend, offsets)
     if isinstance(objective, Custom):
         return np.array(objective.solve(slopes, np.zeros(n_outputs), targets))
     # The best constant with no offsets, less a typical offset, is near enough that no probe overflows.
     starts = objective.intercept(objective.best_constant(targets, n_outputs, backend), n_outputs)
-    starts -= [Targets(offsets[output], None, spread=targets.spread).quantiles([0.5])[0] for output in range(n_outputs)]
+    starts -= [
+        Targets(offsets[output], None, row_layout=targets.row_layout).global_quantiles([0.5])[0]
+        for output in range(n_outputs)
+    ]
     if not objective.is_softmax:
         return np.array([find_root(slopes, starts.tolist(), output) for output in range(n_outputs)])
     # Iterative scaling: a class's mean gradient is its predicted share less its true one.
-    shares = targets.class_shares(n_outputs)
-    for _ in range(MOST_SCALINGS):
-        ratios = np.maximum((shares + slopes(starts)[0]) / np.maximum(shares, RAREST_SHARE), LEAST_RATIO)
+    shares = targets.global_class_fractions(n_outputs)
+    for _ in range(MAX_SCALINGS):
+        ratios = np.maximum((shares + slopes(starts)[0]) / np.maximum(shares, RAREST_SHARE), MIN_RATIO)
         if np.abs(ratios - 1).max() < SCALING_TOLERANCE:
             break
         starts -= [log(ratio) for ratio in ratios.tolist()]

@@ -1,25 +1,23 @@
 """Quantiles, of which the absolute error is the median."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array
-from gpuboost.data.spread import WorkerSpread
+from gpuboost.backends.job import WriteGradients
+from gpuboost.backends.protocol import Backend
+from gpuboost.comm.row_layout import ClusterLayout
+from gpuboost.data.reductions import WeightedRows, put_floats
 from gpuboost.data.targets import Targets
-from gpuboost.formulas import quantiles
-from gpuboost.formulas.links import sort_outputs
-from gpuboost.grid import Grid
-from gpuboost.objectives.base import FitLeaves, Leaves, Objective, Score, WritePairs, as_score, require_one_column
-from gpuboost.sums import WeightedRows, put_floats
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.objectives.base import FitLeaves, Leaves, Objective, Score, as_score, require_one_column
+from gpuboost.objectives.formulas import quantiles
+from gpuboost.objectives.formulas.links import sort_outputs
+from gpuboost.utils.arrays import Array
+from gpuboost.utils.grid import Grid
 
 WEIGHT_BITS = 51  # of the sum of all weights, so that float64 holds any part of it
 CELLS_PER_ROW, FEW_CELLS = 2, 1 << 14
-MOST_SHARDS = 16  # copies of the sums, which keep a CPU's threads apart and spread a GPU's atomics
+MAX_SHARDS = 16  # copies of the sums, which keep a CPU's threads apart and spread a GPU's atomics
 
 
 class Quantiles(Objective):
@@ -34,28 +32,28 @@ class Quantiles(Objective):
             require_one_column("A quantile_alpha of several values", targets)
         return len(self.settings) * super().count_outputs(targets, num_class)
 
-    def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> Score:
+    def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> Score:
         return as_score(
-            [value for column in targets.on(backend).columns() for value in column.quantiles(self.settings)]
+            [value for column in targets.on(backend).columns() for value in column.global_quantiles(self.settings)]
         )
 
-    def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
+    def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         rows, alphas = WeightedRows(targets, backend), put_floats(self.settings * targets.n_columns, backend)
 
-        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
-            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, pairs
-            backend.each(quantiles.quantile_pairs, Grid(*margins.shape, cost=1), *arguments)
+        def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
+            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, grad_hess
+            backend.each(quantiles.quantile_gradients, Grid(*margins.shape, cost=1), *arguments)
 
-        return write_pairs
+        return write_gradients
 
-    def bind_leaves(self, targets: Targets, backend: "Backend") -> FitLeaves | None:
+    def bind_leaves(self, targets: Targets, backend: Backend) -> FitLeaves | None:
         return LeafQuantiles(targets, self.settings * targets.n_columns, backend)
 
     @property
     def predicts_margins(self) -> bool:
         return len(self.settings) == 1
 
-    def transform_trace(self, trace: Array, backend: "Backend") -> None:
+    def transform_trace(self, trace: Array, backend: Backend) -> None:
         """Sorting each row's quantiles uncrosses them, and never raises their summed loss."""
         (n_lines, n_outputs, n_rows), order = trace.shape, backend.put(np.argsort(self.settings, kind="stable"))
         if n_outputs != len(self.settings):
@@ -64,15 +62,15 @@ class Quantiles(Objective):
 
 
 class LeafQuantiles:
-    """Finds the weighted quantile of the residuals in each leaf, as gpuboost/formulas/quantiles.py describes."""
+    """Finds the weighted quantile of the residuals in each leaf, as gpuboost/objectives/formulas/quantiles.py describes."""
 
-    def __init__(self, targets: Targets, alphas: tuple[float, ...], backend: "Backend") -> None:
+    def __init__(self, targets: Targets, alphas: tuple[float, ...], backend: Backend) -> None:
         self.rows, self.alphas, self.backend = WeightedRows(targets, backend), put_floats(alphas, backend), backend
         self.n_total, xp = targets.n_total, backend.xp
         self.entries = xp.empty((len(alphas), len(targets)), np.int64)
         self.weights, self.weight_stride = xp.ones(1, np.int64), 0
         if targets.weights is not None:
-            total_bits = math.frexp(targets.mean_weight * targets.weight_scale * targets.n_total)[1]
+            total_bits = math.frexp(targets.global_mean_weight() * targets.weight_scale * targets.n_total)[1]
             scaled = self.rows.weights.astype(np.float64) * 2.0 ** (WEIGHT_BITS - total_bits)
             self.weights, self.weight_stride = xp.maximum(xp.rint(scaled), 1).astype(np.int64), 1
 
@@ -84,7 +82,7 @@ class LeafQuantiles:
         # Shorter digits take more passes over the rows, and far less memory for each leaf.
         digit_bits = 8 if leaves.n_most << 8 <= max(CELLS_PER_ROW * len(margins) * self.n_total, FEW_CELLS) else 4
         n_cells, by_leaf = leaves.n_most << digit_bits, Grid(leaves.n_most, cost=1 << digit_bits)
-        n_shards = min(max(margins.size // max(4 * n_cells, FEW_CELLS), 1), MOST_SHARDS)
+        n_shards = min(max(margins.size // max(4 * n_cells, FEW_CELLS), 1), MAX_SHARDS)
         shard_rows = -(-rows.n_rows // n_shards)
         by_shard = Grid(len(margins), n_shards, cost=2 * shard_rows, team_steps=shard_rows)
         part_cells = quantiles.MERGED_CELLS
@@ -98,8 +96,8 @@ class LeafQuantiles:
             each(quantiles.weigh_digits, by_shard, *weighed, found, shift, digit_bits, n_cells, shard_sums)
             if n_shards > 1:
                 each(quantiles.merge_shards, by_part, shard_sums, n_shards, n_cells)
-            if isinstance(rows.spread, WorkerSpread):
-                rows.spread.peers.sum(sums)
+            if isinstance(rows.row_layout, ClusterLayout):
+                rows.row_layout.comm.allreduce(sums)
             if shift + digit_bits == quantiles.KEY_BITS:
                 goals = leaves.starts, self.alphas, len(margins)
                 each(quantiles.start_selection, by_leaf, sums, digit_bits, *goals, found, ranks)

@@ -1,21 +1,18 @@
 """Query groups on a device: their order by margin, and the gains that ranking objectives and metrics share."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows
 from gpuboost.data.targets import Targets
-from gpuboost.formulas import ordering, relevance
-from gpuboost.formulas.links import apply_link
-from gpuboost.grid import Grid
-from gpuboost.jit import Formula
 from gpuboost.objectives.base import require_labels, require_one_column
-from gpuboost.sums import WeightedRows
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.objectives.formulas import ordering, relevance
+from gpuboost.objectives.formulas.links import apply_link
+from gpuboost.utils.arrays import Array, to_host
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.jit import Formula
 
 HIGHEST_GRADE = 31
 
@@ -29,7 +26,7 @@ def check_queries(name: str, targets: Targets) -> None:
         holds = targets.lowest >= 0 and targets.highest <= HIGHEST_GRADE
         require_labels(holds, name, f"labels from 0 to {HIGHEST_GRADE}", targets, "Their gain is 2 ** label - 1.")
     elif "map" in name:
-        holds = targets.lowest >= 0 and targets.highest <= 1 and targets.labels_are_whole
+        holds = targets.lowest >= 0 and targets.highest <= 1 and targets.global_labels_are_whole()
         require_labels(holds, name, "labels that are 0 or 1", targets)
 
 
@@ -43,7 +40,7 @@ class Queries:
         Each row's group, and its place there.
     """
 
-    def __init__(self, targets: Targets, backend: "Backend") -> None:
+    def __init__(self, targets: Targets, backend: Backend) -> None:
         xp, self.backend, self.rows = backend.xp, backend, WeightedRows(targets, backend)
         self.labels, self.n_rows = self.rows.labels[0], len(targets)
         self.starts = backend.put(targets.group_starts)
@@ -72,7 +69,7 @@ class Queries:
         return result
 
     def score(self, formula: Formula, margins: Array, gains: Array, discounts: Array, depth: int) -> Array:
-        """Run a formula of `gpuboost.formulas.relevance` on the best `depth` rows; the shape is (n_lines, n_groups)."""
+        """Run a formula of `gpuboost.objectives.formulas.relevance` on the best `depth` rows; the shape is (n_lines, n_groups)."""
         shape, depth = (math.prod(margins.shape[:-1]), len(self.sizes)), min(depth, self.largest)
         scores, grid = (
             self.backend.xp.empty(shape, np.float64),

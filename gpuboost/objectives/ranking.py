@@ -2,22 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.backends.job import WriteGradients
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import accumulate_groups
 from gpuboost.data.targets import Targets
-from gpuboost.formulas import ranking
-from gpuboost.formulas.ranking import TASK_PAIRS, TOP
-from gpuboost.grid import Grid
-from gpuboost.hashing import random_bits
-from gpuboost.objectives.base import Objective, WritePairs
+from gpuboost.objectives.base import Objective
+from gpuboost.objectives.formulas import ranking
+from gpuboost.objectives.formulas.ranking import TASK_PAIRS, TOP
 from gpuboost.objectives.queries import Queries, check_queries
-from gpuboost.sums import accumulate_groups
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.utils.arrays import Array
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.hashing import random_bits
 
 Tasks = tuple[Array, Array, Array, Array]
 
@@ -46,7 +44,7 @@ class Pairwise(Objective):
         super().check_labels(targets)
         check_queries(self.name, targets)
 
-    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+    def best_for_column(self, column: Targets, backend: Backend) -> float:
         return 0.0  # every constant has the same loss
 
     def prepare(self, queries: Queries, table: Array) -> Array:
@@ -56,7 +54,7 @@ class Pairwise(Objective):
     def update(self, queries: Queries, table: Array) -> None:
         """Fill in the discounts that depend on the round's order."""
 
-    def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
+    def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         xp, queries, n_rows = backend.xp, Queries(targets, backend), len(targets)
         groups, starts, table = queries.groups, queries.starts, xp.zeros((5, n_rows), np.float64)
         gains, is_plain = self.prepare(queries, table), int(type(self) is Pairwise)
@@ -64,10 +62,10 @@ class Pairwise(Objective):
             draw_tasks = _bind_draws(queries, self.n_draws, self.seed)
         else:
             fixed_tasks = _plan_tasks(queries, self.top)
-            task_starts, task_spread = fixed_tasks[0][starts], targets.spread.divide(fixed_tasks[0][1:])
+            task_starts, task_spread = fixed_tasks[0][starts], targets.row_layout.global_regroup(fixed_tasks[0][1:])
         factors = xp.full(len(queries.sizes), 1 / max(self.n_draws * self.normalises, 1), np.float64)
 
-        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+        def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             keys, order = queries.sort(margins)
             backend.each(ranking.fill_table, n_rows, order, gains, groups, starts, keys, n_rows, table)
             self.update(queries, table)
@@ -80,9 +78,11 @@ class Pairwise(Objective):
             if self.normalises and not self.n_draws:
                 earlier = accumulate_groups(sums[2], task_starts[:-1], backend, task_spread)
                 backend.each(ranking.damp_group, len(factors), task_starts, sums[2], earlier, factors)
-            backend.each(ranking.ranking_pairs, n_rows, order, groups, first_tasks, sums, n_tasks, factors, pairs)
+            backend.each(
+                ranking.ranking_gradients, n_rows, order, groups, first_tasks, sums, n_tasks, factors, grad_hess
+            )
 
-        return write_pairs
+        return write_gradients
 
 
 class Ndcg(Pairwise):
@@ -100,7 +100,7 @@ class AveragePrecision(Pairwise):
         backend, layout = queries.backend, (queries.groups, queries.starts)
         sums = backend.xp.empty((2, queries.n_rows), np.float64)
         backend.each(ranking.list_hits, queries.n_rows, *layout, table, queries.n_rows, sums)
-        earlier = accumulate_groups(sums, queries.starts[:-1], backend, queries.rows.spread)
+        earlier = accumulate_groups(sums, queries.starts[:-1], backend, queries.rows.row_layout)
         backend.each(
             ranking.fill_precisions, queries.n_rows, *layout, sums, queries.n_rows, earlier, earlier.shape[1], table
         )

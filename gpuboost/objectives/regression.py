@@ -2,26 +2,24 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.elementary import exp64, expm1_64, log, log1p_64
-from gpuboost.formulas.links import apply_link
 from gpuboost.objectives.base import Objective, require_labels
+from gpuboost.objectives.formulas.links import apply_link
 from gpuboost.objectives.solve import bind_slopes, find_root
 
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
-
-LEAST_MEAN = 1e-9  # stands in for labels that are all 0, whose best margin is infinite
+MIN_MEAN = 1e-9  # stands in for labels that are all 0, whose best margin is infinite
 HUBER_PENALTY = 0.05  # more would hold back the few large labels of a long tail
 
 
 class PseudoHuber(Objective):
-    def best_for_column(self, column: Targets, backend: "Backend") -> float:
-        return find_root(bind_slopes(self, column, 1, backend), column.quantiles([0.5]))
+    def best_for_column(self, column: Targets, backend: Backend) -> float:
+        return find_root(bind_slopes(self, column, 1, backend), column.global_quantiles([0.5]))
 
     def penalty_unit(self, targets: Targets) -> float:
         """A share of a typical row's Hessian. An outlier has next to none, so alone it would step all the way."""
@@ -33,10 +31,10 @@ class PseudoHuber(Objective):
 
 def _typical_distance(column: Targets) -> float:
     """The median distance from the median, of the labels that have any."""
-    distances = abs(column.labels.astype(np.float64) - column.quantiles([0.5])[0])
+    distances = abs(column.labels.astype(np.float64) - column.global_quantiles([0.5])[0])
     if column.span == 0:
         return 0.0
-    return column.with_labels(column.xp.where(distances > 0, distances, np.nan)).quantiles([0.5])[0]
+    return column.with_labels(column.xp.where(distances > 0, distances, np.nan)).global_quantiles([0.5])[0]
 
 
 class SquaredLog(Objective):
@@ -44,10 +42,10 @@ class SquaredLog(Objective):
         super().check_labels(targets)
         require_labels(targets.lowest > -1, self.name, "labels above -1", targets)
 
-    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+    def best_for_column(self, column: Targets, backend: Backend) -> float:
         logs = column.labels.astype(np.float64)
         backend.each(apply_link, len(logs), log1p_64, logs)
-        return float(expm1_64(Targets(logs, column.weights, spread=column.spread).mean))
+        return float(expm1_64(Targets(logs, column.weights, row_layout=column.row_layout).global_mean()))
 
 
 class LogLink(Objective):
@@ -66,8 +64,8 @@ class Poisson(LogLink):
         super().check_labels(targets)
         require_labels(targets.lowest >= 0, self.name, "labels of 0 or more", targets)
 
-    def best_for_column(self, column: Targets, backend: "Backend") -> float:
-        return column.mean or LEAST_MEAN
+    def best_for_column(self, column: Targets, backend: Backend) -> float:
+        return column.global_mean() or MIN_MEAN
 
 
 class Tweedie(Poisson):

@@ -2,41 +2,41 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows, put_floats
 from gpuboost.data.targets import LARGEST_DENORMAL, Targets
 from gpuboost.objectives.base import Objective
-from gpuboost.sums import WeightedRows, put_floats
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.utils.arrays import Array, to_host
 
 TOLERANCE = 2e-7  # of the mean size of a gradient: float32 resolves no more
-MOST_STRIDES, MOST_REFINEMENTS = 56, 64
+MAX_STRIDES, MAX_REFINEMENTS = 56, 64
 
 Slopes = Callable[[np.ndarray], np.ndarray]
 
 
 def bind_slopes(
-    objective: Objective, targets: Targets, n_outputs: int, backend: "Backend", offsets: Array | None = None
+    objective: Objective, targets: Targets, n_outputs: int, backend: Backend, offsets: Array | None = None
 ) -> Slopes:
     """A function from each output's constant to its mean gradient, mean Hessian and mean size of a gradient.
 
     The margins are the constants plus `offsets`, of shape (n_outputs, n_rows).
     """
-    xp, write_pairs, rows = backend.xp, objective.bind(targets, backend), WeightedRows(targets, backend)
-    margins, pairs = xp.empty((n_outputs, len(targets)), np.float64), xp.empty((n_outputs, len(targets), 2), np.float32)
+    xp, write_gradients, rows = backend.xp, objective.bind(targets, backend), WeightedRows(targets, backend)
+    margins, grad_hess = (
+        xp.empty((n_outputs, len(targets)), np.float64),
+        xp.empty((n_outputs, len(targets), 2), np.float32),
+    )
     weights = to_host(rows.known_weights())[:n_outputs]
 
     def slopes(constants: np.ndarray) -> np.ndarray:
         column = put_floats(constants.tolist(), backend)[:, None]
         margins[...] = column if offsets is None else offsets + column
         with np.errstate(all="ignore"):  # a probe may leave the loss's domain
-            write_pairs(margins, pairs, 0)
-            normal = pairs * (abs(pairs) > LARGEST_DENORMAL)  # CuPy reads the others as 0
+            write_gradients(margins, grad_hess, 0)
+            normal = grad_hess * (abs(grad_hess) > LARGEST_DENORMAL)  # CuPy reads the others as 0
             parts = normal[..., 0], normal[..., 1], abs(normal[..., 0])
             means = np.stack([to_host(rows.total(part)) for part in parts]) / weights
             # Rounding hides the order of adding, so that a row of weight 3 leads where three rows do.
@@ -65,7 +65,7 @@ def find_root(slopes: Slopes, starts: list[float], output: int = 0) -> float:
     stride = -math.copysign(
         min(abs(near_gradient) / hessian, longest) if 0 < hessian < math.inf else longest, near_gradient
     )
-    for _ in range(MOST_STRIDES):
+    for _ in range(MAX_STRIDES):
         far = near + stride
         far_gradient, _, is_root = probe(far)
         if not far_gradient * near_gradient > 0:
@@ -77,7 +77,7 @@ def find_root(slopes: Slopes, starts: list[float], output: int = 0) -> float:
         return starts[output]
 
     trusts_secant = True
-    for _ in range(MOST_REFINEMENTS):
+    for _ in range(MAX_REFINEMENTS):
         share = near_gradient / (near_gradient - far_gradient)
         middle = near + (far - near) * (share if trusts_secant and 0 < share <= 1 else 0.5)
         gradient, _, is_root = probe(middle)

@@ -2,22 +2,21 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.backends.job import WriteGradients
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows, accumulate_lines
 from gpuboost.data.targets import Targets
-from gpuboost.formulas import aft, cox
 from gpuboost.formulas.elementary import exp64
-from gpuboost.grid import Grid
-from gpuboost.objectives.base import WritePairs, require_labels, require_one_column
+from gpuboost.objectives.base import require_labels, require_one_column
+from gpuboost.objectives.formulas import aft, cox
 from gpuboost.objectives.regression import LogLink
 from gpuboost.objectives.solve import bind_slopes, find_root
-from gpuboost.sums import WeightedRows, accumulate_lines
-
-if TYPE_CHECKING:
-    from gpuboost.backends.protocol import Backend
+from gpuboost.utils.arrays import Array
+from gpuboost.utils.grid import Grid
 
 NOISES = {"normal": aft.NORMAL, "logistic": aft.LOGISTIC, "extreme": aft.EXTREME}
 LONGEST_STEP = 5.0  # in the logarithm of a time
@@ -25,9 +24,9 @@ AFT_COST = 20
 
 
 class RiskSets:
-    """The rows from the latest time to the earliest; `gpuboost.formulas.cox` describes the arrays."""
+    """The rows from the latest time to the earliest; `gpuboost.objectives.formulas.cox` describes the arrays."""
 
-    def __init__(self, targets: Targets, backend: "Backend") -> None:
+    def __init__(self, targets: Targets, backend: Backend) -> None:
         xp, rows = backend.xp, WeightedRows(targets, backend)
         self.backend, keys = backend, -abs(rows.labels[0])
         self.order = xp.argsort(keys, kind="stable")
@@ -56,7 +55,7 @@ class Cox(LogLink):
         return True
 
     def check_labels(self, targets: Targets) -> None:
-        if targets.spread.is_shared:
+        if targets.row_layout.is_distributed:
             raise ValueError(
                 f"{self.name} cannot be distributed, since a row's risk set spans all workers. Use survival:aft, or "
                 "fit in one process."
@@ -64,25 +63,25 @@ class Cox(LogLink):
         require_one_column(self.name, targets)
         require_labels(targets.highest > 0, self.name, "at least one event, which is a label above 0", targets)
 
-    def best_for_column(self, column: Targets, backend: "Backend") -> float:
+    def best_for_column(self, column: Targets, backend: Backend) -> float:
         return 1.0  # every constant has the same loss
 
-    def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
+    def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         sets, n_rows = RiskSets(targets, backend), len(targets)
         shares = backend.xp.empty((2, n_rows), np.float64)
 
-        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+        def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             hazards, risks = sets.hazards_and_risks(margins)
             backend.each(cox.share_events, n_rows, risks, sets.last_tied, sets.events, n_rows, shares)
             accumulate_lines(shares, backend)
             layout = sets.order, sets.first_tied, sets.weights, sets.events
-            backend.each(cox.cox_pairs, n_rows, hazards, *layout, shares, n_rows, pairs)
+            backend.each(cox.cox_gradients, n_rows, hazards, *layout, shares, n_rows, grad_hess)
 
-        return write_pairs
+        return write_gradients
 
 
 @dataclasses.dataclass(frozen=True)
-class FailureTime(LogLink):
+class AcceleratedFailureTime(LogLink):
     """`settings` holds the scale of the noise."""
 
     noise: int = aft.NORMAL
@@ -111,15 +110,15 @@ class FailureTime(LogLink):
         super().count_outputs(targets, num_class)
         return 1
 
-    def log_bounds(self, targets: Targets, backend: "Backend") -> Array:
+    def log_bounds(self, targets: Targets, backend: Backend) -> Array:
         """Of shape (2, n_rows)."""
         times = backend.xp.concatenate([WeightedRows(targets, backend).labels] * (2 // targets.n_columns))
         backend.each(aft.log_bound, times.size, times, times)
         return times
 
-    def best_constant(self, targets: Targets, n_outputs: int, backend: "Backend") -> float:
+    def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> float:
         xp, bounds = backend.xp, self.log_bounds(targets, backend)
-        lowest, highest = targets.spread.bounds_of(bounds[xp.isfinite(bounds)])
+        lowest, highest = targets.row_layout.global_bounds(bounds[xp.isfinite(bounds)])
         if lowest > highest:
             return 1.0
         root = find_root(bind_slopes(self, targets, 1, backend), [0.5 * (lowest + highest)])
@@ -127,10 +126,12 @@ class FailureTime(LogLink):
         reach = 4 * LONGEST_STEP * self.settings[0]
         return float(exp64(min(max(root, lowest - reach), highest + reach)))
 
-    def bind(self, targets: Targets, backend: "Backend") -> WritePairs:
+    def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         bounds, grid = self.log_bounds(targets, backend), Grid(len(targets), cost=AFT_COST)
 
-        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
-            backend.each(aft.aft_pairs, grid, self.noise, self.settings[0], bounds, margins, len(targets), pairs)
+        def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
+            backend.each(
+                aft.aft_gradients, grid, self.noise, self.settings[0], bounds, margins, len(targets), grad_hess
+            )
 
-        return write_pairs
+        return write_gradients

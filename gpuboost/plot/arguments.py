@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from gpuboost import domains
+from gpuboost.booster import Booster
 from gpuboost.estimators.base import GPUBoostEstimator
-from gpuboost.model.booster import Booster
-from gpuboost.model.file import Model
+from gpuboost.model.model import Model
 from gpuboost.params import LARGEST
+from gpuboost.utils import param_domains as domains
 
 
 def read_booster(model: Any) -> Booster:

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from gpuboost.analysis.stops.result import Diagnosis
-from gpuboost.model.booster import Booster
+from gpuboost.analysis.diagnosis.result import Diagnosis
+from gpuboost.api import CVResult
+from gpuboost.booster import Booster
 from gpuboost.plot.arguments import read_booster
 from gpuboost.plot.canvas import COLOURS, DASHES, GREY, HEIGHT, mark_counts, prepare
 from gpuboost.plot.text import label, legend, say, shorten
-from gpuboost.training.validation import CVResult
 
 Curves = Mapping[str, Mapping[str, Any]]  # by set and then by metric: a score for each round, or a row of them a fold
-MOST_MARKED_ROUNDS = 20
+MAX_MARKED_ROUNDS = 20
 
 
 def learning_curves(source: Any, metric: str | None = None, ax: Axes | None = None) -> Axes:
@@ -57,7 +57,7 @@ def draw_curves(curves: Curves, metric: str | None, best_iteration: int | None, 
             continue
         folds = np.atleast_2d(np.where(np.isfinite(of_set[metric]), of_set[metric], np.nan))
         rounds, mean, colour = 1 + np.arange(folds.shape[1]), folds.mean(axis=0), COLOURS[at % len(COLOURS)]
-        marker = "." if len(rounds) <= MOST_MARKED_ROUNDS else ""
+        marker = "." if len(rounds) <= MAX_MARKED_ROUNDS else ""
         marks += ax.plot(
             rounds, mean, color=colour, linestyle=DASHES[(at + at // len(COLOURS)) % len(DASHES)], marker=marker
         )

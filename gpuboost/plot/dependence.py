@@ -7,17 +7,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from gpuboost.analysis.dependence import PartialDependence
-from gpuboost.data.categories import is_missing
-from gpuboost.data.quantities import read_quantities
-from gpuboost.data.times import NUMBER, as_time, time_text
-from gpuboost.model.file import Model
+from gpuboost.analysis.explain.dependence import PartialDependence
+from gpuboost.data.input.categories import is_missing
+from gpuboost.data.input.quantities import read_quantities
+from gpuboost.data.input.times import NUMBER, as_time, time_text
+from gpuboost.model.model import Model
 from gpuboost.plot.arguments import output_names, read_booster, read_integer, read_output
 from gpuboost.plot.canvas import COLOURS, DASHES, HEIGHT, prepare, prepare_rows
 from gpuboost.plot.samples import sample_rows
 from gpuboost.plot.text import label, legend, name_ticks, plain, shorten
 
-MOST_LABELS, MOST_TICKS = 12, 7
+MAX_LABELS, MAX_TICKS = 12, 7
 TIME_TICKS, TIME_UNITS = 3, (86_400 * 10**6, 3600 * 10**6, 60 * 10**6, 10**6, 1000)  # the units are in microseconds
 MARKERS = "osD^vP"
 QUANTITY = "Mean prediction"
@@ -44,7 +44,7 @@ def draw_dependence(model: Model, dependence: PartialDependence, output: int | N
     moving = np.argsort(-spans, kind="stable")[: len(COLOURS) if len(grid) == 1 else 1]
     outputs = np.sort(moving) if output is None else np.array([output])
     axes = [
-        _Feature(name, points, model.labels[feature], model.schema.kind(feature))
+        _Feature(name, points, model.categories[feature], model.schema.kind(feature))
         for name, points, feature in zip(dependence.names, grid, map(model.names.index, dependence.names), strict=True)
     ]
     if len(axes) == 2:
@@ -69,8 +69,8 @@ class _Feature(NamedTuple):
         """The points to draw. Categories go from the highest down, without the middle ones if there are many."""
         if self.labels is None:
             return np.arange(len(self.points))
-        order, half = np.argsort(-heights, kind="stable"), MOST_LABELS // 2
-        return order if len(order) <= MOST_LABELS else np.concatenate([order[:half], order[-half:]])
+        order, half = np.argsort(-heights, kind="stable"), MAX_LABELS // 2
+        return order if len(order) <= MAX_LABELS else np.concatenate([order[:half], order[-half:]])
 
     def texts(self, shown: np.ndarray) -> list[str]:
         spell: Any = "{:.5g}".format if self.labels is None and self.kind == NUMBER else time_text
@@ -124,5 +124,5 @@ def _draw_map(features: list[_Feature], values: np.ndarray, ax: Axes | None) -> 
 
 
 def _mark(axis: Axis, feature: _Feature, shown: np.ndarray, **style: Any) -> None:
-    places = np.arange(0, len(shown), len(shown) // MOST_TICKS + 1 if feature.labels is None else 1)
+    places = np.arange(0, len(shown), len(shown) // MAX_TICKS + 1 if feature.labels is None else 1)
     name_ticks(axis, feature.texts(shown[places]), places, **style)

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from gpuboost.analysis.diagnosis.result import Diagnosis
 from gpuboost.analysis.display import printable
-from gpuboost.analysis.stops.result import Diagnosis
 from gpuboost.plot.canvas import BLUE, HEIGHT, INK, ORANGE, draw_bars, mark_counts, new_figure, prepare, prepare_rows
 from gpuboost.plot.curves import learning_curves
 from gpuboost.plot.text import label, legend, plain, say
 
 GAIN_BINS, GAIN_DECADES = 40, 9
-MOST_STEPS = 60
+MAX_STEPS = 60
 
 
 def diagnosis(diagnosis: Diagnosis, panel: str | None = None, ax: Axes | None = None) -> Any:
@@ -78,7 +78,7 @@ def _draw_sizes(found: Diagnosis, ax: Axes | None) -> Axes:
     leaves, depths = found.leaves_per_tree, found.depth_per_tree
     if len(leaves) == 0:
         return say(prepare(ax, 1.0), "The model has no trees.")
-    ax, step = prepare(ax, HEIGHT + 0.2), (len(leaves) - 1) // MOST_STEPS + 1
+    ax, step = prepare(ax, HEIGHT + 0.2), (len(leaves) - 1) // MAX_STEPS + 1
     starts = np.arange(0, len(leaves), step)
     edges = np.append(starts, len(leaves))
     mean_leaves, mean_depths = (np.add.reduceat(sizes, starts) / np.diff(edges) for sizes in (leaves, depths))

@@ -9,7 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.lines import Line2D
 from scipy.stats import rankdata
 
-from gpuboost.model.file import Model
+from gpuboost.model.model import Model
 from gpuboost.plot.arguments import output_names, read_booster, read_integer, read_output
 from gpuboost.plot.canvas import COLOURS, GREY, draw_bars, largest, prepare, prepare_rows
 from gpuboost.plot.samples import ShapSample, explain_sample, sample_rows
@@ -85,7 +85,7 @@ def _draw_swarms(ax: Axes, model: Model, sample: ShapSample, output: int, shown:
     x, values = sample.values[:, output, shown], sample.rows[:, shown]
     y = np.arange(len(shown)) + np.column_stack([_spread(column, x.min(), x.max()) for column in x.T])
     is_missing = np.isnan(values)
-    is_category = np.array([model.labels[feature] is not None for feature in features]) & ~is_missing
+    is_category = np.array([model.categories[feature] is not None for feature in features]) & ~is_missing
     is_number = ~is_missing & ~is_category
     ranks = np.nan_to_num(rankdata(values, "dense", axis=0, nan_policy="omit") - 1)
     ranks = ranks / np.maximum(ranks.max(axis=0), 1)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.arrays import device_of, to_host
-from gpuboost.compressed import take_columns
-from gpuboost.data.schema import Schema
-from gpuboost.data.tables import Table, beside, read_table
-from gpuboost.model.booster import Booster
+from gpuboost.backends.sparse_matrix import take_columns
+from gpuboost.booster import Booster
+from gpuboost.data.input.schema import Schema
+from gpuboost.data.input.tables import Table, read_table
+from gpuboost.utils.arrays import beside, device_of, to_host
 
 
 class ShapSample(NamedTuple):
@@ -36,13 +36,13 @@ def sample_rows(booster: Booster, X: Any, max_rows: int, weights: np.ndarray | N
         rows = rng.choice(table.n_rows, min(max_rows, table.n_rows), replace=False)
     with device_of(table.location):
         table = replace(table, values=table.values[beside(rows, table.location)])
-    return read_table(table, categories=booster.model.labels)
+    return read_table(table, categories=booster.model.categories)
 
 
 def explain_sample(booster: Booster, rows: Table) -> ShapSample:
     """Explains a narrowed model, since a wide one's values are mostly zeros for features that it never uses."""
     forest, features = booster.model.forest.narrowed(0)  # a model needs a feature
-    labels = [booster.model.labels[feature] for feature in features]
+    labels = [booster.model.categories[feature] for feature in features]
     model = replace(booster.model, forest=forest, schema=Schema(None, labels))
     with device_of(rows.location):
         columns = take_columns(rows.values, beside(features, rows.location))

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from gpuboost.analysis.dependence import PartialDependence
+from gpuboost.analysis.diagnosis.result import Diagnosis
 from gpuboost.analysis.display import Listing
-from gpuboost.analysis.stops.result import Diagnosis
-from gpuboost.model.booster import Booster
-from gpuboost.model.file import Model
+from gpuboost.analysis.explain.dependence import PartialDependence
+from gpuboost.booster import Booster
+from gpuboost.model.model import Model
 from gpuboost.plot import page
 from gpuboost.plot.arguments import output_names
 from gpuboost.plot.canvas import largest

@@ -7,17 +7,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
-from gpuboost.analysis.conditions import threshold_text
-from gpuboost.data.times import time_text
-from gpuboost.model.file import Model
+from gpuboost.analysis.rules.conditions import threshold_text
+from gpuboost.data.input.times import time_text
+from gpuboost.model.model import Model
 from gpuboost.plot.arguments import output_names, read_booster, read_integer
 from gpuboost.plot.canvas import BLUE, GREY, INK, ORANGE, prepare
 from gpuboost.plot.text import label, number, plain, say, shorten
 
-MOST_SPLITS = 63  # beyond a full tree of depth 6, only the splits with the most cover are drawn
+MAX_SPLITS = 63  # beyond a full tree of depth 6, only the splits with the most cover are drawn
 COLUMN_WIDTH, ROW_HEIGHT, FONT_SIZE = 2.6, 0.6, 9.0  # inches, inches and points
 BOX_WIDTH, BOX_HEIGHT = 0.76, 0.84  # as shares of a column and a row
-LINE_WIDTH, MOST_LABELS = 26, 12  # of a box; the width is in narrow characters
+LINE_WIDTH, MAX_LABELS = 26, 12  # of a box; the width is in narrow characters
 
 
 def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None = None) -> Axes:
@@ -31,7 +31,7 @@ def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None 
         return say(prepare(ax, 1.0), "The model has no trees.")
     index = read_integer(index, "index", -forest.n_trees, forest.n_trees - 1) % forest.n_trees
     nodes = forest.nodes[forest.offsets[index] : forest.offsets[index + 1]]
-    splits = _choose_splits(nodes, MOST_SPLITS if max_depth is None else read_integer(max_depth, "max_depth", 0))
+    splits = _choose_splits(nodes, MAX_SPLITS if max_depth is None else read_integer(max_depth, "max_depth", 0))
     places = _lay_out(nodes, splits)
     width, height = max(x for x, _ in places.values()) + BOX_WIDTH + 0.02, len(splits) + 1
 
@@ -52,7 +52,7 @@ def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None 
 
 def _choose_splits(nodes: np.ndarray, max_depth: int) -> set[int]:
     chosen, waiting = set[int](), [(0.0, 0, 0)]
-    while waiting and len(chosen) < MOST_SPLITS:
+    while waiting and len(chosen) < MAX_SPLITS:
         _, node, depth = heapq.heappop(waiting)
         if (left := int(nodes["left"][node])) >= 0 and depth < max_depth:
             chosen.add(node)
@@ -84,7 +84,7 @@ def _scale(ax: Axes, width: float, height: float) -> float:
 def _describe_split(model: Model, nodes: np.ndarray, node: int) -> tuple[list[str], int]:
     """A box's lines, and the child that answers yes: 0 for the left one."""
     split = nodes[node]
-    name, labels = shorten(model.names[split["feature"]], LINE_WIDTH), model.labels[split["feature"]]
+    name, labels = shorten(model.names[split["feature"]], LINE_WIDTH), model.categories[split["feature"]]
     note = f"gain {number(split['gain'])}, {_cover(nodes, node)}"
     if labels is None:
         bound = threshold_text(float(split["threshold"]), model.schema.kind(split["feature"]))
@@ -96,7 +96,7 @@ def _describe_split(model: Model, nodes: np.ndarray, node: int) -> tuple[list[st
 
 def _list_labels(name: str, labels: list[Any]) -> list[str]:
     """As many as fit on two lines, and at least part of one."""
-    texts = list(map(time_text, labels[:MOST_LABELS]))
+    texts = list(map(time_text, labels[:MAX_LABELS]))
     for count, width in [*((count, LINE_WIDTH - 5) for count in range(len(texts), 0, -1)), (1, LINE_WIDTH // 2)]:
         items = [shorten(text, width) for text in texts[:count]] + [f"+{len(labels) - count}"] * (count < len(labels))
         lines = _wrap([name, *("in {" + ",\n".join(items) + "}").split("\n")])

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import beside, read_weights, spread_of
+from gpuboost.data.eval_set import EvalSet
+from gpuboost.data.input.tables import read_weights, spread_of
 from gpuboost.data.targets import Targets
-from gpuboost.training.evaluation import EvalSet
+from gpuboost.utils.arrays import Array, beside, device_of
 
 
 def resolve_class_weight(class_weight: Any, classes: np.ndarray, targets: Targets) -> list[float]:
@@ -16,7 +16,7 @@ def resolve_class_weight(class_weight: Any, classes: np.ndarray, targets: Target
     if targets.labels.ndim > 1:
         raise ValueError("class_weight needs one label for each row. For several, use scale_pos_weight.")
     if class_weight == "balanced":
-        shares = targets.class_shares(len(classes)).tolist()
+        shares = targets.global_class_fractions(len(classes)).tolist()
         return [1 / (share * np.count_nonzero(shares)) if share else 1.0 for share in shares]
     if isinstance(class_weight, dict):
         known = list(classes)
@@ -39,7 +39,7 @@ def weigh_classes(data: Dataset, weights: list[float]) -> tuple[Dataset, Array]:
     labels = data.targets.labels
     factors = beside(np.array(weights), labels)[labels.astype(np.int32)]
     rows = data.targets.xp.flatnonzero(factors)
-    if not data.targets.spread.any(len(rows)):
+    if not data.targets.row_layout.global_any(len(rows)):
         raise ValueError("class_weight is 0 for every class that has rows.")
     return data.select(rows, factors[rows]), rows
 
@@ -49,7 +49,7 @@ def weigh_rows(rows: EvalSet, class_weight: Any, classes: np.ndarray) -> tuple[E
     codes = rows.y
     with device_of(codes):
         weights = None if rows.weight is None else beside(read_weights(rows.weight, len(codes)), codes)
-        by_class = resolve_class_weight(class_weight, classes, Targets(codes, weights, spread=spread_of(rows.X)))
+        by_class = resolve_class_weight(class_weight, classes, Targets(codes, weights, row_layout=spread_of(rows.X)))
         factors = beside(np.array(by_class), codes)[codes.clip(0, len(classes) - 1)]
         return rows._replace(weight=factors if weights is None else weights * factors), recordable(
             class_weight, by_class

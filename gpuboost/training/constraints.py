@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.schema import find_feature
-from gpuboost.data.traits import PLAIN
+from gpuboost.data.input.schema import find_feature
+from gpuboost.data.input.traits import PLAIN
 
 
 def monotone_directions(constraints: Any, data: Dataset) -> np.ndarray:
@@ -34,7 +34,7 @@ def order_categories(constraints: Any, data: Dataset) -> Dataset:
     if constraints is None or not data.codes:
         return data
     directions = monotone_directions(constraints, data)
-    features = [feature for feature in data.codes if directions[feature] and feature not in data.ranks]
+    features = [feature for feature in data.codes if directions[feature] and feature not in data.category_orders]
     return data.in_order(features) if features else data
 
 

@@ -4,14 +4,14 @@ import bisect
 import math
 from typing import Any
 
-from gpuboost.arrays import device_of
 from gpuboost.callbacks import Callback, LearningRateSchedule
 from gpuboost.data.dataset import Dataset
 from gpuboost.objectives import Objective
+from gpuboost.utils.arrays import device_of
 
-FEWEST_ROWS_TO_HOLD_OUT = 1000
-MOST_HELD_ROWS = 100_000
-MOST_ROUNDS = 5000
+MIN_ROWS_TO_HOLD_OUT = 1000
+MAX_HELD_ROWS = 100_000
+MAX_ROUNDS = 5000
 PATIENCE = 3  # as rate times rounds
 LEAF_WISE_LEAVES = 31
 # Softmax's classes all step at once, so a step by the Hessian's diagonal goes up to twice as far as it should.
@@ -20,7 +20,7 @@ HIGHEST_DIAGONAL_RATE = 0.5
 SMALL_TABLE_ROUNDS = dict.fromkeys(["reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"], 550)
 SOFTMAX_ROUNDS, OTHER_ROUNDS = 300, 180
 QUANTILE_OBJECTIVES = "reg:absoluteerror", "reg:quantileerror"
-QUANTILE_LEAF_ROWS, FEWEST_QUANTILE_LEAVES = 20, 16  # the second lowers the first for a very small table
+QUANTILE_LEAF_ROWS, MIN_QUANTILE_LEAVES = 20, 16  # the second lowers the first for a very small table
 # Recipes for a table with a sharp signal, and for a noisy one.
 DEEP = {"max_depth": 6, "colsample_bynode": 0.6, "subsample": 0.7, "sampling_method": "gradient_based"}
 SHALLOW = {"max_depth": 3, "colsample_bynode": 0.35, "subsample": 0.7, "sampling_method": "uniform"}
@@ -30,7 +30,7 @@ DEEPER_FROM_ROWS = (50_000, 200_000, 1_000_000, 5_000_000)  # a level more from 
 def is_tuned(given: dict[str, Any], data: Dataset) -> bool:
     """Whether held-out rows will decide how long the fit is. A custom objective's loss is not known."""
     has_metric = "eval_metric" in given or not callable(given.get("objective"))
-    return "n_estimators" not in given and has_metric and data.n_total >= FEWEST_ROWS_TO_HOLD_OUT
+    return "n_estimators" not in given and has_metric and data.n_total >= MIN_ROWS_TO_HOLD_OUT
 
 
 def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, n_outputs: int) -> dict[str, Any]:
@@ -48,14 +48,14 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     if objective.name in QUANTILE_OBJECTIVES:
         chosen |= quantile_leaves(given, data)
     if is_tuned(given, data):
-        chosen |= {"learning_rate": 0.05, "n_estimators": MOST_ROUNDS} | adapt(DEEP, given, data)
+        chosen |= {"learning_rate": 0.05, "n_estimators": MAX_ROUNDS} | adapt(DEEP, given, data)
         if objective.is_softmax:  # a row's Hessian is shared among the classes
             chosen |= {"min_child_weight": light / n_outputs, "colsample_bynode": SHALLOW["colsample_bynode"]}
-    elif "n_estimators" not in given and data.n_total < FEWEST_ROWS_TO_HOLD_OUT:
+    elif "n_estimators" not in given and data.n_total < MIN_ROWS_TO_HOLD_OUT:
         n_rounds = (
             SOFTMAX_ROUNDS // pace if objective.is_softmax else SMALL_TABLE_ROUNDS.get(objective.name, OTHER_ROUNDS)
         )
-        n_rounds = MOST_ROUNDS if "early_stopping_rounds" in given else n_rounds
+        n_rounds = MAX_ROUNDS if "early_stopping_rounds" in given else n_rounds
         chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": 3}
     if given.get("grow_policy") == "lossguide" and "max_depth" not in given:
         chosen |= {"max_depth": 0, "max_leaves": LEAF_WISE_LEAVES}
@@ -67,7 +67,7 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
 def penalty(data: Dataset, objective: Objective) -> float:
     """Weights that sum to 1 would leave every leaf too light to exist, so it follows light ones."""
     with device_of(data.location):
-        return min(data.targets.mean_weight, 1.0) * objective.penalty_unit(data.targets)
+        return min(data.targets.global_mean_weight(), 1.0) * objective.penalty_unit(data.targets)
 
 
 def quantile_leaves(given: dict[str, Any], data: Dataset) -> dict[str, Any]:
@@ -75,8 +75,8 @@ def quantile_leaves(given: dict[str, Any], data: Dataset) -> dict[str, Any]:
     if given.keys() & {"min_child_weight", "min_samples_leaf"}:
         return {}
     targets = data.targets
-    n_rows = data.n_total * targets.mean_weight if targets.weights_are_counts else data.n_total
-    least = min(max(round(n_rows) // FEWEST_QUANTILE_LEAVES, 1), QUANTILE_LEAF_ROWS)
+    n_rows = data.n_total * targets.global_mean_weight() if targets.weights_are_counts else data.n_total
+    least = min(max(round(n_rows) // MIN_QUANTILE_LEAVES, 1), QUANTILE_LEAF_ROWS)
     if targets.weights_are_counts:
         return {"min_child_weight": least}
     # Such weights may span many orders of size, so that no penalty in their units suits every leaf.
@@ -95,7 +95,7 @@ def highest_rate(given: dict[str, Any]) -> float:
 
 
 def held_share(data: Dataset) -> float:
-    return min(0.2, MOST_HELD_ROWS / data.n_total)
+    return min(0.2, MAX_HELD_ROWS / data.n_total)
 
 
 def adapt(recipe: dict[str, Any], given: dict[str, Any], data: Dataset) -> dict[str, Any]:

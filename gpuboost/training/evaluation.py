@@ -5,51 +5,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
-from gpuboost.compressed import stack
-from gpuboost.data.categories import Categories
+from gpuboost.backends.sparse_matrix import stack
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import Table, beside, chunk_values, read_table
+from gpuboost.data.eval_set import EvalSet, name_eval_sets
+from gpuboost.data.input.categories import Categories
+from gpuboost.data.input.tables import Table, chunk_values, read_table
 from gpuboost.data.targets import Targets, read_targets
-from gpuboost.errors import blaming
 from gpuboost.metrics import Metric
-from gpuboost.model.file import Model
-from gpuboost.model.forest import Forest
+from gpuboost.model.model import Model
 from gpuboost.objectives import Objective
+from gpuboost.trees.forest import Forest
+from gpuboost.utils.arrays import Array, beside
+from gpuboost.utils.errors import blaming
 
 SCORED_ROUNDS = 1024
-
-
-class EvalSet(NamedTuple):
-    """An entry of `eval_set`. A plain tuple with these fields in order will do."""
-
-    X: Any
-    y: Any
-    weight: Any = None
-    qid: Any = None
-    base_margin: Any = None
-    groups: Any = None  # matters only for training rows
 
 
 class HeldRows(NamedTuple):
     table: Table
     targets: Targets
     rows: Array | None = None  # those of the table that the targets are for
-
-
-def name_eval_sets(eval_set: Any, data: Dataset | None = None) -> dict[str, Any]:
-    """From a list of entries, a dict of them or a single one. Each becomes an `EvalSet`, unless it is `data`."""
-    is_pair = isinstance(eval_set, tuple) and eval_set and not isinstance(eval_set[0], tuple | Dataset)
-    if is_pair or isinstance(eval_set, Dataset):
-        eval_set = [eval_set]
-    if not isinstance(eval_set, dict):
-        eval_set = {f"validation_{index}": entry for index, entry in enumerate([] if eval_set is None else eval_set)}
-    for name, entry in eval_set.items():
-        is_listed = isinstance(entry, tuple | list) and 2 <= len(entry) <= len(EvalSet._fields)
-        if not is_listed and (data is None or entry is not data):
-            raise TypeError(f"The eval_set {name} must be (X, y), an EvalSet, or the very Dataset that train is given.")
-    return {str(name): entry if entry is data else EvalSet(*entry) for name, entry in eval_set.items()}
 
 
 def read_eval_sets(eval_set: Any, data: Dataset, objective: Objective, backend: Backend) -> dict[str, HeldRows]:
@@ -66,7 +42,7 @@ def _read_entry(entry: EvalSet, data: Dataset, backend: Backend) -> HeldRows:
     table = read_table(X, data.schema)
     table.check_width(data.n_features, "the model")
     table.check_trainable()
-    targets = read_targets(table.n_rows, backend, *given, spread=table.spread)
+    targets = read_targets(table.n_rows, backend, *given, row_layout=table.row_layout)
     if targets.labels.shape[:-1] != data.targets.labels.shape[:-1]:
         raise ValueError("y has another number of columns than in training.")
     if targets.base_margin is None and data.targets.base_margin is not None:
@@ -91,7 +67,7 @@ def starting_margins(targets: Targets, intercept: np.ndarray, backend: Backend, 
     return margins
 
 
-class Watch:
+class Evaluator:
     """Keeps one evaluation set's margins."""
 
     def __init__(
@@ -109,8 +85,10 @@ class Watch:
             starting_margins(held.targets, intercept, backend, adds_intercept).T
         )
         # The margins of so many rounds are scored at once.
-        most_values = chunk_values(backend, SCORED_ROUNDS * self.margins.size)
-        steps = held.targets.spread.gather(most_values // self.margins.size if self.margins.size else SCORED_ROUNDS)
+        max_values = chunk_values(backend, SCORED_ROUNDS * self.margins.size)
+        steps = held.targets.row_layout.allgather(
+            max_values // self.margins.size if self.margins.size else SCORED_ROUNDS
+        )
         self.step = max(min(steps), 1)
         self.scorers = {metric.name: metric.bind(held.targets, backend) for metric in metrics}
         self.curves: dict[str, list[float]] = {name: [] for name in self.scorers}
@@ -118,7 +96,9 @@ class Watch:
     def _read(self, categories: Categories) -> tuple[Table, Array | None]:
         """The table and its rows that count: as one block on the device, or as they are if that would crowd it."""
         table, backend = read_table(self.held.table, categories=categories), self.backend
-        would_crowd = not backend.holds(table.location) and backend.room(4 * table.n_bytes) < 4 * table.n_bytes
+        would_crowd = (
+            not backend.holds(table.location) and backend.available_bytes(4 * table.n_bytes) < 4 * table.n_bytes
+        )
         if would_crowd or not len(self.held.targets):
             return table, self.held.rows
         blocks = [block for _, block in table.blocks(backend, self.held.rows)]
@@ -140,7 +120,7 @@ class Watch:
 
     def skip(self, model: Model) -> dict[str, float]:
         """Add an earlier model's trees, and score only the result."""
-        self._add(*self._read(model.labels), model.forest)
+        self._add(*self._read(model.categories), model.forest)
         trace = self.backend.xp.ascontiguousarray(self.margins.T)[None]
         return {name: float(score(trace)[0]) for name, score in self.scorers.items()}
 

@@ -1,61 +1,30 @@
-"""`train`, and the steps of a fit that `cv` and the estimators share."""
+"""The steps of a fit that `train`, `cv` and the estimators share."""
 
 import dataclasses
-import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of
 from gpuboost.backends import select_backend
-from gpuboost.backends.room import explaining_memory
 from gpuboost.data.dataset import Dataset
-from gpuboost.model.booster import Booster
 from gpuboost.model.extension import check_continues, extend_model
-from gpuboost.model.file import Model
-from gpuboost.params import BINNING_PARAMS, check_params, describe_params
+from gpuboost.model.model import Model
+from gpuboost.params import BINNING_PARAMS
 from gpuboost.training.class_weights import recordable, resolve_class_weight, weigh_classes
 from gpuboost.training.constraints import order_categories
-from gpuboost.training.defaults import MOST_ROUNDS, is_tuned
+from gpuboost.training.defaults import MAX_ROUNDS, is_tuned
 from gpuboost.training.evaluation import HeldRows, read_eval_sets
-from gpuboost.training.folds import HELD_OUT, split_off
 from gpuboost.training.history import History
+from gpuboost.training.holdout.folds import HELD_OUT, split_off
 from gpuboost.training.loop import boost
-from gpuboost.training.plan import Plan, inherit, make_plan
+from gpuboost.training.plan import Plan, make_plan
 from gpuboost.training.run import Run, Start
 from gpuboost.training.search import search, search_length
+from gpuboost.utils.arrays import Array, device_of
+from gpuboost.utils.errors import explaining_memory
 
 MEMORY_ADVICE = "Use fewer rows, features, outputs or evaluation sets, or another device."
-
-
-def train(data: Dataset, *, eval_set: Any = None, init_model: Any = None, **params: Any) -> Booster:
-    """Fit a model to a `Dataset`. A parameter that is None or left out is unset.
-
-    `eval_set` is a list, or a dict by name, of (X, y) pairs or `EvalSet`s, and may hold `data` itself.
-    `init_model` is a model to add rounds to: a `Booster`, a fitted estimator or the path of a saved one.
-    After Ctrl-C, the `KeyboardInterrupt` has the rounds so far as its attribute `booster`, if there are any.
-    """
-    check_dataset(data)
-    given, model = check_params(params), read_init_model(init_model)
-    params, start = (given, None) if model is None else (inherit(given, model), Start(model))
-    return fit(data, params, eval_set, start, lambda grown: mark_unset(grown, given, model))
-
-
-train.__doc__ = f"{train.__doc__}\n{describe_params()}"
-
-
-def check_dataset(data: Any) -> None:
-    if not isinstance(data, Dataset):
-        raise TypeError(f"A Dataset is needed, not {type(data).__name__}. Pass Dataset(X, y).")
-
-
-def read_init_model(init_model: Any) -> Model | None:
-    booster = Booster.load(init_model) if isinstance(init_model, str | os.PathLike) else init_model
-    booster = getattr(booster, "booster_", booster)
-    if not isinstance(booster, Booster | None):
-        raise TypeError(f"init_model must be a Booster, a fitted estimator or a path, not {init_model!r}.")
-    return None if booster is None else booster.model
 
 
 def mark_unset(model: Model, given: dict[str, Any], earlier: Model | None = None, **changes: Any) -> Model:
@@ -65,12 +34,19 @@ def mark_unset(model: Model, given: dict[str, Any], earlier: Model | None = None
     return dataclasses.replace(model, unset=unset, **changes)
 
 
-def fit(
-    data: Dataset, given: dict[str, Any], eval_set: Any, start: Start | None, finish: Callable[[Model], Model]
-) -> Booster:
-    """`finish` completes each model that leaves the fit, checkpoints included."""
+def fit[Result](
+    data: Dataset,
+    given: dict[str, Any],
+    eval_set: Any,
+    start: Start | None,
+    finish: Callable[[Model, str, int], Result],
+) -> Result:
+    """Run a whole fit: plan it, choose what is unset, and boost.
+
+    `finish(model, device, n_jobs)` wraps each model that leaves the fit, checkpoints included.
+    """
     is_open = start is not None and "n_estimators" not in given
-    plan, weighted, _ = prepare(data, given | {"n_estimators": MOST_ROUNDS} if is_open else given)
+    plan, weighted, _ = prepare(data, given | {"n_estimators": MAX_ROUNDS} if is_open else given)
     backend = select_backend(plan.params.device, plan.params.n_jobs, near=data.location)
     if start is not None:
         check_continues(start.model, data)
@@ -79,11 +55,11 @@ def fit(
         if (own := len(start.model.forest.intercept)) != plan.n_outputs:
             raise ValueError(f"init_model has {own} outputs, but these labels and parameters make {plan.n_outputs}.")
 
-    def make_booster(run: Run, history: History, is_final: bool = False) -> Booster:
+    def make_booster(run: Run, history: History, is_final: bool = False) -> Result:
         n_rounds = history.kept_rounds if is_final else history.n_rounds
         model = make_model(run, n_rounds, history.recorded(is_final), start)
         model = dataclasses.replace(model, is_checkpoint=not is_final)
-        return Booster(finish(model), backend.name, plan.params.n_jobs)
+        return finish(model, backend.name, plan.params.n_jobs)
 
     with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
         sets = read_eval_sets(eval_set, data, plan.objective, backend)
@@ -120,7 +96,7 @@ def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array 
         plan = make_plan(given, data)
         if "class_weight" not in given:
             return plan, data, None
-        if not (plan.objective.is_classifier and data.targets.labels_are_whole):
+        if not (plan.objective.is_classifier and data.targets.global_labels_are_whole()):
             raise ValueError("class_weight goes only with a classification objective and labels 0, 1, ...")
         weights = resolve_class_weight(given["class_weight"], np.arange(max(plan.n_outputs, 2)), data.targets)
         weighted, rows = weigh_classes(data, weights)

@@ -8,14 +8,13 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from gpuboost.callbacks import Progress
-from gpuboost.model.booster import Booster
 from gpuboost.params import Params, check_params
 from gpuboost.training.history import History
 from gpuboost.training.run import Run, grow_together
 
 QUIET_SECONDS = 2  # a shorter fit shows no bar unless asked
 
-MakeBooster = Callable[[Run, History], Booster]
+MakeBooster = Callable[[Run, History], Any]  # wraps the model so far, for callbacks and for Ctrl-C
 
 
 class Bar(tqdm):
@@ -37,7 +36,7 @@ def boost(runs: Sequence[Run], params: Params, history: History, make_booster: M
 
 
 def _advance(
-    runs: Sequence[Run], params: Params, history: History, snapshot: Callable[[], Booster] | None, title: str
+    runs: Sequence[Run], params: Params, history: History, snapshot: Callable[[], Any] | None, title: str
 ) -> None:
     stop = history.n_rounds + params.n_estimators
     callbacks = params.callbacks or []

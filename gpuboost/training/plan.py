@@ -8,14 +8,15 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import MAX_ROWS
+from gpuboost.data.input.tables import MAX_ROWS
 from gpuboost.metrics import Metric, make_metric
-from gpuboost.model.file import Model
-from gpuboost.objectives import MAX_CLASSES, OBJECTIVES, Objective, make_objective
+from gpuboost.model.model import Model
+from gpuboost.objectives import OBJECTIVES, Objective, make_objective
 from gpuboost.objectives.offsets import best_shift
-from gpuboost.params import BINNING_PARAMS, MACHINE_PARAMS, Params
+from gpuboost.params import BINNING_PARAMS, MACHINE_PARAMS, MAX_CLASSES, Params
 from gpuboost.training.constraints import monotone_directions
 from gpuboost.training.defaults import choose_defaults
+from gpuboost.training.options import SplitOptions
 
 OBJECTIVE_PARAMS = {
     name: [objective.name for objective in OBJECTIVES.values() if objective.setting_name == name]
@@ -30,6 +31,7 @@ class Plan:
     objective: Objective
     n_outputs: int
     metrics: list[Metric]
+    options: SplitOptions = SplitOptions()
 
     def changed(self, **params: Any) -> "Plan":
         return dataclasses.replace(self, params=dataclasses.replace(self.params, **params))

@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.arrays import Array
 from gpuboost.backends.job import Batch, Grown
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.room import explaining_memory
-from gpuboost.data.columns import Columns, make_columns
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import Table
-from gpuboost.model.file import Model, has_finite_sums
-from gpuboost.model.forest import Forest, join_forests
-from gpuboost.training.evaluation import HeldRows, Watch, starting_margins
+from gpuboost.data.input.tables import Table
+from gpuboost.model.file import has_finite_sums
+from gpuboost.model.model import Model
+from gpuboost.training.categorical.pilot import pilot_margins
+from gpuboost.training.columns import Columns, make_columns
+from gpuboost.training.evaluation import Evaluator, HeldRows, starting_margins
 from gpuboost.training.jobs import make_batch, make_job
-from gpuboost.training.pilot import pilot_margins
 from gpuboost.training.plan import Plan
+from gpuboost.trees.forest import Forest, join_forests
+from gpuboost.utils.arrays import Array
+from gpuboost.utils.errors import explaining_memory
 
 DIVERGED = "The fit diverged: {} overflowed. Lower learning_rate, raise reg_lambda or move base_score nearer to y."
 
@@ -36,13 +37,13 @@ class Start(NamedTuple):
 def plan_columns(data: Dataset, plan: Plan, margins: Array, backend: Backend) -> Columns:
     """The columns of a fit that starts from these margins."""
 
-    def take_pairs(columns: Columns | None) -> Array:
+    def take_gradients(columns: Columns | None) -> Array:
         reached = margins if columns is None else pilot_margins(data, columns, plan.objective, margins, backend)
-        pairs = backend.xp.empty((*margins.shape, 2), np.float32)
-        plan.objective.bind(data.targets, backend)(reached, pairs, 0)
-        return pairs
+        grad_hess = backend.xp.empty((*margins.shape, 2), np.float32)
+        plan.objective.bind(data.targets, backend)(reached, grad_hess, 0)
+        return grad_hess
 
-    return make_columns(data, backend, take_pairs, plan.n_outputs, plan.params.cat_smooth, plan.params.random_state)
+    return make_columns(data, backend, take_gradients, plan.n_outputs, plan.params, plan.options)
 
 
 class Run:
@@ -61,14 +62,14 @@ class Run:
         self.columns = plan_columns(data, plan, margins, backend)
         if start is not None:
             self._resume(start, margins, backend)
-        self.job = make_job(data, self.columns, params, objective, margins, backend)
-        self.job.controls["adds_in_float32"] = start is not None and start.model.forest.adds_in_float32
-        self.watches = {
-            name: Watch(held, data.categories, plan.metrics, self.intercept, backend, self.adds_intercept)
+        adds_in_float32 = start is not None and start.model.forest.adds_in_float32
+        self.job = make_job(data, self.columns, params, objective, margins, backend, adds_in_float32)
+        self.evaluators = {
+            name: Evaluator(held, data.categories, plan.metrics, self.intercept, backend, self.adds_intercept)
             for name, held in sets.items()
         }
         if start is not None:
-            self.earlier_scores = {name: watch.skip(start.model) for name, watch in self.watches.items()}
+            self.earlier_scores = {name: evaluator.skip(start.model) for name, evaluator in self.evaluators.items()}
         self.parts = [self.columns.assemble([], self.intercept)]
         advice = (
             f"Lower max_depth or max_leaves, which allow {self.job.round_nodes:,} nodes a round, or use fewer rows."
@@ -86,7 +87,7 @@ class Run:
 
     def start_growing(self, learning_rates: np.ndarray) -> Callable[[], Forest]:
         """Set the grower to work, and return a function that waits for the new trees and adds them to the run."""
-        batch = make_batch(self.job, self.columns, self.n_rounds, learning_rates, self.data.feature_weights)
+        batch = make_batch(self.job, self.columns, self.n_rounds, learning_rates, self.plan.options.feature_weights)
         return functools.partial(self._collect, batch, self._start(batch))
 
     def _start(self, batch: Batch) -> Callable[[], Grown]:
@@ -120,7 +121,7 @@ def grow_together(runs: Sequence[Run], learning_rates: np.ndarray) -> list[Curve
     scores = []
     for run, wait_for_trees in [(run, run.start_growing(learning_rates)) for run in runs]:
         forest = wait_for_trees()
-        scores.append({name: watch.start_following(forest) for name, watch in run.watches.items()})
+        scores.append({name: evaluator.start_following(forest) for name, evaluator in run.evaluators.items()})
     runs[0].backend.wait()
     return [{name: read_scores() for name, read_scores in by_set.items()} for by_set in scores]
 

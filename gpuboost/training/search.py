@@ -7,27 +7,27 @@ from typing import Any, NamedTuple
 from gpuboost.backends.protocol import Backend
 from gpuboost.callbacks import Callback
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.units import find_units
 from gpuboost.metrics import Metric, make_metric
-from gpuboost.model.file import Model
+from gpuboost.model.model import Model
 from gpuboost.params import Params
 from gpuboost.training import defaults
 from gpuboost.training.evaluation import HeldRows
-from gpuboost.training.folds import HELD_OUT, split_off, thin_out
 from gpuboost.training.history import History
+from gpuboost.training.holdout.folds import HELD_OUT, split_off, thin_out
+from gpuboost.training.holdout.units import find_units
 from gpuboost.training.loop import MakeBooster, boost
 from gpuboost.training.plan import Plan
 from gpuboost.training.run import Run, Start
 
 ENOUGH_HELD_ROWS = 4000  # a smaller table is split in more ways, up to once for each part
-MOST_SEARCHED_ROWS = 10_000_000  # a split copies its rows
+MAX_SEARCHED_ROWS = 10_000_000  # a split copies its rows
 LARGE_ROWS = 10_000
 SMALL_TABLE_RATE, LARGE_TABLE_RATE = 0.15, 0.2
 SEARCH_ROUNDS = 500
 # A fit's path is its rate times its rounds. Noise ends a short one; a long one ends because its steps are too coarse.
 SHORT_PATH = 15
 SHORT_STRETCH, LONG_STRETCH = 1.15, 1.5
-LEAST_RATE = 0.02
+MIN_RATE = 0.02
 CHEAP_ROWS = 100_000
 CHEAP_ROUNDS, COSTLY_ROUNDS = 1400, 700  # the most for a small table with one output, and for any other
 
@@ -69,8 +69,8 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, m
     path = best.n_rounds * rate
     path *= SHORT_STRETCH if has_rate or path < SHORT_PATH else LONG_STRETCH  # more rows, too, bear a longer path
     if not has_rate:
-        most_rounds = CHEAP_ROUNDS if data.n_total <= CHEAP_ROWS and plan.n_outputs == 1 else COSTLY_ROUNDS
-        rate = max(round(path / most_rounds, 3), LEAST_RATE)
+        max_rounds = CHEAP_ROUNDS if data.n_total <= CHEAP_ROWS and plan.n_outputs == 1 else COSTLY_ROUNDS
+        rate = max(round(path / max_rounds, 3), MIN_RATE)
     recipe = {name: getattr(best.params, name) for name in shallow}
     return plan.changed(**recipe, learning_rate=rate, n_estimators=round(path / rate))
 
@@ -87,9 +87,9 @@ def search_length(data: Dataset, plan: Plan, model: Model, backend: Backend, mak
 def _prepare_trials(data: Dataset, plan: Plan, backend: Backend) -> tuple[Plan, list[tuple[Dataset, HeldRows]]]:
     """The plan of a quick fit, which watches the objective's own loss, and its splits."""
     params, objective = plan.params, plan.objective
-    if data.n_total > MOST_SEARCHED_ROWS:
+    if data.n_total > MAX_SEARCHED_ROWS:
         is_chosen = params.validation_fraction == defaults.held_share(data)
-        data = thin_out(data, MOST_SEARCHED_ROWS / data.n_total)
+        data = thin_out(data, MAX_SEARCHED_ROWS / data.n_total)
         plan = plan.changed(validation_fraction=defaults.held_share(data)) if is_chosen else plan
     own_loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
     schedules = [_RateOnly(callback) for callback in params.callbacks or [] if callback.learning_rate(0) is not None]

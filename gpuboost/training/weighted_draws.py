@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from gpuboost.formulas.sampling import GAP, SPAN_BITS, WEIGHTED
-from gpuboost.hashing import random_bits
+from gpuboost.utils.hashing import random_bits
 
-LEAST_SHARE = 1e-12  # a weight of 0 is drawn only if the others are too few
+MIN_SHARE = 1e-12  # a weight of 0 is drawn only if the others are too few
 
 
 def draw_by_weight(weights: np.ndarray, n_tree_features: int, n_node_features: int, *coordinates: Any) -> np.ndarray:
     """One tree's marks for `is_drawn`, with -1 for the features that the tree leaves out."""
     lots = random_bits(*coordinates, np.arange(len(weights) + 1))
-    order, weights = np.argsort(lots[1:]), np.maximum(weights / (weights.max() or 1), LEAST_SHARE)
+    order, weights = np.argsort(lots[1:]), np.maximum(weights / (weights.max() or 1), MIN_SHARE)
     starts, lengths = _lay_out(weights[order], n_tree_features)
     drawn = order[(int(lots[0]) % GAP - starts) % GAP < lengths]
     starts, lengths = _lay_out(weights[drawn], n_node_features)

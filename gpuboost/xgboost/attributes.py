@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.names import given_names
+from gpuboost.data.input.names import given_names
 from gpuboost.model.fields import decode_classes, encode_classes
-from gpuboost.model.file import Model
+from gpuboost.model.model import Model
 from gpuboost.model.schema_fields import decode_names, decode_traits, encode_traits
 
 ATTRIBUTE = "gpuboost"
@@ -34,6 +34,6 @@ def restore_extras(model: Model, attributes: dict[str, str]) -> Model:
         named = dataclasses.replace(schema, names=decode_names(extras["names"]))
         if schema.names is None or (given_names(named.names) and named.shown_names == schema.names):  # else renamed
             schema = named
-    traits = (decode_traits(extras.get("traits", []), schema.labels) or {}) | (schema.traits or {})
+    traits = (decode_traits(extras.get("traits", []), schema.categories) or {}) | (schema.traits or {})
     classes = decode_classes(extras["classes"]) if "classes" in extras and model.classes is not None else model.classes
     return dataclasses.replace(model, schema=dataclasses.replace(schema, traits=traits), classes=classes)

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.arrays import Array, as_array
-from gpuboost.model.forest import join_forests
+from gpuboost.trees.forest import join_forests
+from gpuboost.utils.arrays import Array, as_array
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 from gpuboost.xgboost.growth import Growth, Idling
 from gpuboost.xgboost.inspection import Inspecting
@@ -126,7 +126,7 @@ class Booster(Predicting, Inspecting):
             return self._session.scores(matrix)
         model, backend = self._model(matrix), self._settings.backend(matrix._location)
         with backend.active():
-            return watch(matrix, self._labels, model, model.labels, self._settings, backend, True).skip(model)
+            return watch(matrix, self._labels, model, model.categories, self._settings, backend, True).skip(model)
 
     def _evaluate_custom(
         self, evals: Evals, feval: CustomMetric | None, output_margin: bool

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuboost.files import write_atomically
+from gpuboost.utils.files import write_atomically
 from gpuboost.xgboost.collective import communicator_print
 
 type _Log = dict[str, dict[str, list[Any]]]  # by set and by metric, a score, or in cv (mean, std), a round

@@ -7,15 +7,15 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.data.categories import check_same_kind, is_text, match_labels, plain_labels, sort_listed
-from gpuboost.data.frames import as_frame
-from gpuboost.data.names import given_names, spell
+from gpuboost.data.input.categories import check_same_kind, is_text, match_labels, plain_labels, sort_listed
+from gpuboost.data.input.frames import as_frame
+from gpuboost.data.input.names import given_names, spell
 from gpuboost.model.fields import require
-from gpuboost.model.file import Model
+from gpuboost.model.model import Model
 from gpuboost.xgboost.documents import Document
 
 MAX_CODE = 2**24 - 1
-MOST_LISTED = 2**16  # the longest run of numbers that a container spells out
+MAX_LISTED = 2**16  # the longest run of numbers that a container spells out
 INTEGER_TYPES = dict(enumerate(map(np.dtype, ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]), start=9))
 Listed = dict[int, np.ndarray]  # by feature, the label of each code: Python text, or integers
 
@@ -54,7 +54,7 @@ def assign_codes(model: Model, given: Listed) -> tuple[dict[int, np.ndarray], Li
     names, marked = model.names, model.params.get("categorical_features")
     marks = {mark if isinstance(mark, int) and mark < len(names) else spell(mark) for mark in marked or ()}
     codes, listed = {}, {}
-    for feature, labels in enumerate(model.labels):
+    for feature, labels in enumerate(model.categories):
         if labels is None:
             continue
         is_plain = not is_text(labels) and feature not in given and not marks.isdisjoint([feature, names[feature]])
@@ -68,7 +68,7 @@ def assign_codes(model: Model, given: Listed) -> tuple[dict[int, np.ndarray], Li
     if (
         given_names(model.schema.names)
         and not listed
-        and all(len(own) > 0 and own[-1] < MOST_LISTED for own in codes.values())
+        and all(len(own) > 0 and own[-1] < MAX_LISTED for own in codes.values())
     ):
         # Without these, XGBoost would read a frame's column of a category type by its positions.
         listed = {feature: np.arange(int(own[-1]) + 1) for feature, own in codes.items()}

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import MISSING
-from gpuboost.data.traits import Trait
+from gpuboost.data.input.schema import MISSING
+from gpuboost.data.input.traits import Trait
 from gpuboost.model.fields import require
-from gpuboost.model.file import Model, check_model, explaining_damage
-from gpuboost.model.forest import NODE, Forest
+from gpuboost.model.file import check_model, explaining_damage
+from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
+from gpuboost.trees.forest import NODE, Forest
 from gpuboost.xgboost.attributes import restore_extras
 from gpuboost.xgboost.documents import Document, encode_document, read_document, write_document
 from gpuboost.xgboost.exporting import export_model, needs_version_3_1
@@ -137,6 +138,6 @@ def _warn_of_crossing(model: Model, version: list[int]) -> None:
 def _as_xgboost_reads(imported: Imported, model: Model) -> Model:
     """Absent entries are missing, and a categorical feature with no stored labels takes codes."""
     unlisted = [
-        at for at, own in enumerate(model.labels) if own is not None and len(own) and at not in imported.categories
+        at for at, own in enumerate(model.categories) if own is not None and len(own) and at not in imported.categories
     ]
     return model.replace_schema(absent=MISSING, traits=dict.fromkeys(unlisted, Trait(takes_codes=True)))

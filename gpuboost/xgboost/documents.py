@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.files import write_atomically
 from gpuboost.model.fields import require
 from gpuboost.model.file import explaining_damage
+from gpuboost.utils.files import write_atomically
 from gpuboost.xgboost.ubjson import decode_ubjson, encode_ubjson
 
 type Document = dict[str, Any]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.model.file import Model
-from gpuboost.model.forest import Forest
+from gpuboost.model.model import Model
+from gpuboost.trees.forest import Forest
 from gpuboost.xgboost.codes import assign_codes, read_listed
 from gpuboost.xgboost.exporting import GAIN_FACTOR
 from gpuboost.xgboost.thresholds import narrow, narrow_thresholds

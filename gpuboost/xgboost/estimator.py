@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from gpuboost.arrays import to_host
+from gpuboost.utils.arrays import to_host
 from gpuboost.xgboost.booster import Booster
 from gpuboost.xgboost.callback import EvalsLog
 from gpuboost.xgboost.config import XGBoostError

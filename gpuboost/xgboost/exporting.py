@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.categories import is_text
-from gpuboost.data.names import given_names
-from gpuboost.data.schema import ZERO
-from gpuboost.model.file import Model
-from gpuboost.model.forest import NODE, Forest
+from gpuboost.data.input.categories import is_text
+from gpuboost.data.input.names import given_names
+from gpuboost.data.input.schema import ZERO
+from gpuboost.model.model import Model
+from gpuboost.trees.forest import NODE, Forest
 from gpuboost.xgboost.attributes import write_extras
 from gpuboost.xgboost.codes import assign_codes, read_listed, write_container
 from gpuboost.xgboost.documents import Document
@@ -22,7 +22,7 @@ from gpuboost.xgboost.thresholds import LARGEST, check_resolution, narrow, narro
 VERSION = [3, 5, 0]  # whose conventions the document follows
 GAIN_FACTOR = 2  # XGBoost leaves the 1/2 out of gains and gamma
 NO_PARENT = 2**31 - 1
-LEAST_COVER = 1e-12  # as a share of the largest
+MIN_COVER = 1e-12  # as a share of the largest
 NAMES_ATTRIBUTE = "gpuboost_feature_names"
 REJECTED_IN_NAMES = re.compile(r"[\[\]<\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 
@@ -103,7 +103,7 @@ def _sends_zero_left(nodes: np.ndarray, forest: Forest, model: Model) -> np.ndar
     is_left = (nodes["left"] >= 0) & (nodes["threshold"] > 0)
     for node in np.flatnonzero(nodes["set"] >= 0):
         feature, chosen, is_left[node] = nodes[["feature", "set", "default_left"]][node].item()
-        labels = model.labels[feature]
+        labels = model.categories[feature]
         if labels is not None and not is_text(labels) and len(zeros := np.flatnonzero(labels == 0)):
             is_left[node] = not forest.sets[chosen].members(len(labels))[zeros[0]]
     return is_left
@@ -197,7 +197,7 @@ def _turn_missing_left(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
 def _positive_covers(covers: np.ndarray, splits: np.ndarray, lefts: np.ndarray) -> np.ndarray:
     """SHAP divides by covers. Empty leaves get a trace, and empty splits the sum of their children."""
     is_empty = covers < np.finfo(np.float32).tiny
-    covers = np.where(is_empty, LEAST_COVER * covers.max(initial=1), covers)
+    covers = np.where(is_empty, MIN_COVER * covers.max(initial=1), covers)
     splits, lefts = splits[is_empty[splits]], lefts[is_empty[splits]]
     while (covers[splits] != (sums := covers[lefts] + covers[lefts + 1])).any():
         covers[splits] = sums

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows
 from gpuboost.data.targets import Targets
-from gpuboost.formulas.curves import precision_area
-from gpuboost.formulas.ordering import STRETCH
-from gpuboost.formulas.relevance import discounted_gain
 from gpuboost.formulas.sums import FAN
 from gpuboost.formulas.teams import add_to, team_range
-from gpuboost.grid import Grid
-from gpuboost.jit import formula
 from gpuboost.metrics.base import Measure, Metric
+from gpuboost.metrics.formulas.curves import precision_area
 from gpuboost.metrics.means import check_labels
+from gpuboost.objectives.formulas.ordering import STRETCH
+from gpuboost.objectives.formulas.relevance import discounted_gain
 from gpuboost.objectives.queries import Queries
-from gpuboost.sums import WeightedRows
+from gpuboost.utils.arrays import Array, to_host
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.jit import formula
 
 AMS_BACKGROUND = 10
 

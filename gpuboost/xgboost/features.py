@@ -7,14 +7,14 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, namespace, shape_of
-from gpuboost.casting import convert_exactly
-from gpuboost.compressed import Compressed
-from gpuboost.data.frames import as_frame
-from gpuboost.data.names import spell
-from gpuboost.data.series import declared_labels, read_series
-from gpuboost.data.sparse_input import is_sparse
-from gpuboost.data.tables import Table, beside, read_table
+from gpuboost.backends.casting import convert_exactly
+from gpuboost.backends.sparse_matrix import SparseMatrix
+from gpuboost.data.input.frames import as_frame
+from gpuboost.data.input.names import spell
+from gpuboost.data.input.series import declared_labels, read_series
+from gpuboost.data.input.sparse_input import is_sparse
+from gpuboost.data.input.tables import Table, read_table
+from gpuboost.utils.arrays import Array, beside, device_of, namespace, shape_of
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 
 FLOAT = np.dtype(np.float32)
@@ -45,7 +45,7 @@ class Categories:
 class Features:
     """Unless they were read with `copy`, `values` may share the memory of X."""
 
-    values: Array  # float32 (n_rows, n_features), or `Compressed`
+    values: Array  # float32 (n_rows, n_features), or `SparseMatrix`
     names: list[str] | None = None
     types: list[str] | None = None
     labels: Labels = field(default_factory=dict)
@@ -171,7 +171,7 @@ def align(values: Array, own: Labels, wanted: Labels, n_features: int) -> Array:
     """The values with the codes of `wanted`, and with missing values in any last columns that they lack."""
     if (width := values.shape[1]) > n_features:
         raise XGBoostError(f"Number of columns does not match: the data has {width}, and the booster {n_features}.")
-    if isinstance(values, Compressed):
+    if isinstance(values, SparseMatrix):
         with device_of(values.starts):
             return values if width == n_features else replace(values, width=n_features).missing_where_absent()
     changed = [feature for feature, labels in own.items() if wanted.get(feature, labels) != labels]
@@ -190,7 +190,7 @@ def align(values: Array, own: Labels, wanted: Labels, n_features: int) -> Array:
 
 
 def stored(values: Array) -> Array:
-    return values.values if isinstance(values, Compressed) else values
+    return values.values if isinstance(values, SparseMatrix) else values
 
 
 def check_finite(values: Array) -> None:

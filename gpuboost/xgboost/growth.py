@@ -4,18 +4,19 @@ import dataclasses
 
 import numpy as np
 
-from gpuboost.arrays import to_host
-from gpuboost.backends.room import explaining_memory
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import Table
+from gpuboost.data.input.tables import Table
 from gpuboost.model.extension import extend_model
-from gpuboost.model.file import Model
-from gpuboost.model.forest import NODE, Forest
+from gpuboost.model.model import Model
 from gpuboost.objectives.base import Score
 from gpuboost.params import check_params
 from gpuboost.training.fitting import MEMORY_ADVICE
+from gpuboost.training.options import SplitOptions
 from gpuboost.training.plan import Plan, make_plan
 from gpuboost.training.run import Run, Start
+from gpuboost.trees.forest import NODE, Forest
+from gpuboost.utils.arrays import to_host
+from gpuboost.utils.errors import explaining_memory
 from gpuboost.xgboost.config import XGBoostError
 from gpuboost.xgboost.features import Labels
 from gpuboost.xgboost.losses import FOREIGN
@@ -50,14 +51,18 @@ class Growth(Session):
         backend = self.backend
         with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
             data, table = self._bin(start)
-            plan = self._plan(data, n_wanted)
+            plan = dataclasses.replace(self._plan(data, n_wanted), options=self._split_options(data))
             if is_new and gradients is None:
                 score: Score = PLAIN_BASE_SCORE
                 if settings["base_score"] is None and settings["boost_from_average"]:
                     score = estimate_base_score(plan.objective, data, plan.n_outputs, backend)
                 start = blank_model(settings, start.n_features, list(data.codes), plan.n_outputs, score)
             check_outputs(start, plan.n_outputs)
-            self.gapless = [at for at in data.one_hot_features if int(data.codes[at].max()) < len(data.categories[at])]  # type: ignore[arg-type]
+            self.gapless = [
+                at
+                for at in plan.options.one_hot_features
+                if int(data.codes[at].max()) < np.size(data.categories[at])  # type: ignore[arg-type]
+            ]
             self.run = Run(data, self._in_parallel(plan), {}, backend, Start(start, table))
         self.start = self._model = start
         self.codes = data.categories
@@ -66,7 +71,7 @@ class Growth(Session):
         matrix, settings = self.matrix, self.settings
         if matrix._bins_at_once and settings.tree_method in ("exact", "approx"):
             raise XGBoostError(f"Only the `hist` tree method takes a QuantileDMatrix, not {settings.tree_method}.")
-        categorical = [feature for feature, codes in enumerate(start.labels) if codes is not None]
+        categorical = [feature for feature, codes in enumerate(start.categories) if codes is not None]
         if strays := set(matrix._categorical) - set(categorical):
             raise XGBoostError(f"Column {min(strays)} is categorical in the data, but numeric in the booster.")
         data, table = matrix._binned(
@@ -77,14 +82,19 @@ class Growth(Session):
             device=self.backend.name,
             n_jobs=settings.n_jobs,
         )
+        return data, table
+
+    def _split_options(self, data: Dataset) -> SplitOptions:
+        settings = self.settings
         sizes = {feature: data.categories[feature].max(initial=0) + 1 for feature in data.codes}  # type: ignore[union-attr]
         limit = max(settings["max_cat_to_onehot"], 4)  # every split of three categories sets one apart
-        data.one_hot_features = [feature for feature, size in sizes.items() if size < limit]
-        if settings["max_cat_threshold"] != DEFAULTS["max_cat_threshold"]:
-            data.most_set_apart = settings["max_cat_threshold"] - 1
-        weights = matrix.get_float_info("feature_weights").astype(np.float64)
-        data.feature_weights = weights if len(set(weights)) > 1 else None
-        return data, table
+        threshold = settings["max_cat_threshold"]
+        weights = self.matrix.get_float_info("feature_weights").astype(np.float64)
+        return SplitOptions(
+            one_hot_features=[feature for feature, size in sizes.items() if size < limit],
+            max_set_apart=None if threshold == DEFAULTS["max_cat_threshold"] else threshold - 1,
+            feature_weights=weights if len(set(weights)) > 1 else None,
+        )
 
     def _plan(self, data: Dataset, n_wanted: int) -> Plan:
         settings = self.settings

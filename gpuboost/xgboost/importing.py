@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.analysis.boxes import split_levels
-from gpuboost.data.schema import Schema
-from gpuboost.data.tables import MAX_FEATURES
+from gpuboost.analysis.rules.boxes import split_levels
+from gpuboost.data.input.schema import Schema
+from gpuboost.data.input.tables import MAX_FEATURES
 from gpuboost.model.fields import require
-from gpuboost.model.file import Model, check_model, explaining_damage
-from gpuboost.model.forest import MAX_OUTPUTS, Forest
+from gpuboost.model.file import check_model, explaining_damage
+from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.params import FIELDS, MACHINE_PARAMS, check_params
+from gpuboost.trees.forest import MAX_OUTPUTS, Forest
 from gpuboost.xgboost.codes import Listed, read_container, read_listed
 from gpuboost.xgboost.documents import Document
 from gpuboost.xgboost.exporting import GAIN_FACTOR, NAMES_ATTRIBUTE

@@ -71,7 +71,7 @@ class Inspecting(Storing):
         """The upper edge and the count of each bin of a feature's thresholds that is not empty."""
         model, names = self._model(), self._describe(fmap)[0]
         nodes, index = round_nodes(model.forest), names.index(feature) if feature in names else len(names)
-        if index < len(names) and model.labels[index] is not None:
+        if index < len(names) and model.categories[index] is not None:
             raise ValueError(f"{feature} is categorical, so it doesn't have thresholds.")
         thresholds = nodes["threshold"][nodes["feature"] == index]
         n_values = len(np.unique(thresholds))

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, namespace, to_host, wait_for
-from gpuboost.compressed import Compressed, stack
-from gpuboost.data.tables import beside
+from gpuboost.backends.sparse_matrix import SparseMatrix, stack
+from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host, wait_for
 from gpuboost.xgboost.config import XGBoostError
 from gpuboost.xgboost.features import Categories, Features, align, check_finite, read_features, stored
 from gpuboost.xgboost.row_info import read_numbers
@@ -96,7 +95,7 @@ def join_batches(
 
 def _join(blocks: list[Array]) -> Array:
     with device_of(first := stored(blocks[0])):
-        if not any(isinstance(block, Compressed) for block in blocks):
+        if not any(isinstance(block, SparseMatrix) for block in blocks):
             return namespace(first).concatenate([beside(block, first) for block in blocks])
-        rows = [block if isinstance(block, Compressed) else Compressed.from_dense(block) for block in blocks]
+        rows = [block if isinstance(block, SparseMatrix) else SparseMatrix.from_dense(block) for block in blocks]
         return stack([block.moved(lambda array: beside(array, first)) for block in rows]).missing_where_absent()

@@ -10,7 +10,7 @@ from gpuboost.objectives import OBJECTIVES, make_objective
 from gpuboost.objectives.regression import LogLink
 from gpuboost.params import FIELDS
 from gpuboost.xgboost.documents import Document
-from gpuboost.xgboost.losses import EXPECTILES, FOREIGN, LEAST_GAP
+from gpuboost.xgboost.losses import EXPECTILES, FOREIGN, MIN_GAP
 
 LOGISTIC = ("reg:logistic", "binary:logistic")
 # XGBoost clips below 1e-6, and near 1 readers that work in float32 and in float64 come to different margins.
@@ -98,7 +98,7 @@ def _link(scores: np.ndarray, objective: str) -> np.ndarray:
     if objective in LOGISTIC:
         return -np.log((1 / scores - 1).astype(np.float64)) + 0.0
     if objective == EXPECTILES.name:
-        gaps = np.maximum(np.diff(scores).astype(np.float64) - LEAST_GAP, LEAST_GAP)
+        gaps = np.maximum(np.diff(scores).astype(np.float64) - MIN_GAP, MIN_GAP)
         return np.append(scores[0], gaps + np.log(-np.expm1(-gaps)))
     return np.log(scores.astype(np.float64)) if _has_log_link(objective) else scores.astype(np.float64)
 

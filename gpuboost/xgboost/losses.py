@@ -4,21 +4,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows, put_floats
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.elementary import exp32, sigmoid, softplus
+from gpuboost.formulas.gradients import write_pair
 from gpuboost.formulas.losses import Derivatives
-from gpuboost.formulas.pairs import write_pair
-from gpuboost.grid import Grid
-from gpuboost.jit import formula
 from gpuboost.objectives import Objective
-from gpuboost.objectives.base import Score, WritePairs, as_score, require_labels, require_one_column
+from gpuboost.objectives.base import Score, as_score, require_labels, require_one_column
 from gpuboost.objectives.quantiles import Quantiles
 from gpuboost.objectives.solve import bind_slopes
-from gpuboost.sums import WeightedRows, put_floats
+from gpuboost.utils.arrays import Array
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.jit import formula
 
-LEAST_GAP = 1e-6  # between two expectiles
+MIN_GAP = 1e-6  # between two expectiles
 
 
 @formula
@@ -72,11 +73,11 @@ def expectile(label: float, margin: float, settings: np.ndarray) -> Derivatives:
 def add_gaps(line: int, row: int, margins: np.ndarray, n_outputs: int, n_rows: int) -> None:
     for output in range(1, n_outputs):
         at = (line * n_outputs + output) * n_rows + row
-        margins[at] = margins[at - n_rows] + LEAST_GAP + softplus(margins[at])
+        margins[at] = margins[at - n_rows] + MIN_GAP + softplus(margins[at])
 
 
 @formula
-def expectile_pairs(
+def expectile_gradients(
     row: int,
     labels: np.ndarray,
     margins: np.ndarray,
@@ -84,7 +85,7 @@ def expectile_pairs(
     alphas: np.ndarray,
     n_outputs: int,
     n_rows: int,
-    pairs: np.ndarray,
+    grad_hess: np.ndarray,
 ) -> None:
     """A margin moves its own expectile and all higher ones."""
     gradient = 0.0
@@ -96,7 +97,7 @@ def expectile_pairs(
         gradient += weight * (predictions[at] - labels[row])
         hessian += weight
         slope = sigmoid(margins[at]) if output > 0 else 1.0
-        write_pair(pairs, at, slope * gradient, slope * slope * hessian)
+        write_pair(grad_hess, at, slope * gradient, slope * slope * hessian)
 
 
 class Expectiles(Quantiles):
@@ -113,18 +114,22 @@ class Expectiles(Quantiles):
     def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> Score:
         """One Newton step from the mean."""
         alone = (Objective(self.name, expectile, settings=(alpha,)) for alpha in self.settings)
-        slopes = np.array([bind_slopes(one, targets, 1, backend)(np.array([targets.mean]))[:, 0] for one in alone])
-        return as_score(np.maximum.accumulate(targets.mean - slopes[:, 0] / slopes[:, 1]).tolist())
+        slopes = np.array(
+            [bind_slopes(one, targets, 1, backend)(np.array([targets.global_mean()]))[:, 0] for one in alone]
+        )
+        return as_score(np.maximum.accumulate(targets.global_mean() - slopes[:, 0] / slopes[:, 1]).tolist())
 
-    def bind(self, targets: Targets, backend: Backend) -> WritePairs:
+    def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         rows, alphas = WeightedRows(targets, backend), put_floats(self.settings, backend)
 
-        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+        def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             predictions, grid = margins.copy(), Grid(rows.n_rows, cost=2 * len(alphas))
             self.transform_trace(predictions[None], backend)
-            backend.each(expectile_pairs, grid, rows.labels, margins, predictions, alphas, *margins.shape, pairs)
+            backend.each(
+                expectile_gradients, grid, rows.labels, margins, predictions, alphas, *margins.shape, grad_hess
+            )
 
-        return write_pairs
+        return write_gradients
 
     def bind_leaves(self, targets: Targets, backend: Backend) -> None:
         return None

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
-from gpuboost.arrays import Array, device_of, namespace, to_host
-from gpuboost.compressed import Compressed
+from gpuboost.backends.sparse_matrix import SparseMatrix
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import Table, beside
+from gpuboost.data.input.tables import Table
+from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error, unsupported
 from gpuboost.xgboost.features import (
     CATEGORICAL,
@@ -126,7 +126,7 @@ class DMatrix(RowInfo):
     def get_data(self) -> scipy.sparse.csr_matrix:
         """The entries that are not missing."""
         values = self._numbers()
-        rows = values.moved(to_host) if isinstance(values, Compressed) else Compressed.from_dense(to_host(values))
+        rows = values.moved(to_host) if isinstance(values, SparseMatrix) else SparseMatrix.from_dense(to_host(values))
         return scipy.sparse.csr_matrix(rows.keep(~np.isnan(rows.values)).as_scipy())
 
     def get_quantile_cut(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuboost.arrays import to_host
-from gpuboost.files import write_atomically
+from gpuboost.utils.arrays import to_host
+from gpuboost.utils.files import write_atomically
 from gpuboost.xgboost.config import XGBoostError, unsupported
 from gpuboost.xgboost.features import Features, read_features
 from gpuboost.xgboost.text_files import read_csv, read_libsvm

@@ -6,16 +6,16 @@ import re
 
 import numpy as np
 
-from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.tables import MAX_ROWS
+from gpuboost.data.input.tables import MAX_ROWS
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.elementary import log64
-from gpuboost.formulas.links import apply_link
 from gpuboost.metrics import METRICS, Metric, make_metric
 from gpuboost.metrics.base import Measure
 from gpuboost.metrics.means import MeanLoss
 from gpuboost.objectives import OBJECTIVES
+from gpuboost.objectives.formulas.links import apply_link
+from gpuboost.utils.arrays import Array
 from gpuboost.xgboost.config import unsupported, warn
 from gpuboost.xgboost.extra_metrics import Precision, QueryArea, QueryPrecisionArea, Significance, WithinBounds
 from gpuboost.xgboost.losses import expectile_loss

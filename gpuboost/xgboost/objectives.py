@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, namespace, to_host
+from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.schema import Schema
-from gpuboost.data.tables import beside
+from gpuboost.data.input.schema import Schema
 from gpuboost.data.targets import Targets
-from gpuboost.model.file import Model
-from gpuboost.model.forest import NODE, Forest
+from gpuboost.model.model import Model
 from gpuboost.objectives import Objective, make_objective
-from gpuboost.objectives.base import Score, WritePairs, as_score
+from gpuboost.objectives.base import Score, as_score
 from gpuboost.objectives.quantiles import Quantiles
 from gpuboost.objectives.ranking import Pairwise
 from gpuboost.objectives.solve import bind_slopes
-from gpuboost.objectives.survival import Cox, FailureTime
+from gpuboost.objectives.survival import AcceleratedFailureTime, Cox
 from gpuboost.params import MACHINE_PARAMS, Params
+from gpuboost.trees.forest import NODE, Forest
+from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host
 from gpuboost.xgboost.config import XGBoostError
 from gpuboost.xgboost.exporting import VERSION
 from gpuboost.xgboost.links import read_base_score
@@ -90,7 +90,7 @@ def adapt(objective: Objective, settings: Settings) -> Objective:
 
 def estimate_base_score(objective: Objective, data: Dataset, n_outputs: int, backend: Backend) -> Score:
     targets = data.targets.on(backend)
-    if isinstance(objective, FailureTime):
+    if isinstance(objective, AcceleratedFailureTime):
         return PLAIN_BASE_SCORE
     if isinstance(objective, Cox | Hinge):
         gradients, hessians, _ = bind_slopes(objective, targets, n_outputs, backend)(np.zeros(n_outputs))
@@ -140,14 +140,14 @@ class Parallel(Objective):
 
     follows_margins = False
 
-    def bind(self, targets: Targets, backend: Backend) -> WritePairs:
+    def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         write_inner, kept = self.inner.bind(targets, backend), list[Array]()
 
-        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+        def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             if round_index % self.width == 0:
-                write_inner(margins, pairs, round_index)
-                kept[:] = [pairs.copy()]
+                write_inner(margins, grad_hess, round_index)
+                kept[:] = [grad_hess.copy()]
             else:
-                pairs[...] = kept[0]
+                grad_hess[...] = kept[0]
 
-        return write_pairs
+        return write_gradients

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.objectives import OBJECTIVES, Objective, make_objective
 from gpuboost.params import FIELDS, check_params
 from gpuboost.training.plan import OBJECTIVE_PARAMS
+from gpuboost.utils.arrays import Array, to_host
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error, count_jobs, unsupported, warn
 from gpuboost.xgboost.exporting import GAIN_FACTOR
 from gpuboost.xgboost.losses import EXPECTILES, FOREIGN

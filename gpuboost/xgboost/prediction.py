@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, namespace, on_gpu, to_host
-from gpuboost.backends import select_backend
-from gpuboost.data.tables import Table
-from gpuboost.model.booster import Booster as NativeBooster
-from gpuboost.model.file import Model
+from gpuboost.backends import backend_for
+from gpuboost.booster import Booster as NativeBooster
+from gpuboost.data.input.tables import Table
+from gpuboost.model.model import Model
+from gpuboost.utils.arrays import Array, device_of, namespace, to_host
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 from gpuboost.xgboost.features import align, read_features
 from gpuboost.xgboost.matrix import DMatrix
@@ -131,7 +131,7 @@ class Predicting(Storing):
         objective = self._settings.native_objective()
         with device_of(outputs):
             if not (is_margin or objective.predicts_margins):
-                backend = select_backend("cuda" if on_gpu(outputs) else "cpu", self._settings.n_jobs, outputs)
+                backend = backend_for(outputs, self._settings.n_jobs)
                 with backend.active():
                     objective.transform(outputs, backend)
                 outputs = outputs.argmax(axis=1)[:, None] if objective.predicts_class else outputs

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, namespace, to_host
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.tables import Table, read_table
+from gpuboost.data.input.tables import Table, read_table
+from gpuboost.utils.arrays import Array, device_of, namespace, to_host
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error, count_jobs
 from gpuboost.xgboost.features import Features, Labels
 from gpuboost.xgboost.iterators import DataIter, join_batches, read_batches

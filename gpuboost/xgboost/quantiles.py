@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.reductions import WeightedRows, put_floats, sum_lines
 from gpuboost.data.targets import Targets
-from gpuboost.formulas.pairs import write_pair
-from gpuboost.grid import Grid
-from gpuboost.jit import formula
-from gpuboost.objectives.base import WritePairs
+from gpuboost.formulas.gradients import write_pair
 from gpuboost.objectives.quantiles import Quantiles
-from gpuboost.sums import WeightedRows, put_floats, sum_lines
+from gpuboost.utils.arrays import Array
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.jit import formula
 
 
 @formula
@@ -26,7 +26,7 @@ def residual_scale(output: int, totals: np.ndarray, weights: np.ndarray, scales:
 
 
 @formula
-def smooth_pairs(
+def smooth_gradients(
     output: int,
     row: int,
     labels: np.ndarray,
@@ -35,7 +35,7 @@ def smooth_pairs(
     n_rows: int,
     alphas: np.ndarray,
     scales: np.ndarray,
-    pairs: np.ndarray,
+    grad_hess: np.ndarray,
 ) -> None:
     """The exact subgradient, and the Hessian of reweighted least squares, both scaled so that Hessians are near 1.
 
@@ -48,22 +48,22 @@ def smooth_pairs(
     slope = 2.0 * (1.0 - alpha) if residual > 0.0 else -2.0 * alpha if residual < 0.0 else 0.0
     softening = 2.0 * alpha * (1.0 - alpha)  # keeps the Hessian of a nearly fitted row finite; tails need less
     hessian = scale / (softening * scale + abs(residual)) if scale > 0.0 else 1.0
-    write_pair(pairs, output * n_rows + row, slope * scale, 0.0 if np.isnan(residual) else hessian)
+    write_pair(grad_hess, output * n_rows + row, slope * scale, 0.0 if np.isnan(residual) else hessian)
 
 
 class SmoothQuantiles(Quantiles):
-    def bind(self, targets: Targets, backend: Backend) -> WritePairs:
+    def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         rows, alphas = WeightedRows(targets, backend), put_floats(self.settings * targets.n_columns, backend)
         weights = backend.xp.concatenate([rows.known_weights()] * len(self.settings))
         scales = backend.xp.empty(len(alphas), np.float64)
 
-        def write_pairs(margins: Array, pairs: Array, round_index: int) -> None:
+        def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             totals = sum_lines(rows.losses(root_of_residual, margins, alphas), backend)
             backend.each(residual_scale, len(scales), totals, weights, scales)
-            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, scales, pairs
-            backend.each(smooth_pairs, Grid(*margins.shape, cost=2), *arguments)
+            arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, scales, grad_hess
+            backend.each(smooth_gradients, Grid(*margins.shape, cost=2), *arguments)
 
-        return write_pairs
+        return write_gradients
 
     def bind_leaves(self, targets: Targets, backend: Backend) -> None:
         return None

@@ -4,17 +4,17 @@ import dataclasses
 
 import numpy as np
 
-from gpuboost.analysis.boxes import split_levels
-from gpuboost.analysis.node_rows import NodeRows
-from gpuboost.arrays import to_host
+from gpuboost.analysis.lasso.node_rows import NodeRows
+from gpuboost.analysis.rules.boxes import split_levels
 from gpuboost.data.targets import read_targets
-from gpuboost.formulas.records import RULES, TREE_NODE
+from gpuboost.formulas.records import SCALED_PARAMS, TREE_NODE
 from gpuboost.formulas.tree_rules import HUGE, leaf_step, node_score
-from gpuboost.jit import entry
-from gpuboost.model.file import Model
-from gpuboost.model.forest import Forest, pool_sets
+from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.training.run import DIVERGED
+from gpuboost.trees.forest import Forest, pool_sets
+from gpuboost.utils.arrays import to_host
+from gpuboost.utils.jit import entry
 from gpuboost.xgboost.config import XGBoostError
 from gpuboost.xgboost.exporting import GAIN_FACTOR
 from gpuboost.xgboost.features import Labels
@@ -48,7 +48,7 @@ class Revision(Session):
             self.targets = read_targets(matrix.num_row(), self.backend, **self._fields(start))
             objective.check_labels(self.targets)
             check_outputs(start, objective.count_outputs(self.targets, settings.objective_params()["num_class"]))
-            self.write_pairs = objective.bind(self.targets, self.backend)
+            self.write_gradients = objective.bind(self.targets, self.backend)
 
     def advance(self, gradients: Gradients | None, n_wanted: int) -> None:
         if self.n_rounds >= self.earlier.n_rounds:
@@ -75,11 +75,15 @@ class Revision(Session):
     def _refresh(self, trees: Forest) -> Forest:
         """The same splits with the covers, gains and values of these rows."""
         settings, nodes, (gradients, hessians) = self.settings, trees.nodes.copy(), self._add_up(trees)
-        rules, bounds, limit = np.zeros(1, RULES), np.zeros(1, TREE_NODE), settings.max_delta_step or HUGE
-        rules["l1"], rules["l2"] = settings["reg_alpha"] * SCALE, settings["reg_lambda"] * SCALE
-        rules["is_bounded"], bounds["lower"], bounds["upper"] = limit < HUGE, -limit, limit
+        scaled_params, bounds, limit = (
+            np.zeros(1, SCALED_PARAMS),
+            np.zeros(1, TREE_NODE),
+            settings.max_delta_step or HUGE,
+        )
+        scaled_params["l1"], scaled_params["l2"] = settings["reg_alpha"] * SCALE, settings["reg_lambda"] * SCALE
+        scaled_params["is_bounded"], bounds["lower"], bounds["upper"] = limit < HUGE, -limit, limit
         steps, scores = np.zeros((2, len(nodes)))
-        _weigh(gradients * SCALE, hessians * SCALE, bounds, rules, steps, scores)
+        _weigh(gradients * SCALE, hessians * SCALE, bounds, scaled_params, steps, scores)
         is_split = nodes["left"] >= 0
         lefts = (trees.offsets[trees.tree_of_node] + nodes["left"])[is_split]
         nodes["cover"] = hessians
@@ -94,35 +98,35 @@ class Revision(Session):
         n_rows, n_outputs = watch.margins.shape
         with backend.active():
             xp, counted = backend.xp, slice(None) if targets.rows is None else backend.put(targets.rows)
-            pairs, terms = xp.empty((n_outputs, len(targets), 2), np.float32), xp.zeros(n_rows, np.float64)
-            self.write_pairs(xp.ascontiguousarray(watch.margins[counted].T), pairs, self.n_rounds)
-            if not bool(xp.isfinite(pairs).all()):
+            grad_hess, terms = xp.empty((n_outputs, len(targets), 2), np.float32), xp.zeros(n_rows, np.float64)
+            self.write_gradients(xp.ascontiguousarray(watch.margins[counted].T), grad_hess, self.n_rounds)
+            if not bool(xp.isfinite(grad_hess).all()):
                 raise FloatingPointError(DIVERGED.format("a gradient"))
             weights = 1 if targets.weights is None else backend.put(targets.weights).astype(np.float64)
             rows, outputs = NodeRows(trees, watch.table, backend), trees.tree_of_node % n_outputs
             sums = np.empty((2, len(trees.nodes)))
             for output, channel in np.ndindex(n_outputs, 2):
-                terms[counted] = pairs[output, :, channel] * weights
+                terms[counted] = grad_hess[output, :, channel] * weights
                 sums[channel, outputs == output] = rows.sums(terms)[outputs == output]
         return sums / targets.weight_scale
 
 
 @entry
 def _weigh(
-    g: np.ndarray, h: np.ndarray, bounds: np.ndarray, rules: np.ndarray, steps: np.ndarray, scores: np.ndarray
+    g: np.ndarray, h: np.ndarray, bounds: np.ndarray, scaled_params: np.ndarray, steps: np.ndarray, scores: np.ndarray
 ) -> None:
     for node in range(len(g)):
         if h[node] > 0:
-            steps[node] = leaf_step(g[node], h[node], bounds[0], rules[0])
-            scores[node] = node_score(g[node], h[node], bounds[0], rules[0])
+            steps[node] = leaf_step(g[node], h[node], bounds[0], scaled_params[0])
+            scores[node] = node_score(g[node], h[node], bounds[0], scaled_params[0])
 
 
-def _prune(trees: Forest, least_gain: float, max_depth: int, factor: float) -> Forest:
+def _prune(trees: Forest, min_gain: float, max_depth: int, factor: float) -> Forest:
     """Undo, from the leaves up, the splits that are too weak or too deep. The new leaves' values get `factor`."""
     nodes, roots = trees.nodes.copy(), trees.offsets[trees.tree_of_node]
     is_split, is_kept = np.zeros(len(nodes), bool), trees.index_in_tree == 0
     for depth, (splits, lefts) in reversed(list(enumerate(split_levels(trees), 1))):
-        pays = (nodes["gain"][splits] >= least_gain) & (depth <= (max_depth or depth))
+        pays = (nodes["gain"][splits] >= min_gain) & (depth <= (max_depth or depth))
         is_split[splits] = is_kept[lefts] = is_kept[lefts + 1] = pays | is_split[lefts] | is_split[lefts + 1]
     places, is_undone = np.append(0, np.cumsum(is_kept)), (nodes["left"] >= 0) & ~is_split
     nodes["left"] = places[roots + nodes["left"]] - places[roots]

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array, device_of, namespace, shape_of, to_host
-from gpuboost.data.row_values import read_columns
-from gpuboost.data.tables import beside
+from gpuboost.data.input.row_values import read_columns
+from gpuboost.utils.arrays import Array, beside, device_of, namespace, shape_of, to_host
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 from gpuboost.xgboost.features import collected
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.analysis.importance import feature_totals
-from gpuboost.data.schema import Schema
-from gpuboost.model.file import Model
+from gpuboost.analysis.explain.importance import feature_totals
+from gpuboost.data.input.schema import Schema
 from gpuboost.model.frames import trees_to_dataframe
+from gpuboost.model.model import Model
 from gpuboost.xgboost.codes import assign_codes, read_listed
 from gpuboost.xgboost.dumps import FeatureMap, describe_features, round_nodes
 from gpuboost.xgboost.exporting import GAIN_FACTOR

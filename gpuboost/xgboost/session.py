@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.arrays import Array
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.room import explaining_memory
-from gpuboost.data.categories import Categories
-from gpuboost.data.tables import Table, beside
+from gpuboost.data.input.categories import Categories
+from gpuboost.data.input.tables import Table
 from gpuboost.data.targets import read_targets
-from gpuboost.model.file import Model
-from gpuboost.model.forest import Forest, join_forests
-from gpuboost.training.evaluation import HeldRows, Watch
+from gpuboost.model.model import Model
+from gpuboost.training.evaluation import Evaluator, HeldRows
 from gpuboost.training.fitting import MEMORY_ADVICE
+from gpuboost.trees.forest import Forest, join_forests
+from gpuboost.utils.arrays import Array, beside
+from gpuboost.utils.errors import explaining_memory
 from gpuboost.xgboost.config import XGBoostError
 from gpuboost.xgboost.features import Labels
 from gpuboost.xgboost.matrix import DMatrix
@@ -32,7 +32,7 @@ Gradients = tuple[Array, Array]
 
 def watch(
     matrix: DMatrix, labels: Labels, model: Model, codes: Categories, settings: Settings, backend: Backend, scored: bool
-) -> Watch:
+) -> Evaluator:
     """It starts at the model's intercept. Unless `scored`, it has no metrics, and needs no labels."""
     table, has_groups = Table(matrix._aligned(labels, model.n_features), None), len(matrix.get_group()) > 0
     names = metric_names(settings) if scored else []
@@ -42,12 +42,12 @@ def watch(
     targets = read_targets(table.n_rows, backend, **fields)
     held = HeldRows(table, targets, None if targets.rows is None else beside(targets.rows, table.location))
     metrics = [choose_metric(name, settings, targets, has_groups) for name in names]
-    return Watch(held, codes, metrics, model.forest.intercept, backend)
+    return Evaluator(held, codes, metrics, model.forest.intercept, backend)
 
 
 @dataclasses.dataclass
 class Follower:
-    watch: Watch
+    watch: Evaluator
     info: dict[str, Array]  # the matrix replaces it with each change
     n_parts: int = 0
 
@@ -66,7 +66,7 @@ class Session(abc.ABC):
             raise XGBoostError(f"The data has {matrix.num_col()} columns, but the booster has {start.n_features}.")
         self.start = self._model = start
         self.n_rounds, self.parts = start.forest.n_rounds, list[Forest]()
-        self.codes: Categories = start.labels  # that the parts read
+        self.codes: Categories = start.categories  # that the parts read
         self._followers = {scored: weakref.WeakKeyDictionary[DMatrix, Follower]() for scored in (False, True)}
 
     @abc.abstractmethod
@@ -106,7 +106,7 @@ class Session(abc.ABC):
         index = self.n_rounds - self.start.forest.n_rounds - 1
         return {name: curve[index] for name, curve in self.follow(matrix, scored=True).curves.items()}
 
-    def follow(self, matrix: DMatrix, scored: bool) -> Watch:
+    def follow(self, matrix: DMatrix, scored: bool) -> Evaluator:
         """The matrix's margins after all rounds that are grown. Only the new trees are walked."""
         follower = self._followers[scored].get(matrix)
         is_known = follower is not None and matrix._info is follower.info

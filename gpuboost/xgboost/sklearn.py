@@ -8,8 +8,8 @@ from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from gpuboost.arrays import as_array, device_of, namespace, to_host
-from gpuboost.data.series import cudf_values
+from gpuboost.data.input.series import cudf_values
+from gpuboost.utils.arrays import as_array, device_of, namespace, to_host
 from gpuboost.xgboost.estimator import Rounds, XGBModel, list_sets
 from gpuboost.xgboost.estimator_functions import split_metrics
 from gpuboost.xgboost.estimator_params import spelled_out

@@ -4,8 +4,8 @@ import copy
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from gpuboost.model.file import Model
-from gpuboost.model.forest import Forest
+from gpuboost.model.model import Model
+from gpuboost.trees.forest import Forest
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 from gpuboost.xgboost.features import CATEGORICAL, Categories, Labels
 from gpuboost.xgboost.matrix import DMatrix

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import Schema
-from gpuboost.model.file import Model, explaining_damage
+from gpuboost.data.input.schema import Schema
+from gpuboost.model.file import explaining_damage
+from gpuboost.model.model import Model
 from gpuboost.training.plan import OBJECTIVE_PARAMS
 from gpuboost.xgboost.codes import Listed, read_container, write_container
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
@@ -56,7 +57,7 @@ class Storing(BoosterState):
         is_open = (
             not model.forest.n_trees and document["learner"]["learner_model_param"].get("boost_from_average") == "1"
         )
-        plain = dataclasses.replace(model, forest=in_float32(model.forest), schema=Schema(None, model.labels))
+        plain = dataclasses.replace(model, forest=in_float32(model.forest), schema=Schema(None, model.categories))
         self._fitted, self._session, self._earlier = None if is_open else plain, None, None
         self._n_features, self._names, self._types = model.n_features, model.feature_names, imported.feature_types
         self._labels = {feature: labels.tolist() for feature, labels in listed.items()}
@@ -66,7 +67,7 @@ class Storing(BoosterState):
         """With its names, and marked so that its codes are written as they are."""
         if self._names is not None and len(self._names) != model.n_features:
             raise XGBoostError(f"The booster has {model.n_features} features, but {len(self._names)} feature_names.")
-        coded = [feature for feature, codes in enumerate(model.labels) if codes is not None]
+        coded = [feature for feature, codes in enumerate(model.categories) if codes is not None]
         marked = dataclasses.replace(model, params=model.params | {"categorical_features": coded})
         return marked.replace_schema(names=self._names)
 
@@ -82,7 +83,7 @@ class Storing(BoosterState):
             return import_model(document).model
 
         saved = model.forest.derived("as saved", reload)
-        return dataclasses.replace(model, forest=saved.forest).replace_schema(labels=saved.labels)
+        return dataclasses.replace(model, forest=saved.forest).replace_schema(categories=saved.categories)
 
     def _in_xgboost_order(self, trees: list[Any]) -> list[Any]:
         """Within a round XGBoost lists each output's parallel trees together."""

@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 
-from gpuboost.arrays import round_up
-from gpuboost.model.file import Model
-from gpuboost.rounding import is_edge
+from gpuboost.model.model import Model
+from gpuboost.utils.arrays import round_up
+from gpuboost.utils.rounding import is_edge
 
 LARGEST = np.finfo(np.float32).max
 OLD_THRESHOLDS = (

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.categories import Categories, sort_listed
+from gpuboost.data.input.categories import Categories, sort_listed
 from gpuboost.model.fields import require
-from gpuboost.model.forest import NODE, CategorySet, Forest, pool_sets
-from gpuboost.rounding import edges_of
+from gpuboost.trees.forest import NODE, CategorySet, Forest, pool_sets
+from gpuboost.utils.rounding import edges_of
 from gpuboost.xgboost.codes import MAX_CODE, Listed
 from gpuboost.xgboost.documents import Document
 from gpuboost.xgboost.exporting import GAIN_FACTOR
 
-FEWEST_CODES = 1024  # that are assumed of a feature whose labels are not stored
+MIN_CODES = 1024  # that are assumed of a feature whose labels are not stored
 
 
 class Trees:
@@ -170,4 +170,4 @@ def _assume_codes(used: np.ndarray, missing_go_left: bool) -> np.ndarray:
     """XGBoost sends a code that no split lists left. Unless missing values go there too, it has to be a label."""
     if missing_go_left:
         return used
-    return np.arange(min(max(FEWEST_CODES, 2 * (int(used.max(initial=0)) + 1)), MAX_CODE + 1))
+    return np.arange(min(max(MIN_CODES, 2 * (int(used.max(initial=0)) + 1)), MAX_CODE + 1))

@@ -14,7 +14,7 @@ import uuid
 from pathlib import Path
 
 from gpuboost.backends.cuda import compiler
-from gpuboost.backends.cuda.layout import KERNEL_FOLDER
+from gpuboost.backends.cuda.structs import KERNEL_FOLDER
 from tests.emulator import cupy, cupyx
 
 FLAGS = [

@@ -11,18 +11,18 @@ from typing import Any
 import joblib
 import numpy as np
 
-from gpuboost.arrays import Array, on_gpu, to_host
 from gpuboost.backends.cpu import binning, predict, shap
-from gpuboost.backends.cpu.each import run_kernel
-from gpuboost.backends.cpu.grower import CpuGrower
-from gpuboost.backends.cpu.memory import Strided, read_only
-from gpuboost.backends.cpu.team import run_spans
-from gpuboost.backends.cpu.untiling import chain_wide_features, list_skewed_columns
+from gpuboost.backends.cpu.grow.grower import CpuGrower
+from gpuboost.backends.cpu.runtime.each import run_kernel
+from gpuboost.backends.cpu.runtime.memory import Strided, read_only
+from gpuboost.backends.cpu.runtime.threads import run_spans
+from gpuboost.backends.cpu.sparse.column_choice import chain_wide_features, list_skewed_columns
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
-from gpuboost.compressed import Compressed
-from gpuboost.model.forest import Forest, Packed, pack
-from gpuboost.model.tours import Tour
+from gpuboost.backends.sparse_matrix import SparseMatrix
+from gpuboost.trees.forest import Forest, Packed, pack
+from gpuboost.trees.shap_program import ShapProgram
+from gpuboost.utils.arrays import Array, on_gpu, to_host
 
 count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and container quotas, and is slow
 
@@ -55,7 +55,7 @@ class CpuBackend:
     def wait(self) -> None:
         pass
 
-    def room(self, wanted: int) -> int:
+    def available_bytes(self, wanted: int) -> int:
         return min(wanted, self.free_bytes())
 
     def free_bytes(self) -> int:
@@ -73,7 +73,7 @@ class CpuBackend:
 
         run_spans(span, len(block), block.shape[1], self.n_threads)
 
-    def summarise_sparse(self, columns: Compressed, summary: Summary, max_bin: int) -> None:
+    def summarise_sparse(self, columns: SparseMatrix, summary: Summary, max_bin: int) -> None:
         values, zero = read_only(columns.values), np.zeros(1)
 
         def span(start: int, stop: int) -> None:
@@ -113,7 +113,7 @@ class CpuBackend:
         packed, used, slots = forest.derived((self.name, dtype, width), lambda: _pack_used(forest, width, dtype))
         if trees is not None:
             packed = packed.only(trees)
-        if isinstance(block, Compressed):
+        if isinstance(block, SparseMatrix):
             fills = np.zeros(len(used) + 1, dtype)
             if block.fills is not None:
                 fills[:-1] = block.fills[used]
@@ -127,14 +127,16 @@ class CpuBackend:
 
         run_spans(span, n_rows, n_cells // max(n_rows, 1) + len(packed.roots) + 1, self.n_threads)
 
-    def add_shap(self, tiles: np.ndarray, tour: Tour, sums: np.ndarray, with_pairs: bool) -> None:
+    def add_shap(self, tiles: np.ndarray, program: ShapProgram, sums: np.ndarray, with_interactions: bool) -> None:
         lanes = tiles.shape[2]
 
         def span(start: int, stop: int) -> None:
-            stack = np.zeros((tour.depth + 2, len(tour.weights) + 1, lanes))
-            shap.add_shap(tiles[start:stop], tour, stack, sums[start:stop].reshape(stop - start, -1), with_pairs)
+            stack = np.zeros((program.depth + 2, len(program.weights) + 1, lanes))
+            shap.add_shap(
+                tiles[start:stop], program, stack, sums[start:stop].reshape(stop - start, -1), with_interactions
+            )
 
-        run_spans(span, len(tiles), lanes * len(tour.steps), self.n_threads)
+        run_spans(span, len(tiles), lanes * len(program.steps), self.n_threads)
 
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         run_kernel(kernel, count, arguments, self.n_threads)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.memory import (
+from gpuboost.backends.cpu.runtime.memory import (
     Pointer,
     Strided,
     atomic_add,
@@ -16,7 +16,7 @@ from gpuboost.backends.cpu.memory import (
 from gpuboost.backends.protocol import Summary
 from gpuboost.formulas import cuts as cutting
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS, UNIT_SIZE
-from gpuboost.jit import entry, inlined
+from gpuboost.utils.jit import entry, inlined
 
 BLOCK_ROWS = 256
 BIN_BITS = 8
@@ -39,8 +39,8 @@ def is_known(slots: Pointer, n_distinct: Pointer, key: int) -> bool:
 
 
 @inlined
-def offer_specimen(specimens: Pointer, key: int) -> None:
-    slot = offset(specimens, cutting.slot_of(key))
+def offer_specimen(min_hash_sample: Pointer, key: int) -> None:
+    slot = offset(min_hash_sample, cutting.slot_of(key))
     held = slot[0]
     while held == EMPTY or cutting.scramble(key) < cutting.scramble(held):
         compare_and_swap(slot, held, key)
@@ -50,7 +50,7 @@ def offer_specimen(specimens: Pointer, key: int) -> None:
 @inlined
 def summarise_run(column: Pointer, count: int, stride: int, summary: Summary, feature: int, max_bin: int) -> None:
     slots = pointer_as(pointer(summary.distinct[feature]), np.int64)
-    specimens = pointer_as(pointer(summary.specimens[feature]), np.int64)
+    min_hash_sample = pointer_as(pointer(summary.min_hash_sample[feature]), np.int64)
     n_distinct = offset(pointer(summary.n_distinct), feature)
     is_collecting, saw_missing = n_distinct[0] <= max_bin, False
     last = before = np.nan  # with these, a column of two values needs no lookups
@@ -60,7 +60,7 @@ def summarise_run(column: Pointer, count: int, stride: int, summary: Summary, fe
         if (value != last) & (value != before) & (value == value):
             last, before, key = value, last, int(np.float64(value).view(np.int64))
             if not (is_collecting and is_known(slots, n_distinct, key)):
-                offer_specimen(specimens, key)
+                offer_specimen(min_hash_sample, key)
     if saw_missing and not summary.has_missing[feature]:
         summary.has_missing[feature] = 1
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.crown import BLOCK_ROWS, cross_crown
-from gpuboost.backends.cpu.memory import Pointer, Strided, aligned, element_of, fetch_share, offset, pointer
-from gpuboost.jit import entry, inlined, inner
-from gpuboost.model.forest import Packed
+from gpuboost.backends.cpu.predict_top import BLOCK_ROWS, cross_crown
+from gpuboost.backends.cpu.runtime.memory import Pointer, Strided, aligned, element_of, fetch_share, offset, pointer
+from gpuboost.trees.forest import Packed
+from gpuboost.utils.jit import entry, inlined, inner
 
 CROWN_ROWS = 12  # fewer are quicker one by one
 CHECKED_DEPTH = 10  # from here on, it pays to look whether every row has reached its leaf

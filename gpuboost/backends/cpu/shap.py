@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.memory import Pointer, offset, pointer, prefetch
-from gpuboost.backends.cpu.simd import LANES, load, splat, store, where_above, where_missing
+from gpuboost.backends.cpu.runtime.memory import Pointer, offset, pointer, prefetch
+from gpuboost.backends.cpu.runtime.simd import LANES, load, splat, store, where_above, where_missing
 from gpuboost.formulas.shap import ASTRAY, CLOSE, LEFT, OPEN_ROOT, OPEN_SECOND, RIGHT, in_set, quantise, table_place
-from gpuboost.jit import entry, inlined
-from gpuboost.model.tours import Tour
+from gpuboost.trees.shap_program import ShapProgram
+from gpuboost.utils.jit import entry, inlined
 
 STEPS_AHEAD = 12  # the table is in breadth-first order, which no processor foresees
 
 
 @inlined
-def look_up(tour: Tour, edge: int, place: int, turns: Any) -> Any:
+def look_up(program: ShapProgram, edge: int, place: int, turns: Any) -> Any:
     """Each lane's entry of the table."""
-    table, n_points = offset(pointer(tour.table), place), len(tour.weights)
+    table, n_points = offset(pointer(program.table), place), len(program.weights)
     left, right = splat(table[table_place(edge, LEFT, n_points)]), splat(table[table_place(edge, RIGHT, n_points)])
     astray = splat(table[table_place(edge, ASTRAY, n_points)])
     return where_above(turns, splat(RIGHT + 0.5), astray, where_above(turns, splat(LEFT + 0.5), right, left))
@@ -39,78 +39,80 @@ def find_turns(step: Any, values: Pointer, set_bits: Pointer, turns: Pointer, ea
 
 
 @inlined
-def open_split(step: Any, tour: Tour, current: Pointer, held: Pointer, above: Pointer, lanes: int) -> None:
-    n_points = len(tour.weights)
+def open_split(step: Any, program: ShapProgram, current: Pointer, held: Pointer, above: Pointer, lanes: int) -> None:
+    n_points = len(program.weights)
     for lane in range(0, lanes, LANES):
         turns = load(held, n_points * lanes + lane)
         for point in range(n_points):
             at = point * lanes + lane
             product = load(current, at)
             if step.kind == OPEN_ROOT:
-                product = splat(pointer(tour.weights)[point])
+                product = splat(pointer(program.weights)[point])
             elif step.kind == OPEN_SECOND:
                 product, first_sum = load(above, at), product
                 store(above, at, first_sum)
-            near, far = look_up(tour, step.near, 2 * point, turns), look_up(tour, step.far, 2 * point, turns)
+            near, far = look_up(program, step.near, 2 * point, turns), look_up(program, step.far, 2 * point, turns)
             store(current, at, product * near)
             store(held, at, product * far)
 
 
 @inlined
-def close_split(step: Any, tour: Tour, current: Pointer, held: Pointer, sums: Pointer, lanes: int) -> None:
+def close_split(step: Any, program: ShapProgram, current: Pointer, held: Pointer, sums: Pointer, lanes: int) -> None:
     """Leaves each point's term in `held`."""
-    n_points = len(tour.weights)
+    n_points = len(program.weights)
     for lane in range(0, lanes, LANES):
         turns, total = load(held, n_points * lanes + lane), splat(0.0)
         for point in range(n_points):
             at, rate = point * lanes + lane, 2 * point + 1
             near, far = load(current, at), load(held, at)
-            term = near * look_up(tour, step.near, rate, turns) + far * look_up(tour, step.far, rate, turns)
+            term = near * look_up(program, step.near, rate, turns) + far * look_up(program, step.far, rate, turns)
             store(current, at, near + far)
             store(held, at, term)
             total = total + term
-        store(sums, lane, load(sums, lane) + quantise(total, splat(tour.rounder)))
+        store(sums, lane, load(sums, lane) + quantise(total, splat(program.rounder)))
 
 
 @inlined
-def add_pairs(step: Any, tour: Tour, terms: Pointer, turns: Pointer, sums: Pointer, lanes: int) -> None:
+def add_pairs(step: Any, program: ShapProgram, terms: Pointer, turns: Pointer, sums: Pointer, lanes: int) -> None:
     """Pair a split that has been closed with each edge above it."""
-    above, n_points, edge = pointer(tour.above), len(tour.weights), np.int64(step.edge)
+    above, n_points, edge = pointer(program.above), len(program.weights), np.int64(step.edge)
     for depth in range(step.depth - 1, -1, -1):
         feature = above[2 * edge + 1]
         pair = offset(sums, feature * lanes)
         for lane in range(0, lanes if feature != step.feature else 0, LANES):
             turn, total = load(turns, depth * (n_points + 1) * lanes + lane), splat(0.0)
             for point in range(n_points):
-                total = total + load(terms, point * lanes + lane) * look_up(tour, edge, 2 * point + 1, turn)
-            store(pair, lane, load(pair, lane) + quantise(total, splat(tour.rounder)))
+                total = total + load(terms, point * lanes + lane) * look_up(program, edge, 2 * point + 1, turn)
+            store(pair, lane, load(pair, lane) + quantise(total, splat(program.rounder)))
         edge = np.int64(above[2 * edge])
 
 
 @entry
-def add_shap(tiles: np.ndarray, tour: Tour, stack: np.ndarray, sums: np.ndarray, with_pairs: bool) -> None:
+def add_shap(
+    tiles: np.ndarray, program: ShapProgram, stack: np.ndarray, sums: np.ndarray, with_interactions: bool
+) -> None:
     """`stack` has shape (depth + 2, n_points + 1, lanes).
 
     Its first level is the product or sum at hand. Level d + 2 has that of the other child at depth d, then the turns.
     """
     _, n_features, lanes = tiles.shape
-    current, level, n_points = pointer(stack), stack[0].size, len(tour.weights)
+    current, level, n_points = pointer(stack), stack[0].size, len(program.weights)
     turns = offset(current, 3 * level - lanes)
     for tile in range(len(tiles)):
         values, own = pointer(tiles[tile]), pointer(sums[tile])
-        for index in range(len(tour.steps)):
-            step, coming = tour.steps[index], tour.steps[min(index + STEPS_AHEAD, len(tour.steps) - 1)]
-            children = offset(pointer(tour.table), table_place(min(coming.near, coming.far), 0, n_points))
+        for index in range(len(program.steps)):
+            step, coming = program.steps[index], program.steps[min(index + STEPS_AHEAD, len(program.steps) - 1)]
+            children = offset(pointer(program.table), table_place(min(coming.near, coming.far), 0, n_points))
             for place in range(0, 0 if coming.kind == CLOSE else table_place(2, 0, n_points), LANES):
                 prefetch(offset(children, place))
             held, line = offset(current, (step.depth + 2) * level), step.output * n_features + step.feature
             if step.kind != CLOSE:
                 own_turns, earlier = offset(turns, step.depth * level), offset(turns, step.earlier_depth * level)
                 column = offset(values, step.feature * lanes)
-                find_turns(step, column, pointer(tour.set_bits), own_turns, earlier, lanes)
-                open_split(step, tour, current, held, offset(held, -level), lanes)
+                find_turns(step, column, pointer(program.set_bits), own_turns, earlier, lanes)
+                open_split(step, program, current, held, offset(held, -level), lanes)
                 continue
-            cell = line * n_features + step.feature if with_pairs else line
-            close_split(step, tour, current, held, offset(own, cell * lanes), lanes)
-            if with_pairs:
-                add_pairs(step, tour, held, turns, offset(own, line * n_features * lanes), lanes)
+            cell = line * n_features + step.feature if with_interactions else line
+            close_split(step, program, current, held, offset(own, cell * lanes), lanes)
+            if with_interactions:
+                add_pairs(step, program, held, turns, offset(own, line * n_features * lanes), lanes)

@@ -7,19 +7,19 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuboost.arrays import Array
 from gpuboost.backends.cuda import sorting, transfers
 from gpuboost.backends.cuda.compiler import Unit, for_values
 from gpuboost.backends.cuda.each import run_kernel
-from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, ceil_div, get_gpu, launch
+from gpuboost.backends.cuda.gpu import MAX_GRID_LINES, get_gpu, launch
 from gpuboost.backends.cuda.grower import CudaGrower
-from gpuboost.backends.cuda.layout import constant
 from gpuboost.backends.cuda.prediction import Predictor
+from gpuboost.backends.cuda.structs import constant
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
-from gpuboost.compressed import Compressed
-from gpuboost.model.forest import Forest
-from gpuboost.model.tours import Tour
+from gpuboost.backends.sparse_matrix import SparseMatrix
+from gpuboost.trees.forest import Forest
+from gpuboost.trees.shap_program import ShapProgram
+from gpuboost.utils.arrays import Array, ceil_div
 
 STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without asking
 
@@ -58,7 +58,7 @@ class CudaBackend:
 
     def put_if_room(self, array: Array) -> Array:
         wanted = 4 * array.nbytes
-        return self.put(array) if not self.holds(array) and self.room(wanted) == wanted else array
+        return self.put(array) if not self.holds(array) and self.available_bytes(wanted) == wanted else array
 
     def fetch(self, array: Array) -> Callable[[], np.ndarray]:
         return transfers.download(array)
@@ -66,8 +66,8 @@ class CudaBackend:
     def wait(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
-    def room(self, wanted: int) -> int:
-        return self.gpu.room(wanted)
+    def available_bytes(self, wanted: int) -> int:
+        return self.gpu.available_bytes(wanted)
 
     def free_bytes(self) -> int:
         return self.gpu.free_bytes()
@@ -85,7 +85,7 @@ class CudaBackend:
         arguments = block, np.int64(n_rows), n_features, max_bin, *summary
         launch(kernel, max(grid, ceil_div(n_features, threads)), threads, arguments)
 
-    def summarise_sparse(self, columns: Compressed, summary: Summary, max_bin: int) -> None:
+    def summarise_sparse(self, columns: SparseMatrix, summary: Summary, max_bin: int) -> None:
         kernel = self.gpu.kernel(for_values("binning.cu", columns.dtype.itemsize), "summarise_sparse")
         arguments = columns.starts, columns.values, np.int64(columns.width), len(columns), max_bin, *summary
         threads = constant("SUMMARY_THREADS")
@@ -100,7 +100,7 @@ class CudaBackend:
         return cuts
 
     def assign_bins(self, block: Array, features: Array, thresholds: Array, columns: Array, first_row: int) -> None:
-        if len(features) > (most := MOST_GRID_LINES * constant("BIN_COLUMNS")):
+        if len(features) > (most := MAX_GRID_LINES * constant("BIN_COLUMNS")):
             for own in slice(most), slice(most, None):
                 self.assign_bins(block, features[own], thresholds[own], columns[own], first_row)
             return
@@ -127,19 +127,19 @@ class CudaBackend:
             predictor = forest.derived((self.name, block.dtype), lambda: Predictor(forest, block.dtype, self.gpu))
             predictor.predict(block, trees, margins, trace)
 
-    def add_shap(self, tiles: Array, tour: Tour, sums: Array, with_pairs: bool) -> None:
+    def add_shap(self, tiles: Array, program: ShapProgram, sums: Array, with_interactions: bool) -> None:
         (n_tiles, n_features, lanes), threads = tiles.shape, constant("SHAP_THREADS")
         n_blocks, resident = ceil_div(n_tiles * lanes, threads), self.gpu.resident_blocks(threads)
-        n_trees, stack_bytes = len(tour.tree_starts) - 1, 8 * threads * tour.depth * (len(tour.weights) + 1)
+        n_trees, stack_bytes = len(program.tree_starts) - 1, 8 * threads * program.depth * (len(program.weights) + 1)
         n_spans = min(ceil_div(4 * resident, n_blocks), n_trees)
         grid, shared, spilled = n_blocks * n_spans, stack_bytes, sums
         if stack_bytes > STAGED_BYTES:
-            grid, shared = max(self.room(4 * stack_bytes * min(grid, resident)) // (4 * stack_bytes), 1), 0
+            grid, shared = max(self.available_bytes(4 * stack_bytes * min(grid, resident)) // (4 * stack_bytes), 1), 0
             spilled = cupy.empty(grid * stack_bytes, np.uint8)
         rows = tiles, n_tiles * lanes, n_features, lanes
-        trees = tour.steps, tour.tree_starts, n_trees, n_spans, tour.above, tour.set_bits
-        points = tour.table, tour.weights, len(tour.weights), np.float64(tour.rounder)
-        arguments = *rows, *trees, *points, tour.depth, shared == 0, spilled, sums, sums.shape[1], with_pairs
+        trees = program.steps, program.tree_starts, n_trees, n_spans, program.above, program.set_bits
+        points = program.table, program.weights, len(program.weights), np.float64(program.rounder)
+        arguments = *rows, *trees, *points, program.depth, shared == 0, spilled, sums, sums.shape[1], with_interactions
         launch(self.gpu.kernel(Unit("shap.cu"), "add_shap"), grid, threads, arguments, shared)
 
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuboost.backends.cuda.layout import FORMULA_STRUCTS, KERNEL_FOLDER, KERNEL_SOURCE, struct
+from gpuboost.backends.cuda.structs import FORMULA_STRUCTS, KERNEL_FOLDER, KERNEL_SOURCE, struct
 from gpuboost.backends.cuda.translate import declare_struct, translate
-from gpuboost.files import write_atomically
+from gpuboost.backends.job import Loss
 from gpuboost.formulas import cuts, fixed_point, growth, losses, sampling, shap, sparse, tree_rules
-from gpuboost.jit import Formula, announce_compiling, is_formula
-from gpuboost.objectives import Objective
+from gpuboost.utils.files import write_atomically
+from gpuboost.utils.jit import Formula, announce_compiling, is_formula
 
 OPTIONS = ("-std=c++17", "-default-device", "--fmad=false")  # multiplies and adds stay apart, as on the CPU
 FORMULA_MODULES = (cuts, fixed_point, growth, losses, sampling, shap, sparse, tree_rules)
@@ -53,7 +53,7 @@ def for_prediction(file: str, itemsize: int, with_sets: bool, in_float32: bool) 
     return Unit(file, (*for_values(file, itemsize).macros, *((name, "1") for name, is_set in flags.items() if is_set)))
 
 
-def for_objective(file: str, objective: Objective) -> Unit:
+def for_objective(file: str, objective: Loss) -> Unit:
     """DERIVATIVES stays undefined for an objective that is not pointwise."""
     formulas = () if objective.derivatives is None else (objective.derivatives,)
     macros = [("DERIVATIVES", f"formula::{function.__name__}") for function in formulas]

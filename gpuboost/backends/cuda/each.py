@@ -10,12 +10,13 @@ import cupy
 import numpy as np
 
 from gpuboost.backends.cuda.compiler import Unit, for_each
-from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, Gpu, Launch, ceil_div
-from gpuboost.backends.cuda.layout import constant
+from gpuboost.backends.cuda.gpu import MAX_GRID_LINES, Gpu, Launch
+from gpuboost.backends.cuda.structs import constant
 from gpuboost.backends.cuda.transfers import upload
 from gpuboost.formulas.teams import ONE_BLOCK_STEPS
-from gpuboost.grid import Grid, as_grid
-from gpuboost.jit import Formula
+from gpuboost.utils.arrays import ceil_div
+from gpuboost.utils.grid import Grid, as_grid
+from gpuboost.utils.jit import Formula
 
 ELEMENTS = {
     **{"f4": "float", "f8": "double", "b1": "bool"},
@@ -60,7 +61,7 @@ def _size_launch(grid: Grid, gpu: Gpu) -> tuple[tuple[int, int], int]:
     if grid.team_steps is None:
         return (ceil_div(grid, block), 1), block
     n_warps = max(ceil_div(grid.team_steps * block, 32 * ONE_BLOCK_STEPS), 1)
-    n_blocks = min(ceil_div(32 * n_warps, block), ceil_div(4 * gpu.resident_blocks(block), grid), MOST_GRID_LINES)
+    n_blocks = min(ceil_div(32 * n_warps, block), ceil_div(4 * gpu.resident_blocks(block), grid), MAX_GRID_LINES)
     return (int(grid), n_blocks), min(32 * n_warps, block)
 
 

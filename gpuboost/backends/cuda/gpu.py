@@ -9,11 +9,12 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuboost.backends.cpu.team import run_each
+from gpuboost.backends.cpu.runtime.threads import run_each
 from gpuboost.backends.cuda import compiler
 from gpuboost.backends.cuda.compiler import Unit
+from gpuboost.utils.arrays import free_gpu_bytes
 
-MOST_GRID_LINES = 65_535  # CUDA's limit on gridDim.y
+MAX_GRID_LINES = 65_535  # CUDA's limit on gridDim.y
 RESERVED_SHARED_BYTES = 1024  # what the driver may keep of each block's shared memory
 
 Launch = Callable[[], None]  # a kernel with its grid and arguments, or a graph
@@ -50,20 +51,19 @@ class Gpu:
         return self._cubins[unit]
 
     @property
-    def most_dynamic_bytes(self) -> int:
+    def max_dynamic_bytes(self) -> int:
         return self.shared_per_block - RESERVED_SHARED_BYTES
 
     def with_shared_memory(self, kernel: Any) -> Any:
-        """Let a kernel that has no static shared memory take `most_dynamic_bytes`."""
-        kernel.max_dynamic_shared_size_bytes = self.most_dynamic_bytes
+        """Let a kernel that has no static shared memory take `max_dynamic_bytes`."""
+        kernel.max_dynamic_shared_size_bytes = self.max_dynamic_bytes
         return kernel
 
     def free_bytes(self) -> int:
-        """What the driver and CuPy's own pool have left. Another allocator's pool, such as RMM's, counts as taken."""
-        return cupy.cuda.Device(self.number).mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+        return free_gpu_bytes(cupy.cuda.Device(self.number))
 
-    def room(self, wanted: int) -> int:
-        """See `Backend.room`."""
+    def available_bytes(self, wanted: int) -> int:
+        """See `Backend.available_bytes`."""
         pool = cupy.get_default_memory_pool()
         if cupy.cuda.get_allocator() == pool.malloc:
             return wanted if pool.free_bytes() >= wanted else min(wanted, self.free_bytes())  # the driver is slow
@@ -88,7 +88,3 @@ def launch(kernel: Any, grid: int | tuple[int, int], block: int, arguments: Sequ
     """On the current stream. A Python int is passed as an `int` (say `np.int64` for an `i64`), and None as null."""
     typed = tuple(np.int32(value) if isinstance(value, int) else value for value in arguments)
     kernel(grid if isinstance(grid, tuple) else (grid,), (block,), typed, shared_mem=shared)
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)

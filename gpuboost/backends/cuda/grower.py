@@ -5,17 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuboost.arrays import Array
+from gpuboost.backends.allreduce_buffer import lay_out
 from gpuboost.backends.cuda.each import collecting_launches
 from gpuboost.backends.cuda.gpu import Gpu
 from gpuboost.backends.cuda.launches import Launches, record, run_all
-from gpuboost.backends.cuda.layout import make_struct, struct
+from gpuboost.backends.cuda.structs import make_struct, struct
 from gpuboost.backends.cuda.transfers import download, upload
 from gpuboost.backends.cuda.workspace import FIRST_LEVELS
 from gpuboost.backends.job import BATCH_NODES, Batch, Grown, Job, Stage
-from gpuboost.backends.messages import lay_out
-from gpuboost.backends.reducer import Reducer
+from gpuboost.comm.communicator import Communicator
 from gpuboost.formulas.records import TREE_NODE
+from gpuboost.utils.arrays import Array
 
 WHOLE_LEVELS = 16  # a round with no more levels is one graph
 MORE_LEVELS = 4  # a deeper one has a graph of FIRST_LEVELS, and then graphs of this many
@@ -30,7 +30,7 @@ class CudaGrower:
         self.job, self.workspace = job, launches.workspace
         if not launches.samples_tiles:
             launches.gather_tiles()()
-        self.rounds = LoneRounds(launches) if job.share is None else SharedRounds(launches, job.share.reducer)
+        self.rounds = LoneRounds(launches) if job.worker_rows is None else SharedRounds(launches, job.worker_rows.comm)
 
     def start(self, batch: Batch) -> Callable[[], Grown]:
         round_nodes = self.job.nodes_within(self.rounds.n_levels)
@@ -75,17 +75,17 @@ class LoneRounds:
     def __init__(self, launches: Launches) -> None:
         job, self.workspace = launches.job, launches.workspace
         opening, closing = (launches.stages(stages, 0) for stages in (job.round.opening, job.round.closing))
-        self.job, self.write_pairs, self.set_leaves = job, job.write_pairs, job.set_leaves
-        if job.write_pairs and job.objective.repeats_launches:
+        self.job, self.write_gradients, self.set_leaves = job, job.write_gradients, job.set_leaves
+        if job.write_gradients and job.objective.repeats_launches:
             with collecting_launches() as gradients:
-                job.write_pairs(job.margins, self.workspace.arrays["gradients"], 0)
-            opening, self.write_pairs = [*gradients, *opening], None
+                job.write_gradients(job.margins, self.workspace.arrays["gradients"], 0)
+            opening, self.write_gradients = [*gradients, *opening], None
         if job.set_leaves and job.objective.repeats_launches:
             with collecting_launches() as leaf_stage:
                 job.set_leaves(self.workspace.finished_trees, 0)
             closing, self.set_leaves = [*closing, *leaf_stage], None
         # A function that the host calls for each round, such as a user's, must not be called twice for one.
-        self.n_levels = job.max_depth if self.write_pairs else WHOLE_LEVELS
+        self.n_levels = job.max_depth if self.write_gradients else WHOLE_LEVELS
         if job.max_depth <= WHOLE_LEVELS:
             self.first = record([*opening, *launches.levels(range(job.max_depth)), *closing])
         else:
@@ -95,8 +95,8 @@ class LoneRounds:
 
     def grow(self, batch: Batch) -> None:
         for round_index in range(batch.first_round, batch.first_round + batch.n_rounds):
-            if self.write_pairs:
-                self.write_pairs(self.job.margins, self.workspace.arrays["gradients"], round_index)
+            if self.write_gradients:
+                self.write_gradients(self.job.margins, self.workspace.arrays["gradients"], round_index)
             self.first()
             if self.job.max_depth > WHOLE_LEVELS:
                 self._grow_deeper()
@@ -105,7 +105,7 @@ class LoneRounds:
 
     def _grow_deeper(self) -> None:
         for _ in range(FIRST_LEVELS, min(self.n_levels, self.job.max_depth), MORE_LEVELS):
-            if self.write_pairs and not self.workspace.count_tasks(FIRST_LEVELS):
+            if self.write_gradients and not self.workspace.count_tasks(FIRST_LEVELS):
                 break
             self.more()
         self.last()
@@ -114,8 +114,8 @@ class LoneRounds:
 class SharedRounds:
     """A graph ends at each sum. A level's first one splits the level before, and builds its own first window."""
 
-    def __init__(self, launches: Launches, reducer: Reducer) -> None:
-        self.launches, self.reducer, job = launches, reducer, launches.job
+    def __init__(self, launches: Launches, comm: Communicator) -> None:
+        self.launches, self.comm, job = launches, comm, launches.job
         opening = [stage for stage in job.round.opening if stage != Stage.GRADIENTS]
         splitting = job.round.each_level[job.round.each_level.index(Stage.SELECT) :]
         self.n_levels = job.max_depth
@@ -134,10 +134,10 @@ class SharedRounds:
         for name, values in {"message_starts": starts, "message_sizes": sizes, "sparse_starts": sparse_starts}.items():
             _fill(arrays[name], values)
         for index, (size, sparse) in enumerate(zip(sizes.tolist(), sparse_starts, strict=True)):
-            if job.write_pairs:
-                job.write_pairs(job.margins, arrays["gradients"], batch.first_round + index)
+            if job.write_gradients:
+                job.write_gradients(job.margins, arrays["gradients"], batch.first_round + index)
             run_all(self.gradients)
-            self.reducer.sum(arrays["exponent_counts"].view(np.int64))
+            self.comm.allreduce(arrays["exponent_counts"].view(np.int64))
             if all(self._search(level, size, sparse) for level in range(job.max_depth)):
                 run_all(self.last_splits)
             run_all(self.closing)
@@ -152,10 +152,10 @@ class SharedRounds:
         n_tasks = self._bound_tasks(level, message_size + 2 * int(sparse_starts[-1]))
         for first in range(0, n_tasks, workspace.window):
             run_all(launches.send(level, first) if first else [])
-            self.reducer.sum(workspace.arrays["messages"][: min(n_tasks - first, workspace.window) * message_size])
+            self.comm.allreduce(workspace.arrays["messages"][: min(n_tasks - first, workspace.window) * message_size])
             run_all(launches.receive(level, first) if first else [self.receives[recorded]])
         if n_tasks and launches.job.n_sparse:
-            launches.sparse.search_shared(level, 2 * n_tasks, sparse_starts, self.reducer)
+            launches.sparse.search_shared(level, 2 * n_tasks, sparse_starts, self.comm)
         return n_tasks > 0
 
     def _bound_tasks(self, level: int, task_cells: int) -> int:

@@ -8,11 +8,12 @@ from typing import Any
 import cupy
 
 from gpuboost.backends.cuda.compiler import Unit, for_objective
-from gpuboost.backends.cuda.gpu import Gpu, Launch, ceil_div, launch
-from gpuboost.backends.cuda.layout import constant
+from gpuboost.backends.cuda.gpu import Gpu, Launch, launch
 from gpuboost.backends.cuda.sparse_launches import SparseLaunches, list_sparse_units
-from gpuboost.backends.cuda.workspace import FIRST_LEVELS, Workspace, most_narrow_tasks
+from gpuboost.backends.cuda.structs import constant
+from gpuboost.backends.cuda.workspace import FIRST_LEVELS, Workspace, max_narrow_tasks
 from gpuboost.backends.job import Job, Stage
+from gpuboost.utils.arrays import ceil_div
 
 COUNTING = {
     file: Unit(file, (("IS_COUNTING", "true"),)) for file in ("histogram.cu", "narrow_levels.cu", "messages.cu")
@@ -32,7 +33,7 @@ SHARED_UNITS = [COUNTING["messages.cu"], Unit("messages.cu"), Unit("tasks.cu"), 
 class Launches:
     def __init__(self, job: Job, gpu: Gpu) -> None:
         self.job, self.gpu = job, gpu
-        units = [*(SHARED_UNITS if job.share else LONE_UNITS), for_objective("gradients.cu", job.objective)]
+        units = [*(SHARED_UNITS if job.worker_rows else LONE_UNITS), for_objective("gradients.cu", job.objective)]
         gpu.compile_together(units + list_sparse_units(job))
         self.workspace = Workspace(job, gpu)
         if job.n_sparse:
@@ -57,7 +58,7 @@ class Launches:
                 draw_grid = ceil_div(job.n_rows, constant("DRAW_THREADS")), job.n_trees
                 return [
                     prepare("roots.cu", "choose_scales", job.n_scales, "BEGIN"),
-                    *[prepare("roots.cu", "draw_shared" if job.share else "draw_rows", draw_grid, "DRAW")]
+                    *[prepare("roots.cu", "draw_shared" if job.worker_rows else "draw_rows", draw_grid, "DRAW")]
                     * job.draws_rows,
                     prepare("roots.cu", "open_roots", 1, "BEGIN"),
                 ]
@@ -66,14 +67,14 @@ class Launches:
             case Stage.SPARSE:
                 return self.sparse.search(level, n_nodes)
             case Stage.SELECT:
-                name = "select_shared" if job.share else "select_splits"
+                name = "select_shared" if job.worker_rows else "select_splits"
                 return [prepare("select.cu", name, self._grid(64 * n_nodes, "SELECT"), "SELECT", level)]
-            case Stage.RANK:
-                grid = self._grid(32 * workspace.most_contenders, "RANK", job.n_trees), job.n_trees
-                return [prepare("pruning.cu", "rank_splits", grid, "RANK", level)]
+            case Stage.LIMIT_LEAVES:
+                grid = self._grid(32 * workspace.max_contenders, "LIMIT_LEAVES", job.n_trees), job.n_trees
+                return [prepare("pruning.cu", "limit_leaves", grid, "LIMIT_LEAVES", level)]
             case Stage.PARTITION if level + 1 < job.max_depth:  # rows find their leaves by walking the trees
-                most_chunks = job.n_trees * job.n_rows // constant("PARTITION_CHUNK") + n_nodes
-                n_blocks = min(most_chunks, 4 * self.gpu.resident_blocks(constant("PARTITION_THREADS")))
+                max_chunks = job.n_trees * job.n_rows // constant("PARTITION_CHUNK") + n_nodes
+                n_blocks = min(max_chunks, 4 * self.gpu.resident_blocks(constant("PARTITION_THREADS")))
                 return [prepare("partition.cu", "partition", n_blocks, "PARTITION", level)]
             case Stage.PRUNE:
                 return [prepare("pruning.cu", "prune_trees", 1, "PRUNE")]
@@ -90,7 +91,7 @@ class Launches:
         unit = COUNTING[file] if is_counting else Unit(file)
         if not is_narrow:
             return [self._over_tiles(unit, "build_and_search", arguments, workspace.histogram_bytes)]
-        grid = workspace.n_narrow_parts, 2 * most_narrow_tasks(self.job, level)
+        grid = workspace.n_narrow_parts, 2 * max_narrow_tasks(self.job, level)
         return [
             self._over_tiles(unit, "build_narrow", arguments, workspace.histogram_bytes),
             self._prepare(unit, "search_narrow", grid, "NARROW", level),

@@ -7,17 +7,17 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gpuboost.arrays import Array
 from gpuboost.backends.cuda.compiler import for_prediction
-from gpuboost.backends.cuda.gpu import RESERVED_SHARED_BYTES, Gpu, ceil_div, launch
-from gpuboost.backends.cuda.layout import constant, make_struct
+from gpuboost.backends.cuda.gpu import RESERVED_SHARED_BYTES, Gpu, launch
+from gpuboost.backends.cuda.structs import constant, make_struct
 from gpuboost.backends.cuda.transfers import upload
-from gpuboost.compressed import Compressed
-from gpuboost.model.forest import Forest, pack
+from gpuboost.backends.sparse_matrix import SparseMatrix
+from gpuboost.trees.forest import Forest, pack
+from gpuboost.utils.arrays import Array, ceil_div
 
-FEWEST_BLOCK_ROWS = 256  # fewer do not repay copying each tree's top levels into shared memory
+MIN_BLOCK_ROWS = 256  # fewer do not repay copying each tree's top levels into shared memory
 TOP_BYTES = 32 << 10  # of a block's shared memory, for the top levels of a group of trees
-MOST_PADDING = 4  # the top levels may have this many times the nodes of the trees
+MAX_PADDING = 4  # the top levels may have this many times the nodes of the trees
 WIDE_BLOCK_ROWS = 32  # in a block that has a thread for each row and tree; as many as a warp has lanes
 UNSTAGED_BLOCK_ROWS = 4  # of rows so wide that most of their values are never read
 LEAF_VALUE_BYTES = 128 << 20  # bounds the leaf values that wait to be added up
@@ -38,7 +38,7 @@ class Predictor:
 
         self.top_bytes = min(TOP_BYTES, gpu.shared_per_block // 4)
         deepest_top = math.log2(self.top_bytes // (constant("LOCKSTEP_TREES") * 2 * dtype.itemsize))
-        self.top_depth = int(min(self.depth, deepest_top, math.log2(MOST_PADDING * self.mean_nodes)))
+        self.top_depth = int(min(self.depth, deepest_top, math.log2(MAX_PADDING * self.mean_nodes)))
         self.holds_whole_trees = self.top_depth == self.depth and not forest.sets
         self.top_arrays: dict[str, Array] = {}
         self._lock = threading.Lock()
@@ -49,14 +49,14 @@ class Predictor:
         cupy.cuda.get_current_stream().wait_event(self.is_ready)
         wanted = self.all_trees.copy()
         wanted["first"], wanted["stop"] = trees.start, trees.stop
-        if margins.size < FEWEST_BLOCK_ROWS * self.gpu.n_multiprocessors:
+        if margins.size < MIN_BLOCK_ROWS * self.gpu.n_multiprocessors:
             self._predict_by_tree(block, wanted, len(trees), margins, trace)
-        elif isinstance(block, Compressed):
+        elif isinstance(block, SparseMatrix):
             threads = constant("TOP_THREADS")
             arguments = _sparse_rows(block, 0), np.int64(len(block)), wanted, margins, trace
             grid = ceil_div(len(block), threads), margins.shape[1]
             launch(self._kernel("predict_by_row.cu", "predict_sparse_by_row"), grid, threads, arguments)
-        elif (block_rows := self._count_staged_rows(block)) >= FEWEST_BLOCK_ROWS:
+        elif (block_rows := self._count_staged_rows(block)) >= MIN_BLOCK_ROWS:
             self._predict_by_row(block, block_rows, wanted, margins, trace)
         else:
             self._predict_by_tree(block, wanted, len(trees), margins, trace)
@@ -66,7 +66,7 @@ class Predictor:
 
     def _count_staged_rows(self, block: Array) -> int:
         """How many rows fit into a block's shared memory beside the trees, in whole warps."""
-        n_rows = (self.gpu.most_dynamic_bytes - self.top_bytes) // (block.shape[1] * block.itemsize)
+        n_rows = (self.gpu.max_dynamic_bytes - self.top_bytes) // (block.shape[1] * block.itemsize)
         return min(n_rows // 32 * 32, constant("ROW_THREADS"))
 
     def _predict_by_row(self, block: Array, block_rows: int, trees: np.ndarray, margins: Array, trace: Array) -> None:
@@ -104,7 +104,7 @@ class Predictor:
         found = trace
         if found is None:
             wanted_bytes = min(8 * n_trees * n_rows, LEAF_VALUE_BYTES)
-            room = self.gpu.room(wanted_bytes)
+            room = self.gpu.available_bytes(wanted_bytes)
             chunk_rows = max((room if room == wanted_bytes else room // 2) // (8 * n_trees), 1)
             found = cupy.empty((n_trees, chunk_rows), np.float64)
         stride, threads = found.shape[1], constant("SUM_THREADS")
@@ -118,15 +118,15 @@ class Predictor:
     def _find_leaf_values(self, block: Array, first_row: int, n_rows: int, trees: np.ndarray, found: Array) -> None:
         (n_trees, stride), threads = found.shape, constant("TREE_THREADS")
         block_rows, shared = min(WIDE_BLOCK_ROWS, _power_of_two_below(n_rows)), 0
-        if isinstance(block, Compressed):
+        if isinstance(block, SparseMatrix):
             kernel = self._kernel("predict_by_tree.cu", "find_sparse_leaf_values")
             rows: tuple[Any, ...] = (_sparse_rows(block, first_row),)
         else:
             # Three blocks share a multiprocessor, so that some walk while others wait for their rows.
-            most_bytes = self.gpu.shared_per_multiprocessor // 3 - RESERVED_SHARED_BYTES
+            max_bytes = self.gpu.shared_per_multiprocessor // 3 - RESERVED_SHARED_BYTES
             row_bytes = block.shape[1] * block.itemsize
-            if row_bytes <= min(most_bytes, n_trees * self.depth * SECTOR_BYTES):
-                block_rows = min(block_rows, _power_of_two_below(most_bytes // row_bytes))
+            if row_bytes <= min(max_bytes, n_trees * self.depth * SECTOR_BYTES):
+                block_rows = min(block_rows, _power_of_two_below(max_bytes // row_bytes))
                 shared = block_rows * row_bytes
             else:
                 block_rows = min(block_rows, max(UNSTAGED_BLOCK_ROWS, _power_of_two_below(threads // n_trees)))
@@ -139,7 +139,7 @@ class Predictor:
         launch(kernel, (n_row_blocks, n_spans), threads, arguments, shared)
 
 
-def _sparse_rows(block: Compressed, first_row: int) -> np.ndarray:
+def _sparse_rows(block: SparseMatrix, first_row: int) -> np.ndarray:
     fields = {"starts": block.starts[first_row:], "features": block.indices, "values": block.values}
     return make_struct("SparseRows", fields | {"fills": block.fills})
 

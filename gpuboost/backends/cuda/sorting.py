@@ -6,11 +6,11 @@ CuPy has that for 1-D arrays only. It merge-sorts a matrix as (line, value) pair
 import cupy
 import numpy as np
 
-from gpuboost.arrays import Array
 from gpuboost.backends.cuda.each import run_kernel
 from gpuboost.backends.cuda.gpu import Gpu
-from gpuboost.grid import Grid
-from gpuboost.jit import formula
+from gpuboost.utils.arrays import Array
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.jit import formula
 
 LONG_LINE = 1 << 17  # from here on, a line's own radix sort repays its dozen launches
 LOW_HALF, SIGN_BIT = (1 << 32) - 1, 1 << 31

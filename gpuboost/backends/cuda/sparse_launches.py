@@ -7,14 +7,15 @@ from typing import Any
 import cupy
 import numpy as np
 
+from gpuboost.backends.allreduce_buffer import sparse_windows
 from gpuboost.backends.cuda.compiler import Unit
-from gpuboost.backends.cuda.gpu import Gpu, ceil_div, launch
-from gpuboost.backends.cuda.layout import constant
+from gpuboost.backends.cuda.gpu import Gpu, launch
 from gpuboost.backends.cuda.sparse_memory import SparseMemory
+from gpuboost.backends.cuda.structs import constant
 from gpuboost.backends.cuda.workspace import Workspace
 from gpuboost.backends.job import Job
-from gpuboost.backends.messages import sparse_windows
-from gpuboost.backends.reducer import Reducer
+from gpuboost.comm.communicator import Communicator
+from gpuboost.utils.arrays import ceil_div
 
 UNITS = NODES, HISTOGRAMS, SCAN = [Unit(f"{name}.cu") for name in ("sparse", "sparse_histograms", "sparse_scan")]
 
@@ -41,7 +42,7 @@ class SparseLaunches:
             steps.append(self._prepare(SCAN, "scan_columns", memory.n_scanners))
         return [*steps, self._pick(n_nodes)]
 
-    def search_shared(self, level: int, n_nodes: int, starts: np.ndarray, reducer: Reducer) -> None:
+    def search_shared(self, level: int, n_nodes: int, starts: np.ndarray, comm: Communicator) -> None:
         """Search a level together with the other workers. `starts` is the round's row of `Messages.sparse_starts`."""
         for step in self._open_level(level, n_nodes):
             step()
@@ -49,7 +50,7 @@ class SparseLaunches:
             cells = cupy.zeros(size, np.int64)
             fill, search = self._fill_and_search(n_nodes, cells, n_nodes, first, stop)
             fill()
-            reducer.sum(cells)
+            comm.allreduce(cells)
             search()
         self._pick(n_nodes)()
 

@@ -3,12 +3,12 @@
 import cupy
 import numpy as np
 
-from gpuboost.arrays import Array, to_host
+from gpuboost.backends.allreduce_buffer import count_channels
 from gpuboost.backends.cuda.gpu import Gpu
-from gpuboost.backends.cuda.layout import constant, struct
+from gpuboost.backends.cuda.structs import constant, struct
 from gpuboost.backends.cuda.transfers import upload
 from gpuboost.backends.job import Job
-from gpuboost.backends.messages import count_channels
+from gpuboost.utils.arrays import Array, to_host
 
 ENTRY_CELLS = 4  # scanning an entry costs about as much as searching this many cells of a histogram
 SCAN_ENTRIES = 16  # what starting to scan a column costs
@@ -29,15 +29,15 @@ class SparseMemory:
     def __init__(self, job: Job, gpu: Gpu) -> None:
         pool_bytes = max(SMALLEST_POOL_BYTES, 8 * len(job.sparse.rows))
         columns, first_cells = _order_columns(job, pool_bytes // 8)
-        most_nodes, n_nodes = columns["most_nodes"][:-1], job.widest_level
-        self.n_columns, self.n_chunks = len(most_nodes), int(columns["first_chunk"][-1])
-        self.scans_beyond = int(most_nodes.min(initial=n_nodes))
+        max_nodes, n_nodes = columns["max_nodes"][:-1], job.widest_level
+        self.n_columns, self.n_chunks = len(max_nodes), int(columns["first_chunk"][-1])
+        self.scans_beyond = int(max_nodes.min(initial=n_nodes))
 
         n_blocks, n_warps = SEARCH_BLOCKS * gpu.n_multiprocessors, constant("SPARSE_THREADS") // 32
         self.n_searchers = n_blocks * n_warps
         self.n_scanners = min(n_blocks, job.n_trees * self.n_columns) if self.scans_beyond < n_nodes else 0
-        most_width, node_bytes = n_nodes // job.n_trees, self.n_scanners * n_warps * struct("NodeTally").itemsize
-        tally_nodes = min(max(pool_bytes // max(node_bytes, 1), 1), most_width)
+        max_width, node_bytes = n_nodes // job.n_trees, self.n_scanners * n_warps * struct("NodeTally").itemsize
+        tally_nodes = min(max(pool_bytes // max(node_bytes, 1), 1), max_width)
 
         def records(name: str, count: int) -> Array:
             return cupy.empty(count * struct(name).itemsize, np.uint8)
@@ -57,14 +57,14 @@ class SparseMemory:
         }
         self.arguments = np.zeros(1, struct("SparseSearch"))
         sizes = {"n_columns": self.n_columns, "n_searchers": self.n_searchers, "n_scanners": self.n_scanners}
-        sizes |= {"most_width": most_width, "tally_nodes": tally_nodes}
+        sizes |= {"max_width": max_width, "tally_nodes": tally_nodes}
         for name, value in ({name: array.data.ptr for name, array in self.arrays.items()} | sizes).items():
             self.arguments[name] = value
-        if job.share is None:  # workers allocate each window of cells as they come to it
-            self.arrays["cells"] = cupy.zeros(int((most_nodes * first_cells[1:]).max(initial=0)), np.int64)
+        if job.worker_rows is None:  # workers allocate each window of cells as they come to it
+            self.arrays["cells"] = cupy.zeros(int((max_nodes * first_cells[1:]).max(initial=0)), np.int64)
 
 
-def _order_columns(job: Job, most_cells: int) -> tuple[np.ndarray, np.ndarray]:
+def _order_columns(job: Job, max_cells: int) -> tuple[np.ndarray, np.ndarray]:
     """`SparseSearch::columns` and `first_cells`. The columns with the most entries for each cell come first.
 
     Workers that share a table keep all columns in their order, and give them histograms at every level.
@@ -73,7 +73,7 @@ def _order_columns(job: Job, most_cells: int) -> tuple[np.ndarray, np.ndarray]:
     n_entries, n_cells = np.diff(starts), job.columns["n_bins"][among_all].astype(np.int64) - 1
     repaid_nodes = ENTRY_CELLS * job.n_trees * (n_entries + SCAN_ENTRIES) // np.maximum(n_cells, 1)
     order = np.argsort(-repaid_nodes, kind="stable")
-    order = np.arange(job.n_sparse) if job.share else order[n_entries[order] > 0]
+    order = np.arange(job.n_sparse) if job.worker_rows else order[n_entries[order] > 0]
     first_cells = count_channels(job) * np.append(0, n_cells[order].cumsum())
 
     columns = np.zeros(len(order) + 1, struct("SparseColumn"))
@@ -83,7 +83,7 @@ def _order_columns(job: Job, most_cells: int) -> tuple[np.ndarray, np.ndarray]:
     real["index"], real["column"] = order, among_all[order]
     real["common_bin"] = to_host(job.sparse.common_bins)[order]
     real["has_missing"] = job.columns["has_missing"][among_all[order]]
-    real["most_nodes"] = job.widest_level
-    if job.share is None:
-        real["most_nodes"] = np.minimum(repaid_nodes[order], most_cells // first_cells[1:]).clip(max=job.widest_level)
+    real["max_nodes"] = job.widest_level
+    if job.worker_rows is None:
+        real["max_nodes"] = np.minimum(repaid_nodes[order], max_cells // first_cells[1:]).clip(max=job.widest_level)
     return columns, first_cells

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 import cupy
 import numpy as np
 
-from gpuboost.arrays import Array, on_gpu
-from gpuboost.backends.cpu.team import run_each
+from gpuboost.backends.cpu.runtime.threads import run_each
+from gpuboost.utils.arrays import Array, on_gpu
 
 PIPELINED_BYTES = 8 << 20  # a smaller array goes up in one piece
 STAGING_BYTES = 32 << 20

@@ -6,15 +6,16 @@ from typing import Any
 import cupy
 import numpy as np
 
+from gpuboost.backends.allreduce_buffer import count_channels, measure_window
 from gpuboost.backends.cuda.each import DeviceRecords
-from gpuboost.backends.cuda.gpu import MOST_GRID_LINES, Gpu, ceil_div
-from gpuboost.backends.cuda.layout import constant, make_struct, struct
+from gpuboost.backends.cuda.gpu import MAX_GRID_LINES, Gpu
+from gpuboost.backends.cuda.structs import constant, make_struct, struct
 from gpuboost.backends.cuda.transfers import upload
 from gpuboost.backends.job import FinishedTrees, Job
-from gpuboost.backends.messages import count_channels, measure_window
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
 from gpuboost.formulas.records import TREE_NODE
+from gpuboost.utils.arrays import ceil_div
 
 CELLS_PER_COLUMN = 2 * MAX_BINS
 SEARCH_BYTES_PER_COLUMN = 640  # an upper bound on the static shared memory of build_and_search
@@ -37,26 +38,26 @@ class Workspace:
         column_bytes = 4 * CELLS_PER_COLUMN + SEARCH_BYTES_PER_COLUMN
         self.tile_width = 32 if job.n_tiled > 16 and gpu.shared_per_block >= 32 * column_bytes else 16
         self.n_tiles = ceil_div(job.n_tiled, self.tile_width)
-        if self.n_tiles > MOST_GRID_LINES:
+        if self.n_tiles > MAX_GRID_LINES:
             raise ValueError(f"{job.n_tiled} dense columns are too many for this GPU. Lower colsample_bytree.")
         self.histogram_bytes = 4 * CELLS_PER_COLUMN * self.tile_width
         builders = min(BUILDER_THREADS // 32, gpu.shared_per_multiprocessor // column_bytes) // self.tile_width
-        most_units = job.n_trees * job.n_rows // constant("UNIT_ROWS") + job.widest_level * constant("SEARCH_UNITS")
-        useful = ceil_div(most_units * self.n_tiles, constant("LEAST_NARROW_SHARE"))
+        max_units = job.n_trees * job.n_rows // constant("UNIT_ROWS") + job.widest_level * constant("SEARCH_UNITS")
+        useful = ceil_div(max_units * self.n_tiles, constant("MIN_NARROW_SHARE"))
         self.n_builders = min(gpu.n_multiprocessors * builders, useful)
-        n_cells, most_tasks = job.n_trees * job.n_rows * self.n_tiles * self.tile_width, 0
+        n_cells, max_tasks = job.n_trees * job.n_rows * self.n_tiles * self.tile_width, 0
         if n_cells <= NARROW_CELLS * gpu.n_multiprocessors:
-            most_tasks = gpu.n_multiprocessors * builders // (2 * self.n_tiles)
-        self.n_narrow_levels = count_narrow_levels(job, most_tasks)
-        self.most_narrow_tasks = most_narrow_tasks(job, self.n_narrow_levels - 1) if self.n_narrow_levels else 0
+            max_tasks = gpu.n_multiprocessors * builders // (2 * self.n_tiles)
+        self.n_narrow_levels = count_narrow_levels(job, max_tasks)
+        self.max_narrow_tasks = max_narrow_tasks(job, self.n_narrow_levels - 1) if self.n_narrow_levels else 0
         self.n_narrow_parts = ceil_div(job.n_tiled, constant("NARROW_COLUMNS"))
-        width = self.tile_width if job.share is None else 32  # workers need as many slots, whatever their GPUs
+        width = self.tile_width if job.worker_rows is None else 32  # workers need as many slots, whatever their GPUs
         slot_columns = ceil_div(job.n_tiled, width) * width
         self.n_slots = job.count_slots(constant("SLOT_ROWS"), slot_bytes=16 * CELLS_PER_COLUMN * slot_columns)
-        self.n_slots = max(self.n_slots, 2 * self.most_narrow_tasks)
+        self.n_slots = max(self.n_slots, 2 * self.max_narrow_tasks)
         self.window, self.message_cells = measure_window(job)
-        most_leaves = job.control("max_leaves")
-        self.most_contenders = most_leaves and most_leaves + job.widest_level // job.n_trees
+        max_leaves = job.tree_param("max_leaves")
+        self.max_contenders = max_leaves and max_leaves + job.widest_level // job.n_trees
 
         unset, zeroed = self._list_arrays(job)
         try:
@@ -67,7 +68,7 @@ class Workspace:
             total = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in (unset | zeroed).values())
             raise MemoryError(f"{total:,} more bytes are needed") from error
         self.arrays |= {} if job.weights is None else {"weights": job.weights}
-        self.arrays |= {} if job.share is None else {"row_ids": job.share.row_ids}
+        self.arrays |= {} if job.worker_rows is None else {"row_ids": job.worker_rows.row_ids}
         self.arrays |= {
             "bins": job.bins,
             f"labels{8 * job.labels.itemsize}": job.labels,
@@ -79,7 +80,7 @@ class Workspace:
         }
         self.arguments = self._point_to_arrays(job)
         self.for_totals = self.arguments.copy()
-        self.for_totals["slots"] += self.arrays["slots"].nbytes // 2 if job.share else 0
+        self.for_totals["slots"] += self.arrays["slots"].nbytes // 2 if job.worker_rows else 0
 
     @property
     def finished_trees(self) -> FinishedTrees:
@@ -95,7 +96,7 @@ class Workspace:
         """Those that may start as anything, and those that must start as zeros."""
         tile_cells = CELLS_PER_COLUMN * self.tile_width
         n_tasks, n_nodes, has_sparse = job.widest_level, job.batch_nodes, job.n_sparse > 0
-        n_narrow_parts = self.most_narrow_tasks * self.n_narrow_parts
+        n_narrow_parts = self.max_narrow_tasks * self.n_narrow_parts
 
         def records(name: str, count: int) -> Layout:
             return (count * struct(name).itemsize,), np.uint8
@@ -107,22 +108,22 @@ class Workspace:
             "messages": ((self.window * self.message_cells,), np.int64),
             "split_places": ((n_tasks, 2), np.int32),
         }
-        n_pools = (1 + job.counts_rows) * (2 if job.share else 1)
+        n_pools = (1 + job.counts_rows) * (2 if job.worker_rows else 1)
         return {
             "learning_rates": ((job.batch_rounds,), np.float64),
-            "ranks": ((job.batch_rounds, job.n_trees, job.n_tiled), np.int32),
-            "sparse_ranks": ((job.batch_rounds, job.n_trees, job.n_sparse), np.int32),
+            "draw_orders": ((job.batch_rounds, job.n_trees, job.n_tiled), np.int32),
+            "sparse_draw_orders": ((job.batch_rounds, job.n_trees, job.n_sparse), np.int32),
             "tiles": ((self.n_tiles, job.bins.shape[1], self.tile_width), np.uint8),
             "gradients": ((job.n_trees, job.n_rows, 2), np.float32),
             "rows": ((2, job.n_trees, job.n_rows), np.int32),
-            "rules": records("Rules", job.n_scales),
+            "scaled_params": records("ScaledParams", job.n_scales),
             "levels": records("Level", 2),
             "tasks": records("Task", n_tasks),
             "candidates": records("Candidate", 2 * max(n_tasks + self.n_builders, n_narrow_parts)),
             "limits": ((n_tasks * job.counts_rows, 2, job.n_tiled, 4), np.uint8),
             "sparse_candidates": records("Candidate", 2 * n_tasks * has_sparse),
             "splits": records("Split", job.nodes_at(max(job.max_depth - 2, 0))),
-            "contenders": ((2, job.n_trees, self.most_contenders), np.int32),
+            "contenders": ((2, job.n_trees, self.max_contenders), np.int32),
             "n_contenders": ((2, job.n_trees), np.int32),
             "slots": ((n_pools, 2, self.n_slots, self.n_tiles, tile_cells), np.int64),
             "nodes": records("TreeNode", n_nodes),
@@ -137,16 +138,16 @@ class Workspace:
             "state": records("State", 1),
             "progress": records("Progress", 1),
             "spills": ((self.n_builders, 2, tile_cells), np.int64),
-            "narrow_sums": ((1 + job.counts_rows, 3, self.most_narrow_tasks, self.n_tiles, tile_cells), np.int64),
+            "narrow_sums": ((1 + job.counts_rows, 3, self.max_narrow_tasks, self.n_tiles, tile_cells), np.int64),
             "rows_done": ((self.n_builders,), np.int32),
-            **(shared if job.share else {}),
+            **(shared if job.worker_rows else {}),
         }
 
     def _point_to_arrays(self, job: Job) -> np.ndarray:
         stride = job.bins.shape[1]
         walks_tiles = self.n_tiles == 1 and job.n_tiled == len(job.columns)
         fields = self.arrays | {
-            "controls": job.controls,
+            "tree_params": job.tree_params,
             "sparse": tuple(array.data.ptr for array in job.sparse),
             "walked_bins": self.arrays["tiles" if walks_tiles else "bins"],
             "stride": stride,
@@ -164,9 +165,9 @@ class Workspace:
             "draws_rows": job.draws_rows,
             "skips_tiles": job.n_trees > 1 and self.n_tiles > 1,
             "n_slots": self.n_slots,
-            "most_contenders": self.most_contenders,
+            "max_contenders": self.max_contenders,
             "n_narrow_levels": self.n_narrow_levels,
-            "most_narrow_tasks": self.most_narrow_tasks,
+            "max_narrow_tasks": self.max_narrow_tasks,
             "n_builders": self.n_builders,
             "window": self.window,
             "n_channels": count_channels(job),
@@ -174,17 +175,17 @@ class Workspace:
         return make_struct("Grower", fields)
 
 
-def most_narrow_tasks(job: Job, level: int) -> int:
+def max_narrow_tasks(job: Job, level: int) -> int:
     """A narrow level has a task for each root, or at most one for each split of the level above."""
     if level == 0:
         return job.n_trees
     n_parents = job.nodes_at(level - 1) if level < FIRST_LEVELS else job.widest_level
-    return min(n_parents, job.n_trees * job.control("max_leaves") or n_parents)
+    return min(n_parents, job.n_trees * job.tree_param("max_leaves") or n_parents)
 
 
-def count_narrow_levels(job: Job, most_tasks: int) -> int:
-    """How many levels, from the roots down, cannot have more than `most_tasks` tasks."""
-    if job.share is not None:
+def count_narrow_levels(job: Job, max_tasks: int) -> int:
+    """How many levels, from the roots down, cannot have more than `max_tasks` tasks."""
+    if job.worker_rows is not None:
         return 0
     levels = range(min(job.max_depth, FIRST_LEVELS + 1))
-    return next((level for level in levels if most_narrow_tasks(job, level) > most_tasks), job.max_depth)
+    return next((level for level in levels if max_narrow_tasks(job, level) > max_tasks), job.max_depth)

@@ -1,0 +1,90 @@
+"""A lower bound on complexity from the function's values along a path, which holds with any kind of split.
+
+If each feature moves one way only, a path enters a box at most once and leaves it at most once. So the boxes must
+weigh as much as all the rises along it, and as much as all the falls. The path passes a low and a high point.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from gpuboost.analysis.rules.boxes import Boxes
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.input.categories import Categories
+from gpuboost.trees.forest import Forest
+
+N_STARTS = 512
+N_SWEEPS = 3
+SWEPT_FEATURES = 32  # those with the most splits
+LINE_POINTS = 96
+LEG_POINTS = 1024
+MAX_VALUES = 1 << 23  # in one block of points
+
+
+class Probe:
+    """Evaluates a forest of one output at points, which hold for each feature in use the index of a cell."""
+
+    def __init__(self, forest: Forest, labels: Categories, with_missing: bool, backend: Backend) -> None:
+        nodes = forest.nodes.copy()
+        splits = np.flatnonzero(nodes["left"] >= 0)
+        self.features, nodes["feature"][splits], uses = np.unique(
+            nodes["feature"][splits], return_inverse=True, return_counts=True
+        )
+        thresholds = np.split(nodes["threshold"][splits[np.argsort(nodes["feature"][splits])]], np.cumsum(uses)[:-1])
+        cells = [
+            np.unique(np.append(own, -np.inf)) if (known := labels[feature]) is None else np.arange(len(known))
+            for feature, own in zip(self.features.tolist(), thresholds, strict=True)
+        ]
+        self.cells = [np.append(values, [np.nan] * with_missing) for values in cells]
+        self.n_ordered = np.array(
+            [len(values) * (labels[f] is None) for f, values in zip(self.features, cells, strict=True)]
+        )
+        self.sizes, self.values = np.array([len(values) for values in self.cells]), np.concatenate(self.cells)
+        self.swept = np.argsort(-uses, kind="stable")[:SWEPT_FEATURES]
+        self.forest = dataclasses.replace(forest, nodes=nodes, intercept=np.zeros(1))
+        self.backend, self.rng = backend, np.random.default_rng(0)
+        self.max_points = max(MAX_VALUES // len(cells), 2)
+
+    def coordinates(self, points: np.ndarray) -> np.ndarray:
+        return self.values[points + np.cumsum(self.sizes) - self.sizes]
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        margins = np.zeros((len(points), 1))
+        self.backend.predict(self.coordinates(points), self.forest, margins)
+        return margins[:, 0]
+
+    def extremes(self, boxes: Boxes) -> np.ndarray:
+        """A low and a high point, climbed to from random points and from one in each of the first boxes."""
+        starts = self.rng.integers(self.sizes, size=(min(N_STARTS, self.max_points), len(self.sizes)))
+        for start, members in zip(starts[::2], boxes.members, strict=False):
+            self._enter(start, boxes.conditions[members[members >= 0]], boxes)
+        heights = self(starts)
+        return np.array([self._climb(starts[np.argmax(sign * heights)], sign) for sign in (-1, 1)])
+
+    def _enter(self, point: np.ndarray, conditions: np.ndarray, boxes: Boxes) -> None:
+        for feature, chosen, threshold, is_right, takes_missing in conditions.tolist():
+            place = np.searchsorted(self.features, feature)
+            values = self.cells[place]
+            passes = (values >= threshold) == is_right if chosen < 0 else boxes.sets[chosen].members(len(values))
+            inside = np.flatnonzero(np.where(np.isnan(values), takes_missing, passes))
+            if len(inside):
+                point[place] = inside[np.argmin(np.abs(inside - point[place]))]
+
+    def _climb(self, point: np.ndarray, sign: int) -> np.ndarray:
+        for place in np.tile(self.swept, N_SWEEPS):
+            others = self.rng.permutation(self.sizes[place])[: min(LINE_POINTS, self.max_points)]
+            line = np.tile(point, (len(others) + 3, 1))
+            line[1:, place] = [0, self.sizes[place] - 1, *others]
+            point = line[np.argmax(sign * self(line))]
+        return point
+
+    def weight_along_path(self, low: np.ndarray, high: np.ndarray) -> float:
+        """The path goes on to both ends of each feature, but one that has no order moves once, half way."""
+        is_ordered = np.maximum(low, high) < self.n_ordered
+        first = np.where(low <= high, 0, self.n_ordered - 1)
+        stops = np.where(is_ordered, [first, low, high, self.n_ordered - 1 - first], [low, low, high, high])
+        shares = np.linspace(0, 1, min(LEG_POINTS, self.max_points))[:, None]
+        shares = np.where(is_ordered, shares, shares.round())
+        legs = [self(stops[leg] + np.rint(shares * np.diff(stops, axis=0)[leg]).astype(np.int64)) for leg in range(3)]
+        steps = np.diff(np.concatenate(legs))
+        return float(max(steps[steps > 0].sum(), -steps[steps < 0].sum()))

@@ -1,0 +1,102 @@
+"""Validation without an eval_set. A model's loss on its own training rows is no fair target, so it is refitted."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.analysis.compression.samples import Judge, Sample
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.eval_set import EvalSet
+from gpuboost.data.input.tables import read_table
+from gpuboost.data.reductions import sum_lines
+from gpuboost.model.model import Model
+from gpuboost.params import check_params
+from gpuboost.training.fitting import fit
+from gpuboost.training.holdout.units import find_units
+from gpuboost.training.plan import STOPPING_PARAMS
+
+MAX_FOLDS = 5
+ENOUGH_HELD_ROWS, MAX_HELD_ROWS = 6000, 50_000
+LIKE_SIZES = 0.7, 2.0  # X's weight over the training rows'
+LIKE_LOSSES = 0.03
+WEIGHED_ROWS = 20_000
+
+
+class Fold(NamedTuple):
+    model: Model
+    sample: Sample  # to fit rules on
+    seen_weight: float  # of the model's training rows
+    judge: Judge | None
+
+
+def seen_weight(model: Model, sample: Sample) -> float:
+    """About the weight of the model's training rows: its last round's cover, over the mean Hessian of these rows."""
+    forest, params = model.forest, model.params
+    sample = sample.thinned(WEIGHED_ROWS)
+    margins = sample.margins(forest.rounds(0, max(forest.n_rounds - 1, 0)), sample.table(model))
+    hessian = float(sum_lines((sample.derivatives(margins)[1] * sample.weights).reshape(-1), sample.backend))
+    cover = math.fsum(forest.nodes["cover"][forest.offsets[-1 - len(forest.intercept) : -1]])
+    drawn = params["subsample"] if params["sampling_method"] == "uniform" else 1
+    return cover / drawn / hessian * sample.total_weight if cover > 0 and hessian > 0 else math.inf
+
+
+def make_folds(whole: Fold, rows: EvalSet, n_jobs: int) -> tuple[str, list[Fold]]:
+    """Folds of refits if those can stand in for the model, and else of the model itself, which is the stricter test.
+
+    `rows` has the user's own X, and the labels and weights of `whole.sample`.
+    """
+    model, sample = whole.model, whole.sample
+    fraction = min(1 / MAX_FOLDS, MAX_HELD_ROWS / len(sample))
+    n_folds = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * len(sample))), MAX_FOLDS)
+    data = _bin(model, rows, sample.backend.name, n_jobs)
+    units = find_units(data)
+    masks = [sample.draw(fraction, model.params["random_state"], turn, units) for turn in range(n_folds)]
+    splits = [(~mask, sample.select(~mask), sample.select(mask)) for mask in masks if 0 < int(mask.sum()) < len(sample)]
+    if not splits:
+        raise ValueError(f"X has {len(sample)} rows, too few to hold any out. Pass an eval_set.")
+    if LIKE_SIZES[0] <= sample.total_weight / whole.seen_weight <= LIKE_SIZES[1]:
+        folds = []
+        for is_kept, kept, held in splits:
+            twin = _refit(model, data.select(sample.backend.xp.flatnonzero(is_kept)), sample.backend.name, n_jobs)
+            folds.append(Fold(twin, kept, kept.total_weight, Judge(twin, held)))
+        if _stand_in(folds, model):
+            return "refits", folds
+    return "held_out", [Fold(model, kept, whole.seen_weight, Judge(model, held)) for _, kept, held in splits]
+
+
+def _bin(model: Model, rows: EvalSet, device: str, n_jobs: int) -> Dataset:
+    return Dataset(
+        read_table(rows.X, model.schema),
+        rows.y,
+        rows.weight,
+        base_margin=rows.base_margin,
+        groups=rows.groups,
+        categorical_features=[feature for feature, labels in enumerate(model.categories) if labels is not None],
+        max_bin=model.params["max_bin"],
+        device=device,
+        n_jobs=n_jobs,
+    )
+
+
+def _refit(model: Model, data: Dataset, device: str, n_jobs: int) -> Model:
+    params = model.training_params | data.params | dict.fromkeys([*STOPPING_PARAMS, "class_weight"])
+    if groups := params["interaction_constraints"]:  # X may lack the names
+        indices = {name: index for index, name in enumerate(model.names)}
+        params["interaction_constraints"] = [[indices.get(feature, feature) for feature in group] for group in groups]
+    params |= {"n_estimators": model.forest.n_rounds, "device": device, "n_jobs": n_jobs, "verbose": False}
+    return fit(data, check_params(params), None, None, lambda refitted, *_: refitted)
+
+
+def _stand_in(folds: list[Fold], model: Model) -> bool:
+    """Whether the model does on the refits' training rows about as they do.
+
+    It does not if it never saw them, or if its parameters do not tell how it came about, as after a change of rate.
+    """
+    losses = np.zeros(3)
+    for fold in folds:
+        sample = fold.sample.thinned(WEIGHED_ROWS)
+        assert fold.judge is not None
+        losses += [Judge(model, sample).mean_loss, Judge(fold.model, sample).mean_loss, fold.judge.mean_loss]
+    own, seen, unseen = losses.tolist()
+    return abs(own - seen) <= abs(unseen - seen) / 2 + LIKE_LOSSES * own

@@ -1,0 +1,160 @@
+"""A fit, gone through again with its trees known: which rows each leaf had, and with what gradients."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.analysis.diagnosis.formulas import leaf_rows
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.input.tables import Table
+from gpuboost.data.reductions import WeightedRows
+from gpuboost.formulas.fixed_point import N_EXPONENTS, NOT_FINITE
+from gpuboost.formulas.records import SCALED_PARAMS
+from gpuboost.formulas.sampling import choose_chance_scale
+from gpuboost.formulas.tree_rules import set_rules, set_scale
+from gpuboost.model.model import Model
+from gpuboost.training.evaluation import starting_margins
+from gpuboost.training.jobs import restate
+from gpuboost.training.plan import Plan
+from gpuboost.training.resume import blocks_as_grown, forest_as_grown
+from gpuboost.training.run import plan_columns
+from gpuboost.trees.forest import Forest
+from gpuboost.utils.arrays import Array, to_host
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.jit import entry
+
+# About what a tree takes while it is searched, for each row, and for each node or column and word of bins.
+ROW_BYTES, NODE_BYTES, WORD_BYTES = 52, 1024, 32
+STRETCH_BYTES = 64 << 20
+CELLS_PER_BYTE = 64  # of `Backend.batch_cells`: a wider device needs more trees at once to be busy
+SHARD_ROWS = 4096
+
+
+class Stretch(NamedTuple):
+    """Some rounds. The arrays from `leaves` on are on the device, and the next stretch overwrites them."""
+
+    first_round: int
+    forest: Forest
+    scales: np.ndarray  # SCALED_PARAMS (n_trees,)
+    n_rows: np.ndarray  # int64 (n_nodes,): those drawn; 0 in a split
+    sums: np.ndarray  # int64 (n_nodes, 2): their fixed-point G and H; 0 in a split
+    leaves: Array  # int32 (n_trees, n_rows): each row's node, or -1 if it was not drawn
+    places: Array  # int32 (n_trees, n_rows): where a drawn row is in the next two
+    rows: Array  # int32: the drawn rows, leaf after leaf, in any order within a leaf
+    terms: Array  # int64 (..., 2): their G and H
+
+
+class Replay:
+    def __init__(self, model: Model, data: Dataset, table: Table | None, plan: Plan, backend: Backend) -> None:
+        self.model, self.data, self.plan, self.backend = model, data, plan, backend
+        self.margins = starting_margins(data.targets, model.forest.intercept, backend, model.adds_intercept)
+        self.columns = plan_columns(data, plan, self.margins, backend)
+        self.tree_params = restate(data, self.columns, plan.params, plan.objective)[2]
+        self.blocks = list(blocks_as_grown(data, self.columns.folded, backend, table))
+        self.targets = WeightedRows(data.targets, backend)
+        self.write_gradients = plan.objective.bind(data.targets, backend)
+        self.widest = int(np.diff(model.forest.offsets).max(initial=1))
+
+    def stretches(self) -> Iterator[Stretch]:
+        forest, xp, step = self.model.forest, self.backend.xp, self._count_rounds()
+        walked = forest_as_grown(self.model, self.data, self.columns.folded)
+        shape = step * self.plan.n_outputs, self.data.n_rows
+        grad_hess, terms = xp.empty((*shape, 2), np.float32), xp.empty((*shape, 2), np.int64)
+        leaves, places, rows = (xp.empty(shape, np.int32) for _ in range(3))
+        for first in range(0, forest.n_rounds, step):
+            stop = min(first + step, forest.n_rounds)
+            part = forest.rounds(first, stop)
+            self._find_leaves(
+                walked.trees(first * self.plan.n_outputs, stop * self.plan.n_outputs, np.zeros(1)), leaves
+            )
+            self._take_gradients(part, first, leaves, grad_hess)
+            yield self._group(part, first, grad_hess, leaves, places, rows, terms)
+
+    def _count_rounds(self) -> int:
+        columns, sparse = self.columns, self.columns.sparse
+        n_bytes = ROW_BYTES * self.data.n_rows + self.widest * (NODE_BYTES + WORD_BYTES * (len(columns.bins) // 8))
+        n_bytes += WORD_BYTES * len(columns.features) + (0 if sparse is None else 8 * len(sparse.rows))
+        n_bytes += self.data.n_rows * len(columns.bins) // 2  # the histograms of large leaves' pieces
+        budget = self.backend.available_bytes(4 * max(STRETCH_BYTES, self.backend.batch_cells // CELLS_PER_BYTE)) // 4
+        return max(min(budget // (n_bytes * self.plan.n_outputs), self.model.forest.n_rounds), 1)
+
+    def _find_leaves(self, forest: Forest, leaves: Array) -> None:
+        """By prediction, with each leaf's index as its value."""
+        xp = self.backend.xp
+        forest.nodes["value"] = np.arange(len(forest.nodes))
+        for rows, block in self.blocks:
+            running = xp.zeros((forest.n_trees + 1, len(block)), np.float64)
+            self.backend.predict(block, forest, xp.zeros((len(block), 1), np.float64), running[1:])
+            leaves[: forest.n_trees, rows] = xp.diff(running, axis=0)
+
+    def _take_gradients(self, forest: Forest, first_round: int, leaves: Array, grad_hess: Array) -> None:
+        values, n_outputs = self.backend.put(np.ascontiguousarray(forest.nodes["value"])), self.plan.n_outputs
+        for index in range(forest.n_rounds):
+            own = slice(index * n_outputs, (index + 1) * n_outputs)
+            self.write_gradients(self.margins, grad_hess[own], first_round + index)
+            self.backend.each(
+                leaf_rows.add_leaf_values, Grid(self.margins.size, cost=1), leaves[own], values, self.margins
+            )
+
+    def _group(self, forest: Forest, first_round: int, grad_hess: Array, leaves: Array, *grouped: Array) -> Stretch:
+        backend, xp, targets, n_nodes = self.backend, self.backend.xp, self.targets, len(forest.nodes)
+        shard_rows = max(SHARD_ROWS, 8 * self.widest)
+        n_shards = -(-targets.n_rows // shard_rows)
+        sizes = np.array(
+            [(targets.n_rows, shard_rows, n_shards, n_nodes, self.plan.n_outputs, targets.n_columns)],
+            leaf_rows.SHARDING,
+        )
+        longest = min(shard_rows, targets.n_rows)
+        grid = Grid(forest.n_trees, n_shards, cost=3 * longest, team_steps=longest)
+        fields = xp.zeros((*grid.shape, 2, N_EXPONENTS), np.int64)
+        backend.each(leaf_rows.count_fields, grid, sizes, grad_hess, targets.weights, fields)
+        scales = self._choose_scales(to_host(fields.sum(axis=1)), first_round)
+
+        counts, sums = xp.zeros((n_shards, n_nodes), np.int64), xp.zeros((n_shards, n_nodes, 2), np.int64)
+        backend.each(
+            leaf_rows.count_drawn_rows, grid, sizes, scales, self.tree_params, targets.labels, grad_hess, leaves, counts
+        )
+        n_rows = counts.sum(axis=0)
+        next_places = xp.ascontiguousarray(xp.cumsum(counts, axis=0) - counts + (xp.cumsum(n_rows) - n_rows))
+        backend.each(
+            leaf_rows.group_rows, grid, sizes, scales, targets.weights, grad_hess, leaves, next_places, *grouped, sums
+        )
+        return Stretch(first_round, forest, scales, to_host(n_rows), to_host(sums.sum(axis=0)), leaves, *grouped)
+
+    def _choose_scales(self, fields: np.ndarray, first_round: int) -> np.ndarray:
+        if fields[..., NOT_FINITE].any():
+            raise FloatingPointError("The model's gradients on these rows are not finite. Is it their model?")
+        n_outputs = self.plan.n_outputs
+        if self.plan.objective.is_softmax:  # classes share their scales
+            fields = np.repeat(fields.reshape(-1, n_outputs, 2, N_EXPONENTS).sum(axis=1), n_outputs, axis=0)
+        scales = np.zeros(len(fields), SCALED_PARAMS)
+        _write_scales(fields, scales, self.tree_params)
+        return rules_for(scales, self.tree_params, first_round, n_outputs)
+
+
+def rules_for(scales: np.ndarray, tree_params: np.ndarray, first_round: int, n_outputs: int) -> np.ndarray:
+    """Each tree's SCALED_PARAMS under these controls."""
+    scaled_params = scales.copy()
+    _write_rules(scaled_params, tree_params, first_round, n_outputs)
+    return scaled_params
+
+
+@entry
+def _write_scales(fields: np.ndarray, scaled_params: np.ndarray, tree_params: np.ndarray) -> None:
+    for tree in range(len(scaled_params)):
+        for channel in range(2):
+            counts, lowest, highest = fields[tree, channel], NOT_FINITE, 0
+            for field in range(1, N_EXPONENTS):
+                if counts[field]:
+                    lowest, highest = min(lowest, field), field
+            set_scale(scaled_params[tree], channel == 1, counts, lowest, highest, tree_params[0])
+            if channel == 0 and tree_params[0].draws_by_gradient:
+                scaled_params[tree].chance_scale = choose_chance_scale(counts, lowest, highest, tree_params[0])
+
+
+@entry
+def _write_rules(scaled_params: np.ndarray, tree_params: np.ndarray, first_round: int, n_outputs: int) -> None:
+    for tree in range(len(scaled_params)):
+        set_rules(scaled_params[tree], tree_params[0], first_round + tree // n_outputs, 1.0)

@@ -1,0 +1,21 @@
+"""How much the trees use each feature."""
+
+import numpy as np
+
+from gpuboost.model.model import Model
+from gpuboost.params import check_params
+from gpuboost.trees.forest import Forest
+
+
+def feature_totals(forest: Forest, n_features: int) -> dict[str, np.ndarray]:
+    """The "gain", "cover" and "count" of each feature's splits, added up."""
+    splits = forest.nodes[forest.nodes["left"] >= 0]
+    terms = {"gain": splits["gain"], "cover": splits["cover"], "count": np.ones(len(splits))}
+    return {kind: np.bincount(splits["feature"], weights, n_features).astype(float) for kind, weights in terms.items()}
+
+
+def importances(model: Model, kind: str) -> np.ndarray:
+    """Shares that sum to 1, or are all 0 if nothing was split."""
+    kind = check_params({"importance_type": kind}).get("importance_type", "gain")
+    totals = feature_totals(model.forest, model.n_features)[kind].clip(0)  # post-pruning may keep a split that loses
+    return totals / (totals.sum() or 1)

@@ -1,0 +1,107 @@
+"""Boxes, which are products of conditions: the box of each node of a forest, and the forest of a sum of boxes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuboost.trees.forest import NODE, CategorySet, Forest, pool_sets
+
+# One side of a split. `x >= -inf` without missing values is "not missing"; `x < -inf` with them is "missing".
+CONDITION = np.dtype(
+    [
+        ("feature", "i4"),
+        ("set", "i4"),  # which of `Boxes.sets` holds the categories that pass; -1 for a threshold
+        ("threshold", "f8"),
+        ("is_right", "?"),  # x >= threshold, or x is in the set; else x < threshold
+        ("takes_missing", "?"),
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """Box b holds the rows that pass all of `conditions[members[b]]`. With no condition it holds every row."""
+
+    members: np.ndarray  # int32 (n_boxes, width), padded on the right with -1
+    conditions: np.ndarray  # CONDITION
+    sets: tuple[CategorySet, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, which: np.ndarray | slice) -> "Boxes":
+        return Boxes(self.members[which], self.conditions, self.sets)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of conditions of each box."""
+        return (self.members >= 0).sum(axis=1)
+
+    def to_forest(self, weights: np.ndarray, intercept: np.ndarray, outputs: np.ndarray | None = None) -> Forest:
+        """One tree for each box: a chain of its conditions, which ends in the only leaf that is not 0.
+
+        Covers and gains are 0, for the caller to fill in. With one output, tree b is box b. With several, `outputs`
+        names each box's, and single leaves of 0 complete the rounds.
+        """
+        n_outputs = len(intercept)
+        trees = np.arange(len(self)) if outputs is None else _rank_among_equals(outputs) * n_outputs + outputs
+        n_splits = np.zeros(-(-(trees.max(initial=-1) + 1) // n_outputs) * n_outputs, np.int64)
+        n_splits[trees] = self.sizes
+        offsets = np.concatenate([[0], np.cumsum(2 * n_splits + 1)])
+        nodes = np.zeros(offsets[-1], NODE)
+        nodes["feature"] = nodes["left"] = nodes["set"] = -1
+        inside = offsets[trees]
+        for step, column in enumerate(self.members.T):
+            boxes = np.flatnonzero(column >= 0)
+            splits, conditions = inside[boxes], self.conditions[column[boxes]]
+            for name in ("feature", "set", "threshold"):
+                nodes[name][splits] = conditions[name]
+            nodes["left"][splits] = 2 * step + 1
+            nodes["default_left"][splits] = conditions["takes_missing"] != conditions["is_right"]
+            inside[boxes] = offsets[trees[boxes]] + 2 * step + 1 + conditions["is_right"]
+        nodes["value"][inside] = weights
+        return Forest(nodes, offsets, np.array(intercept, np.float64), pool_sets(nodes, self.sets.__getitem__))
+
+
+def split_levels(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The splits at each depth from the roots down, and their left children, as indices into `forest.nodes`."""
+    lefts = forest.nodes["left"]
+    level = roots = forest.offsets[:-1]
+    while (is_split := lefts[level] >= 0).any():
+        splits, roots = level[is_split], roots[is_split]
+        children = roots + lefts[splits]
+        yield splits, children
+        level, roots = np.concatenate([children, children + 1]), np.tile(roots, 2)
+
+
+def take_trees(forest: Forest, trees: np.ndarray | slice, n_outputs: int) -> Forest:
+    """Some trees, which add to so many outputs in turn, with an intercept of 0."""
+    starts, sizes = forest.offsets[:-1][trees], np.diff(forest.offsets)[trees]
+    offsets = np.append(0, np.cumsum(sizes))
+    nodes = forest.nodes.take(np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes))
+    return Forest(nodes, offsets, np.zeros(n_outputs), pool_sets(nodes, forest.sets.__getitem__))
+
+
+def trees_of_output(forest: Forest, output: int) -> Forest:
+    return take_trees(forest, slice(output, None, len(forest.intercept)), 1)
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of integers from -1 up, in lexicographic order, and each row's index among them."""
+    keys, radix = np.zeros(len(rows), np.int64), int(rows.max(initial=0)) + 2
+    for column in rows.T:
+        if (int(keys.max(initial=0)) + 1) * radix >= 2**63:
+            keys = np.unique(keys, return_inverse=True)[1]
+        keys = keys * radix + column + 1
+    distinct, index = np.unique(keys, return_inverse=True)
+    examples = np.empty(len(distinct), np.int64)
+    examples[index] = np.arange(len(rows))
+    return rows[examples], index
+
+
+def _rank_among_equals(values: np.ndarray) -> np.ndarray:
+    order = np.argsort(values, kind="stable")
+    ranks = np.empty(len(values), np.int64)
+    ranks[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return ranks

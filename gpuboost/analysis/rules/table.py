@@ -1,0 +1,114 @@
+"""A model as a list of weighted rules."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuboost.analysis.display import Displayed, Listing
+from gpuboost.analysis.rules.boxes import Boxes, distinct_rows
+from gpuboost.analysis.rules.conditions import MISSING_MARK, Condition, ConditionReader, join_conditions
+from gpuboost.analysis.rules.paths import node_boxes
+from gpuboost.model.model import Model
+
+SHOWN_RULES = 40
+ENTRY = np.dtype([("box", "i8"), ("output", "i8"), ("weight", "f8"), ("share", "f8")])
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Adds `weight` to the margin of `output`, a class or else an index, for the rows that pass all `conditions`.
+
+    `share` is the part of the training rows' cover that it holds; for squared error, the part of their weight.
+    """
+
+    weight: float
+    conditions: tuple[Condition, ...]
+    share: float
+    output: Any
+
+    @property
+    def text(self) -> str:
+        return join_conditions(self.conditions)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Rules(Displayed, Sequence[Rule]):
+    """A sequence of `Rule`. A row's margin is `intercept` plus the weights of the rules that it passes.
+
+    `intercept` is a float, or an array with an entry for each of `outputs`.
+    """
+
+    intercept: Any
+    outputs: tuple[Any, ...]
+    _entries: np.ndarray  # ENTRY; a model may have millions, so a `Rule` is made only when it is read
+    _boxes: Boxes
+    _reader: ConditionReader
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, which: Any) -> Any:
+        if isinstance(which, slice):
+            return dataclasses.replace(self, _entries=self._entries[which])
+        box, output, weight, share = self._entries[range(len(self))[which]].item()
+        return Rule(weight, self._reader.read(self._boxes.members[box]), share, self.outputs[output])
+
+    def to_dataframe(self) -> Any:
+        """A pandas data frame with the columns rule, weight, share and output."""
+        import pandas as pd
+
+        texts = pd.Series([rule.text for rule in self], dtype=object)  # pandas' own text type refuses lone surrogates
+        outputs = pd.Series(self.outputs, dtype=object).to_numpy()[self._entries["output"]]
+        numbers = {name: self._entries[name] for name in ("weight", "share")}
+        return pd.DataFrame({"rule": texts, **numbers, "output": pd.Series(outputs, dtype=object)})
+
+    def _parts(self) -> Sequence[str | Listing]:
+        first = int(len(self.outputs) == 1)
+        shown = list(self[:SHOWN_RULES])
+        rows = [[str(of.output), of.weight, round(of.share, 4), join_conditions(of.conditions, True)] for of in shown]
+        intercepts = ", ".join(f"{value:.5g}" for value in np.atleast_1d(self.intercept))
+        parts: list[str | Listing] = [
+            f"{len(self):,} {'rule' if len(self) == 1 else 'rules'}. Intercept: {intercepts}."
+        ]
+        if rows:
+            parts.append(Listing(["output", "weight", "share", "rule"][first:], [row[first:] for row in rows]))
+        if any(condition.missing for rule in shown for condition in rule.conditions):
+            parts.append(f"{MISSING_MARK} A missing value passes too.")
+        if len(self) > SHOWN_RULES:
+            parts.append(f"And {len(self) - SHOWN_RULES:,} more: take a slice, or call to_dataframe().")
+        return parts
+
+
+def rules(model: Model) -> Rules:
+    forest = model.forest
+    boxes, box_of_node = node_boxes(forest, model.categories)
+    leaves = np.flatnonzero((forest.nodes["left"] < 0) & (forest.nodes["value"] != 0))
+    trees = forest.tree_of_node[leaves]
+    distinct, index = distinct_rows(np.column_stack([box_of_node[leaves], trees % len(forest.intercept)]))
+    weights, covers, root_covers = (
+        np.bincount(index, forest.nodes[name][nodes], len(distinct))
+        for name, nodes in (("value", leaves), ("cover", leaves), ("cover", forest.offsets[trees]))
+    )
+    shares = np.clip(covers / np.where(root_covers > 0, root_covers, math.inf), 0, 1)
+    entries = np.rec.fromarrays([*distinct.T, weights, shares], dtype=ENTRY).view(ENTRY, np.ndarray)
+    entries = entries[np.argsort(-np.abs(weights) * np.sqrt(shares * (1 - shares)), kind="stable")]
+    constants = entries[entries["box"] == 0]
+    intercept = forest.intercept + np.bincount(constants["output"], constants["weight"], len(forest.intercept))
+    return Rules(
+        float(intercept[0]) if len(intercept) == 1 else intercept,
+        tuple(output_keys(model)),
+        entries[(entries["box"] != 0) & (entries["weight"] != 0)],
+        boxes,
+        ConditionReader(boxes, model.schema),
+    )
+
+
+def output_keys(model: Model) -> list[Any]:
+    """A multiclass model's classes, and otherwise the indices of the outputs."""
+    n_outputs = len(model.forest.intercept)
+    is_per_class = model.classes is not None and len(model.classes) == n_outputs
+    return model.classes.tolist() if model.classes is not None and is_per_class else list(range(n_outputs))

@@ -1,1 +1,0 @@
-"""Why trees stopped: a replay of the fit, a search of every leaf, and trials with looser controls."""

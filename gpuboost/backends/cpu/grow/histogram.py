@@ -1,0 +1,240 @@
+"""Builds histograms, a tile at a time, and has each searched while it is still in the cache.
+
+A worker with a share of the rows sends each histogram instead, and searches the totals that it receives. It keeps both
+in slots, so it can build whichever sibling has fewer of its own rows.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.cpu.grow.allreduce import pack_group
+from gpuboost.backends.cpu.grow.gradients import large_row
+from gpuboost.backends.cpu.grow.split import search_group
+from gpuboost.backends.cpu.grow.workspace import (
+    BLOCK_ROWS,
+    LARGE,
+    NARROW_GROUP,
+    PASS_WIDTH,
+    TILE_GROUPS,
+    TILE_WIDTH,
+    WIDE_GROUP,
+    Workspace,
+    owner_of,
+    range_of,
+)
+from gpuboost.backends.cpu.runtime.memory import Pointer, copy_bytes, offset, pointer, prefetch
+from gpuboost.backends.cpu.runtime.simd import LANES, PAIR_ORDER, convert, load, load_pairs, splat, store
+from gpuboost.utils.jit import inlined, inner
+
+AHEAD = 48  # rows between a prefetch and its use
+
+
+@inlined
+def add_row(narrow: Pointer, bins: Pointer, pair: np.int64, width: int) -> None:
+    """Add one row to the first `width` of 16 features, rounded up to 4."""
+    for quarter in range(PASS_WIDTH // 4):
+        if 4 * quarter < width:
+            for step in range(4):
+                lane = 4 * quarter + step
+                narrow[lane // LANES * NARROW_GROUP + np.int64(bins[lane]) * LANES + PAIR_ORDER[lane % LANES]] += pair
+
+
+@inlined
+def pairs_of(ws: Workspace, tree: int) -> Pointer:
+    return pointer(ws.ones) if ws.state[0].is_counting else pointer(ws.grad_hess[tree])
+
+
+@inner
+def add_rows(ws: Workspace, thread: int, tree: int, tile: int, span: tuple[int, int], spent: Any) -> Any:
+    """Add the thread's `block_rows[span]` to its narrow histogram, up to a row that is large or might overflow it.
+
+    `spent` holds the sums of |g| and h since the last flush. Returns where the adding stopped, and the new `spent`.
+    """
+    rows, grad_hess, narrow = pointer(ws.block_rows[thread]), pairs_of(ws, tree), pointer(ws.narrow[thread])
+    kept_pairs, kept_bins = pointer(ws.block_pairs[thread]), pointer(ws.block_bins[thread])
+    bins, row_bytes = pointer(ws.tiles[tile]), ws.tiles.shape[2]
+    width = ws.tiled.shape[1] - tile * TILE_WIDTH
+    (start, stop), (spent_g, spent_h) = span, spent
+    for at in range(start, min(start + AHEAD, stop)):
+        prefetch(offset(bins, rows[at] * row_bytes))
+        prefetch(offset(grad_hess, rows[at]))
+    at = start
+    while at < stop:
+        prefetch(offset(bins, rows[at + AHEAD] * row_bytes))
+        prefetch(offset(grad_hess, rows[at + AHEAD]))
+        pair, row_bins = grad_hess[rows[at]], offset(bins, rows[at] * row_bytes)
+        next_g, next_h = spent_g + abs(pair >> 32), spent_h + (pair & 0xFFFFFFFF)
+        if (next_g | next_h >> 1 | pair & LARGE) >= LARGE:
+            break
+        spent_g, spent_h = next_g, next_h
+        if width > PASS_WIDTH:  # the second pass then streams, instead of fetching scattered rows again
+            kept_pairs[at] = pair
+            copy_bytes(offset(kept_bins, at * PASS_WIDTH), offset(row_bins, PASS_WIDTH), PASS_WIDTH)
+        add_row(narrow, row_bins, pair, width)
+        at += 1
+    second_half = offset(narrow, PASS_WIDTH // LANES * NARROW_GROUP)
+    for again in range(start, at if width > PASS_WIDTH else start):
+        add_row(second_half, offset(kept_bins, again * PASS_WIDTH), kept_pairs[again], width - PASS_WIDTH)
+    return at, (spent_g, spent_h)
+
+
+@inlined
+def groups_of(ws: Workspace, tile: int) -> range:
+    return range(tile * TILE_GROUPS, min((tile + 1) * TILE_GROUPS, len(ws.group_bins)))
+
+
+@inner
+def flush_group(narrow: Pointer, wide: Pointer, n_bins: int, wide_is_started: bool) -> None:
+    for at in range(0, n_bins * LANES, LANES):
+        narrow_g, narrow_h = load_pairs(narrow, at)
+        g, h = convert(narrow_g, np.float64), convert(convert(narrow_h, np.uint32), np.float64)
+        if wide_is_started:
+            g, h = g + load(wide, 2 * at), h + load(wide, 2 * at + LANES)
+        store(wide, 2 * at, g)
+        store(wide, 2 * at + LANES, h)
+        store(narrow, at, splat(np.int64(0)))
+
+
+@inner
+def gather_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n_wanted: int) -> tuple[int, int]:
+    """Copy a node's rows to `block_rows`, from `skip` rows after a shard's first. Returns where to go on from."""
+    rows, block = pointer(ws.rows[ws.open_nodes[node].tree]), pointer(ws.block_rows[thread])
+    n_copied = 0
+    while True:
+        start, stop = range_of(ws, shard, node)[0] + skip, range_of(ws, shard, node)[1]
+        count = max(min(stop - start, n_wanted - n_copied), 0)
+        copy_bytes(offset(block, n_copied), offset(rows, start), 4 * count)
+        n_copied += count
+        if n_copied == n_wanted:
+            break
+        shard, skip = shard + 1, max(start - stop, 0)
+    for at in range(n_copied, n_copied + AHEAD):
+        block[at] = block[n_copied - 1]
+    return shard, skip + count
+
+
+@inner
+def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int, int], wide: Pointer) -> bool:
+    """Add a span of a node's rows to the thread's narrow histogram. Returns whether some went on to `wide`."""
+    tree, narrow = ws.open_nodes[node].tree, pointer(ws.narrow[thread])
+    shard, skip = 0, span[0]
+    spent, wide_is_started = (0, 0), False
+    for first in range(span[0], span[1], BLOCK_ROWS):
+        at, size = 0, min(BLOCK_ROWS, span[1] - first)
+        shard, skip = gather_block(ws, thread, node, shard, skip, size)
+        while True:
+            at, spent = add_rows(ws, thread, tree, tile, (at, size), spent)
+            if at == size:
+                break
+            row = np.int64(ws.block_rows[thread, at])
+            pair = pairs_of(ws, tree)[row]
+            if not (pair & LARGE and wide_is_started):
+                for index, group in enumerate(groups_of(ws, tile)):
+                    source, target = offset(narrow, index * NARROW_GROUP), offset(wide, index * WIDE_GROUP)
+                    flush_group(source, target, ws.group_bins[group], wide_is_started)
+                spent, wide_is_started = (0, 0), True
+            if pair & LARGE:
+                g, h = large_row(ws, tree, pair, row)
+                for lane in range(min(TILE_WIDTH, ws.tiled.shape[1] - tile * TILE_WIDTH)):
+                    cell = lane // LANES * WIDE_GROUP + np.int64(ws.tiles[tile, row, lane]) * 2 * LANES + lane % LANES
+                    wide[cell] += g
+                    wide[cell + LANES] += h
+                at += 1
+    return wide_is_started
+
+
+@inner
+def home_of(ws: Workspace, thread: int, node: int, group: int) -> Pointer:
+    """Where a node's wide histogram goes, from this group on."""
+    state, slot = ws.state[0], ws.open_nodes[node].slot
+    return pointer(ws.slots[state.is_receiving, state.is_counting, slot, group] if slot >= 0 else ws.wide[thread])
+
+
+@inner
+def subtract(whole: Pointer, part: Pointer, rest: Pointer, n_bins: int) -> None:
+    for at in range(0, n_bins * 2 * LANES, LANES):
+        store(rest, at, load(whole, at) - load(part, at))
+
+
+@inner
+def finish_family(ws: Workspace, thread: int, index: int, group: int, built: Pointer) -> None:
+    """Search or send a task's finished wide group, and its sibling's, which is made from the parent's in place."""
+    task, left = ws.tasks[index], built
+    is_sending = ws.is_shared and not ws.state[0].is_receiving
+    if not is_sending:
+        search_group(ws, thread, task.built, group, built)
+    if task.derived >= 0:
+        derived = home_of(ws, thread, task.derived, group)
+        subtract(derived, built, derived, ws.group_bins[group])
+        left = derived if task.derived < task.built else built
+        if not is_sending:
+            search_group(ws, thread, task.derived, group, derived)
+    if is_sending:
+        pack_group(ws, index, group, left)
+
+
+@inner
+def is_used(ws: Workspace, tree: int, tile: int) -> bool:
+    draw_orders, highest = ws.draw_orders[ws.state[0].round, tree], -1
+    for position in range(tile * TILE_WIDTH, min((tile + 1) * TILE_WIDTH, len(draw_orders))):
+        highest = max(highest, draw_orders[position])
+    return highest >= 0 or (ws.is_shared and tile == 0)  # the first column is always sent
+
+
+@inner
+def build(ws: Workspace, item: int, thread: int) -> None:
+    state = ws.state[0]
+    item += ws.tasks[state.first_task].first_item
+    owner = owner_of(ws.tasks, state.first_task, state.stop_task, item)
+    task = ws.tasks[owner]
+    node = ws.open_nodes[task.built]
+    tile, piece = divmod(item - task.first_item, task.pieces)
+    if not is_used(ws, node.tree, tile):
+        return
+    is_whole = task.pieces == 1
+    if is_whole:
+        wide = home_of(ws, thread, task.built, tile * TILE_GROUPS)
+    else:
+        wide = pointer(ws.partials[task.first_partial + item - task.first_item])
+
+    span = node.n_rows * piece // task.pieces, node.n_rows * (piece + 1) // task.pieces
+    wide_is_started = accumulate(ws, thread, task.built, tile, span, wide)
+    stays_narrow = is_whole and not wide_is_started and node.h < LARGE and node.slot < 0 and task.derived < 0
+    for index, group in enumerate(groups_of(ws, tile)):
+        narrow = offset(pointer(ws.narrow[thread]), index * NARROW_GROUP)
+        if stays_narrow and not ws.is_shared:
+            search_group(ws, thread, task.built, group, narrow)
+            for at in range(ws.group_bins[group] * LANES):
+                narrow[at] = 0
+        else:
+            flush_group(narrow, offset(wide, index * WIDE_GROUP), ws.group_bins[group], wide_is_started)
+            if is_whole:
+                finish_family(ws, thread, owner, group, offset(wide, index * WIDE_GROUP))
+
+
+@inner
+def plan_merges(ws: Workspace) -> int:
+    n_cut = 0
+    for index in range(ws.state[0].first_task, ws.state[0].stop_task):
+        if ws.tasks[index].pieces > 1:
+            ws.partial_tasks[n_cut] = index
+            n_cut += 1
+    return n_cut * len(ws.group_bins)
+
+
+@inner
+def merge(ws: Workspace, item: int, thread: int) -> None:
+    """Add up the pieces of one group of a large node, and search it."""
+    index, group = divmod(item, len(ws.group_bins))
+    task = ws.tasks[ws.partial_tasks[index]]
+    if not is_used(ws, ws.open_nodes[task.built].tree, group // TILE_GROUPS):
+        return
+    total = home_of(ws, thread, task.built, group)
+    for piece in range(task.pieces):
+        part = pointer(
+            ws.partials[task.first_partial + group // TILE_GROUPS * task.pieces + piece, group % TILE_GROUPS]
+        )
+        for at in range(0, ws.group_bins[group] * 2 * LANES, LANES):
+            store(total, at, load(total, at) + load(part, at) if piece else load(part, at))
+    finish_family(ws, thread, ws.partial_tasks[index], group, total)

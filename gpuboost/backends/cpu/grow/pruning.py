@@ -1,0 +1,65 @@
+"""Undoes splits: those beyond a tree's limit of leaves, and those that do not pay in the end."""
+
+from gpuboost.backends.cpu.grow.workspace import Workspace, tree_node
+from gpuboost.formulas.growth import outranks, prune
+from gpuboost.utils.jit import inlined, inner
+
+
+@inlined
+def comes_first(ws: Workspace, index: int, other: int) -> bool:
+    return outranks(tree_node(ws, index), tree_node(ws, other), ws.tree_params[0])
+
+
+@inner
+def push_split(ws: Workspace, size: int, index: int) -> int:
+    """Add a node to the heap unless it is a leaf, and return the heap's size."""
+    if tree_node(ws, index).left < 0:
+        return size
+    at = size
+    while at and comes_first(ws, index, ws.heap[(at - 1) >> 1]):
+        ws.heap[at], at = ws.heap[(at - 1) >> 1], (at - 1) >> 1
+    ws.heap[at] = index
+    return size + 1
+
+
+@inner
+def pop_split(ws: Workspace, size: int) -> int:
+    """Take the best split from a heap that will then have `size` left."""
+    best, last, at = ws.heap[0], ws.heap[size], 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        child += child + 1 < size and comes_first(ws, ws.heap[child + 1], ws.heap[child])
+        if comes_first(ws, last, ws.heap[child]):
+            break
+        ws.heap[at], at = ws.heap[child], child
+    ws.heap[at] = last
+    return best
+
+
+@inner
+def limit_leaves(ws: Workspace) -> None:
+    """Replay each tree's growth, one split at a time, among the splits that are known so far.
+
+    Deeper splits can only push these further back, so one that is not reached now never will be.
+    """
+    state = ws.state[0]
+    for root in range(len(ws.margins)):
+        size = push_split(ws, 0, root)
+        for _ in range(ws.tree_params[0].max_leaves - 1):
+            if size:
+                index = pop_split(ws, size - 1)
+                ws.open_nodes[index].kept_at = state.level
+                left = tree_node(ws, index).left - state.round_start
+                size = push_split(ws, push_split(ws, size - 1, left), left + 1)
+        for at in range(size):
+            tree_node(ws, ws.heap[at]).left = -1
+    for index in range(state.parents_start, state.frontier_start):
+        if ws.open_nodes[index].kept_at != state.level:
+            ws.open_nodes[index].is_final = True
+
+
+@inner
+def prune_trees(ws: Workspace) -> None:
+    state = ws.state[0]
+    for index in range(state.n_nodes - 1, -1, -1):
+        prune(ws.nodes, state.round_start + index)

@@ -1,0 +1,221 @@
+"""Finds a node's best candidate among 8 columns.
+
+A float32 vector pass bounds the scores of each chunk of bins from above. Only chunks that might hold the best candidate
+are then scored by the exact rule, so the bound decides speed and never the result.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from gpuboost.backends.cpu.grow.workspace import CHUNK_BINS, N_CHUNKS, Workspace, rules_of, tree_node
+from gpuboost.backends.cpu.runtime.memory import Pointer, atomic_store, compare_and_swap, offset, pointer
+from gpuboost.backends.cpu.runtime.simd import (
+    LANES,
+    PAIR_ORDER,
+    convert,
+    largest,
+    load,
+    load_pairs,
+    splat,
+    store,
+    where_above,
+)
+from gpuboost.backends.cpu.runtime.threads import yield_core
+from gpuboost.formulas.growth import node_allows
+from gpuboost.formulas.tree_rules import beats, direction_at, missing_goes_left, no_score, split_key, split_score
+from gpuboost.utils.jit import OPTIONS, inlined, inner
+
+SLACK = 2.0**-19  # several times the float32 error of a score
+LARGEST_PENALTY = 2.0**60  # a smaller penalty still bounds the score, and keeps float32 products finite
+LIFT = 2.0**-20  # keeps the bound of a valid candidate above 0, for growth through splits that gain nothing
+FLOORS = N_CHUNKS * LANES  # where in `chunk_bounds` each lane's least Hessian sum is kept
+
+
+def bin_sums(histogram: Pointer, bin: int) -> Any:
+    """A bin's gradient and Hessian vectors, from a narrow or a wide group."""
+
+
+def lane_sums(histogram: Pointer, bin: int, lane: int) -> Any:
+    """One lane of `bin_sums`, as floats."""
+
+
+@overload(bin_sums, jit_options=OPTIONS | {"forceinline": True})
+def _bin_sums(histogram: Pointer, bin: int) -> Any:
+    def narrow(histogram: Pointer, bin: int) -> Any:
+        return load_pairs(histogram, bin * LANES)
+
+    def wide(histogram: Pointer, bin: int) -> Any:
+        return load(histogram, 2 * bin * LANES), load(histogram, (2 * bin + 1) * LANES)
+
+    return narrow if histogram.dtype == types.int64 else wide
+
+
+@overload(lane_sums, jit_options=OPTIONS | {"forceinline": True})
+def _lane_sums(histogram: Pointer, bin: int, lane: int) -> Any:
+    def narrow(histogram: Pointer, bin: int, lane: int) -> Any:
+        pair = histogram[bin * LANES + PAIR_ORDER[lane]]
+        return float(pair >> 32), float(pair & 0xFFFFFFFF)
+
+    def wide(histogram: Pointer, bin: int, lane: int) -> Any:
+        return histogram[2 * bin * LANES + lane], histogram[(2 * bin + 1) * LANES + lane]
+
+    return narrow if histogram.dtype == types.int64 else wide
+
+
+@inlined
+def shrunk(g: Any, l1: Any) -> Any:
+    zero = splat(np.float32(0))
+    size = where_above(g, zero, g, zero - g) - l1
+    return where_above(size, zero, size, zero)
+
+
+@inlined
+def bound_chunks(ws: Workspace, histogram: Pointer, n_bins: int, node: Any, sums: Pointer, bounds: Pointer) -> float:
+    """Fill in each chunk's bound and the left sums at its start, given those of chunk 0. Returns the top bound."""
+    sample, scaled_params = bin_sums(histogram, 0)[0], rules_of(ws, node.tree)
+    lift = splat(np.float32(LIFT * ws.tree_params[0].prunes_after))
+    g, h = convert(splat(node.g), sample), convert(splat(node.h), sample)
+    left_g, left_h = convert(load(sums, 0), sample), convert(load(sums, LANES), sample)
+    has_l1, floor = scaled_params.l1 > 0, load(bounds, FLOORS)
+    l1 = splat(np.float32(min(scaled_params.l1, LARGEST_PENALTY) * (1 - SLACK)))
+    l2 = splat(np.float32(min(scaled_params.l2, LARGEST_PENALTY)))
+    top = zero = splat(np.float32(0))
+    for chunk in range(-(-n_bins // CHUNK_BINS)):
+        bound = zero
+        for bin in range(chunk * CHUNK_BINS, min((chunk + 1) * CHUNK_BINS, n_bins)):
+            bin_g, bin_h = bin_sums(histogram, bin)
+            left_g, left_h = left_g + bin_g, left_h + bin_h
+            gl, hl = convert(left_g, np.float32), convert(left_h, np.float32)
+            gr, hr = convert(g - left_g, np.float32), convert(h - left_h, np.float32)
+            if has_l1:
+                gl, gr = shrunk(gl, l1), shrunk(gr, l1)
+            lighter = where_above(hl, hr, hr, hl)
+            hl, hr = hl + l2, hr + l2
+            score = where_above(lighter, floor, (gl * gl * hr + (gr * gr + lift) * hl) / (hl * hr), zero)
+            bound = where_above(bound, score, bound, score)
+        store(bounds, chunk * LANES, bound)
+        store(sums, (chunk + 1) * 2 * LANES, convert(left_g, np.float64))
+        store(sums, (chunk + 1) * 2 * LANES + LANES, convert(left_h, np.float64))
+        top = where_above(top, bound, top, bound)
+    return largest(top)
+
+
+@inner
+def offer(ws: Workspace, index: int, score: float, key: int, left_g: float, left_h: float) -> None:
+    node, lock = ws.open_nodes[index], offset(pointer(ws.locks), index)
+    while compare_and_swap(lock, 0, 1):
+        yield_core()
+    if beats(score, key, node.score, node.key):
+        node.score, node.key, node.left_g, node.left_h = score, key, left_g, left_h
+    atomic_store(lock, 0)
+
+
+@inlined
+def score_chunk(
+    ws: Workspace, index: int, group: int, histogram: Pointer, sums: Pointer, cell: int, missing_on_left: bool
+) -> None:
+    """Score one lane of one chunk exactly, and offer its best candidate to the node."""
+    node, record = ws.open_nodes[index], tree_node(ws, index)
+    chunk, lane, scaled_params = cell // LANES, cell % LANES, rules_of(ws, node.tree)
+    feature = ws.tiled[ws.state[0].round, group * LANES + lane]
+    has_missing, direction = ws.columns[feature].has_missing != 0, ws.columns[feature].direction
+    first, stop = 0, ws.group_bins[group]
+    if len(ws.limits):
+        limits = pointer(ws.limits[index & ws.ring_mask, group * LANES + lane, int(missing_on_left)])
+        first, stop = int(np.int64(limits[0])), np.int64(limits[1])
+    left_g, left_h = sums[chunk * 2 * LANES + lane], sums[chunk * 2 * LANES + LANES + lane]
+    best_score, best_bin, best_g, best_h = no_score(), -1, 0.0, 0.0
+    for bin in range(chunk * CHUNK_BINS, min((chunk + 1) * CHUNK_BINS, stop)):
+        bin_g, bin_h = lane_sums(histogram, bin, lane)
+        left_g, left_h = left_g + bin_g, left_h + bin_h
+        if bin_h > 0 and bin >= first:
+            rise = direction_at(bin, has_missing, direction)
+            score = split_score(left_g, left_h, node.g, node.h, rise, record, scaled_params)
+            if score > best_score:
+                best_score, best_bin, best_g, best_h = score, bin, left_g, left_h
+    if best_bin >= 0 and best_score >= node.score:
+        missing_h = lane_sums(histogram, 0, lane)[1] if has_missing else 0.0
+        key = split_key(feature, best_bin, missing_goes_left(missing_h, missing_on_left, best_h, node.h))
+        offer(ws, index, best_score, key, best_g, best_h)
+
+
+@inner
+def limit_group(ws: Workspace, index: int, group: int, counts: Pointer) -> None:
+    """From a histogram of row counts, find the bins at which a split leaves enough rows on both sides."""
+    min_rows, n_bins = ws.tree_params[0].min_rows, ws.group_bins[group]
+    for position in range(group * LANES, min((group + 1) * LANES, ws.tiled.shape[1])):
+        lane = position % LANES
+        has_missing = ws.columns[ws.tiled[ws.state[0].round, position]].has_missing
+        n_missing = lane_sums(counts, 0, lane)[1] if has_missing else 0.0
+        for missing_on_left in range(1 - (n_missing > 0), 2):
+            n_moved = 0.0 if missing_on_left else n_missing
+            first, n_left = 0, lane_sums(counts, 0, lane)[1] - n_moved
+            while n_left < min_rows and first < n_bins - 1:
+                first += 1
+                n_left += lane_sums(counts, first, lane)[1]
+            stop, n_right = n_bins - 1, lane_sums(counts, n_bins - 1, lane)[1] + n_moved
+            while n_right < min_rows and stop > first:
+                stop -= 1
+                n_right += lane_sums(counts, stop, lane)[1]
+            limits = pointer(ws.limits[index & ws.ring_mask, position, missing_on_left])
+            limits[0], limits[1] = first, stop
+
+
+@inner
+def allowed_lanes(ws: Workspace, index: int, group: int) -> int:
+    """A bit for each of the group's columns that the node may split on."""
+    state, tree_params, tree = ws.state[0], ws.tree_params[0], ws.open_nodes[index].tree
+    draw_orders, tiled, scaled_params, allowed = (
+        ws.draw_orders[state.round, tree],
+        ws.tiled[state.round],
+        rules_of(ws, tree),
+        0,
+    )
+    for position in range(group * LANES, min((group + 1) * LANES, len(draw_orders))):
+        column, draw_order = tiled[position], draw_orders[position]
+        is_allowed = draw_order >= 0 and node_allows(
+            ws, state.round_start + index, tree, column, draw_order, scaled_params, tree_params
+        )
+        allowed |= is_allowed << position % LANES
+    return allowed
+
+
+@inner
+def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: Pointer) -> None:
+    if ws.state[0].is_counting:
+        limit_group(ws, index, group, histogram)
+        return
+    node, n_bins = ws.open_nodes[index], ws.group_bins[group]
+    features, allowed = ws.tiled[ws.state[0].round], allowed_lanes(ws, index, group)
+    sums, bounds = pointer(ws.chunk_sums[thread]), pointer(ws.chunk_bounds[thread])
+    floor = rules_of(ws, node.tree).min_hessian * (1 - SLACK)
+    # Bin 0 holds the missing values, so plain prefix sums send them left, and starting below zero sends them right.
+    for missing_on_left in (True, False):
+        n_searched = 0
+        for lane in range(LANES):
+            is_searched = allowed >> lane & 1 != 0
+            missing_g = missing_h = 0.0
+            if is_searched and not missing_on_left:
+                if ws.columns[features[group * LANES + lane]].has_missing:
+                    missing_g, missing_h = lane_sums(histogram, 0, lane)
+                is_searched = missing_h > 0
+            sums[lane], sums[LANES + lane] = -missing_g, -missing_h
+            bounds[FLOORS + lane] = floor if is_searched else np.inf
+            n_searched += is_searched
+        if n_searched == 0:
+            return
+        top = bound_chunks(ws, histogram, n_bins, node, sums, bounds)
+        # The chunk with the top bound goes first, since its score rules out nearly all others.
+        while top > 0 and top * (1 + SLACK) >= node.score:
+            rest = splat(np.float32(0))
+            for start in range(0, -(-n_bins // CHUNK_BINS) * LANES, LANES):
+                for cell in range(start, start + LANES if largest(load(bounds, start)) == top else start):
+                    if bounds[cell] == top:
+                        score_chunk(ws, index, group, histogram, sums, cell, missing_on_left)
+                        bounds[cell] = 0
+                bound = load(bounds, start)
+                rest = where_above(rest, bound, rest, bound)
+            top = largest(rest)

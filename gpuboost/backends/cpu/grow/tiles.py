@@ -1,0 +1,36 @@
+"""Turns a round's columns into tiles, in which a row's bins lie together."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.grow.workspace import PASS_WIDTH, TILE_WIDTH, Workspace
+from gpuboost.backends.cpu.runtime.memory import offset, pointer
+from gpuboost.backends.cpu.runtime.simd import LANES, transpose_bytes
+from gpuboost.utils.jit import inner
+
+ITEM_ROWS = np.int64(1 << 14)
+
+
+@inner
+def plan_tiles(ws: Workspace) -> int:
+    state = ws.state[0]
+    if state.tiles_are_current:
+        return 0
+    features = ws.tiled[state.round]
+    state.tiles_are_current = len(features) == ws.n_tileable
+    for lane in range(len(ws.tile_sources)):  # spare lanes repeat the last feature, and are never searched
+        ws.tile_sources[lane] = ws.columns[features[min(lane, len(features) - 1)]].place * ws.bins.shape[1]
+    for lane, feature in enumerate(features):
+        group = lane // LANES
+        ws.group_bins[group] = max(ws.columns[feature].n_bins, ws.group_bins[group] if lane % LANES else 0)
+    return len(ws.tiles) * -(-ws.bins.shape[1] // ITEM_ROWS)
+
+
+@inner
+def gather_tiles(ws: Workspace, item: int) -> None:
+    n_tiles, n_rows, row_bytes = ws.tiles.shape
+    tile, first = item % n_tiles, item // n_tiles * ITEM_ROWS
+    for lane in range(0, min(row_bytes, ws.tiled.shape[1] - tile * TILE_WIDTH), PASS_WIDTH):
+        sources = offset(pointer(ws.tile_sources), tile * TILE_WIDTH + lane)
+        target = offset(pointer(ws.tiles[tile]), lane)
+        for row in range(first, min(first + ITEM_ROWS, n_rows), 16):
+            transpose_bytes(offset(target, row * row_bytes), row_bytes, offset(pointer(ws.bins), row), sources)

@@ -1,0 +1,89 @@
+"""Runs a formula once for each index, on a team of threads."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gpuboost.backends.cpu.runtime.threads import THREAD_CELLS, run_spans
+from gpuboost.utils.grid import as_grid
+from gpuboost.utils.jit import Formula, entry, inlined, is_generated
+
+
+def run_kernel(kernel: Formula, count: int, arguments: tuple[Any, ...], n_threads: int) -> None:
+    """The arguments are at most one formula, which comes first, then numbers and C-ordered arrays."""
+    formulas = (kernel, arguments[0]) if callable(arguments[0]) else (kernel,)
+    given = arguments[len(formulas) - 1 :]
+    values = tuple([_flat(value) if isinstance(value, np.ndarray) else value for value in given])
+    grid = as_grid(count)
+    loop, width = _compile(formulas, len(grid.shape)), int(grid.shape[-1])
+    if count * grid.cost >= 2 * THREAD_CELLS:
+        run_spans(lambda start, stop: loop(start, stop, width, values), int(count), grid.cost, n_threads)
+    elif count:
+        loop(0, int(count), width, values)
+
+
+def _flat(value: np.ndarray) -> np.ndarray:
+    if not value.flags.c_contiguous:
+        raise ValueError("A formula takes only C-ordered arrays.")
+    return value if value.ndim == 1 else value.ravel()
+
+
+def _holds_numbers(kind: Any) -> bool:
+    """Numba cannot read a record through a pointer."""
+    return isinstance(kind, types.Array) and not isinstance(kind.dtype, types.Record)
+
+
+@intrinsic
+def _as_pointers(_: Any, values: Any) -> Any:
+    """A tuple with each array as its address, as on the GPU. Checks for negative indices would stop vectorising."""
+    result = types.Tuple([types.CPointer(kind.dtype) if _holds_numbers(kind) else kind for kind in values])
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        members = [
+            context.make_array(kind)(context, builder, member).data if _holds_numbers(kind) else member
+            for kind, member in zip(values, cgutils.unpack_tuple(builder, args[0]), strict=True)
+        ]
+        return context.make_tuple(builder, result, members)
+
+    return result(values), generate
+
+
+@inlined
+def _line_part(line: int, width: int, start: int, stop: int) -> range:
+    return range(max(start - line * width, 0), min(stop - line * width, width))
+
+
+@functools.cache
+def _compile(formulas: tuple[Formula, ...], n_indices: int) -> Callable[..., None]:
+    kernel, given = formulas[0], formulas[-1]
+    takes_formula = len(formulas) > 1
+
+    def flat_loop(start: int, stop: int, width: int, values: tuple[Any, ...]) -> None:
+        arguments = _as_pointers(values)
+        for index in range(start, stop):
+            if takes_formula:
+                kernel(index, given, *arguments)
+            else:
+                kernel(index, *arguments)
+
+    def line_loop(start: int, stop: int, width: int, values: tuple[Any, ...]) -> None:
+        arguments = _as_pointers(values)
+        for line in range(start // width, (stop + width - 1) // width):
+            for place in _line_part(line, width, start, stop):
+                if takes_formula:
+                    kernel(line, place, given, *arguments)
+                else:
+                    kernel(line, place, *arguments)
+
+    loop = flat_loop if n_indices == 1 else line_loop
+    if any(map(is_generated, formulas)):
+        return entry(loop, cache=False)
+    sources = hashlib.sha256(b"".join(Path(function.__code__.co_filename).read_bytes() for function in formulas))
+    return entry(loop, "_".join([function.__name__ for function in formulas] + [sources.hexdigest()[:8]]))

@@ -1,0 +1,202 @@
+"""What the kernels need of memory and Numba does not offer: raw pointers, prefetches and atomics."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
+
+from gpuboost.utils.jit import inlined
+
+Pointer = Any  # indexed like an array, but a negative index does not wrap, which keeps inner loops short
+
+BYTES = ir.IntType(8).as_pointer()
+INT32 = ir.IntType(32)
+CACHE_LINE = 64
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Uninitialised, and starting on a cache line."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+class Strided(NamedTuple):
+    """A matrix in any layout, as one type, so that each kernel is compiled once."""
+
+    corner: np.ndarray  # read-only (1, 1): its first element
+    n_rows: int
+    row_step: int
+    column_step: int
+
+    @staticmethod
+    def of(matrix: np.ndarray) -> "Strided":
+        matrix = matrix if matrix.flags.aligned else matrix.copy()
+        (row_bytes, column_bytes), size = matrix.strides, matrix.itemsize
+        return Strided(read_only(matrix[:1, :1]), len(matrix), row_bytes // size, column_bytes // size)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles for writable and for read-only arrays apart, so kernels get only the second kind."""
+    view = array.view() if array.flags.aligned else array.copy()
+    view.flags.writeable = False
+    return view
+
+
+@intrinsic
+def pointer(_: Any, array: Any) -> Any:
+    """The address of a C-ordered array's first element."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@intrinsic
+def offset(_: Any, start: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.gep(args[0], [args[1]], inbounds=True)
+
+    return start(start, types.intp), generate
+
+
+@inlined
+def element_of(matrix: Strided, row: int, column: int) -> Pointer:
+    return offset(pointer(matrix.corner), row * matrix.row_step + column * matrix.column_step)
+
+
+@intrinsic
+def pointer_as(_: Any, address: Any, dtype: Any) -> Any:
+    result = types.CPointer(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(address, dtype), generate
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        declaration = ir.FunctionType(ir.VoidType(), [BYTES, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, declaration, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(args[0], BYTES), INT32(0), INT32(3), INT32(1)])
+
+    return types.void(address), generate
+
+
+@inlined
+def fetch_share(matrix: Strided, first_row: int, size: int, column: int, turn: int, n_turns: int) -> None:
+    """No processor foresees reads down one column after another, so each turn fetches its share of the next rows."""
+    step, line_values = matrix.row_step, CACHE_LINE // matrix.corner.itemsize
+    share = size if step == 1 else size * step // n_turns
+    start = (
+        element_of(matrix, first_row, column) if step == 1 else offset(element_of(matrix, first_row, 0), turn * share)
+    )
+    for ahead in range(0, share if share <= line_values * size else 0, line_values):
+        prefetch(offset(start, ahead))
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.raw_memcpy(builder, *args, itemsize=1)
+
+    return types.void(target, source, types.intp), generate
+
+
+@intrinsic
+def call_address(_: Any, address: Any, arguments: Any) -> Any:
+    """Call a `numba.cfunc` that returns nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        values = cgutils.unpack_tuple(builder, args[1])
+        declaration = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(args[0], declaration.as_pointer()), values)
+
+    return types.void(types.intp, arguments), generate
+
+
+@intrinsic
+def atomic_add(_: Any, address: Any, amount: Any) -> Any:
+    """Return the value before."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", *args, "seq_cst")
+
+    return address.dtype(address, address.dtype), generate
+
+
+@intrinsic
+def compare_and_swap(_: Any, address: Any, expected: Any, value: Any) -> Any:
+    """Return the value before."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_value(builder.cmpxchg(*args, "seq_cst"), 0)
+
+    return address.dtype(address, address.dtype, address.dtype), generate
+
+
+@intrinsic
+def atomic_load(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(args[0], "acquire", address.dtype.bitwidth // 8)
+
+    return address.dtype(address), generate
+
+
+@intrinsic
+def atomic_store(_: Any, address: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store_atomic(args[1], args[0], "release", address.dtype.bitwidth // 8)
+
+    return types.void(address, address.dtype), generate
+
+
+class Reference(types.Type):
+    """The address of a named tuple, with the same attributes. By value, its arrays would be hundreds of arguments."""
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+        super().__init__(f"Reference({target})")
+
+    @property
+    def mangling_args(self) -> tuple[str, tuple[()]]:
+        return self.target.instance_class.__name__, ()
+
+
+@register_model(Reference)
+class _ReferenceModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, reference: Reference) -> None:
+        super().__init__(manager, reference, BYTES)
+
+
+@infer_getattr
+class _ReferenceAttributes(AttributeTemplate):
+    key = Reference
+
+    def generic_resolve(self, reference: Reference, name: str) -> Any:
+        return reference.target[reference.target.fields.index(name)]
+
+
+@lower_getattr_generic(Reference)
+def _load_attribute(context: Any, builder: Any, reference: Reference, address: Any, name: str) -> Any:
+    whole = builder.bitcast(address, context.get_value_type(reference.target).as_pointer())
+    return builder.load(cgutils.gep_inbounds(builder, whole, 0, reference.target.fields.index(name)))
+
+
+@intrinsic
+def reference_to(_: Any, named_tuple: Any) -> Any:
+    """Valid until the caller returns."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(cgutils.alloca_once_value(builder, args[0]), BYTES)
+
+    return Reference(named_tuple)(named_tuple), generate

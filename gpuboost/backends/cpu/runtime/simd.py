@@ -1,0 +1,187 @@
+"""Vectors of eight numbers for Numba. LLVM maps them to whatever registers the processor has."""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from gpuboost.backends.cpu.runtime.memory import INT32
+
+LANES = 8
+# Where each lane's pair lies among eight pairs. In this order, parting them takes one AVX2 shuffle a half.
+PAIR_ORDER = (0, 1, 4, 5, 2, 3, 6, 7)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(picks)), picks))
+
+
+def broadcast(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, count), None), value, INT32(0))
+    return _shuffle(builder, first, first, [0] * count)
+
+
+def load_vector(builder: Any, address: Any, element: Any, count: int) -> Any:
+    return builder.load(builder.bitcast(address, ir.VectorType(element, count).as_pointer()), align=1)
+
+
+def store_vector(builder: Any, address: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
+
+
+@intrinsic
+def load(_: Any, start: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return load_vector(builder, builder.gep(args[0], [args[1]]), context.get_value_type(start.dtype), LANES)
+
+    return Vector(start.dtype)(start, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, start: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        store_vector(builder, builder.gep(args[0], [args[1]]), args[2])
+
+    return types.void(start, types.intp, Vector(start.dtype)), generate
+
+
+@intrinsic
+def load_pairs(_: Any, start: Any, index: Any) -> Any:
+    """The high and the low halves of eight int64s that lie in `PAIR_ORDER`, as int32 vectors."""
+    result = types.UniTuple(Vector(types.int32), 2)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = load_vector(builder, builder.gep(args[0], [args[1]]), INT32, 2 * LANES)
+        halves = [_shuffle(builder, words, words, [2 * at + half for at in PAIR_ORDER]) for half in (1, 0)]
+        return context.make_tuple(builder, result, halves)
+
+    return result(start, types.intp), generate
+
+
+@intrinsic
+def add_two(_: Any, address: Any, first: Any, second: Any) -> Any:
+    """Add to two neighbouring floats at once."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        terms = builder.insert_element(broadcast(builder, args[1], 2), args[2], INT32(1))
+        store_vector(builder, args[0], builder.fadd(load_vector(builder, args[0], args[1].type, 2), terms))
+
+    return types.void(address, address.dtype, address.dtype), generate
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return broadcast(builder, args[0], LANES)
+
+    return Vector(value)(value), generate
+
+
+@intrinsic
+def convert(_: Any, vector: Any, to: Any) -> Any:
+    """To a NumPy scalar type, or to the type of another vector."""
+    source, target = vector.dtype, to.dtype
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = context.get_value_type(signature.return_type)
+        if isinstance(source, types.Integer) and isinstance(target, types.Integer):
+            return args[0]
+        if isinstance(source, types.Integer):
+            return (builder.sitofp if source.signed else builder.uitofp)(args[0], result)
+        if isinstance(target, types.Integer):
+            return builder.fptosi(args[0], result)
+        return (builder.fpext if target.bitwidth > source.bitwidth else builder.fptrunc)(args[0], result)
+
+    return Vector(target)(vector, to), generate
+
+
+@intrinsic
+def where_above(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
+    """In each lane, `chosen if left > right else otherwise`, for floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", args[0], args[1]), args[2], args[3])
+
+    return chosen(left, left, chosen, chosen), generate
+
+
+@intrinsic
+def where_missing(_: Any, values: Any, chosen: Any, otherwise: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_unordered("uno", args[0], args[0]), args[1], args[2])
+
+    return chosen(values, chosen, chosen), generate
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        best = args[0]
+        for distance in (4, 2, 1):
+            other = _shuffle(builder, best, best, [lane ^ distance for lane in range(LANES)])
+            best = builder.select(builder.fcmp_ordered(">", other, best), other, best)
+        return builder.extract_element(best, INT32(0))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
+def transpose_bytes(_: Any, target: Any, target_stride: Any, source: Any, source_offsets: Any) -> Any:
+    """`target[i * target_stride + j] = source[source_offsets[j] + i]` for i and j below 16."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        starts = [builder.load(cgutils.gep(builder, args[3], j)) for j in range(16)]
+        lines = [load_vector(builder, builder.gep(args[2], [start]), ir.IntType(8), 16) for start in starts]
+        for _ in range(4):  # four perfect shuffles swap the two halves of an element's 8-bit index
+            zips = [[half + k // 2 + k % 2 * 16 for k in range(16)] for half in (0, 8)]
+            lines = [_shuffle(builder, lines[j], lines[j + 8], picks) for j in range(8) for picks in zips]
+        for i, line in enumerate(lines):
+            store_vector(builder, builder.gep(args[0], [builder.mul(args[1], args[1].type(i))]), line)
+
+    return types.void(target, types.intp, source, source_offsets), generate
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            if isinstance(left.dtype, types.Integer):
+                return getattr(builder, instruction)(*args)
+            # Float32 vectors hold mere bounds, so fusing a multiply into an add changes no result.
+            return getattr(builder, "f" + instruction)(*args, flags=("contract",) * (left.dtype == types.float32))
+
+        return left(left, left), generate
+
+    @overload(function)
+    def for_vectors(left: Any, right: Any) -> Any:
+        if not isinstance(left, Vector):
+            return None
+
+        def call(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return call
+
+
+for _function, _instruction in (
+    (operator.add, "add"),
+    (operator.sub, "sub"),
+    (operator.mul, "mul"),
+    (operator.truediv, "div"),
+):
+    _define_operator(_function, _instruction)

@@ -1,0 +1,66 @@
+"""Searches sparse columns whose rows are shared. `gpuboost/backends/allreduce_buffer.py` has the layout."""
+
+import numpy as np
+
+from gpuboost.backends.allreduce_buffer import sparse_windows
+from gpuboost.backends.cpu.grow.workspace import Workspace, rules_of
+from gpuboost.backends.cpu.runtime.memory import pointer, reference_to
+from gpuboost.backends.cpu.runtime.threads import run_each, run_spans
+from gpuboost.backends.cpu.sparse.histogram_scan import search_cells
+from gpuboost.comm.communicator import Communicator
+from gpuboost.formulas.sparse import MARKS_AHEAD, prefetch_element
+from gpuboost.utils.jit import entry
+
+
+def search_shared(ws: Workspace, starts: np.ndarray, comm: Communicator) -> None:
+    """Improve the tallies of a level whose rows are marked."""
+    n_nodes, n_threads = int(ws.state["n_nodes"][0] - ws.state["frontier_start"][0]), len(ws.tallies)
+    own_rows = ws.searched["n_rows"][:n_nodes].copy()
+
+    def search_window(first: int, stop: int, size: int) -> None:
+        cells, places = np.zeros(size, np.int64), starts - starts[first] + 1
+        cells[:n_nodes] = own_rows
+        n_entries = len(ws.margins) * len(ws.sparse.rows) // len(starts) + 1
+        run_spans(lambda at, end: fill(ws, cells, places, first + at, first + end), stop - first, n_entries, n_threads)
+        comm.allreduce(cells)
+        ws.searched["n_rows"][:n_nodes] = cells[:n_nodes]
+        run_each(lambda thread: search(ws, cells, places, first, stop, thread), n_threads, n_threads)
+
+    for window in sparse_windows(starts, n_nodes):
+        search_window(*window)
+
+
+@entry
+def fill(ws: Workspace, cells: np.ndarray, places: np.ndarray, first: int, stop: int) -> None:
+    state, sparse, step = ws.state[0], ws.sparse, ws.n_channels
+    for index in range(first, stop):
+        start, width = places[index] * (state.n_nodes - state.frontier_start), places[index + 1] - places[index]
+        common, end = sparse.common_bins[index], sparse.starts[index + 1]
+        for tree in range(len(ws.marks)):
+            marks = ws.marks[tree]
+            for at in range(sparse.starts[index], end if ws.sparse_draw_orders[state.round, tree, index] >= 0 else 0):
+                prefetch_element(marks, sparse.rows[min(at + MARKS_AHEAD, end - 1)])
+                mark, bin = marks[sparse.rows[at]], np.int64(sparse.bins[at])
+                if mark.node >= state.first_mark:
+                    cell = start + (mark.node - state.first_mark) * width + (bin - (bin > common)) * step
+                    cells[cell] += np.int64(mark.g)
+                    cells[cell + 1] += np.int64(mark.h)
+                    cells[cell + step - 1] += step - 2
+
+
+@entry
+def search(workspace: Workspace, cells: np.ndarray, places: np.ndarray, first: int, stop: int, thread: int) -> None:
+    ws = reference_to(workspace)
+    state, tree_params, n_threads, tallies = ws.state[0], ws.tree_params[0], len(ws.tallies), ws.tallies[thread]
+    n_nodes, totals = state.n_nodes - state.frontier_start, pointer(cells)
+    for index in range(
+        first + (stop - first) * thread // n_threads, first + (stop - first) * (thread + 1) // n_threads
+    ):
+        width = places[index + 1] - places[index]
+        for own in range(n_nodes):
+            node, start = ws.searched[own], places[index] * n_nodes + own * width
+            draw_order, scaled_params = ws.sparse_draw_orders[state.round, node.tree, index], rules_of(ws, node.tree)
+            if draw_order >= 0:
+                search_cells(
+                    totals, start, start + width, index, draw_order, tallies[own], node, ws, scaled_params, tree_params
+                )

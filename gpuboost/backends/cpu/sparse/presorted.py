@@ -1,0 +1,72 @@
+"""Features of very many bins, whose histograms would cost more than a scan of all rows in order of their values."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.cpu.runtime.threads import run_each
+from gpuboost.backends.job import Job
+from gpuboost.formulas.sparse import MARKS_AHEAD, add_entry, consider, enlist, note_missing, prefetch_element
+from gpuboost.utils.jit import inner
+
+# A row, and its bin in the first of the feature's columns that has a threshold above it.
+LINK = np.dtype([("row", "i4"), ("column_and_bin", "i4")])
+
+
+def sort_rows(job: Job, n_threads: int) -> np.ndarray:
+    """`LINK` records of shape (n_chains, n_rows)."""
+    links = np.empty((len(job.chains), job.n_rows), LINK)
+
+    def sort(chain: int) -> None:
+        first, stop = job.chains[chain]
+        columns = job.columns[first:stop]
+        bins = job.bins[columns["place"][0] :][: stop - first, : job.n_rows]
+        n_passed = (bins[:-1] == (columns["n_bins"][:-1, None] - 1).astype(np.uint8)).sum(axis=0, dtype=np.int32)
+        keys = (first + n_passed) << 8 | bins[n_passed, np.arange(job.n_rows)]
+        links[chain]["row"] = order = np.argsort(keys, kind="stable")
+        links[chain]["column_and_bin"] = keys[order]
+
+    run_each(sort, len(links), min(n_threads, len(links)))
+    return links
+
+
+@inner
+def scan_chain(
+    links: np.ndarray,
+    draw_order: int,
+    marks: Any,
+    first_mark: int,
+    tallies: Any,
+    fit: Any,
+    scaled_params: Any,
+    tree_params: Any,
+) -> None:
+    """As `search_column` does, for a feature that lists every row."""
+    head, first_key = -1, links[0].column_and_bin
+    missing_key = first_key if first_key & 255 == 0 and fit.columns[first_key >> 8].has_missing else -1
+    for at in range(len(links)):
+        prefetch_element(marks, links[min(at + MARKS_AHEAD, len(links) - 1)].row)
+        mark, key = marks[np.uint32(links[at].row)], np.int64(links[at].column_and_bin)
+        own = mark.node - first_mark
+        if own >= 0:
+            tally, node = tallies[np.uint64(own)], fit.searched[np.uint64(own)]
+            if tally.last_bin < 0:
+                enlist(tally, head)
+                head = own
+            elif tally.last_bin != key:
+                consider(
+                    tally,
+                    False,
+                    tally.last_bin & 255,
+                    node,
+                    tally.last_bin >> 8,
+                    draw_order,
+                    fit,
+                    scaled_params,
+                    tree_params,
+                )
+            add_entry(tally, mark, key)
+            if key == missing_key:
+                note_missing(tally)
+    while head >= 0:
+        tallies[head].last_bin, head = -1, tallies[head].next

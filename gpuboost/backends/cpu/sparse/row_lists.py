@@ -1,0 +1,83 @@
+"""The entries of the sparse columns that get histograms, listed by row."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.cpu.runtime.memory import aligned, pointer
+from gpuboost.backends.cpu.runtime.threads import run_spans
+from gpuboost.backends.cpu.sparse.histogram_layout import CellPlan
+from gpuboost.backends.job import Job
+from gpuboost.formulas.records import record
+from gpuboost.formulas.sparse import find_entry
+from gpuboost.utils.jit import entry
+
+BLOCK_ROWS = 1 << 13  # their lists stay in the cache while every column adds to them
+PIECES_PER_THREAD = 2
+OVERRUN = 3  # entries past a row's end that are read, and cells past a histogram's end that take their sums
+
+# A node whose histogram is built from rows, and its sibling if that comes by subtraction. Each piece after the first
+# has a spare slot.
+FAMILY = record("built derived pieces first_item first_spare")
+
+
+class RowLists(NamedTuple):
+    order: np.ndarray  # these four are a `CellPlan`
+    first_cells: np.ndarray
+    n_channels: int
+    n_slots: int
+    starts: np.ndarray  # int64 (n_rows + 1,)
+    cells: np.ndarray  # uint32: where in a histogram each entry adds
+    slots: np.ndarray  # float64: histograms, and then the spare ones
+    is_taken: np.ndarray  # bool (n_slots,)
+    slot_of: np.ndarray  # by `node & ring_mask`, or -1
+    families: np.ndarray
+
+
+def list_by_row(job: Job, plan: CellPlan, ring: int, n_threads: int) -> RowLists:
+    n_rows, n_slots = job.n_rows * bool(plan.n_slots), plan.n_slots
+    starts, cells = np.zeros(n_rows + 2, np.int64), np.empty(0, np.uint32)
+
+    def place(first: int, stop: int) -> None:
+        cursors = np.empty(plan.n_chosen, np.int64)
+        place_entries(job.sparse, plan, first, stop, cursors, starts[1 if len(cells) else 2 :], cells)
+
+    if job.n_sparse and not n_slots:
+        place(0, 0)  # compiles it, so that a larger table does not
+    elif n_slots:
+        run_spans(place, n_rows, 1 + len(job.sparse.rows) // n_rows, n_threads)
+        cells = np.empty(np.cumsum(starts, out=starts)[-1] + OVERRUN, np.uint32)
+        run_spans(place, n_rows, 1 + len(job.sparse.rows) // n_rows, n_threads)
+    return RowLists(
+        *plan,
+        starts[:-1],
+        cells,
+        aligned((n_slots + PIECES_PER_THREAD * (n_threads - 1), plan.size + 2 * OVERRUN), np.float64),
+        np.empty(n_slots, bool),
+        np.empty(ring * bool(n_slots), np.int64),
+        np.empty(n_slots, FAMILY),
+    )
+
+
+@entry
+def place_entries(
+    sparse: Any, plan: Any, first: int, stop: int, cursors: np.ndarray, ends: np.ndarray, cells: np.ndarray
+) -> None:
+    """Move the end of each row's list past its entries, and write those unless `cells` is empty."""
+    rows, bins, row_ends = pointer(sparse.rows), pointer(sparse.bins), pointer(ends)
+    for chosen in range(len(cursors)):
+        cursors[chosen] = find_entry(sparse, plan.order[chosen], first)
+    for block in range(first, stop, BLOCK_ROWS):
+        for chosen in range(len(cursors)):
+            index, at, first_cell = plan.order[chosen], cursors[chosen], plan.first_cells[chosen]
+            last, common, block_stop = (
+                sparse.starts[index + 1],
+                sparse.common_bins[index],
+                min(block + BLOCK_ROWS, stop),
+            )
+            while at < last and rows[at] < block_stop:
+                if len(cells):
+                    pointer(cells)[row_ends[rows[at]]] = first_cell + (bins[at] - (bins[at] > common)) * plan.n_channels
+                row_ends[rows[at]] += 1
+                at += 1
+            cursors[chosen] = at

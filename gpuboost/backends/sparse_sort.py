@@ -1,0 +1,38 @@
+"""Sorts the entries of sparse columns by their bins."""
+
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.sparse_columns import SparseBins, SparseColumns
+from gpuboost.backends.sparse_matrix import SparseMatrix
+from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.formulas.sparse import sort_by_bin
+from gpuboost.utils.arrays import Array, on_gpu
+from gpuboost.utils.grid import Grid
+
+MAX_LANES = 1 << 14  # columns that the CPU sorts at once
+SORT_BYTES = 64 << 20  # of entries that a GPU sorts at once; the sort takes about six times as much
+
+
+def sort_entries(sparse: SparseBins | None, columns: np.ndarray, backend: Backend) -> SparseColumns:
+    xp = backend.xp
+    if sparse is None:
+        sparse = SparseBins(xp.zeros(1, np.int64), *(xp.empty(0, dtype) for dtype in (np.int32, np.uint8, np.uint8)))
+    ordered = xp.empty(len(sparse.rows), np.int32), xp.empty(len(sparse.rows), np.uint8)
+    if on_gpu(sparse.rows):
+        _radix_sort(sparse, *ordered, backend)
+    elif n_lanes := min(len(columns), MAX_LANES):
+        grid, places = Grid(n_lanes, cost=1 + 4 * len(sparse.rows) // n_lanes), xp.empty(n_lanes * MAX_BINS, np.int64)
+        backend.each(sort_by_bin, grid, n_lanes, len(columns), *sparse[:3], places, *ordered)
+    return SparseColumns(*sparse, *ordered, backend.put(columns.astype(np.int32)))
+
+
+def _radix_sort(sparse: SparseBins, sorted_rows: Array, sorted_bins: Array, backend: Backend) -> None:
+    """Sort many columns at once by column and bin. The CPU's counting sort would give a column to one GPU thread."""
+    if not len(sparse.rows):
+        return
+    start, columns = 0, SparseMatrix(sparse.starts, sparse.rows, sparse.bins, width=0)
+    for _, block in columns.blocks(SORT_BYTES, max_lines=2**31 // MAX_BINS):
+        order = backend.xp.argsort(block.owners() * MAX_BINS + block.values, kind="stable")
+        own = slice(start, start + len(order))
+        sorted_rows[own], sorted_bins[own], start = block.indices[order], block.values[order], own.stop

@@ -1,0 +1,216 @@
+"""Where to cut each numeric feature: summarise every row, sort a sample, and cut."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gpuboost.backends.casting import convert_exactly, copy_exactly
+from gpuboost.backends.protocol import Backend, Summary
+from gpuboost.data.binning.bins import LEVEL, CutGroup, Cuts, list_levels
+from gpuboost.data.binning.parts import Part, Source
+from gpuboost.data.input.distinct import distinct_by_line
+from gpuboost.data.input.tables import chunk_values
+from gpuboost.data.targets import Targets
+from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS
+from gpuboost.params import MAX_FEATURE_BINS
+from gpuboost.utils.arrays import Array, namespace, to_host
+from gpuboost.utils.hashing import random_bits
+from gpuboost.utils.rounding import move_to_edges
+
+SAMPLE_ROWS = 1 << 16
+SAMPLED_PER_BIN = 64  # a larger sample where there are more than 1,024 bins
+STEPS_PER_WEIGHT = 16  # how finely the sample follows weights that are not whole
+SUMMARISED_FEATURES = 1 << 16  # in one pass; a summary takes 8 KB for each
+WIDE_PASSES = 8  # over this many, the distinct values held at once take no more than a byte a cell
+
+PendingCuts = tuple[np.ndarray, Callable[[], np.ndarray]]  # a `CutGroup` whose cuts are on their way to the host
+
+
+class Cutter:
+    """Chooses cuts that depend on the rows and their order, but not on how the source parts or stores them."""
+
+    def __init__(self, source: Source, targets: Targets, max_bin: int | None, backend: Backend) -> None:
+        self.source, self.targets, self.max_bin, self.backend = source, targets, max_bin, backend
+        self.narrow_bins = min(max_bin or MAX_BINS, MAX_BINS)
+        self.sample_size = max(SAMPLE_ROWS, SAMPLED_PER_BIN * (max_bin or 0))
+        self.has_missing = np.zeros(source.header.values.shape[1], bool)
+        self._is_sampled = np.zeros_like(self.has_missing)  # cut at quantiles, not between all its values
+        self.levels = [np.empty(0, LEVEL)]
+
+    def cut(self, is_numeric: np.ndarray) -> Cuts:
+        groups: list[CutGroup] = []
+        for first in range(0, len(is_numeric), SUMMARISED_FEATURES):
+            window = slice(first, first + SUMMARISED_FEATURES)
+            groups += self._cut_window(window, is_numeric[window])
+        return Cuts.in_columns(groups, self.has_missing, np.concatenate(self.levels))
+
+    @functools.cached_property
+    def _sample(self) -> Part:
+        return self.source.sample(_sample_rows(self.targets, self.sample_size, self.backend))
+
+    def _cut_window(self, window: slice, is_numeric: np.ndarray) -> list[CutGroup]:
+        """The host waits for a GPU twice: to learn which features have few values, and for the cuts."""
+        backend, first = self.backend, window.start
+        summary = Summary.empty(len(is_numeric), backend.xp)
+        for part in self.source.parts():
+            part.summarise(window, summary, self.narrow_bins)
+        if self.targets.row_layout.is_distributed:
+            self._merge(summary)
+        self.has_missing[window], n_distinct = to_host(backend.xp.stack([summary.has_missing, summary.n_distinct]))
+        has_many = n_distinct > self.narrow_bins - self.has_missing[window]
+        few, many = (first + np.flatnonzero(is_numeric & chosen) for chosen in (~has_many, has_many))
+
+        cuts, levels = [], []
+        for features in _in_groups(few, chunk_values(backend, len(few) * DISTINCT_SLOTS) // DISTINCT_SLOTS):
+            distinct = summary.distinct[backend.put(features - first)]
+            cuts.append(self._cut_narrowly(features, distinct))  # which sorts them
+            levels.append((features, backend.fetch(distinct)))
+        if self.max_bin != self.narrow_bins:
+            for features in _in_groups(many, max(len(self.has_missing) // WIDE_PASSES, self._count_cheap_features())):
+                cuts += self._cut_widely(features)
+        elif len(many):
+            cuts += self._cut_sample(many, summary.min_hash_sample, first)
+        backend.wait()
+        self.levels += [list_levels(features, fetched()[:, : MAX_BINS + 1]) for features, fetched in levels]
+        groups = [CutGroup(features, fetched().copy()) for features, fetched in cuts]
+        if self.source.header.dtype == np.float64:
+            for features, own in groups:
+                if (rows := self._is_sampled[features]).any():
+                    move_to_edges(quantiles := own[rows])
+                    own[rows] = quantiles
+        return groups
+
+    def _merge(self, summary: Summary) -> None:
+        """The values that a worker's summary holds change another's just as all of that worker's rows would."""
+        backend, row_layout = self.backend, self.targets.row_layout
+        has_missing = row_layout.global_sum(to_host(summary.has_missing)) > 0
+        for values in row_layout.allgather(
+            np.concatenate([to_host(summary.distinct).T, to_host(summary.min_hash_sample).T])
+        ):
+            backend.summarise(backend.put(np.ascontiguousarray(values)), summary, self.narrow_bins)
+        summary.has_missing[...] = backend.put(has_missing.astype(np.int32))  # empty slots are no missing values
+
+    def _cut_sample(self, features: np.ndarray, min_hash_sample: Array, first: int) -> Iterator[PendingCuts]:
+        """Cut features at the quantiles of a sample of the rows. `min_hash_sample` begins with those of feature `first`."""
+        backend, sample = self.backend, self._sample
+        self._is_sampled[features] = True
+        max_values = chunk_values(backend, len(self.has_missing) * sample.n_rows)
+        for group, values in sample.strips(features, DISTINCT_SLOTS, max_values):
+            if sample.n_rows == self.sample_size:  # it may have missed nearly all values of a mostly empty column
+                rare = convert_exactly(min_hash_sample[backend.put(group - first)], values.dtype)
+                values = backend.xp.concatenate([values, rare], axis=1)
+            yield self._cut_narrowly(group, backend.xp.ascontiguousarray(values))
+
+    def _cut_narrowly(self, features: np.ndarray, values: Array) -> PendingCuts:
+        return self._cut_lines(features, values, self.narrow_bins - self.has_missing[features])
+
+    def _cut_lines(self, features: np.ndarray, values: Array, n_bins: np.ndarray) -> PendingCuts:
+        """Sort a line of values for each feature, in place, and cut it."""
+        backend = self.backend
+        backend.sort_lines(values)
+        cuts = backend.choose_cuts(values, backend.put(n_bins.astype(np.int32)), int(n_bins.max()))
+        return features, backend.fetch(cuts)
+
+    def _count_cheap_features(self) -> int:
+        """How many features' values are few enough to hold at once, whatever the table's width. Workers agree."""
+        return min(self.targets.row_layout.allgather(self.backend.chunk_values)) // self.targets.n_total
+
+    def _cut_widely(self, features: np.ndarray) -> Iterator[PendingCuts]:
+        """Cuts for more bins than a `Summary` can count values, so each feature is sorted whole."""
+        distinct = self._find_distinct(features)
+        max_bins = MAX_FEATURE_BINS if self.max_bin is None else self.max_bin - self.has_missing[features]
+        n_distinct = np.array([len(values) for values in distinct])
+        n_bins = np.minimum(max_bins, n_distinct)
+        self._is_sampled[features] = n_bins < n_distinct
+        n_sampled = self._sample.n_rows if self.max_bin and (n_bins < n_distinct).any() else 0
+        longest = n_sampled + 2 * int(n_bins.max())
+        for group in _in_groups(
+            np.arange(len(features)), chunk_values(self.backend, longest * len(features)) // longest
+        ):
+            lines = [self._values_to_cut(int(features[at]), distinct[at], int(n_bins[at])) for at in group]
+            yield self._cut_lines(features[group], _pad_lines(lines), n_bins[group])
+
+    def _find_distinct(self, features: np.ndarray) -> list[Array]:
+        """The distinct values of each feature, in all parts of all workers."""
+        backend, row_layout = self.backend, self.targets.row_layout
+        found: dict[int, list[Array]] = {feature: [] for feature in features.tolist()}
+        for part in self.source.parts():
+            for group, lines in part.strips(features, 0, chunk_values(backend, len(self.has_missing) * part.n_rows)):
+                for feature, values in zip(group.tolist(), distinct_by_line(lines, backend), strict=True):
+                    found[feature].append(values)
+        distinct = self._unite(list(found.values()))
+        if row_layout.is_distributed:
+            by_worker = row_layout.allgather([to_host(values) for values in distinct])
+            distinct = self._unite([list(map(backend.put, pieces)) for pieces in zip(*by_worker, strict=True)])
+        return distinct
+
+    def _unite(self, by_feature: list[list[Array]]) -> list[Array]:
+        """The distinct values among each feature's pieces."""
+        if all(len(pieces) == 1 for pieces in by_feature):
+            return [pieces[0] for pieces in by_feature]
+        longest, united = max(sum(map(len, pieces)) for pieces in by_feature) + 1, []
+        size = chunk_values(self.backend, longest * len(by_feature)) // longest
+        for group in _in_groups(np.arange(len(by_feature)), size):
+            united += distinct_by_line(_pad_lines([by_feature[at] for at in group]), self.backend)
+        return united
+
+    def _values_to_cut(self, feature: int, distinct: Array, n_bins: int) -> list[Array]:
+        """The feature's distinct values if each can have a bin, and else a sample of its rows with a few of them."""
+        if len(distinct) <= n_bins:
+            return [distinct]
+        if self.max_bin is None:
+            raise ValueError(
+                f"max_bin=None allows {MAX_FEATURE_BINS} distinct values a feature, but "
+                f"{self.source.header.describe(feature)} has {len(distinct)}. Set max_bin to a number."
+            )
+        min_hash_sample = (
+            distinct[:: len(distinct) // n_bins] if self._sample.n_rows == self.sample_size else distinct[:0]
+        )
+        return [self._sample.values_to_cut(feature, len(min_hash_sample)), min_hash_sample]
+
+
+def _pad_lines(lines: list[list[Array]]) -> Array:
+    """A matrix with a line for each list of pieces, padded with NaN."""
+    dtype = np.result_type(*{piece.dtype for pieces in lines for piece in pieces})
+    shape = len(lines), max(sum(map(len, pieces)) for pieces in lines)
+    matrix = namespace(lines[0][0]).full(shape, np.nan, dtype)
+    for line, pieces in enumerate(lines):
+        for start, piece in zip(itertools.accumulate(map(len, pieces), initial=0), pieces, strict=False):
+            copy_exactly(matrix[line, start : start + len(piece)], piece)
+    return matrix
+
+
+def _in_groups(features: np.ndarray, size: int) -> list[np.ndarray]:
+    size = max(size, 1)
+    return [features[first : first + size] for first in range(0, len(features), size)]
+
+
+def _sample_rows(targets: Targets, size: int, backend: Backend) -> Array:
+    """Draw rows in proportion to their weight, one from each equal stretch of the running total.
+
+    A row of weight 3 covers what three rows would, so the two tables get the same sample.
+    """
+    xp, row_layout = backend.xp, targets.row_layout
+    if targets.weights is None:
+        sample = backend.put(row_layout.find(_spread_points(targets.n_total, size)))
+    else:
+        # Beyond a bin's worth, more weight would only crowd the other rows out of the sample.
+        steps = xp.minimum(targets.weights, targets.heavy_weight * max(MAX_BINS, targets.n_total // 16))
+        if not targets.weights_are_counts:
+            steps = xp.ceil(steps * (2 * STEPS_PER_WEIGHT / min(targets.heavy_weight, 2)))
+        running_total = xp.cumsum(steps.astype(np.int64))
+        units = row_layout.global_regroup(running_total)
+        points = units.find(_spread_points(units.count(int(running_total[-1])), size))
+        sample = xp.searchsorted(running_total, backend.put(points), side="right")
+    return sample if targets.rows is None else targets.rows[sample]
+
+
+def _spread_points(total: int, size: int) -> np.ndarray:
+    """Ascending integers below `total`: all of them, or one at random from each of `size` stretches."""
+    if total <= size:
+        return np.arange(total)
+    index = np.arange(size + 1)
+    bounds = index * (total // size) + index * (total % size) // size
+    return bounds[:-1] + (random_bits(index[:-1]) >> 1).astype(np.int64) % np.diff(bounds)

@@ -1,0 +1,123 @@
+"""The bins of a sparse table. Most columns list only their rows outside the common bin, that of an absent entry."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.sparse_columns import SparseBins
+from gpuboost.backends.sparse_matrix import SparseMatrix, stack
+from gpuboost.comm.row_layout import LOCAL, RowLayout
+from gpuboost.data.binning.bins import LOWER_MAX_BIN, Bins, Cuts, allocate_columns
+from gpuboost.data.binning.entries import bin_entry
+from gpuboost.data.binning.parts import Part, SparsePart
+from gpuboost.data.input import tables
+from gpuboost.utils.arrays import Array, namespace
+from gpuboost.utils.grid import Grid
+
+DENSE_SHARE = 4  # a column is dense if more than one row in this many is outside its common bin
+
+
+@dataclasses.dataclass(frozen=True)
+class MixedBins(Bins):
+    """`columns` has only the dense columns, of which there is at least one."""
+
+    listed: SparseMatrix  # a line of uint8 bins for each of the others
+    is_dense: np.ndarray  # (n_columns,)
+    common_bins: np.ndarray  # uint8 (n_columns,)
+
+    def for_grower(self, backend: Backend) -> SparseBins | None:
+        arrays = self.listed.starts, self.listed.indices, self.listed.values, self.common_bins[~self.is_dense]
+        return SparseBins(*map(backend.put, arrays)) if len(self.listed) else None
+
+    def select(self, rows: Array) -> Self:
+        """No row may come twice."""
+        xp = namespace(rows)
+        renumbered = xp.full(self.listed.width, -1, np.int32)
+        renumbered[rows] = xp.arange(len(rows), dtype=np.int32)
+        blocks = [self.listed[:0]]
+        for _, block in self.listed.blocks(tables.BLOCK_BYTES // 4):
+            indices = renumbered[block.indices]
+            blocks.append(dataclasses.replace(block, indices=indices).keep(indices >= 0))
+        listed = dataclasses.replace(stack(blocks), width=len(rows))
+        if bool((rows[1:] < rows[:-1]).any()):
+            listed = listed.transpose().transpose()  # sorts each line
+        return dataclasses.replace(super().select(rows), listed=listed)
+
+    def restore(self, rows: Array, n_features: int, dtype: np.dtype, backend: Backend) -> SparseMatrix:
+        by_row, stand_ins = self.select(rows)._by_row(backend), self.stand_ins(dtype)
+        features = backend.put(self.features)
+        if self.is_widened:
+            # Where the common bin is the missing one, a value has an entry in every column, even those above it.
+            min_bins = backend.put(np.where(self.common_bins == 0, self.own_bins, 0))
+            by_row = by_row.keep(by_row.values >= min_bins[by_row.indices])
+            by_row = by_row.keep(self._is_decisive(by_row, features, backend))
+        fills, telling = np.zeros(n_features, dtype), np.flatnonzero(self.common_bins >= self.own_bins)
+        fills[self.features[telling]] = stand_ins[telling, self.common_bins[telling]]  # a feature's last one stays
+        values = backend.put(stand_ins)[by_row.indices, by_row.values]
+        return SparseMatrix(by_row.starts, features[by_row.indices], values, n_features, backend.put(fills))
+
+    def _by_row(self, backend: Backend) -> SparseMatrix:
+        """Each row's columns outside their common bins."""
+        dense, common = self.columns[:, : self.listed.width], backend.put(self.common_bins[self.is_dense])
+        lines = stack([SparseMatrix.from_dense(dense, dense != common[:, None]), self.listed])
+        return lines[backend.put(find_places(self.is_dense))].transpose()
+
+    def _is_decisive(self, by_row: SparseMatrix, features: Array, backend: Backend) -> Array:
+        """Of a row's entries for one feature, the one furthest from the common bin says where the value lies."""
+        xp, owners, own_features = backend.xp, by_row.owners(), features[by_row.indices]
+        is_new = xp.ones(len(owners) + 1, bool)
+        is_new[1:-1] = (owners[1:] != owners[:-1]) | (own_features[1:] != own_features[:-1])
+        return xp.where(by_row.values < backend.put(self.common_bins)[by_row.indices], is_new[:-1], is_new[1:])
+
+
+def find_places(is_dense: np.ndarray) -> np.ndarray:
+    """Each column's index when the dense ones come first."""
+    return np.argsort(~is_dense, kind="stable").argsort().astype(np.int32)
+
+
+class SparseBinWriter:
+    """Bins sparse parts, one after another."""
+
+    def __init__(
+        self, cuts: Cuts, n_rows: int, backend: Backend, absent: float = 0.0, row_layout: RowLayout = LOCAL
+    ) -> None:
+        self.cuts, self.n_rows, self.backend, self.row_layout = cuts, n_rows, backend, row_layout
+        self.common_bins = (cuts.thresholds <= absent).sum(axis=1).astype(np.uint8)
+        self._placed = backend.put(cuts.thresholds), backend.put(self.common_bins)
+        self._by_row: list[SparseMatrix] = []
+        self._by_column: SparseMatrix | None = None  # a part that has all the rows need not be turned twice
+
+    def add(self, part: Part) -> None:
+        assert isinstance(part, SparsePart)
+        is_one_each = np.array_equal(self.cuts.features, np.arange(len(part.columns)))
+        blocks = part.blocks(slice(None) if is_one_each else self.cuts.features)
+        lines = stack([self._bin(first, block) for first, block in blocks])
+        if part.n_rows == self.n_rows:
+            self._by_column = lines
+        else:
+            self._by_row.append(lines.transpose())
+
+    def _bin(self, first: int, block: SparseMatrix) -> SparseMatrix:
+        thresholds, common_bins = (array[first:] for array in self._placed)
+        owners, bins = block.owners(), self.backend.xp.empty(len(block.values), np.uint8)
+        self.backend.each(bin_entry, Grid(len(bins), cost=8), owners, block.values, thresholds, bins)
+        return dataclasses.replace(block, values=bins).keep(bins != common_bins[owners])
+
+    def finish(self) -> MixedBins:
+        backend, lines = self.backend, self._by_column
+        if lines is None:
+            lines = stack(self._by_row)
+            self._by_row.clear()
+            lines = lines.transpose()
+        lengths = self.row_layout.allreduce(lines.lengths)
+        is_dense = lengths * DENSE_SHARE > self.row_layout.count(self.n_rows)
+        is_dense[lengths.argmax()] = True
+        columns = allocate_columns(int(is_dense.sum()), self.n_rows, self.cuts.is_widened, LOWER_MAX_BIN, backend)
+        columns[...] = backend.put(self.common_bins[is_dense])[:, None]
+        for first, block in lines[backend.put(np.flatnonzero(is_dense))].blocks(tables.BLOCK_BYTES // 4):
+            columns[first + block.owners(), block.indices] = block.values
+        listed = lines[backend.put(np.flatnonzero(~is_dense))]
+        cuts = self.cuts
+        return MixedBins(cuts.features, cuts.thresholds, cuts.levels, columns, listed, is_dense, self.common_bins)

@@ -1,0 +1,110 @@
+"""Times and wide integers as float64. A time counts microseconds: since 1970 in UTC, since midnight, or of its span."""
+
+import datetime as dt
+import numbers
+import warnings
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.input.times import EPOCH, NUMBER, PLURALS, kind_of
+from gpuboost.utils.arrays import Array, to_host
+
+QUANTITIES = (float, int, np.bool_, Decimal, dt.date, dt.time, dt.timedelta, np.datetime64, numbers.Real)
+EXACT_INTEGERS = 2.0**53
+SAMPLE_ROWS = 4096  # far more than a feature has bins, so merges that a sample lacks would share a bin anyway
+HARMLESS_MERGES = 0.01  # as a share of the distinct values
+MICROSECOND = np.timedelta64(1, "us")
+
+
+def read_times(times: np.ndarray, name: str) -> np.ndarray:
+    """datetime64 or timedelta64 of any unit, with NaN for NaT."""
+    if times.dtype.kind == "M" and np.datetime_data(times.dtype)[0] in ("Y", "M"):  # these vary in length
+        times = times.astype("M8[D]")
+    unit, count = np.datetime_data(times.dtype)
+    if unit in ("Y", "M", "generic"):
+        raise ValueError(f"In X, {name} has type {times.dtype}, whose unit has no fixed length.")
+    values = scale_ticks(times.astype(np.int64), np.timedelta64(count, unit), name)  # type: ignore[call-overload]
+    values[np.isnat(times)] = np.nan
+    return values
+
+
+def scale_ticks(ticks: Array, tick: np.timedelta64, name: str) -> Array:
+    """Int64 counts of `tick` as microseconds. Whole ones are split off first, so that every unit rounds alike."""
+    if tick >= MICROSECOND:
+        return ticks.astype(np.float64) * float(tick / MICROSECOND)
+    per_microsecond = int(MICROSECOND // tick)
+    whole = ticks // per_microsecond
+    values = whole + (ticks - whole * per_microsecond) / per_microsecond
+    warn_of_merges(ticks, values, name)
+    return values
+
+
+def find_kind(found: list[Any], name: str) -> str:
+    """The one kind of some objects of the types in `QUANTITIES`."""
+    kinds = sorted(set(map(kind_of, set(map(type, found))))) or [NUMBER]
+    if len(kinds) > 1:
+        raise ValueError(f"In X, {name} mixes {' and '.join(map(PLURALS.__getitem__, kinds))}.")
+    return kinds[0]
+
+
+def read_quantities(found: list[Any], name: str) -> np.ndarray:
+    """Python objects of the types in `QUANTITIES`."""
+    try:
+        values = np.array([_read_quantity(value, name) for value in found], np.float64) + 0.0
+    except OverflowError as error:
+        raise ValueError(f"In X, {name} holds a number too large for float64.") from error
+    if has_wide_values(values):
+        warn_of_merges(np.array(found, object), values, name)
+    return values
+
+
+def _read_quantity(value: Any, name: str) -> Any:
+    if isinstance(value, float | int):
+        return value
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return read_times(np.array([value]), name)[0]
+    if isinstance(value, dt.time):
+        value = dt.datetime.combine(EPOCH, value)
+    if isinstance(value, dt.datetime):
+        value = value - (EPOCH if value.utcoffset() is None else EPOCH.replace(tzinfo=dt.UTC))
+    elif isinstance(value, dt.date):
+        value = value - EPOCH.date()
+    if isinstance(value, dt.timedelta):  # pandas' subclass also has nanoseconds
+        whole = (value.days * 86_400 + value.seconds) * 1_000_000 + value.microseconds
+        return whole + getattr(value, "nanoseconds", 0) / 1000
+    return value
+
+
+def is_wide_integer(dtype: np.dtype) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize == 8
+
+
+def has_wide_values(values: Array) -> bool:
+    """Whether some rows lie where float64 no longer has every integer."""
+    return any_wide(_sample(values))
+
+
+def any_wide(values: Array) -> bool:
+    """Like `has_wide_values`, but it looks at every row."""
+    return bool(is_wide(values).any())
+
+
+def is_wide(values: Array) -> Array:
+    return (values >= EXACT_INTEGERS) | (values <= -EXACT_INTEGERS)
+
+
+def warn_of_merges(given: Array, rounded: Array, name: str) -> None:
+    """No error, since a batch to predict must not fail for holding two close values."""
+    n_given, n_rounded = (len(set(to_host(_sample(values)).tolist())) for values in (given, rounded))
+    if n_rounded < (1 - HARMLESS_MERGES) * n_given:
+        warnings.warn(
+            f"In X, {name} holds values that differ but are equal as float64, so no split can part them. "
+            "Subtract an offset, or list IDs in categorical_features.",
+            stacklevel=2,
+        )
+
+
+def _sample(values: Array) -> Array:
+    return values[:: len(values) // SAMPLE_ROWS + 1]

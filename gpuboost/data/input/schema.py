@@ -1,0 +1,87 @@
+"""What each column meant at the fit. Every later table is read by it."""
+
+import functools
+import numbers
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.input.categories import Categories, match_labels, plain_labels
+from gpuboost.data.input.names import Names, given_names, spell
+from gpuboost.data.input.times import NUMBER, as_time
+from gpuboost.data.input.traits import PLAIN, Traits
+
+ZERO, MISSING = "zero", "missing"
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    names: Names | None
+    categories: Categories  # with an entry for each feature
+    traits: Traits | None = field(default_factory=dict)  # None in a model of version 0.1.0, which recorded none
+    absent: str | None = None  # what an entry absent from sparse rows was: ZERO or MISSING. None after dense rows
+    gaps: tuple[int, ...] = ()  # the features that held NaN at the fit, unless absent entries were MISSING
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema, (self.names, self.categories, self.traits, self.absent, self.gaps)
+
+    @functools.cached_property
+    def text_names(self) -> list[str] | None:
+        """The names, if all are text."""
+        names: Any = self.names
+        return names if names and all(isinstance(name, str) for name in names) else None
+
+    @functools.cached_property
+    def exact_features(self) -> frozenset[int]:
+        """Those with labels that float64 cannot hold: text, and wide integers."""
+        return frozenset(
+            at for at, labels in enumerate(self.categories) if labels is not None and labels.dtype == object
+        )
+
+    @property
+    def shown_names(self) -> list[str]:
+        """The names as text, or else f0, f1, ..."""
+        names = given_names(self.names)
+        return list(map(spell, names)) if names else [f"f{feature}" for feature in range(len(self.categories))]
+
+    def kind(self, feature: int) -> str:
+        return (self.traits or {}).get(feature, PLAIN).kind
+
+    def codes_in_order(self, feature: int) -> np.ndarray:
+        """The codes of an ordered category's levels, from the lowest."""
+        labels, order = self.categories[feature], (self.traits or {}).get(feature, PLAIN).order
+        assert labels is not None
+        codes = match_labels(np.array(order, labels.dtype), labels)
+        return codes[codes >= 0]
+
+    def show(self, feature: int, labels: np.ndarray) -> list[Any]:
+        """Some of a feature's labels as Python's text, numbers and times."""
+        kind = self.kind(feature)
+        return plain_labels(labels) if kind == NUMBER else [as_time(label, kind) for label in labels.tolist()]
+
+    def only(self, features: Iterable[int]) -> "Schema":
+        """For a table of these features."""
+        features = list(features)
+        traits = self.traits and {new: self.traits[old] for new, old in enumerate(features) if old in self.traits}
+        names = self.names and [self.names[feature] for feature in features]
+        return replace(self, names=names, categories=[self.categories[at] for at in features], traits=traits, gaps=())
+
+
+def find_feature(feature: Hashable, names: Any, n_features: int, parameter: str) -> int:
+    """The index of a feature that a user gave by name or by index. An integer that can be an index is one."""
+    if isinstance(feature, numbers.Integral) and 0 <= int(feature) < n_features:
+        return int(feature)
+    if names is not None and feature in names:
+        return names.index(feature)
+    if spell(feature) in (spelt := list(map(spell, names or ()))):
+        return spelt.index(spell(feature))
+    raise ValueError(f"{parameter} names {feature!r}, which is not among the {n_features} features of X.")
+
+
+def find_marked(marked: Any, names: Names | None, n_features: int) -> set[int]:
+    """The features in a checked `categorical_features`."""
+    if (width := getattr(marked, "width", n_features)) != n_features:
+        raise ValueError(f"categorical_features is a mask of {width} values, but X has {n_features} features.")
+    return {find_feature(feature, names, n_features, "categorical_features") for feature in marked or ()}

@@ -1,0 +1,154 @@
+"""One column of a data frame, as numbers or as category codes. A cuDF column stays on its GPU."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gpuboost.data.input.categories import read_labels, read_objects
+from gpuboost.data.input.quantities import (
+    any_wide,
+    has_wide_values,
+    is_wide_integer,
+    read_times,
+    scale_ticks,
+    warn_of_merges,
+)
+from gpuboost.data.input.times import DURATION, TIME
+from gpuboost.data.input.traits import Column, Trait
+from gpuboost.utils.arrays import Array, namespace, to_host
+
+
+def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) -> Column:
+    """`is_declared` says that the column is categorical whatever its type, so its labels must stay exact."""
+    native = column.to_native()
+    if column.implementation.is_polars():
+        column = column.alias("column")  # polars reads some names as patterns
+    elif column.implementation.is_pandas():
+        if native.dtype == object:
+            return read_objects(native.tolist(), name, is_declared)
+        if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
+            return read_numbers(native.to_numpy(), name, is_declared)
+        if isinstance(native.dtype, nw.get_native_namespace(column).SparseDtype):
+            return read_series(nw.from_native(native.sparse.to_dense(), series_only=True), name, is_declared)
+        if isinstance(native.dtype, nw.get_native_namespace(column).ArrowDtype):
+            return read_series(nw.from_native(native.array.__arrow_array__(), series_only=True), name, is_declared)
+        if isinstance(native.dtype, nw.get_native_namespace(column).PeriodDtype):
+            return Column(read_times(native.dt.start_time.to_numpy(), name), None, Trait(TIME))
+
+    dtype = column.dtype
+    if dtype == nw.String:
+        return read_labels(*_factorize(column), is_declared, name)
+    if dtype in (nw.Categorical, nw.Enum):
+        values, labels, trait = read_labels(*_factorize(column), True, name)
+        return Column(
+            values, labels, trait._replace(order=tuple(declared_labels(column)) if _is_ordered(column) else ())
+        )
+    if dtype in (nw.Datetime, nw.Date, nw.Duration):
+        return Column(_read_times(column, name), None, Trait(DURATION if dtype == nw.Duration else TIME))
+    if dtype in (nw.Int128, nw.UInt128) or (is_declared and _may_hold_ids(column)):
+        return read_objects(column.to_list(), name, is_declared)
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        return Column(_read_numbers(column, name))
+    if dtype.is_nested() and column.null_count() < len(column):
+        raise ValueError(f"In X, {name} has type {dtype}, but X must hold numbers, times or categories.")
+    return read_objects(column.to_list(), name, is_declared)
+
+
+def read_numbers(values: Array, name: str, is_declared: bool) -> Column:
+    """An array as it is, unless it holds categories that float64 would round."""
+    if is_declared and is_wide_integer(values.dtype) and any_wide(values):
+        found, indices = namespace(values).unique(values, return_inverse=True)
+        return read_labels(indices, to_host(found).tolist(), True, name)
+    return Column(_check_width(values, name))
+
+
+def _may_hold_ids(column: nw.Series[Any]) -> bool:
+    is_long = column.dtype in (nw.Int64, nw.UInt64)
+    return column.dtype == nw.Decimal or (is_long and any_wide(series_values(column.drop_nulls())))
+
+
+def declared_labels(column: nw.Series[Any]) -> list[Any]:
+    """The labels of a category type, in the order of their codes. polars' Categorical has no order of its own."""
+    native = column.to_native()
+    if column.implementation.is_polars():
+        return list(column.dtype.categories) if isinstance(column.dtype, nw.Enum) else []
+    if column.implementation.is_pyarrow():
+        return native.combine_chunks().dictionary.to_pylist()
+    labels: Any = getattr(native.dtype, "categories", [])
+    return list(labels.to_pandas() if column.implementation.is_cudf() else labels)
+
+
+def _is_ordered(column: nw.Series[Any]) -> bool:
+    native = column.to_native()
+    if column.implementation.is_polars():
+        return column.dtype == nw.Enum
+    return bool(getattr(native.type if column.implementation.is_pyarrow() else native.dtype, "ordered", False))
+
+
+def series_values(column: nw.Series[Any]) -> Array:
+    """A column with no nulls as an array. cuDF's numbers stay on their GPU."""
+    is_number = column.dtype.is_integer() or column.dtype.is_float() or column.dtype == nw.Boolean
+    return cudf_values(column.to_native()) if column.implementation.is_cudf() and is_number else column.to_numpy()
+
+
+def cudf_values(native: Any) -> Array:
+    """A cuDF series or frame with no nulls as a CuPy array. `to_cupy` alone refuses nullable types such as Int64."""
+
+    def plain(dtype: Any) -> Any:
+        return getattr(dtype, "numpy_dtype", dtype)
+
+    dtypes = plain(native.dtype) if native.ndim == 1 else {name: plain(dtype) for name, dtype in native.dtypes.items()}
+    return native.astype(dtypes).to_cupy()
+
+
+def _read_numbers(column: nw.Series[Any], name: str) -> Array:
+    dtype = column.dtype
+    if dtype == nw.Decimal:  # only by way of text do all libraries round to the nearest float
+        column = column.cast(nw.String).cast(nw.Float64)
+    elif not column.null_count():
+        return _check_width(series_values(column), name)
+    elif dtype in (nw.Int64, nw.UInt64):
+        _check_width(series_values(column.drop_nulls()), name)
+    real = np.float32 if dtype in (nw.Float32, nw.Boolean) else np.float64
+    if column.implementation.is_cudf():
+        return column.to_native().astype(real).to_cupy(na_value=np.nan)
+    return (column.cast(nw.Float32) if dtype == nw.Boolean else column).to_numpy().astype(real, copy=False)
+
+
+def _check_width(values: Array, name: str) -> Array:
+    if is_wide_integer(values.dtype) and has_wide_values(values):
+        warn_of_merges(values, values.astype(np.float64), name)
+    return values
+
+
+def _read_times(column: nw.Series[Any], name: str) -> Array:
+    if not column.implementation.is_cudf():
+        return read_times(column.to_numpy(), name)  # in UTC
+    if getattr(column.dtype, "time_zone", None):
+        column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    native = column.to_native()
+    tick = np.timedelta64(1, np.datetime_data(native.dtype)[0])  # type: ignore[call-overload]
+    values = scale_ticks(native.astype(np.int64).to_cupy(na_value=0), tick, name)
+    return namespace(values).where(native.isna().to_cupy(), np.nan, values)
+
+
+def _factorize(column: nw.Series[Any]) -> tuple[Array, list[Any]]:
+    """Each row's index, or -1 for a null, into a list of labels. The column's own library does the hashing."""
+    native = column.to_native()
+    if column.implementation.is_polars():
+        polars = nw.get_native_namespace(column)
+        if column.dtype == nw.String:
+            native = native.cast(polars.Enum(native.unique().drop_nulls()))
+        found = native.unique().drop_nulls()
+        keys, known = native.to_physical().cast(polars.Int64), found.to_physical().to_numpy()
+        places = np.full(int(known.max(initial=0)) + 2, -1, np.int32)
+        places[known] = np.arange(len(known))
+        return places[keys.fill_null(-1).to_numpy()], found.to_list()
+    if column.implementation.is_pyarrow():
+        if len(column) == 0:
+            return np.empty(0, int), []
+        encoded = native.dictionary_encode().combine_chunks()
+        return encoded.indices.cast("int64").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+    indices, found = native.factorize()
+    return indices, (found.to_pandas() if column.implementation.is_cudf() else found).tolist()

@@ -1,0 +1,272 @@
+"""A user's X as a matrix of numbers, handed to a backend in blocks of rows."""
+
+import itertools
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gpuboost.backends.casting import convert_exactly
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.sparse_matrix import SparseMatrix
+from gpuboost.comm.row_layout import LOCAL, RowLayout
+from gpuboost.data.input.categories import Categories, code_type, is_text, recode
+from gpuboost.data.input.frames import as_frame, read_array, read_frame
+from gpuboost.data.input.names import Names
+from gpuboost.data.input.schema import MISSING, ZERO, Schema
+from gpuboost.data.input.series import series_values
+from gpuboost.data.input.sparse_input import is_sparse, read_sparse
+from gpuboost.data.input.times import PLURALS
+from gpuboost.data.input.traits import PLAIN, Traits
+from gpuboost.utils.arrays import Array, as_array, as_numbers, device_of, float_type, namespace, on_gpu
+
+MAX_ROWS = 2**31 - 2**24
+MAX_FEATURES = 2**20
+BLOCK_BYTES = 64 << 20  # bounds the copy that a change of type, layout or device needs
+TEMPORARY_BYTES = 64  # bounds what sorting or scoring needs for one value
+ROW_ALIGNMENT = 32  # binning kernels write whole 32-byte sectors
+
+
+@dataclass(frozen=True)
+class Table:
+    values: Array  # (n_rows, n_features), on the host or a GPU: of any real type and layout, or `SparseMatrix`
+    names: Names | None
+    categories: Categories | None = None  # a feature with labels holds their indices; None if no feature has any
+    traits: Traits | None = None  # None in a table that gpuboost made itself, whose kinds need no check
+    row_layout: ClassVar[RowLayout] = LOCAL
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.values)
+
+    @property
+    def n_bytes(self) -> int:
+        """Of the values in `dtype`."""
+        return self.values.nbytes // self.values.dtype.itemsize * self.dtype.itemsize
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.values, SparseMatrix)
+
+    @property
+    def location(self) -> Array:
+        """An array on the device where the values live."""
+        return self.values.starts if self.is_sparse else self.values
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return on_gpu(self.location)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type in which kernels read the values."""
+        return float_type(self.values.dtype)
+
+    @property
+    def schema(self) -> Schema:
+        """What this table's own columns mean."""
+        absent = None
+        if self.is_sparse:
+            with device_of(self.location):
+                absent = MISSING if self.values.absent_is_missing else ZERO
+        return Schema(self.names, self.categories or [None] * self.values.shape[1], self.traits or {}, absent)
+
+    def categories_of(self, feature: int) -> np.ndarray | None:
+        return None if self.categories is None else self.categories[feature]
+
+    def describe(self, feature: int) -> str:
+        return f"column {feature if self.names is None else self.names[feature]!r}"
+
+    def check_trainable(self) -> None:
+        check_size(*self.values.shape)
+
+    def check_width(self, n_features: int, reader: str) -> None:
+        if (found := self.values.shape[1]) != n_features:
+            raise ValueError(f"X has {found} features, but {reader} is expecting {n_features} features as input.")
+
+    def check_kinds(self, schema: Schema) -> None:
+        """Refuse times in place of numbers, and the like. A column that is or was all missing has no kind."""
+        for feature in sorted({*(self.traits or ()), *(schema.traits or ())}) if self.traits is not None else ():
+            kind, fitted = (self.traits or {}).get(feature, PLAIN).kind, schema.categories[feature]
+            takes_codes = (schema.traits or {}).get(feature, PLAIN).takes_codes
+            if takes_codes and (labels := self.categories_of(feature)) is not None and len(labels):
+                raise ValueError(
+                    f"In X, {self.describe(feature)} holds labels, but the XGBoost model stores only their codes. "
+                    "Pass the codes, or give from_xgboost the training frame as categories."
+                )
+            if kind != schema.kind(feature) and (fitted is None or len(fitted)) and not self._is_blank(feature):
+                held = "text" if is_text(self.categories_of(feature)) else PLURALS[kind]
+                wanted = "text" if is_text(fitted) else PLURALS[schema.kind(feature)]
+                name = replace(self, names=self.names or schema.names).describe(feature)
+                raise ValueError(f"In X, {name} holds {held}, but the model was fitted on {wanted} there.")
+
+    def _is_blank(self, feature: int) -> bool:
+        with device_of(self.location):
+            return not self.is_sparse and bool(namespace(self.values).isnan(self.values[:, feature]).all())
+
+    def encoded(self, categories: Categories) -> "Table":
+        """With the codes of these labels."""
+        return _encode(self, categories)
+
+    def put_if_room(self, backend: Backend) -> "Table":
+        """On the backend's device, unless the values and the work on them would crowd it."""
+        if not self.is_sparse:
+            return replace(self, values=backend.put_if_room(self.values))
+        wanted = 16 * self.values.nbytes  # a GPU transposes by sorting
+        has_room = backend.available_bytes(wanted) == wanted
+        return replace(self, values=self.values.moved(backend.put)) if has_room else self
+
+    def blocks(
+        self, backend: Backend, rows: Array | None = None, extra: int = 0, for_kernels: bool = False
+    ) -> Iterator[tuple[int, Array]]:
+        """Yield each block's first index and its values, C-ordered or sparse, in `self.dtype` on the backend's device.
+
+        `rows` picks rows, and must live where the values do. `extra` is the bytes that the caller needs for a row.
+        Blocks `for_kernels` stay in any layout that the backend's own kernels read.
+        """
+        values, keeps_layout = self.values, for_kernels and backend.reads_any_layout
+        n_rows = len(values if rows is None else rows)
+        is_ready = rows is None and values.dtype == self.dtype and backend.holds(self.location)
+        if is_ready and not extra and (self.is_sparse or keeps_layout or values.flags.c_contiguous):
+            yield from [(0, values)] if n_rows else []
+        elif self.is_sparse:
+            n_bytes = block_bytes(backend)
+            for start, block in (values if rows is None else values[rows]).blocks(n_bytes, n_bytes // (8 + extra) + 1):
+                yield start, self.prepare(block, backend)
+        else:
+            row_bytes = values.shape[1] * self.dtype.itemsize + extra
+            step = max(block_bytes(backend) // row_bytes // ROW_ALIGNMENT, 1) * ROW_ALIGNMENT
+            for start in range(0, n_rows, step):
+                block = values[slice(start, start + step) if rows is None else rows[start : start + step]]
+                yield start, self.prepare(block, backend)
+
+    def prepare(self, block: Array, backend: Backend) -> Array:
+        """Some of the values, as kernels read them."""
+        if isinstance(block, SparseMatrix):
+            return block.moved(backend.put, self.dtype)
+        return backend.xp.ascontiguousarray(backend.put(block), dtype=self.dtype)
+
+
+def spread_of(X: Any) -> RowLayout:
+    return X.row_layout if isinstance(X, Table) else LOCAL
+
+
+def check_size(n_rows: int, n_features: int) -> None:
+    shape = n_rows, n_features
+    if n_rows == 0:
+        raise ValueError(f"X has 0 rows (shape={shape}) while a minimum of 1 is required.")
+    if n_rows > MAX_ROWS or n_features > MAX_FEATURES:
+        raise ValueError(f"X has shape {shape}; the limits are {MAX_ROWS} rows and {MAX_FEATURES} features.")
+
+
+def block_bytes(backend: Backend) -> int:
+    """A block, its copy in another layout and the two before them must fit on the device with room to spare."""
+    return backend.available_bytes(8 * BLOCK_BYTES) // 8
+
+
+def chunk_values(backend: Backend, n_values: int) -> int:
+    """How many of `n_values` to sort or score at once, with room for the temporaries of each."""
+    return backend.available_bytes(TEMPORARY_BYTES * min(n_values, backend.chunk_values)) // TEMPORARY_BYTES
+
+
+def read_table(
+    X: Any, schema: Schema | None = None, categories: Categories | None = None, *, marked: Any = None
+) -> Table:
+    """Check X and view it as a matrix.
+
+    With `schema`, the columns are found by its names and must be of its kinds. `marked` is a fit's checked
+    `categorical_features`. With `categories`, the result holds their codes, and NaN for other labels; without, text
+    and category columns get the codes of their own sorted labels.
+    """
+    table = X if isinstance(X, Table) else _read(X, schema, marked)
+    if schema is not None and (schema.traits or table.traits or schema.absent == MISSING):
+        table = _follow(table, schema)
+    return table if categories is None or table.categories is categories else table.encoded(categories)
+
+
+def _follow(table: Table, schema: Schema) -> Table:
+    """With the schema's meanings. A table of another width is left for the caller to refuse."""
+    if table.values.shape[1] != len(schema.categories):
+        return table
+    if schema.absent == MISSING and table.is_sparse and table.values.fills is None:
+        with device_of(table.location):
+            table = replace(table, values=table.values.missing_where_absent())
+    if schema.traits is None or table.traits is None or table.traits == schema.traits:
+        return table
+    table.check_kinds(schema)
+    ordered = {feature: trait for feature, trait in table.traits.items() if trait.order}
+    return replace(table, traits=schema.traits | ordered)
+
+
+def _encode(table: Table, categories: Categories) -> Table:
+    table.check_width(len(categories), "the model")
+    known = table.categories or [None] * len(categories)
+    changed = list(itertools.compress(range(len(known)), map(operator.is_not, categories, known)))
+    if not changed:
+        return Table(table.values, table.names, categories, table.traits)
+    dtype = np.promote_types(table.dtype, code_type(categories))
+
+    def codes(feature: int, column: Array) -> Array:
+        column = namespace(column).ascontiguousarray(column)
+        return recode(column, known[feature], categories[feature], table.describe(feature))
+
+    with device_of(table.location):
+        if table.is_sparse:
+            values = table.values.map_columns(codes, changed, dtype)
+        else:
+            values = convert_exactly(table.values, dtype)
+            for feature in changed:
+                values[:, feature] = codes(feature, values[:, feature])
+    return Table(values, table.names, categories, table.traits)
+
+
+def _read(X: Any, schema: Schema | None, marked: Any) -> Table:
+    if is_sparse(X):
+        _check_shape(X.shape)
+        return Table(read_sparse(X, marked), None, None, {})
+    frame = as_frame(X)
+    table = Table(*(read_array(X, schema, marked) if frame is None else read_frame(frame, schema, marked)))
+    _check_shape(table.values.shape)
+    return table
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be a 2D array of rows by features, but its shape is {shape}. Reshape your data with "
+            "X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
+        )
+    if shape[1] == 0:
+        raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def read_column(data: Any, name: str, n_rows: int) -> Array:
+    """Check that `data` has one entry for each row of X, and view it as a vector. Nulls become NaN or None."""
+    if data is None:
+        raise ValueError(f"Training requires {name} to be passed, but the target {name} is None.")
+    if is_sparse(data) and data.shape[1:] in ((), (1,)):
+        data = data.toarray()
+    frame = as_frame(data)
+    if frame is not None and frame.shape[1] == 1:
+        data = frame[:, 0]
+    series = nw.from_native(data, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series) and series.null_count():
+        raise ValueError(f"{name} contains NaN or missing values.")
+    if isinstance(series, nw.Series):
+        is_zoned = getattr(series.dtype, "time_zone", None)  # NumPy's times have no zone
+        data = np.array(series.to_list(), object) if is_zoned else series_values(series)
+    column = as_array(data)
+    if column.dtype.kind == "T":
+        column = column.astype(object)
+    if isinstance(data, list | tuple) and column.dtype.kind == "U" and not all(isinstance(item, str) for item in data):
+        column = np.array(data, object)  # NumPy has spelt out the numbers and NaNs that stand among the text
+    if column.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"{name} must have shape ({n_rows},), one value for each row of X, not {column.shape}.")
+    return column.reshape(n_rows)
+
+
+def read_weights(weights: Any, n_rows: int) -> Array:
+    return as_numbers(read_column(weights, "The sample weight", n_rows), "The sample weight")

@@ -1,0 +1,38 @@
+"""What a column is, beyond its numbers and labels."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.data.input.times import NUMBER
+from gpuboost.utils.arrays import Array
+
+
+class Trait(NamedTuple):
+    kind: str = NUMBER  # what its numbers or numeric labels count
+    order: tuple[Any, ...] = ()  # the levels of an ordered category type, from the lowest
+    is_guessed: bool = False  # it is categorical only because it holds text
+    takes_codes: bool = False  # its labels are the codes of a model from XGBoost that stores no others
+
+
+PLAIN = Trait()
+type Traits = dict[int, Trait]  # of the features that are not PLAIN
+
+
+class Column(NamedTuple):
+    values: Array  # of a real type, with NaN for null
+    labels: np.ndarray | None = None  # what the values index, if the column is categorical
+    trait: Trait = PLAIN
+
+
+def merge_traits(earlier: Traits, own: Traits | None, describe: Callable[[int], str]) -> Traits:
+    """The traits of two parts of a table together. Levels count as ordered only if the parts agree on them."""
+    merged = dict(earlier)
+    for feature, trait in (own or {}).items():
+        first = merged.setdefault(feature, trait)
+        if first.kind != trait.kind:
+            raise ValueError(f"In X, {describe(feature)} has the kind {first.kind} in some parts, and {trait.kind}.")
+        order = first.order if first.order == trait.order else ()
+        merged[feature] = Trait(first.kind, order, first.is_guessed or trait.is_guessed)
+    return merged

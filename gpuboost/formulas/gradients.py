@@ -1,0 +1,74 @@
+"""Kernels that write a round's pairs: float32 of shape (n_outputs, n_rows, 2), a gradient and its Hessian."""
+
+import numpy as np
+
+from gpuboost.formulas.elementary import exp32
+from gpuboost.utils.jit import Formula, formula
+
+
+@formula
+def write_pair(grad_hess: np.ndarray, at: int, gradient: float, hessian: float) -> None:
+    grad_hess[2 * at] = np.float32(gradient)
+    grad_hess[2 * at + 1] = np.float32(hessian)
+
+
+@formula
+def pointwise_gradients(
+    output: int,
+    row: int,
+    derivatives: Formula,
+    labels: np.ndarray,
+    n_columns: int,
+    margins: np.ndarray,
+    n_rows: int,
+    settings: np.ndarray,
+    grad_hess: np.ndarray,
+) -> None:
+    """`labels` has a column for each output, or one for all."""
+    label = labels[min(output, n_columns - 1) * n_rows + row]
+    at = output * n_rows + row
+    is_known = not np.isnan(label)
+    gradient, hessian = derivatives(label if is_known else 0.0, margins[at], settings)
+    write_pair(grad_hess, at, gradient if is_known else np.float32(0), hessian if is_known else np.float32(0))
+
+
+@formula
+def softmax_gradients(
+    row: int,
+    derivatives: Formula,
+    labels: np.ndarray,
+    margins: np.ndarray,
+    n_classes: int,
+    n_rows: int,
+    grad_hess: np.ndarray,
+) -> None:
+    top = margins[row]
+    for output in range(1, n_classes):
+        top = max(top, margins[output * n_rows + row])
+    total = np.float32(0)
+    for output in range(n_classes):
+        total += exp32(np.float32(margins[output * n_rows + row] - top))
+    for output in range(n_classes):
+        share = exp32(np.float32(margins[output * n_rows + row] - top)) / total
+        gradient, hessian = derivatives(1.0 if labels[row] == output else 0.0, share, labels)
+        write_pair(grad_hess, output * n_rows + row, gradient, hessian)
+
+
+@formula
+def copy_gradients(
+    output: int,
+    row: int,
+    gradients: np.ndarray,
+    hessians: np.ndarray,
+    labels: np.ndarray,
+    n_columns: int,
+    n_outputs: int,
+    n_rows: int,
+    grad_hess: np.ndarray,
+) -> None:
+    """From a user's arrays of shape (n_rows, n_outputs). Negative Hessians become 0."""
+    is_known = not np.isnan(labels[min(output, n_columns - 1) * n_rows + row])
+    gradient = gradients[row * n_outputs + output]
+    hessian = hessians[row * n_outputs + output]
+    counts = is_known and not hessian < 0.0
+    write_pair(grad_hess, output * n_rows + row, gradient if is_known else 0.0, hessian if counts else 0.0)

@@ -1,0 +1,70 @@
+"""A fitted model as plain data."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.input.categories import Categories
+from gpuboost.data.input.schema import Schema
+from gpuboost.objectives import Objective, make_objective
+from gpuboost.trees.forest import Forest
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """All that a file holds."""
+
+    forest: Forest
+    params: dict[str, Any]
+    unset: list[str]  # the parameters that gpuboost chose
+    schema: Schema
+    classes: np.ndarray | None = None
+    history: dict[str, Any] | None = None  # "evals", "best_iteration" and "best_score"
+    is_checkpoint: bool = False  # its fit had not returned, even if no rounds were left
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, so that predicting changes no pickle."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "schema" not in state:  # from version 0.1.0
+            labels = state["categories"] or [None] * state["n_features"]
+            state = state | {"schema": Schema(state["feature_names"], labels, None)}
+        vars(self).update({field.name: state[field.name] for field in dataclasses.fields(self) if field.name in state})
+
+    @property
+    def n_features(self) -> int:
+        return len(self.schema.categories)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return self.schema.text_names
+
+    @property
+    def categories(self) -> Categories:
+        return self.schema.categories
+
+    def replace_schema(self, **changes: Any) -> "Model":
+        return dataclasses.replace(self, schema=dataclasses.replace(self.schema, **changes))
+
+    @property
+    def training_params(self) -> dict[str, Any]:
+        """`params`, for growing or replaying trees. Version 0.1.0 had one softmax Hessian and did not record it."""
+        is_softmax = make_objective(self.params).is_softmax
+        return {"softmax_hessian": "doubled" if is_softmax else None} | self.params
+
+    @functools.cached_property
+    def objective(self) -> Objective:
+        return make_objective(self.training_params)
+
+    @property
+    def adds_intercept(self) -> bool:
+        """Whether the intercept was fitted on top of base margins, and so adds to them. Otherwise they replace it."""
+        return self.params["base_score"] is None
+
+    @property
+    def names(self) -> list[str]:
+        return self.schema.shown_names

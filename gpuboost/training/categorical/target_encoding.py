@@ -1,0 +1,223 @@
+"""Puts a feature's categories in an order, so that a split on bins stands for a set of them.
+
+docs/categories.md gives the rules. Bin 0 is always the missing bin.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.training.categorical.category_sums import N_FOLDS, Sums
+from gpuboost.trees.forest import CategorySet
+
+FEW_CATEGORIES = 32
+MIN_EVIDENCE = 3.0  # standard errors by which categories must differ more than their own folds do
+SETTLED_RATIO = 5.0  # of the variance between categories to that of one category's mean
+MIN_LEFT = 0.25  # of the variance within categories; if other features explain more, they drown the plain effects
+MIN_PLAIN_NOISE = 0.5  # rows; a clearer plain effect would leave the other features too little for new categories
+HIDDEN_EVERY = 4  # folds
+CATEGORY_BINS = MAX_BINS - 1
+FREQUENT_ROWS = 16
+FREQUENT_SHARE = 1 / 2048
+MIN_COVER = 0.75  # of the rows, by frequent categories, where nothing else speaks for a feature
+MAX_WINDOWS = 64  # from each end of an order
+MAX_FREQUENT = 4 * (CATEGORY_BINS - 1)
+
+
+class Encoding(NamedTuple):
+    """The bins of one column."""
+
+    bins: np.ndarray  # uint8 (n_categories,): as the model will see them; 0 for those that go with the missing
+    fold_bins: np.ndarray | None = None  # uint8 (n_categories, N_FOLDS): as training rows do, if that differs
+    average_bin: int = 0  # where no training row is missing: the bin of no effect, which unseen categories follow
+
+    @classmethod
+    def one_hot(cls, counts: np.ndarray) -> list["Encoding"]:
+        """A column for each category that has rows, which parts it from the others."""
+        codes = np.arange(len(counts))
+        return [cls((1 + (codes == code)).astype(np.uint8)) for code in np.flatnonzero(counts)]
+
+    @classmethod
+    def in_order(cls, ranks: np.ndarray, counts: np.ndarray) -> list["Encoding"]:
+        """Columns that together offer every split along a given order. The last count is of the missing values."""
+        order = np.argsort(ranks)
+        median = order[np.searchsorted(np.cumsum(counts[order]), counts[:-1].sum() / 2)]
+        firsts = range(0, len(ranks) - 1, CATEGORY_BINS - 1)
+        columns = ((np.clip(ranks - first, 0, CATEGORY_BINS - 1) + 1).astype(np.uint8) for first in firsts)
+        return [cls(bins, None, 0 if counts[-1] else int(bins[median])) for bins in columns]
+
+    @property
+    def n_bins(self) -> int:
+        return int(self.bins.max(initial=0)) + 1
+
+    def cell_bins(self) -> np.ndarray:
+        """The bin for each result of `find_cells`."""
+        known = np.repeat(self.bins, N_FOLDS) if self.fold_bins is None else self.fold_bins.ravel()
+        return np.concatenate([known, np.zeros(N_FOLDS, np.uint8)])
+
+    def partly_hidden(self) -> "Encoding":
+        """With some folds of each category missing, so that trees also learn what to do without it."""
+        folds = self.cell_bins()[:-N_FOLDS].reshape(-1, N_FOLDS)
+        is_shown = (np.arange(len(folds))[:, None] + np.arange(N_FOLDS)) % HIDDEN_EVERY > 0
+        return Encoding(self.bins, folds * is_shown)
+
+    def right_of(self, last_left_bin: int, default_left: bool) -> CategorySet:
+        is_right = np.where(self.bins == 0, not default_left, self.bins > last_left_bin)
+        return CategorySet.of(is_right, self.fold_bins is not None)
+
+
+def needs_statistic(counts: np.ndarray) -> bool:
+    """Two categories can be parted in only one way."""
+    return bool(np.count_nonzero(counts) > 2)
+
+
+def encode_by_frequency(counts: np.ndarray, has_missing: bool, shows_effect: bool) -> list[Encoding]:
+    """Columns that ignore the target, for effects that show only together with other features."""
+    is_present = counts > 0
+    if not needs_statistic(counts):
+        return [Encoding(_rank(is_present, -counts))] if is_present.sum() + has_missing > 1 else []
+    if is_present.sum() <= FEW_CATEGORIES:
+        return []
+    frequent = np.argsort(-counts, kind="stable")[:MAX_FREQUENT]
+    frequent = frequent[counts[frequent] >= max(FREQUENT_ROWS, FREQUENT_SHARE * counts.sum())]
+    if not shows_effect and counts[frequent].sum() < MIN_COVER * counts.sum():
+        frequent = frequent[:0]
+    ranks = np.full(len(counts), len(frequent))  # the rare ones share the last bin
+    ranks[frequent] = np.arange(len(frequent))
+    # Those seen once stand for the unseen, which will arrive as missing values, unless they are too few to tell.
+    is_known = counts > int(has_missing or np.count_nonzero(counts == 1) >= FREQUENT_ROWS)
+    return [
+        Encoding((is_known * (np.clip(ranks - first, 0, CATEGORY_BINS - 1) + 1)).astype(np.uint8))
+        for first in range(0, max(len(frequent), int(has_missing and is_known.any())), CATEGORY_BINS - 1)
+    ]
+
+
+def encode_by_statistic(counts: np.ndarray, sums: Sums, cat_smooth: float, has_missing: bool) -> Encoding | None:
+    """A column in the order of the categories' effects on one output, or None if they show no sign of any."""
+    g, h, is_present = sums.g.sum(axis=1), sums.h.sum(axis=1), counts > 0
+    overall = g.sum() / max(h.sum(), 1)
+    smoothing = cat_smooth * sums.mean_h
+    # A rare category is shrunk towards 0 whatever its rows say, and must not pass for average by that.
+    average = np.where(is_present, abs(_effects(g, h, overall)), np.inf).argmin()
+
+    def encode(bins: np.ndarray) -> Encoding:
+        return Encoding(bins, None, 0 if has_missing else int(bins[average]))
+
+    if is_present.sum() <= FEW_CATEGORIES:
+        return encode(_rank(is_present, _effects(g, h, overall, smoothing)))
+
+    noise = measure_noise(sums)
+    if noise is None:
+        return None
+    smoothing = min(smoothing, noise)  # more would only blur effects that are known well
+    statistics = _effects(g, h, overall, smoothing)
+    is_settled = (h >= SETTLED_RATIO * noise) | ~is_present  # its own rows hardly move it among the others
+    if is_settled.all() and is_present.sum() <= CATEGORY_BINS:
+        return encode(_rank(is_present, statistics))
+    cuts = _choose_cuts(statistics[is_present], counts[is_present])
+    bins = _place(statistics, cuts, is_present)
+    if is_settled.all():
+        return encode(bins)
+    other_g, other_h = g[:, None] - sums.g, h[:, None] - sums.h
+    # A row whose category is in no other fold looks as an unseen one will: missing, or else of no effect.
+    fold_bins = _place(_effects(other_g, other_h, overall, smoothing), cuts, (other_h > 0) | (not has_missing))
+    average_bin = int(_place(np.zeros(1), cuts, not has_missing)[0])
+    return Encoding(bins, np.where(is_settled[:, None], bins[:, None], fold_bins), average_bin)
+
+
+def encode_in_windows(counts: np.ndarray, sums: Sums, cat_smooth: float, most: int) -> list[Encoding]:
+    """Columns whose splits part at most so many categories from the others, which share the middle bin.
+
+    The first has the two ends of the order of effects, and each further one the next categories inwards.
+    """
+    g, h, present = sums.g.sum(axis=1), sums.h.sum(axis=1), np.flatnonzero(counts)
+    statistics = _effects(g, h, g.sum() / max(h.sum(), 1), cat_smooth * sums.mean_h)
+    order = present[np.argsort(statistics[present], kind="stable")]
+    lows, highs = order[: len(order) // 2], order[len(order) // 2 :][::-1]
+    width, windows = min(most, CATEGORY_BINS // 2), []
+    for first in range(0, min(len(highs), width * MAX_WINDOWS), width or 1):
+        low, high = lows[first : first + width], highs[first : first + width]
+        bins = np.where(counts > 0, len(low) + 1, 0).astype(np.uint8)
+        bins[low], bins[high[::-1]] = 1 + np.arange(len(low)), len(low) + 2 + np.arange(len(high))
+        windows.append(Encoding(bins))
+    return windows
+
+
+def shrunk_effects(sums: Sums) -> np.ndarray:
+    """Each category's expected effect on the margin, given how much of its mean is noise."""
+    g, h, noise = sums.g.sum(axis=1), sums.h.sum(axis=1), measure_noise(sums)
+    return np.zeros(len(g)) if noise is None else _effects(g, h, g.sum() / h.sum(), noise)
+
+
+def _effects(g: np.ndarray, h: np.ndarray, overall: float, smoothing: float = 0.0) -> np.ndarray:
+    """Newton steps, less that of all rows together, and shrunk towards it. Equal ratios give equal bits."""
+    return (overall - g / np.maximum(h, 1)) * (h / np.maximum(h + smoothing, 1))
+
+
+def measure_noise(sums: Sums) -> float | None:
+    """The Hessian sum at which a category's mean is half noise, or None if all of it may be.
+
+    This is a one-way analysis of variance, with a category's folds as its repeats.
+    """
+    h = sums.h.sum(axis=1)
+    n_between, n_within = np.count_nonzero(h) - 1, np.count_nonzero(sums.h) - np.count_nonzero(h)
+    if min(n_between, n_within) < 1:
+        return None
+    between, within = _sum_squares(sums)
+    between, within = between / n_between, within / n_within
+    if between <= within * (1 + MIN_EVIDENCE * math.sqrt(2 / n_between + 2 / n_within)):
+        return None
+    typical_h = (h.sum() - _add_up(h * h) / h.sum()) / n_between
+    return typical_h * within / (between - within)
+
+
+def prefers_plain(left: Sums, plain: Sums) -> bool:
+    """Whether to order by the plain effects, and not by what other features have left of them.
+
+    That takes an effect of the feature's own, which is too faint to order most rows well, and is clearer in plain.
+    """
+    noise, plain_noise, h = measure_noise(left), measure_noise(plain), left.h.sum(axis=1)
+    if noise is None or plain_noise is None or 2 * h[h >= SETTLED_RATIO * noise].sum() > h.sum():
+        return False
+    if plain_noise < MIN_PLAIN_NOISE * plain.mean_h:
+        return False
+    within, plain_within = (math.ldexp(_sum_squares(sums)[1], -sums.loss_shift) for sums in (left, plain))
+    return within > MIN_LEFT * plain_within and plain_noise / plain.h.sum() < noise / h.sum()
+
+
+def _sum_squares(sums: Sums) -> tuple[float, float]:
+    """Of the effects between categories, and between the folds of one."""
+    g, h = sums.g.sum(axis=1), sums.h.sum(axis=1)
+    overall = g.sum() / h.sum()
+    effects = _effects(g, h, overall)
+    deviations = _effects(sums.g, sums.h, overall) - effects[:, None]
+    return _add_up(h * effects * effects), _add_up(sums.h * deviations * deviations)
+
+
+def _add_up(terms: np.ndarray) -> float:
+    return float(np.cumsum(terms)[-1])  # unlike `sum`, it promises its order
+
+
+def _rank(is_present: np.ndarray, statistics: np.ndarray) -> np.ndarray:
+    present = np.flatnonzero(is_present)
+    bins = np.zeros(len(is_present), np.uint8)
+    bins[present[np.argsort(statistics[present], kind="stable")]] = np.arange(len(present)) + 1
+    return bins
+
+
+def _choose_cuts(statistics: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Cuts between distinct statistics, half by rows and half by value, so that a rare extreme one stays apart."""
+    values, places = np.unique(statistics, return_inverse=True)
+    middles = values[:-1] / 2 + values[1:] / 2
+    middles = np.where(middles > values[:-1], middles, values[1:])
+    if len(values) <= CATEGORY_BINS:
+        return middles
+    rows = np.bincount(places, counts)
+    position = (np.cumsum(rows) - rows / 2) / rows.sum() + (values - values[0]) / (values[-1] - values[0])
+    return middles[np.diff(np.minimum(np.floor(position * (CATEGORY_BINS / 2)), CATEGORY_BINS - 1)) > 0]
+
+
+def _place(statistics: np.ndarray, cuts: np.ndarray, is_known: np.ndarray | bool) -> np.ndarray:
+    return np.where(is_known, np.searchsorted(cuts, statistics, side="right") + 1, 0).astype(np.uint8)

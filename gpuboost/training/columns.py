@@ -1,0 +1,157 @@
+"""What a grower sees of a Dataset: columns of at most 256 ordered bins. It maps splits on them back to features."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.sparse_columns import SparseBins
+from gpuboost.data.binning.bins import allocate_columns, check_column_count
+from gpuboost.data.binning.sparse_bins import MixedBins, find_places
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.input.tables import Table
+from gpuboost.model.model import Model
+from gpuboost.params import Params
+from gpuboost.training.categorical.orders import SHARED, ColumnPlan, Orders
+from gpuboost.training.categorical.target_encoding import (
+    Encoding,
+)
+from gpuboost.training.options import SplitOptions
+from gpuboost.training.resume import Folded, replay
+from gpuboost.trees.forest import CategorySet, Forest, assemble
+from gpuboost.utils.arrays import Array
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of one fit: the shared ones in the order of their features, then those of each output."""
+
+    bins: Array  # uint8 (n_dense_columns, n_rows rounded up to 32), on the backend's device
+    sparse: SparseBins | None  # the other columns, if there are any
+    places: np.ndarray  # int32 (n_columns,): a column's row of `bins`, or len(bins) + its index in `sparse`
+    bin_counts: np.ndarray
+    has_missing: np.ndarray  # whether bin 0 is for missing values
+    features: np.ndarray  # int32; a categorical feature that shows no effect may have no column
+    outputs: np.ndarray  # int32: the one output whose trees may use the column, or -1 for all
+    sources: np.ndarray  # int32: a numeric column's row of `thresholds`, else -1
+    thresholds: np.ndarray
+    encodings: dict[int, Encoding]  # of the other columns
+    _sets: dict[tuple[int, int, bool], CategorySet] = field(default_factory=dict, init=False, repr=False)
+
+    def assemble(self, batches: Sequence[tuple[np.ndarray, np.ndarray]], intercept: np.ndarray) -> Forest:
+        """The trees that a grower returned, with splits on thresholds and sets of categories."""
+        batches = [(self._route_unseen(nodes), roots) for nodes, roots in batches]
+        return assemble(batches, intercept, self.features, self.sources, self.thresholds, self._make_set)
+
+    def resume(self, model: Model, data: Dataset, backend: Backend, margins: Array, table: Table | None = None) -> None:
+        """Add a model's trees to float64 margins of shape (n_outputs, n_rows), exactly as the growers did.
+
+        `table` has the rows that `data` was made from, which must then be no selection. Without it, each row stands in
+        the middle of its bins, which matters only where a threshold of the model falls inside one.
+        """
+        replay(model, data, self.folded, backend, margins, table)
+
+    @property
+    def folded(self) -> Folded:
+        return {
+            (int(self.features[column]), max(int(self.outputs[column]), 0)): (
+                encoding,
+                self.bins[int(self.places[column])],
+            )
+            for column, encoding in self.encodings.items()
+            if encoding.fold_bins is not None
+        }
+
+    def _route_unseen(self, nodes: np.ndarray) -> np.ndarray:
+        """Send missing values with the average category, in the columns where no training row has any."""
+        averages = np.zeros(len(self.features) + 1, np.uint8)
+        averages[list(self.encodings)] = [encoding.average_bin for encoding in self.encodings.values()]
+        if not averages.any():
+            return nodes
+        nodes, average = nodes.copy(), averages[nodes["feature"].clip(-1, len(self.features))]
+        nodes["default_left"] = np.where(average > 0, average <= nodes["last_left_bin"], nodes["default_left"])
+        return nodes
+
+    def _make_set(self, column: int, last_left_bin: int, default_left: bool) -> CategorySet:
+        key = column, last_left_bin, default_left
+        if key not in self._sets:
+            self._sets[key] = self.encodings[column].right_of(last_left_bin, default_left)
+        return self._sets[key]
+
+
+# Unweighted gradients and Hessians, float32 (n_outputs, n_rows, 2): after a short fit on some columns, or at the start.
+TakeGradients = Callable[[Columns | None], Array]
+
+
+def make_columns(
+    data: Dataset,
+    backend: Backend,
+    take_gradients: TakeGradients,
+    n_outputs: int,
+    params: Params,
+    options: SplitOptions,
+) -> Columns:
+    """Some categorical features are ordered last, by what a short fit on the other columns leaves unexplained."""
+    numeric = data.bins
+    if not data.codes:
+        is_dense, sparse = _dense_and_sparse(data, backend)
+        sources, outputs = np.arange(len(is_dense), dtype=np.int32), np.full(len(is_dense), SHARED, np.int32)
+        stored = backend.put(numeric.columns), sparse, find_places(is_dense), numeric.counts, numeric.has_missing
+        return Columns(*stored, numeric.features, outputs, sources, numeric.thresholds, {})
+
+    orders = Orders(data, backend, params.cat_smooth, params.random_state, options)
+    plans = [ColumnPlan(SHARED, feature, source) for source, feature in enumerate(numeric.features.tolist())]
+    take_plain = functools.partial(take_gradients, None)
+    plans += orders.plan(orders.early, take_plain, take_plain, n_outputs)
+    plans += orders.plan(
+        orders.late, lambda: take_gradients(_fill(plans, orders) if plans else None), take_plain, n_outputs
+    )
+    return _fill(plans or [_blank_plan(data)], orders)
+
+
+def _dense_and_sparse(data: Dataset, backend: Backend) -> tuple[np.ndarray, SparseBins | None]:
+    """Which numeric columns are dense, and the others."""
+    if isinstance(data.bins, MixedBins):
+        return data.bins.is_dense, data.bins.for_grower(backend)
+    return np.ones(len(data.bins.features), bool), None
+
+
+def _fill(plans: list[ColumnPlan], orders: Orders) -> Columns:
+    data, backend, plans = orders.data, orders.backend, sorted(plans, key=lambda plan: plan[:2])
+    numeric, n_rows, counts, has_missing = data.bins, data.n_rows, data.bins.counts, data.bins.has_missing
+    is_dense, sparse = _dense_and_sparse(data, backend)
+    numeric_places = find_places(is_dense)
+    advice = "Each output has its own column for each categorical feature, so use fewer of either."
+    check_column_count(len(plans), advice)
+    outputs, features, sources = np.array([plan[:3] for plan in plans], np.int32).T.copy()
+    is_dense = np.append(is_dense, True)[sources]
+    places = find_places(is_dense)
+    bins = allocate_columns(int(is_dense.sum()), n_rows, len(plans) > data.n_features, advice, backend)
+    bins[:, n_rows:] = 0
+    for place, plan in enumerate(itertools.compress(plans, is_dense)):
+        if plan.encoding is None:
+            bins[place] = backend.put(numeric.columns[int(numeric_places[plan.source])])
+        else:
+            bins[place, :n_rows] = backend.put(plan.encoding.cell_bins())[orders.cells(plan.feature)]
+    return Columns(
+        bins,
+        sparse,
+        places,
+        np.array([counts[plan.source] if plan.encoding is None else plan.encoding.n_bins for plan in plans]),
+        np.append(has_missing, True)[sources],
+        features,
+        outputs,
+        sources,
+        numeric.thresholds,
+        {column: plan.encoding for column, plan in enumerate(plans) if plan.encoding is not None},
+    )
+
+
+def _blank_plan(data: Dataset) -> ColumnPlan:
+    """A column that cannot split, since a grower needs at least one."""
+    labels = data.categories[0]
+    assert labels is not None
+    return ColumnPlan(SHARED, 0, encoding=Encoding(np.zeros(len(labels), np.uint8)))

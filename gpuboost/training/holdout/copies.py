@@ -1,0 +1,141 @@
+"""Finds the rows that are copies of each other, as oversampling and careless joins make them.
+
+In a table of a few coarse features, rows are equal by chance, and new rows will equal them too. Those are no copies.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.binning.sparse_bins import MixedBins
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.input import tables
+from gpuboost.data.targets import Targets
+from gpuboost.formulas.cuts import MAX_BINS
+from gpuboost.training.holdout.copy_formulas import add_bin_values
+from gpuboost.training.holdout.first_rows import has_repeats, take_first
+from gpuboost.utils.arrays import Array, namespace, to_host
+from gpuboost.utils.grid import Grid
+from gpuboost.utils.hashing import random_bits
+
+SAMPLE_ROWS = 2048
+STEPS_PER_BIT = 16
+MAX_CHANCE_TWINS = 0.25  # that a row may expect among the others, if features were independent
+MAX_DISAGREEMENT = 0.25  # between the labels of equal rows, as a share of that between any two rows
+RARELY_EQUAL = 0.01  # labels that agree less often by chance can tell a copy from a row with the same features
+
+# From cells, which are column * MAX_BINS + bin, to whole numbers. It takes host and device arrays.
+CellValues = Callable[[Array], Array]
+
+
+def find_copies(data: Dataset, backend: Backend) -> Array | None:
+    """An int64 key for each row, which only its copies share, or None if there are no copies."""
+    targets, xp, row_layout = data.targets, backend.xp, data.targets.row_layout
+    keys = _hash_features(data, backend)
+    if not has_repeats(keys, row_layout):
+        return None
+    sample = sample_rows(data)
+    is_distinctive = _surprise(data, sample, backend) >= STEPS_PER_BIT * math.log2(data.n_total / MAX_CHANCE_TWINS)
+    ids, labels = row_layout.ids(len(targets), xp), _hash_labels(targets, backend)
+    keys = xp.where(is_distinctive, keys, -1 - ids)
+    if not (n_repeats := row_layout.global_sum(int((take_first(keys, ids, row_layout) != ids).sum()))):
+        return None
+    counts = np.unique(np.concatenate(row_layout.allgather(to_host(labels[backend.put(sample)]))), return_counts=True)[
+        1
+    ]
+    agreement = int(counts @ counts) / int(counts.sum()) ** 2
+    n_disagreeing = row_layout.global_sum(int((take_first(keys, labels, row_layout) != labels).sum()))
+    if n_disagreeing <= MAX_DISAGREEMENT * (1 - agreement) * n_repeats:
+        return keys
+    # With few labels this would part a cell's classes, and each side would learn the opposite of the other.
+    return xp.where(is_distinctive, keys ^ labels, keys) if agreement < RARELY_EQUAL else None
+
+
+def sample_rows(data: Dataset) -> np.ndarray:
+    """This worker's share of rows that lie evenly along the whole table."""
+    return data.targets.row_layout.find(np.unique(np.linspace(0, data.n_total - 1, SAMPLE_ROWS).astype(np.int64)))
+
+
+def sample_bins(data: Dataset, sample: np.ndarray, backend: Backend) -> np.ndarray:
+    """The dense columns' bins in some of this worker's rows, on the host."""
+    return to_host(backend.xp.take(backend.put(data.bins.columns), backend.put(sample), axis=1))
+
+
+def _hash(stream: int, values: Array, n_bits: int = 62) -> Array:
+    return (random_bits(stream, values) >> 64 - n_bits).astype(np.int64)
+
+
+def _hash_labels(targets: Targets, backend: Backend) -> Array:
+    labels = backend.put(targets.labels).reshape(targets.n_columns, len(targets))
+    bits, keys = labels.view(f"i{labels.itemsize}"), backend.xp.zeros(len(targets), np.int64)
+    for column in range(len(bits)):
+        keys ^= _hash(column, bits[column].astype(np.int64))
+    return keys
+
+
+def _hash_features(data: Dataset, backend: Backend) -> Array:
+    """Not negative."""
+    bins, n_dense = data.bins, len(data.bins.columns)
+    keys = _add_dense(data, lambda cells: _hash(0, cells, 62 - n_dense.bit_length()), backend)
+    if isinstance(bins, MixedBins):
+        for half in (0, 1):
+            keys ^= _add_listed(bins, functools.partial(_hash, half, n_bits=31), backend) << 11 * half
+    for feature, codes in data.codes.items():
+        keys ^= _hash(feature + 2, backend.put(codes))
+    return keys
+
+
+def _surprise(data: Dataset, sample: np.ndarray, backend: Backend) -> Array:
+    """How unlikely each row would be if features were independent, in steps of a bit, judged by a sample of rows."""
+    bins, row_layout, xp = data.bins, data.targets.row_layout, backend.xp
+    n_sampled, rows = row_layout.global_sum(len(sample)), backend.put(sample)
+    by_count = np.rint(STEPS_PER_BIT * np.log2(n_sampled / np.arange(n_sampled + 1).clip(1))).astype(np.int64)
+
+    def bind(own_cells: Array) -> CellValues:
+        seen = np.sort(np.concatenate(row_layout.allgather(to_host(own_cells).astype(np.int64))))
+
+        def look_up(cells: Array) -> Array:
+            there = namespace(cells)
+            ascending = there.asarray(seen)
+            counts = there.searchsorted(ascending, cells, side="right") - there.searchsorted(ascending, cells)
+            return there.asarray(by_count)[counts]
+
+        return look_up
+
+    sampled = sample_bins(data, sample, backend)
+    total = _add_dense(data, bind((np.arange(len(sampled))[:, None] * MAX_BINS + sampled).ravel()), backend)
+    for codes in map(backend.put, data.codes.values()):
+        total += bind(codes[rows])(codes.astype(np.int64))
+    if isinstance(bins, MixedBins):
+        listed = bins.listed.moved(backend.put)
+        is_sampled = xp.zeros(data.n_rows, bool)
+        is_sampled[rows] = True
+        listed = listed.keep(is_sampled[listed.indices])
+        of_entry = bind(listed.owners().astype(np.int64) * MAX_BINS + listed.values)
+        common = by_count[n_sampled - row_layout.allreduce(listed.lengths)]
+        of_common = backend.put(common)
+        total += int(common.sum()) + _add_listed(bins, lambda at: of_entry(at) - of_common[at // MAX_BINS], backend)
+    return total
+
+
+def _add_dense(data: Dataset, values_of: CellValues, backend: Backend) -> Array:
+    """Each row's sum over its cells in the dense columns."""
+    columns, sums = backend.put(data.bins.columns), backend.xp.zeros(data.n_rows, np.int64)
+    if len(columns):
+        values = backend.put(values_of(np.arange(len(columns) * MAX_BINS)))
+        backend.each(add_bin_values, Grid(data.n_rows, cost=len(columns)), columns, *columns.shape, values, sums)
+    return sums
+
+
+def _add_listed(bins: MixedBins, values_of: CellValues, backend: Backend) -> Array:
+    """Likewise for the entries of the other columns. The sums must stay below 2 ** 53."""
+    xp, sums = backend.xp, backend.xp.zeros(bins.listed.width, np.int64)
+    for first, block in bins.listed.blocks(max(tables.BLOCK_BYTES // 4, 8 * len(sums))):
+        block = block.moved(backend.put)
+        if len(block.values):
+            values = values_of((first + block.owners().astype(np.int64)) * MAX_BINS + block.values)
+            sums += xp.bincount(block.indices, values.astype(np.float64), minlength=len(sums)).astype(np.int64)
+    return sums

@@ -1,0 +1,71 @@
+"""Reads the `folds` of `cv`, in any of their forms, as masks of rows."""
+
+import copy
+import numbers
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.input.tables import read_column
+from gpuboost.training.holdout.folds import class_strata, deal_folds, query_groups
+from gpuboost.training.holdout.units import Units, find_units
+from gpuboost.training.plan import Plan
+from gpuboost.utils.arrays import Array, beside, to_host
+
+
+def read_folds(
+    folds: Any, groups: Any, stratified: bool, data: Dataset, plan: Plan, user_rows: np.ndarray, n_given: int
+) -> list[tuple[Array, Array]]:
+    """Masks of the training and the held-out rows of each fold. `user_rows` says where in X each row stood."""
+    targets, queries = data.targets, query_groups(data.targets)
+
+    def number(column: Any, name: str) -> Array:
+        codes = np.unique(to_host(read_column(column, name, n_given))[user_rows], return_inverse=True)[1]
+        return beside(codes, data.location)
+
+    if groups is not None:
+        data = copy.copy(data)
+        data.targets = copy.copy(targets)
+        data.targets.group_keys = number(groups, "groups").astype(np.int64)
+    units = Units.declared(data.targets).numbers if groups is None else data.targets.group_keys
+    if isinstance(folds, numbers.Integral):
+        if folds < 2:
+            raise ValueError(f"folds must be at least 2, not {folds}.")
+        strata = class_strata(targets, plan.objective) if stratified and units is None else None
+        numbered = deal_folds(targets, int(folds), strata, find_units(data), plan.params.random_state)
+    elif not hasattr(folds, "split") and np.isscalar(next(iter(folds := _listed(folds)), None)):
+        numbered = number(folds, "folds")
+    else:
+        numbered = None
+
+    if numbered is not None:
+        masks = [(numbered != fold, numbered == fold) for fold in range(int(numbered.max()) + 1)]
+    elif hasattr(folds, "split"):  # it sees the rows that count, in X's order
+        order = np.argsort(user_rows)
+        labels, units = to_host(targets.labels).T[order], None if units is None else to_host(units)[order]
+        pairs = folds.split(np.empty((len(order), 0)), labels, units)
+        masks = [_masks([user_rows[order][rows] for rows in pair], user_rows, n_given, data) for pair in pairs]
+    else:
+        masks = [_masks(pair, user_rows, n_given, data) for pair in folds]
+    for kept, held in masks:
+        if bool((kept & held).any()):
+            raise ValueError("A fold holds out rows that it also trains on.")
+        if queries is not None and bool(((held[1:] != held[:-1]) & (queries[1:] == queries[:-1])).any()):
+            raise ValueError("A fold holds out only part of a query group. Keep each qid within one fold.")
+    return masks
+
+
+def _listed(folds: Any) -> Any:
+    """A generator can be read only once."""
+    return to_host(folds) if hasattr(folds, "shape") else list(folds)
+
+
+def _masks(pair: Any, user_rows: np.ndarray, n_given: int, data: Dataset) -> tuple[Array, Array]:
+    masks = np.zeros((2, n_given), bool)
+    try:
+        for mask, rows in zip(masks, pair, strict=True):
+            mask[to_host(rows)] = True
+    except (IndexError, ValueError) as error:
+        raise ValueError(f"A fold must be a pair of arrays of row indices below {n_given}: {error}") from error
+    return beside(masks[0, user_rows], data.location), beside(masks[1, user_rows], data.location)

@@ -1,0 +1,269 @@
+"""Trees as flat arrays: as growers write them, as a model keeps them, and as prediction kernels read them."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gpuboost.utils.arrays import round_up
+from gpuboost.utils.jit import entry
+
+# What a model keeps. `left` counts from the tree's root; the right child follows the left one.
+NODE = np.dtype(
+    [
+        ("feature", "i4"),  # -1 in a leaf
+        ("left", "i4"),  # -1 in a leaf
+        ("default_left", "i4"),
+        ("set", "i4"),  # which of `Forest.sets` goes right; -1 in a leaf and in a split on a threshold
+        ("threshold", "f8"),
+        ("value", "f8"),  # a split has the value that it would have as a leaf
+        ("gain", "f8"),  # before gamma
+        ("cover", "f8"),  # the Hessian sum
+    ]
+)
+MAX_NODES = 2**31 - 1
+MAX_OUTPUTS = 2**16 - 1  # the height of a CUDA grid
+
+
+class CategorySet(NamedTuple):
+    """Some of a feature's categories."""
+
+    bits: bytes  # the category with code c is bit c % 8 of byte c // 8
+    is_out_of_fold: bool  # the training rows followed their out-of-fold bins instead
+
+    @classmethod
+    def of(cls, is_member: np.ndarray, is_out_of_fold: bool) -> Self:
+        return cls(np.packbits(is_member, bitorder="little").tobytes(), is_out_of_fold)
+
+    def members(self, n_categories: int) -> np.ndarray:
+        """For each category, whether it is in the set."""
+        return np.unpackbits(np.frombuffer(self.bits, np.uint8), count=n_categories, bitorder="little").view(bool)
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """Tree t adds to output t % n_outputs, and owns `nodes[offsets[t]:offsets[t + 1]]` in breadth-first order."""
+
+    nodes: np.ndarray  # NODE (n_nodes,)
+    offsets: np.ndarray  # int64 (n_trees + 1,)
+    intercept: np.ndarray  # float64 (n_outputs,)
+    sets: tuple[CategorySet, ...] = ()  # each once, in the order of first use
+    adds_in_float32: bool = False  # margins are rounded after each tree, also in a fit from it; no file records this
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Forest, (self.nodes, self.offsets, self.intercept, self.sets, self.adds_in_float32)
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def n_rounds(self) -> int:
+        return self.n_trees // len(self.intercept)
+
+    @property
+    def tree_of_node(self) -> np.ndarray:
+        return np.repeat(np.arange(self.n_trees), np.diff(self.offsets))
+
+    @property
+    def index_in_tree(self) -> np.ndarray:
+        return np.arange(len(self.nodes)) - self.offsets[self.tree_of_node]
+
+    @property
+    def is_finite(self) -> bool:
+        numbers = [self.intercept, *(self.nodes[name] for name in ("value", "gain", "cover"))]
+        return all(np.isfinite(column).all() for column in numbers)
+
+    def rounds(self, start: int, stop: int) -> "Forest":
+        """The trees of rounds `start` to `stop`, with the same intercept."""
+        if start == 0 and stop >= self.n_rounds:
+            return self
+        return self.trees(start * len(self.intercept), stop * len(self.intercept), self.intercept)
+
+    def trees(self, start: int, stop: int, intercept: np.ndarray) -> "Forest":
+        """A copy of some trees, which add to the outputs of `intercept` in turn."""
+        offsets = self.offsets[start : stop + 1]
+        nodes = self.nodes[offsets[0] : offsets[-1]].copy()
+        sets = pool_sets(nodes, self.sets.__getitem__)
+        return Forest(nodes, offsets - offsets[0], intercept, sets, self.adds_in_float32)
+
+    def narrowed(self, *more: int) -> tuple["Forest", np.ndarray]:
+        """The trees for a table of only the features that they use and `more`, and those features, ascending."""
+        nodes = self.nodes.copy()
+        splits = np.flatnonzero(nodes["left"] >= 0)
+        used = np.union1d(nodes["feature"][splits], np.array(more, np.int32))
+        nodes["feature"][splits] = np.searchsorted(used, nodes["feature"][splits])
+        return Forest(nodes, self.offsets, self.intercept, self.sets, self.adds_in_float32), used
+
+    def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Keep what a backend derives from the trees. It is never pickled, so it may live on a GPU."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
+
+
+def pool_sets(nodes: np.ndarray, make_set: Callable[[int], CategorySet]) -> tuple[CategorySet, ...]:
+    """Turn each node's `set`, in place, from an argument of `make_set` into an index into the result."""
+    users = np.flatnonzero(nodes["set"] >= 0)
+    keys, first_uses, key_of_user = np.unique(nodes["set"][users], return_index=True, return_inverse=True)
+    pool: dict[CategorySet, int] = {}
+    indices = np.empty(len(keys), np.int32)
+    for position in np.argsort(first_uses).tolist():
+        indices[position] = pool.setdefault(make_set(int(keys[position])), len(pool))
+    nodes["set"][users] = indices[key_of_user]
+    return tuple(pool)
+
+
+def join_forests(forests: Sequence[Forest]) -> Forest:
+    """All the trees in order, with the intercept of the first forest. They must share their categories."""
+    starts = np.cumsum([0, *(len(forest.nodes) for forest in forests)])
+    nodes = _allocate_nodes(starts[-1])
+    offsets, sets = [np.zeros(1, np.int64)], list[CategorySet]()
+    for start, forest in zip(starts, forests, strict=False):
+        part = nodes[start : start + len(forest.nodes)]
+        part.view(np.uint8)[:] = forest.nodes.view(np.uint8)  # NumPy would copy records a field at a time
+        if forest.sets:
+            part["set"][part["set"] >= 0] += len(sets)
+        offsets.append(start + forest.offsets[1:])
+        sets += forest.sets
+    return Forest(nodes, np.concatenate(offsets), forests[0].intercept, pool_sets(nodes, sets.__getitem__))
+
+
+def assemble(
+    batches: Sequence[tuple[np.ndarray, np.ndarray]],
+    intercept: np.ndarray,
+    features: np.ndarray,
+    sources: np.ndarray,
+    thresholds: np.ndarray,
+    make_set: Callable[[int, int, bool], CategorySet],
+) -> Forest:
+    """Put the results of `Grower.run` in the one order that every backend and every run agrees on.
+
+    Parameters
+    ----------
+    features, sources : int32 arrays of shape (n_columns,)
+        Each column's feature, and its row of `thresholds`, or -1 if it holds categories.
+    make_set : function of a split's column, last left bin and `default_left`
+    """
+    nodes = _allocate_nodes(sum(len(grown) for grown, _ in batches))
+    offsets, start = [np.zeros(1, np.int64)], 0
+    for grown, round_roots in batches:
+        roots = (round_roots[:, None] + np.arange(len(intercept))).ravel()
+        ends, queue = np.empty(len(roots), np.int64), np.empty(len(grown), np.int32)
+        n_reached = _copy_breadth_first(grown, roots, features, sources, thresholds, queue, nodes[start:], ends)
+        offsets.append(start + ends)
+        start += n_reached
+    nodes = nodes if start == len(nodes) else nodes[:start].copy()
+    sets = pool_sets(nodes, lambda key: make_set(key >> 9, key >> 1 & 255, bool(key & 1)))
+    return Forest(nodes, np.concatenate(offsets), intercept, sets)
+
+
+def _allocate_nodes(count: int) -> np.ndarray:
+    if count > MAX_NODES:
+        raise ValueError(f"The model has {count} nodes; the limit is {MAX_NODES}.")
+    return np.empty(count, NODE)
+
+
+@entry
+def _copy_breadth_first(
+    grown: np.ndarray,
+    roots: np.ndarray,
+    features: np.ndarray,
+    sources: np.ndarray,
+    thresholds: np.ndarray,
+    queue: np.ndarray,
+    nodes: np.ndarray,
+    ends: np.ndarray,
+) -> int:
+    head = 0
+    for tree, root in enumerate(roots):
+        start, tail = head, head + 1
+        queue[head] = root
+        while head < tail:
+            source, node = grown[queue[head]], nodes[head]
+            node.feature, node.left, node.default_left, node.set, node.threshold = -1, -1, 0, -1, 0.0
+            node.value, node.gain, node.cover = source.value, 0.0, source.cover
+            if source.left >= 0:
+                column = source.feature
+                node.feature, node.left = features[column], tail - start
+                node.default_left, node.gain = source.default_left, source.gain
+                queue[tail], queue[tail + 1] = source.left, source.left + 1
+                if sources[column] < 0:
+                    node.set = column << 9 | source.last_left_bin << 1 | source.default_left
+                else:
+                    node.threshold = thresholds[sources[column], source.last_left_bin]
+                tail += 2
+            head += 1
+        ends[tree] = head
+    return head
+
+
+class Packed(NamedTuple):
+    """Trees laid out so that a walk needs no test for a leaf.
+
+    A step goes to `left`, plus 1 if `x >= threshold`, if x is NaN and `missing_right`, or if x is in the step's set.
+    A leaf steps to itself.
+    """
+
+    steps: np.ndarray  # records of 16 bytes (n_nodes,); the threshold is NaN in a leaf and where there is a set
+    values: np.ndarray  # float64 (n_nodes,)
+    roots: np.ndarray  # int32 (n_trees,)
+    depths: np.ndarray  # int32 (n_trees,)
+    plain_depths: np.ndarray  # the same, but only down to the first level that has a set
+    set_starts: np.ndarray  # int64 (n_nodes,), or empty if there are no sets: where in `set_bits` a step's set begins
+    set_bits: np.ndarray  # uint8: each set after a zero byte, which code -1 reads; the first is empty and the longest
+    coded_features: np.ndarray  # int32: those that the sets are for
+    adds_in_float32: bool
+
+    def only(self, trees: range) -> "Packed":
+        """Some of the trees, with no copy."""
+        own = slice(trees.start, trees.stop)
+        return self._replace(roots=self.roots[own], depths=self.depths[own], plain_depths=self.plain_depths[own])
+
+
+def pack(forest: Forest, dtype: np.dtype) -> Packed:
+    """Lay the trees out for rows of type `dtype`."""
+    nodes = forest.nodes
+    layout: Any = {"names": ["left", "feature_and_missing_right", "threshold"], "formats": ["u4", "u4", dtype]}
+    steps = np.zeros(len(nodes), np.dtype(layout | {"itemsize": 16}))
+    depths = np.zeros((2, forest.n_trees), np.int32)
+    _write_steps(nodes, forest.offsets, round_up(np.ascontiguousarray(nodes["threshold"]), dtype), steps, depths)
+    sets = [chosen.bits for chosen in forest.sets]
+    sets.insert(0, bytes(max(map(len, sets), default=0)))
+    starts = np.cumsum([1, *(len(bits) + 1 for bits in sets)], dtype=np.int64)
+    return Packed(
+        steps,
+        np.ascontiguousarray(nodes["value"]),
+        forest.offsets[:-1].astype(np.int32),
+        depths[0],
+        depths[1],
+        starts[nodes["set"] + 1] if forest.sets else starts[:0],
+        np.frombuffer(b"\0".join([b"", *sets]), np.uint8),
+        np.unique(nodes["feature"][nodes["set"] >= 0]),
+        forest.adds_in_float32,
+    )
+
+
+@entry
+def _write_steps(
+    nodes: np.ndarray, offsets: np.ndarray, thresholds: np.ndarray, steps: np.ndarray, depths: np.ndarray
+) -> None:
+    for tree in range(len(offsets) - 1):
+        root = offsets[tree]
+        level_stop = next_level_stop = root + 1
+        is_plain = True
+        for index in range(root, offsets[tree + 1]):
+            if index == level_stop:
+                level_stop = next_level_stop
+                depths[0, tree] += 1
+                depths[1, tree] += is_plain
+            node, step = nodes[index], steps[index]
+            is_plain &= node.set < 0
+            if node.left < 0:
+                step.left, step.threshold = index, np.nan
+            else:
+                step.left, step.threshold = root + node.left, thresholds[index] if node.set < 0 else np.nan
+                step.feature_and_missing_right = node.feature << 1 | node.default_left ^ 1
+                next_level_stop += 2

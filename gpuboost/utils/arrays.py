@@ -1,0 +1,132 @@
+"""Arrays on either side of the bus: NumPy's on the host, CuPy's on a GPU."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpuboost.utils.errors import raise_out_of_memory
+
+type Array = Any  # numpy.ndarray or cupy.ndarray
+
+INSTALL_CUDA = "Install gpuboost with the extra that matches your driver's CUDA version: [cuda12] or [cuda13]."
+MEMORY_ADVICE = "Use fewer rows or folds, or pass host arrays, which go to the GPU in blocks."
+
+
+def on_gpu(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def import_cupy() -> ModuleType:
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        raise ImportError(f"GPU arrays need CuPy. {INSTALL_CUDA}") from error
+
+
+def namespace(array: Array) -> ModuleType:
+    """numpy or cupy, whichever the array belongs to."""
+    return import_cupy() if on_gpu(array) else np
+
+
+def device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
+    """CuPy computes on the current GPU, so work on an array goes inside this context."""
+    return _using(array.device) if on_gpu(array) else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _using(device: Any) -> Iterator[None]:
+    with device:
+        try:
+            yield
+        except MemoryError as error:
+            raise_out_of_memory(error, f"cuda:{device.id}", free_gpu_bytes(device), MEMORY_ADVICE)
+
+
+def free_gpu_bytes(device: Any) -> int:
+    """What the driver and CuPy's own pool have left. Another allocator's pool, such as RMM's, counts as taken."""
+    return device.mem_info[0] + import_cupy().get_default_memory_pool().free_bytes()
+
+
+def ceil_div(count: Any, size: Any) -> Any:
+    """How many groups of `size` it takes to hold `count` things. Either may be an array."""
+    return (count + size - 1) // size
+
+
+def wait_for(array: Array) -> None:
+    """Return when the current stream of the array's GPU has done its work. A host array has none."""
+    if on_gpu(array):
+        with array.device:
+            import_cupy().cuda.get_current_stream().synchronize()
+
+
+def shape_of(data: Any) -> tuple[int, ...]:
+    return tuple(data.shape if hasattr(data, "shape") else np.asarray(data).shape)
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array.get() if on_gpu(array) else array
+
+
+def as_array(data: Any) -> Array:
+    """View any library's array as NumPy's or CuPy's, where it lives and without a copy."""
+    if getattr(data, "requires_grad", None) is True:
+        data = data.detach()
+    if not isinstance(data, np.ndarray) and str(getattr(data, "dtype", None)) == "torch.bfloat16":
+        data = data.float()  # NumPy has no such type
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        blank: Any = np.nan if data.dtype.kind in "biuf" else None
+        return np.where(data.mask, np.array("NaT", data.dtype) if data.dtype.kind in "mM" else blank, data.data)
+    if not on_gpu(data):
+        return np.asarray(data)
+    cupy = import_cupy()
+    if isinstance(data, cupy.ndarray):
+        return data
+    if not hasattr(data, "__dlpack__"):
+        return cupy.asarray(data)
+    # Through DLPack the owner makes CuPy's current stream wait for its own; its array interface may name no stream.
+    with cupy.cuda.Device(data.__dlpack_device__()[1]):
+        return cupy.from_dlpack(data)
+
+
+def as_numbers(array: Array, name: str) -> Array:
+    """Check that an array holds real numbers. Python objects become float64, with None as NaN."""
+    if array.dtype.kind == "O":
+        try:
+            return array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name} must hold only numbers: {error}") from error
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # JAX's bfloat16 and its kin
+        return array.astype(np.float32)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, not {array.dtype}.")
+    return array
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """float32 if it holds every value of `dtype`, else float64."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def round_up(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """float64 thresholds in `dtype`, such that `x < threshold` keeps its outcome for every x of that type."""
+    with np.errstate(over="ignore"):
+        nearest = values.astype(dtype)
+        return np.where(nearest < values, np.nextafter(nearest, dtype.type(np.inf)), nearest)
+
+
+def count_values(indices: Array, weights: Array | None = None, least: int = 0) -> np.ndarray:
+    """`bincount` on the host. CuPy's takes no empty array."""
+    if not len(indices):
+        return np.zeros(least, np.int64 if weights is None else np.float64)
+    return to_host(namespace(indices).bincount(indices, weights, minlength=least))
+
+
+def beside(array: Array, other: Array) -> Array:
+    """`array` on the side of the bus where `other` is."""
+    return array.get() if on_gpu(array) and not on_gpu(other) else namespace(other).asarray(array)

@@ -1,0 +1,127 @@
+"""Sparse columns are scanned or get histograms of their own, and must still give the very same splits."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from gpuboost import Dataset, train
+from gpuboost.backends.cpu.sparse import column_choice as untiling
+from gpuboost.data.input.tables import Table, read_table
+from tests.support.binned import assert_same_data, dense_values, make_sparse_table
+from tests.support.helpers import OBJECTIVES, assert_same_model, fit, labels_for, sanitizing
+from tests.training.test_growth import CONTROLS
+from tests.training.test_sampling import SAMPLINGS
+
+SETTINGS = CONTROLS | SAMPLINGS | {"no depth limit": {"max_depth": 0}, "by tree": {"colsample_bytree": 0.5}}
+
+
+def make_rows(n_rows):
+    """Columns of both signs, few values, only negative ones and stored NaN, beside a dense one; a few heavy rows."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 8))
+    X[:, 2], X[:, 4] = X[:, 2].round(), -abs(X[:, 4])
+    X[:, :4][rng.random((n_rows, 4)) < 0.2] = np.nan
+    X[rng.random(X.shape) > [0.055, 0.055, 0.055, 0.055, 0.055, 1, 0.01, 0]] = 0
+    signal = np.nan_to_num(X, nan=1.5) @ [3, -2, 2, -3, 2, 0.3, 3, 0] + rng.normal(size=n_rows) / 2
+    return X, signal, np.where(np.arange(n_rows) % 700, rng.lognormal(size=n_rows), 1e5)
+
+
+# Constants for the CPU, and for a GPU. A GPU with a small pool also scans a level's nodes in several windows.
+METHODS = {
+    "scans": ({"LEVEL_CELLS": 0}, {"ENTRY_CELLS": 0}),
+    "histograms": ({"CELL_ENTRIES": 0, "LEVEL_CELLS": 10**6}, {"ENTRY_CELLS": 10**6}),
+    "some of each": ({"CELL_ENTRIES": 30, "MARKED_ROWS": 10**9, "LEVEL_CELLS": 10**6}, {"ENTRY_CELLS": 1}),
+    "histograms near the root": (
+        {"CELL_ENTRIES": 0, "LEVEL_CELLS": 10**6, "SMALLEST_POOL_BYTES": 100_000},
+        {"ENTRY_CELLS": 10**6, "SMALLEST_POOL_BYTES": 30_000},
+    ),
+}
+
+
+def use_method(monkeypatch, name):
+    for module, constants in zip(("cpu.sparse.histogram_layout", "cuda.sparse_memory"), METHODS[name], strict=True):
+        for constant, value in constants.items():
+            monkeypatch.setattr(f"gpuboost.backends.{module}.{constant}", value)
+
+
+@pytest.fixture(params=METHODS)
+def method(request, monkeypatch):
+    use_method(monkeypatch, request.param)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES[::2])
+@pytest.mark.parametrize("name", sanitizing(SETTINGS, "all at once"))
+def test_every_control_gives_the_dense_model(device, name, objective, monkeypatch):
+    X, signal, weight = make_rows(40_000 if device == "cpu" and name != "no depth limit" else 1500)
+    params = {"objective": objective, "n_estimators": 2, "max_depth": 5, "learning_rate": 0.5} | SETTINGS[name]
+    params["min_samples_leaf"] = min(params.get("min_samples_leaf", 1), 20)
+    data = Dataset(scipy.sparse.csr_array(X), labels_for(objective, signal), weight, device=device)
+
+    expected = fit(X, labels_for(objective, signal), weight, **params)
+
+    for method in (
+        METHODS if device == "cpu" else ["some of each" if objective == OBJECTIVES[0] else "histograms near the root"]
+    ):
+        with monkeypatch.context() as patch:
+            use_method(patch, method)
+            assert_same_model(train(data, device=device, n_jobs=3, **params), expected)
+    assert set(expected.model.forest.nodes["feature"]) - {-1, 5}
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("absent_is_missing", [False, True])
+def test_columns_of_every_length_give_the_cpus_model(cuda, method, absent_is_missing):
+    """A warp scans the short ones and a block the long ones, whose bins may span several warps' pieces."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 24))
+    X[:, ::3], X[:, 1::6] = X[:, ::3].round(), 1
+    X[:, ::2][rng.random((2000, 12)) < 0.2] = np.nan
+    X[rng.random(X.shape) > np.append(np.full(8, 0.22), np.geomspace(0.2, 0.002, 16))] = 0
+    y = np.nan_to_num(X, nan=1.5) @ rng.normal(size=24) + rng.normal(size=2000)
+    table = missing_where_absent(X)[0] if absent_is_missing else scipy.sparse.csr_array(X)
+    params = {"n_estimators": 1, "max_depth": 6, "min_samples_leaf": 1 + 4 * absent_is_missing}
+
+    assert_same_model(fit(table, y, device="cuda", **params), fit(table, y, **params))
+
+
+def missing_where_absent(X):
+    """The table that stores only the entries other than 0, and the dense array that it stands for."""
+    return Table(read_table(scipy.sparse.csr_array(X)).values.missing_where_absent(), None), np.where(X == 0, np.nan, X)
+
+
+@pytest.mark.parametrize("max_bin", [3, 256, 700])
+def test_absent_entries_can_be_binned_as_missing(device, max_bin):
+    X, y = make_sparse_table(3001)
+    (table, dense), given = missing_where_absent(X), {"max_bin": max_bin, "categorical_features": [7]}
+    batches = [(Table(table.values[:2000], None), y[:2000]), (dense[2000:], y[2000:])]
+    expected = Dataset(dense, y, **given)
+
+    for data in Dataset(table, y, device=device, **given), Dataset.from_batches(batches, device=device, **given):
+        assert_same_data(data, expected)
+        np.testing.assert_array_equal(dense_values(data.table()), expected.table().values)
+
+
+@pytest.mark.parametrize("settings", [{}, {"subsample": 0.7, "min_samples_leaf": 3}, {"monotone_constraints": {0: -1}}])
+def test_absent_entries_that_are_missing_give_the_splits_of_nan(device, method, settings):
+    X, y = make_sparse_table(2000)
+    X[:, 11] = X[:, 11] != 0
+    table, dense = missing_where_absent(X)
+    settings = settings | {"n_estimators": 3, "max_depth": 5, "n_jobs": 1}
+
+    assert_same_model(fit(table, y, device=device, **settings), fit(dense, y, **settings))
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_listing_the_skewed_columns_of_a_dense_table_changes_nothing(name, monkeypatch):
+    X, signal, weight = make_rows(5000)
+    X[:, 1], X[:, 3] = np.where(X[:, 1] == 0, np.nan, X[:, 1]), X[:, 3] != 0
+    objective = OBJECTIVES[len(name) % len(OBJECTIVES)]
+    params = {"objective": objective, "n_estimators": 2, "max_depth": 5} | SETTINGS[name]
+    params["min_samples_leaf"] = min(params.get("min_samples_leaf", 1), 20)
+    expected, listed, sort = fit(X, labels_for(objective, signal), weight, **params), [], untiling.sort_entries
+
+    monkeypatch.setattr(untiling, "TILED_COSTS", (1e6, 0, 0))
+    monkeypatch.setattr(untiling, "sort_entries", lambda *given: listed.extend(given[1]) or sort(*given))
+
+    assert_same_model(fit(X, labels_for(objective, signal), weight, **params), expected)
+    assert len(listed) >= 7

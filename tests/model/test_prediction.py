@@ -1,0 +1,140 @@
+"""Ranges of rounds, starting margins, leaf indices and traces."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from gpuboost import Booster, Dataset, train
+from gpuboost.backends import select_backend
+from gpuboost.data.input.tables import read_table
+from gpuboost.training.plan import make_plan
+from gpuboost.training.run import Run, Start
+from gpuboost.trees.forest import join_forests
+from gpuboost.utils.arrays import to_host
+from tests.support.helpers import labels_for, make_table
+from tests.support.set_reference import find_leaf, make_mixed
+
+X, SIGNAL = make_mixed(1000)
+
+
+def fit(objective="multi:softprob", n_estimators=5):
+    data = Dataset(X, labels_for(objective, SIGNAL), categorical_features=[1, 2, 3])
+    return train(data, objective=objective, n_estimators=n_estimators, learning_rate=0.3, max_depth=4, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def booster():
+    return fit()
+
+
+@pytest.fixture
+def rows(device):
+    return select_backend(device, 1).put(X[:150])
+
+
+def test_the_first_rounds_predict_as_a_shorter_fit(booster, rows):
+    np.testing.assert_array_equal(
+        to_host(booster.predict(rows, iteration_range=(0, 2))), fit(n_estimators=2).predict(X[:150])
+    )
+    np.testing.assert_array_equal(to_host(booster.predict(rows, iteration_range=(0, 0))), booster.predict(X[:150]))
+
+
+def test_later_rounds_go_on_from_a_base_margin(booster, rows):
+    early = booster.predict(rows, output_margin=True, iteration_range=(0, 2))
+    before = to_host(early).copy()
+
+    predicted = booster.predict(rows, base_margin=early, iteration_range=(2, 0))
+
+    np.testing.assert_array_equal(to_host(predicted), booster.predict(X[:150]))
+    np.testing.assert_array_equal(to_host(early), before)
+
+
+def test_a_base_margin_replaces_the_intercept():
+    booster = fit("reg:squarederror", n_estimators=0)
+
+    assert booster.predict(X[:3], base_margin=[1, 2, 3]).tolist() == [1, 2, 3]
+    assert booster.apply(X[:3]).shape == (3, 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        *[({"iteration_range": bounds}, "iteration_range.*5 rounds") for bounds in ((0, 6), (-1, 2), (3, 2), (6, 0))],
+        *[({"iteration_range": bounds}, "iteration_range must be two integers") for bounds in (3, (0, 1.5), (1,))],
+        ({"base_margin": np.zeros((4, 2))}, r"base_margin must have shape.*\(4, 3\)"),
+        ({"base_margin": np.zeros(4)}, "a column for each output"),
+        ({"base_margin": np.full((4, 3), np.nan)}, "base_margin contains NaN"),
+        ({"base_margin": np.full((4, 3), "a")}, "base_margin must hold numbers"),
+    ],
+)
+def test_a_bad_argument_is_named(booster, arguments, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        booster.predict(X[:4], **arguments)
+
+
+def test_leaf_indices_are_the_nodes_that_rows_reach(booster, rows, monkeypatch):
+    monkeypatch.setattr("gpuboost.model.leaves.GROUP_TREES", 4)
+    monkeypatch.setattr("gpuboost.data.input.tables.BLOCK_BYTES", 2000)
+    codes = read_table(X[:150], categories=booster.model.categories).values
+    expected = np.array([[find_leaf(booster.model.forest, tree, row) for tree in range(15)] for row in codes])
+
+    leaves = booster.apply(rows)
+
+    assert (type(leaves), leaves.dtype) == (type(rows), np.int32)
+    np.testing.assert_array_equal(to_host(leaves), expected)
+    np.testing.assert_array_equal(to_host(booster.apply(rows, (1, 3))), expected[:, 3:9])
+    nodes = booster.trees_to_dataframe().set_index(["Tree", "Node"])
+    assert {nodes.loc[pair, "Feature"] for pair in enumerate(expected[0])} == {"Leaf"}
+
+
+def test_a_trace_has_the_margin_after_each_tree(booster, device):
+    backend, forest = select_backend(device, 1), booster.model.forest
+    ((_, block),) = read_table(X[:150], categories=booster.model.categories).blocks(backend)
+    margins, trace = backend.put(np.tile(forest.intercept, (150, 1))), backend.xp.empty((15, 150), float)
+
+    backend.predict(block, forest, margins, trace)
+
+    expected = [booster.predict(X[:150], True, iteration_range=(0, end)).T for end in range(1, 6)]
+    np.testing.assert_array_equal(to_host(trace), np.concatenate(expected))
+    np.testing.assert_array_equal(to_host(margins), expected[-1].T)
+
+
+def test_trees_that_are_cut_apart_and_joined_give_the_same_bytes(booster):
+    forest = booster.model.forest
+
+    joined = join_forests([forest.rounds(*bounds) for bounds in ((0, 1), (1, 1), (1, 4), (4, 5))])
+
+    assert (joined.nodes.tobytes(), joined.sets) == (forest.nodes.tobytes(), forest.sets)
+    np.testing.assert_array_equal(joined.offsets, forest.offsets)
+    assert 0 < len(forest.rounds(4, 5).sets) < len(forest.sets)
+
+
+@pytest.mark.parametrize("params", [{}, {"subsample": 0.5}, {"objective": "reg:absoluteerror"}])
+def test_a_fit_that_continues_a_float32_forest_rounds_its_margins_too(device, params):
+    X, y = make_table(200, 3)
+    blank = train(Dataset(X, y), n_estimators=0, base_score=0.5).model
+    start = Start(dataclasses.replace(blank, forest=dataclasses.replace(blank.forest, adds_in_float32=True)))
+    data, backend = Dataset(X, y), select_backend(device, 1)
+
+    with backend.active():
+        run = Run(data, make_plan(params | {"n_estimators": 3}, data), {}, backend, start)
+        run.grow(np.full(3, 0.3))
+        margins = to_host(run.job.margins)
+
+    assert (margins == margins.astype(np.float32)).all()
+    assert len(np.unique(margins)) > 10
+
+
+def test_a_forest_can_round_its_margins_to_float32_after_each_tree(device):
+    X, y = make_table(200, 3)
+    booster = train(Dataset(X, y), n_estimators=9, base_score=0.5)
+    forest = dataclasses.replace(booster.model.forest, adds_in_float32=True)
+    expected = np.full(200, 0.5, np.float32)
+    for leaves, root in zip(booster.apply(X).T[2:], forest.offsets[2:], strict=False):
+        expected = (expected + forest.nodes["value"][root + leaves]).astype(np.float32)
+
+    rows = select_backend(device, 1).put(X)
+    found = Booster(dataclasses.replace(booster.model, forest=forest)).predict(rows, iteration_range=(2, 9))
+
+    np.testing.assert_array_equal(to_host(found), expected)

@@ -1,0 +1,62 @@
+"""Installed outside the checkout, the package finds its kernels and fits."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.paths import CHECKOUT
+
+PROBE = """
+import sys
+import gpuboost
+from gpuboost.backends.cuda import compiler
+from gpuboost.backends.cuda import structs as layout
+
+assert gpuboost.__file__.startswith(sys.argv[1]) and layout.KERNEL_FOLDER.is_relative_to(sys.argv[1])
+assert compiler.build(compiler.Unit("histogram.cu"), "sm_90").stat().st_size
+print(gpuboost.GPUBoostClassifier().fit([[0], [1]] * 9, ["a", "b"] * 9).predict([[1], [0]]))
+"""
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("cuda"), reason="needs NVRTC")
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE, **options).stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_works(source, tmp_path):
+    copy, site = tmp_path / "copy", tmp_path / "site"
+    shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "*venv*", "dist"))
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, copy)
+        (requirement,) = tmp_path.glob("*.whl")
+    else:
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+        for arguments in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "copy"]):
+            run("git", *arguments, cwd=copy)
+        requirement = f"git+{copy.as_uri()}"
+    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, requirement)
+    shutil.rmtree(copy)
+    environment = os.environ | {"PYTHONPATH": str(site), "GPUBOOST_CACHE_DIR": str(tmp_path / "cache")}
+
+    assert run(sys.executable, "-c", PROBE, site, cwd=tmp_path, env=environment) == "['b' 'a']\n"
+    if source == "wheel":
+        command, without_gpu = [sys.executable, "-m", "gpuboost", "check"], environment | {"CUDA_VISIBLE_DEVICES": ""}
+        check = subprocess.run(command, cwd=tmp_path, env=without_gpu, capture_output=True, text=True)
+        assert (check.returncode, check.stderr) == (3, "")
+        assert "NO USABLE GPU" in check.stdout
+        assert "pip install" in check.stdout
+
+
+def test_the_gpu_checks_need_no_optional_package():
+    blocked = "xgboost", "lightgbm", "optuna", "build"
+    script = f"import sys, pytest; sys.modules.update(dict.fromkeys({blocked})); sys.exit(pytest.main(['--co', '-q']))"
+
+    run = subprocess.run([sys.executable, "-c", script], cwd=CHECKOUT, capture_output=True, text=True, timeout=300)
+
+    assert run.returncode == 0, run.stdout[-2000:]
