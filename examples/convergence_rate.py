@@ -1,4 +1,4 @@
-"""Plots the error of TreeLassoRegressor against the number of rows, and writes convergence_rate.png."""
+"""Plot the error of TreeLassoRegressor against the number of rows, and write convergence_rate.png."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,7 +24,7 @@ CASES = [Case("3 x, depth 1", 1, 256, lambda n: 2 * n ** (1 / 3)), Case("3 x1 x2
 
 
 def measure_errors(case: Case, n_repeats: int) -> np.ndarray:
-    """For each size, the mean squared distance from the truth on fresh points."""
+    """Return, for each number of rows, the mean squared distance from the truth on fresh points."""
     rng, errors = np.random.default_rng(0), np.empty((n_repeats, len(SIZES)))
     fresh = rng.random((10_000, case.depth))
     for repeat, place in np.ndindex(errors.shape):
@@ -36,6 +36,7 @@ def measure_errors(case: Case, n_repeats: int) -> np.ndarray:
 
 
 def slope_of(errors: np.ndarray) -> float:
+    """Return the slope of the log error on the log number of rows, which theory puts at -2/3."""
     return float(np.polyfit(np.log(SIZES), np.log(errors), 1)[0])
 
 

@@ -52,7 +52,7 @@ def best_gains(booster, X, y, weight, rules):
 
 
 def brute_force(booster, X, y, weight, params):
-    """The causes and the refused gains, by the order in docs/diagnosis.md."""
+    """The causes and the refused gains, by the order in docs/dev/analysis-methods.md."""
     rules = Reference(**params)
 
     def gains(*names):

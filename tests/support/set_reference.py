@@ -1,4 +1,4 @@
-"""Follows trees that split on categories, one row at a time, as docs/model-format.md describes them."""
+"""Follows trees that split on categories, one row at a time, as docs/reference/model-format.md describes them."""
 
 import numpy as np
 

@@ -380,7 +380,7 @@ def test_onnx_runtime_scores_the_export(deployed):
 
 
 def test_the_manual_runs(xgb, tmp_path, monkeypatch):
-    page, names = (CHECKOUT / "docs/xgboost-models.md").read_text("utf-8"), {}
+    page, names = (CHECKOUT / "docs/guide/xgboost-models.md").read_text("utf-8"), {}
     monkeypatch.chdir(tmp_path)
 
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
