@@ -372,13 +372,13 @@ class Booster:
         allow_merging : bool, default False
             Export even if the model tells apart values that are one float32.
         """
-        from gpuboost.xgboost.conversion import to_xgboost
+        from gpuboost.xgboost_format.conversion import to_xgboost
 
         return to_xgboost(self.model, **options)
 
     def save_xgboost(self, path: str | os.PathLike[str], **options: Any) -> None:
         """Write XGBoost's .json or .ubj file, with the options of `to_xgboost`. It needs no xgboost installed."""
-        from gpuboost.xgboost.conversion import save_xgboost
+        from gpuboost.xgboost_format.conversion import save_xgboost
 
         save_xgboost(self.model, path, **options)
 
@@ -389,7 +389,7 @@ class Booster:
         `categories` is the training frame, or a dict of labels by feature, for a model that stores only their codes.
         As in XGBoost, an entry that sparse rows do not store is missing to the result.
         """
-        from gpuboost.xgboost.conversion import from_xgboost
+        from gpuboost.xgboost_format.conversion import from_xgboost
 
         return cls(from_xgboost(model_or_path, categories))
 

@@ -1,9 +1,9 @@
 """The names that programs import from `xgboost.core`."""
 
-from gpuboost.xgboost.booster import Booster
+from gpuboost.xgboost._booster.booster import Booster
+from gpuboost.xgboost._data.iterators import DataIter
+from gpuboost.xgboost._data.matrix import DMatrix
+from gpuboost.xgboost._data.quantile_matrix import ExtMemQuantileDMatrix, QuantileDMatrix
 from gpuboost.xgboost.config import XGBoostError, build_info
-from gpuboost.xgboost.iterators import DataIter
-from gpuboost.xgboost.matrix import DMatrix
-from gpuboost.xgboost.quantile_matrix import ExtMemQuantileDMatrix, QuantileDMatrix
 
 __all__ = ["Booster", "DMatrix", "DataIter", "ExtMemQuantileDMatrix", "QuantileDMatrix", "XGBoostError", "build_info"]

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.xgboost.booster import Booster
-from gpuboost.xgboost.estimator import XGBModel
-from gpuboost.xgboost.matrix import DMatrix
-from gpuboost.xgboost.quantile_matrix import BorrowedMatrix
+from gpuboost.xgboost._booster.booster import Booster
+from gpuboost.xgboost._data.matrix import DMatrix
+from gpuboost.xgboost._data.quantile_matrix import BorrowedMatrix
+from gpuboost.xgboost._sklearn.base import XGBModel
 
 
 def as_booster(model: Any) -> Booster:

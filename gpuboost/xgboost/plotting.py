@@ -4,9 +4,9 @@ import io
 import json
 from typing import Any
 
-from gpuboost.xgboost.booster import Booster
-from gpuboost.xgboost.dumps import FeatureMap
-from gpuboost.xgboost.estimator import XGBModel
+from gpuboost.xgboost._booster.booster import Booster
+from gpuboost.xgboost._booster.dumps import FeatureMap
+from gpuboost.xgboost._sklearn.base import XGBModel
 from gpuboost.xgboost.interpret import as_booster
 
 

@@ -10,11 +10,11 @@ from sklearn.utils import Tags
 
 from gpuboost.data.input.series import cudf_values
 from gpuboost.utils.arrays import as_array, device_of, namespace, to_host
-from gpuboost.xgboost.estimator import Rounds, XGBModel, list_sets
-from gpuboost.xgboost.estimator_functions import split_metrics
-from gpuboost.xgboost.estimator_params import spelled_out
-from gpuboost.xgboost.features import collected
-from gpuboost.xgboost.matrix import DMatrix
+from gpuboost.xgboost._data.features import collected
+from gpuboost.xgboost._data.matrix import DMatrix
+from gpuboost.xgboost._sklearn.base import Rounds, XGBModel, list_sets
+from gpuboost.xgboost._sklearn.callables import split_metrics
+from gpuboost.xgboost._sklearn.params import spelled_out
 
 __all__ = ["XGBClassifier", "XGBModel", "XGBRFClassifier", "XGBRFRegressor", "XGBRanker", "XGBRegressor"]
 

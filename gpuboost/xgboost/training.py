@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.xgboost.booster import Booster, CustomMetric, CustomObjective, Evals
+from gpuboost.xgboost._booster.booster import Booster, CustomMetric, CustomObjective, Evals
+from gpuboost.xgboost._booster.folds import CVPack, Folds, split_rows
+from gpuboost.xgboost._booster.inspection import as_frame
+from gpuboost.xgboost._booster.state import Parameters
+from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback, TrainingCheckPoint
-from gpuboost.xgboost.folds import CVPack, Folds, split_rows
-from gpuboost.xgboost.inspection import as_frame
-from gpuboost.xgboost.matrix import DMatrix
-from gpuboost.xgboost.state import Parameters
 
 WATCH_ONLY = (EarlyStopping, EvaluationMonitor, TrainingCheckPoint)  # rounds may be grown ahead of these
 

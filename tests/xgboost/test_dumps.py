@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gpuboost import Booster
-from gpuboost.xgboost.dumps import dump_trees
-from gpuboost.xgboost.scores import IMPORTANCE_TYPES, score_features, tabulate_trees
+from gpuboost.xgboost._booster.dumps import dump_trees
+from gpuboost.xgboost._booster.scores import IMPORTANCE_TYPES, score_features, tabulate_trees
 from tests.support.helpers import fit, make_table
 from tests.support.xgboost_cases import make_frame
 

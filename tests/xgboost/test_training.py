@@ -16,8 +16,8 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.formulas.sampling import GAP
 from gpuboost.training.run import Run
 from gpuboost.training.weighted_draws import draw_by_weight
+from gpuboost.xgboost._settings.parameters import HARMLESS, KNOWN
 from gpuboost.xgboost.core import XGBoostError
-from gpuboost.xgboost.parameters import HARMLESS, KNOWN
 from tests.support.xgboost_emulation import (
     GRADE,
     IS_HIGH,

@@ -7,9 +7,9 @@ import pytest
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from gpuboost.objectives import OBJECTIVES
-from gpuboost.xgboost.documents import encode_document, read_document
-from gpuboost.xgboost.exporting import export_model
-from gpuboost.xgboost.importing import import_model
+from gpuboost.xgboost_format.documents import encode_document, read_document
+from gpuboost.xgboost_format.exporting import export_model
+from gpuboost.xgboost_format.importing import import_model
 from tests.support.helpers import assert_same_model, fit, make_table
 from tests.support.paths import CHECKOUT
 from tests.support.xgboost_cases import TOWNS, around, assert_close, make_frame, rows_for

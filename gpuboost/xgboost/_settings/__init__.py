@@ -1,0 +1,1 @@
+"""XGBoost's parameters, objectives and metrics in gpuboost's terms. Start at `parameters`."""

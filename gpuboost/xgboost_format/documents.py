@@ -1,0 +1,71 @@
+"""XGBoost's model document as bytes and files. In memory it is a dict whose lists of numbers may be NumPy arrays."""
+
+import codecs
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuboost.model.fields import require
+from gpuboost.model.file import explaining_damage
+from gpuboost.utils.files import write_atomically
+from gpuboost.xgboost_format.ubjson import decode_ubjson, encode_ubjson
+
+type Document = dict[str, Any]
+
+FOREIGN = "it is not an XGBoost model in JSON or UBJSON"
+OLD_FORMAT = re.compile(rb"binf|CONFIG-offset:|.{136,200}(gbtree|gblinear|dart)", re.DOTALL)
+RESAVE = "load it with XGBoost and call save_model('model.json')"
+
+
+def encode_document(document: Document, raw_format: str = "ubj") -> bytes:
+    if raw_format not in ("json", "ubj"):
+        raise ValueError(f"The format must be 'json' or 'ubj', not {raw_format!r}.")
+    return encode_ubjson(document) if raw_format == "ubj" else _as_json(document).encode()
+
+
+def write_document(document: Document, path: str | os.PathLike[str]) -> None:
+    """JSON if the name ends in .json, else UBJSON, as XGBoost does."""
+    write_atomically(path, encode_document(document, "json" if Path(path).suffix.lower() == ".json" else "ubj"))
+
+
+def _as_json(value: Any) -> str:
+    """XGBoost wants a point or an exponent in every float, and decodes no \\u escape."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_as_json(key)}:{_as_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_json, value))}]"
+    if isinstance(value, np.ndarray):
+        pattern = "%.8e," if value.dtype.kind == "f" else "%d,"
+        return f"[{(pattern * len(value) % tuple(value.tolist()))[:-1]}]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def read_document(source: str | os.PathLike[str] | bytes | bytearray) -> Document:
+    """A file or its content, in either format whatever its name. Anything else raises `ValueError`."""
+    if isinstance(source, bytes | bytearray):
+        content, name = bytes(source), "the XGBoost model"
+    else:
+        content, name = Path(source).read_bytes(), f"the XGBoost model {os.fspath(source)!r}"
+    with explaining_damage(name):
+        document = _parse(content.removeprefix(codecs.BOM_UTF8))
+        require(document.get("format") != "gpuboost", "it is a gpuboost model, which Booster.load reads")
+        require("learner" in document, FOREIGN)
+        return document
+
+
+def _parse(content: bytes) -> Document:
+    require(content, "it is empty")
+    if re.match(rb"\{[iUIlL#]", content):
+        return decode_ubjson(content)
+    if re.match(rb'\s*\{\s*["}]', content):
+        try:
+            return json.loads(content, strict=False)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"it is truncated or corrupt: {error}") from error
+    require(not re.match(rb"\x80[\x02-\x05].{0,40}xgboost", content, re.DOTALL), f"it is a pickle; {RESAVE}")
+    require(not OLD_FORMAT.match(content), f"it is in the old binary format; {RESAVE}, in version 3.0 or older")
+    raise ValueError(FOREIGN)

@@ -1,0 +1,203 @@
+"""A model as XGBoost's document."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.input.categories import is_text
+from gpuboost.data.input.names import given_names
+from gpuboost.data.input.schema import ZERO
+from gpuboost.model.model import Model
+from gpuboost.trees.forest import NODE, Forest
+from gpuboost.xgboost_format.attributes import write_extras
+from gpuboost.xgboost_format.codes import assign_codes, read_listed, write_container
+from gpuboost.xgboost_format.conventions import GAIN_FACTOR, VERSION
+from gpuboost.xgboost_format.documents import Document
+from gpuboost.xgboost_format.links import write_base_score, write_objective
+from gpuboost.xgboost_format.thresholds import LARGEST, check_resolution, narrow, narrow_thresholds
+
+NO_PARENT = 2**31 - 1
+MIN_COVER = 1e-12  # as a share of the largest
+NAMES_ATTRIBUTE = "gpuboost_feature_names"
+REJECTED_IN_NAMES = re.compile(r"[\[\]<\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
+
+
+def export_model(
+    model: Model,
+    attributes: Mapping[str, str] | None = None,
+    feature_types: Sequence[str] | None = None,
+    *,
+    categories: Any = None,
+    store_labels: bool = True,
+    store_intercepts: bool = True,
+    missing_as_zero: bool | None = None,
+    allow_merging: bool = False,
+) -> Document:
+    """XGBoost's document, with NumPy arrays for its lists of numbers. `Booster.to_xgboost` explains the options.
+
+    Without `attributes`, they are the best iteration and score and the extras, if the model has any.
+    """
+    if not allow_merging:
+        check_resolution(model)
+    if np.abs(np.append(model.forest.nodes["value"], model.forest.intercept)).max() > LARGEST:
+        raise ValueError("The model's values are too large for XGBoost's float32. Rescale y and fit again.")
+    params, n_outputs = model.params, len(model.forest.intercept)
+    codes, listed = assign_codes(model, read_listed(categories, model.names))
+    # XGBoost's base_margin would replace an intercept that must add to it, so the trees keep that.
+    kept = model.forest.intercept * (
+        model.adds_intercept or (n_outputs > 1 and not (store_intercepts and model.forest.n_trees))
+    )
+    base_score, rest = write_base_score(model.forest.intercept - kept, params["objective"])
+    forest = _add_to_first_round(model.forest, rest + kept)
+    is_sparse_fit = model.schema.absent == ZERO
+    if missing_as_zero is None and is_sparse_fit:
+        _check_gaps(model)
+    attributes = _stopping_attributes(model) | write_extras(model) if attributes is None else dict(attributes)
+    names = model.names if given_names(model.schema.names) else []
+    if any(map(REJECTED_IN_NAMES.search, names)):
+        attributes[NAMES_ATTRIBUTE], names = json.dumps(names), []
+    if feature_types is None:
+        feature_types = ["c" if feature in codes else "float" for feature in range(model.n_features)] if codes else []
+    ensemble: Document = {
+        "cats": write_container(listed if store_labels else {}, model.n_features),
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.n_trees)},
+        "iteration_indptr": list(range(0, forest.n_trees + 1, n_outputs)),
+        "tree_info": list(range(n_outputs)) * forest.n_rounds,
+        "trees": _write_trees(forest, codes, model, is_sparse_fit if missing_as_zero is None else missing_as_zero),
+    }
+    learner = {
+        "attributes": attributes,
+        "feature_names": names,
+        "feature_types": list(feature_types),
+        "gradient_booster": {"model": ensemble, "name": "gbtree"},
+        "learner_model_param": {
+            "base_score": base_score,
+            "boost_from_average": "0",
+            "num_class": str(params["num_class"] or 0),
+            "num_feature": str(model.n_features),
+            "num_target": str(1 if params["num_class"] else n_outputs),
+        },
+        "objective": write_objective(params),
+    }
+    return {"learner": learner, "version": list(VERSION)}
+
+
+def needs_version_3_1(learner: Document) -> bool:
+    """An older XGBoost would pass over the labels or the intercepts, and predict wrongly."""
+    has_labels = len(learner["gradient_booster"]["model"]["cats"]["enc"]) > 0
+    return has_labels or "[" in learner["learner_model_param"]["base_score"]
+
+
+def _stopping_attributes(model: Model) -> dict[str, str]:
+    history = model.history or {}
+    return {name: str(history[name]) for name in ("best_iteration", "best_score") if history.get(name) is not None}
+
+
+def _sends_zero_left(nodes: np.ndarray, forest: Forest, model: Model) -> np.ndarray:
+    """For each node of the forest, in any order. A 0 that is not among a feature's labels follows the missing."""
+    is_left = (nodes["left"] >= 0) & (nodes["threshold"] > 0)
+    for node in np.flatnonzero(nodes["set"] >= 0):
+        feature, chosen, is_left[node] = nodes[["feature", "set", "default_left"]][node].item()
+        labels = model.categories[feature]
+        if labels is not None and not is_text(labels) and len(zeros := np.flatnonzero(labels == 0)):
+            is_left[node] = not forest.sets[chosen].members(len(labels))[zeros[0]]
+    return is_left
+
+
+def _check_gaps(model: Model) -> None:
+    """XGBoost reads both NaN and an absent entry as missing, so no split may have learnt to part the two."""
+    nodes = model.forest.nodes[np.isin(model.forest.nodes["feature"], model.schema.gaps)]
+    if len(parting := nodes[_sends_zero_left(nodes, model.forest, model) != nodes["default_left"]]):
+        raise ValueError(
+            f"The model was fitted on sparse rows, and parts 0 from NaN in the feature "
+            f"{model.names[parting['feature'][0]]!r}. In sparse rows XGBoost cannot. Pass missing_as_zero=False and "
+            "give it dense rows, or missing_as_zero=True and give it no NaN."
+        )
+
+
+def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
+    if not amounts.any():
+        return forest
+    nodes, offsets = forest.nodes.copy(), forest.offsets
+    if not forest.n_trees:
+        nodes, offsets = np.zeros(len(amounts), NODE), np.arange(len(amounts) + 1)
+        nodes["feature"] = nodes["left"] = nodes["set"] = -1
+    nodes["value"][: offsets[len(amounts)]] += np.repeat(amounts, np.diff(offsets[: len(amounts) + 1]))
+    return Forest(nodes, offsets, forest.intercept, forest.sets)
+
+
+def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, missing_as_zero: bool) -> list[Document]:
+    (nodes, is_turned), learning_rate = _turn_missing_left(forest), model.params["learning_rate"]
+    default_left = _sends_zero_left(nodes, forest, model) if missing_as_zero else nodes["default_left"]
+    is_split, left = nodes["left"] >= 0, np.ascontiguousarray(nodes["left"])
+    children = (forest.offsets[forest.tree_of_node] + left)[is_split]
+    parents = np.full(len(nodes), NO_PARENT, np.int32)
+    parents[children] = parents[children + 1] = forest.index_in_tree[is_split]
+    columns = {
+        "base_weights": narrow(np.where(is_split, nodes["value"] / learning_rate, nodes["value"])),
+        "default_left": (default_left ^ is_turned).astype(np.uint8),
+        "left_children": left,
+        "loss_changes": narrow(GAIN_FACTOR * nodes["gain"]),
+        "parents": parents,
+        "right_children": left + is_split,
+        "split_conditions": np.where(is_split, narrow_thresholds(nodes["threshold"]), narrow(nodes["value"])),
+        "split_indices": nodes["feature"].clip(0),
+        "split_type": (nodes["set"] >= 0).astype(np.uint8),
+        "sum_hessian": narrow(_positive_covers(nodes["cover"], np.flatnonzero(is_split), children)),
+    }
+
+    @functools.cache
+    def right_codes(feature: int, index: int, is_inverse: bool) -> np.ndarray:
+        return np.sort(codes[feature][forest.sets[index].members(len(codes[feature])) != is_inverse])
+
+    def write_sets(span: slice) -> Document:
+        users = np.flatnonzero(columns["split_type"][span])
+        keys = (column[span][users].tolist() for column in (nodes["feature"], nodes["set"], is_turned))
+        return _write_sets(users, list(map(right_codes, *keys)))
+
+    shape = {"num_deleted": "0", "num_feature": str(model.n_features), "size_leaf_vector": "1"}
+    no_sets = _write_sets(np.empty(0, int), [])
+    return [
+        {name: column[span] for name, column in columns.items()}
+        | (write_sets(span) if forest.sets else no_sets)
+        | {"id": tree, "tree_param": shape | {"num_nodes": str(span.stop - span.start)}}
+        for tree, span in enumerate(map(slice, forest.offsets[:-1].tolist(), forest.offsets[1:].tolist()))
+    ]
+
+
+def _write_sets(users: np.ndarray, sets: list[np.ndarray]) -> Document:
+    sizes = np.array([len(chosen) for chosen in sets], np.int64)
+    return {
+        "categories": np.concatenate([np.empty(0, np.int32), *sets]),
+        "categories_nodes": users.astype(np.int32),
+        "categories_segments": np.cumsum(sizes) - sizes,
+        "categories_sizes": sizes,
+    }
+
+
+def _turn_missing_left(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
+    """XGBoost sends an unknown code left, so a categorical split whose missing values go right swaps its children.
+
+    Returns the nodes, and which of them did.
+    """
+    nodes = forest.nodes
+    is_turned = (nodes["set"] >= 0) & (nodes["default_left"] == 0)
+    if not is_turned.any():
+        return nodes, is_turned
+    order, lefts = np.arange(len(nodes)), (forest.offsets[forest.tree_of_node] + nodes["left"])[is_turned]
+    order[lefts], order[lefts + 1] = lefts + 1, lefts
+    return nodes[order], is_turned[order]
+
+
+def _positive_covers(covers: np.ndarray, splits: np.ndarray, lefts: np.ndarray) -> np.ndarray:
+    """SHAP divides by covers. Empty leaves get a trace, and empty splits the sum of their children."""
+    is_empty = covers < np.finfo(np.float32).tiny
+    covers = np.where(is_empty, MIN_COVER * covers.max(initial=1), covers)
+    splits, lefts = splits[is_empty[splits]], lefts[is_empty[splits]]
+    while (covers[splits] != (sums := covers[lefts] + covers[lefts + 1])).any():
+        covers[splits] = sums
+    return covers

@@ -1,0 +1,173 @@
+"""The trees of XGBoost's document as a `Forest`. Nothing in the document is trusted."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.input.categories import Categories, sort_listed
+from gpuboost.model.fields import require
+from gpuboost.trees.forest import NODE, CategorySet, Forest, pool_sets
+from gpuboost.utils.rounding import edges_of
+from gpuboost.xgboost_format.codes import MAX_CODE, Listed
+from gpuboost.xgboost_format.conventions import GAIN_FACTOR
+from gpuboost.xgboost_format.documents import Document
+
+MIN_CODES = 1024  # that are assumed of a feature whose labels are not stored
+
+
+class Trees:
+    """The nodes that can be reached, in breadth-first order, with the trees of each round in the order of outputs."""
+
+    def __init__(self, ensemble: Document, n_outputs: int) -> None:
+        self.trees = _order_trees(ensemble, n_outputs)
+        self.sizes = [len(tree["left_children"]) for tree in self.trees]
+        require(all(self.sizes), "a tree has no nodes")
+        self.starts = np.cumsum([0, *self.sizes])
+        left, right = self._join("left_children", np.int64), self._join("right_children", np.int64)
+        tree_of_node = np.repeat(np.arange(len(self.trees)), self.sizes)
+        self.is_split, bounds = left != -1, np.repeat(self.sizes, self.sizes)
+        children = np.stack([left, right], axis=1)
+        require(((children > 0) & (children < bounds[:, None]))[self.is_split].all(), "a child is out of range")
+        self.children = children + self.starts[tree_of_node, None]
+        self.levels = self._walk()
+        reached = np.concatenate(self.levels)
+        self.order = reached[np.argsort(tree_of_node[reached], kind="stable")]
+        self.tree_of_node = tree_of_node[self.order]
+        self.offsets = np.searchsorted(self.tree_of_node, np.arange(len(self.trees) + 1))
+
+    def _join(self, name: str, dtype: Any) -> np.ndarray:
+        parts = [tree[name] for tree in self.trees]
+        require(list(map(len, parts)) == self.sizes, f"{name} does not match the nodes")
+        return _read_vector(np.concatenate(parts or [[]]), dtype, name)
+
+    def _walk(self) -> list[np.ndarray]:
+        levels, n_reached = [self.starts[:-1]], 0
+        while len(level := levels[-1]):
+            n_reached += len(level)
+            require(n_reached <= len(self.is_split), "its nodes do not form trees")
+            levels.append(self.children[level[self.is_split[level]]].ravel())
+        require(np.bincount(np.concatenate(levels)).max(initial=0) <= 1, "its nodes do not form trees")
+        return levels
+
+    def nodes(self, reg_lambda: float) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes, in which a categorical split has the set 0, and each one's weight before the learning rate."""
+        conditions = self._join("split_conditions", np.float32)
+        values, covers = self._add_up(conditions, reg_lambda)
+        is_split, nodes = self.is_split[self.order], np.zeros(len(self.order), NODE)
+        splits_before = np.append(0, np.cumsum(is_split))
+        first_children = 2 * (splits_before[:-1] - splits_before[self.offsets[self.tree_of_node]]) + 1
+        has_set = is_split & (self._join("split_type", np.int64)[self.order] != 0)
+        nodes["feature"] = np.where(is_split, self._join("split_indices", np.int64)[self.order].clip(-1, MAX_CODE), -1)
+        nodes["left"], nodes["set"] = np.where(is_split, first_children, -1), np.where(has_set, 0, -1)
+        nodes["default_left"] = is_split & (self._join("default_left", np.int64)[self.order] != 0)
+        nodes["threshold"][is_split & ~has_set] = edges_of(conditions[self.order[is_split & ~has_set]])
+        nodes["value"], nodes["cover"] = values[self.order], covers[self.order]
+        nodes["gain"] = np.where(is_split, self._join("loss_changes", np.float32)[self.order] / GAIN_FACTOR, 0)
+        return nodes, self._join("base_weights", np.float32)[self.order]
+
+    def _add_up(self, leaf_values: np.ndarray, reg_lambda: float) -> tuple[np.ndarray, np.ndarray]:
+        """Values and covers. A split's value follows from its children's, whatever the learning rate was."""
+        values, covers = leaf_values.astype(np.float64), self._join("sum_hessian", np.float32).astype(np.float64)
+        lacks_cover = np.repeat([tree.get("lacks_covers", False) for tree in self.trees], self.sizes)
+        for level in reversed(self.levels):
+            splits = level[self.is_split[level]]
+            left, right = self.children[splits].T
+            covers[splits] = np.where(lacks_cover[splits], covers[left] + covers[right], covers[splits])
+            sums = values[left] * (covers[left] + reg_lambda) + values[right] * (covers[right] + reg_lambda)
+            weights = covers[splits] + reg_lambda
+            values[splits] = np.divide(sums, weights, out=(values[left] + values[right]) / 2, where=weights > 0)
+        return values, covers
+
+    def right_codes(self, users: np.ndarray) -> list[np.ndarray]:
+        """The codes that some of the nodes send right."""
+        found: dict[int, np.ndarray] = {}
+        for index in np.unique(self.tree_of_node[users]).tolist():
+            fields = ("categories", "categories_nodes", "categories_segments", "categories_sizes")
+            codes, *spans = (_read_vector(self.trees[index][name], np.int64, name) for name in fields)
+            require(((codes >= 0) & (codes <= MAX_CODE)).all(), "a category is out of range")
+            for node, start, size in zip(*(column.tolist() for column in spans), strict=True):
+                require(0 <= start <= start + size <= len(codes), "a split's categories are out of range")
+                found[int(self.starts[index]) + node] = codes[start : start + size]
+        require(found.keys() >= set(self.order[users].tolist()), "a split lacks its categories")
+        return [found[node] for node in self.order[users].tolist()]
+
+
+def _read_vector(values: Any, dtype: Any, name: str) -> np.ndarray:
+    array, kinds = np.asarray(values), "biuf" if dtype == np.float32 else "biu"
+    require(array.ndim == 1 and (array.dtype.kind in kinds or not len(array)), f"{name} is not a list of numbers")
+    return array.astype(dtype, copy=False)
+
+
+def _order_trees(ensemble: Document, n_outputs: int) -> list[Document]:
+    trees, outputs = ensemble["trees"], _read_vector(ensemble["tree_info"], np.int64, "tree_info").tolist()
+    require(len(trees) == len(outputs) == int(ensemble["gbtree_model_param"]["num_trees"]), "it lacks some trees")
+    by_output: list[list[Document]] = [[] for _ in range(n_outputs)]
+    for tree, output in zip(trees, outputs, strict=True):
+        require(0 <= output < n_outputs, "tree_info is out of range")
+        if int(tree["tree_param"]["size_leaf_vector"]) > 1:
+            for own, part in zip(by_output, _part_outputs(tree, n_outputs), strict=True):
+                own.append(part)
+        else:
+            by_output[output].append(tree)
+    require(len(set(map(len, by_output))) == 1, "its last round is incomplete")
+    return [tree for trees_of_round in zip(*by_output, strict=True) for tree in trees_of_round]
+
+
+def _part_outputs(tree: Document, n_outputs: int) -> list[Document]:
+    """A tree with vector leaves as one for each output. They share its gains and covers, which files have since 3.2."""
+    is_leaf = np.asarray(tree["left_children"]) == -1
+    weights = np.array(tree["base_weights"], np.float32).reshape(-1, n_outputs)
+    values = np.repeat(np.asarray(tree["split_conditions"], np.float32)[:, None], n_outputs, axis=1)
+    if "leaf_weights" in tree:
+        places = np.asarray(tree["right_children"])[is_leaf]
+        values[is_leaf] = np.reshape(tree["leaf_weights"], (-1, n_outputs))[places]
+    else:
+        values[is_leaf] = weights[is_leaf]
+    shared = {
+        "lacks_covers": "sum_hessian" not in tree,
+        "sum_hessian": np.divide(tree.get("sum_hessian", is_leaf * n_outputs), n_outputs),
+        "loss_changes": np.divide(tree.get("loss_changes", is_leaf * 0), n_outputs),
+    }
+    return [
+        tree | shared | {"split_conditions": values[:, output], "base_weights": weights[: len(is_leaf), output]}
+        for output in range(n_outputs)
+    ]
+
+
+def attach_sets(
+    trees: Trees, nodes: np.ndarray, intercept: np.ndarray, listed: Listed, declared: list[int], names: list[str]
+) -> tuple[Forest, Categories]:
+    """The forest, and each feature's labels. Where none are `listed`, the codes are the labels."""
+    users = np.flatnonzero(nodes["set"] >= 0)
+    features, right_codes = nodes["feature"][users], trees.right_codes(users)
+    require(((features >= 0) & (features < len(names))).all(), "a feature is out of range")
+    numeric = set(np.unique(nodes["feature"][nodes["set"] < 0]).tolist())
+    categories: Categories = [None] * len(names)
+    codes = {}
+    for feature in {*features.tolist(), *declared, *listed}:
+        own = np.flatnonzero(features == feature)
+        if feature in numeric:
+            require(not len(own) and feature not in listed, f"it splits {names[feature]!r} as numbers, not categories")
+            continue
+        used = np.unique(np.concatenate([np.empty(0, np.int64), *(right_codes[user] for user in own)]))
+        if feature in listed:
+            categories[feature], codes[feature] = sort_listed(listed[feature].tolist(), repr(names[feature]))
+            require(
+                (used < len(listed[feature])).all(), f"it uses more categories of {names[feature]!r} than are listed"
+            )
+        else:
+            codes[feature] = _assume_codes(used, bool(nodes["default_left"][users[own]].all()))
+            categories[feature] = codes[feature].astype(np.float64)
+
+    def make_set(user: int) -> CategorySet:
+        return CategorySet.of(np.isin(codes[features[user]], right_codes[user], kind="table"), False)
+
+    nodes["set"][users] = np.arange(len(users))
+    return Forest(nodes, trees.offsets, intercept, pool_sets(nodes, make_set)), categories
+
+
+def _assume_codes(used: np.ndarray, missing_go_left: bool) -> np.ndarray:
+    """XGBoost sends a code that no split lists left. Unless missing values go there too, it has to be a label."""
+    if missing_go_left:
+        return used
+    return np.arange(min(max(MIN_CODES, 2 * (int(used.max(initial=0)) + 1)), MAX_CODE + 1))
