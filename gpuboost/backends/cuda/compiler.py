@@ -7,6 +7,7 @@ import functools
 import hashlib
 import os
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,10 +62,17 @@ def for_objective(file: str, objective: Loss) -> Unit:
 
 
 @functools.cache
-def for_each(formulas: tuple[Formula, ...], n_indices: int, types: tuple[str | np.dtype, ...], in_teams: bool) -> Unit:
+def for_each(
+    formulas: tuple[Formula, ...],
+    n_indices: int,
+    types: tuple[str | np.dtype, ...],
+    in_teams: bool,
+    fields: tuple[tuple[str, ...] | None, ...],
+) -> Unit:
     """The first formula is called with its indices, then the other formulas, then arguments of these C++ types.
 
-    A dtype stands for an array of such records.
+    A dtype stands for an array of such records. `fields` has an entry for each argument of the formula: None for a
+    plain one, or the field names of a named tuple, which takes that many of `types` and is passed as one struct.
     """
     records = {kind: f"Record{index}" for index, kind in enumerate(types) if isinstance(kind, np.dtype)}
     types = tuple(f"{records[kind]}*" if isinstance(kind, np.dtype) else kind for kind in types)
@@ -72,13 +80,31 @@ def for_each(formulas: tuple[Formula, ...], n_indices: int, types: tuple[str | n
     indices = ["index"] if n_indices == 1 else ["index / width", "index % width"]
     callables = [f"[](auto... values) {{ return {name}(values...); }}" for name in others]
     names = [f"argument{index}" for index in range(len(types))]
+    bundles, arguments = _bundle_arguments(types, names, fields)
     macros = {
         "PARAMETERS": ", ".join(f"{kind} {name}" for kind, name in zip(types, names, strict=True)),
-        "CALL": f"{kernel}({', '.join(indices + callables + names)})",
+        "CALL": f"{kernel}({', '.join(indices + callables + arguments)})",
         **({"IN_TEAMS": "1"} if in_teams else {}),
     }
     structs = "".join(declare_struct(name, kind) for kind, name in records.items())
-    return Unit(EACH_FILE, tuple(macros.items()), formulas, structs)
+    return Unit(EACH_FILE, tuple(macros.items()), formulas, structs + bundles)
+
+
+def _bundle_arguments(
+    types: Sequence[object], names: Sequence[str], fields: Sequence[tuple[str, ...] | None]
+) -> tuple[str, list[str]]:
+    """Return a struct's declaration for each named tuple, and the C++ expression of each argument of the formula."""
+    declarations, arguments, start = "", [], 0
+    for index, members in enumerate(fields):
+        stop = start + (1 if members is None else len(members))
+        if members is None:
+            arguments.append(names[start])
+        else:
+            body = "".join(f" {kind} {member};" for kind, member in zip(types[start:stop], members, strict=True))
+            declarations += f"struct Bundle{index} {{{body} }};\n"
+            arguments.append(f"Bundle{index}{{{', '.join(names[start:stop])}}}")
+        start = stop
+    return declarations, arguments
 
 
 @functools.cache

@@ -34,6 +34,11 @@ class DeviceRecords(NamedTuple):
     dtype: np.dtype
 
 
+def is_bundle(value: Any) -> bool:
+    """Whether an argument is a named tuple of arrays, each of which becomes a parameter of the kernel."""
+    return isinstance(value, tuple) and not isinstance(value, DeviceRecords)
+
+
 class _Collector(threading.local):
     launches: list[Launch] | None = None
 
@@ -78,10 +83,13 @@ def collecting_launches() -> Iterator[list[Launch]]:
 def describe(kernel: Formula, count: int, arguments: Sequence[Any]) -> tuple[Unit, list[Any]]:
     """What to compile, and the values to launch it with."""
     formulas = (kernel, arguments[0]) if callable(arguments[0]) else (kernel,)
-    typed = [_typed(value) for value in arguments[len(formulas) - 1 :]]
+    given = arguments[len(formulas) - 1 :]
+    fields = tuple([value._fields if is_bundle(value) else None for value in given])
+    typed = [_typed(member) for value in given for member in (value if is_bundle(value) else (value,))]
     types = tuple([kind for kind, _ in typed])
     grid = as_grid(count)
-    return for_each(formulas, len(grid.shape), types, grid.team_steps is not None), [value for _, value in typed]
+    unit = for_each(formulas, len(grid.shape), types, grid.team_steps is not None, fields)
+    return unit, [value for _, value in typed]
 
 
 def _typed(value: Any) -> tuple[str | np.dtype, Any]:

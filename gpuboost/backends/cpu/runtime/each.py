@@ -20,7 +20,7 @@ def run_kernel(kernel: Formula, count: int, arguments: tuple[Any, ...], n_thread
     """The arguments are at most one formula, which comes first, then numbers and C-ordered arrays."""
     formulas = (kernel, arguments[0]) if callable(arguments[0]) else (kernel,)
     given = arguments[len(formulas) - 1 :]
-    values = tuple([_flat(value) if isinstance(value, np.ndarray) else value for value in given])
+    values = tuple([_flat(value) if isinstance(value, (np.ndarray, tuple)) else value for value in given])
     grid = as_grid(count)
     loop, width = _compile(formulas, len(grid.shape)), int(grid.shape[-1])
     if count * grid.cost >= 2 * THREAD_CELLS:
@@ -29,7 +29,10 @@ def run_kernel(kernel: Formula, count: int, arguments: tuple[Any, ...], n_thread
         loop(0, int(count), width, values)
 
 
-def _flat(value: np.ndarray) -> np.ndarray:
+def _flat(value: Any) -> Any:
+    """Return a one-dimensional view of an array, or of each array in a named tuple."""
+    if isinstance(value, tuple):
+        return type(value)(*map(_flat, value))
     if not value.flags.c_contiguous:
         raise ValueError("A formula takes only C-ordered arrays.")
     return value if value.ndim == 1 else value.ravel()
@@ -40,19 +43,30 @@ def _holds_numbers(kind: Any) -> bool:
     return isinstance(kind, types.Array) and not isinstance(kind.dtype, types.Record)
 
 
+def _pointer_type(kind: Any) -> Any:
+    """Return the Numba type with each array of numbers, also inside tuples, replaced by a pointer."""
+    if isinstance(kind, types.BaseNamedTuple):
+        return types.BaseTuple.from_types([_pointer_type(member) for member in kind], kind.instance_class)
+    if isinstance(kind, types.BaseTuple):
+        return types.Tuple([_pointer_type(member) for member in kind])
+    return types.CPointer(kind.dtype) if _holds_numbers(kind) else kind
+
+
 @intrinsic
 def _as_pointers(_: Any, values: Any) -> Any:
-    """A tuple with each array as its address, as on the GPU. Checks for negative indices would stop vectorising."""
-    result = types.Tuple([types.CPointer(kind.dtype) if _holds_numbers(kind) else kind for kind in values])
+    """Replace each array in a tuple by its address, as on the GPU, since index checks would stop vectorising."""
+
+    def convert(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.BaseTuple):
+            members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+            converted = [convert(context, builder, *member) for member in members]
+            return context.make_tuple(builder, _pointer_type(kind), converted)
+        return context.make_array(kind)(context, builder, value).data if _holds_numbers(kind) else value
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        members = [
-            context.make_array(kind)(context, builder, member).data if _holds_numbers(kind) else member
-            for kind, member in zip(values, cgutils.unpack_tuple(builder, args[0]), strict=True)
-        ]
-        return context.make_tuple(builder, result, members)
+        return convert(context, builder, values, args[0])
 
-    return result(values), generate
+    return _pointer_type(values)(values), generate
 
 
 @inlined
