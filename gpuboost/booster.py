@@ -193,7 +193,7 @@ class Booster:
 
         A pair's effect is halved between its two cells, and the diagonal has the main effects and the bias.
         """
-        return self._explain(X, base_margin, iteration_range, "pairs")
+        return self._explain(X, base_margin, iteration_range, "interactions")
 
     def _explain(self, X: Any, base_margin: Any, iteration_range: Any, kind: Kind) -> Array:
         table, forest, backend = self._prepare(X, iteration_range, EXPLAINING_WALKS)

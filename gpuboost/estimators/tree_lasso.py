@@ -109,7 +109,7 @@ class TreeLassoRegressor(GPUBoostRegressor):
                 found = solver.constrained(given["max_complexity"])
             else:
                 found = solver.penalised(
-                    given["alpha"] or ALPHA_SHARE * math.sqrt(solver.constant_error + cells.spread)
+                    given["alpha"] or ALPHA_SHARE * math.sqrt(solver.constant_error + cells.merged_error)
                 )
             forest = cells.boxes(found.rules).to_forest(found.values, np.array([found.intercept]))
             model = _make_model(forest, data, weights, found.alpha, given["max_depth"], backend)

@@ -18,7 +18,7 @@ from gpuboost.trees.shap_program import Route, ShapProgram, plan_route
 from gpuboost.utils.arrays import Array
 from gpuboost.utils.grid import Grid
 
-Kind = Literal["values", "pairs", "path"]
+Kind = Literal["values", "interactions", "path"]
 
 GROUP_NODES = 1 << 17  # bounds a tour's table, at 48 bytes for each node and point
 KEPT_NODES = 1 << 20  # a larger model makes its tables anew for each block of rows
@@ -26,7 +26,7 @@ TILE_ROWS, VECTOR_ROWS = 64, 8
 
 
 def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_margins: Array | None) -> Array:
-    with_interactions, n_outputs, width = kind == "pairs", len(forest.intercept), table.values.shape[1] + 1
+    with_interactions, n_outputs, width = kind == "interactions", len(forest.intercept), table.values.shape[1] + 1
     shape = (n_outputs, width, width) if with_interactions else (n_outputs, width)
     xp, is_small, plan = backend.xp, len(forest.nodes) <= KEPT_NODES, forest.derived("shap", lambda: _Plan(forest))
     cells = (n_outputs, *[len(plan.used)] * (len(shape) - 1))
@@ -86,7 +86,7 @@ class _Plan:
 
     def tours(self, kind: Kind, backend: Backend) -> Iterator[ShapProgram]:
         # The sizes of a level's terms add up to at most 4 times the largest leaf, and those of two levels' pairs to 16.
-        bound = self.reach * (16 * self.depth if kind == "pairs" else 4)
+        bound = self.reach * (16 * self.depth if kind == "interactions" else 4)
         rounder = math.ldexp(1.5, math.frexp(bound)[1] + 1)
         for route in self.routes:
             edges = route.edges

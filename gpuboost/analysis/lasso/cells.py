@@ -25,7 +25,7 @@ class Cells:
     index : integer array of shape (n_features + 1, n_distinct_rows), on the device
         The extra feature, -1, is constant, which makes a single feature a pair.
     targets, weights : float64 arrays of shape (n_distinct_rows,)
-    spread : float
+    merged_error : float
         The squared error within the merged rows, which no rule can lower.
     """
 
@@ -37,7 +37,7 @@ class Cells:
         labels = to_host(data.targets.labels).astype(np.float64)
         self.weights = np.bincount(merged, weights)
         self.targets = labels.min() + np.bincount(merged, weights * (labels - labels.min())) / self.weights
-        self.spread = float((weights * (labels - self.targets[merged]) ** 2).sum())
+        self.merged_error = float((weights * (labels - self.targets[merged]) ** 2).sum())
         self.index = backend.put(np.ascontiguousarray(distinct.T))
         masses = [np.bincount(column, self.weights) for column in distinct.T]
         self.has_missing = np.array([mass[0] > 0 for mass in masses])

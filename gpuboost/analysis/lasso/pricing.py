@@ -12,7 +12,7 @@ from gpuboost.analysis.lasso.cells import CellRule, Cells
 from gpuboost.analysis.lasso.formulas.pricing import ADD_ROWS, CLEAR, JOB, SUM_LINES, fill_table, scan_line
 from gpuboost.analysis.lasso.row_sets import whole_numbers
 from gpuboost.analysis.lasso.solver import Lasso, Offer
-from gpuboost.analysis.lasso.views import Stem, View, lines_of_rows, pair_views, stems_of
+from gpuboost.analysis.lasso.stems import Stem, View, lines_of_rows, pair_views, stems_of
 from gpuboost.utils.arrays import Array, on_gpu, to_host
 from gpuboost.utils.grid import Grid
 

@@ -42,14 +42,14 @@ class TreeLasso:
         lasso, gap = self.lasso, 0.0
         if self.constant_error:
             gap = lasso.solve(alpha, self.pricing, tolerance or self.tolerance, self.max_rounds)
-        objective = lasso.objective(alpha) + self.cells.spread
+        objective = lasso.objective(alpha) + self.cells.merged_error
         return Solution(lasso.rules, lasso.values.copy(), lasso.intercept, alpha, objective, gap)
 
     def constrained(self, limit: float) -> Solution:
         """Newton steps on alpha. Each penalised fit gives a lower bound, and once shrunk to the limit, a candidate."""
         alpha = math.sqrt(self.constant_error * self.cells.weights.sum())  # so large that no rule pays
-        best = Solution([], np.zeros(0), self.mean, alpha, self.constant_error + self.cells.spread, 0.0)
-        bound, tolerance, stride, direction = self.cells.spread, ROUGH, 4.0, -1.0
+        best = Solution([], np.zeros(0), self.mean, alpha, self.constant_error + self.cells.merged_error, 0.0)
+        bound, tolerance, stride, direction = self.cells.merged_error, ROUGH, 4.0, -1.0
         for _ in range(MAX_ALPHAS if limit and self.constant_error else 0):
             found = self.penalised(alpha, tolerance)
             total = math.fsum(abs(found.values))
@@ -72,4 +72,6 @@ class TreeLasso:
         residuals = share * self.lasso.residuals + (1 - share) * self.cells.backend.put(self.cells.targets - self.mean)
         error = float(sum_lines(self.cells.backend.put(self.cells.weights) * residuals * residuals, self.cells.backend))
         intercept = self.mean + share * (found.intercept - self.mean)
-        return found._replace(values=share * found.values, intercept=intercept, objective=error + self.cells.spread)
+        return found._replace(
+            values=share * found.values, intercept=intercept, objective=error + self.cells.merged_error
+        )
