@@ -25,7 +25,7 @@ struct TopLevels {
 // Copies the top levels of the trees before `trees.stop`. A thread follows one path of one tree.
 //
 // Launch:  grid ceil(trees.stop * 2^depth / TOP_THREADS), block TOP_THREADS.
-// CPU:     none; cross_crown reads the packed trees
+// CPU:     none; descend_top_levels reads the packed trees
 KERNEL __launch_bounds__(TOP_THREADS) copy_top_levels(PackedTrees trees, TopLevels top) {
   const i64 tree = thread_in_grid() >> top.depth;
   if (tree >= trees.stop) return;

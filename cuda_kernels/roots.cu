@@ -41,7 +41,7 @@ KERNEL __launch_bounds__(BEGIN_THREADS) choose_scales(Grower grower) {
   const int round = grower.progress->round + 1;
   if (thread) return;
   scaled_params.chance_scale = formula::chance_scale_at(high);
-  formula::set_rules(scaled_params, grower.tree_params, grower.progress->first_round + round, grower.learning_rates[round]);
+  formula::set_scaled_params(scaled_params, grower.tree_params, grower.progress->first_round + round, grower.learning_rates[round]);
 }
 
 template <bool IS_SHARED>

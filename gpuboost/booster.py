@@ -128,7 +128,7 @@ class Booster:
     ) -> Array:
         """Like `predict`, but always of shape (n_rows, n_outputs)."""
         forest, objective = self.model.forest, None if output_margin else self.model.objective
-        n_outputs, trees = len(forest.intercept), None
+        n_outputs, trees = forest.n_outputs, None
         if iteration_range is not None:  # of the whole forest, which backends keep ready
             begin, end = _read_range(iteration_range, self.n_rounds)
             trees = range(begin * n_outputs, end * n_outputs)
@@ -412,7 +412,7 @@ def _read_range(iteration_range: Any, n_rounds: int) -> tuple[int, int]:
 def _read_base_margin(base_margin: Any, table: Table, forest: Forest) -> Array | None:
     if base_margin is None:
         return None
-    shape = table.n_rows, len(forest.intercept)
+    shape = table.n_rows, forest.n_outputs
     margins = read_columns(base_margin, "base_margin", shape[0])
     margins = margins[:, None] if margins.ndim == 1 else margins.T
     if margins.shape != shape:

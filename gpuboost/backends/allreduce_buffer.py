@@ -17,7 +17,7 @@ from gpuboost.backends.job import Batch, Job
 WINDOW_BYTES = 64 << 20  # a level whose messages take more is added up in several windows
 
 
-class Messages(NamedTuple):
+class BufferLayout(NamedTuple):
     """The layout for a batch of rounds, in int64 cells."""
 
     starts: np.ndarray  # int64 (n_rounds, n_trees, n_tiled + 1): where each column begins in a tree's messages
@@ -29,13 +29,13 @@ def count_channels(job: Job) -> int:
     return 2 + job.counts_rows
 
 
-def lay_out(job: Job, batch: Batch) -> Messages:
+def lay_out(job: Job, batch: Batch) -> BufferLayout:
     is_sent = batch.draw_orders >= 0
     is_sent[..., 0] = True  # it gives a root its sums
     widths = is_sent * job.columns["n_bins"][batch.tiled][:, None] * count_channels(job)
     n_cells = np.delete(job.columns["n_bins"], job.dense_columns) - 1
     sparse_widths = (batch.sparse_draw_orders >= 0).any(axis=1) * n_cells * count_channels(job)
-    return Messages(_starts(widths), widths.sum(axis=2, dtype=np.int64).max(axis=1), _starts(sparse_widths))
+    return BufferLayout(_starts(widths), widths.sum(axis=2, dtype=np.int64).max(axis=1), _starts(sparse_widths))
 
 
 def _starts(widths: np.ndarray) -> np.ndarray:

@@ -89,7 +89,7 @@ class Job:
     set_leaves: Callable[[FinishedTrees, int], None] | None = None
     worker_rows: WorkerRows | None = None  # set if other workers hold the rest of the rows; `row_ids` is on the device
     # Each feature that is scanned in order of its values, as a range of columns. Only the first gets histograms.
-    chains: tuple[tuple[int, int], ...] = ()
+    presorted: tuple[tuple[int, int], ...] = ()
 
     @property
     def n_rows(self) -> int:
@@ -116,26 +116,26 @@ class Job:
 
     @property
     def scans(self) -> bool:
-        return bool(self.n_sparse or self.chains)
+        return bool(self.n_sparse or self.presorted)
 
     @functools.cached_property
     def dense_columns(self) -> np.ndarray:
         """Those that can be tiled."""
         is_tiled = np.ones(len(self.columns), bool)
         is_tiled[to_host(self.sparse.columns)] = False
-        for first, stop in self.chains:
+        for first, stop in self.presorted:
             is_tiled[first + 1 : stop] = False
         return np.flatnonzero(is_tiled).astype(np.int32)
 
     @functools.cached_property
     def scanned_columns(self) -> np.ndarray:
         """The sparse ones, and then the first of each chain."""
-        firsts = np.array([first for first, _ in self.chains], int)
+        firsts = np.array([first for first, _ in self.presorted], int)
         return np.append(to_host(self.sparse.columns), firsts)
 
     @property
     def n_entries(self) -> int:
-        return len(self.sparse.rows) + len(self.chains) * self.n_rows
+        return len(self.sparse.rows) + len(self.presorted) * self.n_rows
 
     @property
     def n_scales(self) -> int:

@@ -64,10 +64,10 @@ class Backend(Protocol):
     def free_bytes(self) -> int:
         """The free memory, as an error reports it."""
 
-    def sort_lines(self, values: Array) -> None:
+    def sort_rows(self, values: Array) -> None:
         """Sort each line of a C-ordered matrix in place, with NaN last."""
 
-    def argsort_lines(self, values: Array) -> Array:
+    def argsort_rows(self, values: Array) -> Array:
         """The order that would sort each line of a C-ordered matrix with no NaN. Ties come in any order."""
 
     def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:

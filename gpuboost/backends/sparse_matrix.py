@@ -15,7 +15,7 @@ from gpuboost.utils.arrays import Array, namespace, on_gpu, to_host
 class SparseMatrix:
     """Line k, a row or a column, has `values[starts[k]:starts[k + 1]]` at the `indices` beside them."""
 
-    starts: Array  # int64 (n_lines + 1,), from 0
+    starts: Array  # int64 (n_rows + 1,), from 0
     indices: Array  # int32 (n_entries,), ascending within a line
     values: Array  # (n_entries,)
     width: int
@@ -32,9 +32,9 @@ class SparseMatrix:
 
     @staticmethod
     def from_dense(matrix: Array, is_kept: Array | None = None) -> "SparseMatrix":
-        xp, (n_lines, width) = namespace(matrix), matrix.shape
+        xp, (n_rows, width) = namespace(matrix), matrix.shape
         cells = xp.arange(matrix.size) if is_kept is None else xp.flatnonzero(is_kept)
-        starts = _count_below(cells, xp.arange(n_lines + 1) * width)
+        starts = _count_below(cells, xp.arange(n_rows + 1) * width)
         return SparseMatrix(starts, (cells % width).astype(np.int32), matrix.reshape(-1)[cells], width)
 
     @property
@@ -61,26 +61,26 @@ class SparseMatrix:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def __getitem__(self, lines: slice | Array) -> "SparseMatrix":
+    def __getitem__(self, rows: slice | Array) -> "SparseMatrix":
         """A view of neighbouring lines, or a copy of those in an array that lives beside the matrix."""
-        if isinstance(lines, slice):
-            first, stop, _ = lines.indices(len(self))
+        if isinstance(rows, slice):
+            first, stop, _ = rows.indices(len(self))
             entries = slice(int(self.starts[first]), int(self.starts[stop]))
             starts = self.starts[first : stop + 1] - entries.start
         elif on_gpu(self.starts):
-            xp, firsts = namespace(self.starts), self.starts[lines]
-            starts = xp.concatenate([self.starts[:1], xp.cumsum(self.starts[lines + 1] - firsts)])
+            xp, firsts = namespace(self.starts), self.starts[rows]
+            starts = xp.concatenate([self.starts[:1], xp.cumsum(self.starts[rows + 1] - firsts)])
             entries = xp.arange(int(starts[-1])) + (firsts - starts[:-1])[_owners(starts)]
         else:
-            return replace(SparseMatrix.of(self.as_scipy()[lines]), fills=self.fills)
+            return replace(SparseMatrix.of(self.as_scipy()[rows]), fills=self.fills)
         return replace(self, starts=starts, indices=self.indices[entries], values=self.values[entries])
 
-    def blocks(self, n_bytes: int, max_lines: int | None = None) -> Iterator[tuple[int, "SparseMatrix"]]:
+    def blocks(self, n_bytes: int, max_rows: int | None = None) -> Iterator[tuple[int, "SparseMatrix"]]:
         """Views of about `n_bytes` or one line, each with the index of its first line."""
         starts, first, max_entries = to_host(self.starts), 0, n_bytes // (4 + self.dtype.itemsize)
         while first < len(self):
             stop = max(int(np.searchsorted(starts, starts[first] + max_entries, side="right")) - 1, first + 1)
-            stop = min(stop, first + (max_lines or len(self)))
+            stop = min(stop, first + (max_rows or len(self)))
             yield first, self[first:stop]
             first = stop
 
@@ -88,8 +88,8 @@ class SparseMatrix:
         """The line of each entry, as int32."""
         return _owners(self.starts)
 
-    def dense_line(self, line: int, absent: float = 0.0) -> Array:
-        part, dense = self[line : line + 1], namespace(self.starts).full(self.width, absent, self.dtype)
+    def dense_row(self, row: int, absent: float = 0.0) -> Array:
+        part, dense = self[row : row + 1], namespace(self.starts).full(self.width, absent, self.dtype)
         dense[part.indices] = part.values
         return dense
 

@@ -32,7 +32,7 @@ def _radix_sort(sparse: SparseBins, sorted_rows: Array, sorted_bins: Array, back
     if not len(sparse.rows):
         return
     start, columns = 0, SparseMatrix(sparse.starts, sparse.rows, sparse.bins, width=0)
-    for _, block in columns.blocks(SORT_BYTES, max_lines=2**31 // MAX_BINS):
+    for _, block in columns.blocks(SORT_BYTES, max_rows=2**31 // MAX_BINS):
         order = backend.xp.argsort(block.owners() * MAX_BINS + block.values, kind="stable")
         own = slice(start, start + len(order))
         sorted_rows[own], sorted_bins[own], start = block.indices[order], block.values[order], own.stop

@@ -68,7 +68,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
 
     def _is_multilabel(self) -> bool:
         model = self.booster_.model
-        return len(model.forest.intercept) > 1 and model.params["num_class"] is None
+        return model.forest.n_outputs > 1 and model.params["num_class"] is None
 
     def decision_function(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
         """Margins: of shape (n_rows,) and in favour of `classes_[1]` for two classes, else (n_rows, n_classes)."""
@@ -115,7 +115,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
 
 def _classes_of(model: Model) -> np.ndarray:
     """For several labels a row, their indices, as in scikit-learn."""
-    return np.arange(max(len(model.forest.intercept), 2)) if model.classes is None else model.classes
+    return np.arange(max(model.forest.n_outputs, 2)) if model.classes is None else model.classes
 
 
 def _for_codes(metric: Any, classes: np.ndarray) -> Any:

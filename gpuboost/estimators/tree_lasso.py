@@ -154,7 +154,7 @@ class TreeLassoRegressor(GPUBoostRegressor):
         """Take over a saved model, its depth, its binning and its `alpha_` as `alpha`. A file holds no objective."""
         booster = Booster.load(path)
         params = booster.params
-        if params["objective"] != "reg:squarederror" or len(booster.model.forest.intercept) > 1:
+        if params["objective"] != "reg:squarederror" or booster.model.forest.n_outputs > 1:
             raise ValueError("TreeLassoRegressor loads only models of one target under reg:squarederror.")
         kept = {name: params[name] for name in (*BINNING_PARAMS, "max_depth")}
         self.set_params(alpha=2 * params["reg_alpha"] or None, max_complexity=None, **kept)

@@ -7,6 +7,7 @@ distinct value a bin where that is possible. Each backend searches for that size
 
 import numpy as np
 
+from gpuboost.formulas.hashing import scramble
 from gpuboost.utils.jit import formula
 
 MAX_BINS = 256
@@ -15,15 +16,6 @@ STAGGER = 157  # odd and near 256 / golden ratio: spreads the larger bins evenly
 SLOT_BITS = 9
 DISTINCT_SLOTS = 1 << SLOT_BITS
 LARGEST_SINGLE = float(np.finfo(np.float32).max)
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-@formula
-def scramble(bits: int) -> np.uint64:
-    """A hash of a value's bits. No two values share one."""
-    mixed = np.uint64(bits)
-    mixed = (mixed ^ mixed >> np.uint64(32)) * GOLDEN
-    return (mixed ^ mixed >> np.uint64(32)) * GOLDEN
 
 
 @formula

@@ -28,6 +28,12 @@ MILLS_SERIES = (
 
 
 @formula
+def ceil_div(count: int, size: int) -> int:
+    """Return `count / size` rounded up, for `count >= 0` and `size > 0`."""
+    return (count + size - 1) // size
+
+
+@formula
 def power_of_two(exponent: int) -> np.float64:
     """2 ** exponent, for exponents from -1022 to 1023."""
     return np.int64((int(exponent) + 1023) << 52).view(np.float64)

@@ -7,9 +7,9 @@ from gpuboost.utils.jit import Formula, formula
 
 
 @formula
-def write_pair(grad_hess: np.ndarray, at: int, gradient: float, hessian: float) -> None:
-    grad_hess[2 * at] = np.float32(gradient)
-    grad_hess[2 * at + 1] = np.float32(hessian)
+def write_grad_hess(grad_hess: np.ndarray, cell: int, gradient: float, hessian: float) -> None:
+    grad_hess[2 * cell] = np.float32(gradient)
+    grad_hess[2 * cell + 1] = np.float32(hessian)
 
 
 @formula
@@ -26,10 +26,10 @@ def pointwise_gradients(
 ) -> None:
     """`labels` has a column for each output, or one for all."""
     label = labels[min(output, n_columns - 1) * n_rows + row]
-    at = output * n_rows + row
+    cell = output * n_rows + row
     is_known = not np.isnan(label)
-    gradient, hessian = derivatives(label if is_known else 0.0, margins[at], settings)
-    write_pair(grad_hess, at, gradient if is_known else np.float32(0), hessian if is_known else np.float32(0))
+    gradient, hessian = derivatives(label if is_known else 0.0, margins[cell], settings)
+    write_grad_hess(grad_hess, cell, gradient if is_known else np.float32(0), hessian if is_known else np.float32(0))
 
 
 @formula
@@ -49,9 +49,9 @@ def softmax_gradients(
     for output in range(n_classes):
         total += exp32(np.float32(margins[output * n_rows + row] - top))
     for output in range(n_classes):
-        share = exp32(np.float32(margins[output * n_rows + row] - top)) / total
-        gradient, hessian = derivatives(1.0 if labels[row] == output else 0.0, share, labels)
-        write_pair(grad_hess, output * n_rows + row, gradient, hessian)
+        probability = exp32(np.float32(margins[output * n_rows + row] - top)) / total
+        gradient, hessian = derivatives(1.0 if labels[row] == output else 0.0, probability, labels)
+        write_grad_hess(grad_hess, output * n_rows + row, gradient, hessian)
 
 
 @formula
@@ -71,4 +71,4 @@ def copy_gradients(
     gradient = gradients[row * n_outputs + output]
     hessian = hessians[row * n_outputs + output]
     counts = is_known and not hessian < 0.0
-    write_pair(grad_hess, output * n_rows + row, gradient if is_known else 0.0, hessian if counts else 0.0)
+    write_grad_hess(grad_hess, output * n_rows + row, gradient if is_known else 0.0, hessian if counts else 0.0)

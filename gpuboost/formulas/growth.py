@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.formulas.sampling import TREES, is_drawn, mix, tree_key
-from gpuboost.formulas.tree_rules import HUGE, direction_at, leaf_step, may_split, node_score
+from gpuboost.formulas.hashing import mix
+from gpuboost.formulas.sampling import TREES, is_drawn, tree_key
+from gpuboost.formulas.tree_rules import HUGE, direction_at, key_bin, key_column, leaf_step, may_split, node_score
 from gpuboost.utils.jit import formula
 
 ROUNDING_ERROR = 1e-12  # of a split's score; a smaller gain is not told from 0
@@ -44,8 +45,8 @@ def try_split(node: Any, score: float, key: int, g: float, h: float, scaled_para
         return False
     node.gain = gain
     node.weakest = min(node.weakest, gain)
-    node.feature = key >> 9
-    node.last_left_bin = (key >> 1) & 255
+    node.feature = key_column(key)
+    node.last_left_bin = key_bin(key)
     node.default_left = key & 1
     return True
 
@@ -111,10 +112,10 @@ def may_interact(column: int, nodes: Any, index: int, columns: Any, groups: np.n
         above = int(nodes[above].parent)
     for word in range(n_words if above >= 0 else 0):
         shared = groups[feature * n_words + word]
-        at = above
-        while at >= 0:
-            shared &= groups[columns[nodes[at].feature].feature * n_words + word]
-            at = int(nodes[at].parent)
+        ancestor = above
+        while ancestor >= 0:
+            shared &= groups[columns[nodes[ancestor].feature].feature * n_words + word]
+            ancestor = int(nodes[ancestor].parent)
         if shared != 0:
             return True
     return above < 0

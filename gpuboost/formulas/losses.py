@@ -33,29 +33,29 @@ def logistic(label: float, margin: float, settings: np.ndarray) -> Derivatives:
 
 
 @formula
-def softmax(label: float, share: float, settings: np.ndarray) -> Derivatives:
+def softmax(label: float, probability: float, settings: np.ndarray) -> Derivatives:
     """For one class, with the diagonal of the true Hessian, p(1 - p), but at least a twelfth of the gradient's size.
 
-    `label` is 1 on the class's rows, else 0, and `share` is its probability. On a row that the model gets badly wrong,
+    `label` is 1 on the class's rows, else 0, and `probability` is its probability. On a row that the model gets badly wrong,
     p(1 - p) vanishes and the gradient does not. The floor keeps every leaf's step within 12, even with no penalty.
     """
-    probability = np.float32(share)
-    gradient = probability - np.float32(label)
-    return gradient, max(probability * (np.float32(1) - probability), SOFTMAX_FLOOR * abs(gradient))
+    p = np.float32(probability)
+    gradient = p - np.float32(label)
+    return gradient, max(p * (np.float32(1) - p), SOFTMAX_FLOOR * abs(gradient))
 
 
 @formula
-def softmax_residual(label: float, share: float, settings: np.ndarray) -> Derivatives:
+def softmax_residual(label: float, probability: float, settings: np.ndarray) -> Derivatives:
     """Like `softmax`, with the absolute residual as the Hessian. No leaf's step exceeds 1, so a rate of 1 is safe."""
-    gradient = np.float32(share) - np.float32(label)
+    gradient = np.float32(probability) - np.float32(label)
     return gradient, abs(gradient)
 
 
 @formula
-def softmax_doubled(label: float, share: float, settings: np.ndarray) -> Derivatives:
+def softmax_doubled(label: float, probability: float, settings: np.ndarray) -> Derivatives:
     """Like `softmax`, with twice the diagonal and no floor. That bounds the full Hessian, whatever the labels."""
-    probability = np.float32(share)
-    return probability - np.float32(label), np.float32(2) * probability * (np.float32(1) - probability)
+    p = np.float32(probability)
+    return p - np.float32(label), np.float32(2) * p * (np.float32(1) - p)
 
 
 @formula

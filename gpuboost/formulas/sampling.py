@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.formulas.cuts import scramble
 from gpuboost.formulas.elementary import power_of_two
 from gpuboost.formulas.fixed_point import NOT_FINITE, exponent_field
+from gpuboost.formulas.hashing import mix, scramble, shuffle
 from gpuboost.utils.jit import formula
 
 FLOOR_BITS = 2  # no row's chance is more than this many halvings below the mean, which bounds its weight
@@ -15,13 +15,6 @@ CHANCE_POINTS = 1 << CHANCE_BITS
 ROWS, LEVELS, TREES = 1, 2, 3  # keep the draws of one round apart
 # In place of a rank, a feature drawn by weight has this flag, a start and a length: see `training/weighted_draws.py`.
 WEIGHTED, SPAN_BITS, GAP = 1 << 30, 15, 1 << 14
-
-
-@formula
-def mix(key: int, coordinate: int) -> int:
-    """A new key of 63 bits."""
-    bits = scramble(np.int64(scramble(key) >> np.uint64(1)) ^ coordinate)
-    return int(np.int64((bits ^ bits >> np.uint64(29)) >> np.uint64(1)))
 
 
 @formula
@@ -43,7 +36,9 @@ def chance_at(field: int, chance_scale: float, tree_params: Any) -> float:
 @formula
 def chance_scale_at(point: int) -> float:
     """One of `CHANCE_POINTS` factors that rise from 2 ** -255 to 2 ** 255. Positive floats order as their bits do."""
-    return float(np.int64(((1023 - NOT_FINITE) << 52) + point * (2 * NOT_FINITE << 52 - CHANCE_BITS)).view(np.float64))
+    lowest_bits = (1023 - NOT_FINITE) << 52
+    bits_per_point = (2 * NOT_FINITE) << (52 - CHANCE_BITS)
+    return float(np.int64(lowest_bits + point * bits_per_point).view(np.float64))
 
 
 @formula
@@ -78,32 +73,11 @@ def choose_chance_scale(counts: np.ndarray, lowest: int, highest: int, tree_para
 @formula
 def drawn_weight(key: int, row: int, gradient: np.float32, scaled_params: Any, tree_params: Any) -> np.float32:
     """What a round multiplies a row's derivatives by: 0 if it is left out."""
-    lot = float(np.int64(scramble(key ^ row) >> np.uint64(12))) * power_of_two(-52)
+    uniform = float(np.int64(scramble(key ^ row) >> np.uint64(12))) * power_of_two(-52)
     if not tree_params.draws_by_gradient:
-        return np.float32(1.0 if lot < tree_params.subsample else 0.0)
+        return np.float32(1.0 if uniform < tree_params.subsample else 0.0)
     chance = chance_at(exponent_field(gradient), scaled_params.chance_scale, tree_params)
-    return np.float32(1.0 / chance if lot < chance else 0.0)
-
-
-@formula
-def stir(index: int, bits: int, key: int) -> int:
-    """A permutation of the numbers of `bits` bits, at most 20."""
-    mask = (1 << bits) - 1
-    for turn in range(3):
-        index = (index * (key >> 7 * turn & mask | 1) + (key >> 7 * turn + 21 & mask)) & mask
-        index = index ^ index >> (bits + 1 >> 1)
-    return index
-
-
-@formula
-def shuffle(index: int, count: int, key: int) -> int:
-    """Where a random permutation of `range(count)` puts `index`. Every place is as likely."""
-    bits = int(np.float64(count).view(np.int64) >> 52) - 1022
-    index = stir(index, bits, key)
-    while index >= count:
-        index = stir(index, bits, key)
-    index += (key >> 39) * count >> 24
-    return index - count if index >= count else index
+    return np.float32(1.0 / chance if uniform < chance else 0.0)
 
 
 @formula
@@ -111,12 +85,13 @@ def is_drawn(draw_order: int, tree: int, node: Any, scaled_params: Any, tree_par
     """Whether a node's level, and then the node, draw the feature that has this rank among its tree's."""
     if draw_order >= WEIGHTED:
         is_by_node = tree_params.n_node_features < tree_params.n_level_features
-        tooth = mix(tree_key(scaled_params, LEVELS, tree), node.path if is_by_node else node.depth)
-        return (tooth % GAP - (draw_order >> SPAN_BITS) & GAP - 1) < (draw_order & 2 * GAP - 1)
+        point = mix(tree_key(scaled_params, LEVELS, tree), node.path if is_by_node else node.depth) % GAP
+        start = (draw_order - WEIGHTED) >> SPAN_BITS
+        length = draw_order & ((1 << SPAN_BITS) - 1)
+        return (point + GAP - start) % GAP < length
     if tree_params.n_level_features < tree_params.n_tree_features:
-        draw_order = shuffle(
-            draw_order, tree_params.n_tree_features, mix(tree_key(scaled_params, LEVELS, tree), node.depth)
-        )
+        level_key = mix(tree_key(scaled_params, LEVELS, tree), node.depth)
+        draw_order = shuffle(draw_order, tree_params.n_tree_features, level_key)
     if draw_order < tree_params.n_level_features and tree_params.n_node_features < tree_params.n_level_features:
         draw_order = shuffle(draw_order, tree_params.n_level_features, node.path)
     return draw_order < tree_params.n_node_features

@@ -30,8 +30,8 @@ def table_place(edge: int, turn: int, n_points: int) -> int:
 @formula
 def tabulate_edge(
     edge: int,
-    earlier_shares: np.ndarray,
-    shares: np.ndarray,
+    earlier_fractions: np.ndarray,
+    fractions: np.ndarray,
     values: np.ndarray,
     sides: np.ndarray,
     points: np.ndarray,
@@ -39,23 +39,23 @@ def tabulate_edge(
     table: np.ndarray,
 ) -> None:
     """`values` is a leaf's value, which its factors take in, and 1 for a split."""
-    before = earlier_shares[edge]
+    before = earlier_fractions[edge]
     value = values[edge]
     side = int(sides[edge])
-    after = before * shares[edge]
+    after = before * fractions[edge]
     for point in range(n_points):
         t = points[point]
         undo = 1.0 / (before * (1.0 - t) + t)
         met = after * (1.0 - t) + t
-        at = table_place(edge, side, n_points) + 2 * point
-        table[at] = met * undo * value
-        table[at + 1] = (1.0 - after) / met - (1.0 - before) * undo
-        at = table_place(edge, 1 - side, n_points) + 2 * point
-        table[at] = after * (1.0 - t) * undo * value
-        table[at + 1] = -1.0 / (1.0 - t) - (1.0 - before) * undo
-        at = table_place(edge, ASTRAY, n_points) + 2 * point
-        table[at] = shares[edge] * value
-        table[at + 1] = 0.0
+        cell = table_place(edge, side, n_points) + 2 * point
+        table[cell] = met * undo * value
+        table[cell + 1] = (1.0 - after) / met - (1.0 - before) * undo
+        cell = table_place(edge, 1 - side, n_points) + 2 * point
+        table[cell] = after * (1.0 - t) * undo * value
+        table[cell + 1] = -1.0 / (1.0 - t) - (1.0 - before) * undo
+        cell = table_place(edge, ASTRAY, n_points) + 2 * point
+        table[cell] = fractions[edge] * value
+        table[cell + 1] = 0.0
 
 
 @formula
@@ -70,26 +70,28 @@ def quantise(term: float, rounder: float) -> float:
 
 
 @formula
-def spread_values(
+def scatter_values(
     row: int, output: int, sums: Any, lanes: int, n_outputs: int, used: Any, n_used: int, width: int, results: Any
 ) -> None:
     """Copy the sums of the `used` features from a tile into a line of `width` results."""
     line = ((row // lanes) * n_outputs + output) * n_used * lanes + row % lanes
-    for own in range(n_used):
-        results[(row * n_outputs + output) * width + used[own]] = sums[line + own * lanes]
+    for slot in range(n_used):
+        results[(row * n_outputs + output) * width + used[slot]] = sums[line + slot * lanes]
 
 
 @formula
-def spread_pairs(
+def scatter_interactions(
     row: int, output: int, sums: Any, lanes: int, n_outputs: int, used: Any, n_used: int, width: int, results: Any
 ) -> None:
-    """Like `spread_values`, for a square. Its diagonal gets what the pairs leave of each feature's sum."""
+    """Like `scatter_values`, for a square. Its diagonal gets what the pairs leave of each feature's sum."""
     square = ((row // lanes) * n_outputs + output) * n_used * n_used * lanes + row % lanes
-    for own in range(n_used):
-        line = ((row * n_outputs + output) * width + used[own]) * width
-        rest = 2.0 * sums[square + (own * n_used + own) * lanes]
+    for slot in range(n_used):
+        line = ((row * n_outputs + output) * width + used[slot]) * width
+        rest = 2.0 * sums[square + (slot * n_used + slot) * lanes]
         for other in range(n_used):
-            pair = 0.5 * (sums[square + (own * n_used + other) * lanes] + sums[square + (other * n_used + own) * lanes])
-            results[line + used[other]] = pair
-            rest -= pair
-        results[line + used[own]] = rest
+            interaction = 0.5 * (
+                sums[square + (slot * n_used + other) * lanes] + sums[square + (other * n_used + slot) * lanes]
+            )
+            results[line + used[other]] = interaction
+            rest -= interaction
+        results[line + used[slot]] = rest

@@ -35,20 +35,20 @@ def sort_by_bin(
     sorted_bins: np.ndarray,
 ) -> None:
     """A counting sort of each of a lane's columns. `places` has `MAX_BINS` int64s for each lane."""
-    own = lane * MAX_BINS
+    first_place = lane * MAX_BINS
     for column in range(n_columns * lane // n_lanes, n_columns * (lane + 1) // n_lanes):
         for bin in range(MAX_BINS):
-            places[own + bin] = 0
-        for at in range(starts[column], starts[column + 1]):
-            places[own + bins[at]] += 1
+            places[first_place + bin] = 0
+        for entry in range(starts[column], starts[column + 1]):
+            places[first_place + bins[entry]] += 1
         stop = starts[column]
         for bin in range(MAX_BINS):
-            stop += places[own + bin]
-            places[own + bin] = stop - places[own + bin]
-        for at in range(starts[column], starts[column + 1]):
-            sorted_rows[places[own + bins[at]]] = rows[at]
-            sorted_bins[places[own + bins[at]]] = bins[at]
-            places[own + bins[at]] += 1
+            stop += places[first_place + bin]
+            places[first_place + bin] = stop - places[first_place + bin]
+        for entry in range(starts[column], starts[column + 1]):
+            sorted_rows[places[first_place + bins[entry]]] = rows[entry]
+            sorted_bins[places[first_place + bins[entry]]] = bins[entry]
+            places[first_place + bins[entry]] += 1
 
 
 @formula
@@ -167,15 +167,15 @@ def consider(
 def sum_missing(sparse: Any, start: int, stop: int, marks: Any, first_mark: int, tallies: Any, fit: Any) -> int:
     """Where the unlisted rows are missing, a first pass finds their sums. Returns the head of the nodes' list."""
     head = -1
-    for at in range(start, stop):
-        prefetch_element(marks, sparse.rows[min(at + MARKS_AHEAD, stop - 1)])
-        row = int(sparse.rows[at])
-        own = marks[row].node - first_mark
-        if own >= 0:
-            if tallies[own].last_bin < 0:
-                enlist(tallies[own], head)
-                head = own
-            add_entry(tallies[own], marks[row], 0)
+    for entry in range(start, stop):
+        prefetch_element(marks, sparse.rows[min(entry + MARKS_AHEAD, stop - 1)])
+        row = int(sparse.rows[entry])
+        node = marks[row].node - first_mark
+        if node >= 0:
+            if tallies[node].last_bin < 0:
+                enlist(tallies[node], head)
+                head = node
+            add_entry(tallies[node], marks[row], 0)
     met = head
     while met >= 0:
         miss_the_rest(tallies[met], fit.searched[met])
@@ -210,26 +210,26 @@ def search_column(
         prefetch_element(marks, sparse.sorted_rows[min(middle + MARKS_AHEAD, stop - 1)])
         row = int(sparse.sorted_rows[middle])
         bin = int(sparse.sorted_bins[middle])
-        own = marks[row].node - first_mark
-        if own >= 0:
-            if tallies[own].last_bin < 0:
-                enlist(tallies[own], head)
-                head = own
-            elif tallies[own].last_bin != bin:
+        node = marks[row].node - first_mark
+        if node >= 0:
+            if tallies[node].last_bin < 0:
+                enlist(tallies[node], head)
+                head = node
+            elif tallies[node].last_bin != bin:
                 consider(
-                    tallies[own],
+                    tallies[node],
                     False,
-                    tallies[own].last_bin,
-                    fit.searched[own],
+                    tallies[node].last_bin,
+                    fit.searched[node],
                     column,
                     draw_order,
                     fit,
                     scaled_params,
                     tree_params,
                 )
-            add_entry(tallies[own], marks[row], bin)
+            add_entry(tallies[node], marks[row], bin)
             if bin == 0 and fit.columns[column].has_missing:
-                note_missing(tallies[own])
+                note_missing(tallies[node])
         middle += 1
     met = -1 if unlisted_miss else head
     while met >= 0:
@@ -249,20 +249,20 @@ def search_column(
         met = tallies[met].next
 
     for skipped in range(stop - middle):
-        at = stop - 1 - skipped
-        prefetch_element(marks, sparse.sorted_rows[max(at - MARKS_AHEAD, start)])
-        row = int(sparse.sorted_rows[at])
-        bin = int(sparse.sorted_bins[at])
-        own = marks[row].node - first_mark
-        if own >= 0:
-            if tallies[own].last_bin < 0:
-                enlist(tallies[own], head)
-                head = own
-            elif tallies[own].n_rows > 0 and tallies[own].last_bin != bin:
+        entry = stop - 1 - skipped
+        prefetch_element(marks, sparse.sorted_rows[max(entry - MARKS_AHEAD, start)])
+        row = int(sparse.sorted_rows[entry])
+        bin = int(sparse.sorted_bins[entry])
+        node = marks[row].node - first_mark
+        if node >= 0:
+            if tallies[node].last_bin < 0:
+                enlist(tallies[node], head)
+                head = node
+            elif tallies[node].n_rows > 0 and tallies[node].last_bin != bin:
                 consider(
-                    tallies[own], True, bin, fit.searched[own], column, draw_order, fit, scaled_params, tree_params
+                    tallies[node], True, bin, fit.searched[node], column, draw_order, fit, scaled_params, tree_params
                 )
-            add_entry(tallies[own], marks[row], bin)
+            add_entry(tallies[node], marks[row], bin)
     while head >= 0:
         if unlisted_miss:
             miss_the_rest(tallies[head], fit.searched[head])

@@ -22,9 +22,9 @@ def fold(line: int, lane: int, values: np.ndarray, width: int, n_lanes: int, sum
 @formula
 def scan_run(line: int, run: int, values: np.ndarray, width: int, n_runs: int, totals: np.ndarray) -> None:
     total = 0.0
-    for at in range(line * width + run * RUN, line * width + min((run + 1) * RUN, width)):
-        total += values[at]
-        values[at] = total
+    for cell in range(line * width + run * RUN, line * width + min((run + 1) * RUN, width)):
+        total += values[cell]
+        values[cell] = total
     totals[line * n_runs + run] = total
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpuboost.formulas.fixed_point import GRADIENT_BITS, HESSIAN_BITS, choose_scale
-from gpuboost.formulas.sampling import min_chance, mix
+from gpuboost.formulas.hashing import mix
+from gpuboost.formulas.sampling import min_chance
 from gpuboost.utils.jit import formula
 
 HUGE = 1e200  # as good as infinite, and keeps the arithmetic finite
@@ -30,7 +31,7 @@ def set_scale(
 
 
 @formula
-def set_rules(scaled_params: Any, tree_params: Any, round_index: int, learning_rate: float) -> None:
+def set_scaled_params(scaled_params: Any, tree_params: Any, round_index: int, learning_rate: float) -> None:
     """Restate the user's penalties in the units of the scales that `scaled_params` holds."""
     g_scale = scaled_params.gradient_scale * tree_params.weight_scale
     h_scale = scaled_params.hessian_scale * tree_params.weight_scale
@@ -112,7 +113,19 @@ def split_score(
 @formula
 def split_key(feature: int, last_left_bin: int, default_left: bool) -> int:
     """Among equal scores the lowest key wins: lowest feature, then lowest threshold, then missing values right."""
-    return int(feature) << 9 | int(last_left_bin) << 1 | int(default_left)
+    return (int(feature) << 9) | (int(last_left_bin) << 1) | int(default_left)
+
+
+@formula
+def key_column(key: int) -> int:
+    """Return the column of a `split_key`."""
+    return key >> 9
+
+
+@formula
+def key_bin(key: int) -> int:
+    """Return the last left bin of a `split_key`."""
+    return (key >> 1) & 255
 
 
 @formula

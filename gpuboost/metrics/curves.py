@@ -119,8 +119,8 @@ def _sort_side(
     keys, placement = xp.empty((n_rounds, width), np.float64), (output * n_rows, n_outputs * n_rows)
     backend.each(curves.gather_negated, Grid(n_rounds, width, cost=1), scores, *placement, rows, width, keys)
     if weights is None:
-        backend.sort_lines(keys)
+        backend.sort_rows(keys)
         return keys, xp.arange(width + 1, dtype=np.float64)[None], width
-    order, running = backend.argsort_lines(keys), xp.zeros((n_rounds, width + 1), np.float64)
+    order, running = backend.argsort_rows(keys), xp.zeros((n_rounds, width + 1), np.float64)
     running[:, 1:] = xp.cumsum(weights[rows][order], axis=1)  # whole numbers, so the order of ties does not matter
     return xp.ascontiguousarray(xp.take_along_axis(keys, order, axis=1)), running, width

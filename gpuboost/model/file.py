@@ -117,7 +117,7 @@ def check_model(model: Model) -> None:
 
 def _check_outputs(model: Model) -> None:
     """The objective and the classes decide how the outputs are read."""
-    params, n_outputs = model.params, len(model.forest.intercept)
+    params, n_outputs = model.params, model.forest.n_outputs
     require(params["objective"] is not None, "its params name no objective")
     objective, is_custom = model.objective, params["objective"] == "custom"
     require(0 < n_outputs <= MAX_OUTPUTS, "intercept has the wrong length")
@@ -135,7 +135,7 @@ def _check_outputs(model: Model) -> None:
 
 def _check_rounds(model: Model) -> None:
     forest, planned = model.forest, model.params["n_estimators"]
-    require(forest.n_trees % len(forest.intercept) == 0, "its last round is incomplete")
+    require(forest.n_trees % forest.n_outputs == 0, "its last round is incomplete")
     require(planned is not None and forest.n_rounds <= planned, "it has more rounds than n_estimators")
     best = (model.history or {}).get("best_iteration")
     require(best is None or best < forest.n_rounds, "best_iteration is not one of its rounds")

@@ -25,7 +25,7 @@ def trees_to_dataframe(forest: Forest, schema: Schema) -> Any:
     splits = _list_thresholds(nodes, schema)
     columns = {
         "Tree": tree,
-        "Target": tree % len(forest.intercept),
+        "Target": tree % forest.n_outputs,
         "Node": index,
         "ID": ids,
         "Feature": pd.Series(names[nodes["feature"]], dtype=object),  # pandas' own text type refuses lone surrogates

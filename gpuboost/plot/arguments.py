@@ -26,7 +26,7 @@ def read_integer(value: Any, name: str, low: int = 1, high: int = LARGEST) -> in
 
 def _classes(model: Model) -> list[Any]:
     """The class of each output, if they have any. A binary classifier's one output is for its second class."""
-    n_outputs = len(model.forest.intercept)
+    n_outputs = model.forest.n_outputs
     if model.classes is None or not (n_outputs == 1 or model.params["num_class"]):
         return list(range(model.params["num_class"] or 0))
     return model.classes[-n_outputs:].tolist()
@@ -34,7 +34,7 @@ def _classes(model: Model) -> list[Any]:
 
 def output_names(model: Model) -> list[str]:
     """A single output that is not for a class has the name ""."""
-    n_outputs = len(model.forest.intercept)
+    n_outputs = model.forest.n_outputs
     if classes := _classes(model):
         return [f"class {label}" for label in classes]
     if n_outputs > 1 and model.params["objective"] == "reg:quantileerror":
@@ -44,7 +44,7 @@ def output_names(model: Model) -> list[str]:
 
 def read_output(model: Model, output: Any) -> int | None:
     """The index of an output that is given as a class, or by its index if there are no classes."""
-    keys = _classes(model) or list(range(len(model.forest.intercept)))
+    keys = _classes(model) or list(range(model.forest.n_outputs))
     if output is None:
         return 0 if len(keys) == 1 else None
     if output not in keys:

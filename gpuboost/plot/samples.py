@@ -47,5 +47,5 @@ def explain_sample(booster: Booster, rows: Table) -> ShapSample:
     with device_of(rows.location):
         columns = take_columns(rows.values, beside(features, rows.location))
         values = to_host(Booster(model, booster.device, booster.n_jobs).shap_values(Table(columns, None, labels)))
-    values = values.reshape(rows.n_rows, len(forest.intercept), -1)[:, :, :-1]
+    values = values.reshape(rows.n_rows, forest.n_outputs, -1)[:, :, :-1]
     return ShapSample(features, to_host(columns).astype(np.float64), values)

@@ -45,7 +45,7 @@ def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None 
         for side in (0, 1) if node in splits else ():
             words = ["yes" if side == yes_side else "no", "missing" if nodes["default_left"][node] != side else ""]
             _draw_edge(ax, place, places[nodes["left"][node] + side], words, size)
-    output = output_names(model)[index % len(forest.intercept)]
+    output = output_names(model)[index % forest.n_outputs]
     label(ax, title=f"Tree {index}" + (f", {shorten(output)}" if output else ""))
     return ax
 

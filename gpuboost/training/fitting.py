@@ -52,7 +52,7 @@ def fit[Result](
         check_continues(start.model, data)
         if start.model.params["base_score"] is None and data.targets.base_margin is None:
             raise ValueError("init_model was fitted with a base_margin, so a fit that continues it needs one too.")
-        if (own := len(start.model.forest.intercept)) != plan.n_outputs:
+        if (own := start.model.forest.n_outputs) != plan.n_outputs:
             raise ValueError(f"init_model has {own} outputs, but these labels and parameters make {plan.n_outputs}.")
 
     def make_booster(run: Run, history: History, is_final: bool = False) -> Result:

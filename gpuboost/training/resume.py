@@ -78,7 +78,7 @@ def _blocks(data: Dataset, table: Table | None, n_extra: int, backend: Backend) 
 
 
 def _split_on_bins(forest: Forest, folded: Folded, n_features: int) -> Forest:
-    nodes, outputs = forest.nodes.copy(), forest.tree_of_node % len(forest.intercept)
+    nodes, outputs = forest.nodes.copy(), forest.tree_of_node % forest.n_outputs
     users = np.flatnonzero(nodes["set"] >= 0)
     for extra, ((feature, output), (encoding, _)) in enumerate(folded.items()):
         own = users[(forest.nodes["feature"][users] == feature) & (outputs[users] == output)]

@@ -1,11 +1,12 @@
 """Trees as flat arrays: as growers write them, as a model keeps them, and as prediction kernels read them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gpuboost.formulas.tree_rules import key_bin, key_column, split_key
 from gpuboost.utils.arrays import round_up
 from gpuboost.utils.jit import entry
 
@@ -60,8 +61,12 @@ class Forest:
         return len(self.offsets) - 1
 
     @property
+    def n_outputs(self) -> int:
+        return len(self.intercept)
+
+    @property
     def n_rounds(self) -> int:
-        return self.n_trees // len(self.intercept)
+        return self.n_trees // self.n_outputs
 
     @property
     def tree_of_node(self) -> np.ndarray:
@@ -80,7 +85,7 @@ class Forest:
         """The trees of rounds `start` to `stop`, with the same intercept."""
         if start == 0 and stop >= self.n_rounds:
             return self
-        return self.trees(start * len(self.intercept), stop * len(self.intercept), self.intercept)
+        return self.trees(start * self.n_outputs, stop * self.n_outputs, self.intercept)
 
     def trees(self, start: int, stop: int, intercept: np.ndarray) -> "Forest":
         """A copy of some trees, which add to the outputs of `intercept` in turn."""
@@ -102,6 +107,17 @@ class Forest:
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]
+
+
+def split_levels(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The splits at each depth from the roots down, and their left children, as indices into `forest.nodes`."""
+    lefts = forest.nodes["left"]
+    level = roots = forest.offsets[:-1]
+    while (is_split := lefts[level] >= 0).any():
+        splits, roots = level[is_split], roots[is_split]
+        children = roots + lefts[splits]
+        yield splits, children
+        level, roots = np.concatenate([children, children + 1]), np.tile(roots, 2)
 
 
 def pool_sets(nodes: np.ndarray, make_set: Callable[[int], CategorySet]) -> tuple[CategorySet, ...]:
@@ -156,7 +172,7 @@ def assemble(
         offsets.append(start + ends)
         start += n_reached
     nodes = nodes if start == len(nodes) else nodes[:start].copy()
-    sets = pool_sets(nodes, lambda key: make_set(key >> 9, key >> 1 & 255, bool(key & 1)))
+    sets = pool_sets(nodes, lambda key: make_set(key_column(key), key_bin(key), bool(key & 1)))
     return Forest(nodes, np.concatenate(offsets), intercept, sets)
 
 
@@ -183,15 +199,17 @@ def _copy_breadth_first(
         queue[head] = root
         while head < tail:
             source, node = grown[queue[head]], nodes[head]
-            node.feature, node.left, node.default_left, node.set, node.threshold = -1, -1, 0, -1, 0.0
-            node.value, node.gain, node.cover = source.value, 0.0, source.cover
+            node.feature = node.left = node.set = -1
+            node.default_left = 0
+            node.threshold = node.gain = 0.0
+            node.value, node.cover = source.value, source.cover
             if source.left >= 0:
                 column = source.feature
                 node.feature, node.left = features[column], tail - start
                 node.default_left, node.gain = source.default_left, source.gain
                 queue[tail], queue[tail + 1] = source.left, source.left + 1
                 if sources[column] < 0:
-                    node.set = column << 9 | source.last_left_bin << 1 | source.default_left
+                    node.set = split_key(column, source.last_left_bin, source.default_left)
                 else:
                     node.threshold = thresholds[sources[column], source.last_left_bin]
                 tail += 2
@@ -219,8 +237,10 @@ class Packed(NamedTuple):
 
     def only(self, trees: range) -> "Packed":
         """Some of the trees, with no copy."""
-        own = slice(trees.start, trees.stop)
-        return self._replace(roots=self.roots[own], depths=self.depths[own], plain_depths=self.plain_depths[own])
+        chosen = slice(trees.start, trees.stop)
+        return self._replace(
+            roots=self.roots[chosen], depths=self.depths[chosen], plain_depths=self.plain_depths[chosen]
+        )
 
 
 def pack(forest: Forest, dtype: np.dtype) -> Packed:
@@ -265,5 +285,5 @@ def _write_steps(
                 step.left, step.threshold = index, np.nan
             else:
                 step.left, step.threshold = root + node.left, thresholds[index] if node.set < 0 else np.nan
-                step.feature_and_missing_right = node.feature << 1 | node.default_left ^ 1
+                step.feature_and_missing_right = (node.feature << 1) | (node.default_left ^ 1)
                 next_level_stop += 2

@@ -13,8 +13,8 @@ from gpuboost.utils.jit import entry, inlined
 # A node, and the edge into it.
 EDGE = np.dtype(
     [
-        ("share", "f8"),  # of the parent's cover
-        ("earlier_share", "f8"),  # the product of the shares above it that stem from the parent's feature
+        ("fraction", "f8"),  # of the parent's cover
+        ("earlier_fraction", "f8"),  # the product of the shares above it that stem from the parent's feature
         ("mean", "f8"),  # of the leaves below, by cover
         ("parent", "i4"),
         ("parent_feature", "i4"),
@@ -40,7 +40,7 @@ class ShapProgram(NamedTuple):
     depth: int  # the most splits on a path
 
 
-class Route(NamedTuple):
+class Traversal(NamedTuple):
     """What tours of the same trees share, on the host."""
 
     steps: np.ndarray
@@ -49,18 +49,18 @@ class Route(NamedTuple):
     set_bits: np.ndarray
 
 
-def plan_route(forest: Forest, first_output: int) -> Route:
+def plan_traversal(forest: Forest, first_output: int) -> Traversal:
     nodes, packed = forest.nodes, pack(forest, np.dtype(np.float64))
     tree_starts = forest.offsets - np.arange(forest.n_trees + 1)  # two steps a split
     steps, edges = np.zeros(tree_starts[-1], SHAP_STEP), np.zeros(len(nodes), EDGE)
     set_starts = np.where(nodes["set"] >= 0, packed.set_starts, -1) if forest.sets else np.full(len(nodes), -1)
-    outputs = (first_output + np.arange(forest.n_trees)) % len(forest.intercept)
-    _write_route(nodes, forest.offsets, outputs, set_starts, edges, steps)
-    return Route(steps, tree_starts, edges, packed.set_bits)
+    outputs = (first_output + np.arange(forest.n_trees)) % forest.n_outputs
+    _write_traversal(nodes, forest.offsets, outputs, set_starts, edges, steps)
+    return Traversal(steps, tree_starts, edges, packed.set_bits)
 
 
 @entry
-def _write_route(
+def _write_traversal(
     nodes: np.ndarray, offsets: np.ndarray, outputs: np.ndarray, sets: np.ndarray, edges: np.ndarray, steps: np.ndarray
 ) -> None:
     for tree, output in enumerate(outputs):
@@ -85,9 +85,9 @@ def _sum_children(nodes: np.ndarray, edges: np.ndarray, index: int, left: int) -
     cover = max(nodes[left].cover, 0.0) + max(nodes[left + 1].cover, 0.0)
     for side in range(2):
         child = edges[left + side]
-        child.share = max(nodes[left + side].cover, 0.0) / cover if cover > 0.0 else 0.5
+        child.fraction = max(nodes[left + side].cover, 0.0) / cover if cover > 0.0 else 0.5
         child.parent, child.parent_feature, child.side = index, nodes[index].feature, side
-        edge.mean += child.share * child.mean
+        edge.mean += child.fraction * child.mean
         edge.n_steps += child.n_steps
 
 
@@ -103,7 +103,9 @@ def _write_steps(nodes: np.ndarray, edges: np.ndarray, index: int, root: int, st
     edges[first].first_step, edges[second].first_step = edge.first_step + 1, edge.first_step + 1 + edges[first].n_steps
     for child in range(left, left + 2):
         edges[child].depth, edges[child].n_features = edge.depth + 1, edge.n_features + (earlier == root)
-        edges[child].earlier_share = 1.0 if earlier == root else edges[earlier].earlier_share * edges[earlier].share
+        edges[child].earlier_fraction = (
+            1.0 if earlier == root else edges[earlier].earlier_fraction * edges[earlier].fraction
+        )
 
     step, last = steps[edge.first_step], edge.first_step + edge.n_steps - 1
     is_first = edge.first_step == edges[edge.parent].first_step + 1

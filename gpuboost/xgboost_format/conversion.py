@@ -62,7 +62,7 @@ def from_xgboost(source: Any, categories: Any = None) -> Model:
         if is_estimator:
             _check_missing(getattr(source, "missing", recorded.get("missing")))
         model = _stop_at_best(imported, is_estimator)
-        has_gaps = imported.objective == EXPECTILE_NAME and len(model.forest.intercept) > 1
+        has_gaps = imported.objective == EXPECTILE_NAME and model.forest.n_outputs > 1
         require(not has_gaps, "gpuboost lacks the link of reg:expectileerror with several alphas; fit a model for each")
         if imported.objective == HINGE_NAME:
             model = _as_two_classes(model)
@@ -107,7 +107,7 @@ def _stop_at_best(imported: Imported, is_estimator: bool) -> Model:
 def _as_two_classes(model: Model) -> Model:
     """The hinge predicts 1 where its margin is positive. So does multi:softmax, if the margin of class 0 is 0."""
     forest = model.forest
-    require(len(forest.intercept) == 1, "gpuboost lacks binary:hinge with several targets; fit a model for each")
+    require(forest.n_outputs == 1, "gpuboost lacks binary:hinge with several targets; fit a model for each")
     nodes = np.insert(forest.nodes, forest.offsets[:-1], np.array((-1, -1, 0, -1, 0, 0, 0, 1), NODE))
     sizes = np.stack([np.ones(forest.n_trees, np.int64), np.diff(forest.offsets)], axis=1)
     intercept = np.append(0, forest.intercept)
@@ -120,7 +120,7 @@ def _as_two_classes(model: Model) -> Model:
 def _find_classes(recorded: Any, model: Model) -> np.ndarray | None:
     """XGBoost's classes are 0, 1, ..., but for those that an old estimator recorded."""
     n_classes = model.params["num_class"] or 2
-    is_multi_label = model.params["num_class"] is None and len(model.forest.intercept) > 1
+    is_multi_label = model.params["num_class"] is None and model.forest.n_outputs > 1
     if is_multi_label or not make_objective(model.params).is_classifier:
         return None
     classes = np.asarray(recorded)
@@ -128,7 +128,7 @@ def _find_classes(recorded: Any, model: Model) -> np.ndarray | None:
 
 
 def _warn_of_crossing(model: Model, version: list[int]) -> None:
-    if model.params["objective"] == "reg:quantileerror" and len(model.forest.intercept) > 1 and version < [3, 4]:
+    if model.params["objective"] == "reg:quantileerror" and model.forest.n_outputs > 1 and version < [3, 4]:
         warnings.warn(
             "gpuboost sorts each row's quantiles, as XGBoost does from 3.4. An older XGBoost differs in rows "
             "where they cross; the margins agree.",

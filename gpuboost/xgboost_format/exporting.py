@@ -45,7 +45,7 @@ def export_model(
         check_resolution(model)
     if np.abs(np.append(model.forest.nodes["value"], model.forest.intercept)).max() > LARGEST:
         raise ValueError("The model's values are too large for XGBoost's float32. Rescale y and fit again.")
-    params, n_outputs = model.params, len(model.forest.intercept)
+    params, n_outputs = model.params, model.forest.n_outputs
     codes, listed = assign_codes(model, read_listed(categories, model.names))
     # XGBoost's base_margin would replace an intercept that must add to it, so the trees keep that.
     kept = model.forest.intercept * (

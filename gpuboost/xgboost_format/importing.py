@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.analysis.rules.boxes import split_levels
 from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.tables import MAX_FEATURES
 from gpuboost.model.fields import require
@@ -13,7 +12,7 @@ from gpuboost.model.file import check_model, explaining_damage
 from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.params import FIELDS, MACHINE_PARAMS, check_params
-from gpuboost.trees.forest import MAX_OUTPUTS, Forest
+from gpuboost.trees.forest import MAX_OUTPUTS, Forest, split_levels
 from gpuboost.xgboost_format.codes import Listed, read_container, read_listed
 from gpuboost.xgboost_format.conventions import GAIN_FACTOR, TRAINING_DEFAULTS
 from gpuboost.xgboost_format.documents import Document

@@ -26,7 +26,7 @@ HELD = make_table(1500, 6, seed=1, missing=0.03)
 def best_gains(booster, X, y, weight, rules):
     """Each leaf's depth, tree size and best gain, by trying every split of its raw rows."""
     forest, found = booster.model.forest, []
-    n_outputs, limit = len(forest.intercept), rules.max_delta_step or np.inf
+    n_outputs, limit = forest.n_outputs, rules.max_delta_step or np.inf
     margins = np.tile(forest.intercept, (len(y), 1))
     for tree in range(forest.n_trees):
         output, nodes = tree % n_outputs, forest.nodes[forest.offsets[tree] : forest.offsets[tree + 1]]

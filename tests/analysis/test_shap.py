@@ -29,7 +29,7 @@ def expectation(forest, output, row, known):
         is_right = value >= node["threshold"] if node["set"] < 0 else forest.sets[node["set"]].members(64)[int(value)]
         return visit(nodes, children[int(is_right)])
 
-    trees = np.split(forest.nodes, forest.offsets[1:-1])[output :: len(forest.intercept)]
+    trees = np.split(forest.nodes, forest.offsets[1:-1])[output :: forest.n_outputs]
     return forest.intercept[output] + sum(visit(nodes, nodes[0]) for nodes in trees)
 
 
@@ -52,7 +52,7 @@ def by_definition(forest, output, row):
 
 def assert_by_definition(booster, X):
     forest = booster.model.forest
-    shape = len(X), len(forest.intercept), X.shape[1] + 1
+    shape = len(X), forest.n_outputs, X.shape[1] + 1
     values, pairs = booster.shap_values(X).reshape(shape), booster.shap_interaction_values(X).reshape(*shape, -1)
     for row, output in np.ndindex(shape[:2]):
         expected = by_definition(forest, output, X[row].astype(float))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuboost.formulas.sampling import shuffle
+from gpuboost.formulas.hashing import shuffle
 from tests.support.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
 
 SAMPLINGS = {

@@ -8,8 +8,8 @@ from scipy.optimize import linprog
 
 from gpuboost.analysis.complexity.corners import Corners
 from gpuboost.analysis.complexity.linear_programs import shift_for
-from gpuboost.analysis.rules.boxes import Boxes, distinct_rows, split_levels
-from gpuboost.trees.forest import Forest
+from gpuboost.analysis.rules.boxes import Boxes, distinct_rows
+from gpuboost.trees.forest import Forest, split_levels
 
 MAX_SHARED_SPLITS = 20_000  # in larger models the program takes seconds, and gains a fraction of a percent
 

@@ -8,11 +8,11 @@ from gpuboost.analysis.complexity.bounds import weight_for_corners, weight_on_ow
 from gpuboost.analysis.complexity.corners import ROUNDING, Corners, as_products, sum_corners
 from gpuboost.analysis.complexity.linear_programs import least_weight_of_all_boxes, least_weight_of_pairs
 from gpuboost.analysis.complexity.probing import N_STARTS, Probe
-from gpuboost.analysis.rules.boxes import Boxes, split_levels
+from gpuboost.analysis.rules.boxes import Boxes
 from gpuboost.analysis.rules.paths import node_boxes
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.input.categories import Categories
-from gpuboost.trees.forest import Forest
+from gpuboost.trees.forest import Forest, split_levels
 
 MAX_TERMS = 1 << 26  # for the anchor that was asked for
 MAX_SPARE_TERMS = 1 << 21  # for an anchor that only tightens the bounds

@@ -10,11 +10,12 @@ import numpy as np
 from gpuboost.analysis.complexity.measure import measure
 from gpuboost.analysis.complexity.missing import learnt_missing_features, missing_acts_as_a_number
 from gpuboost.analysis.display import Displayed, Listing
-from gpuboost.analysis.rules.boxes import split_levels, trees_of_output
+from gpuboost.analysis.rules.boxes import trees_of_output
 from gpuboost.analysis.rules.table import output_keys
 from gpuboost.backends import select_backend
 from gpuboost.model.model import Model
 from gpuboost.params import check_params
+from gpuboost.trees.forest import split_levels
 from gpuboost.utils import param_domains as of
 
 
@@ -77,9 +78,9 @@ def complexity(model: Model, max_depth: Any, anchor: Any, missing: Any, n_jobs: 
         raise ValueError(f"missing must be {of.FLAG.text}, or None, not {missing!r}.")
     missing = len(learnt_missing_features(forest)) > 0 if missing is None else bool(missing)
     depth, backend = min(max_depth or 2 * model.n_features, 2 * model.n_features), select_backend("cpu", n_jobs)
-    found = np.zeros((3, len(forest.intercept)))
+    found = np.zeros((3, forest.n_outputs))
     with backend.active():
-        for output in range(len(forest.intercept)):
+        for output in range(forest.n_outputs):
             own = trees_of_output(forest, output)
             if len(own.nodes) > own.n_trees:
                 matters = missing and not missing_acts_as_a_number(own)

@@ -46,7 +46,7 @@ def compress(
     _check(model, tolerance, max_rules)
     rows, sets = encode_rows(model, given), encode_eval_sets(model, eval_set)
     backend, n_leaves = choose_backend(rows.X, device, n_jobs), int((model.forest.nodes["left"] < 0).sum())
-    max_rules = MAX_RULES * len(model.forest.intercept) if max_rules is None else max_rules
+    max_rules = MAX_RULES * model.forest.n_outputs if max_rules is None else max_rules
     with backend.active(), explaining_memory(backend, "Lower max_rules, or use fewer rows."):
         rows = with_class_weights(model, rows, backend)
         sample = Sample.read(model, rows, backend)

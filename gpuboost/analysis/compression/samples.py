@@ -51,7 +51,7 @@ class Sample:
 
     @staticmethod
     def read(model: Model, rows: EvalSet, backend: Backend) -> "Sample":
-        objective, n_outputs = make_objective(model.training_params), len(model.forest.intercept)
+        objective, n_outputs = make_objective(model.training_params), model.forest.n_outputs
         targets = read_targets(rows.X.n_rows, backend, *rows[1:])
         objective.check_labels(targets)
         if (found := objective.count_outputs(targets, model.params["num_class"])) != n_outputs:

@@ -92,6 +92,6 @@ def _rebuild_fit(
     data = Dataset(**rows._asdict(), max_bin=model.params["max_bin"], device=backend.name, n_jobs=n_jobs)
     data.schema = dataclasses.replace(model.schema, categories=data.categories)
     plan, weighted, _ = prepare(data, check_params(given))
-    if plan.n_outputs != len(model.forest.intercept):
-        raise ValueError(f"The model has {len(model.forest.intercept)} outputs, but y makes {plan.n_outputs}.")
+    if plan.n_outputs != model.forest.n_outputs:
+        raise ValueError(f"The model has {model.forest.n_outputs} outputs, but y makes {plan.n_outputs}.")
     return weighted, rows.X if weighted.targets is data.targets else None, plan

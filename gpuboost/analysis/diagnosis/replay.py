@@ -13,7 +13,7 @@ from gpuboost.data.reductions import WeightedRows
 from gpuboost.formulas.fixed_point import N_EXPONENTS, NOT_FINITE
 from gpuboost.formulas.records import SCALED_PARAMS
 from gpuboost.formulas.sampling import choose_chance_scale
-from gpuboost.formulas.tree_rules import set_rules, set_scale
+from gpuboost.formulas.tree_rules import set_scale, set_scaled_params
 from gpuboost.model.model import Model
 from gpuboost.training.evaluation import starting_margins
 from gpuboost.training.jobs import restate
@@ -157,4 +157,4 @@ def _write_scales(fields: np.ndarray, scaled_params: np.ndarray, tree_params: np
 @entry
 def _write_rules(scaled_params: np.ndarray, tree_params: np.ndarray, first_round: int, n_outputs: int) -> None:
     for tree in range(len(scaled_params)):
-        set_rules(scaled_params[tree], tree_params[0], first_round + tree // n_outputs, 1.0)
+        set_scaled_params(scaled_params[tree], tree_params[0], first_round + tree // n_outputs, 1.0)

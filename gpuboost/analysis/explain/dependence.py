@@ -110,7 +110,7 @@ def _average(
     """From one point to the next, only the rounds with a split between the two are walked again."""
     xp, objective, (forest, used) = backend.xp, model.objective, model.forest.narrowed(*features)
     points, places = list(itertools.product(*axes)), np.searchsorted(used, features).tolist()
-    intercept, n_outputs = backend.put(forest.intercept), len(forest.intercept)
+    intercept, n_outputs = backend.put(forest.intercept), forest.n_outputs
     changes, totals = _changing_rounds(forest, places, axes), xp.zeros((len(points), n_outputs), np.float64)
     for _, block in table.blocks(backend, extra=16 * (len(used) + 2 * n_outputs)):
         values = convert_exactly(take_columns(block, backend.put(used)), np.float64)
@@ -140,7 +140,7 @@ def _changing_rounds(forest: Forest, features: list[int], axes: list[np.ndarray]
     changes = np.zeros((indices.shape[1], forest.n_rounds), bool)
     for feature, axis, index in zip(features, axes, indices, strict=True):
         is_own = (forest.nodes["feature"] == feature) & (forest.nodes["left"] >= 0)
-        splits, rounds = forest.nodes[is_own], forest.tree_of_node[is_own] // len(forest.intercept)
+        splits, rounds = forest.nodes[is_own], forest.tree_of_node[is_own] // forest.n_outputs
         for point in np.flatnonzero(np.diff(index)) + 1:
             low, high = np.sort(axis[index[point - 1 : point + 1]])
             is_between = (low < splits["threshold"]) & (splits["threshold"] <= high)

@@ -11,10 +11,10 @@ from gpuboost.backends.casting import copy_exactly
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import take_columns
 from gpuboost.data.input.tables import Table
-from gpuboost.formulas.shap import MAX_POINTS, TURNS, spread_pairs, spread_values, tabulate_edge
+from gpuboost.formulas.shap import MAX_POINTS, TURNS, scatter_interactions, scatter_values, tabulate_edge
 from gpuboost.model.prediction import map_rows
 from gpuboost.trees.forest import Forest
-from gpuboost.trees.shap_program import Route, ShapProgram, plan_route
+from gpuboost.trees.shap_program import ShapProgram, Traversal, plan_traversal
 from gpuboost.utils.arrays import Array
 from gpuboost.utils.grid import Grid
 
@@ -26,7 +26,7 @@ TILE_ROWS, VECTOR_ROWS = 64, 8
 
 
 def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_margins: Array | None) -> Array:
-    with_interactions, n_outputs, width = kind == "interactions", len(forest.intercept), table.values.shape[1] + 1
+    with_interactions, n_outputs, width = kind == "interactions", forest.n_outputs, table.values.shape[1] + 1
     shape = (n_outputs, width, width) if with_interactions else (n_outputs, width)
     xp, is_small, plan = backend.xp, len(forest.nodes) <= KEPT_NODES, forest.derived("shap", lambda: _Plan(forest))
     cells = (n_outputs, *[len(plan.used)] * (len(shape) - 1))
@@ -41,7 +41,7 @@ def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_mar
                 backend.add_shap(tiles, program, sums, with_interactions)
             layout = tiles.shape[2], n_outputs, used, len(used), width
             grid = Grid(len(block), n_outputs, cost=math.prod(cells[1:]))
-            backend.each(spread_pairs if with_interactions else spread_values, grid, sums, *layout, results)
+            backend.each(scatter_interactions if with_interactions else scatter_values, grid, sums, *layout, results)
         starts = backend.put(forest.intercept if base_margins is None else base_margins[rows])
         results.reshape(len(block), n_outputs, -1)[..., -1] = starts + backend.put(plan.means)
 
@@ -64,13 +64,13 @@ class _Plan:
 
     def __init__(self, forest: Forest) -> None:
         narrow, self.used = forest.narrowed()
-        n_outputs = len(forest.intercept)
+        n_outputs = forest.n_outputs
         firsts = np.flatnonzero(np.diff(forest.offsets[:-1] // GROUP_NODES, prepend=-1)).tolist()
-        self.routes, self._kept = list[Route](), dict[tuple[Kind, str], list[ShapProgram]]()
+        self.routes, self._kept = list[Traversal](), dict[tuple[Kind, str], list[ShapProgram]]()
         self.means, self.reach = np.zeros(n_outputs), 0.0
         for first, stop in itertools.pairwise([*firsts, forest.n_trees]):
             group = narrow.trees(first, stop, forest.intercept)
-            route, roots = plan_route(group, first), group.offsets[:-1]
+            route, roots = plan_traversal(group, first), group.offsets[:-1]
             np.add.at(self.means, np.arange(first, stop) % n_outputs, route.edges["mean"][roots])
             largest = np.maximum.reduceat(np.abs(route.edges["mean"]), roots)
             self.reach += math.fsum(largest * np.maximum.reduceat(route.edges["depth"], roots))
@@ -99,7 +99,7 @@ class _Plan:
 def _exact_tables(edges: np.ndarray, backend: Backend) -> Iterator[tuple[Array, np.ndarray]]:
     """n points integrate a polynomial of degree 2n - 1, which is a path of 2n features."""
     points, weights = np.polynomial.legendre.leggauss((int(edges["n_features"].max()) + 1) // 2)
-    fields = edges["earlier_share"], edges["share"], np.where(edges["n_steps"], 1.0, edges["mean"]), edges["side"]
+    fields = edges["earlier_fraction"], edges["fraction"], np.where(edges["n_steps"], 1.0, edges["mean"]), edges["side"]
     columns = [backend.put(np.ascontiguousarray(field)) for field in fields]
     for part in np.array_split(np.arange(len(points)), -(-len(points) // MAX_POINTS)):
         table = backend.xp.empty((len(edges), TURNS, len(part), 2), np.float64)

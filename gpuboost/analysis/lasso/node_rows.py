@@ -4,10 +4,9 @@ import numpy as np
 
 from gpuboost.analysis.lasso.formulas.bitsets import sum_by_leaf
 from gpuboost.analysis.lasso.row_sets import whole_numbers
-from gpuboost.analysis.rules.boxes import split_levels
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.input.tables import Table
-from gpuboost.trees.forest import Forest
+from gpuboost.trees.forest import Forest, split_levels
 from gpuboost.utils.arrays import Array, to_host
 from gpuboost.utils.grid import Grid
 
@@ -64,7 +63,7 @@ def fill_covers(forest: Forest, table: Table, hessians: Array, backend: Backend)
     `hessians` is float64 of shape (n_outputs, n_rows) on the device. A node that no row reaches has a cover of 0.
     A tree's splits share its gain evenly, because the order of a rule's conditions means nothing.
     """
-    covers, values, n_outputs = forest.nodes["cover"], forest.nodes["value"], len(forest.intercept)
+    covers, values, n_outputs = forest.nodes["cover"], forest.nodes["value"], forest.n_outputs
     step = GROUP_TREES * n_outputs
     for first in range(0, forest.n_trees, step):
         group = forest.trees(first, min(first + step, forest.n_trees), forest.intercept)

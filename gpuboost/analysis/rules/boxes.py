@@ -1,6 +1,5 @@
 """Boxes, which are products of conditions: the box of each node of a forest, and the forest of a sum of boxes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,17 +63,6 @@ class Boxes:
         return Forest(nodes, offsets, np.array(intercept, np.float64), pool_sets(nodes, self.sets.__getitem__))
 
 
-def split_levels(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The splits at each depth from the roots down, and their left children, as indices into `forest.nodes`."""
-    lefts = forest.nodes["left"]
-    level = roots = forest.offsets[:-1]
-    while (is_split := lefts[level] >= 0).any():
-        splits, roots = level[is_split], roots[is_split]
-        children = roots + lefts[splits]
-        yield splits, children
-        level, roots = np.concatenate([children, children + 1]), np.tile(roots, 2)
-
-
 def take_trees(forest: Forest, trees: np.ndarray | slice, n_outputs: int) -> Forest:
     """Some trees, which add to so many outputs in turn, with an intercept of 0."""
     starts, sizes = forest.offsets[:-1][trees], np.diff(forest.offsets)[trees]
@@ -84,7 +72,7 @@ def take_trees(forest: Forest, trees: np.ndarray | slice, n_outputs: int) -> For
 
 
 def trees_of_output(forest: Forest, output: int) -> Forest:
-    return take_trees(forest, slice(output, None, len(forest.intercept)), 1)
+    return take_trees(forest, slice(output, None, forest.n_outputs), 1)
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

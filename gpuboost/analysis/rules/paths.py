@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpuboost.analysis.rules.boxes import CONDITION, Boxes, distinct_rows, split_levels
+from gpuboost.analysis.rules.boxes import CONDITION, Boxes, distinct_rows
 from gpuboost.data.input.categories import Categories
-from gpuboost.trees.forest import CategorySet, Forest
+from gpuboost.trees.forest import CategorySet, Forest, split_levels
 
 # On the way down a condition is a code: 4 times the index of its cut, plus these flags. -1 is no condition.
 RIGHT, MISSING = 2, 1

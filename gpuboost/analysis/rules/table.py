@@ -88,7 +88,7 @@ def rules(model: Model) -> Rules:
     boxes, box_of_node = node_boxes(forest, model.categories)
     leaves = np.flatnonzero((forest.nodes["left"] < 0) & (forest.nodes["value"] != 0))
     trees = forest.tree_of_node[leaves]
-    distinct, index = distinct_rows(np.column_stack([box_of_node[leaves], trees % len(forest.intercept)]))
+    distinct, index = distinct_rows(np.column_stack([box_of_node[leaves], trees % forest.n_outputs]))
     weights, covers, root_covers = (
         np.bincount(index, forest.nodes[name][nodes], len(distinct))
         for name, nodes in (("value", leaves), ("cover", leaves), ("cover", forest.offsets[trees]))
@@ -97,7 +97,7 @@ def rules(model: Model) -> Rules:
     entries = np.rec.fromarrays([*distinct.T, weights, shares], dtype=ENTRY).view(ENTRY, np.ndarray)
     entries = entries[np.argsort(-np.abs(weights) * np.sqrt(shares * (1 - shares)), kind="stable")]
     constants = entries[entries["box"] == 0]
-    intercept = forest.intercept + np.bincount(constants["output"], constants["weight"], len(forest.intercept))
+    intercept = forest.intercept + np.bincount(constants["output"], constants["weight"], forest.n_outputs)
     return Rules(
         float(intercept[0]) if len(intercept) == 1 else intercept,
         tuple(output_keys(model)),
@@ -109,6 +109,6 @@ def rules(model: Model) -> Rules:
 
 def output_keys(model: Model) -> list[Any]:
     """A multiclass model's classes, and otherwise the indices of the outputs."""
-    n_outputs = len(model.forest.intercept)
+    n_outputs = model.forest.n_outputs
     is_per_class = model.classes is not None and len(model.classes) == n_outputs
     return model.classes.tolist() if model.classes is not None and is_per_class else list(range(n_outputs))

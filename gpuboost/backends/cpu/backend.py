@@ -16,7 +16,7 @@ from gpuboost.backends.cpu.grow.grower import CpuGrower
 from gpuboost.backends.cpu.runtime.each import run_kernel
 from gpuboost.backends.cpu.runtime.memory import Strided, read_only
 from gpuboost.backends.cpu.runtime.threads import run_spans
-from gpuboost.backends.cpu.sparse.column_choice import chain_wide_features, list_skewed_columns
+from gpuboost.backends.cpu.sparse.column_choice import list_skewed_columns, presort_wide_features
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
 from gpuboost.backends.sparse_matrix import SparseMatrix
@@ -61,10 +61,10 @@ class CpuBackend:
     def free_bytes(self) -> int:
         return sys.maxsize if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
-    def sort_lines(self, values: np.ndarray) -> None:
+    def sort_rows(self, values: np.ndarray) -> None:
         run_spans(lambda start, stop: values[start:stop].sort(axis=1), len(values), values.shape[1], self.n_threads)
 
-    def argsort_lines(self, values: np.ndarray) -> np.ndarray:
+    def argsort_rows(self, values: np.ndarray) -> np.ndarray:
         return np.argsort(values, axis=1)
 
     def summarise(self, block: np.ndarray, summary: Summary, max_bin: int) -> None:
@@ -101,7 +101,7 @@ class CpuBackend:
         run_spans(span, len(block), len(features), self.n_threads)
 
     def adapt(self, job: Job, is_numeric: np.ndarray, n_rounds: int) -> Job:
-        return list_skewed_columns(chain_wide_features(job, is_numeric), n_rounds, self, self.n_threads)
+        return list_skewed_columns(presort_wide_features(job, is_numeric), n_rounds, self, self.n_threads)
 
     def grower(self, job: Job) -> CpuGrower:
         return CpuGrower(job, self.n_threads)

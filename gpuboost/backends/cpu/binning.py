@@ -16,6 +16,7 @@ from gpuboost.backends.cpu.runtime.memory import (
 from gpuboost.backends.protocol import Summary
 from gpuboost.formulas import cuts as cutting
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS, UNIT_SIZE
+from gpuboost.formulas.hashing import scramble
 from gpuboost.utils.jit import entry, inlined
 
 BLOCK_ROWS = 256
@@ -42,7 +43,7 @@ def is_known(slots: Pointer, n_distinct: Pointer, key: int) -> bool:
 def offer_specimen(min_hash_sample: Pointer, key: int) -> None:
     slot = offset(min_hash_sample, cutting.slot_of(key))
     held = slot[0]
-    while held == EMPTY or cutting.scramble(key) < cutting.scramble(held):
+    while held == EMPTY or scramble(key) < scramble(held):
         compare_and_swap(slot, held, key)
         held = slot[0]
 

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.predict_top import BLOCK_ROWS, cross_crown
+from gpuboost.backends.cpu.predict_top import BLOCK_ROWS, descend_top_levels
 from gpuboost.backends.cpu.runtime.memory import Pointer, Strided, aligned, element_of, fetch_share, offset, pointer
 from gpuboost.trees.forest import Packed
 from gpuboost.utils.jit import entry, inlined, inner
 
-CROWN_ROWS = 12  # fewer are quicker one by one
+MIN_SIMD_ROWS = 12  # fewer are quicker one by one
 CHECKED_DEPTH = 10  # from here on, it pays to look whether every row has reached its leaf
 # A group of trees and a panel of blocks share a core's cache, so a large model is read once for the whole panel.
 GROUP_NODES, PANEL_BLOCKS, PANEL_CELLS = 1 << 12, 32, 1 << 17
@@ -61,8 +61,8 @@ def add_tree(tree: int, block: int, first: int, size: int, may_miss: bool, packe
     """Walk a block's `size` rows, which begin at row `first`, in lockstep."""
     at, values, codes = pointer(walk.nodes), pointer(walk.panel[block]), pointer(walk.codes[block])
     n_crossed, n_outputs = 0, walk.margins.shape[1]
-    if size >= CROWN_ROWS:
-        n_crossed = cross_crown(at, values, walk.panel.itemsize, packed, tree, may_miss)
+    if size >= MIN_SIMD_ROWS:
+        n_crossed = descend_top_levels(at, values, walk.panel.itemsize, packed, tree, may_miss)
     else:
         for row in range(size):
             at[row] = packed.roots[tree]

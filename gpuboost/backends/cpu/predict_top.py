@@ -55,7 +55,7 @@ def _store_nodes(_: Any, target: Any, places: Any, root: Any) -> Any:
 
 
 @inlined
-def cross_crown(at: Pointer, block: Pointer, itemsize: int, packed: Packed, tree: int, may_miss: bool) -> int:
+def descend_top_levels(at: Pointer, block: Pointer, itemsize: int, packed: Packed, tree: int, may_miss: bool) -> int:
     """Write each row's node into `at`, and return how many levels down that is."""
     root = packed.roots[tree]
     places, start, stop, level = _at_root(), 0, 1, 0

@@ -72,11 +72,11 @@ class CudaBackend:
     def free_bytes(self) -> int:
         return self.gpu.free_bytes()
 
-    def sort_lines(self, values: Array) -> None:
-        sorting.sort_lines(values, self.gpu)
+    def sort_rows(self, values: Array) -> None:
+        sorting.sort_rows(values, self.gpu)
 
-    def argsort_lines(self, values: Array) -> Array:
-        return sorting.argsort_lines(values)
+    def argsort_rows(self, values: Array) -> Array:
+        return sorting.argsort_rows(values)
 
     def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
         (n_rows, n_features), threads = block.shape, constant("SUMMARY_THREADS")

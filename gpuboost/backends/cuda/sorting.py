@@ -16,8 +16,8 @@ LONG_LINE = 1 << 17  # from here on, a line's own radix sort repays its dozen la
 LOW_HALF, SIGN_BIT = (1 << 32) - 1, 1 << 31
 
 
-def sort_lines(values: Array, gpu: Gpu) -> None:
-    """See `Backend.sort_lines`."""
+def sort_rows(values: Array, gpu: Gpu) -> None:
+    """See `Backend.sort_rows`."""
     width = values.shape[1]
     if width >= LONG_LINE:
         if values.dtype.kind == "f":  # a radix sort would put a NaN with a sign bit first
@@ -33,8 +33,8 @@ def sort_lines(values: Array, gpu: Gpu) -> None:
         values.sort(axis=1)
 
 
-def argsort_lines(values: Array) -> Array:
-    """See `Backend.argsort_lines`."""
+def argsort_rows(values: Array) -> Array:
+    """See `Backend.argsort_rows`."""
     if values.shape[1] < LONG_LINE:
         return cupy.argsort(values, axis=1)
     return cupy.stack([cupy.argsort(values[line]) for line in range(len(values))])

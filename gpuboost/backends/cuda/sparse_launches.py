@@ -43,7 +43,7 @@ class SparseLaunches:
         return [*steps, self._pick(n_nodes)]
 
     def search_shared(self, level: int, n_nodes: int, starts: np.ndarray, comm: Communicator) -> None:
-        """Search a level together with the other workers. `starts` is the round's row of `Messages.sparse_starts`."""
+        """Search a level together with the other workers. `starts` is the round's row of `BufferLayout.sparse_starts`."""
         for step in self._open_level(level, n_nodes):
             step()
         for first, stop, size in sparse_windows(starts, n_nodes):

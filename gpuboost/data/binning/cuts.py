@@ -109,7 +109,7 @@ class Cutter:
     def _cut_lines(self, features: np.ndarray, values: Array, n_bins: np.ndarray) -> PendingCuts:
         """Sort a line of values for each feature, in place, and cut it."""
         backend = self.backend
-        backend.sort_lines(values)
+        backend.sort_rows(values)
         cuts = backend.choose_cuts(values, backend.put(n_bins.astype(np.int32)), int(n_bins.max()))
         return features, backend.fetch(cuts)
 

@@ -72,7 +72,7 @@ class SparsePart:
             self.backend.summarise_sparse(block, Summary(*(array[first:] for array in summary)), max_bin)
 
     def column(self, feature: int) -> Array:
-        return self.backend.put(self.columns.dense_line(feature, np.nan if self.absent_is_missing else 0.0))
+        return self.backend.put(self.columns.dense_row(feature, np.nan if self.absent_is_missing else 0.0))
 
     def values_to_cut(self, feature: int, n_joining: int) -> Array:
         xp, stored = self.backend.xp, self.backend.put(self.columns[feature : feature + 1].values)

@@ -22,7 +22,7 @@ def distinct_by_line(lines: Array, backend: Backend) -> list[Array]:
     """`distinct_values` of each line of a matrix, by one sort of them all."""
     xp, last_key = backend.xp, np.iinfo(f"i{lines.itemsize}").max
     keys = xp.ascontiguousarray(xp.where(xp.isnan(lines), last_key, _keys(lines)))
-    backend.sort_lines(keys)
+    backend.sort_rows(keys)
     is_new = keys != last_key
     is_new[:, 1:] &= keys[:, 1:] != keys[:, :-1]
     values, stops = keys[is_new].view(lines.dtype), to_host(is_new.sum(axis=1)).cumsum().tolist()

@@ -16,7 +16,7 @@ from gpuboost.formulas.elementary import (
     sigmoid,
     softplus,
 )
-from gpuboost.formulas.gradients import write_pair
+from gpuboost.formulas.gradients import write_grad_hess
 from gpuboost.utils.jit import formula
 
 NORMAL, LOGISTIC, EXTREME = 0, 1, 2
@@ -98,7 +98,7 @@ def aft_gradients(
     row: int, noise: int, scale: float, bounds: np.ndarray, margins: np.ndarray, n_rows: int, grad_hess: np.ndarray
 ) -> None:
     _, gradient, hessian = aft_loss(noise, scale, bounds[row], bounds[n_rows + row], margins[row])
-    write_pair(grad_hess, row, gradient, hessian)
+    write_grad_hess(grad_hess, row, gradient, hessian)
 
 
 @formula

@@ -8,7 +8,7 @@ censored.
 import numpy as np
 
 from gpuboost.formulas.elementary import exp64
-from gpuboost.formulas.gradients import write_pair
+from gpuboost.formulas.gradients import write_grad_hess
 from gpuboost.utils.jit import formula
 
 LARGEST_MARGIN = 300.0  # squares of hazards stay finite
@@ -54,7 +54,7 @@ def cox_gradients(
     expected = hazard * shares[n_rows - 1 - first_tied[place]]
     own_weight = min(weights[place], 1.0)  # a heavier row counts as copies, each of which moves alone
     hessian = expected - own_weight * hazard * hazard * shares[2 * n_rows - 1 - first_tied[place]]
-    write_pair(grad_hess, order[place], expected - (1.0 if events[place] > 0.0 else 0.0), max(hessian, 0.0))
+    write_grad_hess(grad_hess, order[place], expected - (1.0 if events[place] > 0.0 else 0.0), max(hessian, 0.0))
 
 
 @formula

@@ -7,7 +7,7 @@ their next digit, and then picks the digit that holds the quantile. Weights are 
 
 import numpy as np
 
-from gpuboost.formulas.gradients import write_pair
+from gpuboost.formulas.gradients import write_grad_hess
 from gpuboost.formulas.teams import add_to, team_range
 from gpuboost.utils.jit import formula
 
@@ -31,7 +31,7 @@ def quantile_gradients(
     """The subgradient, doubled so that the median's is 1 or -1, and a Hessian of 1."""
     error = margins[output * n_rows + row] - labels[min(output, n_columns - 1) * n_rows + row]
     slope = 2.0 * (1.0 - alphas[output]) if error > 0.0 else -2.0 * alphas[output] if error < 0.0 else 0.0
-    write_pair(grad_hess, output * n_rows + row, slope, 0.0 if np.isnan(error) else 1.0)
+    write_grad_hess(grad_hess, output * n_rows + row, slope, 0.0 if np.isnan(error) else 1.0)
 
 
 @formula

@@ -8,7 +8,7 @@ that of their discounts: the first discount if the earlier row has the higher ga
 import numpy as np
 
 from gpuboost.formulas.elementary import LOG2_E, exp64, log1p_64
-from gpuboost.formulas.gradients import write_pair
+from gpuboost.formulas.gradients import write_grad_hess
 from gpuboost.utils.jit import formula
 
 TOP = 32
@@ -140,4 +140,4 @@ def ranking_gradients(
     for task in range(first_tasks[place], first_tasks[place + 1]):
         gradient += sums[task]
         hessian += sums[n_tasks + task]
-    write_pair(grad_hess, order[place], gradient * factors[groups[place]], hessian * factors[groups[place]])
+    write_grad_hess(grad_hess, order[place], gradient * factors[groups[place]], hessian * factors[groups[place]])

@@ -156,4 +156,4 @@ class Idling(Session):
         self.n_rounds += self.width
 
     def training_margins(self) -> np.ndarray:
-        return np.empty((0, len(self.start.forest.intercept)), np.float32)
+        return np.empty((0, self.start.forest.n_outputs), np.float32)

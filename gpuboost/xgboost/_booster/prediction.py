@@ -139,7 +139,7 @@ class Predicting(Storing):
             return outputs[:, 0] if outputs.shape[1] == 1 and not strict_shape else outputs
 
     def _leaves(self, booster: NativeBooster, table: Table, strict_shape: bool) -> np.ndarray:
-        n_rows, n_outputs = table.n_rows, len(booster.model.forest.intercept)
+        n_rows, n_outputs = table.n_rows, booster.model.forest.n_outputs
         leaves = to_host(booster.apply(table)).reshape(n_rows, booster.n_rounds // self._width, self._width, n_outputs)
         leaves = leaves.swapaxes(2, 3).astype(np.float32, order="C")
         return (

@@ -5,14 +5,13 @@ import dataclasses
 import numpy as np
 
 from gpuboost.analysis.lasso.node_rows import NodeRows
-from gpuboost.analysis.rules.boxes import split_levels
 from gpuboost.data.targets import read_targets
 from gpuboost.formulas.records import SCALED_PARAMS, TREE_NODE
 from gpuboost.formulas.tree_rules import HUGE, leaf_step, node_score
 from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.training.run import DIVERGED
-from gpuboost.trees.forest import Forest, pool_sets
+from gpuboost.trees.forest import Forest, pool_sets, split_levels
 from gpuboost.utils.arrays import to_host
 from gpuboost.utils.jit import entry
 from gpuboost.xgboost._booster.updater import Gradients, Session, check_outputs

@@ -117,7 +117,7 @@ class Storing(BoosterState):
 
     def _base_scores(self) -> np.ndarray:
         model = self._model()
-        return np.resize(np.array(model.params["base_score"], np.float32), len(model.forest.intercept))
+        return np.resize(np.array(model.params["base_score"], np.float32), model.forest.n_outputs)
 
     def _objective_section(self) -> Document:
         settings = self._settings

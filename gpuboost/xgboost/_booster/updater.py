@@ -92,7 +92,7 @@ class Session(abc.ABC):
         matrix, settings = self.matrix, self.settings
         if self.gradients is None:
             return read_fields(matrix, settings, needs_queries=settings.objective.startswith("rank:"))
-        y = np.zeros((matrix.num_row(), len(start.forest.intercept)), np.float32)
+        y = np.zeros((matrix.num_row(), start.forest.n_outputs), np.float32)
         # Whoever makes the gradients also weighs them.
         return {"y": y, "weight": None, "qid": None, "base_margin": matrix._info.get("base_margin")}
 
@@ -125,5 +125,5 @@ class Session(abc.ABC):
 
 
 def check_outputs(model: Model, n_outputs: int) -> None:
-    if (own := len(model.forest.intercept)) != n_outputs:
+    if (own := model.forest.n_outputs) != n_outputs:
         raise XGBoostError(f"The booster has {own} outputs, but these labels make {n_outputs}.")

@@ -82,7 +82,7 @@ class QuantileDMatrix(DMatrix):
             if full := np.flatnonzero(~np.isnan(fills)).tolist():
                 columns = rows.transpose()
                 rows = rows.with_columns(
-                    full, namespace(rows.starts).stack([columns.dense_line(at, fills[at]) for at in full])
+                    full, namespace(rows.starts).stack([columns.dense_row(at, fills[at]) for at in full])
                 )
             return rows.missing_where_absent()
 

@@ -9,7 +9,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.reductions import WeightedRows, put_floats
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.elementary import exp32, sigmoid, softplus
-from gpuboost.formulas.gradients import write_pair
+from gpuboost.formulas.gradients import write_grad_hess
 from gpuboost.formulas.losses import Derivatives
 from gpuboost.objectives import Objective
 from gpuboost.objectives.base import Score, as_score, require_labels, require_one_column
@@ -96,7 +96,7 @@ def expectile_gradients(
         gradient += weight * (predictions[at] - labels[row])
         hessian += weight
         slope = sigmoid(margins[at]) if output > 0 else 1.0
-        write_pair(grad_hess, at, slope * gradient, slope * slope * hessian)
+        write_grad_hess(grad_hess, at, slope * gradient, slope * slope * hessian)
 
 
 class Expectiles(Quantiles):

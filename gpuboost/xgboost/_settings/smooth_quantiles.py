@@ -6,7 +6,7 @@ from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.reductions import WeightedRows, put_floats, sum_lines
 from gpuboost.data.targets import Targets
-from gpuboost.formulas.gradients import write_pair
+from gpuboost.formulas.gradients import write_grad_hess
 from gpuboost.objectives.quantiles import Quantiles
 from gpuboost.utils.arrays import Array
 from gpuboost.utils.grid import Grid
@@ -48,7 +48,7 @@ def smooth_gradients(
     slope = 2.0 * (1.0 - alpha) if residual > 0.0 else -2.0 * alpha if residual < 0.0 else 0.0
     softening = 2.0 * alpha * (1.0 - alpha)  # keeps the Hessian of a nearly fitted row finite; tails need less
     hessian = scale / (softening * scale + abs(residual)) if scale > 0.0 else 1.0
-    write_pair(grad_hess, output * n_rows + row, slope * scale, 0.0 if np.isnan(residual) else hessian)
+    write_grad_hess(grad_hess, output * n_rows + row, slope * scale, 0.0 if np.isnan(residual) else hessian)
 
 
 class SmoothQuantiles(Quantiles):

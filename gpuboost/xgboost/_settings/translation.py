@@ -116,7 +116,7 @@ def blank_model(
 
 def restate(model: Model, settings: Settings, base_score: Score) -> Model:
     """The model with the settings' objective and that base score."""
-    params, n_outputs = model.params | settings.objective_params(), len(model.forest.intercept)
+    params, n_outputs = model.params | settings.objective_params(), model.forest.n_outputs
     make_objective(params).intercept(base_score, n_outputs)  # refuses one that the link does not take
     # As it will be read from a file, so that saving changes no prediction.
     params["base_score"], intercept = read_base_score(str(base_score), settings.objective, n_outputs, VERSION)

@@ -155,12 +155,12 @@ def test_lines_are_sorted_with_nan_last(cuda, monkeypatch, dtype, long_line):
     monkeypatch.setattr("gpuboost.backends.cuda.sorting.LONG_LINE", long_line)
     values = (VALUES[:50].T * 100).astype(dtype, order="C")
     backend, lines = select_backend("cuda", 1), cuda.asarray(values)
-    order = backend.argsort_lines(lines).get()
+    order = backend.argsort_rows(lines).get()
     np.testing.assert_array_equal(np.take_along_axis(values, order, axis=1), np.sort(values))
     if dtype != "i4":
         values[:, :7] = [np.nan, -np.nan, np.inf, -np.inf, 1e-42, -1e-42, 0]
     lines = cuda.asarray(values)
 
-    backend.sort_lines(lines)
+    backend.sort_rows(lines)
 
     np.testing.assert_array_equal(lines.get(), np.sort(values))

@@ -6,7 +6,14 @@ has elsewhere, so its own rows decide only which of two siblings it builds.
 
 import numpy as np
 
-from gpuboost.backends.cpu.grow.workspace import ITEMS_PER_THREAD, SLOT_ROWS, Workspace, range_of, rules_of, tree_node
+from gpuboost.backends.cpu.grow.workspace import (
+    ITEMS_PER_THREAD,
+    SLOT_ROWS,
+    Workspace,
+    range_of,
+    scaled_params_of,
+    tree_node,
+)
 from gpuboost.backends.cpu.runtime.memory import pointer
 from gpuboost.formulas import growth
 from gpuboost.formulas.tree_rules import may_split, no_score, node_score
@@ -20,7 +27,7 @@ PIECE_ROWS = 4096  # a smaller piece would not repay its merging
 @inner
 def start_search(ws: Workspace, index: int, g: float, h: float) -> None:
     node = ws.open_nodes[index]
-    unsplit = node_score(g, h, tree_node(ws, index), rules_of(ws, node.tree))
+    unsplit = node_score(g, h, tree_node(ws, index), scaled_params_of(ws, node.tree))
     node.g, node.h, node.score = g, h, no_score() if ws.tree_params[0].prunes_after else unsplit
 
 
@@ -48,8 +55,8 @@ def open_roots(ws: Workspace) -> None:
         for shard in range(len(ws.ranges)):
             sums = pointer(ws.root_sums[tree, shard])
             g, h, n_rows = g + sums[0], h + sums[1], n_rows + sums[2]
-        growth.place_root(tree_node(ws, tree), tree, rules_of(ws, tree))
-        growth.start_leaf(tree_node(ws, tree), g, h, rules_of(ws, tree))
+        growth.place_root(tree_node(ws, tree), tree, scaled_params_of(ws, tree))
+        growth.start_leaf(tree_node(ws, tree), g, h, scaled_params_of(ws, tree))
         open_leaf(ws, tree, g, h)
         ws.open_nodes[tree].n_rows = np.int64(n_rows)
 
@@ -61,7 +68,7 @@ def select_splits(ws: Workspace) -> None:
     state.parents_start, state.frontier_start = state.frontier_start, state.n_nodes
     for index in range(state.parents_start, state.frontier_start):
         node, record = ws.open_nodes[index], tree_node(ws, index)
-        scaled_params = rules_of(ws, node.tree)
+        scaled_params = scaled_params_of(ws, node.tree)
         if growth.try_split(record, node.score, node.key, node.g, node.h, scaled_params, tree_params):
             own, left = state.round_start + index, state.round_start + state.n_nodes
             growth.add_children(ws.nodes, own, left, node, ws.columns[record.feature], scaled_params)
@@ -74,8 +81,8 @@ def select_splits(ws: Workspace) -> None:
 def is_searched(ws: Workspace, index: int) -> bool:
     node = ws.open_nodes[index]
     if ws.is_shared:  # a root's sums come with its histogram
-        return ws.state[0].level == 0 or may_split(node.h, rules_of(ws, node.tree))
-    return growth.is_worth_searching(node.n_rows, node.h, rules_of(ws, node.tree), ws.tree_params[0])
+        return ws.state[0].level == 0 or may_split(node.h, scaled_params_of(ws, node.tree))
+    return growth.is_worth_searching(node.n_rows, node.h, scaled_params_of(ws, node.tree), ws.tree_params[0])
 
 
 @inlined

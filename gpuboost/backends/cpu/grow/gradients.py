@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gpuboost.backends.cpu.grow.workspace import COUNT_COPIES, LARGE, Workspace, range_of, rules_of, shard_span
+from gpuboost.backends.cpu.grow.workspace import COUNT_COPIES, LARGE, Workspace, range_of, scaled_params_of, shard_span
 from gpuboost.backends.cpu.runtime.memory import Pointer, call_address, offset, pointer, pointer_as
 from gpuboost.formulas import fixed_point as fixed
 from gpuboost.formulas.elementary import exp32
 from gpuboost.formulas.fixed_point import N_EXPONENTS, NOT_FINITE
 from gpuboost.formulas.sampling import ROWS, choose_chance_scale, drawn_weight, tree_key
-from gpuboost.formulas.tree_rules import set_rules, set_scale
+from gpuboost.formulas.tree_rules import set_scale, set_scaled_params
 from gpuboost.utils.jit import c_function, inlined, inner
 
 BLOCK_ROWS = 1024
@@ -134,7 +134,7 @@ def plan_rounding(ws: Workspace) -> int:
             set_scale(ws.scaled_params[scale], channel == 1, counts, lowest, highest, ws.tree_params[0])
             if channel == 0 and ws.tree_params[0].draws_by_gradient:
                 ws.scaled_params[scale].chance_scale = choose_chance_scale(counts, lowest, highest, ws.tree_params[0])
-        set_rules(
+        set_scaled_params(
             ws.scaled_params[scale], ws.tree_params[0], state.first_round + state.round, ws.learning_rates[state.round]
         )
     return len(ws.margins) * len(ws.ranges)
@@ -151,7 +151,7 @@ def to_fixed_point(pair: np.int64, scales: Any, weights: Pointer, is_weighted: b
 
 @inlined
 def scales_of(ws: Workspace, tree: int) -> tuple[np.float32, np.float32]:
-    return np.float32(rules_of(ws, tree).gradient_scale), np.float32(rules_of(ws, tree).hessian_scale)
+    return np.float32(scaled_params_of(ws, tree).gradient_scale), np.float32(scaled_params_of(ws, tree).hessian_scale)
 
 
 @inner
@@ -170,7 +170,7 @@ def row_terms(ws: Workspace, tree: int, pair: np.int64, row: int) -> tuple[float
 def draw_rows(ws: Workspace, tree: int, first: int, stop: int) -> int:
     """List a shard's drawn rows from the front and the others from the back. Returns where they meet."""
     grad_hess, rows, labels = pointer(ws.grad_hess[tree]), pointer(ws.rows[tree]), labels_of(ws, tree)
-    scaled_params, tree_params = rules_of(ws, tree), ws.tree_params[0]
+    scaled_params, tree_params = scaled_params_of(ws, tree), ws.tree_params[0]
     key, front = tree_key(scaled_params, ROWS, 0), first
     row_ids, is_shared = pointer(ws.row_ids), ws.is_shared
     for row in range(first, stop):

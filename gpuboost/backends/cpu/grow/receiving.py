@@ -9,7 +9,7 @@ from numba import types
 from gpuboost.backends.cpu.grow.allreduce import column_cells, unpack_group
 from gpuboost.backends.cpu.grow.frontier import start_search
 from gpuboost.backends.cpu.grow.histogram import finish_family, home_of, is_used, subtract
-from gpuboost.backends.cpu.grow.workspace import PLANNING, TILE_GROUPS, Workspace, rules_of, tree_node
+from gpuboost.backends.cpu.grow.workspace import PLANNING, TILE_GROUPS, Workspace, scaled_params_of, tree_node
 from gpuboost.backends.cpu.runtime.memory import Reference
 from gpuboost.formulas.growth import start_leaf
 from gpuboost.utils.jit import c_function, inner
@@ -23,7 +23,7 @@ def receive_roots(ws: Workspace) -> None:
         g = h = 0.0
         for bin in range(n_bins):
             g, h = g + cells[bin * ws.n_channels], h + cells[bin * ws.n_channels + 1]
-        start_leaf(tree_node(ws, tree), g, h, rules_of(ws, tree))
+        start_leaf(tree_node(ws, tree), g, h, scaled_params_of(ws, tree))
         start_search(ws, tree, g, h)
 
 

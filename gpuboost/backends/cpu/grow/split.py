@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from gpuboost.backends.cpu.grow.workspace import CHUNK_BINS, N_CHUNKS, Workspace, rules_of, tree_node
+from gpuboost.backends.cpu.grow.workspace import CHUNK_BINS, N_CHUNKS, Workspace, scaled_params_of, tree_node
 from gpuboost.backends.cpu.runtime.memory import Pointer, atomic_store, compare_and_swap, offset, pointer
 from gpuboost.backends.cpu.runtime.simd import (
     LANES,
@@ -75,7 +75,7 @@ def shrunk(g: Any, l1: Any) -> Any:
 @inlined
 def bound_chunks(ws: Workspace, histogram: Pointer, n_bins: int, node: Any, sums: Pointer, bounds: Pointer) -> float:
     """Fill in each chunk's bound and the left sums at its start, given those of chunk 0. Returns the top bound."""
-    sample, scaled_params = bin_sums(histogram, 0)[0], rules_of(ws, node.tree)
+    sample, scaled_params = bin_sums(histogram, 0)[0], scaled_params_of(ws, node.tree)
     lift = splat(np.float32(LIFT * ws.tree_params[0].prunes_after))
     g, h = convert(splat(node.g), sample), convert(splat(node.h), sample)
     left_g, left_h = convert(load(sums, 0), sample), convert(load(sums, LANES), sample)
@@ -119,7 +119,7 @@ def score_chunk(
 ) -> None:
     """Score one lane of one chunk exactly, and offer its best candidate to the node."""
     node, record = ws.open_nodes[index], tree_node(ws, index)
-    chunk, lane, scaled_params = cell // LANES, cell % LANES, rules_of(ws, node.tree)
+    chunk, lane, scaled_params = cell // LANES, cell % LANES, scaled_params_of(ws, node.tree)
     feature = ws.tiled[ws.state[0].round, group * LANES + lane]
     has_missing, direction = ws.columns[feature].has_missing != 0, ws.columns[feature].direction
     first, stop = 0, ws.group_bins[group]
@@ -171,7 +171,7 @@ def allowed_lanes(ws: Workspace, index: int, group: int) -> int:
     draw_orders, tiled, scaled_params, allowed = (
         ws.draw_orders[state.round, tree],
         ws.tiled[state.round],
-        rules_of(ws, tree),
+        scaled_params_of(ws, tree),
         0,
     )
     for position in range(group * LANES, min((group + 1) * LANES, len(draw_orders))):
@@ -191,7 +191,7 @@ def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: 
     node, n_bins = ws.open_nodes[index], ws.group_bins[group]
     features, allowed = ws.tiled[ws.state[0].round], allowed_lanes(ws, index, group)
     sums, bounds = pointer(ws.chunk_sums[thread]), pointer(ws.chunk_bounds[thread])
-    floor = rules_of(ws, node.tree).min_hessian * (1 - SLACK)
+    floor = scaled_params_of(ws, node.tree).min_hessian * (1 - SLACK)
     # Bin 0 holds the missing values, so plain prefix sums send them left, and starting below zero sends them right.
     for missing_on_left in (True, False):
         n_searched = 0

@@ -16,7 +16,7 @@ from gpuboost.backends.allreduce_buffer import count_channels, measure_window
 from gpuboost.backends.cpu.runtime.memory import CACHE_LINE, Pointer, aligned, pointer
 from gpuboost.backends.cpu.runtime.simd import LANES
 from gpuboost.backends.cpu.sparse.histogram_layout import plan_cells
-from gpuboost.backends.cpu.sparse.presorted import sort_rows
+from gpuboost.backends.cpu.sparse.presorted import presort_rows
 from gpuboost.backends.cpu.sparse.row_lists import RowLists, list_by_row
 from gpuboost.backends.job import Job
 from gpuboost.backends.sparse_columns import SparseColumns
@@ -59,7 +59,7 @@ class Workspace(NamedTuple):
     bins: np.ndarray  # uint8 (n_dense, padded rows)
     sparse: SparseColumns
     lists: RowLists
-    chains: np.ndarray  # LINK (n_chains, n_rows)
+    presorted: np.ndarray  # SORTED_ROW (n_chains, n_rows)
     n_tileable: int
     sparse_steps: int  # the address of their function, if the job scans
     labels: np.ndarray  # float64 (1 or n_trees, n_rows)
@@ -134,7 +134,7 @@ def tree_node(ws: Workspace, index: int) -> Any:
 
 
 @inlined
-def rules_of(ws: Workspace, tree: int) -> Any:
+def scaled_params_of(ws: Workspace, tree: int) -> Any:
     return ws.scaled_params[min(tree, len(ws.scaled_params) - 1)]
 
 
@@ -177,7 +177,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         bins=np.require(job.bins, requirements="W"),
         sparse=SparseColumns(*(np.require(array, requirements=["C", "W"]) for array in job.sparse)),
         lists=list_by_row(job, plan_cells(job), ring, n_threads),
-        chains=sort_rows(job, n_threads),
+        presorted=presort_rows(job, n_threads),
         n_tileable=len(job.dense_columns),
         sparse_steps=0,
         labels=job.labels.astype(np.float64),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.allreduce_buffer import sparse_windows
-from gpuboost.backends.cpu.grow.workspace import Workspace, rules_of
+from gpuboost.backends.cpu.grow.workspace import Workspace, scaled_params_of
 from gpuboost.backends.cpu.runtime.memory import pointer, reference_to
 from gpuboost.backends.cpu.runtime.threads import run_each, run_spans
 from gpuboost.backends.cpu.sparse.histogram_scan import search_cells
@@ -59,7 +59,10 @@ def search(workspace: Workspace, cells: np.ndarray, places: np.ndarray, first: i
         width = places[index + 1] - places[index]
         for own in range(n_nodes):
             node, start = ws.searched[own], places[index] * n_nodes + own * width
-            draw_order, scaled_params = ws.sparse_draw_orders[state.round, node.tree, index], rules_of(ws, node.tree)
+            draw_order, scaled_params = (
+                ws.sparse_draw_orders[state.round, node.tree, index],
+                scaled_params_of(ws, node.tree),
+            )
             if draw_order >= 0:
                 search_cells(
                     totals, start, start + width, index, draw_order, tallies[own], node, ws, scaled_params, tree_params

@@ -21,19 +21,19 @@ SCATTERED_BINS = 256  # this many double the cost of an entry, since its cell is
 SETUP_COSTS = 0.5, 20  # once a fit, for a row and an entry
 
 
-def chain_wide_features(job: Job, is_numeric: np.ndarray) -> Job:
+def presort_wide_features(job: Job, is_numeric: np.ndarray) -> Job:
     if len(job.bins) <= WIDEST_TILED:
         return job
     numeric, is_dense = np.flatnonzero(is_numeric), job.columns["place"] < len(job.bins)
     _, firsts, widths = np.unique(job.columns["feature"][numeric], return_index=True, return_counts=True)
     firsts, widths = numeric[firsts[widths > WIDEST_TILED]], widths[widths > WIDEST_TILED]
     spans = zip(firsts.tolist(), (firsts + widths).tolist(), strict=True)
-    return _retiled(job, chains=tuple((first, stop) for first, stop in spans if is_dense[first:stop].all()))
+    return _retiled(job, presorted=tuple((first, stop) for first, stop in spans if is_dense[first:stop].all()))
 
 
 def list_skewed_columns(job: Job, n_rounds: int, backend: Backend, n_threads: int) -> Job:
     """Search as sparse the columns that have nearly all rows in one bin, such as dummies and mostly missing ones."""
-    if job.n_sparse or job.chains or len(job.columns) < max(LISTED_ROW_COST / TILED_COSTS[0], 2):
+    if job.n_sparse or job.presorted or len(job.columns) < max(LISTED_ROW_COST / TILED_COSTS[0], 2):
         return job
     sample = np.sort(job.bins[:, np.linspace(0, job.n_rows - 1, SAMPLE_ROWS).astype(int)], axis=1)
     common_bins = sample[:, SAMPLE_ROWS // 2].copy()  # a bin with most rows is the median

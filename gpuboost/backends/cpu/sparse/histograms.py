@@ -6,7 +6,14 @@ import numpy as np
 
 from gpuboost.backends.cpu.grow.frontier import is_searched
 from gpuboost.backends.cpu.grow.gradients import row_terms
-from gpuboost.backends.cpu.grow.workspace import ITEMS_PER_THREAD, Workspace, owner_of, range_of, rules_of, tree_node
+from gpuboost.backends.cpu.grow.workspace import (
+    ITEMS_PER_THREAD,
+    Workspace,
+    owner_of,
+    range_of,
+    scaled_params_of,
+    tree_node,
+)
 from gpuboost.backends.cpu.runtime.memory import Pointer, offset, pointer, prefetch
 from gpuboost.backends.cpu.runtime.simd import add_two
 from gpuboost.backends.cpu.sparse.histogram_scan import search_cells
@@ -135,7 +142,7 @@ def count_parts(ws: Workspace) -> int:
 def search_node(ws: Workspace, index: int, first: int, stop: int, tally: Any) -> None:
     state, lists, tree_params, histogram = ws.state[0], ws.lists, ws.tree_params[0], cells_of(ws, index)
     node = ws.searched[index - state.frontier_start]
-    draw_orders, scaled_params = pointer(ws.sparse_draw_orders[state.round, node.tree]), rules_of(ws, node.tree)
+    draw_orders, scaled_params = pointer(ws.sparse_draw_orders[state.round, node.tree]), scaled_params_of(ws, node.tree)
     order, first_cells = pointer(lists.order), pointer(lists.first_cells)
     for chosen in range(first, stop):
         column, start, end = order[chosen], first_cells[chosen], first_cells[chosen + 1]

@@ -10,29 +10,29 @@ from gpuboost.formulas.sparse import MARKS_AHEAD, add_entry, consider, enlist, n
 from gpuboost.utils.jit import inner
 
 # A row, and its bin in the first of the feature's columns that has a threshold above it.
-LINK = np.dtype([("row", "i4"), ("column_and_bin", "i4")])
+SORTED_ROW = np.dtype([("row", "i4"), ("column_and_bin", "i4")])
 
 
-def sort_rows(job: Job, n_threads: int) -> np.ndarray:
-    """`LINK` records of shape (n_chains, n_rows)."""
-    links = np.empty((len(job.chains), job.n_rows), LINK)
+def presort_rows(job: Job, n_threads: int) -> np.ndarray:
+    """`SORTED_ROW` records of shape (n_chains, n_rows)."""
+    sorted_rows = np.empty((len(job.presorted), job.n_rows), SORTED_ROW)
 
-    def sort(chain: int) -> None:
-        first, stop = job.chains[chain]
+    def sort(scan: int) -> None:
+        first, stop = job.presorted[scan]
         columns = job.columns[first:stop]
         bins = job.bins[columns["place"][0] :][: stop - first, : job.n_rows]
         n_passed = (bins[:-1] == (columns["n_bins"][:-1, None] - 1).astype(np.uint8)).sum(axis=0, dtype=np.int32)
         keys = (first + n_passed) << 8 | bins[n_passed, np.arange(job.n_rows)]
-        links[chain]["row"] = order = np.argsort(keys, kind="stable")
-        links[chain]["column_and_bin"] = keys[order]
+        sorted_rows[scan]["row"] = order = np.argsort(keys, kind="stable")
+        sorted_rows[scan]["column_and_bin"] = keys[order]
 
-    run_each(sort, len(links), min(n_threads, len(links)))
-    return links
+    run_each(sort, len(sorted_rows), min(n_threads, len(sorted_rows)))
+    return sorted_rows
 
 
 @inner
-def scan_chain(
-    links: np.ndarray,
+def scan_presorted(
+    sorted_rows: np.ndarray,
     draw_order: int,
     marks: Any,
     first_mark: int,
@@ -42,11 +42,11 @@ def scan_chain(
     tree_params: Any,
 ) -> None:
     """As `search_column` does, for a feature that lists every row."""
-    head, first_key = -1, links[0].column_and_bin
+    head, first_key = -1, sorted_rows[0].column_and_bin
     missing_key = first_key if first_key & 255 == 0 and fit.columns[first_key >> 8].has_missing else -1
-    for at in range(len(links)):
-        prefetch_element(marks, links[min(at + MARKS_AHEAD, len(links) - 1)].row)
-        mark, key = marks[np.uint32(links[at].row)], np.int64(links[at].column_and_bin)
+    for at in range(len(sorted_rows)):
+        prefetch_element(marks, sorted_rows[min(at + MARKS_AHEAD, len(sorted_rows) - 1)].row)
+        mark, key = marks[np.uint32(sorted_rows[at].row)], np.int64(sorted_rows[at].column_and_bin)
         own = mark.node - first_mark
         if own >= 0:
             tally, node = tallies[np.uint64(own)], fit.searched[np.uint64(own)]

@@ -13,10 +13,10 @@ from numba.extending import overload
 from gpuboost.backends.cpu.grow.frontier import is_searched
 from gpuboost.backends.cpu.grow.gradients import row_terms
 from gpuboost.backends.cpu.grow.split import offer
-from gpuboost.backends.cpu.grow.workspace import ITEMS_PER_THREAD, PLANNING, Workspace, range_of, rules_of
+from gpuboost.backends.cpu.grow.workspace import ITEMS_PER_THREAD, PLANNING, Workspace, range_of, scaled_params_of
 from gpuboost.backends.cpu.runtime.memory import Reference, offset, pointer, prefetch
 from gpuboost.backends.cpu.sparse import histograms as sparse_histograms
-from gpuboost.backends.cpu.sparse.presorted import scan_chain
+from gpuboost.backends.cpu.sparse.presorted import scan_presorted
 from gpuboost.formulas.sparse import begin_tally, prefetch_element, search_column
 from gpuboost.utils.jit import OPTIONS, c_function, inner
 
@@ -71,21 +71,21 @@ def mark_rows(ws: Workspace, shard: int) -> None:
 def count_scan_parts(ws: Workspace) -> int:
     """Each chain is one, and the sparse columns share the others."""
     n_parts = min(max(ITEMS_PER_THREAD * len(ws.tallies), len(ws.sparse.rows) // ITEM_ENTRIES), count_scanned(ws))
-    return n_parts + len(ws.chains)
+    return n_parts + len(ws.presorted)
 
 
 @inner
 def scan_columns(ws: Workspace, item: int, thread: int) -> None:
     state, sparse, tree_params = ws.state[0], ws.sparse, ws.tree_params[0]
-    n_parts, n_columns, n_sparse = count_scan_parts(ws) - len(ws.chains), count_scanned(ws), len(sparse.columns)
+    n_parts, n_columns, n_sparse = count_scan_parts(ws) - len(ws.presorted), count_scanned(ws), len(sparse.columns)
     tree, part = divmod(item, count_scan_parts(ws))
     draw_orders, marks, tallies = ws.sparse_draw_orders[state.round, tree], ws.marks[tree], ws.tallies[thread]
-    scaled_params, chain = rules_of(ws, tree), part - n_parts
-    if chain >= 0:
-        if draw_orders[n_sparse + chain] >= 0:
-            scan_chain(
-                ws.chains[chain],
-                draw_orders[n_sparse + chain],
+    scaled_params, scan = scaled_params_of(ws, tree), part - n_parts
+    if scan >= 0:
+        if draw_orders[n_sparse + scan] >= 0:
+            scan_presorted(
+                ws.presorted[scan],
+                draw_orders[n_sparse + scan],
                 marks,
                 state.first_mark,
                 tallies,
