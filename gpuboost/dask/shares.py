@@ -9,7 +9,7 @@ from gpuboost.comm.communicator import Communicator
 from gpuboost.comm.row_layout import ClusterLayout
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.data.input.partitions import Partitions
-from gpuboost.data.input.row_values import read_columns, read_groups
+from gpuboost.data.input.row_values import number_queries, read_columns
 from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.tables import read_column, read_table
 from gpuboost.utils.arrays import device_of, shape_of, to_host
@@ -70,10 +70,10 @@ def _read_piece(partition: Any, name: str, size: int) -> np.ndarray:
 
 
 def _check_whole_queries(qid: np.ndarray, row_layout: ClusterLayout) -> None:
-    own = [names[np.unique(read_groups(names, len(names)), return_index=True)[1]] for names in row_layout.split(qid)]
+    own = [names[np.unique(number_queries(names, len(names)), return_index=True)[1]] for names in row_layout.split(qid)]
     pieces = row_layout.allgather_partitions(own)
     names, partitions = np.concatenate(pieces), np.repeat(np.arange(len(pieces)), list(map(len, pieces)))
-    groups = read_groups(names, len(names))
+    groups = number_queries(names, len(names))
     if len(repeats := np.flatnonzero(groups != np.arange(len(groups)))):
         later = repeats[0]
         raise ValueError(

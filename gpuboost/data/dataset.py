@@ -21,7 +21,7 @@ from gpuboost.data.input.categories import (
     code_type,
     is_missing,
     is_text,
-    match_labels,
+    match_categories,
     sort_listed,
     take_codes,
 )
@@ -224,7 +224,7 @@ class Dataset:
             order, own = (self.schema.traits or {})[feature].order, self.categories[feature]
             levels, ranks = sort_listed(order, f"feature {feature}")
             assert own is not None
-            if ((places := match_labels(own, levels)) < 0).any():
+            if ((places := match_categories(own, levels)) < 0).any():
                 name = self.schema.shown_names[feature]
                 raise ValueError(
                     f"In X, column {name!r} holds {own[places.argmin()]!r}, which is not among its levels."

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.comm.row_layout import LOCAL, RowLayout
-from gpuboost.data.input.group_keys import read_keys
-from gpuboost.data.input.row_values import read_columns, read_groups
+from gpuboost.data.input.group_keys import read_group_keys
+from gpuboost.data.input.row_values import number_queries, read_columns
 from gpuboost.data.input.tables import read_weights
 from gpuboost.utils.arrays import Array, count_values, float_type, namespace, shape_of, to_host
 
@@ -61,7 +61,7 @@ def read_targets(
 ) -> "Targets":
     """Check what a user gave for the rows of an X, and put it on the backend's device."""
     labels = backend.put(read_columns(y, "y", n_rows))
-    queries = None if qid is None else read_groups(qid, n_rows)
+    queries = None if qid is None else number_queries(qid, n_rows)
     weights = margins = None
     if weight is not None and queries is not None and shape_of(weight)[:1] == (queries.max(initial=-1) + 1,):
         weights = backend.put(read_weights(weight, len(weight)))[backend.put(queries)]
@@ -71,7 +71,7 @@ def read_targets(
         margins = backend.put(read_columns(base_margin, "base_margin", n_rows))
         margins = margins[None] if margins.ndim == 1 else margins
         check_finite(margins, "base_margin")
-    keys = None if groups is None else backend.put(read_keys(groups, n_rows))
+    keys = None if groups is None else backend.put(read_group_keys(groups, n_rows))
     return Targets(labels, weights, None if queries is None else backend.put(queries), margins, row_layout, keys)
 
 
@@ -110,7 +110,7 @@ class Targets:
         The user's weights times `weight_scale`, a power of two that brings most of them near 1.
     rows : integer array of shape (n_rows,), or None
         The given rows that have a weight above 0, group after group; None if that is all of them, in their order.
-    group_starts : int64 array of shape (n_groups + 1,), or None
+    query_starts : int64 array of shape (n_groups + 1,), or None
     base_margin : C-ordered float64 array of shape (n_columns, n_rows), or None
     group_keys : int64 array of shape (n_rows,), or None
         Equal for rows that the user's `groups` keep together. They have nothing to do with the queries.
@@ -139,10 +139,10 @@ class Targets:
         if weights is not None and (self.rows is not None or row_layout.is_distributed):
             self.lowest, self.highest = _label_range(labels, row_layout)
         self.base_margin = None if base_margin is None else base_margin.astype(np.float64, order="C")
-        self.group_starts: Array | None = None
+        self.query_starts: Array | None = None
         if groups is not None:
             edge = xp.ones(1, bool)
-            self.group_starts = xp.flatnonzero(xp.concatenate([edge, groups[1:] != groups[:-1], edge[: len(groups)]]))
+            self.query_starts = xp.flatnonzero(xp.concatenate([edge, groups[1:] != groups[:-1], edge[: len(groups)]]))
         self.span = self.highest - self.lowest
         is_small_integer = labels.dtype.kind in "iu" and max(-self.lowest, self.highest) <= 2**24
         self.labels = labels.astype(np.float32 if is_small_integer else float_type(labels.dtype), order="C")
@@ -158,7 +158,7 @@ class Targets:
 
     def _set_weights(self, weights: Array) -> None:
         xp, n_rows, row_layout = self.xp, self.n_total, self.row_layout
-        counts = row_layout.global_sum(count_values(xp.frexp(weights)[1] - LOWEST_EXPONENT, least=N_EXPONENTS))
+        counts = row_layout.global_sum(count_values(xp.frexp(weights)[1] - LOWEST_EXPONENT, min_length=N_EXPONENTS))
         counts = counts[: np.flatnonzero(counts)[-1] + 1]
         light, heavy = (np.searchsorted(counts.cumsum(), [0.1 * n_rows, 0.9 * n_rows]) + LOWEST_EXPONENT).tolist()
         highest = len(counts) - 1 + LOWEST_EXPONENT
@@ -192,11 +192,11 @@ class Targets:
         if backend.holds(self.labels):
             return self
         moved = copy.copy(self)
-        for name in ("labels", "weights", "rows", "group_starts", "base_margin", "group_keys"):
+        for name in ("labels", "weights", "rows", "query_starts", "base_margin", "group_keys"):
             setattr(moved, name, None if (array := getattr(self, name)) is None else backend.put(array))
         return moved
 
-    def joined(self) -> "Targets":
+    def allgather(self) -> "Targets":
         """All workers' rows, as one process would have them."""
         if not (row_layout := self.row_layout).is_distributed:
             return self
@@ -204,9 +204,9 @@ class Targets:
         whole.row_layout, whole.rows, whole.group_keys = LOCAL, None, None
         for name in ("labels", "weights", "base_margin"):
             setattr(whole, name, None if (array := getattr(self, name)) is None else row_layout.allgather_rows(array))
-        if self.group_starts is not None:
-            sizes = row_layout.global_subset(self.group_starts[:-1]).allgather_rows(self.xp.diff(self.group_starts))
-            whole.group_starts = self.xp.concatenate([self.group_starts[:1], self.xp.cumsum(sizes)])
+        if self.query_starts is not None:
+            sizes = row_layout.global_subset(self.query_starts[:-1]).allgather_rows(self.xp.diff(self.query_starts))
+            whole.query_starts = self.xp.concatenate([self.query_starts[:1], self.xp.cumsum(sizes)])
         return whole
 
     def select(self, rows: Array, factors: Array | None = None) -> "Targets":
@@ -217,7 +217,7 @@ class Targets:
         weights = self._given_weights(rows)
         if factors is not None:
             weights = factors if weights is None else weights * factors
-        groups = None if self.group_starts is None else self.xp.searchsorted(self.group_starts, rows, side="right")
+        groups = None if self.query_starts is None else self.xp.searchsorted(self.query_starts, rows, side="right")
         margins = None if self.base_margin is None else self.base_margin[:, rows]
         keys = None if self.group_keys is None else self.group_keys[rows]
         return Targets(self.labels[..., rows], weights, groups, margins, self.row_layout.global_subset(rows), keys)

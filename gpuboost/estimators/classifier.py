@@ -11,7 +11,7 @@ from gpuboost.booster import Booster
 from gpuboost.data.classes import encode_classes, encode_known
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.data.input.row_values import read_columns
-from gpuboost.data.input.tables import read_column, read_weights, spread_of
+from gpuboost.data.input.tables import read_column, read_weights, row_layout_of
 from gpuboost.estimators.base import FitRequest, GPUBoostEstimator, on_host
 from gpuboost.metrics.scoring import read_scoring
 from gpuboost.model.model import Model
@@ -136,7 +136,7 @@ def _check_indicators(y: Any) -> Array:
 def _encode_set(name: str, held: EvalSet, classes: np.ndarray) -> EvalSet:
     """A training fold may lack a class. No round can score that class's rows better than another, so they weigh 0."""
     with blaming(f"the eval_set {name}"):
-        labels, row_layout = read_column(held.y, "y", shape_of(held.y)[0]), spread_of(held.X)
+        labels, row_layout = read_column(held.y, "y", shape_of(held.y)[0]), row_layout_of(held.X)
         codes = encode_known(labels, classes, allows_strays=True, row_layout=row_layout)
         with device_of(codes):
             if n_strays := row_layout.global_sum(int((codes < 0).sum())):

@@ -29,7 +29,7 @@ class GPUBoostRegressor(RegressorMixin, GPUBoostEstimator):
         from sklearn.metrics import r2_score  # it would add a quarter to the time of `import gpuboost`
 
         objective = self._objective()
-        if objective.name.startswith(("reg:quantile", "survival:")):
+        if not objective.predicts_labels:
             return self._measure(objective.default_metric, X, y, sample_weight, base_margin=base_margin)
         predicted, weights = to_host(self.predict(X, base_margin=base_margin)), on_host(sample_weight)
         labels = to_host(read_columns(y, "y", len(predicted)))

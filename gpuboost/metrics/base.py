@@ -37,7 +37,7 @@ class Metric:
         """Check the labels, and do the work that all rounds share."""
         targets = targets.on(backend)
         if isinstance(targets.row_layout, ClusterLayout) and self.needs_all_rows:
-            return _deal_rounds(self.prepare(targets.joined(), backend), targets.row_layout, backend)
+            return _deal_rounds(self.prepare(targets.allgather(), backend), targets.row_layout, backend)
         return self.prepare(targets, backend)
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.metrics.means import MarginLoss
 from gpuboost.objectives.user.custom import for_user

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows, put_floats, sum_lines
+from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows, put_floats
 from gpuboost.formulas.elementary import log
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.metrics.formulas import scores

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import sum_lines
+from gpuboost.data.cluster_reductions import global_sum_lines
 from gpuboost.data.targets import Targets
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.objectives.formulas import relevance
@@ -34,11 +34,11 @@ class RankingScore(Metric):
         is_empty, divisors = ideals == 0, xp.where(ideals > 0, ideals, 1.0)
         fillers = xp.where(is_empty, 0.0 if self.name.endswith("-") else 1.0, 0.0)
         row_layout = targets.row_layout.global_subset(queries.starts[:-1])
-        total_weight = float(sum_lines(weights, backend, row_layout))
+        total_weight = float(global_sum_lines(weights, backend, row_layout))
 
         def measure(trace: Array) -> Array:
             self.check_outputs(trace, 1)
             scores = queries.score(formula, trace, gains, discounts, depth)
-            return sum_lines((scores / divisors + fillers) * weights, backend, row_layout) / total_weight
+            return global_sum_lines((scores / divisors + fillers) * weights, backend, row_layout) / total_weight
 
         return measure

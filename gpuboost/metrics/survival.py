@@ -3,8 +3,9 @@
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows, sum_lines
+from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.formulas.elementary import log64
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.objectives import OBJECTIVES

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from gpuboost.data.binning.codes import unite_labels
+from gpuboost.data.binning.codes import unite_categories
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.input.categories import Categories, check_same_kind, match_labels
+from gpuboost.data.input.categories import Categories, check_same_kind, match_categories
 from gpuboost.data.input.names import given_names, spell
 from gpuboost.data.input.schema import MISSING, ZERO, Schema
 from gpuboost.data.input.times import PLURALS
@@ -23,7 +23,7 @@ def extend_model(model: Model, data: Dataset, forest: Forest) -> tuple[Forest, S
         if other is None or len(other) == 0
         else other
         if own is None or len(own) == 0
-        else unite_labels([own, other])
+        else unite_categories([own, other])
         for own, other in zip(old.categories, new.categories, strict=True)
     ]
     parts = [recode_forest(model.forest, old.categories, united), recode_forest(forest, new.categories, united)]
@@ -69,7 +69,7 @@ def check_continues(model: Model, data: Dataset) -> None:
 def recode_forest(forest: Forest, known: Categories, wanted: Categories) -> Forest:
     """The same trees for the codes of `wanted`. Labels that they do not know follow the missing values."""
     places = {
-        feature: (match_labels(new, old), len(old))
+        feature: (match_categories(new, old), len(old))
         for feature, (old, new) in enumerate(zip(known, wanted, strict=True))
         if old is not None and new is not None and not np.array_equal(old, new)
     }

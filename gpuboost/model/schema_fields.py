@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.input.categories import Categories, is_text, number_labels
+from gpuboost.data.input.categories import Categories, is_text, numeric_categories
 from gpuboost.data.input.names import Names, plain_name
 from gpuboost.data.input.schema import MISSING, ZERO, Schema
 from gpuboost.data.input.tables import MAX_FEATURES
@@ -15,7 +15,7 @@ from gpuboost.model.fields import decode_reals, decode_vector, encode_reals, req
 
 
 def encode_schema(schema: Schema) -> dict[str, Any]:
-    labels = [None if own is None else _encode_labels(own.tolist(), is_text(own)) for own in schema.categories]
+    labels = [None if own is None else _encode_categories(own.tolist(), is_text(own)) for own in schema.categories]
     return {
         "n_features": len(labels),
         "feature_names": schema.names,
@@ -58,7 +58,7 @@ def encode_traits(traits: Traits | None) -> list[dict[str, Any]] | None:
         {
             "feature": feature,
             "kind": trait.kind,
-            "order": _encode_labels(list(trait.order), isinstance(trait.order[0], str)) if trait.order else None,
+            "order": _encode_categories(list(trait.order), isinstance(trait.order[0], str)) if trait.order else None,
             "takes_codes": trait.takes_codes,
         }
         for feature, trait in sorted(traits.items())
@@ -81,10 +81,10 @@ def decode_traits(encoded: Any, labels: Categories) -> Traits | None:
     return traits
 
 
-def _encode_labels(labels: list[Any], are_text: bool) -> dict[str, Any]:
+def _encode_categories(labels: list[Any], are_text: bool) -> dict[str, Any]:
     if are_text:
         return {"text": labels}
-    return {"integers": labels} if number_labels(labels).dtype == object else {"numbers": encode_reals(labels)}
+    return {"integers": labels} if numeric_categories(labels).dtype == object else {"numbers": encode_reals(labels)}
 
 
 def _decode_labels(entry: dict[str, Any]) -> np.ndarray:

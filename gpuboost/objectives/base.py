@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows, put_floats
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows, put_floats
 from gpuboost.formulas.gradients import pointwise_gradients
 from gpuboost.objectives.formulas.links import apply_link
 from gpuboost.utils.arrays import Array, to_host
@@ -28,10 +28,10 @@ class Leaves(NamedTuple):
 
     of_rows: Array  # int32 (n_outputs, n_rows): the leaf that each row reaches
     starts: Array  # int64 (n_outputs + 1,): the number of each tree's first leaf
-    n_most: int  # at least the number of leaves
+    max_count: int  # at least the number of leaves
 
 
-# From the margins before a round, finds each leaf's best step: float64 (n_most,).
+# From the margins before a round, finds each leaf's best step: float64 (max_count,).
 FitLeaves = Callable[[Leaves, Array, int], Array]
 
 
@@ -57,7 +57,12 @@ class Objective:
     has_unit_hessian: bool = False
     is_classifier: bool = False
     predicts_class: bool = False
+    predicts_labels: bool = True
+    deviance_metric: str | None = None
+    small_table_rounds: int = 180
 
+    other_params: ClassVar[tuple[str, ...]] = ()  # the parameters that `configure` reads, beside `setting_name`
+    has_quantile_leaves: ClassVar[bool] = False  # a leaf's value is a quantile of its rows, so it needs several
     inverse_link: ClassVar[Any] = None  # a formula
     spare_bits: ClassVar[int] = 64  # see `choose_scale`
     is_softmax: ClassVar[bool] = False  # the kernels turn a row's margins into shares before `derivatives` sees them
@@ -67,6 +72,11 @@ class Objective:
     @property
     def is_builtin(self) -> bool:
         return self.derivatives is None or not is_generated(self.derivatives)
+
+    @property
+    def param_names(self) -> tuple[str, ...]:
+        """The parameters that configure this objective, and that a fit with any other refuses."""
+        return self.other_params if self.setting_name is None else (self.setting_name, *self.other_params)
 
     @property
     def repeats_launches(self) -> bool:
@@ -111,6 +121,12 @@ class Objective:
     def penalty_unit(self, targets: Targets) -> float:
         """The default `reg_lambda` and `min_child_weight`, for rows of weight 1."""
         return 1.0
+
+    def strata(self, targets: Targets) -> Array | None:
+        """Return each row's int64 stratum for stratified hold-outs and folds, or None if there are no strata."""
+        if not self.is_classifier or targets.labels.ndim > 1:
+            return None
+        return targets.xp.rint(targets.labels).astype(np.int64)
 
     def link(self, score: float) -> float:
         return score

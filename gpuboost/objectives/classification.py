@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.formulas import losses
 from gpuboost.formulas.elementary import log, sigmoid
 from gpuboost.formulas.gradients import softmax_gradients
@@ -18,7 +18,7 @@ from gpuboost.params import MAX_CLASSES
 from gpuboost.utils.arrays import Array
 from gpuboost.utils.grid import Grid
 
-RAREST_SHARE = 1e-9  # stands in for a class with no rows, whose best margin is infinite
+MIN_CLASS_FRACTION = 1e-9  # stands in for a class with no rows, whose best margin is infinite
 SPARE_BITS = 4  # gradients are bounded, and those far below the largest belong to rows that are already learnt
 SOFTMAX_HESSIANS = {"diagonal": losses.softmax, "residual": losses.softmax_residual, "doubled": losses.softmax_doubled}
 
@@ -33,7 +33,7 @@ class Logistic(Objective):
 
     def best_for_column(self, column: Targets, backend: Backend) -> float:
         positive = self.settings[0] * column.global_mean()
-        return min(max(positive / (1 + (positive - column.global_mean())), RAREST_SHARE), 1 - RAREST_SHARE)
+        return min(max(positive / (1 + (positive - column.global_mean())), MIN_CLASS_FRACTION), 1 - MIN_CLASS_FRACTION)
 
     def link(self, score: float) -> float:
         if not 0 < score < 1:
@@ -55,6 +55,7 @@ class RawLogistic(Logistic):
 
 class Softmax(Objective):
     is_softmax = True
+    other_params = ("softmax_hessian",)
     spare_bits = SPARE_BITS
 
     def configure(self, params: Mapping[str, Any]) -> Self:
@@ -75,7 +76,8 @@ class Softmax(Objective):
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> list[float]:
         logs = [
-            log(max(share, RAREST_SHARE)) for share in targets.on(backend).global_class_fractions(n_outputs).tolist()
+            log(max(share, MIN_CLASS_FRACTION))
+            for share in targets.on(backend).global_class_fractions(n_outputs).tolist()
         ]
         centre = math.fsum(logs) / n_outputs
         return [value - centre for value in logs]

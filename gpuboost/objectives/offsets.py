@@ -6,7 +6,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.elementary import log
 from gpuboost.objectives.base import Objective
-from gpuboost.objectives.classification import RAREST_SHARE
+from gpuboost.objectives.classification import MIN_CLASS_FRACTION
 from gpuboost.objectives.quantiles import Quantiles
 from gpuboost.objectives.solve import bind_slopes, find_root
 from gpuboost.objectives.survival import Cox
@@ -39,7 +39,7 @@ def best_shift(objective: Objective, targets: Targets, n_outputs: int, backend: 
     # Iterative scaling: a class's mean gradient is its predicted share less its true one.
     shares = targets.global_class_fractions(n_outputs)
     for _ in range(MAX_SCALINGS):
-        ratios = np.maximum((shares + slopes(starts)[0]) / np.maximum(shares, RAREST_SHARE), MIN_RATIO)
+        ratios = np.maximum((shares + slopes(starts)[0]) / np.maximum(shares, MIN_CLASS_FRACTION), MIN_RATIO)
         if np.abs(ratios - 1).max() < SCALING_TOLERANCE:
             break
         starts -= [log(ratio) for ratio in ratios.tolist()]

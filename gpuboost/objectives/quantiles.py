@@ -7,8 +7,8 @@ import numpy as np
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
 from gpuboost.comm.row_layout import ClusterLayout
-from gpuboost.data.reductions import WeightedRows, put_floats
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows, put_floats
 from gpuboost.objectives.base import FitLeaves, Leaves, Objective, Score, as_score, require_one_column
 from gpuboost.objectives.formulas import quantiles
 from gpuboost.objectives.formulas.links import sort_outputs
@@ -22,6 +22,8 @@ MAX_SHARDS = 16  # copies of the sums, which keep a CPU's threads apart and spre
 
 class Quantiles(Objective):
     """`settings` holds the alphas: one for all columns of labels, or several for one column."""
+
+    has_quantile_leaves = True
 
     @property
     def repeats_launches(self) -> bool:
@@ -80,8 +82,8 @@ class LeafQuantiles:
         each(quantiles.write_entry, Grid(*margins.shape, cost=1), *residuals, leaves.of_rows, self.entries)
 
         # Shorter digits take more passes over the rows, and far less memory for each leaf.
-        digit_bits = 8 if leaves.n_most << 8 <= max(CELLS_PER_ROW * len(margins) * self.n_total, FEW_CELLS) else 4
-        n_cells, by_leaf = leaves.n_most << digit_bits, Grid(leaves.n_most, cost=1 << digit_bits)
+        digit_bits = 8 if leaves.max_count << 8 <= max(CELLS_PER_ROW * len(margins) * self.n_total, FEW_CELLS) else 4
+        n_cells, by_leaf = leaves.max_count << digit_bits, Grid(leaves.max_count, cost=1 << digit_bits)
         n_shards = min(max(margins.size // max(4 * n_cells, FEW_CELLS), 1), MAX_SHARDS)
         shard_rows = -(-rows.n_rows // n_shards)
         by_shard = Grid(len(margins), n_shards, cost=2 * shard_rows, team_steps=shard_rows)
@@ -89,7 +91,7 @@ class LeafQuantiles:
         by_part = Grid(-(-n_cells // part_cells), cost=n_shards * part_cells // 4, team_steps=part_cells)
         shard_sums = xp.zeros(n_shards * n_cells, np.int64)
         sums = shard_sums[:n_cells]
-        found, ranks = xp.empty(leaves.n_most, np.int64), xp.empty(leaves.n_most, np.int64)
+        found, ranks = xp.empty(leaves.max_count, np.int64), xp.empty(leaves.max_count, np.int64)
         weighed = self.entries, rows.n_rows, shard_rows, self.weights, self.weight_stride
 
         for shift in reversed(range(0, quantiles.KEY_BITS, digit_bits)):
@@ -102,6 +104,6 @@ class LeafQuantiles:
                 goals = leaves.starts, self.alphas, len(margins)
                 each(quantiles.start_selection, by_leaf, sums, digit_bits, *goals, found, ranks)
             each(quantiles.pick_digit, by_leaf, sums, digit_bits, found, ranks)
-        steps = xp.empty(leaves.n_most, np.float64)
-        each(quantiles.read_quantile, leaves.n_most, found, ranks, steps)
+        steps = xp.empty(leaves.max_count, np.float64)
+        each(quantiles.read_quantile, leaves.max_count, found, ranks, steps)
         return steps

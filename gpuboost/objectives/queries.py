@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.objectives.base import require_labels, require_one_column
 from gpuboost.objectives.formulas import ordering, relevance
 from gpuboost.objectives.formulas.links import apply_link
@@ -19,7 +19,7 @@ HIGHEST_GRADE = 31
 
 def check_queries(name: str, targets: Targets) -> None:
     """`name` is that of an objective or a metric; it tells which grades of relevance make sense."""
-    if targets.group_starts is None:
+    if targets.query_starts is None:
         raise ValueError(f"{name} needs qid, the query that each row belongs to. GPUBoostRanker.fit takes it.")
     require_one_column(name, targets)
     if "ndcg" in name:
@@ -43,16 +43,16 @@ class Queries:
     def __init__(self, targets: Targets, backend: Backend) -> None:
         xp, self.backend, self.rows = backend.xp, backend, WeightedRows(targets, backend)
         self.labels, self.n_rows = self.rows.labels[0], len(targets)
-        self.starts = backend.put(targets.group_starts)
+        self.starts = backend.put(targets.query_starts)
         self.sizes = xp.diff(self.starts)
         self.largest = int(to_host(self.sizes.max())) if self.n_rows else 0
-        self.groups = xp.searchsorted(self.starts, xp.arange(self.n_rows), side="right") - 1
-        self.ranks = xp.arange(self.n_rows) - self.starts[self.groups]
+        self.of_rows = xp.searchsorted(self.starts, xp.arange(self.n_rows), side="right") - 1
+        self.ranks = xp.arange(self.n_rows) - self.starts[self.of_rows]
         self.stretches = xp.flatnonzero(self.ranks % ordering.STRETCH == 0)
 
     def sort(self, margins: Array) -> tuple[Array, Array]:
         """For margins of shape (..., n_rows): each group's margins in falling order, and their rows."""
-        xp, n_lines, layout = self.backend.xp, math.prod(margins.shape[:-1]), (self.groups, self.starts, self.n_rows)
+        xp, n_lines, layout = self.backend.xp, math.prod(margins.shape[:-1]), (self.of_rows, self.starts, self.n_rows)
         result = xp.empty(margins.shape, np.float64), xp.empty(margins.shape, np.int64)
         self.backend.each(ordering.sort_blocks, Grid(n_lines, self.n_rows, cost=16), margins, *layout, *result)
         size, grid = ordering.BLOCK, Grid(n_lines, len(self.stretches), cost=4 * ordering.STRETCH)
@@ -87,4 +87,4 @@ class Queries:
 
     def add_up(self, values: Array) -> Array:
         """Each group's sum of whole numbers. CuPy cannot count an empty array."""
-        return self.backend.xp.bincount(self.groups, values) if self.n_rows else values
+        return self.backend.xp.bincount(self.of_rows, values) if self.n_rows else values

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import accumulate_groups
+from gpuboost.data.cluster_reductions import global_accumulate_queries
 from gpuboost.data.targets import Targets
 from gpuboost.objectives.base import Objective
 from gpuboost.objectives.formulas import ranking
@@ -26,7 +26,7 @@ class Pairwise(Objective):
 
     n_draws: int = 0  # if above 0, each row draws this many partners of another label, whatever their places
     seed: int = 0
-    normalises: bool = True  # by `damp_group`, or by the number of draws
+    normalises: bool = True  # by `damp_query`, or by the number of draws
     weighs_distance: bool = True  # a pair counts the more, the closer its margins are
 
     is_ranking = True
@@ -56,7 +56,7 @@ class Pairwise(Objective):
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         xp, queries, n_rows = backend.xp, Queries(targets, backend), len(targets)
-        groups, starts, table = queries.groups, queries.starts, xp.zeros((5, n_rows), np.float64)
+        groups, starts, table = queries.of_rows, queries.starts, xp.zeros((5, n_rows), np.float64)
         gains, is_plain = self.prepare(queries, table), int(type(self) is Pairwise)
         if self.n_draws:
             draw_tasks = _bind_draws(queries, self.n_draws, self.seed)
@@ -76,8 +76,8 @@ class Pairwise(Objective):
             sums, grid = xp.empty((3, n_tasks), np.float64), Grid(n_tasks, cost=1 if self.n_draws else self.top)
             backend.each(ranking.visit_pairs, grid, *tasks, groups, starts, table, n_rows, is_plain, n_tasks, sums)
             if self.normalises and not self.n_draws:
-                earlier = accumulate_groups(sums[2], task_starts[:-1], backend, task_spread)
-                backend.each(ranking.damp_group, len(factors), task_starts, sums[2], earlier, factors)
+                earlier = global_accumulate_queries(sums[2], task_starts[:-1], backend, task_spread)
+                backend.each(ranking.damp_query, len(factors), task_starts, sums[2], earlier, factors)
             backend.each(
                 ranking.ranking_gradients, n_rows, order, groups, first_tasks, sums, n_tasks, factors, grad_hess
             )
@@ -89,18 +89,18 @@ class Ndcg(Pairwise):
     def prepare(self, queries: Queries, table: Array) -> Array:
         gains, discounts, ideals = queries.graded_gains(queries.largest if self.n_draws else self.top)
         table[3:] = discounts[queries.ranks]
-        return gains / queries.backend.xp.where(ideals > 0, ideals, 1.0)[queries.groups]
+        return gains / queries.backend.xp.where(ideals > 0, ideals, 1.0)[queries.of_rows]
 
 
 class AveragePrecision(Pairwise):
     def prepare(self, queries: Queries, table: Array) -> Array:
-        return queries.labels / queries.backend.xp.maximum(queries.add_up(queries.labels), 1.0)[queries.groups]
+        return queries.labels / queries.backend.xp.maximum(queries.add_up(queries.labels), 1.0)[queries.of_rows]
 
     def update(self, queries: Queries, table: Array) -> None:
-        backend, layout = queries.backend, (queries.groups, queries.starts)
+        backend, layout = queries.backend, (queries.of_rows, queries.starts)
         sums = backend.xp.empty((2, queries.n_rows), np.float64)
         backend.each(ranking.list_hits, queries.n_rows, *layout, table, queries.n_rows, sums)
-        earlier = accumulate_groups(sums, queries.starts[:-1], backend, queries.rows.row_layout)
+        earlier = global_accumulate_queries(sums, queries.starts[:-1], backend, queries.rows.row_layout)
         backend.each(
             ranking.fill_precisions, queries.n_rows, *layout, sums, queries.n_rows, earlier, earlier.shape[1], table
         )
@@ -111,7 +111,7 @@ def _plan_tasks(queries: Queries, top: int) -> Tasks:
 
     A top place meets its whole group, in as many tasks as that takes. Any other meets only the top.
     """
-    xp, sizes, starts = queries.backend.xp, queries.sizes[queries.groups], queries.starts[queries.groups]
+    xp, sizes, starts = queries.backend.xp, queries.sizes[queries.of_rows], queries.starts[queries.of_rows]
     n_partners = xp.where(queries.ranks < top, sizes, top)
     first_tasks = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum((n_partners + TASK_PAIRS - 1) // TASK_PAIRS)])
     tasks = xp.arange(int(first_tasks[-1]))
@@ -127,14 +127,14 @@ def _bind_draws(queries: Queries, n_draws: int, seed: int) -> Callable[[Array, i
     is_first[1:] |= labels[1:] != labels[:-1]
     tiers = xp.cumsum(is_first)  # of rows that share a group and a label
     tier_starts, tier_stops = (xp.searchsorted(tiers, tiers, side=side) for side in ("left", "right"))
-    n_others = queries.sizes[queries.groups] - (tier_stops - tier_starts)
+    n_others = queries.sizes[queries.of_rows] - (tier_stops - tier_starts)
     drawers = xp.concatenate([xp.flatnonzero(n_others)] * n_draws)
-    group_starts, n_others = queries.starts[queries.groups[drawers]], n_others[drawers]
+    query_starts, n_others = queries.starts[queries.of_rows[drawers]], n_others[drawers]
     tier_starts, tier_sizes = tier_starts[drawers], (tier_stops - tier_starts)[drawers]
 
     def draw_tasks(order: Array, round_index: int) -> Tasks:
         lots = (random_bits(seed, round_index, xp.arange(len(drawers))) >> 1).astype(np.int64)
-        drawn, places = group_starts + lots % n_others, xp.empty(queries.n_rows, np.int64)
+        drawn, places = query_starts + lots % n_others, xp.empty(queries.n_rows, np.int64)
         drawn += tier_sizes * (drawn >= tier_starts)
         places[order] = xp.arange(queries.n_rows)
         one, other = places[by_label[drawers]], places[by_label[drawn]]

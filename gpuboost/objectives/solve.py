@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows, put_floats
 from gpuboost.data.targets import LARGEST_DENORMAL, Targets
+from gpuboost.data.weighted_rows import WeightedRows, put_floats
 from gpuboost.objectives.base import Objective
 from gpuboost.utils.arrays import Array, to_host
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows, accumulate_lines
+from gpuboost.data.reductions import accumulate_lines
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.formulas.elementary import exp64
 from gpuboost.objectives.base import require_labels, require_one_column
 from gpuboost.objectives.formulas import aft, cox
@@ -66,6 +67,10 @@ class Cox(LogLink):
     def best_for_column(self, column: Targets, backend: Backend) -> float:
         return 1.0  # every constant has the same loss
 
+    def strata(self, targets: Targets) -> Array | None:
+        """Separate the rows with an event from the censored ones."""
+        return (targets.labels > 0).astype(np.int64)
+
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         sets, n_rows = RiskSets(targets, backend), len(targets)
         shares = backend.xp.empty((2, n_rows), np.float64)
@@ -85,6 +90,8 @@ class AcceleratedFailureTime(LogLink):
     """`settings` holds the scale of the noise."""
 
     noise: int = aft.NORMAL
+
+    other_params = ("aft_loss_distribution",)
 
     @property
     def repeats_launches(self) -> bool:

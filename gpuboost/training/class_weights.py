@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.eval_set import EvalSet
-from gpuboost.data.input.tables import read_weights, spread_of
+from gpuboost.data.input.tables import read_weights, row_layout_of
 from gpuboost.data.targets import Targets
 from gpuboost.utils.arrays import Array, beside, device_of
 
@@ -49,7 +49,9 @@ def weigh_rows(rows: EvalSet, class_weight: Any, classes: np.ndarray) -> tuple[E
     codes = rows.y
     with device_of(codes):
         weights = None if rows.weight is None else beside(read_weights(rows.weight, len(codes)), codes)
-        by_class = resolve_class_weight(class_weight, classes, Targets(codes, weights, row_layout=spread_of(rows.X)))
+        by_class = resolve_class_weight(
+            class_weight, classes, Targets(codes, weights, row_layout=row_layout_of(rows.X))
+        )
         factors = beside(np.array(by_class), codes)[codes.clip(0, len(classes) - 1)]
         return rows._replace(weight=factors if weights is None else weights * factors), recordable(
             class_weight, by_class

@@ -16,10 +16,6 @@ PATIENCE = 3  # as rate times rounds
 LEAF_WISE_LEAVES = 31
 # Softmax's classes all step at once, so a step by the Hessian's diagonal goes up to twice as far as it should.
 HIGHEST_DIAGONAL_RATE = 0.5
-# For tables too small to hold rows out. Likelihoods punish a confident mistake, so they must stop sooner.
-SMALL_TABLE_ROUNDS = dict.fromkeys(["reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"], 550)
-SOFTMAX_ROUNDS, OTHER_ROUNDS = 300, 180
-QUANTILE_OBJECTIVES = "reg:absoluteerror", "reg:quantileerror"
 QUANTILE_LEAF_ROWS, MIN_QUANTILE_LEAVES = 20, 16  # the second lowers the first for a very small table
 # Recipes for a table with a sharp signal, and for a noisy one.
 DEEP = {"max_depth": 6, "colsample_bynode": 0.6, "subsample": 0.7, "sampling_method": "gradient_based"}
@@ -45,16 +41,14 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     if "n_estimators" not in given:
         light /= pace
         chosen |= {"reg_lambda": light, "min_child_weight": light}
-    if objective.name in QUANTILE_OBJECTIVES:
+    if objective.has_quantile_leaves:
         chosen |= quantile_leaves(given, data)
     if is_tuned(given, data):
         chosen |= {"learning_rate": 0.05, "n_estimators": MAX_ROUNDS} | adapt(DEEP, given, data)
         if objective.is_softmax:  # a row's Hessian is shared among the classes
             chosen |= {"min_child_weight": light / n_outputs, "colsample_bynode": SHALLOW["colsample_bynode"]}
     elif "n_estimators" not in given and data.n_total < MIN_ROWS_TO_HOLD_OUT:
-        n_rounds = (
-            SOFTMAX_ROUNDS // pace if objective.is_softmax else SMALL_TABLE_ROUNDS.get(objective.name, OTHER_ROUNDS)
-        )
+        n_rounds = objective.small_table_rounds // pace
         n_rounds = MAX_ROUNDS if "early_stopping_rounds" in given else n_rounds
         chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": 3}
     if given.get("grow_policy") == "lossguide" and "max_depth" not in given:

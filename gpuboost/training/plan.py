@@ -11,17 +11,13 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.tables import MAX_ROWS
 from gpuboost.metrics import Metric, make_metric
 from gpuboost.model.model import Model
-from gpuboost.objectives import OBJECTIVES, Objective, make_objective
+from gpuboost.objectives import OBJECTIVE_PARAMS, Objective, make_objective
 from gpuboost.objectives.offsets import best_shift
 from gpuboost.params import BINNING_PARAMS, MACHINE_PARAMS, MAX_CLASSES, Params
 from gpuboost.training.constraints import monotone_directions
 from gpuboost.training.defaults import choose_defaults
 from gpuboost.training.options import SplitOptions
 
-OBJECTIVE_PARAMS = {
-    name: [objective.name for objective in OBJECTIVES.values() if objective.setting_name == name]
-    for name in {objective.setting_name for objective in OBJECTIVES.values() if objective.setting_name}
-} | {"aft_loss_distribution": ["survival:aft"], "softmax_hessian": ["multi:softprob", "multi:softmax"]}
 STOPPING_PARAMS = ("early_stopping_rounds", "eval_metric")
 
 

@@ -102,7 +102,7 @@ def usable_splits(data: Dataset, plan: Plan, metric: Metric, backend: Backend) -
     """Rows to train on and rows to score, in as many ways as it takes to hold out enough."""
     fraction, units = plan.params.validation_fraction, find_units(data)
     # The rows of a query or a group each add some evidence, but copies add none.
-    is_declared = data.targets.group_starts is not None or data.targets.group_keys is not None
+    is_declared = data.targets.query_starts is not None or data.targets.group_keys is not None
     n_held = fraction * (data.n_total if is_declared else units.n_total)
     n_splits = (
         1 if plan.params.validation_rows == "last" else min(math.ceil(ENOUGH_HELD_ROWS / n_held), int(1 / fraction))

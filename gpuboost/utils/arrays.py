@@ -120,11 +120,11 @@ def round_up(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return np.where(nearest < values, np.nextafter(nearest, dtype.type(np.inf)), nearest)
 
 
-def count_values(indices: Array, weights: Array | None = None, least: int = 0) -> np.ndarray:
+def count_values(indices: Array, weights: Array | None = None, min_length: int = 0) -> np.ndarray:
     """`bincount` on the host. CuPy's takes no empty array."""
     if not len(indices):
-        return np.zeros(least, np.int64 if weights is None else np.float64)
-    return to_host(namespace(indices).bincount(indices, weights, minlength=least))
+        return np.zeros(min_length, np.int64 if weights is None else np.float64)
+    return to_host(namespace(indices).bincount(indices, weights, minlength=min_length))
 
 
 def beside(array: Array, other: Array) -> Array:

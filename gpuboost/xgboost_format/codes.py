@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.data.input.categories import check_same_kind, is_text, match_labels, plain_labels, sort_listed
+from gpuboost.data.input.categories import check_same_kind, is_text, match_categories, plain_categories, sort_listed
 from gpuboost.data.input.frames import as_frame
 from gpuboost.data.input.names import given_names, spell
 from gpuboost.model.fields import require
@@ -81,7 +81,7 @@ def _check_numbers(labels: np.ndarray, name: str, is_plain: bool) -> None:
     )
     if (is_odd := (labels != np.floor(labels)) | (labels < lowest) | (labels > highest)).any():
         raise ValueError(
-            f"The feature {name!r} has the category {plain_labels(labels[is_odd])[0]}, but XGBoost needs whole numbers "
+            f"The feature {name!r} has the category {plain_categories(labels[is_odd])[0]}, but XGBoost needs whole numbers "
             f"from {lowest} to {highest} there. Fit on a data frame with these categories as text."
         )
 
@@ -99,7 +99,7 @@ def _list_labels(labels: np.ndarray, given: np.ndarray | None, name: str) -> tup
     elif given.dtype.kind not in "iu":
         _check_numbers(known, name, False)
         given = given.astype(np.int64)
-    codes = np.append(known_codes, -1)[match_labels(labels, known)].astype(np.int32)
+    codes = np.append(known_codes, -1)[match_categories(labels, known)].astype(np.int32)
     others = own[codes < 0]
     codes[codes < 0] = len(given) + np.arange(len(others))
     fits = (others.astype(given.dtype) == others).all()

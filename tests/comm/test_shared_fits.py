@@ -7,7 +7,8 @@ import scipy.sparse
 from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, scalar
 from gpuboost.backends import select_backend
 from gpuboost.comm.row_layout import LOCAL, ClusterLayout, IdleWorkersError
-from gpuboost.data.reductions import accumulate_groups, sum_lines
+from gpuboost.data.cluster_reductions import global_accumulate_queries, global_sum_lines
+from gpuboost.data.reductions import sum_lines
 from tests.support.helpers import make_table
 from tests.support.partitioned_fits import assert_shared_fit_is_the_same, deal, fit_shared, make_frame, run_peers
 
@@ -33,15 +34,15 @@ def test_sums_and_running_sums_have_the_bits_of_one_process(n_values, n_workers)
     rng, backend = np.random.default_rng(n_values), select_backend("cpu", 1)
     values, (bounds, owners) = rng.lognormal(0, 5, (2, n_values)), deal(n_values, n_workers, rng)
     starts, running = np.union1d(bounds[:-1], rng.integers(0, n_values, 50)), values.copy()
-    earlier = accumulate_groups(running, starts, backend, LOCAL)
+    earlier = global_accumulate_queries(running, starts, backend, LOCAL)
 
     def work(comm):
         row_layout = ClusterLayout(comm, np.array(owners), np.diff(bounds))
         ids = row_layout.ids(row_layout.shares[comm.rank], np)
         own = values.take(ids, axis=1)
-        np.testing.assert_array_equal(sum_lines(own, backend, row_layout), sum_lines(values, backend))
+        np.testing.assert_array_equal(global_sum_lines(own, backend, row_layout), sum_lines(values, backend))
         if row_layout.shares.all():
-            found = accumulate_groups(own, row_layout.find(starts), backend, row_layout)
+            found = global_accumulate_queries(own, row_layout.find(starts), backend, row_layout)
             np.testing.assert_array_equal(found, earlier[:, np.isin(starts, ids)])
             np.testing.assert_array_equal(own, running[:, ids])
 
@@ -200,7 +201,7 @@ def test_custom_functions_of_arrays_see_all_rows():
     ],
 )
 def test_partitions_on_a_gpu_give_the_model_of_one_cpu(cuda, estimator, rows, monkeypatch):
-    monkeypatch.setattr("gpuboost.data.reductions.JOINED_VALUES", 100)
+    monkeypatch.setattr("gpuboost.data.cluster_reductions.JOINED_VALUES", 100)
     estimator.set_params(**SHORT | {"n_estimators": 2, "early_stopping_rounds": 2, "device": "cuda"})
     layouts = [([0, 300, 300, 900, N_ROWS], [1, 1, 0, 1]), ONE_WORKER]
 

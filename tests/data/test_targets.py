@@ -20,7 +20,7 @@ def test_rows_come_group_by_group_without_those_of_weight_0(device):
     targets = read(device=device, qid=list("zazmaz"), weight=[1, 2, 3, 0, 5, 6], base_margin=-Y)
 
     assert to_host(targets.rows).tolist() == to_host(targets.labels).tolist() == [0, 2, 5, 1, 4]
-    assert to_host(targets.group_starts).tolist() == [0, 3, 5]
+    assert to_host(targets.query_starts).tolist() == [0, 3, 5]
     assert to_host(targets.weights).tolist() == [1, 3, 6, 2, 5]
     assert to_host(targets.base_margin).tolist() == [[0, -2, -5, -1, -4]]
 
@@ -41,7 +41,7 @@ def test_a_selection_keeps_columns_groups_and_margins(device):
     assert to_host(part.labels).tolist() == [[1, 3, 5], [-1, -3, -5]]
     assert to_host(part.base_margin).tolist() == [[2, 6, 10], [-2, -6, -10]]
     assert to_host(part.weights).tolist() == [2, 8, 6]
-    assert to_host(part.group_starts).tolist() == [0, 1, 3]
+    assert to_host(part.query_starts).tolist() == [0, 1, 3]
     assert all(array.flags.c_contiguous for array in (targets.labels, part.labels, part.base_margin))
 
 

@@ -45,7 +45,7 @@ def dense_bins(data):
 def assert_same_data(data, expected):
     def contents(data):
         targets = data.targets
-        arrays = targets.labels, targets.weights, targets.rows, targets.group_starts, targets.base_margin
+        arrays = targets.labels, targets.weights, targets.rows, targets.query_starts, targets.base_margin
         return {
             "names": data.feature_names,
             "features": data.bins.features,

@@ -8,8 +8,9 @@ import numpy as np
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.data.input.tables import Table, read_table, read_weights
-from gpuboost.data.reductions import WeightedRows, put_floats, sum_lines
+from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets, read_targets
+from gpuboost.data.weighted_rows import WeightedRows, put_floats
 from gpuboost.metrics import make_metric
 from gpuboost.metrics.means import MeanLoss
 from gpuboost.model.model import Model
@@ -21,8 +22,6 @@ from gpuboost.training.holdout.units import Units
 from gpuboost.trees.forest import Forest
 from gpuboost.utils.arrays import Array, beside
 
-# A share of a loss means something only if a perfect fit has none.
-DEVIANCES = {"count:poisson": "poisson-deviance", "reg:tweedie": "tweedie-deviance"}
 THINNING_SEED = 1 << 20
 
 
@@ -119,7 +118,7 @@ class Score(NamedTuple):
 
 
 def own_loss(objective: Objective) -> MeanLoss:
-    metric = make_metric(DEVIANCES.get(objective.name, objective.default_metric), objective)
+    metric = make_metric(objective.deviance_metric or objective.default_metric, objective)
     assert isinstance(metric, MeanLoss)
     return metric
 

@@ -9,7 +9,7 @@ from gpuboost.analysis.diagnosis.formulas import leaf_rows
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.tables import Table
-from gpuboost.data.reductions import WeightedRows
+from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.formulas.fixed_point import N_EXPONENTS, NOT_FINITE
 from gpuboost.formulas.records import SCALED_PARAMS
 from gpuboost.formulas.sampling import choose_chance_scale

@@ -10,8 +10,9 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.reductions import WeightedRows, sum_lines
+from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.metrics import Metric
 from gpuboost.metrics.base import Measure
 from gpuboost.objectives import Objective
@@ -71,7 +72,7 @@ class Bench:
         total = squares = count = 0.0
         for (_, held), start, stop in zip(self.splits, before.margins, after.margins, strict=True):
             rises = loss_rises(self.plan.objective, held.targets, start, stop, self.backend)
-            if (starts := held.targets.on(self.backend).group_starts) is not None:  # only whole queries are independent
+            if (starts := held.targets.on(self.backend).query_starts) is not None:  # only whole queries are independent
                 rises = self.backend.put(np.add.reduceat(to_host(rises), to_host(starts)[:-1]))
             total, count = total + float(sum_lines(rises, self.backend)), count + len(rises)
             squares += float(sum_lines(rises * rises, self.backend))

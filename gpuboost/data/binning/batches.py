@@ -59,7 +59,7 @@ class Batches:
             dtype, self._is_sparse = np.promote_types(dtype, table.dtype), self._is_sparse or table.is_sparse
             with device_of(table.location):
                 self._absent_is_missing |= table.is_sparse and table.values.absent_is_missing
-            labelled = merge_labelled(labelled, table, is_first=len(columns) == 1)
+            labelled = merge_seen_categories(labelled, table, is_first=len(columns) == 1)
             traits = merge_traits(traits, table.traits, table.describe)
             if self.location is None:
                 with device_of(table.location):
@@ -226,7 +226,7 @@ def _join(name: str, pieces: tuple[Any, ...]) -> np.ndarray | None:
     return np.concatenate(pieces, dtype=object if is_rounded else None)
 
 
-def merge_labelled(earlier: dict[int, np.ndarray], table: Table, is_first: bool) -> dict[int, np.ndarray]:
+def merge_seen_categories(earlier: dict[int, np.ndarray], table: Table, is_first: bool) -> dict[int, np.ndarray]:
     """Some labels of each categorical feature so far. A column of nulls has no labels, and yields to one of numbers."""
     own = {feature: labels for feature, labels in enumerate(table.categories or []) if labels is not None}
     if is_first:

@@ -16,7 +16,7 @@ from gpuboost.data.input import tables
 from gpuboost.utils.arrays import Array, namespace
 from gpuboost.utils.grid import Grid
 
-DENSE_SHARE = 4  # a column is dense if more than one row in this many is outside its common bin
+DENSE_ONE_IN = 4  # a column is dense if more than one row in this many is outside its common bin
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +112,7 @@ class SparseBinWriter:
             self._by_row.clear()
             lines = lines.transpose()
         lengths = self.row_layout.allreduce(lines.lengths)
-        is_dense = lengths * DENSE_SHARE > self.row_layout.count(self.n_rows)
+        is_dense = lengths * DENSE_ONE_IN > self.row_layout.count(self.n_rows)
         is_dense[lengths.argmax()] = True
         columns = allocate_columns(int(is_dense.sum()), self.n_rows, self.cuts.is_widened, LOWER_MAX_BIN, backend)
         columns[...] = backend.put(self.common_bins[is_dense])[:, None]

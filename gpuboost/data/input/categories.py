@@ -15,7 +15,7 @@ from uuid import UUID
 
 import numpy as np
 
-from gpuboost.data.input.distinct import find_labels, sorted_labels
+from gpuboost.data.input.distinct import find_categories, sorted_categories
 from gpuboost.data.input.quantities import EXACT_INTEGERS, QUANTITIES, any_wide, find_kind, read_quantities
 from gpuboost.data.input.times import NUMBER
 from gpuboost.data.input.traits import Column, Trait
@@ -32,7 +32,7 @@ def code_type(categories: Categories) -> np.dtype:
     return np.dtype(np.float32 if all(labels is None or len(labels) <= 2**24 for labels in categories) else np.float64)
 
 
-def read_labels(indices: Array, found: list[Any], is_declared: bool, name: str) -> Column:
+def read_categories(indices: Array, found: list[Any], is_declared: bool, name: str) -> Column:
     """A column as float codes and their labels, or as numbers if it holds only those and is not declared categorical.
 
     `indices` has each row's place in `found`, or -1 for a null.
@@ -42,21 +42,21 @@ def read_labels(indices: Array, found: list[Any], is_declared: bool, name: str) 
     if all(isinstance(label, QUANTITIES) for label in found):
         kind = find_kind(found, name)
         is_exact = is_declared and kind == NUMBER and _are_wide_integers(found)
-        given = number_labels(found) if is_exact else read_quantities(found, name)
+        given = numeric_categories(found) if is_exact else read_quantities(found, name)
     elif is_declared or any(isinstance(label, str | UUID) for label in found):
-        given = np.array([label if type(label) is str else label_text(label) for label in found], object)
+        given = np.array([label if type(label) is str else category_text(label) for label in found], object)
     else:
         raise unreadable_objects(name)
     labels = None
     if is_declared or is_text(given) or not found:
-        labels, given = _sort_labels(given)
+        labels, given = _sort_categories(given)
     meanings = np.full(len(is_label) + 1, np.nan, np.float64 if labels is None else code_type([labels]))
     meanings[:-1][is_label] = given
     trait = Trait(kind, is_guessed=is_text(labels) and not is_declared)
     return Column(namespace(indices).asarray(meanings)[indices], labels, trait)
 
 
-def label_text(label: Any) -> str:
+def category_text(label: Any) -> str:
     """A label among text. Equal numbers get the same text, whatever their types."""
     is_whole = (
         isinstance(label, float | np.floating | Decimal) and abs(float(label)) < EXACT_INTEGERS and label % 1 == 0
@@ -64,7 +64,7 @@ def label_text(label: Any) -> str:
     return str(int(label) if is_whole else label)
 
 
-def number_labels(found: list[Any]) -> np.ndarray:
+def numeric_categories(found: list[Any]) -> np.ndarray:
     return np.array(list(map(int, found)), object) if _are_wide_integers(found) else np.array(found, np.float64)
 
 
@@ -82,7 +82,7 @@ def _is_exact_integer(label: Any) -> bool:
     )
 
 
-def _sort_labels(given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _sort_categories(given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels in order, and the place of each given one. Python sorts text faster than NumPy does."""
     listed = given.tolist()
     places = {label: place for place, label in enumerate(sorted(set(listed)))}
@@ -91,14 +91,14 @@ def _sort_labels(given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def sort_listed(listed: Sequence[Any], name: str) -> tuple[np.ndarray, np.ndarray]:
     """Distinct labels as a model keeps them, and the place of each in the list."""
-    places, labels, _ = read_labels(np.arange(len(listed)), list(listed), True, name)
+    places, labels, _ = read_categories(np.arange(len(listed)), list(listed), True, name)
     if labels is None or len(labels) != len(listed):
         raise ValueError(f"the categories of {name} are not distinct")
     return labels, np.argsort(places)
 
 
 def read_objects(objects: list[Any], name: str, is_declared: bool = False) -> Column:
-    """Like `read_labels`, for each row's Python object."""
+    """Like `read_categories`, for each row's Python object."""
     if set(map(type, objects)) == {float}:
         return Column(np.array(objects))
     try:
@@ -106,7 +106,7 @@ def read_objects(objects: list[Any], name: str, is_declared: bool = False) -> Co
     except TypeError as error:  # they cannot be hashed
         raise unreadable_objects(name) from error
     indices = np.fromiter(map(places.__getitem__, objects), int, len(objects))
-    return read_labels(indices, list(places), is_declared, name)
+    return read_categories(indices, list(places), is_declared, name)
 
 
 def unreadable_objects(name: str) -> TypeError:
@@ -129,8 +129,8 @@ def take_codes(column: Array, labels: np.ndarray | None) -> tuple[Array, np.ndar
     A missing value's code is the number of labels.
     """
     if labels is None:
-        labels = sorted_labels(column)
-        return find_labels(column, labels), labels
+        labels = sorted_categories(column)
+        return find_categories(column, labels), labels
     xp = namespace(column)
     codes = _whole_codes(column, len(labels))
     is_seen = xp.zeros(len(labels) + 1, bool)
@@ -139,7 +139,7 @@ def take_codes(column: Array, labels: np.ndarray | None) -> tuple[Array, np.ndar
     if not occurs.all():
         codes = xp.asarray(np.append(0, np.cumsum(occurs)).astype(np.int32))[codes]
     is_exact = labels.dtype == object and not is_text(labels)
-    return codes, number_labels(labels[occurs].tolist()) if is_exact else labels[occurs]
+    return codes, numeric_categories(labels[occurs].tolist()) if is_exact else labels[occurs]
 
 
 def recode(column: Array, known: np.ndarray | None, wanted: np.ndarray | None, name: str) -> Array:
@@ -148,14 +148,14 @@ def recode(column: Array, known: np.ndarray | None, wanted: np.ndarray | None, n
     if known is None:
         assert wanted is not None
         if wanted.dtype != object:
-            codes = find_labels(column, wanted)
+            codes = find_categories(column, wanted)
             return xp.where(codes == len(wanted), np.nan, codes)
         codes, known = take_codes(column, None)
     else:
         codes = _whole_codes(column, len(known))
     if len(known) and (wanted is None or len(wanted)):
         _check_comparable(known, wanted, name)
-    meanings = known if wanted is None else np.where((places := match_labels(known, wanted)) < 0, np.nan, places)
+    meanings = known if wanted is None else np.where((places := match_categories(known, wanted)) < 0, np.nan, places)
     return xp.asarray(np.append(meanings.astype(float), np.nan))[codes]
 
 
@@ -181,7 +181,7 @@ def is_text(labels: np.ndarray | None) -> bool:
     return labels is not None and labels.dtype == object and (len(labels) == 0 or isinstance(labels[0], str))
 
 
-def match_labels(labels: np.ndarray, among: np.ndarray) -> np.ndarray:
+def match_categories(labels: np.ndarray, among: np.ndarray) -> np.ndarray:
     """The index of each label in `among`, or -1. A number matches the text that spells it."""
     if len(labels) == 0 or len(among) == 0:
         return np.full(len(labels), -1)
@@ -217,7 +217,7 @@ def _as_number(label: Any) -> float | None:
     return int(label) if INTEGER.fullmatch(label) else float(label) if DECIMAL.fullmatch(label) else TRUTHS.get(label)
 
 
-def plain_labels(labels: np.ndarray) -> list[Any]:
+def plain_categories(labels: np.ndarray) -> list[Any]:
     """The labels as Python's text, integers and floats."""
     return [int(label) if isinstance(label, float) and label.is_integer() else label for label in labels.tolist()]
 

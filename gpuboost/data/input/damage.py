@@ -8,7 +8,7 @@ import re
 
 MIN_DAMAGED = 10  # distinct numbers; fewer serve as well as categories
 MIN_CLEAN = 33  # the same where all are clean decimals, as versions and sizes may be, or dates
-MAX_STRAYS, STRAY_SHARE = 3, 0.01  # distinct words among the numbers
+MAX_STRAYS, STRAY_FRACTION = 3, 0.01  # distinct words among the numbers
 SHORTEST_CODE = 4  # digits, if all have as many
 SHOWN = 5
 AS_CODES = "If its values are codes, give it a category type or list it in categorical_features."
@@ -27,7 +27,7 @@ DATE = re.compile(rf"\s*({_DATE})([T, ]+\d\d?:\d\d.*)?\s*", re.I)
 
 def check_undamaged(labels: list[str], name: str) -> None:
     """`labels` are the distinct values of a text column."""
-    max_strays = max(MAX_STRAYS, STRAY_SHARE * len(labels))
+    max_strays = max(MAX_STRAYS, STRAY_FRACTION * len(labels))
     _check_numbers(labels, max_strays, name)
     _check_dates(labels, max_strays, name)
 

@@ -29,12 +29,12 @@ def distinct_by_line(lines: Array, backend: Backend) -> list[Array]:
     return [values[start:stop] for start, stop in itertools.pairwise([0, *stops])]
 
 
-def sorted_labels(column: Array) -> np.ndarray:
+def sorted_categories(column: Array) -> np.ndarray:
     """The distinct values as float64 on the host, ascending."""
     return np.sort(to_host(distinct_values(column))).astype(np.float64)
 
 
-def find_labels(column: Array, labels: np.ndarray) -> Array:
+def find_categories(column: Array, labels: np.ndarray) -> Array:
     """The int32 index of each value among float64 `labels`, or `len(labels)` if it is not one of them."""
     xp = namespace(column)
     with np.errstate(over="ignore"):

@@ -61,7 +61,7 @@ def _find_declared(schema: Schema | None, marked: Any, names: Names | None, widt
     return known if marked is None else known | find_marked(marked, names, width)
 
 
-def _needs_exact_labels(values: Array, declared: Set[int]) -> bool:
+def _needs_exact_categories(values: Array, declared: Set[int]) -> bool:
     return any(any_wide(values[:, feature]) for feature in declared)
 
 
@@ -83,7 +83,7 @@ def _read_at_once(frame: nw.DataFrame[Any], declared: Set[int]) -> np.ndarray | 
         values, has_int64 = native.to_numpy(), polars.Int64 in dtypes
     else:
         return None
-    may_be_rounded = has_int64 and (has_wide_values(values) or _needs_exact_labels(values, declared))
+    may_be_rounded = has_int64 and (has_wide_values(values) or _needs_exact_categories(values, declared))
     return None if may_be_rounded else values
 
 
@@ -97,7 +97,7 @@ def read_array(X: Any, schema: Schema | None, marked: Any) -> Fields:
     if array.dtype.kind in "OmM" or is_wide_integer(array.dtype):
         declared = _find_declared(schema, marked, None, array.shape[1])
         with device_of(array):
-            if array.dtype.kind in "OmM" or _needs_exact_labels(array, declared):
+            if array.dtype.kind in "OmM" or _needs_exact_categories(array, declared):
                 columns = (_read_line(array[:, at], f"column {at}", at in declared) for at in range(array.shape[1]))
                 return _stack(columns, len(array), None)
             if has_wide_values(array):
@@ -123,7 +123,7 @@ def _stack(columns: Iterable[Column], n_rows: int, names: Names | None) -> Field
     parts = list(columns)
     if not parts:
         return np.empty((n_rows, 0)), None, None, {}
-    categories = [part.labels for part in parts]
+    categories = [part.categories for part in parts]
     traits = {feature: part.trait for feature, part in enumerate(parts) if part.trait != PLAIN}
     dtype = np.result_type(*map(float_type, {part.values.dtype for part in parts}))
     values = namespace(parts[0].values).empty((n_rows, len(parts)), dtype, "F")

@@ -9,7 +9,7 @@ from gpuboost.data.input.tables import read_column
 from gpuboost.utils.arrays import device_of, to_host
 
 
-def read_keys(groups: Any, n_rows: int) -> np.ndarray:
+def read_group_keys(groups: Any, n_rows: int) -> np.ndarray:
     """An int64 for each row, equal where the labels are."""
     column = read_column(groups, "groups", n_rows)
     with device_of(column):

@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import stack
 from gpuboost.comm.row_layout import ClusterLayout
-from gpuboost.data.binning.batches import merge_labelled
+from gpuboost.data.binning.batches import merge_seen_categories
 from gpuboost.data.binning.parts import Part, make_part
 from gpuboost.data.input.categories import Categories
 from gpuboost.data.input.schema import Schema
@@ -29,11 +29,14 @@ class Partitions(Table):
         headings = row_layout.allgather_partitions([_heading(table) for table in tables])
         # A partition with no rows may not know the types of its columns.
         first, *others = [headings[index] for index in np.flatnonzero(row_layout.sizes)] or headings[:1]
-        labelled, dtype, traits = merge_labelled({}, first, is_first=True), first.dtype, first.traits or {}
+        labelled, dtype, traits = merge_seen_categories({}, first, is_first=True), first.dtype, first.traits or {}
         for header in others:
             if _form(header) != _form(first):
                 raise ValueError("All partitions of X must have the same columns, and be all dense or all sparse.")
-            labelled, dtype = merge_labelled(labelled, header, is_first=False), np.promote_types(dtype, header.dtype)
+            labelled, dtype = (
+                merge_seen_categories(labelled, header, is_first=False),
+                np.promote_types(dtype, header.dtype),
+            )
             traits = merge_traits(traits, header.traits, header.describe)
         values = first.values.moved(to_host, dtype) if first.is_sparse else first.values.astype(dtype)
         categories = [labelled.get(feature) for feature in range(values.shape[1])]

@@ -30,7 +30,7 @@ def _read_series(series: nw.Series[Any], name: str) -> np.ndarray:
     return as_numbers(series.to_numpy(), name)
 
 
-def read_groups(qid: Any, n_rows: int) -> np.ndarray:
+def number_queries(qid: Any, n_rows: int) -> np.ndarray:
     """Number each row's group 0, 1, ... in the order in which groups first appear."""
     names = to_host(read_column(qid, "qid", n_rows))
     if (names != names).any():

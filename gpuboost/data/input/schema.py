@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.input.categories import Categories, match_labels, plain_labels
+from gpuboost.data.input.categories import Categories, match_categories, plain_categories
 from gpuboost.data.input.names import Names, given_names, spell
 from gpuboost.data.input.times import NUMBER, as_time
 from gpuboost.data.input.traits import PLAIN, Traits
@@ -53,13 +53,13 @@ class Schema:
         """The codes of an ordered category's levels, from the lowest."""
         labels, order = self.categories[feature], (self.traits or {}).get(feature, PLAIN).order
         assert labels is not None
-        codes = match_labels(np.array(order, labels.dtype), labels)
+        codes = match_categories(np.array(order, labels.dtype), labels)
         return codes[codes >= 0]
 
     def show(self, feature: int, labels: np.ndarray) -> list[Any]:
         """Some of a feature's labels as Python's text, numbers and times."""
         kind = self.kind(feature)
-        return plain_labels(labels) if kind == NUMBER else [as_time(label, kind) for label in labels.tolist()]
+        return plain_categories(labels) if kind == NUMBER else [as_time(label, kind) for label in labels.tolist()]
 
     def only(self, features: Iterable[int]) -> "Schema":
         """For a table of these features."""

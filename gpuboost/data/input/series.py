@@ -5,7 +5,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.data.input.categories import read_labels, read_objects
+from gpuboost.data.input.categories import read_categories, read_objects
 from gpuboost.data.input.quantities import (
     any_wide,
     has_wide_values,
@@ -38,11 +38,11 @@ def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) ->
 
     dtype = column.dtype
     if dtype == nw.String:
-        return read_labels(*_factorize(column), is_declared, name)
+        return read_categories(*_factorize(column), is_declared, name)
     if dtype in (nw.Categorical, nw.Enum):
-        values, labels, trait = read_labels(*_factorize(column), True, name)
+        values, labels, trait = read_categories(*_factorize(column), True, name)
         return Column(
-            values, labels, trait._replace(order=tuple(declared_labels(column)) if _is_ordered(column) else ())
+            values, labels, trait._replace(order=tuple(declared_categories(column)) if _is_ordered(column) else ())
         )
     if dtype in (nw.Datetime, nw.Date, nw.Duration):
         return Column(_read_times(column, name), None, Trait(DURATION if dtype == nw.Duration else TIME))
@@ -59,7 +59,7 @@ def read_numbers(values: Array, name: str, is_declared: bool) -> Column:
     """An array as it is, unless it holds categories that float64 would round."""
     if is_declared and is_wide_integer(values.dtype) and any_wide(values):
         found, indices = namespace(values).unique(values, return_inverse=True)
-        return read_labels(indices, to_host(found).tolist(), True, name)
+        return read_categories(indices, to_host(found).tolist(), True, name)
     return Column(_check_width(values, name))
 
 
@@ -68,7 +68,7 @@ def _may_hold_ids(column: nw.Series[Any]) -> bool:
     return column.dtype == nw.Decimal or (is_long and any_wide(series_values(column.drop_nulls())))
 
 
-def declared_labels(column: nw.Series[Any]) -> list[Any]:
+def declared_categories(column: nw.Series[Any]) -> list[Any]:
     """The labels of a category type, in the order of their codes. polars' Categorical has no order of its own."""
     native = column.to_native()
     if column.implementation.is_polars():

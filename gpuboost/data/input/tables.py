@@ -150,7 +150,7 @@ class Table:
         return backend.xp.ascontiguousarray(backend.put(block), dtype=self.dtype)
 
 
-def spread_of(X: Any) -> RowLayout:
+def row_layout_of(X: Any) -> RowLayout:
     return X.row_layout if isinstance(X, Table) else LOCAL
 
 

@@ -22,7 +22,7 @@ type Traits = dict[int, Trait]  # of the features that are not PLAIN
 
 class Column(NamedTuple):
     values: Array  # of a real type, with NaN for null
-    labels: np.ndarray | None = None  # what the values index, if the column is categorical
+    categories: np.ndarray | None = None  # what the values index, if the column is categorical
     trait: Trait = PLAIN
 
 

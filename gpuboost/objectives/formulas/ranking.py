@@ -116,7 +116,7 @@ def visit_pairs(
 
 
 @formula
-def damp_group(
+def damp_query(
     group: int, task_starts: np.ndarray, running_sizes: np.ndarray, earlier: np.ndarray, factors: np.ndarray
 ) -> None:
     """A group's pull grows only with the logarithm of its total, so that large groups do not drown the rest."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.formulas.gradients import copy_gradients
 from gpuboost.objectives.base import Objective, Score, as_score, require_one_column
 from gpuboost.objectives.solve import Slopes, bind_slopes, find_root
@@ -88,7 +88,7 @@ class Custom(Objective):
     def _bind_all_rows(self, targets: Targets, backend: Backend) -> WriteGradients:
         """A function of arrays may relate any rows, so every worker calls it on all."""
         write_all, own = (
-            self.bind(targets.on(backend).joined(), backend),
+            self.bind(targets.on(backend).allgather(), backend),
             targets.row_layout.ids(len(targets), backend.xp),
         )
 

@@ -60,7 +60,7 @@ class Orders:
         self.early = [at for at in sizes if at not in self.late]
         if self.repeats:
             # The rows of a query are no copies, and their gradients cancel.
-            has_units = data.targets.group_starts is None or data.targets.group_keys is not None
+            has_units = data.targets.query_starts is None or data.targets.group_keys is not None
             self.folds = draw_folds(data.targets, find_units(data).numbers if has_units else None, seed, backend)
 
     @property

@@ -19,19 +19,10 @@ HELD_OUT = "held_out"  # the name of an evaluation set that comes from the train
 
 def query_groups(targets: Targets) -> Array | None:
     """Each row's group, numbered from 0, or None if there are none."""
-    if targets.group_starts is None:
+    if targets.query_starts is None:
         return None
     xp = targets.xp
-    return xp.searchsorted(targets.group_starts, xp.arange(len(targets)), side="right") - 1
-
-
-def class_strata(targets: Targets, objective: Objective) -> Array | None:
-    """The classes, or for Cox whether there was an event."""
-    if objective.name == "survival:cox":
-        return (targets.labels > 0).astype(np.int64)
-    if not objective.is_classifier or targets.labels.ndim > 1:
-        return None
-    return targets.xp.rint(targets.labels).astype(np.int64)
+    return xp.searchsorted(targets.query_starts, xp.arange(len(targets)), side="right") - 1
 
 
 def split_off(data: Dataset, plan: Plan, turn: int = 0, units: Units | None = None) -> tuple[Dataset, HeldRows] | None:
@@ -68,11 +59,11 @@ def hold_out(
     Turn 0 rounds down, so it leaves some of each class. The next turns take other rows.
     """
     xp, units = targets.xp, units or Units.declared(targets)
-    strata = class_strata(targets, objective) if targets.group_starts is None else None
+    strata = objective.strata(targets) if targets.query_starts is None else None
     strata = None if strata is None else units.by_unit(strata)
     if strata is not None:
         sizes = units.row_layout.global_sum(
-            count_values(strata, least=int(units.row_layout.global_bounds(strata)[1]) + 1)
+            count_values(strata, min_length=int(units.row_layout.global_bounds(strata)[1]) + 1)
         )
         if targets.group_keys is not None and sizes.max() * fraction < 1:  # no class has a group to spare
             strata = None

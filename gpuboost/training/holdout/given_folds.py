@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.tables import read_column
-from gpuboost.training.holdout.folds import class_strata, deal_folds, query_groups
+from gpuboost.training.holdout.folds import deal_folds, query_groups
 from gpuboost.training.holdout.units import Units, find_units
 from gpuboost.training.plan import Plan
 from gpuboost.utils.arrays import Array, beside, to_host
@@ -32,7 +32,7 @@ def read_folds(
     if isinstance(folds, numbers.Integral):
         if folds < 2:
             raise ValueError(f"folds must be at least 2, not {folds}.")
-        strata = class_strata(targets, plan.objective) if stratified and units is None else None
+        strata = plan.objective.strata(targets) if stratified and units is None else None
         numbered = deal_folds(targets, int(folds), strata, find_units(data), plan.params.random_state)
     elif not hasattr(folds, "split") and np.isscalar(next(iter(folds := _listed(folds)), None)):
         numbered = number(folds, "folds")

@@ -32,7 +32,7 @@ class Units(NamedTuple):
     @classmethod
     def declared(cls, targets: Targets) -> "Units":
         """The user's groups, or else queries, or else rows. A query goes with the group of its first row."""
-        keys, starts, xp = targets.group_keys, targets.group_starts, targets.xp
+        keys, starts, xp = targets.group_keys, targets.query_starts, targets.xp
         if starts is None:
             return cls(len(targets), targets.row_layout) if keys is None else cls.of_keys(keys, targets.row_layout)
         queries = xp.searchsorted(starts, xp.arange(len(targets)), side="right") - 1
@@ -60,7 +60,7 @@ def find_units(data: Dataset) -> Units:
     with backend.active():
         if (
             targets.group_keys is None
-            and targets.group_starts is None
+            and targets.query_starts is None
             and (keys := find_copies(data, backend)) is not None
         ):
             return Units.of_keys(keys, targets.row_layout)

@@ -10,7 +10,7 @@ import numpy as np
 from gpuboost.data.input.schema import Schema
 from gpuboost.model.file import explaining_damage
 from gpuboost.model.model import Model
-from gpuboost.training.plan import OBJECTIVE_PARAMS
+from gpuboost.objectives import OBJECTIVE_PARAMS
 from gpuboost.xgboost._booster.state import BoosterState
 from gpuboost.xgboost._settings.metrics import metric_names
 from gpuboost.xgboost._settings.parameters import ALIASES, KNOWN, METHODS, Settings

@@ -11,7 +11,7 @@ from gpuboost.backends.casting import convert_exactly
 from gpuboost.backends.sparse_matrix import SparseMatrix
 from gpuboost.data.input.frames import as_frame
 from gpuboost.data.input.names import spell
-from gpuboost.data.input.series import declared_labels, read_series
+from gpuboost.data.input.series import declared_categories, read_series
 from gpuboost.data.input.sparse_input import is_sparse
 from gpuboost.data.input.tables import Table, read_table
 from gpuboost.utils.arrays import Array, beside, device_of, namespace, shape_of
@@ -79,7 +79,7 @@ def _read_codes(frame: nw.DataFrame[Any], name: str) -> tuple[Array, list[Any]]:
         return np.where(array.codes < 0, FLOAT.type(np.nan), array.codes), _as_labels(array.categories.tolist(), name)
     codes, found, _ = read_series(column := frame.get_column(name), f"column {name!r}")
     present = [] if found is None else _as_labels(found.tolist(), name)
-    labels = _as_labels(declared_labels(column), name) or present
+    labels = _as_labels(declared_categories(column), name) or present
     return _recode(codes, present, labels, name), labels
 
 

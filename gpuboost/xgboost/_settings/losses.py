@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows, put_floats
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows, put_floats
 from gpuboost.formulas.elementary import exp32, sigmoid, softplus
 from gpuboost.formulas.gradients import write_grad_hess
 from gpuboost.formulas.losses import Derivatives

@@ -11,9 +11,8 @@ import numpy as np
 
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
-from gpuboost.objectives import OBJECTIVES, Objective, make_objective
+from gpuboost.objectives import OBJECTIVE_PARAMS, OBJECTIVES, Objective, make_objective
 from gpuboost.params import FIELDS, check_params
-from gpuboost.training.plan import OBJECTIVE_PARAMS
 from gpuboost.utils.arrays import Array, to_host
 from gpuboost.xgboost._settings.losses import EXPECTILES, FOREIGN
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error, count_jobs, unsupported, warn

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.formulas.sums import FAN
 from gpuboost.formulas.teams import add_to, team_range
 from gpuboost.metrics.base import Measure, Metric
@@ -40,7 +40,7 @@ def fold_stretches(
 
 def _add_up_stretches(values: Array, queries: Queries) -> Array:
     """Each query's sum of values of shape (n_lines, n_stretches), which are overwritten. It adds them as a tree."""
-    xp, layout, gap = queries.backend.xp, (queries.stretches, queries.groups, queries.starts), 1
+    xp, layout, gap = queries.backend.xp, (queries.stretches, queries.of_rows, queries.starts), 1
     while gap * STRETCH < queries.largest:
         queries.backend.each(fold_stretches, Grid(*values.shape), gap, *layout, values.shape[1], values)
         gap *= FAN
@@ -84,7 +84,7 @@ class QueryArea(Metric):
             arguments = (
                 margins,
                 queries.stretches,
-                queries.groups,
+                queries.of_rows,
                 queries.starts,
                 queries.n_rows,
                 grid.shape[1],
@@ -150,7 +150,7 @@ class QueryPrecisionArea(Metric):
             keys, order = queries.sort(trace)
             running_hits = backend.xp.cumsum(queries.labels[order.reshape(-1)], dtype=np.float64)
             areas = backend.xp.empty((len(trace), len(queries.stretches)), np.float64)
-            layout = queries.stretches, queries.groups, queries.starts, queries.n_rows, areas.shape[1]
+            layout = queries.stretches, queries.of_rows, queries.starts, queries.n_rows, areas.shape[1]
             backend.each(sweep_query, Grid(*areas.shape, cost=4 * STRETCH), keys, running_hits, *layout, areas)
             areas = _add_up_stretches(areas, queries)
             return _mean(to_host(areas) / n_relevant.clip(1), (n_relevant > 0) & (n_relevant < sizes))

@@ -4,8 +4,9 @@ import numpy as np
 
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.reductions import WeightedRows, put_floats, sum_lines
+from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows, put_floats
 from gpuboost.formulas.gradients import write_grad_hess
 from gpuboost.objectives.quantiles import Quantiles
 from gpuboost.utils.arrays import Array
