@@ -26,7 +26,7 @@ DEVICE bool is_known(u64* slots, int* n_distinct, u64 key, int max_bin, bool& ha
 }
 
 // A slot's hash only falls, so here too a stale read costs no more than an atomic.
-DEVICE void offer_specimen(u64* min_hash_sample, u64 key) {
+DEVICE void offer_to_sample(u64* min_hash_sample, u64 key) {
   u64* slot = min_hash_sample + formula::slot_of(key);
   for (u64 held = *slot; held == EMPTY || formula::scramble(key) < formula::scramble(held);) {
     const u64 found = atomicCAS(slot, held, key);
@@ -38,7 +38,7 @@ DEVICE void offer_specimen(u64* min_hash_sample, u64 key) {
 DEVICE bool add_value(VALUE value, u64* distinct, int* n_distinct, u64* min_hash_sample, int max_bin, bool& has_room) {
   if (formula::is_nan(value)) return true;
   const u64 key = __double_as_longlong(value == 0 ? 0.0 : value);  // the two zeros are one value
-  if (!is_known(distinct, n_distinct, key, max_bin, has_room)) offer_specimen(min_hash_sample, key);
+  if (!is_known(distinct, n_distinct, key, max_bin, has_room)) offer_to_sample(min_hash_sample, key);
   return false;
 }
 
@@ -107,15 +107,15 @@ KERNEL __launch_bounds__(CUT_THREADS) choose_cuts(const VALUE* __restrict__ valu
                                                  i64 width) {
   const VALUE* column = values + blockIdx.x * n_values;
   const i64 n_present = formula::count_present(column, n_values);
-  double* own_cuts = cuts + blockIdx.x * width;
+  double* feature_cuts = cuts + blockIdx.x * width;
   // Where every value gets a bin, the threads share them out. That matters for features of thousands of bins.
   bool shares_a_bin = n_present > n_bins[blockIdx.x];
-  for (i64 at = threadIdx.x + 1; !shares_a_bin && at < n_present; at += CUT_THREADS) {
-    shares_a_bin = column[at - 1] == column[at];
+  for (i64 index = threadIdx.x + 1; !shares_a_bin && index < n_present; index += CUT_THREADS) {
+    shares_a_bin = column[index - 1] == column[index];
   }
   if (!__syncthreads_or(shares_a_bin)) {
-    for (i64 at = threadIdx.x + 1; at < n_present; at += CUT_THREADS) {
-      own_cuts[at - 1] = formula::cut_before(column, at);
+    for (i64 index = threadIdx.x + 1; index < n_present; index += CUT_THREADS) {
+      feature_cuts[index - 1] = formula::cut_before(column, index);
     }
     return;
   }
@@ -128,7 +128,7 @@ KERNEL __launch_bounds__(CUT_THREADS) choose_cuts(const VALUE* __restrict__ valu
     high = min(high, low + n_failed * step);
     if (n_failed) low += (n_failed - 1) * step + 1;
   }
-  if (threadIdx.x == 0) formula::write_cuts(column, n_present, high, own_cuts);
+  if (threadIdx.x == 0) formula::write_cuts(column, n_present, high, feature_cuts);
 }
 
 // Counts the thresholds at or below each value, by a binary search in shared memory.

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpuboost.comm.communicator import Communicator
+from gpuboost.comm.communicator import Communicator, WorkerRows
 from gpuboost.utils.arrays import Array, device_of, namespace, to_host
 
 Side = Literal["left", "right"]
@@ -41,6 +41,12 @@ class RowLayout:
     def allreduce(self, table: np.ndarray) -> np.ndarray:
         """`add`, for a large array of whole numbers."""
         return table
+
+    def allreduce_in_place(self, array: Array) -> None:
+        pass
+
+    def worker_rows(self, n_own: int, xp: ModuleType) -> WorkerRows | None:
+        return None
 
     def global_bounds(self, values: Array) -> tuple[float, float]:
         """The least and the greatest value: NaN if one is, and inf and -inf if there are none."""
@@ -105,8 +111,8 @@ class ClusterLayout(RowLayout):
     def __init__(self, comm: Communicator, owners: np.ndarray, sizes: np.ndarray) -> None:
         self.comm, self.owners, self.sizes = comm, owners, sizes
         self.starts = np.append(0, np.cumsum(sizes))
-        self.own = np.flatnonzero(owners == comm.rank)
-        self.own_starts = np.append(0, np.cumsum(sizes[self.own]))
+        self.local_partitions = np.flatnonzero(owners == comm.rank)
+        self.local_starts = np.append(0, np.cumsum(sizes[self.local_partitions]))
 
     @classmethod
     def allgather_sizes(
@@ -118,7 +124,7 @@ class ClusterLayout(RowLayout):
         return cls(comm, owners, sizes)
 
     @property
-    def shares(self) -> np.ndarray:
+    def rows_per_worker(self) -> np.ndarray:
         """Each worker's number of rows."""
         return np.bincount(self.owners, self.sizes, self.comm.size).astype(np.int64)
 
@@ -130,25 +136,31 @@ class ClusterLayout(RowLayout):
         self.comm.allreduce(total)
         return total.astype(table.dtype)
 
+    def allreduce_in_place(self, array: Array) -> None:
+        self.comm.allreduce(array)
+
+    def worker_rows(self, n_own: int, xp: ModuleType) -> WorkerRows:
+        return WorkerRows(self.comm, self.ids(n_own, xp), self.count())
+
     def count(self, n_own: int = 0) -> int:
         return int(self.starts[-1])
 
     def ids(self, n_own: int, xp: ModuleType) -> Array:
-        shifts = self.starts[self.own] - self.own_starts[:-1]
-        return xp.asarray(np.arange(n_own, dtype=np.int64) + np.repeat(shifts, self.sizes[self.own]))
+        shifts = self.starts[self.local_partitions] - self.local_starts[:-1]
+        return xp.asarray(np.arange(n_own, dtype=np.int64) + np.repeat(shifts, self.sizes[self.local_partitions]))
 
     def find(self, ids: np.ndarray) -> np.ndarray:
         partitions = np.searchsorted(self.starts, ids, side="right") - 1
         shifts = np.zeros(len(self.sizes), np.int64)
-        shifts[self.own] = self.own_starts[:-1] - self.starts[self.own]
+        shifts[self.local_partitions] = self.local_starts[:-1] - self.starts[self.local_partitions]
         return (ids + shifts[partitions])[self.owners[partitions] == self.comm.rank]
 
     def global_subset(self, rows: Array | None) -> "ClusterLayout":
-        starts = self.own_starts if rows is None else np.searchsorted(to_host(rows), self.own_starts)
+        starts = self.local_starts if rows is None else np.searchsorted(to_host(rows), self.local_starts)
         return self.allgather_sizes(self.comm, self.owners, np.diff(starts))
 
     def global_regroup(self, running: Array) -> "ClusterLayout":
-        return self.allgather_sizes(self.comm, self.owners, np.diff(np.append(0, to_host(running))[self.own_starts]))
+        return self.allgather_sizes(self.comm, self.owners, np.diff(np.append(0, to_host(running))[self.local_starts]))
 
     def global_positions(self, keys: Array) -> Array:
         """Each worker sorts one range of keys."""
@@ -180,12 +192,12 @@ class ClusterLayout(RowLayout):
             return namespace(values).asarray(self.interleave(self.allgather(to_host(values))))
 
     def require_rows(self) -> None:
-        if idle := np.flatnonzero(self.shares == 0).tolist():
+        if idle := np.flatnonzero(self.rows_per_worker == 0).tolist():
             raise IdleWorkersError(idle)
 
     def split(self, values: Array) -> list[Array]:
         """A view of each partition here."""
-        return [values[..., start:stop] for start, stop in itertools.pairwise(self.own_starts.tolist())]
+        return [values[..., start:stop] for start, stop in itertools.pairwise(self.local_starts.tolist())]
 
     def allgather_partitions[T](self, own: Sequence[T]) -> list[T]:
         """A value for every partition, from one for each of those here."""

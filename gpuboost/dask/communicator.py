@@ -18,11 +18,11 @@ from gpuboost.utils.arrays import Array, on_gpu
 
 HANDLER = "gpuboost_join"
 POLL_SECONDS = 0.2
-KNOCK_SECONDS = 0.002
+RETRY_SECONDS = 0.002
 SCATTERED_BYTES = 256 << 10  # from here on, a sum's bytes cost more than its messages
 COPIED_BYTES = 64 << 10  # below this, copying a message is quicker than describing it
 
-_meshes: dict[
+_communicators: dict[
     tuple[str, str], "DaskCommunicator"
 ] = {}  # by fit and by worker, since a process may hold several of each
 
@@ -31,7 +31,7 @@ class WorkerLostError(RuntimeError):
     """A worker of the fit has died, frozen or lost its connection."""
 
 
-class Task:
+class WorkerTask:
     """The Dask task of this thread. It gives up its slot, so that tasks which wait for each other can all start."""
 
     def __init__(self) -> None:
@@ -58,13 +58,13 @@ class Task:
                 return future.result()
 
 
-def admit_peers() -> None:
+def accept_connections() -> None:
     """Every worker runs this before any joins a mesh."""
     address, empty = get_worker().address, np.empty(0, np.int64)
     _add([empty[: pack(empty, empty)]], empty)  # compiles them here, and not in the event loop
 
     async def join(comm: Comm, fit: str, rank: int) -> Any:
-        waiting = _meshes.get((fit, address))
+        waiting = _communicators.get((fit, address))
         return False if waiting is None else await waiting.admit(comm, rank)
 
     get_worker().handlers[HANDLER] = join
@@ -73,7 +73,7 @@ def admit_peers() -> None:
 class DaskCommunicator:
     """`Communicator` for host arrays. The worker's event loop does the talking, and the task's thread waits for it."""
 
-    def __init__(self, task: Task, fit: str, addresses: Sequence[str]) -> None:
+    def __init__(self, task: WorkerTask, fit: str, addresses: Sequence[str]) -> None:
         self.task, self.fit, self.addresses = task, fit, addresses
         self.rank, self.size = addresses.index(task.worker.address), len(addresses)
         self._loop = task.worker.loop.asyncio_loop
@@ -85,13 +85,13 @@ class DaskCommunicator:
     def connected(self) -> Iterator[None]:
         """Its end cuts the connections, so the failure of one worker reaches all."""
         key = self.fit, self.task.worker.address
-        _meshes[key] = self
+        _communicators[key] = self
         try:
             self._run(self._connect())
             yield
             self._run(self._flush())
         finally:
-            del _meshes[key]
+            del _communicators[key]
             self._loop.call_soon_threadsafe(self._cut)
 
     def allreduce(self, array: Array) -> None:
@@ -100,7 +100,7 @@ class DaskCommunicator:
             array.set(total)
         elif self.size > 1:
             is_large = array.nbytes >= SCATTERED_BYTES and self.size > 2
-            self._run((self._add_scattered if is_large else self._add_in_pairs)(array.reshape(-1)))
+            self._run((self._reduce_scatter_allgather if is_large else self._recursive_doubling)(array.reshape(-1)))
 
     def allgather[T](self, value: T) -> list[T]:
         arrived = self._run(self._all_to_all([pickle.dumps(value, 5)] * self.size))
@@ -126,9 +126,9 @@ class DaskCommunicator:
                 await comm.write({"op": HANDLER, "fit": self.fit, "rank": self.rank})
                 if await comm.read() is True:
                     break
-                await asyncio.sleep(KNOCK_SECONDS)
+                await asyncio.sleep(RETRY_SECONDS)
         while len(self._comms) < self.size - 1:
-            await asyncio.sleep(KNOCK_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)
         for comm in self._comms.values():
             comm.allow_offload = False  # the messages need no work
 
@@ -166,7 +166,7 @@ class DaskCommunicator:
         results = await asyncio.gather(*writes, *reads)
         return dict(zip(messages, results[len(writes) :], strict=True))
 
-    async def _add_in_pairs(self, array: np.ndarray) -> None:
+    async def _recursive_doubling(self, array: np.ndarray) -> None:
         """Partners double their distance at each step. Workers beyond a power of two go through one below it."""
         width = 1 << (self.size.bit_length() - 1)
         spare = self.rank ^ width
@@ -184,7 +184,7 @@ class DaskCommunicator:
         if spare < self.size:
             await self._comms[spare].write(self._pack(array, spare))
 
-    async def _add_scattered(self, array: np.ndarray) -> None:
+    async def _reduce_scatter_allgather(self, array: np.ndarray) -> None:
         """Each worker adds up one piece, and so sends less than twice the array."""
         pieces = np.array_split(array, self.size)
         own, others = pieces[self.rank], [rank for rank in range(self.size) if rank != self.rank]

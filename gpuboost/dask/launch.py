@@ -14,7 +14,7 @@ from gpuboost.dask.communicator import WorkerLostError
 from gpuboost.dask.placement import assign, load
 from gpuboost.dask.relay import answer, next_question, stand_ins
 from gpuboost.dask.supervisor import Outcome, Supervisor
-from gpuboost.dask.worker import Fit, Order, work
+from gpuboost.dask.worker import Fit, FitRequest, work
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.params import Params
 
@@ -39,14 +39,16 @@ def launch(
     while True:
         owners = [EvalSet(*(field and assign(field, addresses) for field in fields)) for fields in sets]
         named = dict(zip(eval_sets, owners[1:], strict=True))
-        order = Order(uuid.uuid4().hex, addresses, fit, owners[0], named, Booster(model) if model else None, sent)
-        shares: list[list[Any]] = [[] for _ in addresses]
+        request = FitRequest(
+            uuid.uuid4().hex, addresses, fit, owners[0], named, Booster(model) if model else None, sent
+        )
+        local_rows: list[list[Any]] = [[] for _ in addresses]
         for fields, ranks in zip(sets, owners, strict=True):
             for field, of_field in zip(fields, ranks, strict=True):
                 for partition, rank in zip(field or [], of_field or [], strict=True):
-                    shares[rank].append(partition.future)
+                    local_rows[rank].append(partition.future)
         try:
-            booster = _run(client, order, shares, callbacks)
+            booster = _run(client, request, local_rows, callbacks)
         except IdleWorkersError as idle:
             addresses = [address for rank, address in enumerate(addresses) if rank not in idle.args[0]]
         else:
@@ -60,23 +62,24 @@ def _current_client() -> Client:
         raise ValueError("gpuboost.dask needs a cluster. Make a distributed.Client first.") from error
 
 
-def _run(client: Client, order: Order, shares: list[list[Any]], callbacks: list[Any]) -> Booster:
+def _run(client: Client, request: FitRequest, local_rows: list[list[Any]], callbacks: list[Any]) -> Booster:
     def prepare() -> None:
         """Sent as code, so that a slow import runs in the task's thread and does not stop the worker's heartbeat."""
-        importlib.import_module("gpuboost.dask.communicator").admit_peers()
+        importlib.import_module("gpuboost.dask.communicator").accept_connections()
 
-    with Supervisor(client, order.addresses) as supervisor:
-        pending = {supervisor.start(address, prepare) for address in order.addresses}
+    with Supervisor(client, request.addresses) as supervisor:
+        pending = {supervisor.start(address, prepare) for address in request.addresses}
         while pending:
             pending -= supervisor.wait(pending)
         works = [
-            supervisor.start(address, work, order, *own) for address, own in zip(order.addresses, shares, strict=True)
+            supervisor.start(address, work, request, *own)
+            for address, own in zip(request.addresses, local_rows, strict=True)
         ]
         pending = set(works)
 
         def reply(message: Any) -> Any:
             """The first worker's next message, or None once the fit has ended."""
-            question = supervisor.start(order.addresses[0], next_question, order.name, message)
+            question = supervisor.start(request.addresses[0], next_question, request.name, message)
             while not question.done() and works[0] in pending:
                 pending.difference_update(_wait(supervisor, pending, question))
             return question.result() if question.done() else None

@@ -15,7 +15,7 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuboost.dask.communicator import POLL_SECONDS, DaskCommunicator, Task, WorkerLostError
+from gpuboost.dask.communicator import POLL_SECONDS, DaskCommunicator, WorkerLostError, WorkerTask
 from gpuboost.utils.arrays import Array, import_cupy, on_gpu
 
 STUCK_SECONDS = 10.0
@@ -48,12 +48,12 @@ class NcclHandle:
         self._handle.abort()
 
 
-class NcclMesh(DaskCommunicator):
+class NcclCommunicator(DaskCommunicator):
     """Host values still go by the mesh. So do GPU arrays if two workers share a GPU, which NCCL does not allow."""
 
-    def __init__(self, task: Task, fit: str, addresses: Sequence[str]) -> None:
+    def __init__(self, task: WorkerTask, fit: str, addresses: Sequence[str]) -> None:
         super().__init__(task, fit, addresses)
-        self.communicator: NcclHandle | None = None
+        self.nccl: NcclHandle | None = None
         self._has_chosen = False
         self._has_returned, self._has_aborted = threading.Event(), threading.Event()
 
@@ -64,15 +64,15 @@ class NcclMesh(DaskCommunicator):
                 yield
         finally:
             self._has_returned.set()
-            if self.communicator is not None:
+            if self.nccl is not None:
                 self._has_aborted.wait()
 
     def allreduce(self, array: Array) -> None:
         if on_gpu(array) and not self._has_chosen:
             self._has_chosen = True
-            self.communicator = self._join_gpus(array)
-        if on_gpu(array) and self.communicator is not None:
-            self.communicator.allreduce(array)
+            self.nccl = self._join_gpus(array)
+        if on_gpu(array) and self.nccl is not None:
+            self.nccl.allreduce(array)
         else:
             super().allreduce(array)
 

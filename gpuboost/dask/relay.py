@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuboost.callbacks import Callback, Checkpoint, LearningRateSchedule, Progress
-from gpuboost.dask.communicator import KNOCK_SECONDS, POLL_SECONDS, DaskCommunicator, Task
+from gpuboost.dask.communicator import POLL_SECONDS, RETRY_SECONDS, DaskCommunicator, WorkerTask
 
 WANTS_BOOSTER = "booster"
 
@@ -46,10 +46,10 @@ def answer(question: tuple[Any, ...], callbacks: Sequence[Any], reply: Callable[
 
 def next_question(fit: str, reply: Any) -> Any:
     """A task on the first worker. Its `reply` is None if there has been no question yet."""
-    task = Task()
+    task = WorkerTask()
     while fit not in _mailboxes:
         task.check_wanted()
-        time.sleep(KNOCK_SECONDS)
+        time.sleep(RETRY_SECONDS)
     questions, answers = _mailboxes[fit]
     if reply is not None:
         answers.put(reply)
@@ -90,7 +90,7 @@ class _Relay(Callback):
         return self.comm.allgather(reply)[0][0]
 
 
-def _take(box: "queue.SimpleQueue[Any]", task: Task) -> Any:
+def _take(box: "queue.SimpleQueue[Any]", task: WorkerTask) -> Any:
     while True:
         task.check_wanted()
         with contextlib.suppress(queue.Empty):

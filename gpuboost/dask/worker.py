@@ -7,10 +7,10 @@ from typing import Any
 from gpuboost.backends import select_backend
 from gpuboost.booster import Booster
 from gpuboost.comm.row_layout import IdleWorkersError
-from gpuboost.dask.communicator import DaskCommunicator, Task, WorkerLostError
-from gpuboost.dask.nccl import NcclMesh
+from gpuboost.dask.communicator import DaskCommunicator, WorkerLostError, WorkerTask
+from gpuboost.dask.local_rows import LocalField, read_local_rows
+from gpuboost.dask.nccl import NcclCommunicator
 from gpuboost.dask.relay import relayed
-from gpuboost.dask.shares import Held, read_shares
 from gpuboost.data.eval_set import EvalSet
 
 # A single-process fit, of rows and evaluation sets, a model to continue and parameters.
@@ -18,7 +18,7 @@ Fit = Callable[[EvalSet, dict[str, EvalSet], Booster | None, dict[str, Any]], Bo
 
 
 @dataclass(frozen=True)
-class Order:
+class FitRequest:
     """The same for all workers. Each field of a set is None, or lists the rank that holds each of its partitions."""
 
     name: str
@@ -30,30 +30,30 @@ class Order:
     params: dict[str, Any]
 
 
-def work(order: Order, *partitions: Any) -> Booster | Exception | None:
+def work(request: FitRequest, *partitions: Any) -> Booster | Exception | None:
     """`partitions` are this worker's, field after field and set after set. The first worker returns the model.
 
     An error that is not this worker's own is returned, which keeps it out of the log.
     """
-    task, given = Task(), iter(partitions)
-    params: dict[str, Any] = {"n_jobs": task.worker.state.nthreads} | order.params
+    task, given = WorkerTask(), iter(partitions)
+    params: dict[str, Any] = {"n_jobs": task.worker.state.nthreads} | request.params
     is_on_gpu = select_backend(params.get("device", "auto"), 1).name != "cpu"
-    comm = (NcclMesh if is_on_gpu else DaskCommunicator)(task, order.name, order.addresses)
+    comm = (NcclCommunicator if is_on_gpu else DaskCommunicator)(task, request.name, request.addresses)
 
     def take(fields: EvalSet) -> EvalSet:
         return EvalSet(
-            *(owners and Held(owners, [next(given) for _ in range(owners.count(comm.rank))]) for owners in fields)
+            *(owners and LocalField(owners, [next(given) for _ in range(owners.count(comm.rank))]) for owners in fields)
         )
 
-    rows, sets = take(order.rows), {name: take(fields) for name, fields in order.eval_sets.items()}
+    rows, sets = take(request.rows), {name: take(fields) for name, fields in request.eval_sets.items()}
     try:
         with comm.connected(), relayed(params.get("callbacks", []), comm) as callbacks:
             if len(set(comm.allgather(is_on_gpu))) > 1:
                 raise ValueError('Only some of the workers have a GPU. Set device="cpu", or keep the data on those.')
-            schema = order.init_model.model.schema if order.init_model else None
-            shares = read_shares(comm, rows, sets, schema, params.get("categorical_features"))
+            schema = request.init_model.model.schema if request.init_model else None
+            local_rows = read_local_rows(comm, rows, sets, schema, params.get("categorical_features"))
             params |= {"callbacks": callbacks} | ({"verbose": False} if comm.rank else {})
-            booster = order.fit(*shares, order.init_model, params)
+            booster = request.fit(*local_rows, request.init_model, params)
             comm.allgather(None)  # a model counts only if no sum was cut short
     except (IdleWorkersError, WorkerLostError) as error:
         return error

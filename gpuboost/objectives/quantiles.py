@@ -6,7 +6,6 @@ import numpy as np
 
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
-from gpuboost.comm.row_layout import ClusterLayout
 from gpuboost.data.targets import Targets
 from gpuboost.data.weighted_rows import WeightedRows, put_floats
 from gpuboost.objectives.base import FitLeaves, Leaves, Objective, Score, as_score, require_one_column
@@ -98,8 +97,7 @@ class LeafQuantiles:
             each(quantiles.weigh_digits, by_shard, *weighed, found, shift, digit_bits, n_cells, shard_sums)
             if n_shards > 1:
                 each(quantiles.merge_shards, by_part, shard_sums, n_shards, n_cells)
-            if isinstance(rows.row_layout, ClusterLayout):
-                rows.row_layout.comm.allreduce(sums)
+            rows.row_layout.allreduce_in_place(sums)
             if shift + digit_bits == quantiles.KEY_BITS:
                 goals = leaves.starts, self.alphas, len(margins)
                 each(quantiles.start_selection, by_leaf, sums, digit_bits, *goals, found, ranks)

@@ -7,8 +7,6 @@ import numpy as np
 from gpuboost.backends.job import BATCH_NODES, BUSY_LEVELS, Batch, Job
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_sort import sort_entries
-from gpuboost.comm.communicator import WorkerRows
-from gpuboost.comm.row_layout import ClusterLayout
 from gpuboost.data.dataset import Dataset
 from gpuboost.formulas.records import COLUMN, TREE_PARAMS
 from gpuboost.objectives import Objective
@@ -32,9 +30,10 @@ def make_job(
     backend: Backend,
     adds_in_float32: bool = False,
 ) -> Job:
-    targets, n_trees, row_layout, worker_rows = data.targets, len(margins), data.targets.row_layout, None
-    if isinstance(row_layout, ClusterLayout):
-        worker_rows = WorkerRows(row_layout.comm, row_layout.ids(len(targets), backend.xp), targets.n_total)
+    targets = data.targets
+    row_layout = targets.row_layout
+    n_trees = len(margins)
+    worker_rows = row_layout.worker_rows(len(targets), backend.xp)
     described, groups, tree_params = restate(data, columns, params, objective)
     tree_params["adds_in_float32"] = adds_in_float32
     labels = backend.put(targets.labels).reshape(-1, len(targets))

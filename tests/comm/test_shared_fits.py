@@ -38,10 +38,10 @@ def test_sums_and_running_sums_have_the_bits_of_one_process(n_values, n_workers)
 
     def work(comm):
         row_layout = ClusterLayout(comm, np.array(owners), np.diff(bounds))
-        ids = row_layout.ids(row_layout.shares[comm.rank], np)
+        ids = row_layout.ids(row_layout.rows_per_worker[comm.rank], np)
         own = values.take(ids, axis=1)
         np.testing.assert_array_equal(global_sum_lines(own, backend, row_layout), sum_lines(values, backend))
-        if row_layout.shares.all():
+        if row_layout.rows_per_worker.all():
             found = global_accumulate_queries(own, row_layout.find(starts), backend, row_layout)
             np.testing.assert_array_equal(found, earlier[:, np.isin(starts, ids)])
             np.testing.assert_array_equal(own, running[:, ids])

@@ -18,7 +18,7 @@ from tests.support.partitioned_fits import (
     assert_shared_fit_is_the_same,
     make_frame,
     place,
-    run_on_mesh,
+    run_on_workers,
     wait_until_idle,
 )
 
@@ -65,7 +65,7 @@ def count_fetches(client):
 
 
 @pytest.mark.parametrize("size", [3, 2, 1])
-def test_the_mesh_sums_gathers_and_exchanges(client, size):
+def test_the_communicator_sums_gathers_and_exchanges(client, size):
     def work(comm):
         arrays = [np.arange(count).reshape(-1, 1) << 40 + comm.rank for count in (0, 5, 100_001)]
         for array in arrays:
@@ -76,7 +76,7 @@ def test_the_mesh_sums_gathers_and_exchanges(client, size):
             comm.alltoall([np.full(99_999, 10 * comm.rank + to) for to in range(size)]),
         )
 
-    for rank, (arrays, ranks, pieces) in enumerate(run_on_mesh(client, size, work)):
+    for rank, (arrays, ranks, pieces) in enumerate(run_on_workers(client, size, work)):
         for array in arrays:
             np.testing.assert_array_equal(array[:, 0], (np.arange(len(array)) << 40) * (2**size - 1))
         assert ranks == list(range(size))

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tests.support.partitioned_fits import LOOPBACK, run_on_mesh
+from tests.support.partitioned_fits import LOOPBACK, run_on_workers
 
 distributed = pytest.importorskip("distributed")
 
@@ -36,7 +36,7 @@ class RendezvousComm:
         return await self.comm.read()
 
 
-class RendezvousMesh(DaskCommunicator):
+class RendezvousCommunicator(DaskCommunicator):
     async def _connect(self):
         await super()._connect()
         self._comms = {peer: RendezvousComm(comm, self.fit, self.rank, peer) for peer, comm in self._comms.items()}
@@ -58,7 +58,7 @@ def test_large_sums_do_not_deadlock(client, size, n_cells):
         comm.allreduce(array := np.arange(n_cells) << 30 + comm.rank)
         return array
 
-    totals = run_on_mesh(client, size, add, RendezvousMesh)
+    totals = run_on_workers(client, size, add, RendezvousCommunicator)
 
     np.testing.assert_array_equal(totals, [(np.arange(n_cells) << 30) * (2**size - 1)] * size)
 
@@ -69,6 +69,6 @@ def test_large_gathers_and_exchanges_do_not_deadlock(client, size):
         offers = [np.full(10_000, 10 * comm.rank + receiver) for receiver in range(size)]
         return comm.allgather(offers[0]), comm.alltoall(offers)
 
-    for rank, (gathered, exchanged) in enumerate(run_on_mesh(client, size, share, RendezvousMesh)):
+    for rank, (gathered, exchanged) in enumerate(run_on_workers(client, size, share, RendezvousCommunicator)):
         assert [set(array) for array in gathered] == [{10 * sender} for sender in range(size)]
         assert [set(array) for array in exchanged] == [{10 * sender + rank} for sender in range(size)]

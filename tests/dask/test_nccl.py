@@ -13,13 +13,13 @@ import pytest
 from gpuboost import GPUBoostClassifier
 from tests.support.helpers import make_table
 from tests.support.nccl import FakeNccl
-from tests.support.partitioned_fits import LOOPBACK, assert_same_file, place, run_on_mesh, wait_until_idle
+from tests.support.partitioned_fits import LOOPBACK, assert_same_file, place, run_on_workers, wait_until_idle
 
 distributed = pytest.importorskip("distributed")
 
 from gpuboost.dask import DaskGPUBoostClassifier, WorkerLostError  # noqa: E402
 from gpuboost.dask.communicator import POLL_SECONDS  # noqa: E402
-from gpuboost.dask.nccl import NcclMesh  # noqa: E402
+from gpuboost.dask.nccl import NcclCommunicator  # noqa: E402
 
 X, SIGNAL = make_table(1500, 5, missing=0.1)
 PARAMS = {"n_estimators": 3, "max_depth": 3, "subsample": 0.8, "eval_metric": "auc"}
@@ -53,11 +53,11 @@ def test_nccl_on_every_gpu(real_gpu):
         import cupy
 
         comm.allreduce(array := cupy.arange(1000, dtype=np.int64) << 40)
-        return array.get(), comm.communicator is not None
+        return array.get(), comm.nccl is not None
 
     with distributed.SpecCluster(workers, scheduler) as cluster, distributed.Client(cluster) as client:
         client.wait_for_workers(n_gpus)
-        for total, used_nccl in run_on_mesh(client, n_gpus, add, NcclMesh):
+        for total, used_nccl in run_on_workers(client, n_gpus, add, NcclCommunicator):
             np.testing.assert_array_equal(total, n_gpus * np.arange(1000) << 40)
             assert used_nccl
         check_fit(client, n_gpus)
@@ -184,4 +184,4 @@ def test_a_cancellation_just_before_a_sum_does_not_use_the_aborted_communicator(
             comm.allreduce(array)
         comm.task = task
 
-    run_on_mesh(threads, 2, add_twice, NcclMesh)
+    run_on_workers(threads, 2, add_twice, NcclCommunicator)

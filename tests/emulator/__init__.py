@@ -51,7 +51,7 @@ def install(folder: Path) -> None:
         source = unit.source + "".join(f"EXPORT_KERNEL({name})\n" for name in kernels)
         formula = unit.formulas[0].__name__ if unit.file == compiler.EACH_FILE else ""
         source += f'const char* formula_name = "{formula}";\n'
-        library = folder / f"{unit.file}-{hashlib.sha256(source.encode()).hexdigest()[:16]}.so"
+        library = folder / f"{Path(unit.file).stem}-{hashlib.sha256(source.encode()).hexdigest()[:16]}.so"
         compile_to(folder / "cuda.h.gch", ["-x", "c++-header", HEADER])  # which g++ then takes in place of the header
         options = [*LINKING, "-include", folder / "cuda.h", f"-I{KERNEL_FOLDER}", "-x", "c++", "-"]
         return compile_to(library, options, source)

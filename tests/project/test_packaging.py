@@ -17,7 +17,7 @@ from gpuboost.backends.cuda import compiler
 from gpuboost.backends.cuda import structs as layout
 
 assert gpuboost.__file__.startswith(sys.argv[1]) and layout.KERNEL_FOLDER.is_relative_to(sys.argv[1])
-assert compiler.build(compiler.Unit("histogram.cu"), "sm_90").stat().st_size
+assert compiler.build(compiler.Unit("histograms/wide_levels.cu"), "sm_90").stat().st_size
 print(gpuboost.GPUBoostClassifier().fit([[0], [1]] * 9, ["a", "b"] * 9).predict([[1], [0]]))
 """
 

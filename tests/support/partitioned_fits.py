@@ -49,17 +49,17 @@ def wait_until_idle(client):
         time.sleep(0.05)
 
 
-def run_on_mesh(client, size, work, kind=None):
+def run_on_workers(client, size, work, kind=None):
     """What `work(comm)` returns on each of a cluster's first workers."""
-    from gpuboost.dask.communicator import DaskCommunicator, Task, admit_peers
+    from gpuboost.dask.communicator import DaskCommunicator, WorkerTask, accept_connections
 
     def run():
-        comm = (kind or DaskCommunicator)(Task(), name, addresses)
+        comm = (kind or DaskCommunicator)(WorkerTask(), name, addresses)
         with comm.connected():
             return work(comm)
 
     name, addresses = uuid.uuid4().hex, sorted(client.nthreads())[:size]
-    for task in (admit_peers, run):
+    for task in (accept_connections, run):
         results = client.gather([client.submit(task, workers=[address], pure=False) for address in addresses])
     return results
 
@@ -86,7 +86,7 @@ def deal(n_rows, n_workers, rng, edges=None):
 
 def fit_shared(estimator, rows, eval_sets=(), n_workers=3, init_model=None, layouts=(), put=None):
     """Each worker's Booster. `layouts` has the bounds and owners of the first sets' X. All others are dealt anew."""
-    from gpuboost.dask.shares import Held, read_shares
+    from gpuboost.dask.local_rows import LocalField, read_local_rows
 
     rng, dealt = np.random.default_rng(n_workers), []
     for index, fields in enumerate(itertools.starmap(EvalSet, [rows, *eval_sets])):
@@ -100,11 +100,11 @@ def fit_shared(estimator, rows, eval_sets=(), n_workers=3, init_model=None, layo
             bounds, owners = layout
             pieces = zip(itertools.pairwise(bounds), owners, strict=True)
             own = [field[start:stop] for (start, stop), owner in pieces if owner == comm.rank]
-            return Held(owners, list(map(put, own)) if put else own)
+            return LocalField(owners, list(map(put, own)) if put else own)
 
         own, *sets = (EvalSet(*(None if pair[0] is None else hold(*pair) for pair in pairs)) for pairs in dealt)
-        shares = read_shares(comm, own, _named(sets), init_model and init_model.model.schema)
-        return clone(estimator)._fit(*shares, init_model, None).booster_
+        local_rows = read_local_rows(comm, own, _named(sets), init_model and init_model.model.schema)
+        return clone(estimator)._fit(*local_rows, init_model, None).booster_
 
     return run_peers(n_workers, work)
 

@@ -140,7 +140,7 @@ class CudaBackend:
         trees = program.steps, program.tree_starts, n_trees, n_spans, program.above, program.set_bits
         points = program.table, program.weights, len(program.weights), np.float64(program.rounder)
         arguments = *rows, *trees, *points, program.depth, shared == 0, spilled, sums, sums.shape[1], with_interactions
-        launch(self.gpu.kernel(Unit("shap.cu"), "add_shap"), grid, threads, arguments, shared)
+        launch(self.gpu.kernel(Unit("predict/shap.cu"), "add_shap"), grid, threads, arguments, shared)
 
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         run_kernel(kernel, count, arguments, self.gpu)

@@ -116,7 +116,7 @@ def _prelude(formulas: tuple[Formula, ...]) -> str:
             *(f"[[maybe_unused]] constexpr int {name} = {value};\n" for name, value in integers.items()),
             *(declare_struct(name, dtype) for name, dtype in FORMULA_STRUCTS.items()),
             translate([*filter(is_formula, members.values()), *formulas]),
-            '#include "grower.cuh"\n',
+            '#include "grow/grower.cuh"\n',
             *(f'static_assert(sizeof({name}) == {struct(name).itemsize}, "{name}");\n' for name in HOST_STRUCTS),
         ]
     )
@@ -147,7 +147,8 @@ def build(unit: Unit, arch: str) -> Path:
     from cuda.bindings import nvrtc
 
     inputs = [unit.source, KERNEL_SOURCE, OPTIONS, arch, nvrtc.nvrtcVersion()[1:]]
-    path = _cache_folder() / f"{unit.file}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}.cubin"
+    digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
+    path = _cache_folder() / f"{Path(unit.file).stem}-{digest}.cubin"
     if not path.exists():
         announce_compiling()
         write_atomically(path, compile_unit(unit, arch))

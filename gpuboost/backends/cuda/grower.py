@@ -30,7 +30,9 @@ class CudaGrower:
         self.job, self.workspace = job, launches.workspace
         if not launches.samples_tiles:
             launches.gather_tiles()()
-        self.rounds = LoneRounds(launches) if job.worker_rows is None else SharedRounds(launches, job.worker_rows.comm)
+        self.rounds = (
+            LocalRounds(launches) if job.worker_rows is None else DistributedRounds(launches, job.worker_rows.comm)
+        )
 
     def start(self, batch: Batch) -> Callable[[], Grown]:
         round_nodes = self.job.nodes_within(self.rounds.n_levels)
@@ -65,7 +67,7 @@ def _fill(target: Array, values: np.ndarray) -> None:
         target[: len(on_device)] = on_device
 
 
-class LoneRounds:
+class LocalRounds:
     """The rounds of one process that has all rows.
 
     Trees with a high limit on their depth, such as leaf-wise ones, seldom reach it. They get `n_levels` levels on
@@ -111,7 +113,7 @@ class LoneRounds:
         self.last()
 
 
-class SharedRounds:
+class DistributedRounds:
     """A graph ends at each sum. A level's first one splits the level before, and builds its own first window."""
 
     def __init__(self, launches: Launches, comm: Communicator) -> None:
@@ -131,7 +133,7 @@ class SharedRounds:
     def grow(self, batch: Batch) -> None:
         job, arrays = self.launches.job, self.launches.workspace.arrays
         starts, sizes, sparse_starts = lay_out(job, batch)
-        for name, values in {"message_starts": starts, "message_sizes": sizes, "sparse_starts": sparse_starts}.items():
+        for name, values in {"buffer_starts": starts, "buffer_strides": sizes, "sparse_starts": sparse_starts}.items():
             _fill(arrays[name], values)
         for index, (size, sparse) in enumerate(zip(sizes.tolist(), sparse_starts, strict=True)):
             if job.write_gradients:
@@ -144,18 +146,20 @@ class SharedRounds:
             if job.set_leaves:
                 job.set_leaves(self.launches.workspace.finished_trees, batch.first_round + index)
 
-    def _search(self, level: int, message_size: int, sparse_starts: np.ndarray) -> bool:
+    def _search(self, level: int, histogram_cells: int, sparse_starts: np.ndarray) -> bool:
         """Returns False once the trees are known to have ended."""
         launches, workspace = self.launches, self.launches.workspace
         recorded = min(level, FIRST_LEVELS + 2 - (level - FIRST_LEVELS) % 2)
         self.sends[recorded]()
-        n_tasks = self._bound_tasks(level, message_size + 2 * int(sparse_starts[-1]))
+        n_tasks = self._bound_tasks(level, histogram_cells + 2 * int(sparse_starts[-1]))
         for first in range(0, n_tasks, workspace.window):
             run_all(launches.send(level, first) if first else [])
-            self.comm.allreduce(workspace.arrays["messages"][: min(n_tasks - first, workspace.window) * message_size])
+            self.comm.allreduce(
+                workspace.arrays["allreduce_buffer"][: min(n_tasks - first, workspace.window) * histogram_cells]
+            )
             run_all(launches.receive(level, first) if first else [self.receives[recorded]])
         if n_tasks and launches.job.n_sparse:
-            launches.sparse.search_shared(level, 2 * n_tasks, sparse_starts, self.comm)
+            launches.sparse.search_distributed(level, 2 * n_tasks, sparse_starts, self.comm)
         return n_tasks > 0
 
     def _bound_tasks(self, level: int, task_cells: int) -> int:

@@ -16,24 +16,39 @@ from gpuboost.backends.job import Job, Stage
 from gpuboost.utils.arrays import ceil_div
 
 COUNTING = {
-    file: Unit(file, (("IS_COUNTING", "true"),)) for file in ("histogram.cu", "narrow_levels.cu", "messages.cu")
+    file: Unit(file, (("IS_COUNTING", "true"),))
+    for file in ("histograms/wide_levels.cu", "histograms/narrow_levels.cu", "histograms/allreduce.cu")
 }
 # All that any parameters need, so that changing those compiles nothing.
-UNITS = [Unit(f"{name}.cu") for name in ("roots", "select", "partition", "pruning", "tiles")]
-LONE_UNITS = [
-    Unit("histogram.cu"),
-    Unit("narrow_levels.cu"),
-    COUNTING["histogram.cu"],
-    COUNTING["narrow_levels.cu"],
+UNITS = [
+    Unit("grow/roots.cu"),
+    Unit("grow/select.cu"),
+    Unit("grow/partition.cu"),
+    Unit("grow/pruning.cu"),
+    Unit("histograms/tiles.cu"),
+]
+LOCAL_UNITS = [
+    Unit("histograms/wide_levels.cu"),
+    Unit("histograms/narrow_levels.cu"),
+    COUNTING["histograms/wide_levels.cu"],
+    COUNTING["histograms/narrow_levels.cu"],
     *UNITS,
 ]
-SHARED_UNITS = [COUNTING["messages.cu"], Unit("messages.cu"), Unit("tasks.cu"), *UNITS]
+DISTRIBUTED_UNITS = [
+    COUNTING["histograms/allreduce.cu"],
+    Unit("histograms/allreduce.cu"),
+    Unit("grow/tasks.cu"),
+    *UNITS,
+]
 
 
 class Launches:
     def __init__(self, job: Job, gpu: Gpu) -> None:
         self.job, self.gpu = job, gpu
-        units = [*(SHARED_UNITS if job.worker_rows else LONE_UNITS), for_objective("gradients.cu", job.objective)]
+        units = [
+            *(DISTRIBUTED_UNITS if job.worker_rows else LOCAL_UNITS),
+            for_objective("grow/gradients.cu", job.objective),
+        ]
         gpu.compile_together(units + list_sparse_units(job))
         self.workspace = Workspace(job, gpu)
         if job.n_sparse:
@@ -57,27 +72,31 @@ class Launches:
             case Stage.ROOTS:
                 draw_grid = ceil_div(job.n_rows, constant("DRAW_THREADS")), job.n_trees
                 return [
-                    prepare("roots.cu", "choose_scales", job.n_scales, "BEGIN"),
-                    *[prepare("roots.cu", "draw_shared" if job.worker_rows else "draw_rows", draw_grid, "DRAW")]
+                    prepare("grow/roots.cu", "choose_scales", job.n_scales, "BEGIN"),
+                    *[
+                        prepare(
+                            "grow/roots.cu", "draw_distributed" if job.worker_rows else "draw_rows", draw_grid, "DRAW"
+                        )
+                    ]
                     * job.draws_rows,
-                    prepare("roots.cu", "open_roots", 1, "BEGIN"),
+                    prepare("grow/roots.cu", "open_roots", 1, "BEGIN"),
                 ]
             case Stage.COUNT | Stage.SEARCH:
                 return self._search(level, is_counting=stage == Stage.COUNT)
             case Stage.SPARSE:
                 return self.sparse.search(level, n_nodes)
             case Stage.SELECT:
-                name = "select_shared" if job.worker_rows else "select_splits"
-                return [prepare("select.cu", name, self._grid(64 * n_nodes, "SELECT"), "SELECT", level)]
+                name = "select_distributed" if job.worker_rows else "select_splits"
+                return [prepare("grow/select.cu", name, self._grid(64 * n_nodes, "SELECT"), "SELECT", level)]
             case Stage.LIMIT_LEAVES:
                 grid = self._grid(32 * workspace.max_contenders, "LIMIT_LEAVES", job.n_trees), job.n_trees
-                return [prepare("pruning.cu", "limit_leaves", grid, "LIMIT_LEAVES", level)]
+                return [prepare("grow/pruning.cu", "limit_leaves", grid, "LIMIT_LEAVES", level)]
             case Stage.PARTITION if level + 1 < job.max_depth:  # rows find their leaves by walking the trees
                 max_chunks = job.n_trees * job.n_rows // constant("PARTITION_CHUNK") + n_nodes
                 n_blocks = min(max_chunks, 4 * self.gpu.resident_blocks(constant("PARTITION_THREADS")))
-                return [prepare("partition.cu", "partition", n_blocks, "PARTITION", level)]
+                return [prepare("grow/partition.cu", "partition", n_blocks, "PARTITION", level)]
             case Stage.PRUNE:
-                return [prepare("pruning.cu", "prune_trees", 1, "PRUNE")]
+                return [prepare("grow/pruning.cu", "prune_trees", 1, "PRUNE")]
             case Stage.APPLY if job.set_leaves:
                 return [self._over_rows("find_leaves", job.n_trees)]
             case Stage.APPLY if job.objective.derivatives is None:  # else the next round's first kernel does it
@@ -87,7 +106,7 @@ class Launches:
     def _search(self, level: int, is_counting: bool) -> list[Launch]:
         workspace, arguments = self.workspace, (self.workspace.arguments, level)
         is_narrow = level < workspace.n_narrow_levels
-        file = "narrow_levels.cu" if is_narrow else "histogram.cu"
+        file = "histograms/narrow_levels.cu" if is_narrow else "histograms/wide_levels.cu"
         unit = COUNTING[file] if is_counting else Unit(file)
         if not is_narrow:
             return [self._over_tiles(unit, "build_and_search", arguments, workspace.histogram_bytes)]
@@ -98,21 +117,21 @@ class Launches:
         ]
 
     def abandon_deep_round(self) -> Launch:
-        return self._prepare("roots.cu", "abandon_deep_round", 1, "BEGIN")
+        return self._prepare("grow/roots.cu", "abandon_deep_round", 1, "BEGIN")
 
     def list_tasks(self, level: int) -> Launch:
-        return self._prepare("tasks.cu", "list_tasks", 1, "LIST", level)
+        return self._prepare("grow/tasks.cu", "list_tasks", 1, "LIST", level)
 
     def send(self, level: int, first_task: int) -> list[Launch]:
         arguments, shared = (self.workspace.arguments, level, first_task), self.workspace.histogram_bytes
-        return [self._over_tiles(unit, "build_and_send", arguments, shared) for unit in self._message_units()]
+        return [self._over_tiles(unit, "build_and_send", arguments, shared) for unit in self._allreduce_units()]
 
     def receive(self, level: int, first_task: int) -> list[Launch]:
         arguments = self.workspace.for_totals, level, first_task
-        return [self._over_tiles(unit, "receive_and_search", arguments, 0) for unit in self._message_units()]
+        return [self._over_tiles(unit, "receive_and_search", arguments, 0) for unit in self._allreduce_units()]
 
-    def _message_units(self) -> list[Unit]:
-        return [*[COUNTING["messages.cu"]] * self.job.counts_rows, Unit("messages.cu")]
+    def _allreduce_units(self) -> list[Unit]:
+        return [*[COUNTING["histograms/allreduce.cu"]] * self.job.counts_rows, Unit("histograms/allreduce.cu")]
 
     def _over_tiles(self, unit: Unit, name: str, arguments: tuple[Any, ...], shared: int) -> Launch:
         width = self.workspace.tile_width
@@ -134,12 +153,12 @@ class Launches:
 
     def _over_rows(self, name: str, n_grids: int) -> Launch:
         grid = self._grid(self.job.n_rows, "ADVANCE", n_grids), n_grids
-        return self._prepare(for_objective("gradients.cu", self.job.objective), name, grid, "ADVANCE")
+        return self._prepare(for_objective("grow/gradients.cu", self.job.objective), name, grid, "ADVANCE")
 
     def gather_tiles(self) -> Launch:
         n_threads = self.job.bins.shape[1] // 4 * self.workspace.tile_width // 16
         grid = ceil_div(n_threads, constant("TILE_THREADS")), self.workspace.n_tiles
-        return self._prepare("tiles.cu", "gather_tiles", grid, "TILE")
+        return self._prepare("histograms/tiles.cu", "gather_tiles", grid, "TILE")
 
 
 def run_all(launches: list[Launch]) -> None:

@@ -55,7 +55,7 @@ class Predictor:
             threads = constant("TOP_THREADS")
             arguments = _sparse_rows(block, 0), np.int64(len(block)), wanted, margins, trace
             grid = ceil_div(len(block), threads), margins.shape[1]
-            launch(self._kernel("predict_by_row.cu", "predict_sparse_by_row"), grid, threads, arguments)
+            launch(self._kernel("predict/by_row.cu", "predict_sparse_by_row"), grid, threads, arguments)
         elif (block_rows := self._count_staged_rows(block)) >= MIN_BLOCK_ROWS:
             self._predict_by_row(block, block_rows, wanted, margins, trace)
         else:
@@ -74,7 +74,7 @@ class Predictor:
         lockstep = constant("LOCKSTEP_TREES")
         group = self.top_bytes // (lockstep * tree_bytes) * lockstep
         shared = self.top_bytes + block_rows * n_features * block.itemsize
-        kernel = self.gpu.with_shared_memory(self._kernel("predict_by_row.cu", "predict_by_row"))
+        kernel = self.gpu.with_shared_memory(self._kernel("predict/by_row.cu", "predict_by_row"))
         arguments = block, np.int64(n_rows), n_features, trees, self._top_levels(), group, margins, trace
         launch(kernel, (ceil_div(n_rows, block_rows), margins.shape[1]), block_rows, arguments, shared)
 
@@ -95,7 +95,7 @@ class Predictor:
         }
         sizes = {"depth": self.top_depth, "holds_whole_trees": self.holds_whole_trees}
         self.top_struct = make_struct("TopLevels", arrays | sizes)
-        kernel = self._kernel("predict_by_row.cu", "copy_top_levels")
+        kernel = self._kernel("predict/by_row.cu", "copy_top_levels")
         launch(kernel, ceil_div(n_paths, threads), threads, (self.all_trees, self.top_struct))
         self.top_arrays, self.is_ready = arrays, cupy.cuda.get_current_stream().record()
 
@@ -113,13 +113,13 @@ class Predictor:
             self._find_leaf_values(block, first_row, count, trees, found)
             arguments = found, np.int64(stride), np.int64(count), n_trees, trace is not None, margins[first_row:]
             grid = ceil_div(count, threads), n_outputs
-            launch(self._kernel("predict_by_tree.cu", "add_leaf_values"), grid, threads, arguments)
+            launch(self._kernel("predict/by_tree.cu", "add_leaf_values"), grid, threads, arguments)
 
     def _find_leaf_values(self, block: Array, first_row: int, n_rows: int, trees: np.ndarray, found: Array) -> None:
         (n_trees, stride), threads = found.shape, constant("TREE_THREADS")
         block_rows, shared = min(WIDE_BLOCK_ROWS, _power_of_two_below(n_rows)), 0
         if isinstance(block, SparseMatrix):
-            kernel = self._kernel("predict_by_tree.cu", "find_sparse_leaf_values")
+            kernel = self._kernel("predict/by_tree.cu", "find_sparse_leaf_values")
             rows: tuple[Any, ...] = (_sparse_rows(block, first_row),)
         else:
             # Three blocks share a multiprocessor, so that some walk while others wait for their rows.
@@ -130,7 +130,7 @@ class Predictor:
                 shared = block_rows * row_bytes
             else:
                 block_rows = min(block_rows, max(UNSTAGED_BLOCK_ROWS, _power_of_two_below(threads // n_trees)))
-            kernel = self.gpu.with_shared_memory(self._kernel("predict_by_tree.cu", "find_leaf_values"))
+            kernel = self.gpu.with_shared_memory(self._kernel("predict/by_tree.cu", "find_leaf_values"))
             rows = block[first_row:], block.shape[1], shared > 0
         n_row_blocks = ceil_div(n_rows, block_rows)
         spans_to_fill = ceil_div(self.gpu.resident_blocks(threads), n_row_blocks)

@@ -17,7 +17,7 @@ from gpuboost.backends.job import Job
 from gpuboost.comm.communicator import Communicator
 from gpuboost.utils.arrays import ceil_div
 
-UNITS = NODES, HISTOGRAMS, SCAN = [Unit(f"{name}.cu") for name in ("sparse", "sparse_histograms", "sparse_scan")]
+UNITS = NODES, HISTOGRAMS, SCAN = [Unit(f"sparse/{name}.cu") for name in ("nodes", "histograms", "scan")]
 
 Launch = Callable[[], None]
 
@@ -42,7 +42,7 @@ class SparseLaunches:
             steps.append(self._prepare(SCAN, "scan_columns", memory.n_scanners))
         return [*steps, self._pick(n_nodes)]
 
-    def search_shared(self, level: int, n_nodes: int, starts: np.ndarray, comm: Communicator) -> None:
+    def search_distributed(self, level: int, n_nodes: int, starts: np.ndarray, comm: Communicator) -> None:
         """Search a level together with the other workers. `starts` is the round's row of `BufferLayout.sparse_starts`."""
         for step in self._open_level(level, n_nodes):
             step()

@@ -1,4 +1,4 @@
-"""The memory for the search of sparse columns, as `SparseSearch` in cuda_kernels/sparse.cuh lays it out."""
+"""The memory for the search of sparse columns, as `SparseSearch` in cuda_kernels/sparse/sparse.cuh lays it out."""
 
 import cupy
 import numpy as np

@@ -13,7 +13,7 @@ from gpuboost.formulas.records import COLUMN, SCALED_PARAMS, SEARCHED, SHAP_STEP
 _PACKAGE = Path(__file__).parents[2]
 # A wheel has the kernels inside the package, and a checkout beside it.
 KERNEL_FOLDER = next(home / "cuda_kernels" for home in (_PACKAGE, _PACKAGE.parent) if (home / "cuda_kernels").is_dir())
-KERNEL_SOURCE = "\n".join(path.read_text("utf-8") for path in sorted(KERNEL_FOLDER.glob("*.cu*")))
+KERNEL_SOURCE = "\n".join(path.read_text("utf-8") for path in sorted(KERNEL_FOLDER.rglob("*.cu*")))
 
 # The records that formulas work on are declared in Python, and reach C++ in the generated prelude.
 FORMULA_STRUCTS = {"Column": COLUMN, "TreeParams": TREE_PARAMS, "ScaledParams": SCALED_PARAMS, "TreeNode": TREE_NODE}

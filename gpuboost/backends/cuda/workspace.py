@@ -1,4 +1,4 @@
-"""The memory of one fit on the GPU, as `Grower` in cuda_kernels/grower.cuh lays it out."""
+"""The memory of one fit on the GPU, as `Grower` in cuda_kernels/grow/grower.cuh lays it out."""
 
 import math
 from typing import Any
@@ -43,7 +43,7 @@ class Workspace:
         self.histogram_bytes = 4 * CELLS_PER_COLUMN * self.tile_width
         builders = min(BUILDER_THREADS // 32, gpu.shared_per_multiprocessor // column_bytes) // self.tile_width
         max_units = job.n_trees * job.n_rows // constant("UNIT_ROWS") + job.widest_level * constant("SEARCH_UNITS")
-        useful = ceil_div(max_units * self.n_tiles, constant("MIN_NARROW_SHARE"))
+        useful = ceil_div(max_units * self.n_tiles, constant("MIN_NARROW_BLOCK_UNITS"))
         self.n_builders = min(gpu.n_multiprocessors * builders, useful)
         n_cells, max_tasks = job.n_trees * job.n_rows * self.n_tiles * self.tile_width, 0
         if n_cells <= NARROW_CELLS * gpu.n_multiprocessors:
@@ -55,7 +55,7 @@ class Workspace:
         slot_columns = ceil_div(job.n_tiled, width) * width
         self.n_slots = job.count_slots(constant("SLOT_ROWS"), slot_bytes=16 * CELLS_PER_COLUMN * slot_columns)
         self.n_slots = max(self.n_slots, 2 * self.max_narrow_tasks)
-        self.window, self.message_cells = measure_window(job)
+        self.window, self.histogram_cells = measure_window(job)
         max_leaves = job.tree_param("max_leaves")
         self.max_contenders = max_leaves and max_leaves + job.widest_level // job.n_trees
 
@@ -102,10 +102,10 @@ class Workspace:
             return (count * struct(name).itemsize,), np.uint8
 
         shared: dict[str, Layout] = {
-            "message_starts": ((job.batch_rounds, job.n_trees, job.n_tiled + 1), np.int64),
-            "message_sizes": ((job.batch_rounds,), np.int64),
+            "buffer_starts": ((job.batch_rounds, job.n_trees, job.n_tiled + 1), np.int64),
+            "buffer_strides": ((job.batch_rounds,), np.int64),
             "sparse_starts": ((job.batch_rounds, job.n_sparse + 1), np.int64),
-            "messages": ((self.window * self.message_cells,), np.int64),
+            "allreduce_buffer": ((self.window * self.histogram_cells,), np.int64),
             "split_places": ((n_tasks, 2), np.int32),
         }
         n_pools = (1 + job.counts_rows) * (2 if job.worker_rows else 1)

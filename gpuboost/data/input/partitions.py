@@ -67,7 +67,7 @@ class Partitions(Table):
 
     def pick(self, rows: Array | None) -> Iterator[tuple[Table, Array | None]]:
         """Each table that has some of `rows`, and where in it they are. Those of a table come before the next's."""
-        rows, starts = None if rows is None else to_host(rows), self.row_layout.own_starts
+        rows, starts = None if rows is None else to_host(rows), self.row_layout.local_starts
         for index, table in enumerate(self.tables):
             if rows is None:
                 yield from [(table, None)] if table.n_rows else []

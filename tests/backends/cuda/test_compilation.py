@@ -31,16 +31,17 @@ ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]
 LOOSE = r"\b(?:fma|mad)\.\S*f\d\d|\s(?:mul|add|sub)\.f\d\d|\S+\.(?:approx|ftz|full)\.\S+"
 
 LOSSES = [*OBJECTIVES.values(), make_objective({"objective": every_function})]
-BY_OBJECTIVE = {for_objective("gradients.cu", loss) for loss in LOSSES}
+BY_OBJECTIVE = {for_objective("grow/gradients.cu", loss) for loss in LOSSES}
 BY_VALUES = {for_values("binning.cu", itemsize) for itemsize in (4, 8)}
 BY_VALUES |= {
     for_prediction(file, *variant)
-    for file in ("predict_by_row.cu", "predict_by_tree.cu")
+    for file in ("predict/by_row.cu", "predict/by_tree.cu")
     for variant in [(4, False, False), (4, True, True), (8, True, False)]
 }
 WITH_MACROS = {EACH_FILE} | {unit.file for unit in BY_OBJECTIVE | BY_VALUES}
-PLAIN = {Unit(path.name) for path in KERNEL_FOLDER.glob("*.cu") if path.name not in WITH_MACROS}
-SEARCHING = [Unit("histogram.cu"), Unit("narrow_levels.cu"), Unit("messages.cu")]
+FILES = {path.relative_to(KERNEL_FOLDER).as_posix() for path in KERNEL_FOLDER.rglob("*.cu")}
+PLAIN = {Unit(file) for file in FILES - WITH_MACROS}
+SEARCHING = [Unit("histograms/wide_levels.cu"), Unit("histograms/narrow_levels.cu"), Unit("histograms/allreduce.cu")]
 PLAIN |= {Unit(unit.file, (("IS_COUNTING", "true"),)) for unit in SEARCHING}
 UNITS = sorted(BY_OBJECTIVE | BY_VALUES | PLAIN, key=lambda unit: (unit.file, unit.macros))
 
@@ -108,7 +109,7 @@ def test_the_formulas_of_leaf_quantiles_and_of_copies_compile_and_round_as_on_th
 def test_the_search_leaves_room_for_the_histogram_in_a_t4s_shared_memory(cuda):
     from gpuboost.backends.cuda.workspace import SEARCH_BYTES_PER_COLUMN
 
-    ptx = compile_unit(Unit("histogram.cu"), "sm_75", "PTX").decode()
+    ptx = compile_unit(Unit("histograms/wide_levels.cu"), "sm_75", "PTX").decode()
 
     static_bytes = sum(map(int, re.findall(r"\.shared .*\[(\d+)\];", ptx)))
     assert 0 < static_bytes <= (16 + 32) * SEARCH_BYTES_PER_COLUMN
@@ -117,12 +118,12 @@ def test_the_search_leaves_room_for_the_histogram_in_a_t4s_shared_memory(cuda):
 
 def test_a_cubin_is_compiled_once_for_each_architecture(tmp_path, monkeypatch):
     monkeypatch.setattr(compiler, "_cache_folder", lambda: tmp_path)
-    path = build(Unit("tiles.cu"), "sm_90")
-    assert build(Unit("tiles.cu"), "sm_75") != path
+    path = build(Unit("histograms/tiles.cu"), "sm_90")
+    assert build(Unit("histograms/tiles.cu"), "sm_75") != path
 
     monkeypatch.setattr(compiler, "compile_unit", None)
 
-    assert build(Unit("tiles.cu"), "sm_90").read_bytes().startswith(b"\x7fELF")
+    assert build(Unit("histograms/tiles.cu"), "sm_90").read_bytes().startswith(b"\x7fELF")
 
 
 def test_a_compile_error_carries_the_log():

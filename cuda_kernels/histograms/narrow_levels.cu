@@ -6,7 +6,7 @@
 //
 // Those histograms must start at zero, so there are three sets of them. The roots' set is cleared as it is read. Of
 // the other two, a level reads one and clears the other for its children.
-#include "segments.cuh"
+#include "histograms/segments.cuh"
 
 constexpr int NARROW_THREADS = 128;
 static_assert(NARROW_THREADS == 32 * NARROW_COLUMNS, "a warp scans each column");
@@ -19,7 +19,7 @@ DEVICE i64* built_tile(const Grower& grower, int level, i64 task, int tile) {
 
 template <int WIDTH>
 DEVICE void build_narrow(const Grower& grower, int level) {
-  const Line line = line_of(grower, level);
+  const WorkLine line = line_of(grower, level);
   clear_cells<WIDTH>();
   auto add_rows = [&](Task& task, int tile, int from, int to, int) {
     if (is_skipped<WIDTH>(grower, task.tree, tile)) return;
@@ -36,7 +36,7 @@ DEVICE void build_narrow(const Grower& grower, int level) {
       reinterpret_cast<u32*>(dynamic_shared)[cell] = CELL_BIAS;
     }
   };
-  visit_share<0, false>(grower, grower.tasks, 0, line, add_rows, [](int) {});
+  visit_block_range<0, false>(grower, grower.tasks, 0, line, add_rows, [](int) {});
 }
 
 // Launch:  as build_and_search.
@@ -80,28 +80,28 @@ KERNEL __launch_bounds__(NARROW_THREADS, 6) search_narrow(const __grid_constant_
   const int n_bins = min(lane.n_bins - first_bin, THREAD_BINS);
   i64* built = built_tile(grower, level, index, tile);
   const i64* parent = side ? slot_tile(grower, level - 1, task.parent_slot, tile) : nullptr;
-  Sums loaded[THREAD_BINS] = {}, own = {0, 0};
+  Sums loaded[THREAD_BINS] = {}, thread_sums = {0, 0};
 #pragma unroll
   for (int b = 0; b < THREAD_BINS; ++b) {  // no store comes between these loads, so they are all on their way at once
-    const int at = first_cell + b * 2 * width;
-    if (b < n_bins) loaded[b] = {built[at], built[at + width]};
-    if (b < n_bins && side) loaded[b] = Sums{__ldg(parent + at), __ldg(parent + at + width)} - loaded[b];
+    const int cell = first_cell + b * 2 * width;
+    if (b < n_bins) loaded[b] = {built[cell], built[cell + width]};
+    if (b < n_bins && side) loaded[b] = Sums{__ldg(parent + cell), __ldg(parent + cell + width)} - loaded[b];
   }
   i64* kept = slot_tile(grower, level, max(node.slot, 0), tile) + first_cell;
 #pragma unroll
   for (int b = 0; b < THREAD_BINS; ++b) {
     bins[b][threadIdx.x] = loaded[b];
-    own = own + loaded[b];
+    thread_sums = thread_sums + loaded[b];
     if (b < n_bins && node.slot >= 0) kept[b * 2 * width] = loaded[b].g, kept[(b * 2 + 1) * width] = loaded[b].h;
   }
   if (level == 0) clear(built);
   if (threadIdx.x == 0) best = no_candidate();
 
   auto bin = [&](int b) { return bins[b][threadIdx.x]; };
-  const Prefix prefix = scan<NARROW_COLUMNS>(bin, own, lane);
+  const Prefix prefix = scan<NARROW_COLUMNS>(bin, thread_sums, lane);
   if (IS_COUNTING) return find_limits<NARROW_COLUMNS>(bin, n_bins, prefix, lane, grower.tree_params.min_rows);
   if (level == 0 && thread_in_grid() == 0) task.built.g = prefix.total.g, task.built.h = prefix.total.h;
-  const ScaledParams& scaled_params = rules_of(grower, task.tree);
+  const ScaledParams& scaled_params = scaled_params_of(grower, task.tree);
   if (is_free(scaled_params, grower.tree_params)) {
     search<NARROW_COLUMNS, true>(bin, n_bins, prefix, lane, grower.nodes[node.id], scaled_params, best);
   } else {

@@ -1,11 +1,11 @@
 // The search of a level's sparse columns, which follows that of the dense ones and leaves one Candidate for each node.
 //
-// sparse.cu lists the level's nodes and marks each row with its node. A column with enough entries for that many nodes
-// then gets histograms (sparse_histograms.cu), and the others are scanned (sparse_scan.cu). Both read a column's
+// sparse/nodes.cu lists the level's nodes and marks each row with its node. A column with enough entries for that many nodes
+// then gets histograms (sparse/histograms.cu), and the others are scanned (sparse/scan.cu). Both read a column's
 // entries in order of their bins, 32 at a time, and never visit the rows in its common bin.
 // gpuboost/backends/cuda/sparse_memory.py allocates the memory, and reads the constants and structs below.
 #pragma once
-#include "grower.cuh"
+#include "grow/grower.cuh"
 
 constexpr int SPARSE_THREADS = 256;
 constexpr int NODE_LIST_THREADS = 1024;
@@ -32,7 +32,7 @@ struct SparseNode {
 };
 
 struct ListedNode {
-  int at;  // in SparseSearch::nodes
+  int position;  // in SparseSearch::nodes
   u32 chunks_before;
 };
 
@@ -98,25 +98,25 @@ DEVICE EntrySums from_lane(EntrySums sums, int lane) {
   return {from_lane(sums.g, lane), from_lane(sums.h, lane), from_lane(sums.n_rows, lane)};
 }
 
-DEVICE Candidate from_lane(Candidate own, int lane) {
-  return {from_lane(own.score, lane), from_lane(own.left_g, lane), from_lane(own.left_h, lane),
-          from_lane(own.key, lane)};
+DEVICE Candidate from_lane(Candidate candidate, int lane) {
+  return {from_lane(candidate.score, lane), from_lane(candidate.left_g, lane), from_lane(candidate.left_h, lane),
+          from_lane(candidate.key, lane)};
 }
 
 // The lanes of a warp that have the same key. A whole warp makes this and calls its methods.
-struct Peers {
+struct MatchGroup {
   int previous;  // the nearest peer below this lane, or -1
   bool is_last;
 
   // A lane with a negative key has no peers, and is not the last of any.
   template <class Key>
-  static DEVICE Peers with(Key key) {
+  static DEVICE MatchGroup with(Key key) {
     const u32 same = __match_any_sync(WHOLE_WARP, key);
     if (key < 0) return {-1, false};
     return {31 - __clz(same & ((1u << lane_id()) - 1)), same >> lane_id() == 1};
   }
 
-  static DEVICE Peers whole_warp() { return {lane_id() - 1, lane_id() == 31}; }
+  static DEVICE MatchGroup whole_warp() { return {lane_id() - 1, lane_id() == 31}; }
 
   // An inclusive scan among peers, by pointer jumping: it adds up EntrySums, and picks the best Candidate.
   template <class T>
@@ -132,7 +132,7 @@ struct Peers {
 
 // Every lane gets the result.
 template <class T>
-DEVICE T combine_in_warp(T value) { return from_lane(Peers::whole_warp().scan(value), 31); }
+DEVICE T combine_in_warp(T value) { return from_lane(MatchGroup::whole_warp().scan(value), 31); }
 
 struct Entry {
   int node;  // counted from the first node that the caller wants; -1 if the row is in none of those
@@ -153,18 +153,18 @@ DEVICE void visit_entries(const Grower& grower, const SparseSearch& search, int 
   if (start >= stop) return;
   const RowMark* marks = search.marks + i64(tree) * grower.n_rows;
   const i64 first_mark = search.level->first_mark + first_node;
-  auto row_at = [&](i64 at) { return grower.sparse.sorted_rows[max(at, start)]; };
-  auto load = [&](i64 at, int row) {
-    return Loaded{marks[row], grower.weights ? grower.weights[row] : 1, grower.sparse.sorted_bins[max(at, start)]};
+  auto row_at = [&](i64 position) { return grower.sparse.sorted_rows[max(position, start)]; };
+  auto load = [&](i64 position, int row) {
+    return Loaded{marks[row], grower.weights ? grower.weights[row] : 1, grower.sparse.sorted_bins[max(position, start)]};
   };
-  i64 at = stop - 1 - lane_id();
-  int next_row = row_at(at - 32);
-  for (Loaded next = load(at, row_at(at)); at + lane_id() >= start; at -= 32) {
+  i64 position = stop - 1 - lane_id();
+  int next_row = row_at(position - 32);
+  for (Loaded next = load(position, row_at(position)); position + lane_id() >= start; position -= 32) {
     const auto [mark, weight, bin] = next;
-    next = load(at - 32, next_row);
-    next_row = row_at(at - 64);
+    next = load(position - 32, next_row);
+    next_row = row_at(position - 64);
     Entry entry = {-1, bin, {}};
-    if (at >= start && u64(mark.node - first_mark) < u64(n_nodes)) {
+    if (position >= start && u64(mark.node - first_mark) < u64(n_nodes)) {
       entry.node = mark.node - first_mark;
       entry.sums.g = grower.weights ? i64(formula::weigh_gradient(mark.g, weight)) : i64(mark.g);
       entry.sums.h = grower.weights ? i64(formula::weigh_hessian(mark.h, weight)) : i64(mark.h);
@@ -191,6 +191,6 @@ DEVICE void consider(Candidate& best, const Grower& grower, const SparseNode& no
   tally.g = left.g, tally.h = left.h, tally.n_rows = count(left.n_rows, left.h);
   tally.missing_g = missing.g, tally.missing_h = missing.h, tally.n_missing = count(missing.n_rows, missing.h);
   tally.score = best.score, tally.key = best.key;
-  formula::consider(tally, false, bin, whole, column, draw_order, grower, rules_of(grower, node.tree), grower.tree_params);
+  formula::consider(tally, false, bin, whole, column, draw_order, grower, scaled_params_of(grower, node.tree), grower.tree_params);
   if (tally.key != best.key) best = {tally.score, i64(tally.left_g), i64(tally.left_h), int(tally.key)};
 }

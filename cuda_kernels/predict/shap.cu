@@ -7,7 +7,7 @@ struct alignas(16) FactorAndRate {
 };
 
 // One row's view of a `ShapProgram`, as gpuboost/trees/shap_program.py describes it.
-struct Tourist {
+struct ShapRow {
   const double* __restrict__ values;  // [n_features], `lanes` apart
   double* __restrict__ sums;          // [n_outputs][n_features], or with another [n_features]; `lanes` apart
   double* stack;                      // [depth][n_points + 1], SHAP_THREADS apart: the other child's, then the turn
@@ -104,12 +104,12 @@ KERNEL __launch_bounds__(SHAP_THREADS) add_shap(const double* __restrict__ tiles
     const i64 row = item % n_blocks * SHAP_THREADS + threadIdx.x, span = item / n_blocks;
     if (row >= n_rows) continue;
     const i64 tile = row / lanes, lane = row % lanes;
-    Tourist tourist = {tiles + tile * n_features * lanes + lane, sums + tile * n_cells * lanes + lane,
+    ShapRow shap_row = {tiles + tile * n_features * lanes + lane, sums + tile * n_cells * lanes + lane,
                        stack + threadIdx.x, above, set_bits, table, weights, n_features, lanes, n_points, rounder};
     const i64 stop = tree_starts[n_trees * (span + 1) / n_spans];
     for (i64 index = tree_starts[n_trees * span / n_spans]; index < stop; ++index) {
       const ShapStep step = steps[index];
-      step.kind == CLOSE ? tourist.close(step, with_interactions) : tourist.open(step);
+      step.kind == CLOSE ? shap_row.close(step, with_interactions) : shap_row.open(step);
     }
   }
 }

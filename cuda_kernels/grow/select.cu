@@ -1,17 +1,17 @@
-#include "grower.cuh"
+#include "grow/grower.cuh"
 
 // The best of the candidates that blocks and the sparse search left for one node of a task.
 // A whole warp calls this, and every lane gets it.
-template <bool IS_SHARED>
-DEVICE Candidate best_candidate(const Grower& grower, int level, const Line& line, int index, int side) {
+template <bool IS_DISTRIBUTED>
+DEVICE Candidate best_candidate(const Grower& grower, int level, const WorkLine& line, int index, int side) {
   // Either the node's columns were divided into parts, or its place on the line says which blocks met it.
   const Task& task = grower.tasks[index];
-  const bool has_parts = IS_SHARED || is_narrow(grower, level);
-  const int n_parts = IS_SHARED ? count_parts(grower, line.n_tasks) : has_parts ? count_narrow_parts(grower) : 1;
+  const bool has_parts = IS_DISTRIBUTED || is_narrow(grower, level);
+  const int n_parts = IS_DISTRIBUTED ? count_parts(grower, line.n_tasks) : has_parts ? count_narrow_parts(grower) : 1;
   int first_block = 0, last_block = n_parts - 1;
   if (!has_parts) {
     const i64 start = task.cost_before * grower.n_tiles, stop = start + i64(task.cost) * grower.n_tiles;
-    first_block = start / line.share, last_block = (stop - 1) / line.share;
+    first_block = start / line.block_units, last_block = (stop - 1) / line.block_units;
   }
   Candidate best = grower.n_sparse ? grower.sparse_candidates[2ll * index + side] : no_candidate();
 #pragma unroll 4
@@ -62,23 +62,23 @@ DEVICE int split_if_it_pays(const Grower& grower, int level, int tree, const Ope
   return before >> 32;
 }
 
-template <bool IS_SHARED>
+template <bool IS_DISTRIBUTED>
 DEVICE void select_all(const Grower& grower, int level) {
-  const Line line = line_of(grower, level);
+  const WorkLine line = line_of(grower, level);
   if (thread_in_grid() == 0) grower.levels[1 - level % 2] = {0, 0, 0};
   for (i64 warp = thread_in_grid() / 32; warp < 2ll * line.n_tasks; warp += threads_in_grid() / 32) {
     const Task& task = grower.tasks[warp / 2];
     const OpenNode node = warp % 2 ? task.derived : task.built;
     if (node.id < 0) continue;
     TreeNode family[3] = {grower.nodes[node.id]};
-    const ScaledParams scaled_params = rules_of(grower, task.tree);
-    const Candidate best = best_candidate<IS_SHARED>(grower, level, line, warp / 2, warp % 2);
+    const ScaledParams scaled_params = scaled_params_of(grower, task.tree);
+    const Candidate best = best_candidate<IS_DISTRIBUTED>(grower, level, line, warp / 2, warp % 2);
     if (lane_id()) continue;
     const int split = split_if_it_pays(grower, level, task.tree, node, best, family, scaled_params);
     for (const TreeNode& member : family) {
       if (!isfinite(member.value)) grower.progress->has_overflowed = true;
     }
-    if (IS_SHARED) grower.split_places[warp ^ left_is_derived(task)] = 1 + split;
+    if (IS_DISTRIBUTED) grower.split_places[warp ^ left_is_derived(task)] = 1 + split;
   }
 }
 
@@ -91,4 +91,4 @@ DEVICE void select_all(const Grower& grower, int level) {
 KERNEL __launch_bounds__(SELECT_THREADS) select_splits(Grower grower, int level) { select_all<false>(grower, level); }
 
 // The same after receive_and_search. It also writes split_places.
-KERNEL __launch_bounds__(SELECT_THREADS) select_shared(Grower grower, int level) { select_all<true>(grower, level); }
+KERNEL __launch_bounds__(SELECT_THREADS) select_distributed(Grower grower, int level) { select_all<true>(grower, level); }

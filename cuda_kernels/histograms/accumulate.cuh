@@ -4,7 +4,7 @@
 // A cell starts at CELL_BIAS and holds its sum modulo 2^31. The add that takes it across a multiple of 2^31 sees the
 // top bit change, and puts the difference in the `spill` histogram, i64 in global memory. So every sum is exact.
 #pragma once
-#include "grower.cuh"
+#include "grow/grower.cuh"
 
 #ifndef IS_COUNTING
 #define IS_COUNTING false  // if true, every row has g = 0 and h = 1
@@ -41,8 +41,8 @@ DEVICE u32 add_row(uint4 bins, int g, int h) {
 
   // A cell's byte offset, times SPREAD, has the bin as its high byte and the column in its low byte.
   constexpr int SPREAD = 32 / WIDTH;
-  const u32 own = (first_column<WIDTH>() + turn<WIDTH>() + h_first<WIDTH>() * WIDTH) * 4 * SPREAD;
-  const u32 two_columns = own | (own ^ 4 * SPREAD) << 8;
+  const u32 first_offset = (first_column<WIDTH>() + turn<WIDTH>() + h_first<WIDTH>() * WIDTH) * 4 * SPREAD;
+  const u32 two_columns = first_offset | (first_offset ^ 4 * SPREAD) << 8;
   u32 carries = 0;
 #pragma unroll
   for (int q = 0; q < 4; ++q) {
@@ -76,7 +76,7 @@ DEVICE void spill_row(i64* spill, const u8* bins, u32 mask, i64 g, i64 h) {
 
 struct LoadedRow {
   uint4 bins;
-  float2 pair;
+  float2 grad_hess;
   float weight;
   u32 index;
 };
@@ -87,8 +87,8 @@ APART bool accumulate(const Grower& grower, int level, int tree, int tile, int b
   constexpr int STEP = 32 * 16;  // rows that the block takes at once
   const u8* tile_bins = grower.tiles + tile * grower.stride * WIDTH + first_column<WIDTH>();
   const u32 tree_start = tree * grower.n_rows;
-  const float gradient_scale = rules_of(grower, tree).gradient_scale;
-  const float hessian_scale = rules_of(grower, tree).hessian_scale;
+  const float gradient_scale = scaled_params_of(grower, tree).gradient_scale;
+  const float hessian_scale = scaled_params_of(grower, tree).hessian_scale;
   const int* rows = rows_at(grower, level);
   const float2* gradients = grower.gradients + tree_start;
   const float* weights = IS_COUNTING ? nullptr : grower.weights;
@@ -102,19 +102,19 @@ APART bool accumulate(const Grower& grower, int level, int tree, int tile, int b
     return {bins, __ldg(gradients + row), weights ? __ldg(weights + row) : 1, row};
   };
 
-  int at = begin + threadIdx.x / (WIDTH / 16);
-  if (at >= end) return false;
+  int cursor = begin + threadIdx.x / (WIDTH / 16);
+  if (cursor >= end) return false;
   // While one row is added, the next row and the index of the one after are on their way.
-  u32 upcoming = row_at(at + STEP);
-  LoadedRow next = load(row_at(at));
+  u32 upcoming = row_at(cursor + STEP);
+  LoadedRow next = load(row_at(cursor));
   bool spilled = false;
 #pragma unroll 1
-  for (; at < end; at += STEP) {
+  for (; cursor < end; cursor += STEP) {
     const LoadedRow row = next;
     next = load(upcoming);
-    upcoming = row_at(at + 2 * STEP);
-    const float g = IS_COUNTING ? 0 : formula::round_gradient(row.pair.x, gradient_scale);
-    const float h = IS_COUNTING ? 1 : formula::round_hessian(row.pair.y, hessian_scale);
+    upcoming = row_at(cursor + 2 * STEP);
+    const float g = IS_COUNTING ? 0 : formula::round_gradient(row.grad_hess.x, gradient_scale);
+    const float h = IS_COUNTING ? 1 : formula::round_hessian(row.grad_hess.y, hessian_scale);
     const u8* bins = tile_bins + u64(row.index) * WIDTH;
     if (fmaxf(fabsf(g), h) * row.weight < 0x1p30f) {
       const int small_g = weights ? int(formula::weigh_gradient(g, row.weight)) : int(g);

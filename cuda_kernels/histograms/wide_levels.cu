@@ -1,5 +1,5 @@
 // One launch builds and searches every histogram of a level, for all nodes of all of a round's trees.
-#include "segments.cuh"
+#include "histograms/segments.cuh"
 
 template <int WIDTH>
 DEVICE void build_and_search(const Grower& grower, int level) {

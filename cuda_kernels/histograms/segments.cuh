@@ -6,8 +6,8 @@
 //
 // Where leaves need a number of rows, a kernel runs first with IS_COUNTING, and writes limits for the search.
 #pragma once
-#include "accumulate.cuh"
-#include "search.cuh"
+#include "histograms/accumulate.cuh"
+#include "histograms/search.cuh"
 
 constexpr int CUT_ROWS = 4096;  // a smaller segment is not worth cutting
 
@@ -35,14 +35,14 @@ DEVICE int first_cell_of() {
 }
 
 template <int WIDTH>
-DEVICE Sums slot_sums(const i64* slot, int at) { return {__ldg(slot + at), __ldg(slot + at + WIDTH)}; }
+DEVICE Sums slot_sums(const i64* slot, int cell) { return {__ldg(slot + cell), __ldg(slot + cell + WIDTH)}; }
 
 // A finished segment's sums are in shared memory, or in `spill` if that is not null, or in both.
 template <int WIDTH, bool IS_PLAIN = false>
-DEVICE Sums built_sums(int at, bool in_shared, const i64* spill) {
+DEVICE Sums built_sums(int cell, bool in_shared, const i64* spill) {
   Sums sums = {0, 0};
-  if (IS_PLAIN || in_shared) sums = {cell_value(at), cell_value(at + WIDTH)};
-  if (!IS_PLAIN && spill) sums = sums + Sums{__ldcg(spill + at), __ldcg(spill + at + WIDTH)};
+  if (IS_PLAIN || in_shared) sums = {cell_value(cell), cell_value(cell + WIDTH)};
+  if (!IS_PLAIN && spill) sums = sums + Sums{__ldcg(spill + cell), __ldcg(spill + cell + WIDTH)};
   return sums;
 }
 
@@ -58,7 +58,7 @@ DEVICE int draw_order_at(const Grower& grower, int tree, int position) {
 }
 
 APART bool node_allows(const Grower& grower, int tree, int id, int column, int draw_order) {
-  return formula::node_allows(grower, id, tree, column, draw_order, rules_of(grower, tree), grower.tree_params);
+  return formula::node_allows(grower, id, tree, column, draw_order, scaled_params_of(grower, tree), grower.tree_params);
 }
 
 DEVICE Lane lane_at(const Grower& grower, const Task& task, int side, int position) {
@@ -102,26 +102,26 @@ APART void finish(const Grower& grower, int level, Task& task, int tile, bool in
     const int n_bins = min(lane.n_bins - first_bin, THREAD_BINS);
     const i64* parent = side ? slot_tile(grower, level - 1, task.parent_slot, tile) : nullptr;
     auto bin = [&](int b) {
-      const int at = first_cell + b * 2 * WIDTH;
-      const Sums sums = built_sums<WIDTH, IS_PLAIN>(at, in_shared, spill);
-      return side ? slot_sums<WIDTH>(parent, at) - sums : sums;
+      const int cell = first_cell + b * 2 * WIDTH;
+      const Sums sums = built_sums<WIDTH, IS_PLAIN>(cell, in_shared, spill);
+      return side ? slot_sums<WIDTH>(parent, cell) - sums : sums;
     };
     const int slot = IS_PLAIN ? -1 : side ? task.derived.slot : task.built.slot;
     i64* kept = slot_tile(grower, level, max(slot, 0), tile) + first_cell;
-    Sums own = {0, 0};
+    Sums thread_sums = {0, 0};
 #pragma unroll 4
     for (int b = 0; b < n_bins; ++b) {
       const Sums sums = bin(b);
-      own = own + sums;
+      thread_sums = thread_sums + sums;
       if (slot >= 0) kept[b * 2 * WIDTH] = sums.g, kept[(b * 2 + 1) * WIDTH] = sums.h;
     }
-    const Prefix prefix = scan<WIDTH>(bin, own, lane);
+    const Prefix prefix = scan<WIDTH>(bin, thread_sums, lane);
     if (IS_COUNTING) {
       find_limits<WIDTH>(bin, n_bins, prefix, lane, grower.tree_params.min_rows);
     } else {
       if (level == 0 && tile == 0 && threadIdx.x == 0) task.built.g = prefix.total.g, task.built.h = prefix.total.h;
       const TreeNode& node = grower.nodes[side ? task.derived.id : task.built.id];
-      search<WIDTH, IS_FREE>(bin, n_bins, prefix, lane, node, rules_of(grower, task.tree), best[side]);
+      search<WIDTH, IS_FREE>(bin, n_bins, prefix, lane, node, scaled_params_of(grower, task.tree), best[side]);
     }
   }
   if (!IS_PLAIN) clear_spill<WIDTH>(spill, first_cell);
@@ -130,7 +130,7 @@ APART void finish(const Grower& grower, int level, Task& task, int tile, bool in
 template <int WIDTH>
 DEVICE void search_segment(const Grower& grower, int level, Task& task, int tile, bool in_shared, i64* spill,
                            Candidate* best) {
-  if (!IS_COUNTING && !is_free(rules_of(grower, task.tree), grower.tree_params)) {
+  if (!IS_COUNTING && !is_free(scaled_params_of(grower, task.tree), grower.tree_params)) {
     finish<WIDTH, false, false>(grower, level, task, tile, in_shared, spill, best);
   } else if (!spill && task.derived.id < 0 && task.built.slot < 0) {
     finish<WIDTH, true, true>(grower, level, task, tile, true, nullptr, best);
@@ -175,8 +175,8 @@ DEVICE void leave_candidates(const Grower& grower, i64 place, Candidate* best) {
 // `visit(task, tile, from, to, first_block)` for its rows of each segment, and `leave(index)` after each task.
 // A segment of fewer than WHOLE_ROWS rows goes whole to the block where it starts.
 template <int WHOLE_ROWS, bool MAY_BE_EMPTY, class Visit, class Leave>
-DEVICE void visit_share(const Grower& grower, Task* tasks, i64 origin, const Line& line, Visit visit, Leave leave) {
-  const i64 start = blockIdx.x * line.share, stop = min(start + line.share, line.length);
+DEVICE void visit_block_range(const Grower& grower, Task* tasks, i64 origin, const WorkLine& line, Visit visit, Leave leave) {
+  const i64 start = blockIdx.x * line.block_units, stop = min(start + line.block_units, line.length);
   if (start >= stop) return;
 
   auto start_of = [&](int task) { return (tasks[task].cost_before - origin) * grower.n_tiles; };
@@ -190,7 +190,7 @@ DEVICE void visit_share(const Grower& grower, Task* tasks, i64 origin, const Lin
       if (segment >= stop) break;
       const int from = min(max(start - segment, 0ll) * UNIT_ROWS, i64(n_rows));
       const int to = n_rows < WHOLE_ROWS ? (from ? 0 : n_rows) : min((stop - segment) * UNIT_ROWS, i64(n_rows));
-      const int first_block = from ? segment / line.share : blockIdx.x;
+      const int first_block = from ? segment / line.block_units : blockIdx.x;
       if (from < to || (MAY_BE_EMPTY && !n_rows && segment >= start)) visit(task, tile, from, to, first_block);
     }
     leave(index);
@@ -200,9 +200,9 @@ DEVICE void visit_share(const Grower& grower, Task* tasks, i64 origin, const Lin
 // Builds this block's share of a line of tasks, and calls `use(task, tile, in_shared, spill)` for each segment that
 // it completes.
 template <int WIDTH, bool MAY_BE_EMPTY, class Use, class Leave>
-DEVICE void build(const Grower& grower, int level, Task* tasks, i64 origin, const Line& line, Use use, Leave leave) {
+DEVICE void build(const Grower& grower, int level, Task* tasks, i64 origin, const WorkLine& line, Use use, Leave leave) {
   auto visit = [&](Task& task, int tile, int from, int to, int first_block) {
     work_on<WIDTH>(grower, level, task, tile, from, to, first_block, use);
   };
-  visit_share<CUT_ROWS, MAY_BE_EMPTY>(grower, tasks, origin, line, visit, leave);
+  visit_block_range<CUT_ROWS, MAY_BE_EMPTY>(grower, tasks, origin, line, visit, leave);
 }

@@ -1,5 +1,5 @@
 // Undoes splits: those beyond a tree's limit of leaves, and those that do not pay in the end.
-#include "grower.cuh"
+#include "grow/grower.cuh"
 
 // Whether a tree that made one split at a time would make `first` before `second`.
 //
@@ -9,9 +9,9 @@ DEVICE bool precedes(const TreeNode* nodes, int first, int second, const TreePar
   if (!tree_params.is_best_first) return outranks(first, second);
   if (nodes[first].weakest != nodes[second].weakest) return nodes[first].weakest > nodes[second].weakest;
   int first_weakest = -1, second_weakest = -1;
-  auto climb = [&](int& at, int& weakest) {
-    if (weakest < 0 || outranks(weakest, at)) weakest = at;
-    at = nodes[at].parent;
+  auto climb = [&](int& split, int& weakest) {
+    if (weakest < 0 || outranks(weakest, split)) weakest = split;
+    split = nodes[split].parent;
   };
   while (first != second) {
     nodes[first].depth >= nodes[second].depth ? climb(first, first_weakest) : climb(second, second_weakest);
@@ -22,26 +22,26 @@ DEVICE bool precedes(const TreeNode* nodes, int first, int second, const TreePar
 // Keeps each tree's first max_leaves - 1 splits, among those known so far. Deeper splits can only push these further
 // back, so one that is undone now would never have been made. A warp counts the splits that precede one.
 //
-// Launch:  grid (any, n_trees), block RANK_THREADS.
+// Launch:  grid (any, n_trees), block LIMIT_LEAVES_THREADS.
 // Writes:  the next level's contenders, and `left` of the splits that it undoes.
 // CPU:     limit_leaves
-KERNEL __launch_bounds__(RANK_THREADS) limit_leaves(Grower grower, int level) {
-  const int tree = blockIdx.y, count = count_contenders(grower, level, tree), room = grower.tree_params.max_leaves - 1;
+KERNEL __launch_bounds__(LIMIT_LEAVES_THREADS) limit_leaves(Grower grower, int level) {
+  const int tree = blockIdx.y, count = count_contenders(grower, level, tree), max_splits = grower.tree_params.max_leaves - 1;
   const int* contenders = contenders_of(grower, level, tree);
-  if (thread_in_grid() == 0) count_contenders(grower, level + 1, tree) = min(count, room);
+  if (thread_in_grid() == 0) count_contenders(grower, level + 1, tree) = min(count, max_splits);
   for (i64 warp = thread_in_grid() / 32; warp < count; warp += threads_in_grid() / 32) {
-    const int own = contenders[warp];
-    int rank = count <= room ? warp : 0;
-    for (int first = 0; count > room && first < count; first += 32) {
-      const int at = first + lane_id();
-      const bool is_ahead = at < count && precedes(grower.nodes, contenders[at], own, grower.tree_params);
-      rank += __popc(__ballot_sync(WHOLE_WARP, is_ahead));
+    const int node = contenders[warp];
+    int n_ahead = count <= max_splits ? warp : 0;
+    for (int first = 0; count > max_splits && first < count; first += 32) {
+      const int other = first + lane_id();
+      const bool is_ahead = other < count && precedes(grower.nodes, contenders[other], node, grower.tree_params);
+      n_ahead += __popc(__ballot_sync(WHOLE_WARP, is_ahead));
     }
     if (lane_id()) continue;
-    if (rank < room) {
-      contenders_of(grower, level + 1, tree)[rank] = own;
+    if (n_ahead < max_splits) {
+      contenders_of(grower, level + 1, tree)[n_ahead] = node;
     } else {
-      grower.nodes[own].left = grower.steps[own].left = -1;
+      grower.nodes[node].left = grower.steps[node].left = -1;
     }
   }
 }
@@ -53,11 +53,11 @@ KERNEL __launch_bounds__(RANK_THREADS) limit_leaves(Grower grower, int level) {
 KERNEL __launch_bounds__(PRUNE_THREADS) prune_trees(Grower grower) {
   const int first_root = grower.state->first_root;
   for (int stop = grower.progress->n_nodes; stop > first_root; stop -= PRUNE_THREADS) {
-    const int start = max(stop - PRUNE_THREADS, first_root), own = start + threadIdx.x;
+    const int start = max(stop - PRUNE_THREADS, first_root), node = start + threadIdx.x;
     for (int depth = grower.nodes[stop - 1].depth; depth >= grower.nodes[start].depth; --depth) {
-      if (own < stop && grower.nodes[own].depth == depth) {
-        formula::prune(grower.nodes, own);
-        grower.steps[own].left = grower.nodes[own].left;
+      if (node < stop && grower.nodes[node].depth == depth) {
+        formula::prune(grower.nodes, node);
+        grower.steps[node].left = grower.nodes[node].left;
       }
       __syncthreads();
     }

@@ -4,7 +4,7 @@
 // sums. Candidates are screened in float32, because consumer cards run float64 at 1/64 of that speed. Only those that
 // might be the best are scored by the exact rule, so the screen decides speed and never the result.
 #pragma once
-#include "grower.cuh"
+#include "grow/grower.cuh"
 
 constexpr int THREAD_BINS = 8;
 constexpr float SCREEN_KEEPS = 1 - 0x1p-18f;  // several times the float32 error of two scores
@@ -68,13 +68,13 @@ struct Prefix {
 };
 
 // The whole block calls this and the two functions below. `bin(b)` fetches the b-th of the thread's `n_bins` bins,
-// which add up to `own`; registers could not hold them all.
+// which add up to `thread_sums`; registers could not hold them all.
 template <int WIDTH, class Fetch>
-DEVICE Prefix scan(Fetch bin, Sums own, const Lane& lane) {
+DEVICE Prefix scan(Fetch bin, Sums thread_sums, const Lane& lane) {
   SearchMemory<WIDTH>& shared = search_memory<WIDTH>();
   const int place = threadIdx.x % WIDTH, part = threadIdx.x / WIDTH;
 
-  shared.running[0][part][place] = own.g, shared.running[1][part][place] = own.h;
+  shared.running[0][part][place] = thread_sums.g, shared.running[1][part][place] = thread_sums.h;
   if (part == 0) shared.missing[place] = lane.has_missing ? bin(0) : Sums{0, 0};
   __syncthreads();
 
@@ -86,7 +86,7 @@ DEVICE Prefix scan(Fetch bin, Sums own, const Lane& lane) {
   if (threadIdx.x == 0) shared.top_estimate = 0, shared.top_score = ordered(-1e300), shared.top_key = 0x7fffffff;
   __syncthreads();
 
-  return {Sums{shared.running[0][part][place], shared.running[1][part][place]} - own,
+  return {Sums{shared.running[0][part][place], shared.running[1][part][place]} - thread_sums,
           {shared.running[0][31][place], shared.running[1][31][place]},
           shared.missing[place]};
 }
@@ -99,10 +99,10 @@ DEVICE void find_limits(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, 
     const int index = threadIdx.x / WIDTH * THREAD_BINS + b;
     const i64 count = bin(b).h;
     through += count;
-    for (int at = 0; at < 4; ++at) {
+    for (int limit = 0; limit < 4; ++limit) {
       // A limit is the first bin at which the rows on the left reach its goal, or else the last bin.
-      const i64 goal = (at % 2 ? prefix.total.h - min_rows + 1 : min_rows) + (at / 2 ? 0 : prefix.missing.h);
-      if ((through >= goal || index == lane.n_bins - 1) && (through - count < goal || !index)) lane.limits[at] = index;
+      const i64 goal = (limit % 2 ? prefix.total.h - min_rows + 1 : min_rows) + (limit / 2 ? 0 : prefix.missing.h);
+      if ((through >= goal || index == lane.n_bins - 1) && (through - count < goal || !index)) lane.limits[limit] = index;
     }
   }
   __syncthreads();
@@ -133,7 +133,7 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
   };
   // The missing bin is bin 0, so a plain prefix sum has the missing values on its left.
   auto best_from = [&](float bar, u32 bins_to_try) {
-    Candidate mine = no_candidate();
+    Candidate found = no_candidate();
     Sums through = prefix.before;
 #pragma unroll 1
     for (int b = 0; bins_to_try >> b; ++b) {
@@ -148,13 +148,13 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
                                      : formula::split_score(left.g, left.h, total.g, total.h, direction, node, scaled_params);
         const bool default_left = formula::missing_goes_left(missing.h, missing_on_left, left.h, total.h);
         const int key = formula::split_key(lane.column, first_bin + b, default_left);
-        if (formula::beats(score, key, mine.score, mine.key)) mine = {score, left.g, left.h, key};
+        if (formula::beats(score, key, found.score, found.key)) found = {score, left.g, left.h, key};
       }
     }
-    return mine;
+    return found;
   };
 
-  float own_estimate = 0;
+  float thread_estimate = 0;
   u32 filled_bins = 0, leading_bins = 0;  // a bit for each bin with rows, and for each that may have the best estimate
   Sums through = prefix.before;
 #pragma unroll 2
@@ -165,14 +165,14 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
     float estimate = estimate_of(through, first_bin + b, true);
     if (missing.h) estimate = fmaxf(estimate, estimate_of(through - missing, first_bin + b, false));
     filled_bins |= 1 << b;
-    if (estimate * SCREEN_KEEPS > own_estimate) leading_bins = 0;
-    if (estimate >= own_estimate * SCREEN_KEEPS) leading_bins |= 1 << b;
-    own_estimate = fmaxf(own_estimate, estimate);
+    if (estimate * SCREEN_KEEPS > thread_estimate) leading_bins = 0;
+    if (estimate >= thread_estimate * SCREEN_KEEPS) leading_bins |= 1 << b;
+    thread_estimate = fmaxf(thread_estimate, estimate);
   }
   // An estimate that leaves out a penalty or a bound is too high, so only an exact score can rule out others.
-  float assured = own_estimate;
-  if (!IS_FREE && own_estimate > 0) {
-    assured = formula::greatest(best_from(own_estimate * SCREEN_KEEPS, leading_bins).score, 0.0);
+  float assured = thread_estimate;
+  if (!IS_FREE && thread_estimate > 0) {
+    assured = formula::greatest(best_from(thread_estimate * SCREEN_KEEPS, leading_bins).score, 0.0);
   }
 #pragma unroll
   for (int distance = 16; distance; distance /= 2) {
@@ -185,16 +185,16 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
   const float bar = fmaxf(top, float(formula::greatest(best.score, 0.0))) * SCREEN_KEEPS;
   if (IS_FREE && (top == 0 || top < bar)) return;
 
-  const bool may_win = own_estimate > 0 && own_estimate >= bar;
-  const Candidate mine = may_win ? best_from(bar, IS_FREE ? leading_bins : filled_bins) : no_candidate();
-  if (mine.key >= 0) atomicMax(&shared.top_score, ordered(mine.score));
+  const bool may_win = thread_estimate > 0 && thread_estimate >= bar;
+  const Candidate found = may_win ? best_from(bar, IS_FREE ? leading_bins : filled_bins) : no_candidate();
+  if (found.key >= 0) atomicMax(&shared.top_score, ordered(found.score));
   __syncthreads();
 
-  const bool has_top_score = mine.key >= 0 && ordered(mine.score) == shared.top_score;
-  if (has_top_score) atomicMin(&shared.top_key, mine.key);
+  const bool has_top_score = found.key >= 0 && ordered(found.score) == shared.top_score;
+  if (has_top_score) atomicMin(&shared.top_key, found.key);
   __syncthreads();
 
-  if (has_top_score && mine.key == shared.top_key && formula::beats(mine.score, mine.key, best.score, best.key)) {
-    best = mine;
+  if (has_top_score && found.key == shared.top_key && formula::beats(found.score, found.key, best.score, best.key)) {
+    best = found;
   }
 }

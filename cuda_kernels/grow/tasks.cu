@@ -1,6 +1,6 @@
 // Workers that share a table must list the same tasks in the same order, and give slots to the same nodes. So they do
 // not list by atomics, and their own rows decide only which of two siblings they build.
-#include "grower.cuh"
+#include "grow/grower.cuh"
 
 // A root, or the children of a node: as one task if they subtract, and else each that may split as a task of its own.
 struct Family {
@@ -18,7 +18,7 @@ DEVICE Family root_family(const Grower& grower, int tree) {
 DEVICE Family split_family(const Grower& grower, const Split& split) {
   auto wanted = [&](bool is_right) {
     const OpenNode node = child_of(split, split.placed >> 32, is_right);
-    return split.parent.slot >= 0 || formula::may_split(node.h, rules_of(grower, split.tree)) ? node : no_node();
+    return split.parent.slot >= 0 || formula::may_split(node.h, scaled_params_of(grower, split.tree)) ? node : no_node();
   };
   return {wanted(false), wanted(true), split.tree, split.parent.slot};
 }
@@ -51,11 +51,11 @@ KERNEL __launch_bounds__(LIST_THREADS) list_tasks(Grower grower, int level) {
     const bool builds_right = subtracts && family.right.end - family.right.begin < family.left.end - family.left.begin;
     const OpenNode first = builds_right ? family.right : family.left, other = builds_right ? family.left : family.right;
     const OpenNode derived = subtracts ? other : no_node(), second = subtracts ? no_node() : other;
-    const u64 own = measure(first, derived) + measure(second, no_node()), through = warp_prefix_sum(own);
+    const u64 family_size = measure(first, derived) + measure(second, no_node()), through = warp_prefix_sum(family_size);
     if (lane_id() == 31) warp_totals[warp] = through;
     __syncthreads();
 
-    u64 before = total + through - own;
+    u64 before = total + through - family_size;
     for (int earlier = 0; earlier < LIST_THREADS / 32; ++earlier) {
       before += earlier < warp ? warp_totals[earlier] : 0;
       total += warp_totals[earlier];

@@ -2,7 +2,7 @@
 // of a level's tasks. gpuboost/backends/allreduce_buffer.py has the layout.
 //
 // A worker keeps its own histograms in slots beside the totals, so it builds whichever sibling has fewer of its rows.
-#include "segments.cuh"
+#include "histograms/segments.cuh"
 
 // A thread's bins in a message.
 struct Cells {
@@ -19,31 +19,31 @@ struct Cells {
 };
 
 template <int WIDTH>
-DEVICE Cells cells_of(const Grower& grower, i64 message, int tree, int tile) {
+DEVICE Cells cells_of(const Grower& grower, i64 entry, int tree, int tile) {
   const int position = tile * WIDTH + threadIdx.x % WIDTH, first_bin = threadIdx.x / WIDTH * THREAD_BINS;
   if (position >= grower.n_tiled) return {nullptr, 0, 0};
   const i64 round = grower.progress->round;
-  const i64* starts = grower.message_starts + (round * grower.n_trees + tree) * (grower.n_tiled + 1) + position;
+  const i64* starts = grower.buffer_starts + (round * grower.n_trees + tree) * (grower.n_tiled + 1) + position;
   const int step = grower.n_channels, n_bins = int(starts[1] - starts[0]) / step;
-  return {grower.messages + message * grower.message_sizes[round] + starts[0] + first_bin * step,
+  return {grower.allreduce_buffer + entry * grower.buffer_strides[round] + starts[0] + first_bin * step,
           min(n_bins - first_bin, THREAD_BINS), step};
 }
 
 // Writes the left sibling's part of a finished segment into its message, and keeps both siblings' in their slots.
 template <int WIDTH>
-APART void send(const Grower& grower, int level, const Task& task, int message, int tile, bool in_shared, i64* spill) {
-  const Cells cells = cells_of<WIDTH>(grower, message, task.tree, tile);
+APART void send(const Grower& grower, int level, const Task& task, int entry, int tile, bool in_shared, i64* spill) {
+  const Cells cells = cells_of<WIDTH>(grower, entry, task.tree, tile);
   const i64* parent = task.derived.id < 0 ? nullptr : slot_tile(grower, level - 1, task.parent_slot, tile);
   auto kept = [&](int slot) { return slot < 0 ? nullptr : slot_tile(grower, level, slot, tile); };
   i64 *built_slot = kept(task.built.slot), *derived_slot = kept(task.derived.slot);
   const bool sends_derived = left_is_derived(task);
 #pragma unroll 2
   for (int b = 0; b < cells.n_bins; ++b) {
-    const int at = first_cell_of<WIDTH>() + b * 2 * WIDTH;
-    const Sums built = built_sums<WIDTH>(at, in_shared, spill);
-    const Sums derived = parent ? slot_sums<WIDTH>(parent, at) - built : built;
-    if (built_slot) built_slot[at] = built.g, built_slot[at + WIDTH] = built.h;
-    if (derived_slot) derived_slot[at] = derived.g, derived_slot[at + WIDTH] = derived.h;
+    const int cell = first_cell_of<WIDTH>() + b * 2 * WIDTH;
+    const Sums built = built_sums<WIDTH>(cell, in_shared, spill);
+    const Sums derived = parent ? slot_sums<WIDTH>(parent, cell) - built : built;
+    if (built_slot) built_slot[cell] = built.g, built_slot[cell + WIDTH] = built.h;
+    if (derived_slot) derived_slot[cell] = derived.g, derived_slot[cell + WIDTH] = derived.h;
     cells.set(b, sends_derived ? derived : built);
   }
   clear_spill<WIDTH>(spill, first_cell_of<WIDTH>());
@@ -59,19 +59,19 @@ DEVICE void build_and_send(const Grower& grower, int level, int first_task) {
   auto use = [&](Task& task, int tile, bool in_shared, i64* spill) {
     send<WIDTH>(grower, level, task, &task - tasks, tile, in_shared, spill);
   };
-  build<WIDTH, true>(grower, level, tasks, origin, make_line(grower, n_tasks, cost, MIN_SHARE), use, [](int) {});
+  build<WIDTH, true>(grower, level, tasks, origin, make_line(grower, n_tasks, cost, MIN_BLOCK_UNITS), use, [](int) {});
 }
 
 // Puts the totals of a task's built node into the block's spill, from where they are searched as any others.
 template <int WIDTH>
-APART void receive(const Grower& grower, int level, const Task& task, int message, int tile, i64* spill) {
-  const Cells cells = cells_of<WIDTH>(grower, message, task.tree, tile);
+APART void receive(const Grower& grower, int level, const Task& task, int entry, int tile, i64* spill) {
+  const Cells cells = cells_of<WIDTH>(grower, entry, task.tree, tile);
   const i64* parent = left_is_derived(task) ? slot_tile(grower, level - 1, task.parent_slot, tile) : nullptr;
 #pragma unroll 4
   for (int b = 0; b < cells.n_bins; ++b) {
-    const int at = first_cell_of<WIDTH>() + b * 2 * WIDTH;
-    const Sums built = parent ? slot_sums<WIDTH>(parent, at) - cells.get(b) : cells.get(b);
-    spill[at] = built.g, spill[at + WIDTH] = built.h;
+    const int cell = first_cell_of<WIDTH>() + b * 2 * WIDTH;
+    const Sums built = parent ? slot_sums<WIDTH>(parent, cell) - cells.get(b) : cells.get(b);
+    spill[cell] = built.g, spill[cell + WIDTH] = built.h;
   }
   __syncthreads();  // also sees out the last search
 }

@@ -16,7 +16,7 @@ constexpr int DRAW_THREADS = 1024;
 constexpr int TILE_THREADS = 256;
 constexpr int SELECT_THREADS = 256;
 constexpr int LIST_THREADS = 512;
-constexpr int RANK_THREADS = 256;
+constexpr int LIMIT_LEAVES_THREADS = 256;
 constexpr int PRUNE_THREADS = 1024;
 constexpr int PARTITION_THREADS = 256;
 constexpr int PARTITION_CHUNK = 2048;
@@ -28,8 +28,8 @@ constexpr int UNIT_ROWS = 64;
 constexpr int SEARCH_UNITS = 32;  // to clear and search one tile
 constexpr int SLOT_UNITS = 32;    // to read or write one tile of a slot
 constexpr int FLUSH_UNITS = 8;    // to add one tile to global memory, in a narrow level
-constexpr int MIN_SHARE = 32;
-constexpr int MIN_NARROW_SHARE = 8;
+constexpr int MIN_BLOCK_UNITS = 32;
+constexpr int MIN_NARROW_BLOCK_UNITS = 8;
 constexpr int COST_BITS = 36;
 
 // A node whose rows are known.
@@ -158,19 +158,19 @@ struct Grower {
 
   // The pointers are null unless workers share the table.
   const i64* row_ids;         // [n_rows]
-  const i64* message_starts;  // [round][n_trees][n_tiled + 1]
-  const i64* message_sizes;   // [round]
+  const i64* buffer_starts;  // [round][n_trees][n_tiled + 1]
+  const i64* buffer_strides;   // [round]
   const i64* sparse_starts;   // [round][n_sparse + 1]
-  i64* messages;              // [task of the window]
+  i64* allreduce_buffer;              // [task of the window]
   int* split_places;          // [task][left|right]: 1 + the index of the node's Split; zero between uses
   int window, n_channels;
 };
 
-DEVICE const ScaledParams& rules_of(const Grower& grower, int tree) { return grower.scaled_params[min(tree, grower.n_scales - 1)]; }
+DEVICE const ScaledParams& scaled_params_of(const Grower& grower, int tree) { return grower.scaled_params[min(tree, grower.n_scales - 1)]; }
 
 DEVICE double label_of(const Grower& grower, int tree, i64 row) {
-  const i64 at = tree * grower.label_stride + row;
-  return grower.labels32 ? grower.labels32[at] : grower.labels64[at];
+  const i64 index = tree * grower.label_stride + row;
+  return grower.labels32 ? grower.labels32[index] : grower.labels64[index];
 }
 
 // A rule sends bins `first` (0 or 1) to `last` of the column at a place left.
@@ -207,22 +207,22 @@ DEVICE T warp_prefix_sum(T sum) {
 DEVICE i64 cost_of(u64 tasks_and_cost) { return tasks_and_cost & ((1ull << COST_BITS) - 1); }
 
 // A level's histogram work lies on one line, task after task and tile after tile. Each block takes an equal share.
-struct Line {
+struct WorkLine {
   int n_tasks;
-  i64 length, share;
+  i64 length, block_units;
 };
 
 DEVICE bool is_narrow(const Grower& grower, int level) { return level < grower.n_narrow_levels; }
 
-DEVICE Line make_line(const Grower& grower, int n_tasks, i64 cost, i64 min_share) {
+DEVICE WorkLine make_line(const Grower& grower, int n_tasks, i64 cost, i64 min_block_units) {
   i64 length = cost * grower.n_tiles;
-  return {n_tasks, length, max(ceil_div<i64>(length, grower.n_builders), min_share)};
+  return {n_tasks, length, max(ceil_div<i64>(length, grower.n_builders), min_block_units)};
 }
 
-DEVICE Line line_of(const Grower& grower, int level) {
+DEVICE WorkLine line_of(const Grower& grower, int level) {
   u64 packed = grower.levels[level % 2].tasks_and_cost;
-  const int min_share = is_narrow(grower, level) ? MIN_NARROW_SHARE : MIN_SHARE;
-  return make_line(grower, packed >> COST_BITS, cost_of(packed), min_share);
+  const int min_block_units = is_narrow(grower, level) ? MIN_NARROW_BLOCK_UNITS : MIN_BLOCK_UNITS;
+  return make_line(grower, packed >> COST_BITS, cost_of(packed), min_block_units);
 }
 
 // Among how many blocks the tiles of a received task are divided. Each leaves candidates, at [task][part].
@@ -242,9 +242,9 @@ DEVICE OpenNode child_of(const Split& split, int n_left, bool is_right) {
 }
 
 DEVICE int task_cost(const OpenNode& built, const OpenNode& derived) {
-  const int own = ceil_div(built.end - built.begin, UNIT_ROWS) + SEARCH_UNITS;
+  const int build_cost = ceil_div(built.end - built.begin, UNIT_ROWS) + SEARCH_UNITS;
   const int n_kept = (built.slot >= 0) + (derived.slot >= 0);
-  return own + (derived.id >= 0) * (SEARCH_UNITS + SLOT_UNITS) + n_kept * SLOT_UNITS;
+  return build_cost + (derived.id >= 0) * (SEARCH_UNITS + SLOT_UNITS) + n_kept * SLOT_UNITS;
 }
 
 DEVICE int take_slot(const Grower& grower, int level, const OpenNode& node) {

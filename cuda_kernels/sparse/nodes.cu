@@ -1,5 +1,5 @@
-// The first two kernels and the last of the search of a level's sparse columns. See sparse.cuh.
-#include "sparse.cuh"
+// The first two kernels and the last of the search of a level's sparse columns. See sparse/sparse.cuh.
+#include "sparse/sparse.cuh"
 
 // Lists and numbers the level's nodes, and decides from their number which columns get histograms.
 //
@@ -12,17 +12,17 @@ KERNEL __launch_bounds__(NODE_LIST_THREADS) list_nodes(Grower grower, SparseSear
   for (int tree = threadIdx.x; tree < grower.n_trees; tree += NODE_LIST_THREADS) search.widths[tree] = 0;
   __syncthreads();
 
-  const bool is_shared = grower.sparse_starts;
+  const bool is_distributed = grower.sparse_starts;
   for (int side = threadIdx.x; side < 2 * line_of(grower, level).n_tasks; side += NODE_LIST_THREADS) {
     const Task& task = grower.tasks[side / 2];
     const OpenNode node = side % 2 ? task.derived : task.built;
     if (node.id < 0) continue;
-    const int number = atomicAdd(&search.widths[task.tree], 1), at = task.tree * search.max_width + number;
+    const int number = atomicAdd(&search.widths[task.tree], 1), position = task.tree * search.max_width + number;
     const u64 before = atomicAdd(&plan.nodes_and_chunks, 1ull << 32 | ceil_div(node.end - node.begin, MARK_CHUNK));
     // Workers agree on the order of tasks, but not on which of two siblings they build.
-    const int place = is_shared ? side ^ left_is_derived(task) : before >> 32;
-    search.nodes[at] = {node.g, node.h, node.id, task.tree, node.begin, node.end, side, place};
-    search.listed[before >> 32] = {at, u32(before)};
+    const int place = is_distributed ? side ^ left_is_derived(task) : before >> 32;
+    search.nodes[position] = {node.g, node.h, node.id, task.tree, node.begin, node.end, side, place};
+    search.listed[before >> 32] = {position, u32(before)};
     atomicMax(&plan.width, number + 1);
   }
   __syncthreads();
@@ -47,19 +47,19 @@ KERNEL __launch_bounds__(SPARSE_THREADS) mark_rows(Grower grower, SparseSearch s
   for (i64 chunk = thread_in_grid() / 32; chunk < u32(plan.nodes_and_chunks); chunk += threads_in_grid() / 32) {
     auto has_begun = [&](int index) { return search.listed[index].chunks_before <= chunk; };
     const ListedNode listed = search.listed[last_where(plan.n_nodes, has_begun)];
-    const SparseNode node = search.nodes[listed.at];
-    const ScaledParams& scaled_params = rules_of(grower, node.tree);
+    const SparseNode node = search.nodes[listed.position];
+    const ScaledParams& scaled_params = scaled_params_of(grower, node.tree);
     const float gradient_scale = scaled_params.gradient_scale, hessian_scale = scaled_params.hessian_scale;
-    const i64 mark = plan.first_mark + listed.at % search.max_width, first_row = i64(node.tree) * grower.n_rows;
+    const i64 mark = plan.first_mark + listed.position % search.max_width, first_row = i64(node.tree) * grower.n_rows;
     const i64 start = node.begin + (chunk - listed.chunks_before) * MARK_CHUNK + lane_id();
 #pragma unroll
     for (int step = 0; step < MARK_CHUNK; step += 32) {
-      const i64 at = min(start + step, node.end - 1ll);
-      const i64 row = has_row_list(grower, level) ? first_row + __ldg(rows + at) : at;
-      const float2 pair = __ldg(grower.gradients + row);
+      const i64 offset = min(start + step, node.end - 1ll);
+      const i64 row = has_row_list(grower, level) ? first_row + __ldg(rows + offset) : offset;
+      const float2 grad_hess = __ldg(grower.gradients + row);
       if (start + step >= node.end) continue;
-      search.marks[row] = {mark, formula::round_gradient(pair.x, gradient_scale),
-                           formula::round_hessian(pair.y, hessian_scale)};
+      search.marks[row] = {mark, formula::round_gradient(grad_hess.x, gradient_scale),
+                           formula::round_hessian(grad_hess.y, hessian_scale)};
     }
   }
 }
@@ -73,8 +73,8 @@ KERNEL __launch_bounds__(SPARSE_THREADS) pick_sparse(Grower grower, SparseSearch
   __shared__ Candidate warp_bests[SPARSE_WARPS];
   const SparseLevel plan = *search.level;
   for (i64 index = blockIdx.x; index < plan.n_nodes; index += gridDim.x) {
-    const int at = search.listed[index].at;
-    const i64 scanned = i64(at / search.max_width) * plan.width + at % search.max_width;
+    const int position = search.listed[index].position;
+    const i64 scanned = i64(position / search.max_width) * plan.width + position % search.max_width;
     Candidate best = no_candidate();
     for (int part = threadIdx.x; part < plan.n_cell_parts; part += SPARSE_THREADS) {
       best = combine(search.cell_bests[index * plan.n_cell_parts + part], best);
@@ -88,7 +88,7 @@ KERNEL __launch_bounds__(SPARSE_THREADS) pick_sparse(Grower grower, SparseSearch
 
     if (threadIdx.x == 0) {
       for (int warp = 1; warp < SPARSE_WARPS; ++warp) best = combine(warp_bests[warp], best);
-      grower.sparse_candidates[search.nodes[at].task_side] = best;
+      grower.sparse_candidates[search.nodes[position].task_side] = best;
     }
     __syncthreads();
   }

@@ -1,5 +1,5 @@
 // Margins and gradients. Set by the host: IS_SOFTMAX, and the formula DERIVATIVES unless the host brings the gradients.
-#include "grower.cuh"
+#include "grow/grower.cuh"
 
 DEVICE int leaf_below(const Grower& grower, int node, i64 row) {
   const u8* bins = grower.walked_bins + row * grower.walk_row_stride;

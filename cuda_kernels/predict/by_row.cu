@@ -3,7 +3,7 @@
 // A walk through global memory is slow because the lanes of a warp read scattered nodes. So the dense kernel keeps its
 // rows and the top levels of a few trees in shared memory. Those levels are padded to a complete binary tree, in which
 // node i has the children 2i and 2i + 1, and so a step needs no child index and no test for a leaf.
-#include "trees.cuh"
+#include "predict/trees.cuh"
 
 constexpr int ROW_THREADS = 512;
 constexpr int TOP_THREADS = 256;
@@ -61,30 +61,30 @@ DEVICE bool stage_rows(const VALUE* __restrict__ values, int n_rows, int n_featu
   __syncwarp();
 #pragma unroll 4
   for (feature = 0; feature < n_features; ++feature) {
-    VALUE& own = staged[feature * 32 + lane_id()];
-    own = __shfl_xor_sync(WHOLE_WARP, own, feature % 32);
+    VALUE& cell = staged[feature * 32 + lane_id()];
+    cell = __shfl_xor_sync(WHOLE_WARP, cell, feature % 32);
   }
   return __ballot_sync(WHOLE_WARP, has_missing);
 }
 
-// Takes a row through the top levels of LOCKSTEP_TREES trees, and leaves in `at` which exit it takes from each.
+// Takes a row through the top levels of LOCKSTEP_TREES trees, and leaves in `nodes` which exit it takes from each.
 template <bool MAY_MISS>
-DEVICE void cross_top_levels(const TopStep* steps, int depth, const DenseRow<32>& row, u32 (&at)[LOCKSTEP_TREES]) {
+DEVICE void cross_top_levels(const TopStep* steps, int depth, const DenseRow<32>& row, u32 (&nodes)[LOCKSTEP_TREES]) {
 #pragma unroll
-  for (int t = 0; t < LOCKSTEP_TREES; ++t) at[t] = 1;
+  for (int t = 0; t < LOCKSTEP_TREES; ++t) nodes[t] = 1;
 #pragma unroll 2
   for (int level = 0; level < depth; ++level) {
 #pragma unroll
     for (int t = 0; t < LOCKSTEP_TREES; ++t) {
-      const TopStep step = (steps + (t << depth))[at[t]];
+      const TopStep step = (steps + (t << depth))[nodes[t]];
       const u8* address = reinterpret_cast<const u8*>(row.values) + (step.offset_and_missing_right & ~1u);
       const VALUE value = *reinterpret_cast<const VALUE*>(address);
       const bool misses_right = MAY_MISS && formula::is_nan(value) & step.offset_and_missing_right;
-      at[t] = 2 * at[t] + ((value >= step.threshold) | misses_right);
+      nodes[t] = 2 * nodes[t] + ((value >= step.threshold) | misses_right);
     }
   }
 #pragma unroll
-  for (int t = 0; t < LOCKSTEP_TREES; ++t) at[t] -= 1 << depth;
+  for (int t = 0; t < LOCKSTEP_TREES; ++t) nodes[t] -= 1 << depth;
 }
 
 // The trees that add to the block's output.
@@ -98,11 +98,11 @@ struct OutputTrees {
 };
 
 // Adds the values of the output's trees from `index` on. `trace` is null, or the row's place for the first tree.
-DEVICE double add_trees(double margin, const double (&values)[LOCKSTEP_TREES], int index, const OutputTrees& own,
+DEVICE double add_trees(double margin, const double (&values)[LOCKSTEP_TREES], int index, const OutputTrees& output_trees,
                         double* trace, i64 n_rows) {
 #pragma unroll
   for (int t = 0; t < LOCKSTEP_TREES; ++t) {
-    if (index + t >= own.count) break;
+    if (index + t >= output_trees.count) break;
     margin = add_tree(margin, values[t]);
     if (trace) trace[(i64(index + t) * gridDim.y + blockIdx.y) * n_rows] = margin;
   }
@@ -128,37 +128,37 @@ KERNEL __launch_bounds__(ROW_THREADS, 2) predict_by_row(const VALUE* __restrict_
   const DenseRow<32> row = {staged + lane_id()};
 
   const bool has_row = thread_in_grid() < n_rows;
-  const OutputTrees own(trees);
+  const OutputTrees output_trees(trees);
   double* row_trace = trace ? trace + thread_in_grid() : nullptr;
   double margin = has_row ? margins[thread_in_grid() * gridDim.y + blockIdx.y] : 0;
-  for (int first = 0; first < own.count; first += group) {
-    const int count = min(group, ceil_div(own.count - first, LOCKSTEP_TREES) * LOCKSTEP_TREES);
+  for (int first = 0; first < output_trees.count; first += group) {
+    const int count = min(group, ceil_div(output_trees.count - first, LOCKSTEP_TREES) * LOCKSTEP_TREES);
     __syncthreads();
 #pragma unroll 8
     for (int i = threadIdx.x; i < count << top.depth; i += blockDim.x) {
-      steps[i] = top.steps[own[first + (i >> top.depth)] << top.depth | i & (1 << top.depth) - 1];
+      steps[i] = top.steps[output_trees[first + (i >> top.depth)] << top.depth | i & (1 << top.depth) - 1];
     }
     __syncthreads();
 
     for (int index = first; has_row && index < first + count; index += LOCKSTEP_TREES) {
-      u32 at[LOCKSTEP_TREES];
+      u32 nodes[LOCKSTEP_TREES];
       double leaf_values[LOCKSTEP_TREES];
-      const TopStep* own_steps = steps + (index - first << top.depth);
-      may_miss ? cross_top_levels<true>(own_steps, top.depth, row, at)
-               : cross_top_levels<false>(own_steps, top.depth, row, at);
+      const TopStep* lockstep_steps = steps + (index - first << top.depth);
+      may_miss ? cross_top_levels<true>(lockstep_steps, top.depth, row, nodes)
+               : cross_top_levels<false>(lockstep_steps, top.depth, row, nodes);
       if (top.holds_whole_trees) {
 #pragma unroll
         for (int t = 0; t < LOCKSTEP_TREES; ++t) {
-          leaf_values[t] = __ldg(top.exit_values + (own[index + t] << top.depth) + at[t]);
+          leaf_values[t] = __ldg(top.exit_values + (output_trees[index + t] << top.depth) + nodes[t]);
         }
       } else {
 #pragma unroll
-        for (int t = 0; t < LOCKSTEP_TREES; ++t) at[t] = __ldg(top.exits + (own[index + t] << top.depth) + at[t]);
-        walk(trees, row, at);
+        for (int t = 0; t < LOCKSTEP_TREES; ++t) nodes[t] = __ldg(top.exits + (output_trees[index + t] << top.depth) + nodes[t]);
+        walk(trees, row, nodes);
 #pragma unroll
-        for (int t = 0; t < LOCKSTEP_TREES; ++t) leaf_values[t] = __ldg(trees.leaf_values + at[t]);
+        for (int t = 0; t < LOCKSTEP_TREES; ++t) leaf_values[t] = __ldg(trees.leaf_values + nodes[t]);
       }
-      margin = add_trees(margin, leaf_values, index, own, row_trace, n_rows);
+      margin = add_trees(margin, leaf_values, index, output_trees, row_trace, n_rows);
     }
   }
   if (has_row) margins[thread_in_grid() * gridDim.y + blockIdx.y] = margin;
@@ -172,17 +172,17 @@ KERNEL __launch_bounds__(TOP_THREADS) predict_sparse_by_row(SparseRows rows, i64
   if (thread_in_grid() >= n_rows) return;
   SparseRow row(rows, thread_in_grid());
   row.mark_entries();
-  const OutputTrees own(trees);
+  const OutputTrees output_trees(trees);
   double* row_trace = trace ? trace + thread_in_grid() : nullptr;
   double& margin = margins[thread_in_grid() * gridDim.y + blockIdx.y];
-  for (int index = 0; index < own.count; index += LOCKSTEP_TREES) {
-    u32 at[LOCKSTEP_TREES];
+  for (int index = 0; index < output_trees.count; index += LOCKSTEP_TREES) {
+    u32 nodes[LOCKSTEP_TREES];
     double leaf_values[LOCKSTEP_TREES];
 #pragma unroll
-    for (int t = 0; t < LOCKSTEP_TREES; ++t) at[t] = trees.roots[own[index + t]];
-    walk(trees, row, at);
+    for (int t = 0; t < LOCKSTEP_TREES; ++t) nodes[t] = trees.roots[output_trees[index + t]];
+    walk(trees, row, nodes);
 #pragma unroll
-    for (int t = 0; t < LOCKSTEP_TREES; ++t) leaf_values[t] = __ldg(trees.leaf_values + at[t]);
-    margin = add_trees(margin, leaf_values, index, own, row_trace, n_rows);
+    for (int t = 0; t < LOCKSTEP_TREES; ++t) leaf_values[t] = __ldg(trees.leaf_values + nodes[t]);
+    margin = add_trees(margin, leaf_values, index, output_trees, row_trace, n_rows);
   }
 }

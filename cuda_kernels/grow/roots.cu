@@ -1,5 +1,5 @@
 // From a round's gradients to its first tasks.
-#include "grower.cuh"
+#include "grow/grower.cuh"
 
 // Chooses the scales and the rules of the round that `open_roots` is about to begin.
 //
@@ -44,7 +44,7 @@ KERNEL __launch_bounds__(BEGIN_THREADS) choose_scales(Grower grower) {
   formula::set_scaled_params(scaled_params, grower.tree_params, grower.progress->first_round + round, grower.learning_rates[round]);
 }
 
-template <bool IS_SHARED>
+template <bool IS_DISTRIBUTED>
 DEVICE void draw(const Grower& grower) {
   static_assert(DRAW_THREADS == 32 * 32, "a warp scans the counts of all warps");
   __shared__ int warp_starts[32];
@@ -52,20 +52,20 @@ DEVICE void draw(const Grower& grower) {
   const i64 row = thread_in_grid(), first = i64(tree) * grower.n_rows;
   float weight = 0;
   if (row < grower.n_rows && !formula::is_nan(label_of(grower, tree, row))) {
-    const ScaledParams& scaled_params = rules_of(grower, tree);
-    const float2 pair = grower.tree_params.draws_by_gradient ? grower.gradients[first + row] : make_float2(0, 0);
-    const i64 id = IS_SHARED ? grower.row_ids[row] : row;
-    weight = formula::drawn_weight(formula::tree_key(scaled_params, ROWS, 0), id, pair.x, scaled_params, grower.tree_params);
-    if (weight > 1) grower.gradients[first + row] = make_float2(pair.x * weight, pair.y * weight);
+    const ScaledParams& scaled_params = scaled_params_of(grower, tree);
+    const float2 grad_hess = grower.tree_params.draws_by_gradient ? grower.gradients[first + row] : make_float2(0, 0);
+    const i64 id = IS_DISTRIBUTED ? grower.row_ids[row] : row;
+    weight = formula::drawn_weight(formula::tree_key(scaled_params, ROWS, 0), id, grad_hess.x, scaled_params, grower.tree_params);
+    if (weight > 1) grower.gradients[first + row] = make_float2(grad_hess.x * weight, grad_hess.y * weight);
   }
   const u32 votes = __ballot_sync(WHOLE_WARP, weight > 0);
   if (lane_id() == 0) warp_starts[warp] = __popc(votes);
   __syncthreads();
 
   if (warp == 0) {
-    const int own = warp_starts[lane_id()], through = warp_prefix_sum(own);
+    const int n_in_warp = warp_starts[lane_id()], through = warp_prefix_sum(n_in_warp);
     const int before = lane_id() == 31 ? atomicAdd(grower.n_drawn + tree, through) : 0;
-    warp_starts[lane_id()] = __shfl_xor_sync(WHOLE_WARP, before, lane_id() ^ 31) + through - own;
+    warp_starts[lane_id()] = __shfl_xor_sync(WHOLE_WARP, before, lane_id() ^ 31) + through - n_in_warp;
   }
   __syncthreads();
 
@@ -80,7 +80,7 @@ DEVICE void draw(const Grower& grower) {
 KERNEL __launch_bounds__(DRAW_THREADS) draw_rows(Grower grower) { draw<false>(grower); }
 
 // The same for a share of a table, whose rows draw their lots by their numbers in the whole.
-KERNEL __launch_bounds__(DRAW_THREADS) draw_shared(Grower grower) { draw<true>(grower); }
+KERNEL __launch_bounds__(DRAW_THREADS) draw_distributed(Grower grower) { draw<true>(grower); }
 
 // Makes each root that has rows a task, unless list_tasks will. After a gradient that is not finite, or an
 // abandoned round, there are none.
@@ -102,8 +102,8 @@ KERNEL __launch_bounds__(BEGIN_THREADS) open_roots(Grower grower) {
     const int id = state.first_root + tree, begin = tree * grower.n_rows;
     const int n_rows = grower.draws_rows ? grower.n_drawn[tree] : grower.n_rows;
     count_contenders(grower, 0, tree) = 0;
-    formula::place_root(grower.nodes[id], tree, rules_of(grower, tree));
-    formula::start_leaf(grower.nodes[id], 0, 0, rules_of(grower, tree));
+    formula::place_root(grower.nodes[id], tree, scaled_params_of(grower, tree));
+    formula::start_leaf(grower.nodes[id], 0, 0, scaled_params_of(grower, tree));
     grower.steps[id] = {-1, 0};
     if (grower.row_ids) continue;
     grower.n_drawn[tree] = 0;

@@ -18,25 +18,25 @@ from gpuboost.utils.errors import blaming
 NAMES = ("y", "The sample weight", "qid", "base_margin", "groups")
 
 
-class Held(NamedTuple):
+class LocalField(NamedTuple):
     """One collection, as a worker has it."""
 
     owners: Sequence[int]  # the rank that holds each partition
     own: Sequence[Any]  # the partitions here, in order
 
 
-def read_shares(
+def read_local_rows(
     comm: Communicator, rows: EvalSet, eval_sets: dict[str, EvalSet], schema: Schema | None, marked: Any = None
 ) -> tuple[EvalSet, dict[str, EvalSet]]:
-    """The fields of all sets are `Held` or None. `schema` is that of a model to continue."""
-    rows, sets = _read_share(comm, rows, schema, marked), {}
+    """The fields of all sets are `LocalField` or None. `schema` is that of a model to continue."""
+    rows, sets = _read_set(comm, rows, schema, marked), {}
     for name, held in eval_sets.items():
         with blaming(f"the eval_set {name}"):
-            sets[name] = _read_share(comm, held, rows.X.schema, marked)
+            sets[name] = _read_set(comm, held, rows.X.schema, marked)
     return rows, sets
 
 
-def _read_share(comm: Communicator, rows: EvalSet, schema: Schema | None, marked: Any) -> EvalSet:
+def _read_set(comm: Communicator, rows: EvalSet, schema: Schema | None, marked: Any) -> EvalSet:
     tables = [read_table(partition, schema, marked=marked) for partition in rows.X.own]
     row_layout = ClusterLayout.allgather_sizes(comm, np.array(rows.X.owners), [table.n_rows for table in tables])
     X = Partitions.of(tables, row_layout)
@@ -50,7 +50,7 @@ def _read_share(comm: Communicator, rows: EvalSet, schema: Schema | None, marked
     return share
 
 
-def _align(held: Held, name: str, row_layout: ClusterLayout) -> np.ndarray:
+def _align(held: LocalField, name: str, row_layout: ClusterLayout) -> np.ndarray:
     """The values for this worker's rows of X. They are matched by position, whatever their own partitions."""
     if not all(shapes := [shape_of(partition) for partition in held.own]):
         raise ValueError(f"{name} must have one value for each row of X, not one for all.")

@@ -42,16 +42,16 @@ DEVICE u32 next_node(const PackedTrees& trees, u32 node, const PackedStep& step,
   return step.left + (value >= step.threshold);
 }
 
-// Takes a row from each of the nodes `at` down to a leaf. The walks go in lockstep, and hide each other's latency.
+// Takes a row from each of the nodes `nodes` down to a leaf. The walks go in lockstep, and hide each other's latency.
 template <int N_WALKS, class Row>
-DEVICE void walk(const PackedTrees& trees, const Row& row, u32 (&at)[N_WALKS]) {
+DEVICE void walk(const PackedTrees& trees, const Row& row, u32 (&nodes)[N_WALKS]) {
   for (bool is_walking = true; is_walking;) {
     is_walking = false;
 #pragma unroll
     for (int t = 0; t < N_WALKS; ++t) {
-      const PackedStep step = step_at(trees, at[t]);
-      is_walking |= step.left != at[t];
-      at[t] = next_node(trees, at[t], step, row);
+      const PackedStep step = step_at(trees, nodes[t]);
+      is_walking |= step.left != nodes[t];
+      nodes[t] = next_node(trees, nodes[t], step, row);
     }
   }
 }

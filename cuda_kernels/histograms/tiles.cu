@@ -1,4 +1,4 @@
-#include "grower.cuh"
+#include "grow/grower.cuh"
 
 // Turns the round's columns into tiles, in which a row's bins share one sector. A thread moves 4 rows of 16 columns.
 // Spare lanes repeat the last feature, and are never searched.

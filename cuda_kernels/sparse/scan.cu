@@ -3,8 +3,8 @@
 // Two passes over a column's entries, from its highest bin down, serve all nodes of a tree. The first adds up each
 // node's entries, which tells what its rows in the common bin add up to. The second keeps a running sum for each node,
 // and tries a split wherever a node's bin changes. A warp takes a short column. A block cuts a long one into a piece
-// for each warp, and between the passes gives each warp the sums of the pieces above its own. See sparse.cuh.
-#include "sparse.cuh"
+// for each warp, and between the passes gives each warp the sums of the pieces above its own. See sparse/sparse.cuh.
+#include "sparse/sparse.cuh"
 
 constexpr int NO_BIN = 256;  // above all bins
 
@@ -19,33 +19,33 @@ struct NodeWindow {
   DEVICE NodeTally& own_tally(int node) const { return tally(threadIdx.x / 32, node); }
 };
 
-// The first pass, for one entry in each lane. `at` is the column's place in SparseSearch::columns.
-DEVICE void add_to_totals(const NodeWindow& window, int at, bool has_missing, const Entry& entry) {
-  const Peers peers = Peers::with(entry.node);
+// The first pass, for one entry in each lane. `position` is the column's place in SparseSearch::columns.
+DEVICE void add_to_totals(const NodeWindow& window, int position, bool has_missing, const Entry& entry) {
+  const MatchGroup group = MatchGroup::with(entry.node);
   const bool is_missing = has_missing && entry.bin == 0;
-  const EntrySums listed = peers.scan(entry.sums);
+  const EntrySums listed = group.scan(entry.sums);
   EntrySums missing = {};
-  if (__ballot_sync(WHOLE_WARP, is_missing)) missing = peers.scan(is_missing ? entry.sums : missing);
-  if (peers.is_last) {
+  if (__ballot_sync(WHOLE_WARP, is_missing)) missing = group.scan(is_missing ? entry.sums : missing);
+  if (group.is_last) {
     NodeTally& tally = window.own_tally(entry.node);
-    const bool is_new = tally.column != at;
+    const bool is_new = tally.column != position;
     tally.listed = is_new ? listed : tally.listed + listed;
     tally.missing = is_new ? missing : tally.missing + missing;
     tally.lowest_bin = entry.bin;
-    if (is_new) tally.column = at, tally.above = {}, tally.previous_bin = NO_BIN;
+    if (is_new) tally.column = position, tally.above = {}, tally.previous_bin = NO_BIN;
   }
   __syncwarp();
 }
 
 // Gives each warp of the block the totals of the whole column, and starts its running sums where its piece starts.
-DEVICE void join_pieces(const NodeWindow& window, int at) {
+DEVICE void join_pieces(const NodeWindow& window, int position) {
   __syncthreads();
   for (int node = threadIdx.x; node < window.n_nodes; node += SPARSE_THREADS) {
     EntrySums listed = {}, missing = {};
     int previous_bin = NO_BIN;
     for (int warp = 0; warp < SPARSE_WARPS; ++warp) {
       NodeTally& tally = window.tally(warp, node);
-      if (tally.column != at) continue;
+      if (tally.column != position) continue;
       tally.above = listed, tally.previous_bin = previous_bin;
       listed = listed + tally.listed, missing = missing + tally.missing, previous_bin = tally.lowest_bin;
     }
@@ -59,15 +59,15 @@ DEVICE void join_pieces(const NodeWindow& window, int at) {
 // The second pass, for one entry in each lane.
 DEVICE void try_splits(const Grower& grower, const NodeWindow& window, const SparseColumn& column, int draw_order,
                        const Entry& entry) {
-  const Peers peers = Peers::with(entry.node);
-  const int peer_bin = from_lane(entry.bin, max(peers.previous, 0)), common = column.common_bin;
-  EntrySums through = peers.scan(entry.sums);
+  const MatchGroup group = MatchGroup::with(entry.node);
+  const int previous_lane_bin = from_lane(entry.bin, max(group.previous, 0)), common = column.common_bin;
+  EntrySums through = group.scan(entry.sums);
   NodeTally& tally = window.own_tally(max(entry.node, 0));
   Candidate best = tally.best;
   const int old_key = best.key;
   if (entry.node >= 0) {
     const SparseNode& node = window.nodes[entry.node];
-    const int previous_bin = peers.previous < 0 ? tally.previous_bin : peer_bin;
+    const int previous_bin = group.previous < 0 ? tally.previous_bin : previous_lane_bin;
     const EntrySums whole = {node.g, node.h, node.end - node.begin}, unlisted = whole - tally.listed;
     const EntrySums missing = column.has_missing && common == 0 ? unlisted : tally.missing;
     through = through + tally.above;
@@ -81,9 +81,9 @@ DEVICE void try_splits(const Grower& grower, const NodeWindow& window, const Spa
       consider(best, grower, node, whole.n_rows, column.column, draw_order, is_common ? common : entry.bin, left, missing);
     }
   }
-  if (__ballot_sync(WHOLE_WARP, best.key != old_key)) best = peers.scan(best);
+  if (__ballot_sync(WHOLE_WARP, best.key != old_key)) best = group.scan(best);
   __syncwarp();
-  if (peers.is_last) {
+  if (group.is_last) {
     tally.above = through, tally.previous_bin = entry.bin;
     if (best.key != old_key) tally.best = best;
   }
@@ -91,9 +91,9 @@ DEVICE void try_splits(const Grower& grower, const NodeWindow& window, const Spa
 }
 
 // Called by the whole block if the column `is_long`, and else by one warp.
-DEVICE void scan_column(const Grower& grower, const SparseSearch& search, const NodeWindow& window, int at,
+DEVICE void scan_column(const Grower& grower, const SparseSearch& search, const NodeWindow& window, int position,
                         bool is_long) {
-  const SparseColumn column = search.columns[at];
+  const SparseColumn column = search.columns[position];
   const int draw_order = sparse_draw_order(grower, window.tree, column);
   if (draw_order < 0) return;
   const i64 piece = ceil_div<i64>(column.stop - column.start, is_long ? SPARSE_WARPS : 1);
@@ -101,8 +101,8 @@ DEVICE void scan_column(const Grower& grower, const SparseSearch& search, const 
   auto pass = [&](auto visit) {
     visit_entries(grower, search, window.tree, window.first_node, window.n_nodes, start, stop, visit);
   };
-  pass([&](const Entry& entry) { add_to_totals(window, at, column.has_missing, entry); });
-  if (is_long) join_pieces(window, at);
+  pass([&](const Entry& entry) { add_to_totals(window, position, column.has_missing, entry); });
+  if (is_long) join_pieces(window, position);
   pass([&](const Entry& entry) { try_splits(grower, window, column, draw_order, entry); });
 }
 
@@ -114,11 +114,11 @@ DEVICE void scan_part(const Grower& grower, const SparseSearch& search, const No
     auto column_of = [&](int warp) { return min(batch + warp * n_parts, search.n_columns); };
     const SparseColumn& seen = search.columns[column_of(lane_id() % SPARSE_WARPS)];
     const u32 are_long = __ballot_sync(WHOLE_WARP, lane_id() < SPARSE_WARPS && seen.stop - seen.start >= long_entries);
-    const int own = threadIdx.x / 32;
-    const bool has_short = !(are_long >> own & 1) && column_of(own) < search.n_columns;
+    const int this_warp = threadIdx.x / 32;
+    const bool has_short = !(are_long >> this_warp & 1) && column_of(this_warp) < search.n_columns;
     for (u32 turns = are_long | has_short << SPARSE_WARPS; turns; turns &= turns - 1) {
       const int turn = __ffs(turns) - 1;
-      scan_column(grower, search, window, column_of(turn < SPARSE_WARPS ? turn : own), turn < SPARSE_WARPS);
+      scan_column(grower, search, window, column_of(turn < SPARSE_WARPS ? turn : this_warp), turn < SPARSE_WARPS);
     }
   }
 }

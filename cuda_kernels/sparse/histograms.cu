@@ -1,8 +1,8 @@
-// Builds and searches the histograms of sparse columns, which have no cell for the common bin. See sparse.cuh.
+// Builds and searches the histograms of sparse columns, which have no cell for the common bin. See sparse/sparse.cuh.
 //
 // Workers that share a table give every column histograms, and add them up between the two kernels. They go through
 // the columns in windows, from `first` to `stop`, with room for `n_places` nodes. One process passes 0 for all three.
-#include "sparse.cuh"
+#include "sparse/sparse.cuh"
 
 constexpr int LANE_CELLS = 8;  // one lane searches a histogram of up to so many cells, and a warp a wider one
 
@@ -13,10 +13,10 @@ struct CellWindow {
   const i64* first_cells;
   int n_places, first, stop, n_channels;
 
-  DEVICE int count_cells(int at) const { return int(first_cells[at + 1] - first_cells[at]) / n_channels; }
+  DEVICE int count_cells(int position) const { return int(first_cells[position + 1] - first_cells[position]) / n_channels; }
 
-  DEVICE i64* histogram(int at, int place) const {
-    return cells + (first_cells[at] - first_cells[first]) * n_places + place * (first_cells[at + 1] - first_cells[at]);
+  DEVICE i64* histogram(int position, int place) const {
+    return cells + (first_cells[position] - first_cells[first]) * n_places + place * (first_cells[position + 1] - first_cells[position]);
   }
 };
 
@@ -40,26 +40,26 @@ KERNEL __launch_bounds__(SPARSE_THREADS) fill_cells(const __grid_constant__ Grow
   if (!n_nodes) return;
   const CellWindow window = make_window(grower, search, memory, n_places, first, stop);
   for (i64 index = thread_in_grid(); window.row_counts && index < n_nodes; index += threads_in_grid()) {
-    const SparseNode& node = search.nodes[search.listed[index].at];
+    const SparseNode& node = search.nodes[search.listed[index].position];
     window.row_counts[node.place] = node.end - node.begin;
   }
   const i64 first_chunk = search.columns[window.first].first_chunk;
   const i64 n_chunks = search.columns[window.stop].first_chunk - first_chunk;
   for (i64 item = thread_in_grid() / 32; item < n_chunks * grower.n_trees; item += threads_in_grid() / 32) {
     const i64 chunk = first_chunk + item % n_chunks;
-    const int tree = item / n_chunks, at = search.chunk_columns[chunk];
-    const SparseColumn column = search.columns[at];
+    const int tree = item / n_chunks, position = search.chunk_columns[chunk];
+    const SparseColumn column = search.columns[position];
     if (sparse_draw_order(grower, tree, column) < 0) continue;
     const SparseNode* nodes = search.nodes + i64(tree) * search.max_width;
-    u64* histograms = reinterpret_cast<u64*>(window.histogram(at, 0));
-    const i64 n_cells = window.count_cells(at), start = column.start + (chunk - column.first_chunk) * FILL_CHUNK;
+    u64* histograms = reinterpret_cast<u64*>(window.histogram(position, 0));
+    const i64 n_cells = window.count_cells(position), start = column.start + (chunk - column.first_chunk) * FILL_CHUNK;
     const i64 end = min(start + FILL_CHUNK, column.stop);
     visit_entries(grower, search, tree, 0, search.max_width, start, end, [&](const Entry& entry) {
       const int place = nodes[max(entry.node, 0)].place, own_cell = entry.bin - (entry.bin > column.common_bin);
       const i64 cell = entry.node < 0 ? -1 : place * n_cells + own_cell;
-      const Peers peers = Peers::with(cell);
-      const EntrySums sums = peers.scan(entry.sums);
-      if (!peers.is_last) return;
+      const MatchGroup group = MatchGroup::with(cell);
+      const EntrySums sums = group.scan(entry.sums);
+      if (!group.is_last) return;
       u64* channels = histograms + cell * window.n_channels;
       atomicAdd(channels, u64(sums.g));
       atomicAdd(channels + 1, u64(sums.h));
@@ -71,10 +71,10 @@ KERNEL __launch_bounds__(SPARSE_THREADS) fill_cells(const __grid_constant__ Grow
 // Improves each lane's `best` from one histogram, and clears it. With N_LANES = 32, the whole warp has the same one.
 template <int N_LANES>
 DEVICE void search_histogram(Candidate& best, const Grower& grower, const CellWindow& window, const SparseNode& node,
-                             int n_rows, int at, const SparseColumn& column, int draw_order) {
+                             int n_rows, int position, const SparseColumn& column, int draw_order) {
   constexpr bool IS_WARP = N_LANES > 1;
-  const int lane = lane_id() % N_LANES, n_cells = window.count_cells(at), n_channels = window.n_channels;
-  i64* cells = window.histogram(at, node.place);
+  const int lane = lane_id() % N_LANES, n_cells = window.count_cells(position), n_channels = window.n_channels;
+  i64* cells = window.histogram(position, node.place);
   auto read = [&](int cell) {
     const i64* channels = cells + cell * n_channels;
     return EntrySums{channels[0], channels[1], n_channels > 2 ? int(channels[2]) : 0};
@@ -92,11 +92,11 @@ DEVICE void search_histogram(Candidate& best, const Grower& grower, const CellWi
   EntrySums before = {};
   for (int bin = lane; bin - lane <= n_cells; bin += N_LANES) {
     const int cell = bin - (bin > column.common_bin);
-    const EntrySums own = bin > n_cells ? EntrySums{} : bin == column.common_bin ? unlisted : read(cell);
-    if (!any_lane(own.h)) continue;
-    const EntrySums left = before + (IS_WARP ? Peers::whole_warp().scan(own) : own);
+    const EntrySums bin_sums = bin > n_cells ? EntrySums{} : bin == column.common_bin ? unlisted : read(cell);
+    if (!any_lane(bin_sums.h)) continue;
+    const EntrySums left = before + (IS_WARP ? MatchGroup::whole_warp().scan(bin_sums) : bin_sums);
     before = IS_WARP ? from_lane(left, 31) : left;
-    if (!own.h) continue;
+    if (!bin_sums.h) continue;
     for (int channel = 0; bin != column.common_bin && channel < n_channels; ++channel) {
       cells[cell * n_channels + channel] = 0;
     }
@@ -115,18 +115,18 @@ KERNEL __launch_bounds__(SPARSE_THREADS, 2) search_cells(const __grid_constant__
   const CellWindow window = make_window(grower, search, memory, n_places, first, stop);
   for (i64 item = thread_in_grid() / 32; item < i64(n_nodes) * n_parts; item += threads_in_grid() / 32) {
     const int index = item % n_nodes, part = item / n_nodes;
-    const SparseNode node = search.nodes[search.listed[index].at];
+    const SparseNode node = search.nodes[search.listed[index].position];
     const int n_rows = window.row_counts ? window.row_counts[node.place] : node.end - node.begin;
     Candidate& result = search.cell_bests[i64(index) * n_parts + part];
     Candidate best = window.first ? result : no_candidate();
     for (int batch = window.first + part; batch < window.stop; batch += 32 * n_parts) {
-      const int at = batch + lane_id() * n_parts;
-      const int draw_order = at < window.stop ? sparse_draw_order(grower, node.tree, search.columns[at]) : -1;
-      const bool is_wide = draw_order >= 0 && window.count_cells(at) > LANE_CELLS;
-      if (draw_order >= 0 && !is_wide) search_histogram<1>(best, grower, window, node, n_rows, at, search.columns[at], draw_order);
+      const int position = batch + lane_id() * n_parts;
+      const int draw_order = position < window.stop ? sparse_draw_order(grower, node.tree, search.columns[position]) : -1;
+      const bool is_wide = draw_order >= 0 && window.count_cells(position) > LANE_CELLS;
+      if (draw_order >= 0 && !is_wide) search_histogram<1>(best, grower, window, node, n_rows, position, search.columns[position], draw_order);
       for (u32 wide = __ballot_sync(WHOLE_WARP, is_wide); wide; wide &= wide - 1) {
-        const int lane = __ffs(wide) - 1, its = batch + lane * n_parts;
-        search_histogram<32>(best, grower, window, node, n_rows, its, search.columns[its], from_lane(draw_order, lane));
+        const int lane = __ffs(wide) - 1, wide_position = batch + lane * n_parts;
+        search_histogram<32>(best, grower, window, node, n_rows, wide_position, search.columns[wide_position], from_lane(draw_order, lane));
       }
     }
     best = combine_in_warp(best);

@@ -1,4 +1,4 @@
-#include "grower.cuh"
+#include "grow/grower.cuh"
 
 constexpr int THREAD_ROWS = PARTITION_CHUNK / PARTITION_THREADS;
 constexpr int WARPS = PARTITION_THREADS / 32;
@@ -10,7 +10,7 @@ DEVICE void open_children(const Grower& grower, int level, const Split& split, i
   const bool left_is_smaller = n_left < right.end - right.begin;
   const OpenNode smaller = left_is_smaller ? left : right, larger = left_is_smaller ? right : left;
   auto is_searched = [&](const OpenNode& node) {
-    return formula::is_worth_searching(node.end - node.begin, node.h, rules_of(grower, split.tree), grower.tree_params);
+    return formula::is_worth_searching(node.end - node.begin, node.h, scaled_params_of(grower, split.tree), grower.tree_params);
   };
   auto add = [&](const OpenNode& built, const OpenNode& derived, int parent_slot) {
     add_task(grower, level, split.depth, split.tree, built, derived, parent_slot);
@@ -32,7 +32,7 @@ KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) 
   const u64 listed = grower.levels[level % 2].splits_and_chunks;
   const int* rows = rows_at(grower, level);
   int* next_rows = rows_at(grower, level + 1);
-  const int warp = threadIdx.x / 32, first_own = warp * 32 * THREAD_ROWS + lane_id();
+  const int warp = threadIdx.x / 32, first_offset = warp * 32 * THREAD_ROWS + lane_id();
 
   for (u32 chunk = blockIdx.x; chunk < u32(listed); chunk += gridDim.x) {
     auto has_begun = [&](int index) { return grower.splits[index].chunks_before <= chunk; };
@@ -48,7 +48,7 @@ KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) 
     u32 lefts[THREAD_ROWS];  // first each row's bin, then the warp's votes
 #pragma unroll
     for (int u = 0; u < THREAD_ROWS; ++u) {
-      const int position = first + min(first_own + u * 32, count - 1);
+      const int position = first + min(first_offset + u * 32, count - 1);
       row[u] = has_row_list(grower, level) ? __ldg(rows + position) : position - begin;
     }
     if (place < grower.n_dense) {
@@ -63,7 +63,7 @@ KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) 
     int n_warp_lefts = 0;
 #pragma unroll
     for (int u = 0; u < THREAD_ROWS; ++u) {
-      lefts[u] = __ballot_sync(WHOLE_WARP, first_own + u * 32 < count && goes_left(rule, lefts[u]));
+      lefts[u] = __ballot_sync(WHOLE_WARP, first_offset + u * 32 < count && goes_left(rule, lefts[u]));
       n_warp_lefts += __popc(lefts[u]);
     }
     if (lane_id() == 0) warp_lefts[warp] = n_warp_lefts;
@@ -81,8 +81,8 @@ KERNEL __launch_bounds__(PARTITION_THREADS) partition(Grower grower, int level) 
     const int left_start = begin + int(placed_before >> 32), right_start = end - int(placed_before) - (count - n_lefts);
 #pragma unroll
     for (int u = 0; u < THREAD_ROWS; ++u) {
-      const int own = first_own + u * 32, rank = lefts_before + __popc(lefts[u] & ((1u << lane_id()) - 1));
-      if (own < count) next_rows[lefts[u] >> lane_id() & 1 ? left_start + rank : right_start + own - rank] = row[u];
+      const int offset = first_offset + u * 32, lefts_ahead = lefts_before + __popc(lefts[u] & ((1u << lane_id()) - 1));
+      if (offset < count) next_rows[lefts[u] >> lane_id() & 1 ? left_start + lefts_ahead : right_start + offset - lefts_ahead] = row[u];
       lefts_before += __popc(lefts[u]);
     }
     const bool was_last = left_start + n_lefts == right_start;

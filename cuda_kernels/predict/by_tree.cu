@@ -1,6 +1,6 @@
 // Prediction with a thread for each row and tree, for rows that are too few to fill the GPU or too wide for a block to
 // hold hundreds of them. One kernel finds the leaf values, and a second adds them up in the order of the trees.
-#include "trees.cuh"
+#include "predict/trees.cuh"
 
 constexpr int TREE_THREADS = 512;
 constexpr int SUM_THREADS = 64;
@@ -14,9 +14,9 @@ DEVICE void find_values(const PackedTrees& trees, const Row& row, int block_rows
   const int span = TREE_THREADS / block_rows;
   for (i64 tree = blockIdx.y * span + threadIdx.x / block_rows; tree < trees.stop - trees.first;
        tree += gridDim.y * span) {
-    u32 at[1] = {u32(trees.roots[trees.first + tree])};
-    walk(trees, row, at);
-    found[tree * stride + row_of_thread(block_rows)] = __ldg(trees.leaf_values + at[0]);
+    u32 nodes[1] = {u32(trees.roots[trees.first + tree])};
+    walk(trees, row, nodes);
+    found[tree * stride + row_of_thread(block_rows)] = __ldg(trees.leaf_values + nodes[0]);
   }
 }
 
