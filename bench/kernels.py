@@ -18,7 +18,7 @@ from gpuboost.backends.cuda.structs import struct
 from gpuboost.backends.cuda.workspace import Workspace
 from gpuboost.backends.job import Job
 from gpuboost.training.plan import make_plan
-from gpuboost.training.run import Run
+from gpuboost.training.run import BoostingRun
 
 WARM_UP_ROUNDS, ROUNDS = 10, 5
 
@@ -78,7 +78,7 @@ def profile(table: str, depth: int, max_cells: float) -> dict[str, np.ndarray]:
     objective = "multi:softprob" if classes > 2 else "binary:logistic" if classes else "reg:squarederror"
     params = {"objective": objective, "max_depth": depth, "colsample_bytree": split.shape.colsample}
     params["n_estimators"] = WARM_UP_ROUNDS + ROUNDS  # left unset, it would turn on the untuned fit's sampling
-    run: Any = Run(data, make_plan(params, data), {}, backend)
+    run: Any = BoostingRun(data, make_plan(params, data), {}, backend)
     run.grower.rounds = timed = TimedRounds(run.job, backend.gpu)  # type: ignore[attr-defined]
     run.grower.workspace = timed.launches.workspace
     run.grow(np.full(WARM_UP_ROUNDS, 0.1))

@@ -19,7 +19,7 @@ from gpuboost.training.holdout.folds import HELD_OUT
 from gpuboost.training.holdout.given_folds import read_folds
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import inherit
-from gpuboost.training.run import Run, Start
+from gpuboost.training.run import BoostingRun, Start
 from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host
 from gpuboost.utils.errors import explaining_memory
 
@@ -115,7 +115,7 @@ def cv(data: Dataset, folds: Any = 5, *, groups: Any = None, stratified: bool = 
 
     backend = select_backend(plan.params.device, plan.params.n_jobs, near=data.location)
     with backend.active(), explaining_memory(backend, f"All folds grow at once, so use fewer. {MEMORY_ADVICE}"):
-        runs = [Run(kept, plan, {HELD_OUT: held}, backend) for kept, held in parts]
+        runs = [BoostingRun(kept, plan, {HELD_OUT: held}, backend) for kept, held in parts]
         history = History(0, plan.metrics[-1].higher_is_better, plan.params.early_stopping_rounds)
         boost(runs, plan.params, history, None, "Cross-validating")
     n_rounds = history.kept_rounds

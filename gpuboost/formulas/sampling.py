@@ -13,7 +13,7 @@ FLOOR_BITS = 2  # no row's chance is more than this many halvings below the mean
 CHANCE_BITS = 19
 CHANCE_POINTS = 1 << CHANCE_BITS
 ROWS, LEVELS, TREES = 1, 2, 3  # keep the draws of one round apart
-# In place of a rank, a feature drawn by weight has this flag, a start and a length: see `training/weighted_draws.py`.
+# In place of a rank, a feature drawn by weight has this flag, a start and a length: see `training/growing/weighted_draws.py`.
 WEIGHTED, SPAN_BITS, GAP = 1 << 30, 15, 1 << 14
 
 

@@ -1,12 +1,21 @@
 """Monotone and interaction constraints, from names and indices to arrays."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.schema import find_feature
 from gpuboost.data.input.traits import PLAIN
+
+
+class SplitOptions(NamedTuple):
+    """Limits on the splits that a fit may choose from."""
+
+    one_hot_features: Sequence[int] = ()  # categorical features whose splits part one category from the others
+    max_set_apart: int | None = None  # how many categories a split on any other feature may part from the others
+    feature_weights: np.ndarray | None = None  # float64 (n_features,): the odds of each in column sampling
 
 
 def monotone_directions(constraints: Any, data: Dataset) -> np.ndarray:

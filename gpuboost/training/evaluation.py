@@ -118,17 +118,17 @@ class Evaluator:
                 backend.predict(block, forest, self.margins[own], part, trees)
                 trace[:, own] = part
 
-    def skip(self, model: Model) -> dict[str, float]:
+    def add_model(self, model: Model) -> dict[str, float]:
         """Add an earlier model's trees, and score only the result."""
         self._add(*self._read(model.categories), model.forest)
         trace = self.backend.xp.ascontiguousarray(self.margins.T)[None]
         return {name: float(score(trace)[0]) for name, score in self.scorers.items()}
 
-    def follow(self, forest: Forest) -> dict[str, np.ndarray]:
+    def add_rounds(self, forest: Forest) -> dict[str, np.ndarray]:
         """Add trees, and give each metric after each of their rounds."""
-        return self.start_following(forest)()
+        return self.start_adding_rounds(forest)()
 
-    def start_following(self, forest: Forest) -> Callable[[], dict[str, np.ndarray]]:
+    def start_adding_rounds(self, forest: Forest) -> Callable[[], dict[str, np.ndarray]]:
         """Queue the work of `follow`, and return a function that waits for the metrics."""
         backend, (n_rows, n_outputs) = self.backend, self.margins.shape
         scores = backend.xp.empty((len(self.scorers), forest.n_rounds), np.float64)

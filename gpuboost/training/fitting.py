@@ -19,7 +19,7 @@ from gpuboost.training.history import History
 from gpuboost.training.holdout.folds import HELD_OUT, split_off
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan, make_plan
-from gpuboost.training.run import Run, Start
+from gpuboost.training.run import BoostingRun, Start
 from gpuboost.training.search import search, search_length
 from gpuboost.utils.arrays import Array, device_of
 from gpuboost.utils.errors import explaining_memory
@@ -55,7 +55,7 @@ def fit[Result](
         if (own := start.model.forest.n_outputs) != plan.n_outputs:
             raise ValueError(f"init_model has {own} outputs, but these labels and parameters make {plan.n_outputs}.")
 
-    def make_booster(run: Run, history: History, is_final: bool = False) -> Result:
+    def make_booster(run: BoostingRun, history: History, is_final: bool = False) -> Result:
         n_rounds = history.kept_rounds if is_final else history.n_rounds
         model = make_model(run, n_rounds, history.recorded(is_final), start)
         model = dataclasses.replace(model, is_checkpoint=not is_final)
@@ -71,7 +71,7 @@ def fit[Result](
             plan = search(weighted, plan, given, backend, make_booster)
         if start is not None and weighted.targets is not data.targets:  # the raw rows no longer line up
             start = Start(start.model)
-        run = Run(weighted, plan, sets, backend, start)
+        run = BoostingRun(weighted, plan, sets, backend, start)
         history = History(run.first_round, plan.metrics[-1].higher_is_better, plan.params.early_stopping_rounds)
         if start is not None:
             history.take_over(start.model.history, run.earlier_scores)
@@ -104,7 +104,7 @@ def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array 
         return make_plan(given | resolved, weighted), weighted, rows
 
 
-def make_model(run: Run, n_rounds: int, history: dict[str, Any] | None, start: Start | None = None) -> Model:
+def make_model(run: BoostingRun, n_rounds: int, history: dict[str, Any] | None, start: Start | None = None) -> Model:
     data, forest, schema = run.data, run.forest(max(n_rounds, run.first_round)), run.data.schema
     if start is not None:
         forest, schema = extend_model(start.model, data, forest)

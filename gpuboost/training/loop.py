@@ -10,18 +10,20 @@ from tqdm.auto import tqdm
 from gpuboost.callbacks import Progress
 from gpuboost.params import Params, check_params
 from gpuboost.training.history import History
-from gpuboost.training.run import Run, grow_together
+from gpuboost.training.run import BoostingRun, grow_together
 
 QUIET_SECONDS = 2  # a shorter fit shows no bar unless asked
 
-MakeBooster = Callable[[Run, History], Any]  # wraps the model so far, for callbacks and for Ctrl-C
+MakeBooster = Callable[[BoostingRun, History], Any]  # wraps the model so far, for callbacks and for Ctrl-C
 
 
 class Bar(tqdm):
     monitor_interval = 0  # its thread would outlive the fit
 
 
-def boost(runs: Sequence[Run], params: Params, history: History, make_booster: MakeBooster | None, title: str) -> None:
+def boost(
+    runs: Sequence[BoostingRun], params: Params, history: History, make_booster: MakeBooster | None, title: str
+) -> None:
     """Advance the runs side by side. `history` gets their mean scores.
 
     A batch's callbacks are called once it has been grown, so `history` may stop before the runs do.
@@ -36,7 +38,7 @@ def boost(runs: Sequence[Run], params: Params, history: History, make_booster: M
 
 
 def _advance(
-    runs: Sequence[Run], params: Params, history: History, snapshot: Callable[[], Any] | None, title: str
+    runs: Sequence[BoostingRun], params: Params, history: History, snapshot: Callable[[], Any] | None, title: str
 ) -> None:
     stop = history.n_rounds + params.n_estimators
     callbacks = params.callbacks or []

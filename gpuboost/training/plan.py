@@ -14,9 +14,8 @@ from gpuboost.model.model import Model
 from gpuboost.objectives import OBJECTIVE_PARAMS, Objective, make_objective
 from gpuboost.objectives.offsets import best_shift
 from gpuboost.params import BINNING_PARAMS, MACHINE_PARAMS, MAX_CLASSES, Params
-from gpuboost.training.constraints import monotone_directions
+from gpuboost.training.constraints import SplitOptions, monotone_directions
 from gpuboost.training.defaults import choose_defaults
-from gpuboost.training.options import SplitOptions
 
 STOPPING_PARAMS = ("early_stopping_rounds", "eval_metric")
 

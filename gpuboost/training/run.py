@@ -13,10 +13,10 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.tables import Table
 from gpuboost.model.file import has_finite_sums
 from gpuboost.model.model import Model
-from gpuboost.training.categorical.pilot import pilot_margins
-from gpuboost.training.columns import Columns, make_columns
 from gpuboost.training.evaluation import Evaluator, HeldRows, starting_margins
-from gpuboost.training.jobs import make_batch, make_job
+from gpuboost.training.growing.columns import Columns, make_columns
+from gpuboost.training.growing.jobs import make_batch, make_job
+from gpuboost.training.growing.pilot import pilot_margins
 from gpuboost.training.plan import Plan
 from gpuboost.trees.forest import Forest, join_forests
 from gpuboost.utils.arrays import Array
@@ -46,7 +46,7 @@ def plan_columns(data: Dataset, plan: Plan, margins: Array, backend: Backend) ->
     return make_columns(data, backend, take_gradients, plan.n_outputs, plan.params, plan.options)
 
 
-class Run:
+class BoostingRun:
     def __init__(
         self, data: Dataset, plan: Plan, sets: Mapping[str, HeldRows], backend: Backend, start: Start | None = None
     ) -> None:
@@ -69,7 +69,9 @@ class Run:
             for name, held in sets.items()
         }
         if start is not None:
-            self.earlier_scores = {name: evaluator.skip(start.model) for name, evaluator in self.evaluators.items()}
+            self.earlier_scores = {
+                name: evaluator.add_model(start.model) for name, evaluator in self.evaluators.items()
+            }
         self.parts = [self.columns.assemble([], self.intercept)]
         advice = (
             f"Lower max_depth or max_leaves, which allow {self.job.round_nodes:,} nodes a round, or use fewer rows."
@@ -113,15 +115,15 @@ class Run:
         return forest
 
 
-def grow_together(runs: Sequence[Run], learning_rates: np.ndarray) -> list[Curves]:
-    """`Run.grow` for several runs on one backend.
+def grow_together(runs: Sequence[BoostingRun], learning_rates: np.ndarray) -> list[Curves]:
+    """`BoostingRun.grow` for several runs on one backend.
 
     The host waits once for each run's trees, while a GPU goes on with the next run's, and once for all the scores.
     """
     scores = []
     for run, wait_for_trees in [(run, run.start_growing(learning_rates)) for run in runs]:
         forest = wait_for_trees()
-        scores.append({name: evaluator.start_following(forest) for name, evaluator in run.evaluators.items()})
+        scores.append({name: evaluator.start_adding_rounds(forest) for name, evaluator in run.evaluators.items()})
     runs[0].backend.wait()
     return [{name: read_scores() for name, read_scores in by_set.items()} for by_set in scores]
 

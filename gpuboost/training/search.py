@@ -17,7 +17,7 @@ from gpuboost.training.holdout.folds import HELD_OUT, split_off, thin_out
 from gpuboost.training.holdout.units import find_units
 from gpuboost.training.loop import MakeBooster, boost
 from gpuboost.training.plan import Plan
-from gpuboost.training.run import Run, Start
+from gpuboost.training.run import BoostingRun, Start
 
 ENOUGH_HELD_ROWS = 4000  # a smaller table is split in more ways, up to once for each part
 MAX_SEARCHED_ROWS = 10_000_000  # a split copies its rows
@@ -131,7 +131,7 @@ def _try(
 ) -> Trial:
     params, metric = plan.params, plan.metrics[0]
     start = None if model is None else Start(model)
-    runs = [Run(kept, plan, {HELD_OUT: held}, backend, start) for kept, held in splits]
+    runs = [BoostingRun(kept, plan, {HELD_OUT: held}, backend, start) for kept, held in splits]
     history = History(runs[0].first_round, metric.higher_is_better, defaults.patience(params.learning_rate))
     if model is not None:  # new rounds must beat the model as it is
         history.best_iteration = history.first_round - 1

@@ -14,7 +14,7 @@ import scipy.sparse
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from gpuboost.backends import select_backend
 from gpuboost.training.plan import make_plan
-from gpuboost.training.run import Run
+from gpuboost.training.run import BoostingRun
 from tests.support.helpers import assert_same_model, fit, make_table
 from tests.support.sliced_jobs import Fit, scattered
 
@@ -173,7 +173,7 @@ def test_a_round_is_captured_as_a_graph(cuda, params):
     data, backend = Dataset(X, y), select_backend("cuda", 1)
 
     with backend.active():
-        run = Run(data, make_plan(params | {"n_estimators": 1}, data), {}, backend)
+        run = BoostingRun(data, make_plan(params | {"n_estimators": 1}, data), {}, backend)
 
     assert isinstance(run.grower.rounds.first.graph, cuda.cuda.Graph)
 

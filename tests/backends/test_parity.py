@@ -161,7 +161,7 @@ def test_running_out_of_histogram_slots_changes_nothing(device, monkeypatch, poo
 def test_the_size_of_a_batch_of_rounds_changes_nothing(device, monkeypatch):
     X, y = make_table(500, 8)
     expected = fit(X, y, n_estimators=7, colsample_bytree=0.5)
-    monkeypatch.setattr("gpuboost.training.jobs.BATCH_ROUNDS", 3)
+    monkeypatch.setattr("gpuboost.training.growing.jobs.BATCH_ROUNDS", 3)
 
     assert_same_model(fit(X, y, device=device, n_estimators=7, colsample_bytree=0.5), expected)
 

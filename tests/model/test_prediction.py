@@ -9,7 +9,7 @@ from gpuboost import Booster, Dataset, train
 from gpuboost.backends import select_backend
 from gpuboost.data.input.tables import read_table
 from gpuboost.training.plan import make_plan
-from gpuboost.training.run import Run, Start
+from gpuboost.training.run import BoostingRun, Start
 from gpuboost.trees.forest import join_forests
 from gpuboost.utils.arrays import to_host
 from tests.support.helpers import labels_for, make_table
@@ -118,7 +118,7 @@ def test_a_fit_that_continues_a_float32_forest_rounds_its_margins_too(device, pa
     data, backend = Dataset(X, y), select_backend(device, 1)
 
     with backend.active():
-        run = Run(data, make_plan(params | {"n_estimators": 3}, data), {}, backend, start)
+        run = BoostingRun(data, make_plan(params | {"n_estimators": 3}, data), {}, backend, start)
         run.grow(np.full(3, 0.3))
         margins = to_host(run.job.margins)
 

@@ -8,7 +8,7 @@ from sklearn.metrics import mean_absolute_percentage_error, mean_pinball_loss
 from gpuboost import GPUBoostRegressor
 from gpuboost.backends import select_backend
 from gpuboost.formulas.records import TREE_NODE
-from gpuboost.training.leaf_formulas import number_leaves
+from gpuboost.training.growing.leaf_formulas import number_leaves
 from gpuboost.utils.grid import Grid
 from tests.support.helpers import assert_same_model, assert_same_trees, fit, make_table
 from tests.support.partitioned_fits import assert_shared_fit_is_the_same, fit_shared
@@ -86,7 +86,7 @@ def test_both_devices_set_the_same_values(cuda, name):
 @pytest.mark.parametrize("blind_leaves", [0, 1024])
 def test_gpu_workers_set_the_values_of_one_process(cuda, monkeypatch, blind_leaves):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("gpuboost.training.leaf_stage.BLIND_LEAVES", blind_leaves)
+    monkeypatch.setattr("gpuboost.training.growing.leaf_stage.BLIND_LEAVES", blind_leaves)
     params = {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.5], "n_estimators": 2, "max_depth": 4}
 
     assert_shared_fit_is_the_same(GPUBoostRegressor(**params, device="cuda"), (X, Y, WEIGHTS), n_workers=2)

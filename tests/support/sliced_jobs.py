@@ -11,8 +11,8 @@ from gpuboost.backends.sparse_sort import sort_entries
 from gpuboost.comm.communicator import WorkerRows
 from gpuboost.params import check_params
 from gpuboost.training.fitting import prepare
-from gpuboost.training.jobs import make_batch
-from gpuboost.training.run import Run
+from gpuboost.training.growing.jobs import make_batch
+from gpuboost.training.run import BoostingRun
 from gpuboost.utils.arrays import to_host
 from tests.support.thread_workers import run_workers
 
@@ -27,7 +27,7 @@ class Fit:
         data = Dataset(X, y, weight, qid=qid, device="cpu", **binning)
         params = {"n_estimators": N_ROUNDS, "max_depth": 4, "learning_rate": 0.5} | params
         plan = prepare(data, check_params(params))[0]
-        self.run = Run(data, plan, {}, select_backend("cpu", 1))
+        self.run = BoostingRun(data, plan, {}, select_backend("cpu", 1))
         # The stage that sets leaf values is bound to all rows. test_shared_fits.py has it among workers.
         self.job = dataclasses.replace(
             self.run.job, margins=self.run.job.margins.copy(), batch_rounds=2, set_leaves=None

@@ -10,10 +10,10 @@ import pytest
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from gpuboost.data.input.tables import read_table
+from gpuboost.training.constraints import SplitOptions
 from gpuboost.training.fitting import make_model
-from gpuboost.training.options import SplitOptions
 from gpuboost.training.plan import make_plan
-from gpuboost.training.run import Run
+from gpuboost.training.run import BoostingRun
 from gpuboost.utils.arrays import to_host
 from tests.support.helpers import OBJECTIVES, assert_same_model, labels_for, sanitizing
 from tests.support.set_reference import make_mixed, walk_codes
@@ -291,7 +291,7 @@ def test_one_hot_features_are_split_as_their_indicator_columns_would_be():
     params = {"n_estimators": 4, "max_depth": 2}
     plan = dataclasses.replace(make_plan(params, data), options=SplitOptions(one_hot_features=[0]))
 
-    run = Run(data, plan, {}, data.backend())
+    run = BoostingRun(data, plan, {}, data.backend())
     run.grow(np.full(4, plan.params.learning_rate))
 
     found, expected = Booster(make_model(run, 4, None)), train(Dataset(indicators, y), **params)

@@ -9,7 +9,7 @@ import pytest
 
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor, cv, train
 from gpuboost.backends.cpu.grow import grower
-from gpuboost.training.run import Run
+from gpuboost.training.run import BoostingRun
 from tests.support.helpers import assert_same_model, assert_same_trees, fit, make_table
 
 X, Y = make_table(1500, 4)
@@ -25,7 +25,7 @@ def _interruptible():
 @pytest.fixture
 def interrupt_third_batch(monkeypatch):
     """A real SIGINT, with batches of two rounds."""
-    grow, calls = Run.start_growing, []
+    grow, calls = BoostingRun.start_growing, []
 
     def interrupted(run, rates):
         calls.append(rates)
@@ -33,8 +33,8 @@ def interrupt_third_batch(monkeypatch):
             signal.raise_signal(signal.SIGINT)
         return grow(run, rates)
 
-    monkeypatch.setattr("gpuboost.training.jobs.BATCH_ROUNDS", 2)
-    monkeypatch.setattr(Run, "start_growing", interrupted)
+    monkeypatch.setattr("gpuboost.training.growing.jobs.BATCH_ROUNDS", 2)
+    monkeypatch.setattr(BoostingRun, "start_growing", interrupted)
 
 
 def test_an_interrupted_estimator_keeps_its_rounds_and_can_finish_them(device, interrupt_third_batch):

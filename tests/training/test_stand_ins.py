@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import root_mean_squared_error
 
 from gpuboost import GPUBoostRegressor
-from gpuboost.training.categorical import orders
+from gpuboost.training.categorical import encoder
 
 
 def customers(rng, n, first, times, noise, jitter):
@@ -46,7 +46,7 @@ def test_a_faint_remainder_gives_way_to_the_plain_effect(monkeypatch):
         return np.mean([error(X[:700], y[:700], X[700:], y[700:]) for X, y in tables])
 
     chosen = mean_error()
-    monkeypatch.setattr(orders, "prefers_plain", lambda left, plain: False)
+    monkeypatch.setattr(encoder, "prefers_plain", lambda left, plain: False)
 
     assert chosen < mean_error()
 

@@ -14,8 +14,8 @@ from sklearn.model_selection import KFold
 import gpuboost.xgboost as xgb
 from gpuboost.data.dataset import Dataset
 from gpuboost.formulas.sampling import GAP
-from gpuboost.training.run import Run
-from gpuboost.training.weighted_draws import draw_by_weight
+from gpuboost.training.growing.weighted_draws import draw_by_weight
+from gpuboost.training.run import BoostingRun
 from gpuboost.xgboost._settings.parameters import HARMLESS, KNOWN
 from gpuboost.xgboost.core import XGBoostError
 from tests.support.xgboost_emulation import (
@@ -354,10 +354,10 @@ def test_rounds_are_batched_and_a_loop_of_updates_bins_and_starts_once(matrix, m
         return lambda *arguments, **options: calls.append(method.__qualname__) or method(*arguments, **options)
 
     calls = []
-    for owner, name in (Dataset, "__init__"), (Run, "__init__"), (Run, "grow"):
+    for owner, name in (Dataset, "__init__"), (BoostingRun, "__init__"), (BoostingRun, "grow"):
         monkeypatch.setattr(owner, name, counted(getattr(owner, name)))
     expected, history = fit_watching(matrix, [(matrix, "own")], 6)
-    assert calls == ["Dataset.__init__", "Run.__init__", "Run.grow"]
+    assert calls == ["Dataset.__init__", "BoostingRun.__init__", "BoostingRun.grow"]
 
     booster = xgb.Booster(SHALLOW, [matrix])
     for iteration in range(6):
@@ -367,7 +367,7 @@ def test_rounds_are_batched_and_a_loop_of_updates_bins_and_starts_once(matrix, m
             == f"[{iteration}]\town-rmse:{history['own']['rmse'][iteration]:.17f}"
         )
         np.testing.assert_array_equal(booster.predict(matrix), expected[: iteration + 1].predict(matrix))
-    assert calls[3:] == ["Run.__init__", *["Run.grow"] * 6]
+    assert calls[3:] == ["BoostingRun.__init__", *["BoostingRun.grow"] * 6]
 
 
 def test_boost_takes_gradients_and_update_an_objective_object(matrix):

@@ -58,7 +58,7 @@ class Examination:
         evaluator = Evaluator(
             held, model.categories, self.plan.metrics, model.forest.intercept, self.backend, model.adds_intercept
         )
-        evaluator.follow(self.model.forest)
+        evaluator.add_rounds(self.model.forest)
         self.curves[name] = evaluator.curves
         return self.backend.xp.ascontiguousarray(evaluator.margins.T)
 

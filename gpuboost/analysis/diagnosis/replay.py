@@ -16,9 +16,9 @@ from gpuboost.formulas.sampling import choose_chance_scale
 from gpuboost.formulas.tree_rules import set_scale, set_scaled_params
 from gpuboost.model.model import Model
 from gpuboost.training.evaluation import starting_margins
-from gpuboost.training.jobs import restate
+from gpuboost.training.growing.jobs import make_settings
+from gpuboost.training.growing.resume import blocks_as_grown, forest_as_grown
 from gpuboost.training.plan import Plan
-from gpuboost.training.resume import blocks_as_grown, forest_as_grown
 from gpuboost.training.run import plan_columns
 from gpuboost.trees.forest import Forest
 from gpuboost.utils.arrays import Array, to_host
@@ -51,7 +51,7 @@ class Replay:
         self.model, self.data, self.plan, self.backend = model, data, plan, backend
         self.margins = starting_margins(data.targets, model.forest.intercept, backend, model.adds_intercept)
         self.columns = plan_columns(data, plan, self.margins, backend)
-        self.tree_params = restate(data, self.columns, plan.params, plan.objective)[2]
+        self.tree_params = make_settings(data, self.columns, plan.params, plan.objective)[2]
         self.blocks = list(blocks_as_grown(data, self.columns.folded, backend, table))
         self.targets = WeightedRows(data.targets, backend)
         self.write_gradients = plan.objective.bind(data.targets, backend)

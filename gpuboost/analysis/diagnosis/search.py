@@ -22,7 +22,7 @@ from gpuboost.formulas import growth
 from gpuboost.formulas.records import TREE_NODE, record
 from gpuboost.formulas.teams import ONE_BLOCK_STEPS
 from gpuboost.formulas.tree_rules import direction_at, no_score, split_key, split_score
-from gpuboost.training.jobs import draw_features, restate
+from gpuboost.training.growing.jobs import draw_features, make_settings
 from gpuboost.utils.arrays import Array, on_gpu, to_host
 from gpuboost.utils.grid import Grid
 from gpuboost.utils.jit import entry
@@ -48,7 +48,7 @@ class LeafSearch:
         self.sparse = sort_entries(columns.sparse, np.flatnonzero(~is_dense), backend)
         self.words = backend.xp.empty((-(-n_dense // WORD_COLUMNS), n_rows), np.int64)
         backend.each(pack_bins, Grid(*self.words.shape), columns.bins, n_dense, stride, n_rows, self.words)
-        self.groups = backend.put(restate(replay.data, columns, replay.plan.params, replay.plan.objective)[1])
+        self.groups = backend.put(make_settings(replay.data, columns, replay.plan.params, replay.plan.objective)[1])
         self.n_lanes = min(backend.batch_cells // LANE_WORK, MAX_LANES)
         self.work = backend.xp.zeros(self.n_lanes * LANE_CELLS, np.int64)
         self.sums = backend.xp.empty(self.n_lanes * WORD_COLUMNS * SUM_CELLS, np.int64)
@@ -62,7 +62,7 @@ class LeafSearch:
     def variant(self, **lifted: Any) -> Variant:
         """The fit's rules, with some parameters changed."""
         replay, params = self.replay, dataclasses.replace(self.replay.plan.params, **lifted)
-        columns, _, tree_params = restate(replay.data, replay.columns, params, replay.plan.objective)
+        columns, _, tree_params = make_settings(replay.data, replay.columns, params, replay.plan.objective)
         tree_params["gamma"], tree_params["prunes_after"] = 0, True  # so that `try_split` records any gain
         return Variant(columns, tree_params)
 

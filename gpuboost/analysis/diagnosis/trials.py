@@ -21,7 +21,7 @@ from gpuboost.training.history import History
 from gpuboost.training.holdout.folds import HELD_OUT
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan
-from gpuboost.training.run import Run
+from gpuboost.training.run import BoostingRun
 from gpuboost.utils.arrays import Array, to_host
 
 Split = tuple[Dataset, HeldRows]
@@ -55,13 +55,13 @@ class Bench:
         """With `patience`, the outcome at the best round. A fit that diverges has an infinite loss."""
         plan, backend = self.plan.changed(**changes), self.backend
         history = History(0, self.metric.higher_is_better, patience)
-        runs = [Run(kept, plan, {HELD_OUT: held} if patience else {}, backend) for kept, held in self.splits]
+        runs = [BoostingRun(kept, plan, {HELD_OUT: held} if patience else {}, backend) for kept, held in self.splits]
         margins = []
         try:
             boost(runs, plan.params, history, None, "Diagnosing")
             for run, (kept, held) in zip(runs, self.splits, strict=True):
                 evaluator = Evaluator(held, kept.categories, [], run.intercept, backend, run.adds_intercept)
-                evaluator.follow(run.forest(history.kept_rounds))
+                evaluator.add_rounds(run.forest(history.kept_rounds))
                 margins.append(backend.xp.ascontiguousarray(evaluator.margins.T))
         except FloatingPointError:
             return Outcome(math.inf, [])

@@ -126,7 +126,7 @@ class Booster(Predicting, Inspecting):
             return self._session.scores(matrix)
         model, backend = self._model(matrix), self._settings.backend(matrix._location)
         with backend.active():
-            return watch(matrix, self._labels, model, model.categories, self._settings, backend, True).skip(model)
+            return watch(matrix, self._labels, model, model.categories, self._settings, backend, True).add_model(model)
 
     def _evaluate_custom(
         self, evals: Evals, feval: CustomMetric | None, output_margin: bool

@@ -10,10 +10,10 @@ from gpuboost.model.extension import extend_model
 from gpuboost.model.model import Model
 from gpuboost.objectives.base import Score
 from gpuboost.params import check_params
+from gpuboost.training.constraints import SplitOptions
 from gpuboost.training.fitting import MEMORY_ADVICE
-from gpuboost.training.options import SplitOptions
 from gpuboost.training.plan import Plan, make_plan
-from gpuboost.training.run import Run, Start
+from gpuboost.training.run import BoostingRun, Start
 from gpuboost.trees.forest import NODE, Forest
 from gpuboost.utils.arrays import to_host
 from gpuboost.utils.errors import explaining_memory
@@ -63,7 +63,7 @@ class Growth(Session):
                 for at in plan.options.one_hot_features
                 if int(data.codes[at].max()) < np.size(data.categories[at])  # type: ignore[arg-type]
             ]
-            self.run = Run(data, self._in_parallel(plan), {}, backend, Start(start, table))
+            self.run = BoostingRun(data, self._in_parallel(plan), {}, backend, Start(start, table))
         self.start = self._model = start
         self.codes = data.categories
 

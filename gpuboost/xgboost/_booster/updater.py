@@ -116,10 +116,10 @@ class Session(abc.ABC):
             if follower is None or not is_known:
                 found = watch(matrix, self.labels, self.start, self.codes, self.settings, self.backend, scored)
                 if self.start.forest.n_trees:
-                    found.skip(self.start)
+                    found.add_model(self.start)
                 follower = self._followers[scored][matrix] = Follower(found, matrix._info)
             if new := self.parts[follower.n_parts :]:
-                follower.watch.follow(new[0] if len(new) == 1 else in_float32(join_forests(new)))
+                follower.watch.add_rounds(new[0] if len(new) == 1 else in_float32(join_forests(new)))
             follower.n_parts = len(self.parts)
         return follower.watch
 

@@ -96,7 +96,7 @@ def test_waits_do_not_grow_with_the_rounds_under_any_control(emulated, params):
 @pytest.mark.parametrize(("n_sets", "waits"), [(0, 1), (2, 2)])
 @pytest.mark.parametrize("objective", ["binary:logistic", "rank:ndcg", "reg:quantileerror", "survival:cox"])
 def test_a_batch_waits_once_for_its_trees_and_once_for_its_scores(emulated, monkeypatch, objective, n_sets, waits):
-    monkeypatch.setattr("gpuboost.training.jobs.BATCH_ROUNDS", 2)
+    monkeypatch.setattr("gpuboost.training.growing.jobs.BATCH_ROUNDS", 2)
     X, y, given = make_problem(objective, 100)
     data, params = Dataset(X, y, **given, device="cuda"), {"objective": objective, "max_depth": 1}
     params["eval_set"] = [EvalSet(X, y, **given)] * n_sets
@@ -109,7 +109,7 @@ def test_a_batch_waits_once_for_its_trees_and_once_for_its_scores(emulated, monk
 
 
 def test_folds_wait_once_for_all_their_scores(emulated, monkeypatch):
-    monkeypatch.setattr("gpuboost.training.jobs.BATCH_ROUNDS", 2)
+    monkeypatch.setattr("gpuboost.training.growing.jobs.BATCH_ROUNDS", 2)
     data = Dataset(*make_table(90, 3), device="cuda")
     train(data, n_estimators=0)
 

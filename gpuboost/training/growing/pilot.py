@@ -9,10 +9,10 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.objectives import Objective
 from gpuboost.params import Params
-from gpuboost.training.columns import Columns
 from gpuboost.training.defaults import penalty
-from gpuboost.training.jobs import make_batch, make_job
-from gpuboost.training.resume import add_trees
+from gpuboost.training.growing.columns import Columns
+from gpuboost.training.growing.jobs import make_batch, make_job
+from gpuboost.training.growing.resume import add_trees
 from gpuboost.utils.arrays import Array
 
 ROUNDS, RATE = 16, 0.5

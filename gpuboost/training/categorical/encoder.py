@@ -20,8 +20,8 @@ from gpuboost.training.categorical.target_encoding import (
     prefers_plain,
     shrunk_effects,
 )
+from gpuboost.training.constraints import SplitOptions
 from gpuboost.training.holdout.units import find_units
-from gpuboost.training.options import SplitOptions
 from gpuboost.utils.arrays import Array
 
 SHARED = -1
@@ -34,7 +34,7 @@ class ColumnPlan(NamedTuple):
     encoding: Encoding | None = None
 
 
-class Orders:
+class CategoryEncoder:
     """A large feature has so many categories that their statistics need folds. The others are small.
 
     Late features are ordered by what the early ones leave unexplained. They are the large ones and the stand-ins.

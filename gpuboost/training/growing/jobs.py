@@ -11,10 +11,10 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.formulas.records import COLUMN, TREE_PARAMS
 from gpuboost.objectives import Objective
 from gpuboost.params import Params
-from gpuboost.training.columns import Columns
 from gpuboost.training.constraints import interaction_groups, monotone_directions
-from gpuboost.training.leaf_stage import bind_leaf_stage
-from gpuboost.training.weighted_draws import draw_by_weight
+from gpuboost.training.growing.columns import Columns
+from gpuboost.training.growing.leaf_stage import bind_leaf_stage
+from gpuboost.training.growing.weighted_draws import draw_by_weight
 from gpuboost.utils.arrays import Array
 from gpuboost.utils.hashing import random_bits
 
@@ -34,7 +34,7 @@ def make_job(
     row_layout = targets.row_layout
     n_trees = len(margins)
     worker_rows = row_layout.worker_rows(len(targets), backend.xp)
-    described, groups, tree_params = restate(data, columns, params, objective)
+    described, groups, tree_params = make_settings(data, columns, params, objective)
     tree_params["adds_in_float32"] = adds_in_float32
     labels = backend.put(targets.labels).reshape(-1, len(targets))
     labels = labels if len(labels) == n_trees else labels[:1]
@@ -67,7 +67,7 @@ def make_job(
     return dataclasses.replace(job, batch_rounds=max(min(row_layout.allgather(rounds)), 1))
 
 
-def restate(
+def make_settings(
     data: Dataset, columns: Columns, params: Params, objective: Objective
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A `Job`'s columns, groups and controls."""

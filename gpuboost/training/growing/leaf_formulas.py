@@ -44,10 +44,10 @@ def number_leaves(
     edge = span[1]  # between the levels that are done and the others
     for height in range(n_levels):
         start = level_start(nodes, first, edge, n_levels - 1 - height)
-        for at in team_range(start, edge):
-            left = nodes[at].left - first
-            sizes[at - first] = 1 if left < 0 else sizes[left] + sizes[left + 1]
-            numbers[at - first] = -1
+        for index in team_range(start, edge):
+            left = nodes[index].left - first
+            sizes[index - first] = 1 if left < 0 else sizes[left] + sizes[left + 1]
+            numbers[index - first] = -1
         edge = start
         team_barrier()
     for _ in team_range(1):
@@ -58,17 +58,17 @@ def number_leaves(
     for depth in range(n_levels):
         team_barrier()
         stop = level_start(nodes, edge, span[1], depth + 1)
-        for at in team_range(edge, stop):
-            if nodes[at].left >= 0 and numbers[at - first] >= 0:
-                left = nodes[at].left - first
-                numbers[left] = numbers[at - first]
-                numbers[left + 1] = numbers[at - first] + sizes[left]
+        for index in team_range(edge, stop):
+            if nodes[index].left >= 0 and numbers[index - first] >= 0:
+                left = nodes[index].left - first
+                numbers[left] = numbers[index - first]
+                numbers[left + 1] = numbers[index - first] + sizes[left]
         edge = stop
 
 
 @formula
-def renumber_row(at: int, numbers: np.ndarray, leaves: np.ndarray) -> None:
-    leaves[at] = numbers[leaves[at]]
+def renumber_row(entry: int, numbers: np.ndarray, leaves: np.ndarray) -> None:
+    leaves[entry] = numbers[leaves[entry]]
 
 
 @formula
@@ -112,35 +112,37 @@ def write_values(
     edge = span[1]
     for height in range(n_levels):
         start = level_start(nodes, first, edge, n_levels - 1 - height)
-        for at in team_range(start, edge):
-            if numbers[at - first] >= 0:
-                left = nodes[at].left
-                nodes[at].lower = -largest_step
-                nodes[at].upper = largest_step
+        for index in team_range(start, edge):
+            if numbers[index - first] >= 0:
+                left = nodes[index].left
+                nodes[index].lower = -largest_step
+                nodes[index].upper = largest_step
                 if left < 0:
-                    nodes[at].value = within_bounds(steps[numbers[at - first]], nodes[at])
+                    nodes[index].value = within_bounds(steps[numbers[index - first]], nodes[index])
                 else:
-                    share = nodes[left].cover / (nodes[left].cover + nodes[left + 1].cover)
-                    nodes[at].value = share * nodes[left].value + (1.0 - share) * nodes[left + 1].value
+                    left_fraction = nodes[left].cover / (nodes[left].cover + nodes[left + 1].cover)
+                    nodes[index].value = (
+                        left_fraction * nodes[left].value + (1.0 - left_fraction) * nodes[left + 1].value
+                    )
         edge = start
         team_barrier()
     for depth in range(n_levels):
         stop = level_start(nodes, edge, span[1], depth + 1)
-        for at in team_range(edge, stop):
-            if numbers[at - first] >= 0:
-                left = nodes[at].left
+        for index in team_range(edge, stop):
+            if numbers[index - first] >= 0:
+                left = nodes[index].left
                 if left >= 0:
-                    bound_children(nodes[at], nodes[left], nodes[left + 1], columns[nodes[at].feature])
-                nodes[at].value = within_bounds(nodes[at].value, nodes[at]) * learning_rate[0]
+                    bound_children(nodes[index], nodes[left], nodes[left + 1], columns[nodes[index].feature])
+                nodes[index].value = within_bounds(nodes[index].value, nodes[index]) * learning_rate[0]
                 if left < 0:
-                    steps[numbers[at - first]] = nodes[at].value
+                    steps[numbers[index - first]] = nodes[index].value
         edge = stop
         team_barrier()
 
 
 @formula
 def add_to_margin(
-    at: int, span: np.ndarray, leaves: np.ndarray, values: np.ndarray, in_float32: int, margins: np.ndarray
+    entry: int, span: np.ndarray, leaves: np.ndarray, values: np.ndarray, in_float32: int, margins: np.ndarray
 ) -> None:
     if span[1] > span[0]:
-        margins[at] = add_leaf(margins[at], values[leaves[at]], in_float32 != 0)
+        margins[entry] = add_leaf(margins[entry], values[leaves[entry]], in_float32 != 0)

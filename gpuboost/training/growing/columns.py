@@ -15,12 +15,12 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.tables import Table
 from gpuboost.model.model import Model
 from gpuboost.params import Params
-from gpuboost.training.categorical.orders import SHARED, ColumnPlan, Orders
+from gpuboost.training.categorical.encoder import SHARED, CategoryEncoder, ColumnPlan
 from gpuboost.training.categorical.target_encoding import (
     Encoding,
 )
-from gpuboost.training.options import SplitOptions
-from gpuboost.training.resume import Folded, replay
+from gpuboost.training.constraints import SplitOptions
+from gpuboost.training.growing.resume import Folded, replay
 from gpuboost.trees.forest import CategorySet, Forest, assemble
 from gpuboost.utils.arrays import Array
 
@@ -102,14 +102,14 @@ def make_columns(
         stored = backend.put(numeric.columns), sparse, find_places(is_dense), numeric.counts, numeric.has_missing
         return Columns(*stored, numeric.features, outputs, sources, numeric.thresholds, {})
 
-    orders = Orders(data, backend, params.cat_smooth, params.random_state, options)
+    encoder = CategoryEncoder(data, backend, params.cat_smooth, params.random_state, options)
     plans = [ColumnPlan(SHARED, feature, source) for source, feature in enumerate(numeric.features.tolist())]
     take_plain = functools.partial(take_gradients, None)
-    plans += orders.plan(orders.early, take_plain, take_plain, n_outputs)
-    plans += orders.plan(
-        orders.late, lambda: take_gradients(_fill(plans, orders) if plans else None), take_plain, n_outputs
+    plans += encoder.plan(encoder.early, take_plain, take_plain, n_outputs)
+    plans += encoder.plan(
+        encoder.late, lambda: take_gradients(_fill(plans, encoder) if plans else None), take_plain, n_outputs
     )
-    return _fill(plans or [_blank_plan(data)], orders)
+    return _fill(plans or [_blank_plan(data)], encoder)
 
 
 def _dense_and_sparse(data: Dataset, backend: Backend) -> tuple[np.ndarray, SparseBins | None]:
@@ -119,8 +119,8 @@ def _dense_and_sparse(data: Dataset, backend: Backend) -> tuple[np.ndarray, Spar
     return np.ones(len(data.bins.features), bool), None
 
 
-def _fill(plans: list[ColumnPlan], orders: Orders) -> Columns:
-    data, backend, plans = orders.data, orders.backend, sorted(plans, key=lambda plan: plan[:2])
+def _fill(plans: list[ColumnPlan], encoder: CategoryEncoder) -> Columns:
+    data, backend, plans = encoder.data, encoder.backend, sorted(plans, key=lambda plan: plan[:2])
     numeric, n_rows, counts, has_missing = data.bins, data.n_rows, data.bins.counts, data.bins.has_missing
     is_dense, sparse = _dense_and_sparse(data, backend)
     numeric_places = find_places(is_dense)
@@ -135,7 +135,7 @@ def _fill(plans: list[ColumnPlan], orders: Orders) -> Columns:
         if plan.encoding is None:
             bins[place] = backend.put(numeric.columns[int(numeric_places[plan.source])])
         else:
-            bins[place, :n_rows] = backend.put(plan.encoding.cell_bins())[orders.cells(plan.feature)]
+            bins[place, :n_rows] = backend.put(plan.encoding.cell_bins())[encoder.cells(plan.feature)]
     return Columns(
         bins,
         sparse,

@@ -9,7 +9,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.formulas.teams import ONE_BLOCK_STEPS
 from gpuboost.formulas.tree_rules import HUGE
 from gpuboost.objectives.base import FitLeaves, Leaves
-from gpuboost.training.leaf_formulas import add_to_margin, number_leaves, renumber_row, write_values
+from gpuboost.training.growing.leaf_formulas import add_to_margin, number_leaves, renumber_row, write_values
 from gpuboost.utils.arrays import to_host
 from gpuboost.utils.grid import Grid
 
