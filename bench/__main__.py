@@ -25,7 +25,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--libraries", nargs="+", choices=list(LIBRARIES))
     parser.add_argument("--depths", nargs="+", type=int, default=[6, 10])
     parser.add_argument("--threads", type=int, default=joblib.cpu_count())
-    parser.add_argument("--most-cells", type=float, default=math.inf, help="shorten synthetic tables to this size")
+    parser.add_argument(
+        "--most-cells", dest="max_cells", type=float, default=math.inf, help="shorten synthetic tables to this size"
+    )
     parser.add_argument("--seconds", type=float, help="stop after this long, sharing the time among the libraries")
     parser.add_argument("--save", type=Path, help="append the results to this JSON Lines file, and report all of it")
     parser.add_argument("--report", nargs="+", type=Path, help="run nothing, and report the results in these files")

@@ -91,7 +91,9 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.kernels", description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=list(SHAPES), default=["higgs", "covtype", "epsilon"])
     parser.add_argument("--depths", nargs="+", type=int, default=[6, 10])
-    parser.add_argument("--most-cells", type=float, default=math.inf, help="shorten the tables to this size")
+    parser.add_argument(
+        "--most-cells", dest="max_cells", type=float, default=math.inf, help="shorten the tables to this size"
+    )
     arguments = parser.parse_args()
     bandwidth = measure_bandwidth(int(min(1 << 30, arguments.max_cells)))
     print(f"A copy moves {bandwidth / 1e9:,.0f} GB a second.\n")

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import signal
 import sys
 
 import pytest
@@ -41,6 +42,14 @@ def _emulator_installed(tmp_path_factory):
         own = tmp_path_factory.getbasetemp()
         whole_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
         importlib.import_module("tests.emulator").install(whole_run / "kernels")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible():
+    """A shell starts a background job with SIGINT ignored, and Python then leaves it so."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.fixture

@@ -5,32 +5,10 @@ import dataclasses
 import numpy as np
 import pytest
 
-from gpuboost import Booster, GPUBoostRegressor
+from gpuboost import Booster
 from gpuboost.analysis.rules.boxes import distinct_rows
 from gpuboost.analysis.rules.paths import node_boxes
-
-
-def messy_table(n_rows, seed):
-    rng = np.random.default_rng(seed)
-    X = np.column_stack([rng.normal(size=(n_rows, 2)), rng.integers(0, 11, n_rows), rng.integers(0, 5, n_rows)])
-    y = np.sin(3 * X[:, 0]) * X[:, 1] + X[:, 2] % 3 * X[:, 0]
-    X[rng.random(n_rows) < 0.05, 1] = np.inf
-    X[:, 1:3][rng.random((n_rows, 2)) < 0.15] = np.nan
-    return X, y + 2 * np.isnan(X[:, 1])
-
-
-def fit_messy(n_outputs=1, max_depth=6):
-    X, y = messy_table(600, 0)
-    y = y if n_outputs == 1 else np.column_stack([y, X[:, 0] > 0])
-    settings = {"n_estimators": 6, "max_depth": max_depth, "categorical_features": [2], "n_jobs": 1}
-    return GPUBoostRegressor(**settings).fit(X, y).booster_
-
-
-def unseen_rows():
-    X, _ = messy_table(2000, 1)
-    X[np.random.default_rng(2).random(X.shape) < 0.2] = np.nan
-    X[:50, 2], X[50:100, 0] = 99, -np.inf
-    return X
+from tests.support.boxes import fit_messy, unseen_rows
 
 
 @pytest.mark.parametrize("n_outputs", [1, 2])

@@ -11,25 +11,9 @@ from scipy.optimize import linprog
 from gpuboost import Booster, GPUBoostClassifier, GPUBoostRegressor
 from gpuboost.analysis.complexity import bounds, corners, measure
 from gpuboost.analysis.complexity import linear_programs as programs
-from gpuboost.analysis.rules.boxes import CONDITION, Boxes
-from gpuboost.data.input.schema import Schema
-from gpuboost.model.model import Model
+from tests.support.boxes import NOT_A, NOT_B, A, B, all_boxes, sum_of_boxes
 
 INF, NAN = math.inf, math.nan
-
-
-def sum_of_boxes(terms, n_features=3):
-    """Each term is a weight and conditions (feature, ">=" or "<", threshold)."""
-    listed = [(feature, -1, at, side == ">=", True) for _, *box in terms for feature, side, at in box]
-    members, counter = np.full((len(terms), max(map(len, terms)) - 1), -1, np.int32), itertools.count()
-    for row, (_, *box) in zip(members, terms, strict=True):
-        row[: len(box)] = [next(counter) for _ in box]
-    forest = Boxes(members, np.array(listed, CONDITION)).to_forest(np.array([term[0] for term in terms]), np.ones(1))
-    return Booster(
-        Model(forest, {"objective": "reg:squarederror", "max_depth": 0}, [], Schema(None, [None] * n_features)),
-        "cpu",
-        1,
-    )
 
 
 def fit(X, y, **settings):
@@ -43,22 +27,6 @@ def small_grid(seed, levels=(3, 4, 3)):
     return cells, X, rng.normal(size=len(X)) + X[:, 0] * X[:, 1]
 
 
-def all_boxes(cells, depth, categorical=(), missing=False):
-    halves = []
-    for feature, column in enumerate(cells.T):
-        levels = np.unique(column[~np.isnan(column)])
-        if feature in categorical:
-            sets = [chosen for size in range(len(levels) + 1) for chosen in itertools.combinations(levels, size)]
-            sides = [np.isin(column, chosen) for chosen in sets]
-        else:
-            sides = [side for level in levels for side in (column >= level, column < level)]
-        halves += sides + [side | np.isnan(column) for side in sides] * missing
-    boxes = halves = np.unique(halves, axis=0)
-    for _ in range(depth - 1):
-        boxes = np.unique((boxes[:, None] & halves).reshape(-1, len(cells)), axis=0)
-    return boxes
-
-
 def least_weight(booster, cells, *kinds):
     matrix = np.column_stack([np.ones(len(cells)), all_boxes(cells, *kinds).T])
     prices = np.tile(np.arange(matrix.shape[1]) > 0, 2)
@@ -66,7 +34,6 @@ def least_weight(booster, cells, *kinds):
     return result.fun if result.success else INF
 
 
-A, NOT_A, B, NOT_B = (0, ">=", 0), (0, "<", 0), (1, ">=", 0), (1, "<", 0)
 GOLDEN = {
     "step": ([(1, A)], [1, 1, 1, 1], 1, 1),
     "step in ten trees": ([(0.1, A)] * 10, [1, 1, 1, 1], 1, 1),

@@ -1,3 +1,5 @@
+"""`diagnose`: why trees stopped growing, checked by brute force, and the verdict on a fit."""
+
 import collections
 import dataclasses
 import pickle
@@ -11,7 +13,7 @@ from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBo
 from gpuboost.analysis.diagnosis import replay, search
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.callbacks import Callback
-from tests.backends.test_sparse_growth import missing_where_absent
+from tests.support.binned import missing_where_absent
 from tests.support.helpers import fit, labels_for, make_table
 from tests.support.reference import Node, Reference
 
@@ -283,7 +285,7 @@ def test_the_replay_of_any_kind_of_fit_accounts_for_every_tree(kind):
     found = booster.diagnose(X, y, sample_weight=weight, **rows)
 
     assert found.n_foreign_trees == 0
-    assert found.is_underfitting or kind in ("deep", "ranking")
+    assert found.is_underfitting == (kind != "ranking")  # six rounds order those short queries almost perfectly
 
 
 def test_estimators_replay_their_default_fits_with_text_labels_and_class_weights():

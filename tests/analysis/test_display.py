@@ -1,3 +1,5 @@
+"""Results shown as text and as HTML, whatever characters their names hold."""
+
 import dataclasses
 
 import pytest

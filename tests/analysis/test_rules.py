@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 from gpuboost import Booster, GPUBoostClassifier, GPUBoostRegressor
-from tests.analysis.test_boxes import fit_messy, messy_table, unseen_rows
-from tests.analysis.test_complexity import NOT_A, A, B, sum_of_boxes
+from tests.support.boxes import NOT_A, A, B, fit_messy, messy_table, sum_of_boxes, unseen_rows
 
 
 def passes(rule, X, known=range(11)):

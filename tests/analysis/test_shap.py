@@ -1,3 +1,5 @@
+"""SHAP values and interactions, against their definition and on both devices."""
+
 import copy
 import dataclasses
 import importlib
@@ -11,7 +13,7 @@ import scipy.sparse
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from gpuboost.trees.forest import NODE, Forest
-from tests.support.helpers import OBJECTIVES, fit, labels_for, make_table, sanitizing
+from tests.support.helpers import COMMON_OBJECTIVES, fit, labels_for, make_table, sanitizing
 
 
 def expectation(forest, output, row, known):
@@ -85,7 +87,7 @@ def chain(features, seed=0):
     return Forest(nodes, np.array([0, len(nodes)]), np.zeros(1))
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES)
 @pytest.mark.parametrize("max_depth", [1, 4, 9])
 def test_values_and_pairs_are_those_of_the_definition(objective, max_depth):
     X, signal = mixed_table(400)
@@ -112,7 +114,7 @@ def test_a_row_on_a_threshold_goes_right():
     np.testing.assert_allclose(booster.shap_values([[edge], [np.nextafter(edge, 0)]]), [[2, 0], [-2, 0]], atol=1e-14)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES)
 @pytest.mark.parametrize("max_depth", [6, 10])
 def test_they_agree_with_xgboost(objective, max_depth):
     xgb = pytest.importorskip("xgboost")
@@ -157,7 +159,7 @@ def test_a_path_of_any_length_is_exact(n_features, device):
     np.testing.assert_array_equal(pairs, booster.shap_interaction_values(X))
 
 
-@pytest.mark.parametrize("objective", sanitizing(OBJECTIVES, "multi:softprob"))
+@pytest.mark.parametrize("objective", sanitizing(COMMON_OBJECTIVES, "multi:softprob"))
 @pytest.mark.parametrize("n_rows", [1, 65])
 def test_a_gpu_gives_the_same_bits(objective, n_rows, cuda):
     X, signal = mixed_table(500, 9)
@@ -191,7 +193,10 @@ def test_blocks_threads_and_groups_of_trees_change_nothing(monkeypatch):
 def test_sparse_rows_are_explained_like_dense_ones(device):
     X, signal = mixed_table(300, 40)
     X[np.abs(X) < 1] = 0
-    booster, sparse = fit_mixed(X, signal, OBJECTIVES[0], n_estimators=3, max_depth=3), scipy.sparse.csr_matrix(X)
+    booster, sparse = (
+        fit_mixed(X, signal, COMMON_OBJECTIVES[0], n_estimators=3, max_depth=3),
+        scipy.sparse.csr_matrix(X),
+    )
 
     if device == "cuda":
         values = booster.shap_values(importlib.import_module("cupyx.scipy.sparse").csr_matrix(sparse)).get()

@@ -22,8 +22,8 @@ from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, cv
 from gpuboost.callbacks import Checkpoint
 from gpuboost.objectives import OBJECTIVES
 from gpuboost.utils.files import write_atomically
-from tests.data.test_right_answers import rows_for
 from tests.support.helpers import Recorder, make_table
+from tests.support.losses import rows_for
 from tests.support.paths import CHECKOUT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -199,7 +199,7 @@ from gpuboost import Booster
 from gpuboost.backends.cpu.grow.gradients import compile_derivatives
 
 compile_derivatives(None, False, True)
-print(*Booster.load("tests/model_version_1.json").predict([[0, 0, float("nan")]], output_margin=True))
+print(*Booster.load("tests/version_1/model_version_1.json").predict([[0, 0, float("nan")]], output_margin=True))
 """
 
 

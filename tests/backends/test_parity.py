@@ -5,7 +5,7 @@ import pytest
 
 from gpuboost import Dataset, train
 from gpuboost.backends import job
-from tests.support.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table, sanitizing
+from tests.support.helpers import COMMON_OBJECTIVES, assert_same_model, fit, labels_for, make_table, sanitizing
 
 
 @pytest.fixture(params=["this GPU", "a T4's shared memory"])
@@ -40,7 +40,7 @@ def test_ragged_and_wide_feature_counts(check, n_features):
     assert n_features - 1 in booster.model.forest.nodes["feature"]
 
 
-@pytest.mark.parametrize("objective", sanitizing(OBJECTIVES, "multi:softprob"))
+@pytest.mark.parametrize("objective", sanitizing(COMMON_OBJECTIVES, "multi:softprob"))
 def test_nodes_large_enough_to_cut_and_to_subtract(check, objective):
     X, signal = make_table(40_000, 35, missing=0.05)
     X[:, 1:20] = X[:, 1:20].round()
@@ -105,7 +105,7 @@ def test_values_too_large_for_32_bits(check, n_features):
     check(X, y, weight)
 
 
-@pytest.mark.parametrize("objective", sanitizing(OBJECTIVES, "binary:logistic"))
+@pytest.mark.parametrize("objective", sanitizing(COMMON_OBJECTIVES, "binary:logistic"))
 def test_column_sampling(check, objective):
     X, signal = make_table(9000, 90, missing=0.02)
 
@@ -129,7 +129,7 @@ def test_more_classes_than_a_block_has_threads(check):
 @pytest.mark.parametrize("seed", range(20))
 def test_random_tables_and_parameters(check, seed):
     rng = np.random.default_rng(seed)
-    objective = OBJECTIVES[seed % 3]
+    objective = COMMON_OBJECTIVES[seed % 3]
     n_rows, n_features = int(10 ** rng.uniform(1, 4.3)), int(10 ** rng.uniform(0, 1.7))
     X, signal = make_table(n_rows, n_features, seed, rng.choice([0, 0.3]), rng.choice([None, 3, 256]))
     weights = [None, rng.integers(0, 400, n_rows), rng.lognormal(0, 4, n_rows)]
@@ -166,7 +166,7 @@ def test_the_size_of_a_batch_of_rounds_changes_nothing(device, monkeypatch):
     assert_same_model(fit(X, y, device=device, n_estimators=7, colsample_bytree=0.5), expected)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES)
 def test_threads_and_runs_change_nothing(objective):
     X, signal = make_table(150_000, 37, missing=0.02)
     y, params = (

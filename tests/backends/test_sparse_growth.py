@@ -1,30 +1,23 @@
 """Sparse columns are scanned or get histograms of their own, and must still give the very same splits."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 from gpuboost import Dataset, train
 from gpuboost.backends.cpu.sparse import column_choice as untiling
-from gpuboost.data.input.tables import Table, read_table
-from tests.support.binned import assert_same_data, dense_values, make_sparse_table
-from tests.support.helpers import OBJECTIVES, assert_same_model, fit, labels_for, sanitizing
-from tests.training.test_growth import CONTROLS
-from tests.training.test_sampling import SAMPLINGS
-
-SETTINGS = CONTROLS | SAMPLINGS | {"no depth limit": {"max_depth": 0}, "by tree": {"colsample_bytree": 0.5}}
-
-
-def make_rows(n_rows):
-    """Columns of both signs, few values, only negative ones and stored NaN, beside a dense one; a few heavy rows."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(n_rows, 8))
-    X[:, 2], X[:, 4] = X[:, 2].round(), -abs(X[:, 4])
-    X[:, :4][rng.random((n_rows, 4)) < 0.2] = np.nan
-    X[rng.random(X.shape) > [0.055, 0.055, 0.055, 0.055, 0.055, 1, 0.01, 0]] = 0
-    signal = np.nan_to_num(X, nan=1.5) @ [3, -2, 2, -3, 2, 0.3, 3, 0] + rng.normal(size=n_rows) / 2
-    return X, signal, np.where(np.arange(n_rows) % 700, rng.lognormal(size=n_rows), 1e5)
-
+from gpuboost.data.input.tables import Table
+from tests.support.binned import (
+    assert_same_data,
+    dense_values,
+    make_sparse_rows,
+    make_sparse_table,
+    missing_where_absent,
+)
+from tests.support.growth_cases import SETTINGS
+from tests.support.helpers import COMMON_OBJECTIVES, assert_same_model, fit, labels_for, sanitizing
 
 # Constants for the CPU, and for a GPU. A GPU with a small pool also scans a level's nodes in several windows.
 METHODS = {
@@ -49,10 +42,10 @@ def method(request, monkeypatch):
     use_method(monkeypatch, request.param)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES[::2])
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES[::2])
 @pytest.mark.parametrize("name", sanitizing(SETTINGS, "all at once"))
 def test_every_control_gives_the_dense_model(device, name, objective, monkeypatch):
-    X, signal, weight = make_rows(40_000 if device == "cpu" and name != "no depth limit" else 1500)
+    X, signal, weight = make_sparse_rows(40_000 if device == "cpu" and name != "no depth limit" else 1500)
     params = {"objective": objective, "n_estimators": 2, "max_depth": 5, "learning_rate": 0.5} | SETTINGS[name]
     params["min_samples_leaf"] = min(params.get("min_samples_leaf", 1), 20)
     data = Dataset(scipy.sparse.csr_array(X), labels_for(objective, signal), weight, device=device)
@@ -60,7 +53,9 @@ def test_every_control_gives_the_dense_model(device, name, objective, monkeypatc
     expected = fit(X, labels_for(objective, signal), weight, **params)
 
     for method in (
-        METHODS if device == "cpu" else ["some of each" if objective == OBJECTIVES[0] else "histograms near the root"]
+        METHODS
+        if device == "cpu"
+        else ["some of each" if objective == COMMON_OBJECTIVES[0] else "histograms near the root"]
     ):
         with monkeypatch.context() as patch:
             use_method(patch, method)
@@ -82,11 +77,6 @@ def test_columns_of_every_length_give_the_cpus_model(cuda, method, absent_is_mis
     params = {"n_estimators": 1, "max_depth": 6, "min_samples_leaf": 1 + 4 * absent_is_missing}
 
     assert_same_model(fit(table, y, device="cuda", **params), fit(table, y, **params))
-
-
-def missing_where_absent(X):
-    """The table that stores only the entries other than 0, and the dense array that it stands for."""
-    return Table(read_table(scipy.sparse.csr_array(X)).values.missing_where_absent(), None), np.where(X == 0, np.nan, X)
 
 
 @pytest.mark.parametrize("max_bin", [3, 256, 700])
@@ -111,11 +101,10 @@ def test_absent_entries_that_are_missing_give_the_splits_of_nan(device, method, 
     assert_same_model(fit(table, y, device=device, **settings), fit(dense, y, **settings))
 
 
-@pytest.mark.parametrize("name", SETTINGS)
-def test_listing_the_skewed_columns_of_a_dense_table_changes_nothing(name, monkeypatch):
-    X, signal, weight = make_rows(5000)
+@pytest.mark.parametrize(("name", "objective"), list(zip(SETTINGS, itertools.cycle(COMMON_OBJECTIVES))))
+def test_listing_the_skewed_columns_of_a_dense_table_changes_nothing(name, objective, monkeypatch):
+    X, signal, weight = make_sparse_rows(5000)
     X[:, 1], X[:, 3] = np.where(X[:, 1] == 0, np.nan, X[:, 1]), X[:, 3] != 0
-    objective = OBJECTIVES[len(name) % len(OBJECTIVES)]
     params = {"objective": objective, "n_estimators": 2, "max_depth": 5} | SETTINGS[name]
     params["min_samples_leaf"] = min(params.get("min_samples_leaf", 1), 20)
     expected, listed, sort = fit(X, labels_for(objective, signal), weight, **params), [], untiling.sort_entries

@@ -1,3 +1,5 @@
+"""Where thresholds fall, and which bin a value gets."""
+
 import numpy as np
 import pytest
 

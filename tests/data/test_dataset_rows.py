@@ -7,7 +7,7 @@ import scipy.sparse
 from gpuboost import Dataset, train
 from gpuboost.utils.arrays import beside, to_host
 from tests.support.helpers import assert_same_model
-from tests.support.set_reference import make_mixed
+from tests.support.reference import make_mixed
 
 AWKWARD = [-np.inf, -1e30, -1e-45, 0, 1e-45, 1, np.nextafter(np.float32(1), 2), 3e38, np.inf, np.nan]
 

@@ -1,13 +1,15 @@
 """More than 256 bins a feature."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from gpuboost import Dataset, train
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.utils.arrays import to_host
-from tests.backends.test_sparse_growth import SETTINGS
-from tests.support.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
+from tests.support.growth_cases import SETTINGS
+from tests.support.helpers import COMMON_OBJECTIVES, assert_same_model, fit, labels_for, make_table
 from tests.support.reference import Reference
 
 
@@ -60,7 +62,7 @@ def test_whole_weights_repeat_rows():
     np.testing.assert_array_equal(cut(values, 400, weight=weights), cut(values.repeat(weights), 400))
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES)
 def test_every_midpoint_equals_a_search_of_the_raw_rows(objective):
     X, signal = make_table(700, 2, missing=0.1)
     y = labels_for(objective, signal)
@@ -115,11 +117,10 @@ def test_bins_that_cannot_fit_in_memory_are_refused(monkeypatch):
         Dataset(np.arange(1024)[:, None], np.zeros(1024), max_bin=None)
 
 
-@pytest.mark.parametrize("name", SETTINGS)
-def test_scanning_a_wide_feature_gives_the_splits_of_its_histograms(name, monkeypatch):
+@pytest.mark.parametrize(("name", "objective"), list(zip(SETTINGS, itertools.cycle(COMMON_OBJECTIVES))))
+def test_scanning_a_wide_feature_gives_the_splits_of_its_histograms(name, objective, monkeypatch):
     X, signal = make_table(3000, 6, missing=0.1)
     X[:, 1], X[:, 2], X[:, 3] = np.nan_to_num(X[:, 1]), X[:, 2].round(2), X[:, 3].round()
-    objective = OBJECTIVES[len(name) % len(OBJECTIVES)]
     params = {"objective": objective, "n_estimators": 2, "max_depth": 5, "max_bin": None} | SETTINGS[name]
     params["min_samples_leaf"] = min(params.get("min_samples_leaf", 1), 20)
     expected = fit(X, labels_for(objective, signal), **params)

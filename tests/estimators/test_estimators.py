@@ -1,3 +1,5 @@
+"""The regressor, the classifier and the ranker, as scikit-learn estimators."""
+
 import pickle
 
 import numpy as np

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from examples.convergence_rate import CASES, measure_errors, slope_of
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor, TreeLassoRegressor
 from gpuboost.analysis.lasso import pricing
-from tests.analysis.test_complexity import all_boxes
+from tests.support.boxes import all_boxes
 
 
 def small_problem(seed, missing=False):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
+from tests.support.helpers import COMMON_OBJECTIVES, assert_same_model, fit, labels_for, make_table
 
 STUMP = {"n_estimators": 1, "learning_rate": 1, "max_depth": 1, "base_score": 0, "min_child_weight": 0}
 STEP_X, STEP_Y = [[1], [1], [5], [5]], [-2, -2, 2, 2]
@@ -110,7 +110,7 @@ def test_where_only_missingness_matters_every_number_is_present(device):
     assert booster.predict([[-np.inf], [1e300], [np.inf], [np.nan]]).tolist() == [-2, -2, -2, 2]
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES)
 def test_the_start_is_the_best_constant(device, objective):
     X, signal = make_table(500, 2)
     y, weight = labels_for(objective, signal), np.random.default_rng(1).integers(1, 64, 500) / 16
@@ -138,7 +138,7 @@ def test_base_score_is_the_prediction_before_any_tree(objective, base_score, exp
     np.testing.assert_allclose(booster.predict(X)[0], expected, rtol=1e-14)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES)
 @pytest.mark.parametrize("n_rows", [300, 50_000])
 def test_a_whole_weight_equals_repeated_rows(objective, n_rows):
     X, signal = make_table(n_rows, 4, missing=0.1)

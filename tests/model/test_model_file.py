@@ -1,3 +1,5 @@
+"""Saving and loading: exact round trips, failed saves and damaged files."""
+
 import json
 import os
 import random
@@ -10,9 +12,9 @@ import pytest
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from gpuboost.data.input.tables import Table
-from tests.support.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
+from tests.support.helpers import COMMON_OBJECTIVES, assert_same_model, fit, labels_for, make_table
 from tests.support.paths import CHECKOUT
-from tests.support.set_reference import walk_codes
+from tests.support.reference import walk_codes
 
 # Every later release must read this file, so it is never regenerated.
 VERSION_1 = CHECKOUT / "tests/version_1" / "model_version_1.json"
@@ -36,7 +38,7 @@ def test_a_version_1_file_opens_whole(tmp_path):
 
 
 @pytest.mark.parametrize("n_estimators", [0, 4])
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES)
 def test_a_saved_model_comes_back_bit_for_bit(objective, n_estimators, tmp_path):
     X, signal = make_table(400, 3, missing=0.2)
     X[signal > 2, 1] = np.inf

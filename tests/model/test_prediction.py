@@ -13,7 +13,7 @@ from gpuboost.training.run import BoostingRun, Start
 from gpuboost.trees.forest import join_forests
 from gpuboost.utils.arrays import to_host
 from tests.support.helpers import labels_for, make_table
-from tests.support.set_reference import find_leaf, make_mixed
+from tests.support.reference import find_leaf, make_mixed
 
 X, SIGNAL = make_mixed(1000)
 

@@ -10,8 +10,8 @@ from scipy import special
 from gpuboost.metrics import make_metric
 from gpuboost.objectives import make_objective, scalar
 from gpuboost.utils.arrays import namespace, on_gpu
-from tests.metrics.test_metrics import FLAGS, LOGISTIC, REAL, SQUARED, WEIGHTS, make_trace, measure
-from tests.support.losses import best_margins, margins_for, take_gradients
+from tests.support.losses import best_margins, every_function, margins_for, take_gradients
+from tests.support.metric_cases import FLAGS, LOGISTIC, REAL, SQUARED, WEIGHTS, make_trace, measure
 
 Y = np.random.default_rng(0).normal(1, 2, 60)
 OPTIONS = {"slope": 3}
@@ -63,16 +63,6 @@ def ordinary(y, margin, steep=2):
     double, default = default + (y > 0) * 2, double
     low, high = halves(size)
     return weight * default + double + y // 2 + y % 2, max(low, high * 2, 0.1) + size**-1.5 + math.pi
-
-
-@scalar
-def every_function(y, m):
-    r, a = m - y, abs(y)
-    first = math.exp(r) + np.expm1(r) + np.log(a) + math.log1p(a) + math.log2(a) + np.log10(a) + math.sqrt(a)
-    first += np.tanh(r) + math.sinh(m) + np.cosh(m) + math.erf(r) + math.erfc(y) + special.expit(r) + np.logaddexp(y, m)
-    second = np.sign(r) + math.copysign(m, y) + np.clip(r, -1, 2) + np.where(r > 0, y, m) + math.floor(y) + np.ceil(y)
-    second += round(y) + int(y) + math.isnan(y) + math.hypot(y, m) + np.square(r) + pow(a, m) + y**5 + min(y, math.inf)
-    return first, abs(second)
 
 
 def test_an_array_objective_works_on_the_devices_own_copies(device):

@@ -12,6 +12,7 @@ from gpuboost.training.growing.leaf_formulas import number_leaves
 from gpuboost.utils.grid import Grid
 from tests.support.helpers import assert_same_model, assert_same_trees, fit, make_table
 from tests.support.partitioned_fits import assert_shared_fit_is_the_same, fit_shared
+from tests.support.thread_workers import ThreadCommunicator
 
 X, Y = make_table(600, 3, missing=0.1)
 WEIGHTS = np.random.default_rng(0).integers(1, 5, len(Y)).astype(float)
@@ -94,9 +95,7 @@ def test_gpu_workers_set_the_values_of_one_process(cuda, monkeypatch, blind_leav
 
 def test_a_gpu_worker_does_not_wait_in_each_round(emulated, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(
-        "tests.support.thread_workers.ThreadReducer.sum", lambda *_: None
-    )  # right for one worker; NCCL only queues
+    monkeypatch.setattr(ThreadCommunicator, "allreduce", lambda *_: None)  # right for one worker; NCCL only queues
 
     def count_waits(n_rounds):
         emulated.reset_counts()

@@ -1,3 +1,5 @@
+"""What each plot draws."""
+
 import io
 import itertools
 import subprocess

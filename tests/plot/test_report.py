@@ -1,3 +1,5 @@
+"""The HTML report of a model."""
+
 import pickle
 import re
 import runpy

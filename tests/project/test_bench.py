@@ -1,3 +1,5 @@
+"""The benchmarks' arithmetic, and that their commands run."""
+
 import json
 import subprocess
 import sys

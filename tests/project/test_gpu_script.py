@@ -35,7 +35,7 @@ if [ "$tool" = "$FAULTY" ]; then echo "========= ERROR SUMMARY: 1 error"; exit 1
 @pytest.fixture
 def run_script(tmp_path):
     """Returns the script's exit status, the jobs that it calls failed, and its lines on what was not run."""
-    for name in ("bash", "dirname", "grep", "mktemp", "rm", "tail", "timeout"):
+    for name in ("bash", "dirname", "find", "grep", "mktemp", "rm", "sort", "tail", "timeout"):
         (tmp_path / name).symlink_to(shutil.which(name))
     for name, text in {"python3": PYTHON, "compute-sanitizer": SANITIZER}.items():
         (tmp_path / name).write_text(f"#!/bin/sh{text}")

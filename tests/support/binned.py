@@ -1,8 +1,10 @@
-"""Compares Datasets, however they store their bins."""
+"""Sparse tables, and comparisons of Datasets however they store their bins."""
 
 import numpy as np
+import scipy.sparse
 
 from gpuboost.data.binning.sparse_bins import MixedBins
+from gpuboost.data.input.tables import Table, read_table
 from gpuboost.utils.arrays import to_host
 
 
@@ -18,7 +20,7 @@ def make_sparse_table(n_rows, seed=0):
     return X, y
 
 
-def row_layout(lines, background):
+def densify(lines, background):
     lines = lines.moved(to_host)
     assert (np.diff(lines.owners() * np.int64(lines.width) + lines.indices) > 0).all()
     dense = np.broadcast_to(background, lines.shape).astype(lines.dtype)
@@ -27,7 +29,7 @@ def row_layout(lines, background):
 
 
 def dense_values(table):
-    return row_layout(table.values, 0 if table.values.fills is None else to_host(table.values.fills))
+    return densify(table.values, 0 if table.values.fills is None else to_host(table.values.fills))
 
 
 def dense_bins(data):
@@ -37,7 +39,7 @@ def dense_bins(data):
     dense = np.empty((len(bins.features), data.n_rows), np.uint8)
     dense[bins.is_dense], dense[~bins.is_dense] = (
         columns,
-        row_layout(bins.listed, bins.common_bins[~bins.is_dense, None]),
+        densify(bins.listed, bins.common_bins[~bins.is_dense, None]),
     )
     return dense
 
@@ -57,3 +59,19 @@ def assert_same_data(data, expected):
         }
 
     np.testing.assert_equal(contents(data), contents(expected))
+
+
+def make_sparse_rows(n_rows):
+    """Columns of both signs, few values, only negative ones and stored NaN, beside a dense one; a few heavy rows."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 8))
+    X[:, 2], X[:, 4] = X[:, 2].round(), -abs(X[:, 4])
+    X[:, :4][rng.random((n_rows, 4)) < 0.2] = np.nan
+    X[rng.random(X.shape) > [0.055, 0.055, 0.055, 0.055, 0.055, 1, 0.01, 0]] = 0
+    signal = np.nan_to_num(X, nan=1.5) @ [3, -2, 2, -3, 2, 0.3, 3, 0] + rng.normal(size=n_rows) / 2
+    return X, signal, np.where(np.arange(n_rows) % 700, rng.lognormal(size=n_rows), 1e5)
+
+
+def missing_where_absent(X):
+    """The table that stores only the entries other than 0, and the dense array that it stands for."""
+    return Table(read_table(scipy.sparse.csr_array(X)).values.missing_where_absent(), None), np.where(X == 0, np.nan, X)

@@ -1,10 +1,12 @@
+"""The tables, fits and comparisons of models that most tests use."""
+
 import numpy as np
 import pytest
 
 from gpuboost import Dataset, train
 from gpuboost.callbacks import Callback
 
-OBJECTIVES = ["reg:squarederror", "binary:logistic", "multi:softprob"]
+COMMON_OBJECTIVES = ["reg:squarederror", "binary:logistic", "multi:softprob"]
 
 
 class Recorder(Callback):
@@ -55,3 +57,15 @@ def assert_same_trees(left, right):
         np.testing.assert_array_equal(a.nodes[name], b.nodes[name], err_msg=name)
     assert a.nodes.tobytes() == b.nodes.tobytes()
     assert a.intercept.tobytes() == b.intercept.tobytes()
+
+
+def assert_thread_work_stays(machine, action, sizes):
+    """Four times the rows may add a step to a search or a sort, but must not double what the busiest thread does."""
+    work = []
+    for n_rows in sizes:
+        machine.reset_counts()
+        action(n_rows)
+        work.append(machine.most_thread_work())
+    small, large = work
+    assert len(small) > 3
+    assert {name: (small[name], large[name]) for name in small.keys() & large if large[name] > 2 * small[name]} == {}

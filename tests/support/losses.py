@@ -1,6 +1,7 @@
 """Every built-in objective with labels that suit it, and its total loss written independently in float64."""
 
 import itertools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import special, stats
 
 from gpuboost.backends import select_backend
 from gpuboost.data.targets import read_targets
-from gpuboost.objectives import make_objective
+from gpuboost.objectives import make_objective, scalar
 from gpuboost.utils.arrays import to_host
 
 N_ROWS = 60
@@ -151,3 +152,22 @@ def take_gradients(params, y, margins, weight=None, qid=None, device="cpu"):
 def best_margins(params, y, weight=None, qid=None, device="cpu"):
     objective, targets, n_outputs, backend = prepare(params, y, weight, qid, device)
     return objective.intercept(objective.best_constant(targets, n_outputs, backend), n_outputs)
+
+
+@scalar
+def every_function(y, m):
+    r, a = m - y, abs(y)
+    first = math.exp(r) + np.expm1(r) + np.log(a) + math.log1p(a) + math.log2(a) + np.log10(a) + math.sqrt(a)
+    first += np.tanh(r) + math.sinh(m) + np.cosh(m) + math.erf(r) + math.erfc(y) + special.expit(r) + np.logaddexp(y, m)
+    second = np.sign(r) + math.copysign(m, y) + np.clip(r, -1, 2) + np.where(r > 0, y, m) + math.floor(y) + np.ceil(y)
+    second += round(y) + int(y) + math.isnan(y) + math.hypot(y, m) + np.square(r) + pow(a, m) + y**5 + min(y, math.inf)
+    return first, abs(second)
+
+
+def rows_for(objective, signal):
+    """The arguments of a Dataset, after X, that suit the objective."""
+    if objective.startswith("rank"):
+        return {"y": signal > 0, "qid": np.arange(len(signal)) // 10}
+    if objective.startswith("multi"):
+        return {"y": np.digitize(signal, [-1, 1])}
+    return {"y": signal > 0 if "logi" in objective else np.exp(signal / 3)}

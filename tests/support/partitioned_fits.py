@@ -17,19 +17,6 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_
 LOOPBACK |= {"threads_per_worker": 1, "silence_logs": 50}
 
 
-class ThreadPeers:
-    def __init__(self, comm):
-        self.rank, self.size, self.allreduce, self.allgather = comm.rank, comm.size, comm.allreduce, comm.allgather
-
-    def alltoall(self, values):
-        assert len(values) == self.size
-        return [offers[self.rank] for offers in self.allgather(list(values))]
-
-
-def run_peers(size, work):
-    return run_workers(size, lambda comm: work(ThreadPeers(comm)))
-
-
 def place(client, array, bounds=(0, 300, 300, 650, 1100, 1500), ranks=(1, 0, 2, 0, 1)):
     """A Dask array with given chunks on given workers."""
     import dask.array as da
@@ -106,7 +93,7 @@ def fit_shared(estimator, rows, eval_sets=(), n_workers=3, init_model=None, layo
         local_rows = read_local_rows(comm, own, _named(sets), init_model and init_model.model.schema)
         return clone(estimator)._fit(*local_rows, init_model, None).booster_
 
-    return run_peers(n_workers, work)
+    return run_workers(n_workers, work)
 
 
 def assert_shared_fit_is_the_same(estimator, rows, eval_sets=(), init_model=None, **layout):

@@ -28,7 +28,7 @@ class Fit:
         params = {"n_estimators": N_ROUNDS, "max_depth": 4, "learning_rate": 0.5} | params
         plan = prepare(data, check_params(params))[0]
         self.run = BoostingRun(data, plan, {}, select_backend("cpu", 1))
-        # The stage that sets leaf values is bound to all rows. test_shared_fits.py has it among workers.
+        # The stage that sets leaf values is bound to all rows. test_distributed_fits.py has it among workers.
         self.job = dataclasses.replace(
             self.run.job, margins=self.run.job.margins.copy(), batch_rounds=2, set_leaves=None
         )

@@ -11,8 +11,8 @@ from gpuboost.utils.arrays import on_gpu, to_host
 PATIENCE = 120  # seconds that a worker waits for one that makes fewer calls
 
 
-class ThreadReducer:
-    """`sizes` has the number of integers in each `sum` so far."""
+class ThreadCommunicator:
+    """Fails if the workers' calls differ. `sizes` has the number of integers in each `allreduce` so far."""
 
     def __init__(self, rank, barrier, offers):
         self.rank, self.size, self.barrier, self.offers = rank, len(offers), barrier, offers
@@ -21,14 +21,18 @@ class ThreadReducer:
     def allreduce(self, array):
         assert (array.dtype, array.flags.c_contiguous) == (np.int64, True)
         self.sizes.append(array.size)
-        total = np.sum(self._exchange(("sum", array.shape), to_host(array).copy()), axis=0)
+        total = np.sum(self._exchange(("allreduce", array.shape), to_host(array).copy()), axis=0)
         if on_gpu(array):
             array.set(total)
         else:
             array[...] = total
 
     def allgather(self, value):
-        return [pickle.loads(offer) for offer in self._exchange("gather", pickle.dumps(value))]
+        return [pickle.loads(offer) for offer in self._exchange("allgather", pickle.dumps(value))]
+
+    def alltoall(self, values):
+        assert len(values) == self.size
+        return [offers[self.rank] for offers in self.allgather(list(values))]
 
     def _exchange(self, call, value):
         self.offers[self.rank] = call, value
@@ -40,12 +44,12 @@ class ThreadReducer:
 
 
 def run_workers(size, work):
-    """What `work(comm)` returns on each of `size` threads. If one raises, so do the others' reducers."""
+    """What `work(comm)` returns on each of `size` threads. If one raises, so do the others' communicators."""
     barrier, offers = threading.Barrier(size, timeout=PATIENCE), [None] * size
 
     def run(rank):
         try:
-            return work(ThreadReducer(rank, barrier, offers))
+            return work(ThreadCommunicator(rank, barrier, offers))
         except BaseException:
             barrier.abort()
             raise

@@ -15,8 +15,8 @@ from gpuboost.training.fitting import make_model
 from gpuboost.training.plan import make_plan
 from gpuboost.training.run import BoostingRun
 from gpuboost.utils.arrays import to_host
-from tests.support.helpers import OBJECTIVES, assert_same_model, labels_for, sanitizing
-from tests.support.set_reference import make_mixed, walk_codes
+from tests.support.helpers import COMMON_OBJECTIVES, assert_same_model, labels_for, sanitizing
+from tests.support.reference import make_mixed, walk_codes
 
 PARAMS = {"n_estimators": 30, "learning_rate": 0.3, "max_depth": 4, "n_jobs": 1}
 
@@ -195,7 +195,7 @@ def test_a_table_of_nothing_but_ids_predicts_the_mean(device):
     np.testing.assert_allclose(fit(frame, y, device=device).predict(frame), y.mean())
 
 
-@pytest.mark.parametrize("objective", sanitizing(OBJECTIVES, "multi:softprob"))
+@pytest.mark.parametrize("objective", sanitizing(COMMON_OBJECTIVES, "multi:softprob"))
 def test_both_devices_fit_and_predict_alike(cuda, objective):
     X, signal = make_mixed(1500)
     arguments = X, labels_for(objective, signal), np.random.default_rng(0).random(1500)

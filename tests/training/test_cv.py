@@ -1,3 +1,5 @@
+"""`cv`, against a separate fit for each fold."""
+
 import numpy as np
 import pandas as pd
 import pytest

@@ -30,7 +30,7 @@ def test_the_untuned_model_beats_the_peers_untuned_ones(table):
 
     ours, *theirs = (log_loss(truth, model.fit(rows, labels).predict_proba(held)) for model in models)
 
-    assert ours < max(theirs)
+    assert ours < min(theirs)
 
 
 def test_the_fit_is_short_on_noise_and_long_on_a_sharp_signal():

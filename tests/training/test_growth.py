@@ -5,24 +5,9 @@ import pandas as pd
 import pytest
 
 from gpuboost import GPUBoostRegressor
-from tests.support.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table, sanitizing
+from tests.support.growth_cases import CONTROLS
+from tests.support.helpers import COMMON_OBJECTIVES, assert_same_model, fit, labels_for, make_table, sanitizing
 from tests.support.reference import Reference
-
-CONTROLS = {
-    "leaf-wise": {"grow_policy": "lossguide", "max_leaves": 9, "max_depth": 0},
-    "leaf-wise to a depth": {"grow_policy": "lossguide", "max_leaves": 7, "max_depth": 3},
-    "level-wise to a number of leaves": {"grow_policy": "depthwise", "max_leaves": 6},
-    "post-pruning": {"pruning": "post", "gamma": 0.8},
-    "leaf-wise post-pruning": {"pruning": "post", "gamma": 0.8, "grow_policy": "lossguide", "max_leaves": 8},
-    "max_delta_step": {"max_delta_step": 0.6, "reg_alpha": 0.3},
-    "min_samples_leaf": {"min_samples_leaf": 13},
-    "monotone": {"monotone_constraints": {0: 1, 3: -1}},
-    "interaction": {"interaction_constraints": [[0, 1], [1, 3]]},
-    "all at once": {
-        **{"grow_policy": "lossguide", "max_leaves": 7, "pruning": "post", "gamma": 0.2, "max_delta_step": 1},
-        **{"min_samples_leaf": 6, "monotone_constraints": {3: 1}, "interaction_constraints": [[0, 2, 3]]},
-    },
-}
 
 
 def paths(booster):
@@ -38,10 +23,10 @@ def paths(booster):
             waiting += [(root, root + node["left"] + side, (*features, node["feature"])) for side in (0, 1)]
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES)
 @pytest.mark.parametrize("name", CONTROLS)
 def test_each_control_matches_brute_force_and_binds(device, name, objective):
-    X, signal = make_table(160, 4, seed=len(name), missing=0.1, levels=12)
+    X, signal = make_table(160, 4, missing=0.1, levels=12)
     y, weight = labels_for(objective, signal), np.random.default_rng(0).uniform(0.5, 2, 160)
     plain = {"objective": objective, "n_estimators": 2, "learning_rate": 0.5, "max_depth": 4, "min_child_weight": 0.5}
 
@@ -107,7 +92,7 @@ def test_post_pruning_finds_xor_behind_a_split_that_gains_nothing(device, gamma,
     assert len(list(paths(fit(X, y, device=device, **params)))) == 1
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES)
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_min_samples_leaf_counts_rows_whatever_they_weigh(objective, is_weighted):
     X, signal = make_table(30_000, 5, missing=0.1)

@@ -15,13 +15,6 @@ from tests.support.helpers import assert_same_model, assert_same_trees, fit, mak
 X, Y = make_table(1500, 4)
 
 
-@pytest.fixture(autouse=True)
-def _interruptible():
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-    yield
-    signal.signal(signal.SIGINT, inherited)
-
-
 @pytest.fixture
 def interrupt_third_batch(monkeypatch):
     """A real SIGINT, with batches of two rounds."""

@@ -4,17 +4,11 @@ import numpy as np
 import pytest
 
 from gpuboost.formulas.hashing import shuffle
-from tests.support.helpers import OBJECTIVES, assert_same_model, fit, labels_for, make_table
-
-SAMPLINGS = {
-    "rows": {"subsample": 0.6},
-    "rows by gradient": {"subsample": 0.3, "sampling_method": "gradient_based"},
-    "features": {"colsample_bytree": 0.8, "colsample_bylevel": 0.7, "colsample_bynode": 0.5},
-    "with undone splits": {"subsample": 0.5, "colsample_bynode": 0.5, "max_leaves": 6, "min_samples_leaf": 300},
-}
+from tests.support.growth_cases import SAMPLINGS
+from tests.support.helpers import COMMON_OBJECTIVES, assert_same_model, fit, labels_for, make_table
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES[::2])
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES[::2])
 @pytest.mark.parametrize("name", SAMPLINGS)
 @pytest.mark.sanitized
 def test_draws_depend_on_the_seed_alone(cuda, name, objective):

@@ -19,10 +19,9 @@ from gpuboost.backends.cuda.compiler import (
 from gpuboost.backends.cuda.structs import KERNEL_FOLDER
 from gpuboost.backends.cuda.translate import translate
 from gpuboost.objectives import OBJECTIVES, make_objective
-from tests.metrics.test_metrics import IN_XGBOOST, OTHERS, make_trace, measure
-from tests.objectives.test_custom_losses import every_function
 from tests.support.helpers import fit, make_table
-from tests.support.losses import CASES, best_margins, margins_for, take_gradients
+from tests.support.losses import CASES, best_margins, every_function, margins_for, take_gradients
+from tests.support.metric_cases import IN_XGBOOST, OTHERS, make_trace, measure
 
 pytest.importorskip("cuda.bindings.nvrtc")
 

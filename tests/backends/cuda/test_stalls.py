@@ -8,7 +8,7 @@ import scipy.sparse
 from gpuboost import Dataset, EvalSet, cv, train
 from gpuboost.objectives import OBJECTIVES
 from gpuboost.utils.arrays import namespace
-from tests.support.helpers import make_table
+from tests.support.helpers import assert_thread_work_stays, make_table
 
 KINDS = ["device", "frame", "sparse", "weighted", "wide bins"]
 
@@ -139,18 +139,6 @@ def test_binning_waits_no_more_for_more_features(emulated, cuda, max_bin):
         return count_waits(emulated, lambda: Dataset(X, y, max_bin=max_bin))
 
     assert waits(2) == waits(12)
-
-
-def assert_thread_work_stays(machine, action, sizes):
-    """Four times the rows may add a step to a search or a sort, but must not double what the busiest thread does."""
-    work = []
-    for n_rows in sizes:
-        machine.reset_counts()
-        action(n_rows)
-        work.append(machine.most_thread_work())
-    small, large = work
-    assert len(small) > 3
-    assert {name: (small[name], large[name]) for name in small.keys() & large if large[name] > 2 * small[name]} == {}
 
 
 def fit_and_predict(objective, n_rows, kind, cuda, **params):

@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from tests.backends.test_sparse_growth import make_rows
-from tests.support.helpers import OBJECTIVES, labels_for, make_table, sanitizing
+from tests.support.binned import make_sparse_rows
+from tests.support.growth_cases import CONTROLS, SAMPLINGS
+from tests.support.helpers import COMMON_OBJECTIVES, labels_for, make_table, sanitizing
 from tests.support.sliced_jobs import N_ROUNDS, Fit, scattered
 from tests.support.thread_workers import run_workers
-from tests.training.test_growth import CONTROLS
-from tests.training.test_sampling import SAMPLINGS
 
 SETTINGS = CONTROLS | SAMPLINGS | {"plain": {}, "by tree": {"colsample_bytree": 0.4, "min_samples_leaf": 5}}
+WEIGHTED = list(SETTINGS)[1::2]
 
 
 def lopsided(signal):
@@ -25,14 +25,14 @@ def lopsided(signal):
     return owners
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES[::2])
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES[::2])
 @pytest.mark.parametrize("name", sanitizing(SETTINGS, "all at once"))
 def test_every_control_gives_the_trees_of_one_process(device, name, objective):
     X, signal = make_table(6000 if device == "cpu" else 1500, 6, missing=0.1)
-    weight = np.random.default_rng(0).lognormal(size=len(X)) if len(name) % 2 else None
+    weight = np.random.default_rng(0).lognormal(size=len(X)) if name in WEIGHTED else None
     fit = Fit(X, labels_for(objective, signal), weight, objective=objective, **SETTINGS[name])
 
-    forest, _ = fit.check(lopsided(signal) if objective == OBJECTIVES[0] else scattered(len(X)), device)
+    forest, _ = fit.check(lopsided(signal) if objective == COMMON_OBJECTIVES[0] else scattered(len(X)), device)
 
     assert len(forest.nodes) > 2 * forest.n_trees
 
@@ -98,8 +98,8 @@ def test_wide_bins_and_each_outputs_categories_are_shared(device):
 @pytest.mark.parametrize("window_bytes", [1 << 26, 30_000])
 @pytest.mark.parametrize("name", ["plain", "by tree", "rows by gradient", "leaf-wise", "all at once"])
 def test_sparse_columns_are_shared(device, monkeypatch, name, window_bytes):
-    X, signal, weight = make_rows(1500)
-    objective = OBJECTIVES[0 if window_bytes > 1 << 20 else 2]
+    X, signal, weight = make_sparse_rows(1500)
+    objective = COMMON_OBJECTIVES[0 if window_bytes > 1 << 20 else 2]
     fit = Fit(scipy.sparse.csr_array(X), labels_for(objective, signal), weight, objective=objective, **SETTINGS[name])
     monkeypatch.setattr("gpuboost.backends.allreduce_buffer.WINDOW_BYTES", window_bytes)
 

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from tests.support.helpers import OBJECTIVES, fit, labels_for, make_table
+from tests.support.helpers import COMMON_OBJECTIVES, fit, labels_for, make_table
 from tests.support.reference import Reference, walk
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_training_margins_match_a_brute_force_grower(device, seed):
     rng = np.random.default_rng(seed)
-    objective = OBJECTIVES[seed % 3]
+    objective = COMMON_OBJECTIVES[seed % 3]
     X, signal = make_table(rng.integers(60, 200), rng.integers(1, 5), seed, missing=seed % 2 * 0.2, levels=12)
     y, weight = labels_for(objective, signal), rng.uniform(0.2, 3, len(X))
     params = {
@@ -29,7 +29,7 @@ def test_training_margins_match_a_brute_force_grower(device, seed):
     np.testing.assert_allclose(margins, Reference(**params).training_margins(X, y, weight), atol=1e-5)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", COMMON_OBJECTIVES)
 @pytest.mark.parametrize(
     ("missing", "is_weighted", "penalties"),
     [(0, False, {}), (0.1, True, {"reg_lambda": 3, "reg_alpha": 0.5, "gamma": 0.4, "min_child_weight": 5})],

@@ -6,8 +6,7 @@ import scipy.sparse
 
 from gpuboost import Dataset, TreeLassoRegressor, train
 from gpuboost.analysis.diagnosis import search
-from tests.backends.cuda.test_stalls import assert_thread_work_stays
-from tests.support.helpers import make_table
+from tests.support.helpers import assert_thread_work_stays, make_table
 
 SIZES = (4000, 16_000)
 

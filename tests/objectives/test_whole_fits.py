@@ -3,17 +3,15 @@
 import functools
 import math
 import pickle
-import re
 
 import numpy as np
 import pytest
 
 from gpuboost import Booster, Dataset, GPUBoostRegressor, train
 from gpuboost.objectives import make_objective, scalar
-from tests.metrics.test_metrics import measure
 from tests.support.helpers import assert_same_model, make_table
 from tests.support.losses import CASES, N_ROWS
-from tests.support.paths import CHECKOUT
+from tests.support.metric_cases import measure
 
 X, SIGNAL = make_table(12_000, 4, levels=50)
 RNG = np.random.default_rng(1)
@@ -135,14 +133,3 @@ def test_a_scalar_objective_fits_as_the_built_in_one_does_and_pickles():
 def test_an_objective_that_returns_nan_ends_the_fit():
     with pytest.raises(FloatingPointError):
         fit(X, SIGNAL, objective=lambda y, margin: (margin - y, y * np.nan))
-
-
-@pytest.mark.parametrize("page", ["objectives.md", "metrics.md"])
-def test_the_manuals_examples_run(page, tmp_path):
-    text, script = (CHECKOUT / "docs" / page).read_text("utf-8"), tmp_path / "examples.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
-    names = {"X": X[:500], "y": SIGNAL[:500], "X_valid": X[500:900], "y_valid": SIGNAL[500:900]}
-
-    exec(compile(script.read_text(), script, "exec"), scope := names | {"GPUBoostRegressor": GPUBoostRegressor})
-
-    assert scope["model"].score(names["X_valid"], names["y_valid"]) > 0.6

@@ -10,7 +10,8 @@ from gpuboost.comm.row_layout import LOCAL, ClusterLayout, IdleWorkersError
 from gpuboost.data.cluster_reductions import global_accumulate_queries, global_sum_lines
 from gpuboost.data.reductions import sum_lines
 from tests.support.helpers import make_table
-from tests.support.partitioned_fits import assert_shared_fit_is_the_same, deal, fit_shared, make_frame, run_peers
+from tests.support.partitioned_fits import assert_shared_fit_is_the_same, deal, fit_shared, make_frame
+from tests.support.thread_workers import run_workers
 
 pytest.importorskip("distributed")
 pytest.importorskip("pandas")
@@ -46,7 +47,7 @@ def test_sums_and_running_sums_have_the_bits_of_one_process(n_values, n_workers)
             np.testing.assert_array_equal(found, earlier[:, np.isin(starts, ids)])
             np.testing.assert_array_equal(own, running[:, ids])
 
-    run_peers(n_workers, work)
+    run_workers(n_workers, work)
 
 
 @pytest.mark.parametrize("weight", [None, WEIGHTS, np.ceil(WEIGHTS)], ids=["plain", "weights", "counts"])

@@ -15,7 +15,7 @@ from gpuboost.training.plan import make_plan
 from gpuboost.training.run import plan_columns
 from gpuboost.utils.arrays import to_host
 from tests.support.helpers import assert_same_model
-from tests.support.set_reference import make_mixed
+from tests.support.reference import make_mixed
 
 PARAMS = {"n_estimators": 4, "learning_rate": 0.5, "max_depth": 4, "device": "cpu"}
 

@@ -8,6 +8,7 @@ from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegres
 from gpuboost.callbacks import Checkpoint, LearningRateSchedule
 from gpuboost.objectives import OBJECTIVES
 from tests.support.helpers import assert_same_model, fit, make_table
+from tests.support.losses import rows_for
 
 QUICK = {"n_estimators": 40, "learning_rate": 0.3, "max_depth": 4}
 # Below and above the size at which the defaults hold rows out.
@@ -25,15 +26,6 @@ def smooth_table(n_rows):
 
 def unexplained(predicted, y):
     return np.mean((predicted - y) ** 2) / np.var(y)
-
-
-def rows_for(objective, signal):
-    """The arguments of a Dataset, after X, that suit the objective."""
-    if objective.startswith("rank"):
-        return {"y": signal > 0, "qid": np.arange(len(signal)) // 10}
-    if objective.startswith("multi"):
-        return {"y": np.digitize(signal, [-1, 1])}
-    return {"y": signal > 0 if "logi" in objective else np.exp(signal / 3)}
 
 
 @SETTINGS

@@ -1,3 +1,5 @@
+"""The elementary functions, sums and fixed-point scales that both backends compile."""
+
 import math
 
 import numpy as np
