@@ -41,7 +41,7 @@ def global_accumulate_queries(values: Array, starts: Array, backend: Backend, ro
     befores = _accumulate_together(values, backend, row_layout)
     earlier = backend.xp.take(values, starts - 1, axis=-1)
     openers = backend.xp.searchsorted(
-        starts, backend.put(row_layout.own_starts[:-1][row_layout.sizes[row_layout.own] > 0])
+        starts, backend.put(row_layout.local_starts[:-1][row_layout.sizes[row_layout.local_partitions] > 0])
     )
     earlier[..., openers] = befores
     return earlier
@@ -58,7 +58,7 @@ def _accumulate_together(values: Array, backend: Backend, row_layout: ClusterLay
     recent = np.concatenate([np.zeros((*lines, run)), *tails], axis=-1)
     ends = np.cumsum([run, *(tail.shape[-1] for tail in tails)])
     scanned, totals = [], []
-    for index, piece in zip(row_layout.own.tolist(), pieces, strict=True):
+    for index, piece in zip(row_layout.local_partitions.tolist(), pieces, strict=True):
         start, stop = row_layout.starts[index : index + 2].tolist()
         first_run = (start - 1) // run
         head = backend.put(recent[..., ends[index] - (start - first_run * run) : ends[index]].copy())
