@@ -18,9 +18,8 @@ from gpuboost.data.input.row_values import read_columns
 from gpuboost.data.input.tables import Table, read_table
 from gpuboost.model.file import read_model, write_model
 from gpuboost.model.frames import trees_to_dataframe
-from gpuboost.model.leaves import find_leaves
 from gpuboost.model.model import Model
-from gpuboost.model.prediction import check_machine, choose_backend, map_rows
+from gpuboost.model.prediction import check_machine, choose_backend, find_leaves, map_rows
 from gpuboost.trees.forest import Forest
 from gpuboost.utils.arrays import Array, device_of, namespace
 

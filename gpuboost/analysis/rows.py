@@ -4,7 +4,8 @@ from typing import Any
 
 from gpuboost.data.classes import encode_known
 from gpuboost.data.eval_set import EvalSet, name_eval_sets
-from gpuboost.data.input.tables import read_column, read_table
+from gpuboost.data.input.row_values import read_column
+from gpuboost.data.input.tables import read_table
 from gpuboost.model.model import Model
 from gpuboost.utils.errors import blaming
 

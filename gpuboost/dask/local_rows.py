@@ -7,11 +7,11 @@ import numpy as np
 
 from gpuboost.comm.communicator import Communicator
 from gpuboost.comm.row_layout import ClusterLayout
+from gpuboost.data.binning.partitions import Partitions
 from gpuboost.data.eval_set import EvalSet
-from gpuboost.data.input.partitions import Partitions
-from gpuboost.data.input.row_values import number_queries, read_columns
+from gpuboost.data.input.row_values import number_queries, read_column, read_columns
 from gpuboost.data.input.schema import Schema
-from gpuboost.data.input.tables import read_column, read_table
+from gpuboost.data.input.tables import read_table
 from gpuboost.utils.arrays import device_of, shape_of, to_host
 from gpuboost.utils.errors import blaming
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.comm.row_layout import LOCAL, RowLayout
 from gpuboost.data.input.categories import is_missing
-from gpuboost.data.input.tables import read_weights
+from gpuboost.data.input.row_values import read_weights
 from gpuboost.data.targets import CHUNK_ROWS, check_finite, weighted_rows
 from gpuboost.params import MAX_CLASSES
 from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host

@@ -14,6 +14,7 @@ from gpuboost.data.binning.batches import Batches, BatchSource
 from gpuboost.data.binning.bins import Bins, BinWriter
 from gpuboost.data.binning.codes import unite_codes
 from gpuboost.data.binning.cuts import Cutter
+from gpuboost.data.binning.partitions import Partitions, PartitionSource
 from gpuboost.data.binning.parts import Source, WholeTable
 from gpuboost.data.binning.sparse_bins import SparseBinWriter
 from gpuboost.data.input.categories import (
@@ -26,7 +27,6 @@ from gpuboost.data.input.categories import (
     take_codes,
 )
 from gpuboost.data.input.damage import check_undamaged
-from gpuboost.data.input.partitions import Partitions, PartitionSource
 from gpuboost.data.input.schema import MISSING, Schema, find_marked
 from gpuboost.data.input.tables import Table, check_size, read_table
 from gpuboost.data.input.traits import PLAIN, Trait, Traits

@@ -11,9 +11,7 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.comm.row_layout import LOCAL, RowLayout
-from gpuboost.data.input.group_keys import read_group_keys
-from gpuboost.data.input.row_values import number_queries, read_columns
-from gpuboost.data.input.tables import read_weights
+from gpuboost.data.input.row_values import number_queries, read_columns, read_group_keys, read_weights
 from gpuboost.utils.arrays import Array, count_values, float_type, namespace, shape_of, to_host
 
 CHUNK_ROWS = 1 << 22  # bounds the float64 temporaries

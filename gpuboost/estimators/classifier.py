@@ -10,8 +10,8 @@ from sklearn.base import ClassifierMixin
 from gpuboost.booster import Booster
 from gpuboost.data.classes import encode_classes, encode_known
 from gpuboost.data.eval_set import EvalSet
-from gpuboost.data.input.row_values import read_columns
-from gpuboost.data.input.tables import read_column, read_weights, row_layout_of
+from gpuboost.data.input.row_values import read_column, read_columns, read_weights
+from gpuboost.data.input.tables import row_layout_of
 from gpuboost.estimators.base import FitRequest, GPUBoostEstimator, on_host
 from gpuboost.metrics.scoring import read_scoring
 from gpuboost.model.model import Model

@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.input.tables import read_column, read_table, read_weights
+from gpuboost.data.input.row_values import read_column, read_weights
+from gpuboost.data.input.tables import read_table
 from gpuboost.estimators.regressor import GPUBoostRegressor
 from gpuboost.model.model import Model
 from gpuboost.params import BINNING_PARAMS, LARGEST, check_params

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.eval_set import EvalSet
-from gpuboost.data.input.tables import read_weights, row_layout_of
+from gpuboost.data.input.row_values import read_weights
+from gpuboost.data.input.tables import row_layout_of
 from gpuboost.data.targets import Targets
 from gpuboost.utils.arrays import Array, beside, device_of
 

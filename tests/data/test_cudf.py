@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from gpuboost import GPUBoostClassifier
-from gpuboost.data.input.tables import read_column, read_table
+from gpuboost.data.input.row_values import read_column
+from gpuboost.data.input.tables import read_table
 from gpuboost.utils.arrays import on_gpu
 from gpuboost.xgboost import XGBClassifier
 from tests.support.helpers import assert_same_model, make_table

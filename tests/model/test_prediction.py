@@ -74,7 +74,7 @@ def test_a_bad_argument_is_named(booster, arguments, cause):
 
 
 def test_leaf_indices_are_the_nodes_that_rows_reach(booster, rows, monkeypatch):
-    monkeypatch.setattr("gpuboost.model.leaves.GROUP_TREES", 4)
+    monkeypatch.setattr("gpuboost.model.prediction.GROUP_TREES", 4)
     monkeypatch.setattr("gpuboost.data.input.tables.BLOCK_BYTES", 2000)
     codes = read_table(X[:150], categories=booster.model.categories).values
     expected = np.array([[find_leaf(booster.model.forest, tree, row) for tree in range(15)] for row in codes])

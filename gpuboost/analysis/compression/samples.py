@@ -7,7 +7,8 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.eval_set import EvalSet
-from gpuboost.data.input.tables import Table, read_table, read_weights
+from gpuboost.data.input.row_values import read_weights
+from gpuboost.data.input.tables import Table, read_table
 from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets, read_targets
 from gpuboost.data.weighted_rows import WeightedRows, put_floats

@@ -11,9 +11,9 @@ from gpuboost.backends.sparse_matrix import SparseMatrix, stack
 from gpuboost.data.binning.parts import Part, make_part
 from gpuboost.data.input.frames import as_frame
 from gpuboost.data.input.names import Names, given_names, plain_name, spell
-from gpuboost.data.input.row_values import read_columns
+from gpuboost.data.input.row_values import read_column, read_columns, read_weights
 from gpuboost.data.input.schema import find_marked
-from gpuboost.data.input.tables import Table, check_size, read_column, read_table, read_weights
+from gpuboost.data.input.tables import Table, check_size, read_table
 from gpuboost.data.input.traits import Traits, merge_traits
 from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host
 from gpuboost.utils.errors import blaming

@@ -1,13 +1,45 @@
 """Reads what a user gives beside X: labels and margins of one column or several, and query groups."""
 
+import hashlib
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
 
-from gpuboost.data.input.tables import read_column
-from gpuboost.utils.arrays import Array, as_array, as_numbers, shape_of, to_host
+from gpuboost.data.input.frames import as_frame
+from gpuboost.data.input.series import series_values
+from gpuboost.data.input.sparse_input import is_sparse
+from gpuboost.utils.arrays import Array, as_array, as_numbers, device_of, shape_of, to_host
+
+
+def read_column(data: Any, name: str, n_rows: int) -> Array:
+    """Check that `data` has one entry for each row of X, and view it as a vector. Nulls become NaN or None."""
+    if data is None:
+        raise ValueError(f"Training requires {name} to be passed, but the target {name} is None.")
+    if is_sparse(data) and data.shape[1:] in ((), (1,)):
+        data = data.toarray()
+    frame = as_frame(data)
+    if frame is not None and frame.shape[1] == 1:
+        data = frame[:, 0]
+    series = nw.from_native(data, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series) and series.null_count():
+        raise ValueError(f"{name} contains NaN or missing values.")
+    if isinstance(series, nw.Series):
+        is_zoned = getattr(series.dtype, "time_zone", None)  # NumPy's times have no zone
+        data = np.array(series.to_list(), object) if is_zoned else series_values(series)
+    column = as_array(data)
+    if column.dtype.kind == "T":
+        column = column.astype(object)
+    if isinstance(data, list | tuple) and column.dtype.kind == "U" and not all(isinstance(item, str) for item in data):
+        column = np.array(data, object)  # NumPy has spelt out the numbers and NaNs that stand among the text
+    if column.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"{name} must have shape ({n_rows},), one value for each row of X, not {column.shape}.")
+    return column.reshape(n_rows)
+
+
+def read_weights(weights: Any, n_rows: int) -> Array:
+    return as_numbers(read_column(weights, "The sample weight", n_rows), "The sample weight")
 
 
 def read_columns(data: Any, name: str, n_rows: int) -> Array:
@@ -41,3 +73,26 @@ def number_queries(qid: Any, n_rows: int) -> np.ndarray:
     except TypeError as error:
         raise TypeError(f"qid has missing values, or mixes values that cannot be ordered: {error}") from error
     return first_runs.argsort().argsort()[sorted_numbers][opens_run.cumsum() - 1]
+
+
+def read_group_keys(groups: Any, n_rows: int) -> np.ndarray:
+    """An int64 for each row, equal where the labels are."""
+    column = read_column(groups, "groups", n_rows)
+    with device_of(column):
+        labels = to_host(column)
+    if (labels != labels).any():
+        raise ValueError("groups contains NaN or missing values.")
+    if labels.dtype.kind in "biumM":
+        return labels.astype(np.int64)
+    if labels.dtype.kind == "f":
+        return (labels.astype(np.float64) + 0.0).view(np.int64)
+    names = labels.tolist()
+    keys = {name: _digest(name) for name in set(names)}
+    if None in keys:
+        raise ValueError("groups contains NaN or missing values.")
+    return np.fromiter(map(keys.__getitem__, names), np.int64, n_rows)
+
+
+def _digest(name: Any) -> int:
+    """Python's own hash of text differs between processes."""
+    return int.from_bytes(hashlib.blake2b(repr(name).encode(), digest_size=8).digest(), "little", signed=True)

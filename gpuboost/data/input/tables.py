@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuboost.backends.casting import convert_exactly
@@ -17,11 +16,10 @@ from gpuboost.data.input.categories import Categories, code_type, is_text, recod
 from gpuboost.data.input.frames import as_frame, read_array, read_frame
 from gpuboost.data.input.names import Names
 from gpuboost.data.input.schema import MISSING, ZERO, Schema
-from gpuboost.data.input.series import series_values
 from gpuboost.data.input.sparse_input import is_sparse, read_sparse
 from gpuboost.data.input.times import PLURALS
 from gpuboost.data.input.traits import PLAIN, Traits
-from gpuboost.utils.arrays import Array, as_array, as_numbers, device_of, float_type, namespace, on_gpu
+from gpuboost.utils.arrays import Array, device_of, float_type, namespace, on_gpu
 
 MAX_ROWS = 2**31 - 2**24
 MAX_FEATURES = 2**20
@@ -241,32 +239,3 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         )
     if shape[1] == 0:
         raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
-
-
-def read_column(data: Any, name: str, n_rows: int) -> Array:
-    """Check that `data` has one entry for each row of X, and view it as a vector. Nulls become NaN or None."""
-    if data is None:
-        raise ValueError(f"Training requires {name} to be passed, but the target {name} is None.")
-    if is_sparse(data) and data.shape[1:] in ((), (1,)):
-        data = data.toarray()
-    frame = as_frame(data)
-    if frame is not None and frame.shape[1] == 1:
-        data = frame[:, 0]
-    series = nw.from_native(data, series_only=True, pass_through=True)
-    if isinstance(series, nw.Series) and series.null_count():
-        raise ValueError(f"{name} contains NaN or missing values.")
-    if isinstance(series, nw.Series):
-        is_zoned = getattr(series.dtype, "time_zone", None)  # NumPy's times have no zone
-        data = np.array(series.to_list(), object) if is_zoned else series_values(series)
-    column = as_array(data)
-    if column.dtype.kind == "T":
-        column = column.astype(object)
-    if isinstance(data, list | tuple) and column.dtype.kind == "U" and not all(isinstance(item, str) for item in data):
-        column = np.array(data, object)  # NumPy has spelt out the numbers and NaNs that stand among the text
-    if column.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"{name} must have shape ({n_rows},), one value for each row of X, not {column.shape}.")
-    return column.reshape(n_rows)
-
-
-def read_weights(weights: Any, n_rows: int) -> Array:
-    return as_numbers(read_column(weights, "The sample weight", n_rows), "The sample weight")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.input.tables import read_column
+from gpuboost.data.input.row_values import read_column
 from gpuboost.training.holdout.folds import deal_folds, query_groups
 from gpuboost.training.holdout.units import Units, find_units
 from gpuboost.training.plan import Plan
