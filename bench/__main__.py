@@ -6,15 +6,15 @@ import json
 import math
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import joblib
 
-from bench import report
-from bench.libraries import DEFAULT_LIBRARIES, LIBRARIES
-from bench.tables import DEFAULT_TABLES, SHAPES
+from bench.clock import wall_clock
+from bench.tables.synthetic import DEFAULT_TABLES, SHAPES
+from bench.training import report
+from bench.training.libraries import DEFAULT_LIBRARIES, LIBRARIES
 from gpuboost.backends import select_backend
 
 
@@ -39,7 +39,8 @@ def read_results(paths: list[Path]) -> list[report.Result]:
 
 
 def run_worker(job: dict[str, Any], seconds: float | None) -> list[report.Result]:
-    command = [sys.executable, "-m", "bench.measure", json.dumps(job)]
+    """Measure one library in a new process, and return the results that it printed within the time limit."""
+    command = [sys.executable, "-m", "bench.training.measure", json.dumps(job)]
     try:
         output = subprocess.run(command, stdout=subprocess.PIPE, timeout=seconds, check=False).stdout
     except subprocess.TimeoutExpired as expired:
@@ -48,7 +49,8 @@ def run_worker(job: dict[str, Any], seconds: float | None) -> list[report.Result
 
 
 def main() -> int:
-    arguments, start = parse_arguments(), time.monotonic()
+    arguments = parse_arguments()
+    start = wall_clock()
     if arguments.report:
         print(report.text(read_results(arguments.report)))
         return 0
@@ -64,12 +66,13 @@ def main() -> int:
         common | {"library": name, "tables": some, "depths": depths} for some, depths in batches for name in libraries
     ]
 
-    claims = [1 if job["library"].startswith("falcata") else 2 for job in jobs]  # on the time that is left
+    # A job gets a part of the time that is left, in proportion to its claim.
+    claims = [1 if job["library"].startswith("falcata") else 2 for job in jobs]
     results: list[report.Result] = []
     for index, job in enumerate(jobs):
         print(job["library"], *job["tables"], *job["depths"], file=sys.stderr, flush=True)
-        share = claims[index] / sum(claims[index:])
-        found = run_worker(job, arguments.seconds and (start + arguments.seconds - time.monotonic()) * share)
+        fraction = claims[index] / sum(claims[index:])
+        found = run_worker(job, arguments.seconds and (start + arguments.seconds - wall_clock()) * fraction)
         results += found
         if arguments.save:
             with arguments.save.open("a") as file:

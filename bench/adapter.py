@@ -1,7 +1,6 @@
-"""Time the same calls in `gpuboost.xgboost` and in XGBoost, on one thread: `python -m bench.adapter [ROWS ...]`."""
+"""Times the same calls in `gpuboost.xgboost` and in XGBoost, on one thread."""
 
-import sys
-import time
+import argparse
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +10,12 @@ import xgboost
 from tabulate import tabulate
 
 import gpuboost.xgboost
+from bench.clock import cpu_clock, seconds_per_call
 
-N_FEATURES, N_ROUNDS, N_REPEATS, LEAST_SECONDS = 30, 100, 3, 0.05
+N_FEATURES = 30
+N_ROUNDS = 100
+N_REPEATS = 3
+MIN_SECONDS = 0.05
 PARAMS = {"objective": "binary:logistic", "eta": 0.1, "nthread": 1, "device": "cpu"}
 
 Call = Callable[[], Any]
@@ -24,7 +27,7 @@ def logistic(margins: np.ndarray, matrix: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def list_calls(xgb: Any, n_rows: int) -> dict[str, Call]:
-    """Each fit makes its own matrices, since both libraries keep their bins."""
+    """Return the calls to time, by title. Each fit makes its own matrices, since both libraries keep their bins."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n_rows, N_FEATURES)).astype(np.float32)
     y = (X[:, 0] * X[:, 1] + np.sin(X[:, 2:10]).sum(axis=1) + rng.normal(size=n_rows) > 0).astype(np.float32)
@@ -39,10 +42,11 @@ def list_calls(xgb: Any, n_rows: int) -> dict[str, Call]:
         return xgb.train(PARAMS, matrix(), N_ROUNDS, evals=evals, verbose_eval=False, **options)
 
     def update() -> None:
-        booster = xgb.Booster(PARAMS, [own := matrix(), other := matrix(held)])
+        training, evaluation = matrix(), matrix(held)
+        booster = xgb.Booster(PARAMS, [training, evaluation])
         for iteration in range(N_ROUNDS):
-            booster.update(own, iteration)
-            booster.eval(other)
+            booster.update(training, iteration)
+            booster.eval(evaluation)
 
     def fit(rows: pd.DataFrame) -> Any:
         return xgb.XGBClassifier(n_estimators=N_ROUNDS, enable_categorical=True, **PARAMS).fit(rows, y)
@@ -79,22 +83,24 @@ def list_calls(xgb: Any, n_rows: int) -> dict[str, Call]:
 
 
 def seconds(call: Call) -> float:
-    start, count = time.process_time(), 0
-    while (elapsed := time.process_time() - start) < LEAST_SECONDS:
-        call()
-        count += 1
-    return elapsed / count
+    return seconds_per_call(cpu_clock, call, MIN_SECONDS)
 
 
 def compare(ours: Call, theirs: Call) -> str:
-    """The best of a few turns each."""
+    """Return gpuboost's time and its speed over XGBoost's as text, from the best of a few alternating runs."""
     own, other = np.min([[seconds(ours), seconds(theirs)] for _ in range(N_REPEATS)], axis=0)
     return f"{np.format_float_positional(1e3 * own, 2, fractional=False, trim='-')} ms, {other / own:.1f}x"
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.adapter", description=__doc__)
+    parser.add_argument("rows", nargs="*", type=int, default=[1000, 100_000])
     table: dict[str, list[str]] = {}
-    for size in map(int, sys.argv[1:] or (1000, 100_000)):
+    for size in parser.parse_args().rows:
         ours, theirs = (list_calls(library, size) for library in (gpuboost.xgboost, xgboost))
         table |= {"Call": list(ours), f"{size:,} rows": [compare(ours[name], theirs[name]) for name in ours]}
     print(tabulate(table, "keys", "github"))
+
+
+if __name__ == "__main__":
+    main()

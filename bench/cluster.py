@@ -4,7 +4,6 @@ import argparse
 import functools
 import importlib
 import itertools
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +14,14 @@ import xgboost.collective
 import xgboost.dask
 
 import gpuboost.dask
-from bench.libraries import Setting, xgboost_params
-from bench.measure import held_out_loss
-from bench.tables import DEFAULT_TABLES, SHAPES, splits
+from bench.clock import cpu_clock, timed, wall_clock
+from bench.tables.synthetic import DEFAULT_TABLES, SHAPES, splits
+from bench.training.libraries import Setting, xgboost_params
+from bench.training.measure import held_out_loss
 
 HOST = "127.0.0.1"
 PARTITIONS_PER_WORKER = 4
+WARM_UP_ROUNDS = 2
 METRICS = {0: "rmse", 2: "auc"}
 
 
@@ -37,8 +38,8 @@ def fit_xgboost(client: Any, rows: Any, held: Any, rounds: int, params: dict[str
     return functools.partial(xgboost.dask.inplace_predict, client, trained["booster"])
 
 
-def spread(client: Any, *arrays: np.ndarray) -> list[Any]:
-    """Dask arrays whose partitions the workers hold in turn."""
+def scatter(client: Any, *arrays: np.ndarray) -> list[Any]:
+    """Return Dask arrays whose partitions are dealt out to the workers in turn."""
     addresses = sorted(client.nthreads()) * PARTITIONS_PER_WORKER
 
     def send(piece: np.ndarray, address: str) -> Any:
@@ -50,33 +51,29 @@ def spread(client: Any, *arrays: np.ndarray) -> list[Any]:
     return persisted
 
 
-def timed(client: Any, function: Callable[..., Any], *arguments: Any) -> tuple[Any, np.ndarray]:
-    """The result, and the seconds by the clock and on all processors."""
-
-    def clocks() -> np.ndarray:
-        return np.array([time.perf_counter(), time.process_time() + sum(client.run(time.process_time).values())])
-
-    start, result = clocks(), function(*arguments)
-    return result, clocks() - start
+def read_clocks(client: Any) -> np.ndarray:
+    """Return the wall clock, and the CPU time of this process and all workers together."""
+    return np.array([wall_clock(), cpu_clock() + sum(client.run(cpu_clock).values())])
 
 
 def compare(client: Any, name: str, arguments: argparse.Namespace) -> None:
+    """Print a table's rows of results: one for each depth, and one with an evaluation set."""
     split = next(splits(name, np, arguments.cells))
-    rows, held, classes = (
-        spread(client, split.X, split.y),
-        spread(client, split.X_test, split.y_test),
-        split.shape.classes,
-    )
-    for depth, evaluators in [*((depth, False) for depth in arguments.depths), (arguments.depths[0], True)]:
+    rows = scatter(client, split.X, split.y)
+    held = scatter(client, split.X_test, split.y_test)
+    classes = split.shape.classes
+    clocks = functools.partial(read_clocks, client)
+    for depth, is_scored in [*((depth, False) for depth in arguments.depths), (arguments.depths[0], True)]:
         params = xgboost_params(Setting(split.shape, depth, arguments.device, arguments.threads))
-        params |= {"eval_metric": METRICS.get(classes, "mlogloss")} if evaluators else {}
-        times, losses = np.full((2, 2, 2), np.inf), [0.0, 0.0]
+        params |= {"eval_metric": METRICS.get(classes, "mlogloss")} if is_scored else {}
+        times = np.full((2, 2, 2), np.inf)  # by library, by fit or prediction, and by clock
+        losses = [0.0, 0.0]
         for rounds, (side, fit) in itertools.product(
-            [2, *[split.shape.rounds] * arguments.repeats], enumerate([fit_gpuboost, fit_xgboost])
+            [WARM_UP_ROUNDS, *[split.shape.rounds] * arguments.repeats], enumerate([fit_gpuboost, fit_xgboost])
         ):
-            predict, fitting = timed(client, fit, client, rows, held if evaluators else None, rounds, params)
-            predictions, predicting = timed(client, lambda predict=predict: predict(held[0]).compute())
-            if rounds > 2:
+            predict, fitting = timed(clocks, fit, client, rows, held if is_scored else None, rounds, params)
+            predictions, predicting = timed(clocks, lambda predict=predict: predict(held[0]).compute())
+            if rounds > WARM_UP_ROUNDS:
                 times[side] = np.minimum(times[side], [fitting, predicting])
                 losses[side] = held_out_loss(predictions, split.y_test, classes)
         (fits, fit_cpus), (predicts, _) = times.transpose(1, 2, 0)

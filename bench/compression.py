@@ -1,15 +1,15 @@
 """Compresses untuned models of real tables with `compress(X, y)`, and scores both models on test rows."""
 
 import argparse
-import time
 from pathlib import Path
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 from sklearn.metrics import log_loss, mean_squared_error
 
+from bench.clock import cpu_clock, timed
 from bench.defaults import print_row
-from bench.real_tables import CHECK, Split, has_classes, load, splits
+from bench.tables.real import CHECK, Split, has_classes, load, splits
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 
 TABLES = [name for name, source in CHECK.items() if source.task in ("regression", "binary")]
@@ -24,12 +24,10 @@ class Result(NamedTuple):
 
 
 def measure(split: Split) -> Result:
+    """Fit and compress a model on the training rows, and compare the two on the test rows."""
     model = (GPUBoostClassifier if has_classes(split.task) else GPUBoostRegressor)(device="cpu", n_jobs=1)
-    start = time.process_time()
-    model.fit(split.X, split.y)
-    middle = time.process_time()
-    smaller = model.compress(split.X, split.y)
-    end = time.process_time()
+    _, fit_seconds = timed(cpu_clock, model.fit, split.X, split.y)
+    smaller, seconds = timed(cpu_clock, model.compress, split.X, split.y)
     after, before = (
         log_loss(split.y_test, each.predict_proba(split.X_test))
         if has_classes(split.task)
@@ -38,12 +36,12 @@ def measure(split: Split) -> Result:
     )
     report = smaller.compression
     assert report is not None
-    return Result(report.original_leaves, report.n_rules, after / before, middle - start, end - middle)
+    return Result(report.original_leaves, report.n_rules, after / before, fit_seconds, seconds)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=TABLES, help="names from bench/real_tables.py, or Parquet files")
+    parser = argparse.ArgumentParser("python -m bench.compression", description=__doc__)
+    parser.add_argument("tables", nargs="*", default=TABLES, help="names from bench/tables/real.py, or Parquet files")
     print_row("Table", "Task", "Leaves", "Rules", "Leaves a rule", "Test loss", "Fit s", "Compress s")
     print_row("---", "---", *["---:"] * 6)
     results = []

@@ -1,14 +1,15 @@
-"""Time conversion to and from XGBoost's format on 2,000 full trees of depth 10: `python -m bench.conversion`."""
+"""Times conversion to and from XGBoost's format, on 2,000 full trees of depth 10."""
 
+import argparse
 import dataclasses
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bench.clock import cpu_clock, timed
 from gpuboost import Booster, Dataset, train
 from gpuboost.trees.forest import NODE, Forest
 
@@ -16,6 +17,7 @@ N_TREES, N_SPLITS, N_FEATURES = 2000, 2**10 - 1, 50
 
 
 def make_booster() -> Booster:
+    """Build a model of full trees with random splits and values, which is quicker than fitting one."""
     rng, index = np.random.default_rng(0), np.tile(np.arange(2 * N_SPLITS + 1), N_TREES)
     nodes, is_split = np.zeros(len(index), NODE), index < N_SPLITS
     nodes["feature"] = np.where(is_split, rng.integers(0, N_FEATURES, len(nodes)), -1)
@@ -28,17 +30,22 @@ def make_booster() -> Booster:
     return Booster(dataclasses.replace(blank, forest=forest))
 
 
-def timed(name: str, call: Callable[..., Any], *arguments: Any) -> Any:
-    start = time.process_time()
-    result = call(*arguments)
-    print(f"{name}: {time.process_time() - start:.1f} s")
+def report(name: str, call: Callable[..., Any], *arguments: Any) -> Any:
+    """Print the CPU time of a call, and return its result."""
+    result, seconds = timed(cpu_clock, call, *arguments)
+    print(f"{name}: {seconds:.1f} s")
     return result
 
 
-if __name__ == "__main__":
+def main() -> None:
+    argparse.ArgumentParser("python -m bench.conversion", description=__doc__).parse_args()
     booster = make_booster()
-    timed("from_xgboost", Booster.from_xgboost, timed("to_xgboost", booster.to_xgboost))
+    report("from_xgboost", Booster.from_xgboost, report("to_xgboost", booster.to_xgboost))
     with tempfile.TemporaryDirectory() as folder:
         for path in (Path(folder, "model.ubj"), Path(folder, "model.json")):
-            timed(f"save_xgboost {path.suffix}", booster.save_xgboost, path)
-            timed(f"from_xgboost {path.suffix}", Booster.from_xgboost, path)
+            report(f"save_xgboost {path.suffix}", booster.save_xgboost, path)
+            report(f"from_xgboost {path.suffix}", Booster.from_xgboost, path)
+
+
+if __name__ == "__main__":
+    main()

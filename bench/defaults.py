@@ -4,7 +4,6 @@ import argparse
 import functools
 import hashlib
 import importlib
-import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, geometric_mean
@@ -15,7 +14,8 @@ import numpy as np
 import pandas as pd
 from sklearn import metrics
 
-from bench.real_tables import HALVES, SOURCES, Split, Task, has_classes, load, splits
+from bench.clock import cpu_clock, timed
+from bench.tables.real import HALVES, SOURCES, Split, Task, has_classes, load, splits
 
 TITLES = {"gpuboost": "gpuboost", "catboost": "CatBoost", "xgboost": "XGBoost", "lightgbm": "LightGBM"}
 TIMED = "gpuboost", "catboost"
@@ -28,7 +28,7 @@ class Result(NamedTuple):
 
 
 def estimator(library: str, task: Task, categorical: list[str]) -> Any:
-    """Sets only the thread count, the objective for counts, and what a library needs to read categories."""
+    """Make a library's default estimator. Only threads, the objective for counts and categorical input are set."""
     catboost = {"cat_features": categorical, "allow_writing_files": False, "silent": True, "thread_count": 1}
     recipes: dict[str, tuple[str, dict[str, Any], str]] = {
         "gpuboost": ("GPUBoost", {"device": "cpu", "n_jobs": 1}, "count:poisson"),
@@ -43,6 +43,7 @@ def estimator(library: str, task: Task, categorical: list[str]) -> Any:
 
 @functools.cache
 def warm_up(library: str, task: Task, has_categories: bool) -> None:
+    """Fit a small table once, so that no timed fit pays for loading or compiling code."""
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(WARM_UP_ROWS, 3)), columns=["a", "b", "c"])
     y = np.digitize(X["a"] + X["b"], [0] if task == "binary" else [-1, 1])
     X.loc[::10, "b"] = np.nan
@@ -54,30 +55,29 @@ def warm_up(library: str, task: Task, has_categories: bool) -> None:
 
 
 def fit_and_score(library: str, split: Split) -> Result:
-    """The held-out RMSE, log loss or Poisson deviance, and the CPU time of the fit."""
+    """Return the held-out RMSE, log loss or Poisson deviance, and the CPU time of the fit."""
     categorical = list(split.X.select_dtypes("category"))
     X, X_test = split.X, split.X_test
     if library == "catboost":  # it refuses missing categories, which the codes make one more category
         X, X_test = (part.assign(**{name: part[name].cat.codes for name in categorical}) for part in (X, X_test))
     warm_up(library, split.task, bool(categorical))
-    model, start = estimator(library, split.task, categorical), time.process_time()
-    model.fit(X, split.y)
-    seconds = time.process_time() - start
+    model = estimator(library, split.task, categorical)
+    _, seconds = timed(cpu_clock, model.fit, X, split.y)
     if has_classes(split.task):
-        shares = model.predict_proba(X_test)[np.arange(len(X_test)), split.y_test].astype(np.float64)
-        return Result(float(-np.log(np.maximum(shares, 1e-15)).mean()), seconds)
+        probabilities = model.predict_proba(X_test)[np.arange(len(X_test)), split.y_test].astype(np.float64)
+        return Result(float(-np.log(np.maximum(probabilities, 1e-15)).mean()), seconds)
     metric = metrics.mean_poisson_deviance if split.task == "count" else metrics.root_mean_squared_error
     return Result(float(metric(split.y_test, model.predict(X_test))), seconds)
 
 
 def fit_peer(library: str, version: str, digest: str, split: Split) -> tuple[float, float]:
-    """What `--cache` keeps. The version and the digest are there to be its key."""
+    """Fit and score a peer, in the form that `--cache` keeps. The version and the digest are only its key."""
     loss, seconds = fit_and_score(library, split)
     return loss, seconds
 
 
 def digest_of(split: Split) -> str:
-    """Hashes the values, since equal frames need not pickle alike."""
+    """Hash a split by its values, since equal frames need not pickle alike."""
     digest = hashlib.sha256(f"{split.task} {[str(dtype) for dtype in split.X.dtypes]}".encode())
     for X, y in (split.X, split.y), (split.X_test, split.y_test):
         digest.update(pd.util.hash_pandas_object(X, index=False).to_numpy().tobytes() + y.tobytes())
@@ -85,6 +85,7 @@ def digest_of(split: Split) -> str:
 
 
 def measure(library: str, parts: list[Split], peer: Callable[..., tuple[float, float]]) -> Result:
+    """Return a library's mean result over a table's splits."""
     version = importlib.import_module(library).__version__
     runs = [
         fit_and_score(library, part) if library == "gpuboost" else peer(library, version, digest_of(part), part)
@@ -94,6 +95,7 @@ def measure(library: str, parts: list[Split], peer: Callable[..., tuple[float, f
 
 
 def summary(results: dict[str, dict[str, Result]], libraries: list[str]) -> list[str]:
+    """Return lines that compare each library with CatBoost over all tables."""
     lines, tables = [], results.values()
     for library in [name for name in libraries if name != "catboost" and "catboost" in libraries]:
         loss = geometric_mean(found[library].loss / found["catboost"].loss for found in tables)
@@ -133,19 +135,22 @@ def print_row(*cells: str) -> None:
 def main() -> None:
     arguments = parse_arguments()
     libraries = [name for name in TITLES if name in arguments.libraries]
-    timed = [name for name in TIMED if name in libraries]
+    with_times = [name for name in TIMED if name in libraries]
     peer = joblib.Memory(arguments.cache, verbose=0).cache(fit_peer, ignore=["split"])
 
     versions = ", ".join(f"{TITLES[name]} {importlib.import_module(name).__version__}" for name in libraries)
     print(f"Held-out RMSE, log loss or Poisson deviance, and CPU seconds of a fit on one thread: {versions}\n")
-    print_row("Table", "Task", *(TITLES[name] for name in libraries), *(f"{TITLES[name]} s" for name in timed))
-    print_row("---", "---", *["---:"] * (len(libraries) + len(timed)))
+    print_row("Table", "Task", *(TITLES[name] for name in libraries), *(f"{TITLES[name]} s" for name in with_times))
+    print_row("---", "---", *["---:"] * (len(libraries) + len(with_times)))
     results = {}
     for table in arguments.tables:
         X, y, task = load(table)
         parts = list(splits(X, y, task))
         results[table] = found = {name: measure(name, parts, peer) for name in libraries}
-        losses, times = (f"{found[name].loss:.5g}" for name in libraries), (f"{found[n].seconds:.3f}" for n in timed)
+        losses, times = (
+            (f"{found[name].loss:.5g}" for name in libraries),
+            (f"{found[n].seconds:.3f}" for n in with_times),
+        )
         print_row(f"{Path(table).stem} {len(X):,} x {X.shape[1]}", task, *losses, *times)
     print("", *summary(results, libraries), sep="\n")
 

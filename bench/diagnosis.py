@@ -2,18 +2,18 @@
 
 import argparse
 import collections
-import time
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from tabulate import tabulate
 
-from bench.real_tables import Split, has_classes, load, splits
+from bench.clock import cpu_clock, timed
+from bench.tables.real import Split, has_classes, load, splits
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 
 TABLES = ["quakes", "computers", "email", "wa_churn", "flchain", "dengue", "mroz", "rain"]
-# Rows, features, the share of entries that a sparse table stores, and parameters.
+# Rows, features, the fraction of entries that a sparse table stores, and parameters.
 SHAPES: list[tuple[int, int, float | None, dict[str, Any]]] = [
     (5000, 20, None, {"n_estimators": 1000}),
     (100_000, 28, None, {"n_estimators": 200, "gamma": 2}),
@@ -25,19 +25,21 @@ SMALL_GAIN, LARGE_GAIN = 0.03, 0.1
 
 
 def time_shape(n_rows: int, n_features: int, density: float | None, params: dict[str, Any]) -> list[Any]:
+    """Time a fit and its diagnosis on a random table, and return a row of the report."""
     rng, shape = np.random.default_rng(0), (n_rows, n_features)
     X = scipy.sparse.random_array(shape, density=density, rng=rng).tocsr() if density else rng.random(shape, np.float32)
     y = np.sin(X @ rng.normal(size=n_features)) + rng.normal(size=n_rows) / 4
-    start = time.process_time()
-    model = GPUBoostRegressor(device="cpu", n_jobs=1, **params).fit(X, y)
-    fitted = time.process_time()
-    model.diagnose(X, y)
-    fit, diagnosis = fitted - start, time.process_time() - fitted
+    model, fit = timed(cpu_clock, GPUBoostRegressor(device="cpu", n_jobs=1, **params).fit, X, y)
+    _, diagnosis = timed(cpu_clock, model.diagnose, X, y)
     return [n_rows, n_features, density, params, fit, diagnosis, diagnosis / fit]
 
 
 def check_verdicts(split: Split, tally: collections.Counter[tuple[str, str]]) -> None:
-    """Count verdicts, made without the test rows, by the share of the fall in test loss that the best refit adds."""
+    """Diagnose models that each have one parameter set too tight, and count the verdicts in `tally`.
+
+    A verdict is made without the test rows. It is filed by the fraction of the fall in test loss that the best refit
+    adds, and by whether loosening the parameter that it names helps.
+    """
     kind, test = GPUBoostClassifier if has_classes(split.task) else GPUBoostRegressor, [(split.X_test, split.y_test)]
     n_rows, rows = len(split.y), (split.X, split.y)
     constant = kind(n_estimators=0).fit(*rows).diagnose(*rows, test, refit=True).refits["unchanged"].loss
@@ -54,13 +56,12 @@ def check_verdicts(split: Split, tally: collections.Counter[tuple[str, str]]) ->
         losses = {name: refit.loss for name, refit in model.diagnose(*rows, test, refit=True).refits.items()}
         best, named = min(losses.values()), model.diagnose(*rows).loosen_first
         gain = (losses["unchanged"] - best) / (max(constant, losses["unchanged"]) - best or 1)
-        band = (
-            f"under {SMALL_GAIN:.0%}"
-            if gain < SMALL_GAIN
-            else f"over {LARGE_GAIN:.0%}"
-            if gain > LARGE_GAIN
-            else "between"
-        )
+        if gain < SMALL_GAIN:
+            band = f"under {SMALL_GAIN:.0%}"
+        elif gain > LARGE_GAIN:
+            band = f"over {LARGE_GAIN:.0%}"
+        else:
+            band = "between"
         tally[band, "fine" if named is None else "helps" if losses[named] < losses["unchanged"] else "does not"] += 1
 
 
@@ -78,7 +79,7 @@ def main() -> None:
         check_verdicts(next(splits(*load(name))), tally)
     rows = [
         [band, *(tally[band, said] for said in ("fine", "helps", "does not"))]
-        for band in sorted({of for of, _ in tally})
+        for band in sorted({band for band, _ in tally})
     ]
     print(
         tabulate(rows, ["Best refit adds", "Fine", "Named a control that helps", "Named one that does not"], "github")

@@ -1,4 +1,4 @@
-"""Each CUDA kernel's share of a round, and how far it is from the time that the card's memory alone would need."""
+"""Profiles the CUDA kernels of a round, and compares each one's time with the limit set by memory bandwidth."""
 
 import argparse
 import math
@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from bench.tables import SHAPES, splits
+from bench.tables.synthetic import SHAPES, splits
 from gpuboost import Dataset
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda.launches import Launches
@@ -24,6 +24,7 @@ WARM_UP_ROUNDS, ROUNDS = 10, 5
 
 
 def seconds_of(step: Callable[[], Any]) -> float:
+    """Time the work that `step` queues by the GPU's own clock, with CUDA events."""
     start, stop = cupy.cuda.Event(), cupy.cuda.Event()
     start.record()
     step()
@@ -33,13 +34,13 @@ def seconds_of(step: Callable[[], Any]) -> float:
 
 
 def measure_bandwidth(n_bytes: int) -> float:
-    """Bytes a second, read and written by a copy."""
+    """Return the bytes that a copy on the GPU reads and writes in a second."""
     source, target = cupy.zeros(n_bytes, np.uint8), cupy.zeros(n_bytes, np.uint8)
     return 2 * n_bytes / min(seconds_of(lambda: operator.setitem(target, ..., source)) for _ in range(5))
 
 
 def least_bytes(kernel: str, job: Job, workspace: Workspace, level: int) -> int:
-    """What the next launch must read and write for its rows. The other kernels' work does not grow with the rows."""
+    """Return the bytes that the next launch must move for its rows, or 0 if its work does not grow with the rows."""
     counts = workspace.arrays["levels"].get().view(struct("Level"))[level % 2]
     if kernel.startswith("build_"):  # an index, two derivatives and the bins
         built = workspace.arrays["tasks"].get().view(struct("Task"))["built"][: workspace.count_tasks(level)]
@@ -53,7 +54,7 @@ def least_bytes(kernel: str, job: Job, workspace: Workspace, level: int) -> int:
 
 
 class TimedRounds:
-    """Takes the place of a grower's graphs."""
+    """Replaces a grower's CUDA graphs, and launches and times each kernel alone."""
 
     def __init__(self, job: Job, gpu: Any) -> None:
         self.launches = Launches(job, gpu)
@@ -73,6 +74,7 @@ class TimedRounds:
 
 
 def profile(table: str, depth: int, max_cells: float) -> dict[str, np.ndarray]:
+    """Return each kernel's mean seconds and bytes in a round."""
     split, backend = next(splits(table, cupy, max_cells)), select_backend("cuda", -1)
     classes, data = split.shape.classes, Dataset(split.X, split.y, device="cuda")
     objective = "multi:softprob" if classes > 2 else "binary:logistic" if classes else "reg:squarederror"

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from bench.measure import Machine
-from bench.tables import SHAPES, splits
+from bench.machine import Machine
+from bench.tables.synthetic import SHAPES, splits
 from gpuboost import GPUBoostRegressor
 from gpuboost.utils.arrays import to_host
 

@@ -1,12 +1,13 @@
 """Shows how a CPU fit's time and memory grow when one dimension of the job grows tenfold."""
 
+import argparse
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from bench.measure import Machine
+from bench.machine import Machine
 from gpuboost import GPUBoostClassifier
 
 BASE: dict[str, Any] = {"rows": 100_000, "features": 20, "classes": 2, "n_estimators": 20, "max_depth": 6}
@@ -21,6 +22,7 @@ JOBS: list[tuple[str, int, dict[str, Any]]] = [
 
 
 def measure(rows: int, features: int, classes: int, **params: Any) -> tuple[float, int]:
+    """Return the seconds and the peak bytes of one fit on one thread."""
     rng, machine = np.random.default_rng(0), Machine("cpu")
     X = rng.standard_normal((rows, features), np.float32)
     y = np.digitize(X[:, 0] + rng.normal(size=rows), np.linspace(-2, 2, classes + 1)[1:-1])
@@ -32,6 +34,7 @@ def measure(rows: int, features: int, classes: int, **params: Any) -> tuple[floa
 
 
 def main() -> None:
+    argparse.ArgumentParser("python -m bench.scaling", description=__doc__).parse_args()
     print("| What grows | From | Seconds | At 10x | Peak MB | At 10x |\n| --- | ---: | ---: | ---: | ---: | ---: |")
     # A process keeps the memory that it frees, so each fit gets its own.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:

@@ -3,7 +3,6 @@
 import argparse
 import functools
 import itertools
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,22 +10,19 @@ import numpy as np
 import xgboost
 
 import gpuboost
-from bench.measure import Machine
-from bench.tables import SHAPES, splits
-from gpuboost.utils.arrays import to_host
+from bench.clock import cpu_clock, timed
+from bench.machine import Machine
+from bench.tables.synthetic import SHAPES, splits
+from gpuboost.utils.arrays import ceil_div, to_host
 
 ROUNDS, TRAINING_CELLS, REPEATS = 100, 5e6, 2
-PAIRS_SHARE = 10  # interactions get this many times fewer rows
+INTERACTIONS_DIVISOR = 10  # interactions get this many times fewer rows
 
 
 def best_times(machine: Machine, *functions: Callable[[], Any]) -> list[float]:
-    """Taking turns. The CPU's are CPU seconds, which other processes do not disturb."""
-
-    def once(function: Callable[[], Any]) -> float:
-        start, seconds = time.process_time(), machine.timed(function)[1]
-        return seconds if machine.is_gpu else time.process_time() - start
-
-    return np.min([list(map(once, functions)) for _ in range(REPEATS)], axis=0).tolist()
+    """Return each function's best time over alternating runs. On the CPU it is CPU time."""
+    clock = machine.clock if machine.is_gpu else cpu_clock
+    return np.min([[timed(clock, function)[1] for function in functions] for _ in range(REPEATS)], axis=0).tolist()
 
 
 def main() -> None:
@@ -48,7 +44,7 @@ def main() -> None:
         peer = booster.to_xgboost()
         peer.set_param(where)
         for result, n_rows in itertools.product(("contribs", "interactions"), arguments.rows):
-            X = split.X_test[: n_rows if result == "contribs" else -(-n_rows // PAIRS_SHARE)]
+            X = split.X_test[: n_rows if result == "contribs" else ceil_div(n_rows, INTERACTIONS_DIVISOR)]
             explain = booster.shap_values if result == "contribs" else booster.shap_interaction_values
             options: dict[str, Any] = {f"pred_{result}": True}
             ours, theirs = functools.partial(explain, X), functools.partial(peer.predict, xgboost.DMatrix(X), **options)

@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
+
+from bench.clock import timed, wall_clock
 
 PROGRAM = """
 import numpy as np
@@ -18,6 +19,12 @@ OTHER_PARAMS = "n_estimators=70, max_depth=9, max_leaves=20, subsample=0.5, cols
 RUNS = {"Cold": "", "Warm": "", "Warm, other parameters": OTHER_PARAMS}
 
 
+def run_program(program: str, environment: dict[str, str]) -> str:
+    """Run Python code in a new process, and return what it wrote to stderr."""
+    command = [sys.executable, "-c", program]
+    return subprocess.run(command, env=environment, check=True, stderr=subprocess.PIPE, text=True).stderr
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.startup", description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -26,9 +33,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | dict.fromkeys(CACHES, folder)
         for name, params in RUNS.items():
-            start, command = time.perf_counter(), [sys.executable, "-c", PROGRAM.format(device=device, params=params)]
-            said = subprocess.run(command, env=environment, check=True, stderr=subprocess.PIPE, text=True).stderr
-            print(f"| {name} | {time.perf_counter() - start:.1f} | {'yes' if 'compiling' in said else 'no'} |")
+            message, seconds = timed(wall_clock, run_program, PROGRAM.format(device=device, params=params), environment)
+            print(f"| {name} | {seconds:.1f} | {'yes' if 'compiling' in message else 'no'} |")
 
 
 if __name__ == "__main__":

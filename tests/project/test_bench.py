@@ -1,6 +1,8 @@
 """The benchmarks' arithmetic, and that their commands run."""
 
 import json
+import re
+import runpy
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -8,7 +10,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from bench import report
+from bench.training import report
 from tests.support.paths import CHECKOUT
 
 
@@ -71,7 +73,9 @@ def test_the_benchmark_finds_its_peers_loss_and_reports_the_same_from_its_saved_
         command = [sys.executable, "-m", "bench", *arguments]
         return subprocess.run(command, cwd=CHECKOUT, check=True, capture_output=True, text=True).stdout
 
-    output = bench("--device", "cpu", "--threads", "1", "--tables", "tiny", "--depths", "3", "--save", saved)
+    output = bench(
+        "--device", "cpu", "--threads", "1", "--tables", "tiny", "--most-cells", "4e5", "--depths", "3", "--save", saved
+    )
 
     ours, *peers = map(json.loads, saved.read_text().splitlines())
     assert [peer["library"] for peer in peers] == ["xgboost", "lightgbm", "bonsai"][: 3 if find_spec("bonsai") else 2]
@@ -80,8 +84,29 @@ def test_the_benchmark_finds_its_peers_loss_and_reports_the_same_from_its_saved_
     assert output.startswith(bench("--report", saved))
 
 
+def list_documented_commands():
+    pages = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/**/*.md")]
+    commands = re.findall(r"python -m (bench[\w.]*\w|bench)", "".join(page.read_text("utf-8") for page in pages))
+    scripted = re.findall(r"^run \d+ (\w+)", (CHECKOUT / ".ci/gpu-bench").read_text(), re.MULTILINE)
+    return sorted({*commands, *(f"bench.{name}" for name in scripted)})
+
+
+@pytest.mark.parametrize("command", list_documented_commands())
+def test_every_documented_command_starts(command, monkeypatch, capsys):
+    for package in "xgboost", "distributed", "polars":
+        pytest.importorskip(package)
+    monkeypatch.setattr(sys, "argv", [command, "--help"])
+    monkeypatch.delitem(sys.modules, command, raising=False)
+
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_module(command, run_name="__main__")
+
+    assert f"python -m {command} " in capsys.readouterr().out
+
+
 def test_the_kernel_profile_counts_each_launch_and_the_rows_that_it_reads(emulated, monkeypatch):
-    from bench import kernels, tables
+    from bench import kernels
+    from bench.tables import synthetic as tables
 
     monkeypatch.setattr(tables, "TEST_ROWS", 1)
     monkeypatch.setattr(kernels, "WARM_UP_ROUNDS", 1)

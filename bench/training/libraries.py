@@ -1,4 +1,4 @@
-"""Each library as three steps, all at the same settings: bin, train and predict."""
+"""Wraps each library in the same three steps, at equal settings: bin, train and predict."""
 
 import functools
 import importlib
@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from bench.tables import Shape
+from bench.tables.synthetic import Shape
 from gpuboost.utils.arrays import to_host
 
 
 @dataclass(frozen=True)
 class Setting:
+    """What is equal for all libraries in one case."""
+
     shape: Shape
     depth: int
     device: str
@@ -20,6 +22,8 @@ class Setting:
 
 @dataclass(frozen=True)
 class Steps:
+    """How to call one library."""
+
     version: str
     bin: Callable[[Any, Any], Any]
     train: Callable[[Any, int], Any]

@@ -1,15 +1,15 @@
 """Times each objective, control and kind of table beside the peers at equal settings, from the table to a model."""
 
 import argparse
-import time
 from statistics import geometric_mean
 
 import joblib
 import numpy as np
 
-from bench.feature_cases import CASES, QUERY_ROWS, Case
-from bench.feature_fits import FITS
-from bench.feature_tables import Rows
+from bench.clock import cpu_clock, timed, wall_clock
+from bench.features.cases import CASES, QUERY_ROWS, Case
+from bench.features.fits import FITS
+from bench.features.tables import Rows
 from gpuboost.backends import select_backend
 from gpuboost.data.targets import read_targets
 from gpuboost.metrics import make_metric
@@ -19,7 +19,7 @@ WARM_UP_ROWS = 2000
 
 
 def make_rows(case: Case, n_rows: int, n_features: int, seed: int) -> Rows:
-    """From normal columns. The signal is linear in the first 12, with a product and a wave."""
+    """Make a case's table from normal columns. The signal is linear in the first 12, plus a product and a wave."""
     rng = np.random.default_rng(seed)
     values = rng.standard_normal((n_rows, case.width or n_features), np.float32)
     X, effects = case.table(values, rng)
@@ -30,7 +30,7 @@ def make_rows(case: Case, n_rows: int, n_features: int, seed: int) -> Rows:
 
 
 def held_out_loss(case: Case, held: Rows, margins: np.ndarray) -> float:
-    """Both libraries' margins go through the same metric. One that is best at 1 is taken from 1."""
+    """Score any library's margins with gpuboost's metric. A score that is best at 1 is subtracted from 1."""
     backend, metric = select_backend("cpu", 1), make_metric(case.metric, make_objective(case.params))
     trace = np.ascontiguousarray(margins.reshape(len(held.y), -1).T[None], np.float64)
     score = float(metric.bind(read_targets(len(held.y), backend, held.y, qid=held.qid), backend)(trace)[0])
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=joblib.cpu_count())
     arguments = parser.parse_args()
     machine = {"device": arguments.device, "n_jobs": arguments.threads}
-    clock = time.process_time if machine == {"device": "cpu", "n_jobs": 1} else time.perf_counter
+    clock = cpu_clock if machine == {"device": "cpu", "n_jobs": 1} else wall_clock
 
     print(f"{arguments.rows:,} x {arguments.features}, {machine}\n")
     print("| Case |", *(f"{library} s |" for library in FITS), "Speed | Loss over XGBoost's |")
@@ -58,9 +58,9 @@ def main() -> None:
         small, rows, held = (make_rows(case, size, arguments.features, seed) for seed, size in enumerate(sizes))
         for library, fit in FITS.items():
             fit(case, small, small, machine)
-            start = clock()
-            if margins := fit(case, rows, held, machine):
-                seconds[library] = clock() - start
+            margins, elapsed = timed(clock, fit, case, rows, held, machine)
+            if margins:
+                seconds[library] = elapsed
                 losses[library] = held_out_loss(case, held, margins())
         times = " | ".join(f"{seconds[library]:.2f}" if library in seconds else "" for library in FITS)
         speeds.append(1 / seconds.pop("gpuboost") * min(seconds.values()))

@@ -92,7 +92,7 @@ def has_classes(task: Task) -> bool:
 
 
 def load(name: str) -> tuple[pd.DataFrame, np.ndarray, Task]:
-    """A named table, or a Parquet file with a `target` column. Text becomes `category`, and classes count from 0."""
+    """Load a named table, or a Parquet file with a `target` column. Text becomes `category`; classes count from 0."""
     X, target, task = _from_package(SOURCES[name]) if name in SOURCES else _from_parquet(Path(name))
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
     y = pd.factorize(target, sort=True)[0] if has_classes(task) else target.to_numpy(np.float64)
@@ -100,7 +100,7 @@ def load(name: str) -> tuple[pd.DataFrame, np.ndarray, Task]:
 
 
 def splits(X: pd.DataFrame, y: np.ndarray, task: Task) -> Iterator[Split]:
-    """Seeded splits, stratified by class or by the target's decile."""
+    """Yield seeded train and test splits, stratified by class or by the target's decile."""
     deciles = np.quantile(y, np.arange(1, 10) / 10, method="lower")
     strata = y if has_classes(task) else np.searchsorted(deciles, y, side="right")
     for seed in range(next((count for rows, count in REPEATS.items() if len(y) < rows), 1)):
@@ -121,7 +121,7 @@ def _from_package(source: Source) -> tuple[pd.DataFrame, pd.Series, Task]:
 
 
 def _from_parquet(path: Path) -> tuple[pd.DataFrame, pd.Series, Task]:
-    """Counts look like classes, so an `index.json` beside the file may list each table's `name` and `task`."""
+    """Read a table. Counts look like classes, so an `index.json` beside it may give each `name` its `task`."""
     frame, index = pd.read_parquet(path), path.with_name("index.json")
     target = frame.pop("target")
     listed = {entry["name"]: entry["task"] for entry in json.loads(index.read_text())} if index.exists() else {}
@@ -132,7 +132,7 @@ def _from_parquet(path: Path) -> tuple[pd.DataFrame, pd.Series, Task]:
 
 
 def _guess_task(target: pd.Series) -> Task:
-    """Numbers are classes if they count from 0 and none has under 1% of the rows."""
+    """Guess the task from the target. Numbers are classes if they count from 0 and each has 1% of the rows."""
     shares = target.value_counts(normalize=True).sort_index()
     if len(shares) == 2:
         return "binary"

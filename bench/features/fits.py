@@ -7,8 +7,8 @@ import numpy as np
 import xgboost
 
 import gpuboost
-from bench.feature_cases import Case
-from bench.feature_tables import Rows
+from bench.features.cases import Case
+from bench.features.tables import Rows
 
 SETTINGS: dict[str, Any] = {"learning_rate": 0.1, "max_depth": 6, "reg_lambda": 1, "min_child_weight": 1}
 LIGHTGBM_OBJECTIVES = {
@@ -63,7 +63,7 @@ class _KeepModel(xgboost.callback.TrainingCallback):
 
 
 def fit_lightgbm(case: Case, rows: Rows, held: Rows, machine: dict[str, Any]) -> Margins | None:
-    """None where it lacks the feature. It reads most of XGBoost's names as its own."""
+    """Fit the case in LightGBM, or return None if it lacks the feature. It accepts most of XGBoost's names."""
     objective = LIGHTGBM_OBJECTIVES.get(case.params["objective"])
     if case.lightgbm is None or objective is None or rows.y.ndim > 1 or machine["device"] != "cpu":
         return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import feature_tables as tables
+from bench.features import tables
 
 QUERY_ROWS = 50
 

@@ -1,4 +1,4 @@
-"""The benchmark's tables: synthetic ones with the shapes of public benchmarks, and real ones from Parquet files."""
+"""Synthetic tables with the shapes of public benchmarks. A numeric Parquet file may take the place of one."""
 
 import math
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ N_EFFECTS = 12
 
 @dataclass(frozen=True)
 class Shape:
+    """The size of a table, and the settings that it is fitted with."""
+
     rows: int
     features: int
     classes: int  # 0 for regression
@@ -50,12 +52,12 @@ class Split:
 
 
 def splits(name: str, xp: ModuleType, max_cells: float) -> Iterator[Split]:
-    """One split of a synthetic table, or the folds of a Parquet file."""
+    """Return one split of the named synthetic table, or the folds of a Parquet file, as arrays of `xp`."""
     return iter([_synthetic(SHAPES[name], xp, max_cells)]) if name in SHAPES else _folds(Path(name), xp)
 
 
 def _synthetic(shape: Shape, xp: ModuleType, max_cells: float) -> Split:
-    """Normal columns, some coarsened. The signal is linear in all, plus products, waves and boxes in the first 60."""
+    """Draw normal columns, some coarsened. The signal is linear, plus products, waves and boxes in the first 60."""
     n_train = int(min(shape.rows, max_cells / shape.features))
     n_rows, n_features = n_train + TEST_ROWS, shape.features
     noise, recipe = xp.random.default_rng(0), np.random.default_rng(1)
@@ -86,7 +88,7 @@ def _synthetic(shape: Shape, xp: ModuleType, max_cells: float) -> Split:
 
 
 def _folds(path: Path, xp: ModuleType) -> Iterator[Split]:
-    """The numeric columns predict `target`. It is a class if it is whole and no value has under 1% of the rows."""
+    """Read numeric columns and `target`, which holds classes if it counts from 0 and each has 1% of the rows."""
     import pandas as pd
 
     frame = pd.read_parquet(path).select_dtypes("number")

@@ -42,8 +42,8 @@ def categories(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
     return X, effects
 
 
-def missing(share: float) -> MakeTable:
-    return lambda values, rng: (np.where(rng.random(values.shape) < share, np.float32(np.nan), values), 0)
+def missing(fraction: float) -> MakeTable:
+    return lambda values, rng: (np.where(rng.random(values.shape) < fraction, np.float32(np.nan), values), 0)
 
 
 def heavy_tails(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
@@ -59,7 +59,7 @@ def few_values(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
 
 
 def one_hot(n_levels: int) -> MakeTable:
-    """Each column cut into levels of equal width, and encoded."""
+    """Cut each column into levels of equal width, and one-hot encode them in a sparse matrix."""
 
     def make(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
         n_rows, width = values.shape
@@ -75,7 +75,7 @@ def dummies(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
 
 
 def sparse(draw: Callable[[np.random.Generator, int], np.ndarray], skew: float) -> MakeTable:
-    """An entry for each given value, in a column drawn evenly or by Zipf's law. The columns have their own effects."""
+    """Put each row's values in random columns, drawn evenly or by Zipf's law. Each column has its own effect."""
 
     def make(values: np.ndarray, rng: np.random.Generator) -> tuple[Any, Any]:
         chances = np.arange(10.0, 10 + SPARSE_WIDTH) ** -skew

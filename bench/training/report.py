@@ -1,4 +1,4 @@
-"""The results as a Markdown table, and gpuboost's ratios to its peers."""
+"""Formats the results as Markdown tables, with gpuboost's ratios to its peers."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ COLUMNS_OF_SPEEDS = "Table", "Depth", "Fastest peer", "Its rounds", "gpuboost's"
 
 
 def text(results: list[Result]) -> str:
-    """The whole report. A later result replaces an earlier one of the same library, table and depth."""
+    """Return the whole report. A later result replaces an earlier one of the same library, table and depth."""
     cases = by_case(results)
     kept = [result for found in cases.values() for result in found.values()]
     hardware = dict.fromkeys(result["hardware"] for result in kept)
@@ -34,7 +34,7 @@ def by_case(results: list[Result]) -> dict[Case, dict[str, Result]]:
 
 
 def rounds_to_match(ours: Result, peer: Result) -> int | None:
-    """The rounds in which gpuboost reaches the peer's final loss, or None if its curve ends before that."""
+    """Return the rounds in which gpuboost reaches the peer's final loss, or None if its curve ends before that."""
     rounds, curve = peer["rounds"], ours["curve"]
     if abs(ours["loss"] / peer["loss"] - 1) <= LOSS_TOLERANCE:
         return rounds
@@ -45,7 +45,7 @@ def rounds_to_match(ours: Result, peer: Result) -> int | None:
 
 
 def speed(ours: Result, peer: Result, with_binning: bool) -> float:
-    """The peer's time over gpuboost's, to the peer's final loss."""
+    """Return the peer's time divided by gpuboost's, both to the peer's final loss."""
     rounds = rounds_to_match(ours, peer) or len(ours["curve"])
     return _seconds(peer, peer["rounds"], with_binning) / _seconds(ours, rounds, with_binning)
 
@@ -63,7 +63,7 @@ def table(cases: dict[Case, dict[str, Result]]) -> list[str]:
 
 
 def table_of_speeds(cases: dict[Case, dict[str, Result]]) -> list[str]:
-    """Each case's speeds at equal loss. The peer that it names is the fastest in rounds alone."""
+    """Tabulate each case's speeds at equal loss. The peer that is named is the fastest without binning."""
     rows = []
     for (name, depth), found in cases.items():
         peer = _fastest_peer(found, with_binning=False)
@@ -74,6 +74,7 @@ def table_of_speeds(cases: dict[Case, dict[str, Result]]) -> list[str]:
 
 
 def summary(cases: dict[Case, dict[str, Result]]) -> list[str]:
+    """Return a line for each comparison, with its geometric mean and its worst case."""
     lines = []
     for title, with_binning in [("rounds", False), ("binning plus rounds", True)]:
         speeds = {case: _least_speed(found, with_binning) for case, found in cases.items()}
@@ -100,7 +101,7 @@ def summary(cases: dict[Case, dict[str, Result]]) -> list[str]:
 
 
 def _seconds(result: Result, rounds: int, with_binning: bool) -> float:
-    return rounds * result["round_s"] + with_binning * result["bin_s"]
+    return rounds * result["round_s"] + (result["bin_s"] if with_binning else 0)
 
 
 def _peers(found: dict[str, Result]) -> list[Result]:
@@ -116,7 +117,7 @@ def _least_speed(found: dict[str, Result], with_binning: bool) -> float:
 
 
 def _ratios(cases: dict[Case, dict[str, Result]], key: str, peer: str) -> dict[Case, float]:
-    """gpuboost's figure over the peer's, where both have one above zero."""
+    """Divide gpuboost's figure by the peer's, in the cases where both are above zero."""
     pairs = {case: (found["gpuboost"][key], found[peer][key]) for case, found in cases.items() if peer in found}
     return {case: ours / theirs for case, (ours, theirs) in pairs.items() if min(ours, theirs) > 0}
 

@@ -1,81 +1,34 @@
 """Measures one library, in a process of its own, and prints a line of JSON for each table and depth."""
 
-import contextlib
-import gc
-import importlib
 import json
 import sys
-import threading
-import time
 import traceback
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import psutil
 
-from bench.libraries import LIBRARIES, Setting, Steps
-from bench.tables import Split, splits
+from bench.machine import Machine
+from bench.tables.synthetic import Split, splits
+from bench.training.libraries import LIBRARIES, Setting, Steps
 from gpuboost.utils.arrays import to_host
 
 WARM_UP_ROWS = 5000
 SHORT_SECONDS = 1  # a shorter fit is run twice more, and the best counts
 PREDICTED_ROWS = 1_000_000
-SAMPLE_SECONDS = 0.002
-
-
-class Machine:
-    def __init__(self, device: str) -> None:
-        self.is_gpu = device == "cuda"
-        self.xp: Any = importlib.import_module("cupy" if self.is_gpu else "numpy")
-        self.process = psutil.Process()
-
-    def timed(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-        self._wait()
-        start = time.perf_counter()
-        result = function(*arguments)
-        self._wait()
-        return result, time.perf_counter() - start
-
-    @contextlib.contextmanager
-    def watching_memory(self) -> Iterator[list[int]]:
-        """Samples the bytes in use beyond those at the start: the GPU's, or this process's resident ones."""
-        gc.collect()
-        if self.is_gpu:
-            self.xp.get_default_memory_pool().free_all_blocks()
-        before, samples, is_over = self._bytes_in_use(), [0], threading.Event()
-
-        def watch() -> None:
-            while not is_over.wait(SAMPLE_SECONDS):
-                samples.append(self._bytes_in_use() - before)
-
-        watcher = threading.Thread(target=watch)
-        watcher.start()
-        try:
-            yield samples
-        finally:
-            is_over.set()
-            watcher.join()
-            samples.append(self._bytes_in_use() - before)
-
-    def _wait(self) -> None:
-        if self.is_gpu:
-            self.xp.cuda.Device().synchronize()
-
-    def _bytes_in_use(self) -> int:
-        return -self.xp.cuda.Device().mem_info[0] if self.is_gpu else self.process.memory_info().rss
 
 
 def held_out_loss(predictions: np.ndarray, y: np.ndarray, classes: int) -> float:
-    """Mean squared error, or log loss."""
+    """Return the mean squared error, or the log loss if there are classes."""
     predictions = predictions.astype(np.float64)
     if not classes:
         return float(np.mean((predictions - y) ** 2))
-    shares = np.column_stack([1 - predictions, predictions]) if classes == 2 else predictions
-    return float(-np.log(np.maximum(shares[np.arange(len(y)), y.astype(int)], 1e-15)).mean())
+    probabilities = np.column_stack([1 - predictions, predictions]) if classes == 2 else predictions
+    return float(-np.log(np.maximum(probabilities[np.arange(len(y)), y.astype(int)], 1e-15)).mean())
 
 
 def measure(steps: Steps, split: Split, machine: Machine) -> dict[str, Any]:
+    """Return one library's times, loss and peak memory on one split."""
+
     def fit() -> tuple[Any, float, float]:
         data, bin_seconds = machine.timed(steps.bin, split.X, split.y)
         return *machine.timed(steps.train, data, split.shape.rounds), bin_seconds
@@ -104,6 +57,7 @@ def measure(steps: Steps, split: Split, machine: Machine) -> dict[str, Any]:
 
 
 def main(library: str, tables: list[str], depths: list[int], device: str, threads: int, max_cells: float) -> None:
+    """Print the figures of each table and depth, averaged over the table's folds."""
     machine = Machine(device)
     hardware = f"{threads} CPU threads"
     if machine.is_gpu:

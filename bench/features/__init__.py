@@ -1,0 +1,1 @@
+"""`python -m bench.features`: `cases` lists what is timed, `tables` makes its data, and `fits` calls each library."""
