@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpuboost.xgboost._booster.booster import Booster, CustomMetric, CustomObjective, Evals
-from gpuboost.xgboost._booster.folds import CVPack, Folds, split_rows
-from gpuboost.xgboost._booster.inspection import as_frame
-from gpuboost.xgboost._booster.state import Parameters
+from gpuboost.xgboost._booster.inspection import pandas_frame_or
 from gpuboost.xgboost._data.matrix import DMatrix
+from gpuboost.xgboost._folds import CVPack, Folds, split_rows
+from gpuboost.xgboost._settings.parameters import Parameters
 from gpuboost.xgboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback, TrainingCheckPoint
 
 WATCH_ONLY = (EarlyStopping, EvaluationMonitor, TrainingCheckPoint)  # rounds may be grown ahead of these
@@ -43,8 +43,8 @@ def train(
         if matrix is not dtrain and matrix._values is None:  # its own bins would blur the scores
             raise ValueError(f"The training data should be used as a reference: pass it to {name!r} as `ref`.")
 
-    def add_round(booster: Booster, epoch: int, n_wanted: int) -> list[tuple[str, str, Any]]:
-        return _add_round(booster, dtrain, evals, obj, custom_metric, epoch, n_wanted)
+    def add_round(booster: Booster, epoch: int, n_expected: int) -> list[tuple[str, str, Any]]:
+        return _add_round(booster, dtrain, evals, obj, custom_metric, epoch, n_expected)
 
     booster, history = _run(booster, num_boost_round, add_round, callbacks)
     if evals_result is not None:
@@ -87,8 +87,8 @@ def cv(
         packs.append(CVPack(kept, held, [*own.items(), *(("eval_metric", metric) for metric in listed)]))
     columns: dict[str, list[float]] = {}
 
-    def add_round(model: Folds, epoch: int, n_wanted: int) -> list[tuple[str, str, Any]]:
-        arguments = obj, custom_metric, epoch, n_wanted
+    def add_round(model: Folds, epoch: int, n_expected: int) -> list[tuple[str, str, Any]]:
+        arguments = obj, custom_metric, epoch, n_expected
         by_fold = [_add_round(pack.bst, pack.dtrain, pack.watchlist, *arguments) for pack in model.cvfolds]
         values = np.array([[value for *_, value in scores] for scores in by_fold])
         spreads = zip(values.mean(axis=0).tolist(), values.std(axis=0).tolist(), strict=True)
@@ -103,7 +103,7 @@ def cv(
     best = model.attr("best_iteration")
     if best is not None and any(isinstance(it, EarlyStopping) and it.current_rounds >= it.rounds for it in callbacks):
         columns = {name: column[: int(best) + 1] for name, column in columns.items()}
-    return as_frame(columns, columns) if as_pandas else columns
+    return pandas_frame_or(columns, columns) if as_pandas else columns
 
 
 def _add_round(
@@ -113,10 +113,10 @@ def _add_round(
     obj: CustomObjective | None,
     metric: CustomMetric | None,
     epoch: int,
-    n_wanted: int,
+    n_expected: int,
 ) -> list[tuple[str, str, Any]]:
     if obj is None:
-        booster._advance(dtrain, n_wanted=n_wanted if metric is None else 1)
+        booster._add_round(dtrain, n_expected=n_expected if metric is None else 1)
     else:
         booster.update(dtrain, epoch, obj)
     return booster._evaluate(evals) + booster._evaluate_custom(evals, metric, output_margin=obj is not None)
@@ -143,8 +143,8 @@ def _run(model: Any, n_rounds: int, add_round: Any, callbacks: list[TrainingCall
     for epoch in range(n_rounds):
         if any(callback.before_iteration(model, epoch, history) for callback in callbacks):
             break
-        n_wanted = min([n_rounds - epoch, *(stopper.rounds - stopper.current_rounds for stopper in stoppers)])
-        for name, metric, score in add_round(model, epoch, max(n_wanted, 1) if may_batch else 1):
+        n_expected = min([n_rounds - epoch, *(stopper.rounds - stopper.current_rounds for stopper in stoppers)])
+        for name, metric, score in add_round(model, epoch, max(n_expected, 1) if may_batch else 1):
             history.setdefault(name, {}).setdefault(metric, []).append(score)
         if any(callback.after_iteration(model, epoch, history) for callback in callbacks):
             break

@@ -5,7 +5,7 @@ import pytest
 
 from gpuboost import Booster
 from gpuboost.xgboost._booster.dumps import dump_trees
-from gpuboost.xgboost._booster.scores import IMPORTANCE_TYPES, score_features, tabulate_trees
+from gpuboost.xgboost._booster.inspection import IMPORTANCE_TYPES, score_features, tabulate_trees
 from tests.support.helpers import fit, make_table
 from tests.support.xgboost_cases import make_frame
 

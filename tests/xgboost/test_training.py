@@ -354,10 +354,10 @@ def test_rounds_are_batched_and_a_loop_of_updates_bins_and_starts_once(matrix, m
         return lambda *arguments, **options: calls.append(method.__qualname__) or method(*arguments, **options)
 
     calls = []
-    for owner, name in (Dataset, "__init__"), (BoostingRun, "__init__"), (BoostingRun, "grow"):
+    for owner, name in (Dataset, "__init__"), (BoostingRun, "__init__"), (BoostingRun, "start_growing"):
         monkeypatch.setattr(owner, name, counted(getattr(owner, name)))
     expected, history = fit_watching(matrix, [(matrix, "own")], 6)
-    assert calls == ["Dataset.__init__", "BoostingRun.__init__", "BoostingRun.grow"]
+    assert calls == ["Dataset.__init__", "BoostingRun.__init__", "BoostingRun.start_growing"]
 
     booster = xgb.Booster(SHALLOW, [matrix])
     for iteration in range(6):
@@ -367,7 +367,7 @@ def test_rounds_are_batched_and_a_loop_of_updates_bins_and_starts_once(matrix, m
             == f"[{iteration}]\town-rmse:{history['own']['rmse'][iteration]:.17f}"
         )
         np.testing.assert_array_equal(booster.predict(matrix), expected[: iteration + 1].predict(matrix))
-    assert calls[3:] == ["BoostingRun.__init__", *["BoostingRun.grow"] * 6]
+    assert calls[3:] == ["BoostingRun.__init__", *["BoostingRun.start_growing"] * 6]
 
 
 def test_boost_takes_gradients_and_update_an_objective_object(matrix):

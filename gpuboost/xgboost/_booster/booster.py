@@ -1,39 +1,63 @@
-"""The `Booster`: training a round at a time, evaluation and slicing."""
+"""The `Booster`. It holds the state, and leaves the work to the other modules of this package."""
 
+import copy
 import dataclasses
-import numbers
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.trees.forest import join_forests
-from gpuboost.utils.arrays import Array, as_array
-from gpuboost.xgboost._booster.grow import Growth, Idling
-from gpuboost.xgboost._booster.inspection import Inspecting
-from gpuboost.xgboost._booster.prediction import Predicting
-from gpuboost.xgboost._booster.refresh import Revision
-from gpuboost.xgboost._booster.state import Parameters
-from gpuboost.xgboost._booster.updater import Gradients, Session, watch
+from gpuboost.model.model import Model
+from gpuboost.trees.forest import Forest
+from gpuboost.utils.arrays import Array, as_array, to_host
+from gpuboost.xgboost._booster.configuration import read_config, write_config
+from gpuboost.xgboost._booster.dumps import FeatureMap, dump_trees, write_dump
+from gpuboost.xgboost._booster.feature_info import FeatureInfo
+from gpuboost.xgboost._booster.grow import EmptyDataUpdater, GrowUpdater
+from gpuboost.xgboost._booster.inspection import score_features, split_value_histogram, trees_frame
+from gpuboost.xgboost._booster.model_files import from_document, to_document
+from gpuboost.xgboost._booster.prediction import (
+    Predictor,
+    finish_outputs,
+    inplace_table,
+    matrix_table,
+    read_base_margin,
+    read_range,
+    squeeze_outputs,
+)
+from gpuboost.xgboost._booster.refresh import RefreshPruneUpdater
+from gpuboost.xgboost._booster.slicing import slice_model
+from gpuboost.xgboost._booster.snapshot import Snapshot
+from gpuboost.xgboost._booster.updater import Gradients, Updater, score_model
+from gpuboost.xgboost._data.features import Categories
 from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost._settings.metrics import metric_names, score_of_no_rows
-from gpuboost.xgboost._settings.translation import in_float32
+from gpuboost.xgboost._settings.parameters import Parameters, Settings
+from gpuboost.xgboost._settings.translation import blank_model, count_outputs, with_settings
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 from gpuboost.xgboost.objective import Objective
+from gpuboost.xgboost_format.documents import Document, encode_document, read_document, write_document
 
 Evals = Sequence[tuple[DMatrix, str]]
 CustomObjective = Callable[[np.ndarray, DMatrix], tuple[Any, Any]] | Objective
 CustomMetric = Callable[[np.ndarray, DMatrix], Any]  # gives (name, value), or a list of those
+Scores = list[tuple[str, str, float]]  # the set's name, the metric's name and the score
+
+FREE_TO_CHANGE = {"learning_rate", "verbosity", "validate_parameters"}  # between rounds, with no new updater
 
 
-class Booster(Predicting, Inspecting):
-    """A model with its parameters. `model_file` is a path, the bytes of `save_raw`, or a Booster to copy."""
-
+class Booster:
     def __init__(
         self, params: Parameters | None = None, cache: Sequence[DMatrix] | None = None, model_file: Any = None
     ) -> None:
-        super().__init__()
+        self._settings = Settings()
+        self._attributes: dict[str, str] = {}
+        self._features = FeatureInfo()
+        self._fitted: Model | None = None  # without the updater's rounds; None until the base score is fixed
+        self._updater: Updater | None = None
+        self._old_trees: Forest | None = None  # those that process_type=update goes through
+        self._last_predictor: Predictor | None = None
         if isinstance(model_file, Booster):
             vars(self).update(model_file.__getstate__())
         elif isinstance(model_file, str | os.PathLike | bytes | bytearray):
@@ -41,78 +65,180 @@ class Booster(Predicting, Inspecting):
         elif model_file is not None:
             raise TypeError(f"Unknown type of model_file: {type(model_file)}.")
         for matrix in cache or ():
-            self._meet(matrix)
+            self._adopt_features(matrix)
         self.set_param(params or {})
 
+    # The model and its parameters
+
+    def _model(self, matrix: DMatrix | None = None) -> Model:
+        """Return the native model so far. Before any round it has no trees, and `matrix` tells its outputs."""
+        if self._updater is not None:
+            return self._updater.model()
+        if self._fitted is not None:
+            return self._fitted
+        if not self._features.n_features:
+            raise XGBoostError("0 feature is supplied: the booster has been neither trained nor loaded.")
+        with as_xgboost_error():
+            n_outputs = count_outputs(self._settings, matrix)
+            return blank_model(self._settings, self._features.n_features, self._features.categorical, n_outputs)
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self._model(), self._settings, self._features)
+
+    def _adopt_features(self, matrix: DMatrix) -> None:
+        self._features = self._features.completed_by(matrix, has_trees=self.num_boosted_rounds() > 0)
+
+    def num_boosted_rounds(self) -> int:
+        if self._updater is not None:
+            return self._updater.n_rounds // self._settings.n_parallel
+        return 0 if self._fitted is None else self._fitted.forest.n_rounds // self._settings.n_parallel
+
+    def num_features(self) -> int:
+        return self._features.n_features
+
+    def reset(self) -> Self:
+        self._last_predictor = None
+        if self._updater is not None:
+            self._fitted = self._updater.model()
+            self._updater = None
+        return self
+
+    def set_param(self, params: Parameters | str, value: Any = None) -> None:
+        settings, n_parallel = copy.copy(self._settings), self._settings.n_parallel
+        changed = settings.update({params: value} if isinstance(params, str) else params)
+        if settings.n_parallel != n_parallel and self.num_boosted_rounds():
+            raise XGBoostError(f"The booster has rounds with num_parallel_tree={n_parallel}, so that cannot change.")
+        if self._updater is not None and changed and (self._updater.is_ahead or changed - FREE_TO_CHANGE):
+            self.reset()
+        if self._fitted is not None and self._updater is None and changed - FREE_TO_CHANGE:
+            self._fitted = with_settings(self._fitted, settings, "base_score" in changed)
+        self._settings.given = settings.given  # in place, since the updater shares the object
+
+    def attr(self, key: str) -> str | None:
+        return self._attributes.get(key)
+
+    def attributes(self) -> dict[str, str]:
+        return dict(sorted(self._attributes.items()))
+
+    def set_attr(self, **kwargs: Any) -> None:
+        merged = self._attributes | kwargs
+        self._attributes = {key: str(value) for key, value in merged.items() if value is not None}
+
+    def _early_stopping_attr(self, key: str) -> str:
+        if (value := self.attr(key)) is None:
+            raise AttributeError(f"`{key}` is only defined when early stopping is used.")
+        return value
+
+    @property
+    def best_iteration(self) -> int:
+        return int(self._early_stopping_attr("best_iteration"))
+
+    @best_iteration.setter
+    def best_iteration(self, iteration: int) -> None:
+        self.set_attr(best_iteration=iteration)
+
+    @property
+    def best_score(self) -> float:
+        return float(self._early_stopping_attr("best_score"))
+
+    @best_score.setter
+    def best_score(self, score: float) -> None:
+        self.set_attr(best_score=score)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return copy.copy(self._features.names)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        self._features = dataclasses.replace(self._features, names=None if names is None else list(names) or None)
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        return copy.copy(self._features.types)
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | None) -> None:
+        self._features = dataclasses.replace(self._features, types=None if types is None else list(types) or None)
+
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        features = self._features
+        return Categories(features.categories, features.names or list(map(str, range(features.n_features))))
+
+    # Training
+
     def update(self, dtrain: DMatrix, iteration: int, fobj: CustomObjective | None = None) -> None:
-        """Add a round. Bins and margins are kept from one call to the next."""
         if fobj is None:
-            self._advance(dtrain)
+            self._add_round(dtrain)
         else:
             self.boost(dtrain, iteration, fobj=fobj)
 
     def boost(
         self, dtrain: DMatrix, iteration: int, grad: Any = None, hess: Any = None, fobj: CustomObjective | None = None
     ) -> None:
-        """Add a round that fits the given gradients and Hessians, or those of `fobj`. Weights are not applied."""
         if (fobj is None) == (grad is None) or (grad is None) != (hess is None):
             raise ValueError("Provide either the objective, or the gradient and hessian, not both.")
-        self._meet(dtrain)
+        self._adopt_features(dtrain)
         if fobj is not None:
-            if self._session is not None and self._session.serves(dtrain, is_custom=True):
-                margins = self._shaped(self._session.training_margins(), is_margin=True, strict_shape=False)
-            else:
-                is_first = self._settings["process_type"] == "update" and self._earlier is None
-                start = self._margins(dtrain, 0, 0 if is_first else self.num_boosted_rounds())
-                margins = self._shaped(start.copy(), is_margin=True, strict_shape=False)
+            margins = finish_outputs(self._training_margins(dtrain), self._settings, is_margin=True)
             grad, hess = fobj(iteration, margins, dtrain) if isinstance(fobj, Objective) else fobj(margins, dtrain)
-        self._advance(dtrain, (_by_row(grad, dtrain.num_row()), _by_row(hess, dtrain.num_row())))
+        self._add_round(dtrain, (_by_row(grad, dtrain.num_row()), _by_row(hess, dtrain.num_row())))
 
-    def _advance(self, matrix: DMatrix, gradients: Gradients | None = None, n_wanted: int = 1) -> None:
-        """`n_wanted` rounds are likely to come with nothing changed between them, and may be grown at once."""
+    def _training_margins(self, matrix: DMatrix) -> np.ndarray:
+        """Return a copy of the margins at which a custom objective takes the next round's gradients."""
+        if self._updater is not None and self._updater.can_continue(matrix, is_custom=True):
+            return self._updater.training_margins()
+        starts_over = self._settings["process_type"] == "update" and self._old_trees is None
+        return self._margins(matrix, range(0 if starts_over else self.num_boosted_rounds())).copy()
+
+    def _add_round(self, matrix: DMatrix, gradients: Gradients | None = None, n_expected: int = 1) -> None:
+        """Add one round. `n_expected` are likely to come with nothing changed between them, and may grow at once."""
         with as_xgboost_error():
-            if self._session is None or not self._session.serves(matrix, gradients is not None):
-                self.reset()._meet(matrix)
-                self._session = self._open_session(matrix, gradients, n_wanted)
+            if self._updater is None or not self._updater.can_continue(matrix, gradients is not None):
+                self.reset()
+                self._adopt_features(matrix)
+                self._updater = self._make_updater(matrix, gradients, n_expected)
                 if not self._settings["eval_metric"]:  # later metrics join the default one
                     self._settings.update({"eval_metric": metric_names(self._settings)})
             try:
-                self._session.advance(gradients, n_wanted)
+                self._updater.add_round(gradients, n_expected)
             except BaseException:
                 self.reset()  # the grower's margins are void
                 raise
 
-    def _open_session(self, matrix: DMatrix, gradients: Gradients | None, n_wanted: int) -> Session:
-        start, settings = self._model(matrix), self._settings
+    def _make_updater(self, matrix: DMatrix, gradients: Gradients | None, n_expected: int) -> Updater:
+        start, settings, categories = self._model(matrix), self._settings, self._features.categories
         if settings["process_type"] == "default":
-            self._earlier = None
+            self._old_trees = None
             if not matrix.num_row():
-                return Idling(matrix, self._labels, start, settings, gradients)
-            return Growth(matrix, self._labels, start, self._fitted is None, settings, gradients, n_wanted)
-        earlier = self._earlier or start.forest
-        if self._earlier is None:
-            start = dataclasses.replace(start, forest=earlier.trees(0, 0, earlier.intercept))
-        if not earlier.n_trees:
+                return EmptyDataUpdater(matrix, categories, start, settings, gradients)
+            return GrowUpdater(matrix, categories, start, settings, gradients, self._fitted is None, n_expected)
+        old_trees = self._old_trees or start.forest
+        if self._old_trees is None:
+            start = dataclasses.replace(start, forest=old_trees.trees(0, 0, old_trees.intercept))
+        if not old_trees.n_trees:
             raise XGBoostError("process_type=update needs trees to update. Pass a model as xgb_model.")
-        session, self._earlier = Revision(matrix, self._labels, start, earlier, settings, gradients), earlier
-        return session
+        updater = RefreshPruneUpdater(matrix, categories, start, settings, gradients, old_trees)
+        self._old_trees = old_trees
+        return updater
+
+    # Evaluation
 
     def eval_set(
         self, evals: Evals, iteration: int = 0, feval: CustomMetric | None = None, output_margin: bool = True
     ) -> str:
-        """A line with every metric of every (matrix, name)."""
-        scores = [(*score, 17) for score in self._evaluate(evals)]
-        scores += [(*score, 6) for score in self._evaluate_custom(evals, feval, output_margin)]
-        cells = (f"\t{name}-{metric}:{value:.{digits}f}" for name, metric, value, digits in scores)
+        cells = [f"\t{name}-{metric}:{value:.17f}" for name, metric, value in self._evaluate(evals)]
+        custom = self._evaluate_custom(evals, feval, output_margin)
+        cells += [f"\t{name}-{metric}:{value:.6f}" for name, metric, value in custom]
         return f"[{iteration}]{''.join(cells)}"
 
     def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
         return self.eval_set([(data, name)], iteration)
 
-    def _evaluate(self, evals: Evals) -> list[tuple[str, str, float]]:
-        """The set's name, the metric's name and the score, for each built-in metric."""
+    def _evaluate(self, evals: Evals) -> Scores:
+        """Score each set by each built-in metric."""
         for matrix, name in evals:
-            self._meet(matrix)
+            self._adopt_features(matrix)
             if not isinstance(name, str):
                 raise TypeError(f"The name of an evaluation set must be a string, not {type(name).__name__}.")
         with as_xgboost_error():
@@ -122,55 +248,186 @@ class Booster(Predicting, Inspecting):
         if not matrix.num_row():
             self._settings.warn("Empty dataset: an evaluation set has no rows, so its scores mean nothing.")
             return {name: score_of_no_rows(name) for name in metric_names(self._settings)}
-        if self._session is not None:
-            return self._session.scores(matrix)
-        model, backend = self._model(matrix), self._settings.backend(matrix._location)
-        with backend.active():
-            return watch(matrix, self._labels, model, model.categories, self._settings, backend, True).add_model(model)
+        if self._updater is not None:
+            return self._updater.scores(matrix)
+        return score_model(self._model(matrix), matrix, self._features.categories, self._settings)
 
-    def _evaluate_custom(
-        self, evals: Evals, feval: CustomMetric | None, output_margin: bool
-    ) -> list[tuple[str, str, float]]:
+    def _evaluate_custom(self, evals: Evals, feval: CustomMetric | None, output_margin: bool) -> Scores:
+        """Score each set by a custom metric, if there is one."""
+        if feval is None:
+            return []
         scores = []
-        for matrix, name in evals if feval is not None else ():
-            result = feval(self.predict(matrix, output_margin=output_margin), matrix)  # type: ignore[misc]
-            scores += [
-                (name, metric, float(value)) for metric, value in (result if isinstance(result, list) else [result])
-            ]
+        for matrix, name in evals:
+            result = feval(self.predict(matrix, output_margin=output_margin), matrix)
+            results = result if isinstance(result, list) else [result]
+            scores += [(name, metric, float(value)) for metric, value in results]
         return scores
 
-    def __getitem__(self, rounds: Any) -> Self:
-        """A round or a slice of them, as a booster with the same base score and no best iteration."""
-        model, width, part = self._model(), self._width, self.copy()
-        picked = self._pick(rounds)
-        spans = [(picked.start, picked.stop)] if picked.step == 1 else [(index, index + 1) for index in picked]
-        trees = [model.forest.rounds(start * width, stop * width) for start, stop in spans]
-        part._fitted = dataclasses.replace(model, forest=in_float32(join_forests(trees)))
-        part.set_attr(best_iteration=None, best_score=None)
-        return part
+    # Prediction
 
-    def _pick(self, rounds: Any) -> range:
-        if isinstance(rounds, tuple):
-            raise ValueError("Only supports slicing through 1 dimension.")
-        if isinstance(rounds, numbers.Integral):
-            rounds = slice(int(rounds), int(rounds) + 1)
-        if not isinstance(rounds := slice(None) if rounds is ... else rounds, slice):
-            raise TypeError(f"Expecting an integer or a slice of rounds, got {type(rounds)}.")
-        start, stop = (0 if bound in (None, ...) else bound for bound in (rounds.start, rounds.stop))
-        step, n_rounds = 1 if rounds.step is None else rounds.step, self.num_boosted_rounds()
-        if min(start, stop, step - 1) < 0 or (rounds.stop not in (None, ...) and stop < start):
-            raise XGBoostError(f"Invalid slice {rounds}: its bounds must be >= 0 and ascend, and its step >= 1.")
-        if stop > n_rounds or start > n_rounds:
-            raise IndexError(f"Layer index out of range: the booster has {n_rounds} rounds.")
-        if step > (stop or n_rounds) - start:
-            raise XGBoostError(f"Empty slice, or a step longer than it: {rounds}.")
-        return range(start, stop or n_rounds, step)
+    def predict(
+        self,
+        data: DMatrix,
+        output_margin: bool = False,
+        *,
+        pred_leaf: bool = False,
+        pred_contribs: bool = False,
+        approx_contribs: bool = False,
+        pred_interactions: bool = False,
+        validate_features: bool = True,
+        training: bool = False,
+        iteration_range: tuple[int, int] = (0, 0),
+        strict_shape: bool = False,
+    ) -> np.ndarray:
+        if not isinstance(data, DMatrix):
+            raise TypeError(f"Expecting data to be a DMatrix object, got: {type(data)}. See also `inplace_predict`.")
+        if sum(map(bool, (output_margin, pred_leaf, pred_contribs, pred_interactions))) > 1:
+            raise ValueError("One type of prediction at a time.")
+        if validate_features and data.num_row():
+            self._features.check_names(data._names)
+        self._features.check_types(data._types, data._categories)
+        rounds, settings = read_range(iteration_range, self.num_boosted_rounds()), self._settings
+        with as_xgboost_error():
+            if pred_leaf:
+                predictor = self._predictor(self._snapshot().model_as_saved(), rounds)
+                return predictor.leaves(matrix_table(data, self._features), settings, strict_shape)
+            if pred_contribs or pred_interactions:
+                values = self._predictor(self._model(data), rounds).shap_values(
+                    matrix_table(data, self._features),
+                    data._info.get("base_margin"),
+                    settings,
+                    interactions=pred_interactions,
+                    approximate=approx_contribs,
+                )
+                return squeeze_outputs(values, strict_shape)
+            margins = self._margins(data, rounds).copy()
+            return to_host(finish_outputs(margins, settings, is_margin=output_margin, strict_shape=strict_shape))
+
+    def inplace_predict(
+        self,
+        data: Any,
+        iteration_range: tuple[int, int] = (0, 0),
+        predict_type: str = "value",
+        missing: float = np.nan,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        strict_shape: bool = False,
+    ) -> Array:
+        if predict_type not in ("value", "margin"):
+            raise XGBoostError(f'predict_type must be "value" or "margin", not {predict_type!r}.')
+        if isinstance(data, DMatrix):
+            raise TypeError("A DMatrix is not supported by inplace prediction. Use `predict`.")
+        predictor = self._predictor(self._model(), read_range(iteration_range, self.num_boosted_rounds()))
+        table = inplace_table(data, missing, self._features, validate_features)
+        with as_xgboost_error():
+            margins = predictor.margins(table, read_base_margin(base_margin, table.n_rows), self._settings)
+        return finish_outputs(margins, self._settings, is_margin=predict_type == "margin", strict_shape=strict_shape)
+
+    def _predictor(self, model: Model, rounds: range) -> Predictor:
+        predictor, source = self._last_predictor, (model, rounds, self._settings.n_parallel)
+        if predictor is None or predictor.source != source:
+            predictor = self._last_predictor = Predictor(*source)
+        return predictor
+
+    def _margins(self, matrix: DMatrix, rounds: range) -> np.ndarray:
+        """Return margins from a prediction cache, so they must not be changed."""
+        updater = self._updater
+        if updater and not updater.is_ahead and len(rounds) == self.num_boosted_rounds() and matrix.num_row():
+            return updater.margins(matrix)  # between two rounds, only the new trees need a walk
+        return self._predictor(self._model(matrix), rounds).cached_margins(matrix, self._features, self._settings)
+
+    # Inspection
+
+    def get_dump(self, fmap: FeatureMap = "", with_stats: bool = False, dump_format: str = "text") -> list[str]:
+        snapshot = self._snapshot()
+        with as_xgboost_error():
+            trees = dump_trees(snapshot.model_as_saved(), dump_format, with_stats, fmap, self._features.types)
+        return snapshot.in_xgboost_order(trees)
+
+    def dump_model(self, fout: Any, fmap: FeatureMap = "", with_stats: bool = False, dump_format: str = "text") -> None:
+        write_dump(self.get_dump(fmap, with_stats, dump_format), fout, dump_format)
+
+    def get_score(self, fmap: FeatureMap = "", importance_type: str = "weight") -> dict[str, float]:
+        with as_xgboost_error():
+            scores = score_features(self._snapshot().named_model(), importance_type, fmap)
+        return {name: float(np.float32(score)) for name, score in scores.items()}
+
+    def get_fscore(self, fmap: FeatureMap = "") -> dict[str, float]:
+        return self.get_score(fmap)
+
+    def trees_to_dataframe(self, fmap: FeatureMap = "") -> Any:
+        return trees_frame(self._snapshot(), fmap)
+
+    def get_split_value_histogram(
+        self, feature: str, fmap: FeatureMap = "", bins: int | None = None, as_pandas: bool = True
+    ) -> Any:
+        return split_value_histogram(self._snapshot(), feature, fmap, bins, as_pandas)
+
+    # Files, copies and slices
+
+    def save_model(self, fname: str | os.PathLike[str]) -> None:
+        path = os.path.expanduser(fname)
+        with as_xgboost_error():
+            write_document(self._document(), path)
+
+    def save_raw(self, raw_format: str = "ubj") -> bytearray:
+        with as_xgboost_error():
+            return bytearray(encode_document(self._document(), raw_format))
+
+    def _document(self) -> Document:
+        settings = self._settings
+        is_fixed = settings["base_score"] is not None or (self._fitted is not None and not self.num_boosted_rounds())
+        estimates_base_score = bool(settings["boost_from_average"]) and not is_fixed
+        return to_document(self._snapshot(), self._attributes, estimates_base_score)
+
+    def load_model(self, fname: str | os.PathLike[str] | bytes | bytearray) -> None:
+        source = fname if isinstance(fname, bytes | bytearray) else os.path.expanduser(fname)
+        with as_xgboost_error():
+            loaded = from_document(read_document(source))
+        self._settings.update(loaded.params)
+        self._settings.unset("base_score")
+        self._fitted = loaded.model
+        self._features = loaded.features
+        self._attributes = loaded.attributes
+        self._updater = self._old_trees = None
+
+    def save_config(self) -> str:
+        return write_config(self._snapshot())
+
+    def load_config(self, config: str) -> None:
+        with as_xgboost_error():
+            params = read_config(config)
+        self.reset()
+        self._settings.unset("eval_metric")
+        self.set_param(params)
+
+    def copy(self) -> Self:
+        return copy.copy(self)
+
+    def __getitem__(self, rounds: Any) -> Self:
+        """Return a round or a slice of rounds, as a booster with the same base score and no best iteration."""
+        sliced = self.copy()
+        sliced._fitted = slice_model(self._model(), rounds, self._settings.n_parallel)
+        sliced.set_attr(best_iteration=None, best_score=None)
+        return sliced
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(self.num_boosted_rounds()))
 
+    def __getstate__(self) -> dict[str, Any]:
+        fitted = self._fitted if self._updater is None else self._updater.model()
+        transient = dict.fromkeys(["_updater", "_old_trees", "_last_predictor"])
+        return vars(self) | transient | {"_settings": self._settings.for_saving(), "_fitted": fitted}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_features" not in state:  # version 0.1.0 pickled the fields one by one
+            self._features = FeatureInfo(*map(vars(self).pop, ["_n_features", "_names", "_types", "_labels"]))
+            self._updater = self._old_trees = self._last_predictor = None
+
 
 def _by_row(values: Any, n_rows: int) -> Array:
-    """Older programs give the derivatives of several outputs as one flat array."""
+    """Give derivatives a row for each row of the data. Older programs pass those of several outputs flat."""
     array = as_array(values)
-    return array.reshape(n_rows, -1) if array.ndim and len(array) != n_rows and array.size % n_rows == 0 else array
+    is_flat = array.ndim and len(array) != n_rows and array.size % n_rows == 0
+    return array.reshape(n_rows, -1) if is_flat else array

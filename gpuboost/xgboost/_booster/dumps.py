@@ -62,6 +62,18 @@ def dump_trees(
     return list(map(_as_text if style == "text" else _as_json, trees))
 
 
+def write_dump(trees: list[str], target: Any, dump_format: str) -> None:
+    """Join the texts of `dump_trees`, and write them to a path or an open file."""
+    if dump_format == "json":
+        text = "[\n" + ",\n".join(trees) + "\n]"
+    else:
+        text = "".join(f"booster[{index}]:\n{tree}" for index, tree in enumerate(trees))
+    if isinstance(target, str | os.PathLike):
+        Path(target).expanduser().write_text(text, "utf-8")
+    else:
+        target.write(text)
+
+
 def describe_features(model: Model, fmap: FeatureMap, types: Sequence[str] | None) -> tuple[list[str], list[str]]:
     """Names and types. A feature map has a line of index, name and type for each feature."""
     names, kinds = list(model.names), list(types or ["q"] * model.n_features)

@@ -17,51 +17,51 @@ from gpuboost.training.run import BoostingRun, Start
 from gpuboost.trees.forest import NODE, Forest
 from gpuboost.utils.arrays import to_host
 from gpuboost.utils.errors import explaining_memory
-from gpuboost.xgboost._booster.updater import Gradients, Session, check_outputs
-from gpuboost.xgboost._data.features import Labels
+from gpuboost.xgboost._booster.updater import Gradients, Updater, check_outputs
+from gpuboost.xgboost._data.features import CategoryLists
 from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost._settings.losses import FOREIGN
 from gpuboost.xgboost._settings.parameters import DEFAULTS, Settings
 from gpuboost.xgboost._settings.translation import (
     PLAIN_BASE_SCORE,
-    Parallel,
-    adapt,
+    ParallelTrees,
     blank_model,
+    emulate_objective,
     estimate_base_score,
     in_float32,
 )
 from gpuboost.xgboost.config import XGBoostError
 
 
-class Growth(Session):
+class GrowUpdater(Updater):
     """It may grow a batch of rounds ahead, and then hands them out one by one."""
 
     def __init__(
         self,
         matrix: DMatrix,
-        labels: Labels,
+        categories: CategoryLists,
         start: Model,
-        is_new: bool,
         settings: Settings,
         gradients: Gradients | None,
-        n_wanted: int,
+        is_new: bool,
+        n_expected: int,
     ) -> None:
         """If `is_new`, `start` has no trees and its base score is still open."""
-        super().__init__(matrix, labels, start, settings, gradients)
+        super().__init__(matrix, categories, start, settings, gradients)
         backend = self.backend
         with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
             data, table = self._bin(start)
-            plan = dataclasses.replace(self._plan(data, n_wanted), options=self._split_options(data))
+            plan = dataclasses.replace(self._plan(data, n_expected), options=self._split_options(data))
             if is_new and gradients is None:
                 score: Score = PLAIN_BASE_SCORE
                 if settings["base_score"] is None and settings["boost_from_average"]:
                     score = estimate_base_score(plan.objective, data, plan.n_outputs, backend)
                 start = blank_model(settings, start.n_features, list(data.codes), plan.n_outputs, score)
             check_outputs(start, plan.n_outputs)
-            self.gapless = [
-                at
-                for at in plan.options.one_hot_features
-                if int(data.codes[at].max()) < np.size(data.categories[at])  # type: ignore[arg-type]
+            self.complete_one_hot = [  # the features with no missing value, which has the code after the last
+                feature
+                for feature in plan.options.one_hot_features
+                if int(data.codes[feature].max()) < np.size(data.categories[feature])  # type: ignore[arg-type]
             ]
             self.run = BoostingRun(data, self._in_parallel(plan), {}, backend, Start(start, table))
         self.start = self._model = start
@@ -75,7 +75,7 @@ class Growth(Session):
         if strays := set(matrix._categorical) - set(categorical):
             raise XGBoostError(f"Column {min(strays)} is categorical in the data, but numeric in the booster.")
         data, table = matrix._binned(
-            self.labels,
+            self.categories,
             self._fields(start),
             categorical_features=categorical,
             max_bin=None if settings.tree_method == "exact" else settings["max_bin"],
@@ -96,45 +96,56 @@ class Growth(Session):
             feature_weights=weights if len(set(weights)) > 1 else None,
         )
 
-    def _plan(self, data: Dataset, n_wanted: int) -> Plan:
+    def _plan(self, data: Dataset, n_expected: int) -> Plan:
         settings = self.settings
         given = settings.tree_params(self.matrix.feature_names, data.n_features)
-        given["n_estimators"] = n_wanted * self.width
+        given["n_estimators"] = n_expected * self.n_parallel
         if self.gradients is not None:
             return make_plan(check_params(given | {"objective": self._give_gradients}), data)
         if settings.objective not in FOREIGN:
             plan = make_plan(check_params(given | settings.objective_params()), data)
-            return dataclasses.replace(plan, objective=adapt(plan.objective, settings))
+            return dataclasses.replace(plan, objective=emulate_objective(plan.objective, settings))
         objective = settings.native_objective()
         objective.check_labels(data.targets)
         n_outputs = objective.count_outputs(data.targets, None)
         return dataclasses.replace(make_plan(check_params(given), data), objective=objective, n_outputs=n_outputs)
 
     def _in_parallel(self, plan: Plan) -> Plan:
-        if self.width == 1 or self.gradients is not None:
+        if self.n_parallel == 1 or self.gradients is not None:
             return plan
         return dataclasses.replace(
-            plan, objective=Parallel(plan.objective.name, inner=plan.objective, width=self.width)
+            plan, objective=ParallelTrees(plan.objective.name, inner=plan.objective, n_parallel=self.n_parallel)
         )
 
     @property
     def is_ahead(self) -> bool:
         return self.run.n_rounds > self.n_rounds
 
-    def advance(self, gradients: Gradients | None, n_wanted: int) -> None:
+    def add_round(self, gradients: Gradients | None, n_expected: int) -> None:
         if not self.is_ahead:
-            self.gradients, count = gradients, min(n_wanted, max(self.run.job.batch_rounds // self.width, 1))
+            self.gradients = gradients
+            n_batched = min(n_expected, max(self.run.job.batch_rounds // self.n_parallel, 1))
+            learning_rates = np.full(n_batched * self.n_parallel, self.settings["learning_rate"] / self.n_parallel)
             with self.backend.active(), explaining_memory(self.backend, MEMORY_ADVICE):
-                self.run.grow(np.full(count * self.width, self.settings["learning_rate"] / self.width))
-            if self.gapless:  # missing values go with the other categories, so that a file lists the one set apart
-                nodes = self.run.parts[-1].nodes
-                nodes["default_left"] |= np.isin(nodes["feature"], self.gapless)
-            self.parts.append(in_float32(self.run.parts[-1]))
-        self.n_rounds += self.width
+                wait_for_trees = self.run.start_growing(learning_rates)
+                self.forests.append(in_float32(self._send_missing_left(wait_for_trees())))
+        self.n_rounds += self.n_parallel
+
+    def _send_missing_left(self, forest: Forest) -> Forest:
+        """Send missing values with the other categories in one-hot splits, where training had none to learn from.
+
+        A file then lists only the category that is set apart, as XGBoost's does.
+        """
+        if not self.complete_one_hot:
+            return forest
+        nodes = forest.nodes.copy()
+        nodes["default_left"] |= np.isin(nodes["feature"], self.complete_one_hot)
+        return dataclasses.replace(forest, nodes=nodes)
 
     def model(self) -> Model:
         if self._model.forest.n_rounds != self.n_rounds:
-            forest, schema = extend_model(self.start, self.run.data, self.run.forest(self.n_rounds))
+            grown = self._send_missing_left(self.run.forest(self.n_rounds))
+            forest, schema = extend_model(self.start, self.run.data, grown)
             self._model = dataclasses.replace(self.start, forest=in_float32(forest), schema=schema)
         return self._model
 
@@ -143,17 +154,17 @@ class Growth(Session):
             return to_host(self.run.job.margins).T.astype(np.float32, order="C")
 
 
-class Idling(Session):
+class EmptyDataUpdater(Updater):
     """For a matrix with no rows, where XGBoost goes on with trees that add nothing."""
 
-    def advance(self, gradients: Gradients | None, n_wanted: int) -> None:
-        if not self.parts:
+    def add_round(self, gradients: Gradients | None, n_expected: int) -> None:
+        if not self.forests:
             self.settings.warn("Empty dataset: the training matrix has no rows, so its trees add nothing.")
         intercept = self.start.forest.intercept
-        nodes = np.zeros(self.width * len(intercept), NODE)
+        nodes = np.zeros(self.n_parallel * len(intercept), NODE)
         nodes["feature"] = nodes["left"] = nodes["set"] = -1
-        self.parts.append(in_float32(Forest(nodes, np.arange(len(nodes) + 1), intercept)))
-        self.n_rounds += self.width
+        self.forests.append(in_float32(Forest(nodes, np.arange(len(nodes) + 1), intercept)))
+        self.n_rounds += self.n_parallel
 
     def training_margins(self) -> np.ndarray:
         return np.empty((0, self.start.forest.n_outputs), np.float32)

@@ -12,35 +12,34 @@ from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.training.run import DIVERGED
 from gpuboost.trees.forest import Forest, pool_sets, split_levels
-from gpuboost.utils.arrays import to_host
 from gpuboost.utils.jit import entry
-from gpuboost.xgboost._booster.updater import Gradients, Session, check_outputs
-from gpuboost.xgboost._data.features import Labels
+from gpuboost.xgboost._booster.updater import Gradients, Updater, check_outputs
+from gpuboost.xgboost._data.features import CategoryLists
 from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost._settings.parameters import Settings
-from gpuboost.xgboost._settings.translation import adapt, in_float32
+from gpuboost.xgboost._settings.translation import emulate_objective, in_float32
 from gpuboost.xgboost.config import XGBoostError
 from gpuboost.xgboost_format.conventions import GAIN_FACTOR
 
 SCALE = 2.0**64  # the formulas take sums in units so fine that less than one is nothing
 
 
-class Revision(Session):
-    """Each round passes the next round of `earlier` through the updaters."""
+class RefreshPruneUpdater(Updater):
+    """Each round passes the next round of `old_trees` through the updaters."""
 
     def __init__(
         self,
         matrix: DMatrix,
-        labels: Labels,
+        categories: CategoryLists,
         start: Model,
-        earlier: Forest,
         settings: Settings,
         gradients: Gradients | None,
+        old_trees: Forest,
     ) -> None:
-        super().__init__(matrix, labels, start, settings, gradients)
-        self.earlier = earlier
+        super().__init__(matrix, categories, start, settings, gradients)
+        self.old_trees = old_trees
         if gradients is None:
-            objective = adapt(settings.native_objective(), settings)
+            objective = emulate_objective(settings.native_objective(), settings)
         else:
             objective = make_objective({"objective": self._give_gradients})
         with self.backend.active():
@@ -49,11 +48,13 @@ class Revision(Session):
             check_outputs(start, objective.count_outputs(self.targets, settings.objective_params()["num_class"]))
             self.write_gradients = objective.bind(self.targets, self.backend)
 
-    def advance(self, gradients: Gradients | None, n_wanted: int) -> None:
-        if self.n_rounds >= self.earlier.n_rounds:
-            raise XGBoostError(f"No more tree left for updating: the model had {self.n_rounds // self.width} rounds.")
+    def add_round(self, gradients: Gradients | None, n_expected: int) -> None:
+        if self.n_rounds >= self.old_trees.n_rounds:
+            raise XGBoostError(
+                f"No more tree left for updating: the model had {self.n_rounds // self.n_parallel} rounds."
+            )
         self.gradients, settings = gradients, self.settings
-        trees = self.earlier.rounds(self.n_rounds, self.n_rounds + self.width)
+        trees = self.old_trees.rounds(self.n_rounds, self.n_rounds + self.n_parallel)
         # A split's value is its weight times the rate of the model, and a leaf's times that of its round.
         new_rate = settings["learning_rate"] / self.start.params["learning_rate"]
         for updater in settings["updater"].split(","):
@@ -63,46 +64,48 @@ class Revision(Session):
                 trees = _prune(trees, settings["gamma"] / GAIN_FACTOR, settings["max_depth"], new_rate)
         if not trees.is_finite:
             raise FloatingPointError(DIVERGED.format("a leaf value"))
-        self.parts.append(in_float32(trees))
-        self.n_rounds += self.width
+        self.forests.append(in_float32(trees))
+        self.n_rounds += self.n_parallel
 
     def training_margins(self) -> np.ndarray:
-        margins = self.follow(self.matrix, scored=False).margins
-        with self.backend.active():
-            return to_host(margins).astype(np.float32)
+        return self.margins(self.matrix).astype(np.float32)
 
     def _refresh(self, trees: Forest) -> Forest:
         """The same splits with the covers, gains and values of these rows."""
-        settings, nodes, (gradients, hessians) = self.settings, trees.nodes.copy(), self._add_up(trees)
-        scaled_params, bounds, limit = (
-            np.zeros(1, SCALED_PARAMS),
-            np.zeros(1, TREE_NODE),
-            settings.max_delta_step or HUGE,
-        )
-        scaled_params["l1"], scaled_params["l2"] = settings["reg_alpha"] * SCALE, settings["reg_lambda"] * SCALE
-        scaled_params["is_bounded"], bounds["lower"], bounds["upper"] = limit < HUGE, -limit, limit
+        settings, nodes = self.settings, trees.nodes.copy()
+        gradients, hessians = self._sum_gradients(trees)
+        max_step = settings.max_delta_step or HUGE
+        scaled_params = np.zeros(1, SCALED_PARAMS)
+        scaled_params["l1"] = settings["reg_alpha"] * SCALE
+        scaled_params["l2"] = settings["reg_lambda"] * SCALE
+        scaled_params["is_bounded"] = max_step < HUGE
+        bounds = np.zeros(1, TREE_NODE)
+        bounds["lower"], bounds["upper"] = -max_step, max_step
         steps, scores = np.zeros((2, len(nodes)))
-        _weigh(gradients * SCALE, hessians * SCALE, bounds, scaled_params, steps, scores)
+        _steps_and_scores(gradients * SCALE, hessians * SCALE, bounds, scaled_params, steps, scores)
         is_split = nodes["left"] >= 0
         lefts = (trees.offsets[trees.tree_of_node] + nodes["left"])[is_split]
         nodes["cover"] = hessians
         nodes["gain"][is_split] = (scores[lefts] + scores[lefts + 1] - scores[is_split]) / (2 * SCALE)
-        values = steps * np.where(is_split, self.start.params["learning_rate"], settings["learning_rate"]) / self.width
+        values = (
+            steps * np.where(is_split, self.start.params["learning_rate"], settings["learning_rate"]) / self.n_parallel
+        )
         nodes["value"] = np.where(is_split | bool(settings["refresh_leaf"]), values, nodes["value"])
         return dataclasses.replace(trees, nodes=nodes)
 
-    def _add_up(self, trees: Forest) -> np.ndarray:
+    def _sum_gradients(self, trees: Forest) -> np.ndarray:
         """Each node's sums of gradients and of Hessians, of shape (2, n_nodes)."""
-        backend, targets, watch = self.backend, self.targets, self.follow(self.matrix, scored=False)
-        n_rows, n_outputs = watch.margins.shape
+        backend, targets = self.backend, self.targets
+        evaluator = self._evaluator(self.matrix, scored=False)
+        n_rows, n_outputs = evaluator.margins.shape
         with backend.active():
             xp, counted = backend.xp, slice(None) if targets.rows is None else backend.put(targets.rows)
             grad_hess, terms = xp.empty((n_outputs, len(targets), 2), np.float32), xp.zeros(n_rows, np.float64)
-            self.write_gradients(xp.ascontiguousarray(watch.margins[counted].T), grad_hess, self.n_rounds)
+            self.write_gradients(xp.ascontiguousarray(evaluator.margins[counted].T), grad_hess, self.n_rounds)
             if not bool(xp.isfinite(grad_hess).all()):
                 raise FloatingPointError(DIVERGED.format("a gradient"))
             weights = 1 if targets.weights is None else backend.put(targets.weights).astype(np.float64)
-            rows, outputs = NodeRows(trees, watch.table, backend), trees.tree_of_node % n_outputs
+            rows, outputs = NodeRows(trees, evaluator.table, backend), trees.tree_of_node % n_outputs
             sums = np.empty((2, len(trees.nodes)))
             for output, channel in np.ndindex(n_outputs, 2):
                 terms[counted] = grad_hess[output, :, channel] * weights
@@ -111,7 +114,7 @@ class Revision(Session):
 
 
 @entry
-def _weigh(
+def _steps_and_scores(
     g: np.ndarray, h: np.ndarray, bounds: np.ndarray, scaled_params: np.ndarray, steps: np.ndarray, scores: np.ndarray
 ) -> None:
     for node in range(len(g)):

@@ -15,9 +15,9 @@ from gpuboost.model.model import Model
 from gpuboost.training.evaluation import Evaluator, HeldRows
 from gpuboost.training.fitting import MEMORY_ADVICE
 from gpuboost.trees.forest import Forest, join_forests
-from gpuboost.utils.arrays import Array, beside
+from gpuboost.utils.arrays import Array, beside, to_host
 from gpuboost.utils.errors import explaining_memory
-from gpuboost.xgboost._data.features import Labels
+from gpuboost.xgboost._data.features import CategoryLists
 from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost._settings.metrics import choose_metric, metric_names, reads_queries
 from gpuboost.xgboost._settings.parameters import Settings
@@ -30,11 +30,17 @@ from gpuboost.xgboost.config import XGBoostError
 Gradients = tuple[Array, Array]
 
 
-def watch(
-    matrix: DMatrix, labels: Labels, model: Model, codes: Categories, settings: Settings, backend: Backend, scored: bool
+def make_evaluator(
+    matrix: DMatrix,
+    categories: CategoryLists,
+    model: Model,
+    codes: Categories,
+    settings: Settings,
+    backend: Backend,
+    scored: bool,
 ) -> Evaluator:
     """It starts at the model's intercept. Unless `scored`, it has no metrics, and needs no labels."""
-    table, has_groups = Table(matrix._aligned(labels, model.n_features), None), len(matrix.get_group()) > 0
+    table, has_groups = Table(matrix._aligned(categories, model.n_features), None), len(matrix.get_group()) > 0
     names = metric_names(settings) if scored else []
     fields: dict[str, Any] = {"y": np.zeros(table.n_rows, np.float32), "base_margin": matrix._info.get("base_margin")}
     if names:
@@ -45,37 +51,52 @@ def watch(
     return Evaluator(held, codes, metrics, model.forest.intercept, backend)
 
 
+def score_model(model: Model, matrix: DMatrix, categories: CategoryLists, settings: Settings) -> dict[str, float]:
+    """Score a whole model on a matrix by each built-in metric."""
+    backend = settings.backend(matrix._location)
+    with backend.active():
+        evaluator = make_evaluator(matrix, categories, model, model.categories, settings, backend, scored=True)
+        return evaluator.add_model(model)
+
+
 @dataclasses.dataclass
-class Follower:
-    watch: Evaluator
-    info: dict[str, Array]  # the matrix replaces it with each change
-    n_parts: int = 0
+class CacheEntry:
+    """One matrix in an updater's prediction cache."""
+
+    evaluator: Evaluator
+    info: dict[str, Array]  # the matrix replaces this dict with each change, which makes the entry stale
+    n_forests: int = 0  # how many of the updater's forests the margins include
 
 
-class Session(abc.ABC):
+class Updater(abc.ABC):
     """Adds rounds to `start` from one matrix. Rounds here are gpuboost's."""
 
     def __init__(
-        self, matrix: DMatrix, labels: Labels, start: Model, settings: Settings, gradients: Gradients | None
+        self, matrix: DMatrix, categories: CategoryLists, start: Model, settings: Settings, gradients: Gradients | None
     ) -> None:
-        self.matrix, self.info, self.labels, self.settings = matrix, matrix._info, labels, settings
-        self.gradients, self.width = gradients, settings["num_parallel_tree"]
+        self.matrix = matrix
+        self.info = matrix._info
+        self.categories = categories
+        self.settings = settings
+        self.gradients = gradients  # the current round's, if the caller supplies them
+        self.n_parallel = settings.n_parallel
         self.backend = settings.backend(matrix._location)
         settings.check_for_training(self.backend, gradients is not None)
         if matrix.num_col() != start.n_features:
             raise XGBoostError(f"The data has {matrix.num_col()} columns, but the booster has {start.n_features}.")
         self.start = self._model = start
-        self.n_rounds, self.parts = start.forest.n_rounds, list[Forest]()
-        self.codes: Categories = start.categories  # that the parts read
-        self._followers = {scored: weakref.WeakKeyDictionary[DMatrix, Follower]() for scored in (False, True)}
+        self.n_rounds = start.forest.n_rounds
+        self.forests: list[Forest] = []  # the new trees, in the batches in which they were made
+        self.codes: Categories = start.categories  # the codes that their splits read
+        self._prediction_cache = {scored: weakref.WeakKeyDictionary[DMatrix, CacheEntry]() for scored in (False, True)}
 
     @abc.abstractmethod
-    def advance(self, gradients: Gradients | None, n_wanted: int) -> None:
-        """Add one of XGBoost's rounds. `n_wanted` of them are to come with these settings."""
+    def add_round(self, gradients: Gradients | None, n_expected: int) -> None:
+        """Add one of XGBoost's rounds. `n_expected` of them are to come with these settings."""
 
     def model(self) -> Model:
         if self._model.forest.n_rounds != self.n_rounds:
-            forest = in_float32(join_forests([self.start.forest, *self.parts]))
+            forest = in_float32(join_forests([self.start.forest, *self.forests]))
             self._model = dataclasses.replace(self.start, forest=forest)
         return self._model
 
@@ -85,7 +106,7 @@ class Session(abc.ABC):
 
     @property
     def is_ahead(self) -> bool:
-        """Whether `parts` has rounds that are not handed out yet."""
+        """Whether `forests` has rounds that are not handed out yet."""
         return False
 
     def _fields(self, start: Model) -> dict[str, Any]:
@@ -99,31 +120,41 @@ class Session(abc.ABC):
     def _give_gradients(self, y: Array, margins: Array) -> Gradients | None:
         return self.gradients
 
-    def serves(self, matrix: DMatrix, is_custom: bool) -> bool:
+    def can_continue(self, matrix: DMatrix, is_custom: bool) -> bool:
         return matrix is self.matrix and matrix._info is self.info and is_custom == (self.gradients is not None)
 
     def scores(self, matrix: DMatrix) -> dict[str, float]:
         index = self.n_rounds - self.start.forest.n_rounds - 1
-        return {name: curve[index] for name, curve in self.follow(matrix, scored=True).curves.items()}
+        return {name: curve[index] for name, curve in self._evaluator(matrix, scored=True).curves.items()}
 
-    def follow(self, matrix: DMatrix, scored: bool) -> Evaluator:
-        """The matrix's margins after all rounds that are grown. Only the new trees are walked."""
-        follower = self._followers[scored].get(matrix)
-        is_known = follower is not None and matrix._info is follower.info
-        if follower is not None and is_known and follower.n_parts == len(self.parts):
-            return follower.watch
+    def margins(self, matrix: DMatrix) -> np.ndarray:
+        """Return a matrix's float64 margins on the host. They may be the cache's own, so they must not be changed."""
+        margins = self._evaluator(matrix, scored=False).margins
+        with self.backend.active():
+            return to_host(margins)
+
+    def _evaluator(self, matrix: DMatrix, scored: bool) -> Evaluator:
+        """Return the matrix's cached evaluator, after walking the trees that it has not seen yet."""
+        cache = self._prediction_cache[scored]
+        entry = cache.get(matrix)
+        if entry is not None and entry.info is not matrix._info:
+            entry = None
+        if entry is not None and entry.n_forests == len(self.forests):
+            return entry.evaluator
         with self.backend.active(), explaining_memory(self.backend, MEMORY_ADVICE):
-            if follower is None or not is_known:
-                found = watch(matrix, self.labels, self.start, self.codes, self.settings, self.backend, scored)
+            if entry is None:
+                evaluator = make_evaluator(
+                    matrix, self.categories, self.start, self.codes, self.settings, self.backend, scored
+                )
                 if self.start.forest.n_trees:
-                    found.add_model(self.start)
-                follower = self._followers[scored][matrix] = Follower(found, matrix._info)
-            if new := self.parts[follower.n_parts :]:
-                follower.watch.add_rounds(new[0] if len(new) == 1 else in_float32(join_forests(new)))
-            follower.n_parts = len(self.parts)
-        return follower.watch
+                    evaluator.add_model(self.start)
+                entry = cache[matrix] = CacheEntry(evaluator, matrix._info)
+            if new := self.forests[entry.n_forests :]:
+                entry.evaluator.add_rounds(new[0] if len(new) == 1 else in_float32(join_forests(new)))
+            entry.n_forests = len(self.forests)
+        return entry.evaluator
 
 
 def check_outputs(model: Model, n_outputs: int) -> None:
-    if (own := model.forest.n_outputs) != n_outputs:
-        raise XGBoostError(f"The booster has {own} outputs, but these labels make {n_outputs}.")
+    if (n_fitted := model.forest.n_outputs) != n_outputs:
+        raise XGBoostError(f"The booster has {n_fitted} outputs, but these labels make {n_outputs}.")

@@ -20,24 +20,24 @@ from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 FLOAT = np.dtype(np.float32)
 CATEGORICAL = "c"
 
-Labels = dict[int, list[Any]]  # for the category columns of a frame, the label of each code
+CategoryLists = dict[int, list[Any]]  # for the category columns of a frame, the label of each code
 
 
 @dataclass(frozen=True)
 class Categories:
     """The result of `get_categories`. As `feature_types`, it makes a frame take the same codes."""
 
-    labels: Labels
+    by_feature: CategoryLists
     names: list[str]
 
     def empty(self) -> bool:
-        return not self.labels
+        return not self.by_feature
 
     def to_arrow(self) -> list[tuple[str, Any]]:
         """Each feature's name, with an Arrow array of its labels or None."""
         import pyarrow
 
-        arrays = {feature: pyarrow.array(labels) for feature, labels in self.labels.items()}
+        arrays = {feature: pyarrow.array(categories) for feature, categories in self.by_feature.items()}
         return [(name, arrays.get(feature)) for feature, name in enumerate(self.names)] if arrays else []
 
 
@@ -48,7 +48,7 @@ class Features:
     values: Array  # float32 (n_rows, n_features), or `SparseMatrix`
     names: list[str] | None = None
     types: list[str] | None = None
-    labels: Labels = field(default_factory=dict)
+    categories: CategoryLists = field(default_factory=dict)
 
 
 def read_features(X: Any, missing: float | None, enable_categorical: bool = True, copy: bool = False) -> Features:
@@ -56,12 +56,12 @@ def read_features(X: Any, missing: float | None, enable_categorical: bool = True
     if (frame := as_frame(X)) is None:
         return Features(_blank_out(_read_array(X), missing, copy))
     types = [_type_of(name, dtype, frame, enable_categorical) for name, dtype in frame.schema.items()]
-    names, labels = frame.columns, {}
+    names, categories = frame.columns, {}
     if CATEGORICAL not in types:
         return Features(_blank_out(read_table(X), missing, copy), names, types)
     columns = {}
     for feature in (feature for feature, kind in enumerate(types) if kind == CATEGORICAL):
-        columns[feature], labels[feature] = _read_codes(frame, names[feature])
+        columns[feature], categories[feature] = _read_codes(frame, names[feature])
     with device_of(first := next(iter(columns.values()))):
         values = namespace(first).empty((len(frame), len(names)), FLOAT)
         if numeric := [feature for feature in range(len(names)) if feature not in columns]:
@@ -70,17 +70,19 @@ def read_features(X: Any, missing: float | None, enable_categorical: bool = True
             )
         for feature, codes in columns.items():
             values[:, feature] = codes
-    return Features(values, names, types, labels)
+    return Features(values, names, types, categories)
 
 
 def _read_codes(frame: nw.DataFrame[Any], name: str) -> tuple[Array, list[Any]]:
     """A category column's own codes, with NaN for null, and their labels."""
     if frame.implementation.is_pandas() and hasattr(array := frame.to_native()[name].array, "codes"):
-        return np.where(array.codes < 0, FLOAT.type(np.nan), array.codes), _as_labels(array.categories.tolist(), name)
+        return np.where(array.codes < 0, FLOAT.type(np.nan), array.codes), _as_categories(
+            array.categories.tolist(), name
+        )
     codes, found, _ = read_series(column := frame.get_column(name), f"column {name!r}")
-    present = [] if found is None else _as_labels(found.tolist(), name)
-    labels = _as_labels(declared_categories(column), name) or present
-    return _recode(codes, present, labels, name), labels
+    present = [] if found is None else _as_categories(found.tolist(), name)
+    categories = _as_categories(declared_categories(column), name) or present
+    return _recode(codes, present, categories, name), categories
 
 
 def collected(data: Any) -> Any:
@@ -109,7 +111,7 @@ def _read_array(X: Any) -> Table:
         return Table(np.empty((*shape[:-1], 0, 0)[:2], FLOAT), None)
     with as_xgboost_error():
         table = read_table(np.reshape(X, (-1, 1)) if len(shape) == 1 else X)
-    if any(labels is not None and len(labels) for labels in table.categories or []):
+    if any(categories is not None and len(categories) for categories in table.categories or []):
         raise ValueError("X holds text. Convert it to numbers, or to a data frame's category type.")
     return table
 
@@ -127,15 +129,15 @@ def _type_of(name: str, dtype: Any, frame: nw.DataFrame[Any], enable_categorical
     )
 
 
-def _as_labels(labels: list[Any], name: str) -> list[Any]:
+def _as_categories(categories: list[Any], name: str) -> list[Any]:
     """Integers or text, which are all that a model file holds."""
-    if set(map(type, labels)) in ({str}, {int}):
-        return labels
-    if not all(isinstance(label, numbers.Real) for label in labels):
-        return [str(label) for label in labels]
-    if any(label % 1 for label in labels):
+    if set(map(type, categories)) in ({str}, {int}):
+        return categories
+    if not all(isinstance(category, numbers.Real) for category in categories):
+        return [str(category) for category in categories]
+    if any(category % 1 for category in categories):
         raise ValueError(f"The categories of {name} have a floating point dtype. Use integers or text.")
-    return [int(label) for label in labels]
+    return [int(category) for category in categories]
 
 
 def _blank_out(table: Table, missing: float | None, copy: bool) -> Array:
@@ -158,23 +160,23 @@ def _equals(values: Array, number: np.float32) -> Array:
 
 
 def _recode(codes: Array, own: list[Any], wanted: list[Any], name: str) -> Array:
-    places = {label: place for place, label in enumerate(wanted)}
+    places = {category: place for place, category in enumerate(wanted)}
     with device_of(codes):
-        xp, meanings = namespace(codes), np.array([*(places.get(label, -1) for label in own), np.nan], FLOAT)
+        xp, meanings = namespace(codes), np.array([*(places.get(category, -1) for category in own), np.nan], FLOAT)
         recoded = beside(meanings, codes)[xp.where(xp.isnan(codes), len(own), codes).astype(np.int32)]
         if len(strays := codes[recoded < 0]):
             raise XGBoostError(f"Found a category not in the training set for column {name}: `{own[int(strays[0])]}`")
     return recoded
 
 
-def align(values: Array, own: Labels, wanted: Labels, n_features: int) -> Array:
+def align(values: Array, own: CategoryLists, wanted: CategoryLists, n_features: int) -> Array:
     """The values with the codes of `wanted`, and with missing values in any last columns that they lack."""
     if (width := values.shape[1]) > n_features:
         raise XGBoostError(f"Number of columns does not match: the data has {width}, and the booster {n_features}.")
     if isinstance(values, SparseMatrix):
         with device_of(values.starts):
             return values if width == n_features else replace(values, width=n_features).missing_where_absent()
-    changed = [feature for feature, labels in own.items() if wanted.get(feature, labels) != labels]
+    changed = [feature for feature, categories in own.items() if wanted.get(feature, categories) != categories]
     if own and wanted and own.keys() != wanted.keys():
         raise XGBoostError(
             f"The data type doesn't match: the categorical columns are {sorted(own)}, not {sorted(wanted)}."

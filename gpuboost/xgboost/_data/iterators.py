@@ -57,14 +57,18 @@ def read_batches(
             raise XGBoostError("The iterator's `next` returned True without calling `input_data`.")
         features = read_features(batch.pop("data"), missing, enable_categorical, copy)
         check_finite(features.values)
-        names, types, labels = batch.pop("feature_names", None), batch.pop("feature_types", None), features.labels
+        names, types, categories = (
+            batch.pop("feature_names", None),
+            batch.pop("feature_types", None),
+            features.categories,
+        )
         if isinstance(types, Categories):
-            labels, types = types.labels, None
+            categories, types = types.by_feature, None
         names, types = features.names if names is None else names, features.types if types is None else types
-        first = first or Features(np.empty((0, features.values.shape[1])), names, types, labels)
+        first = first or Features(np.empty((0, features.values.shape[1])), names, types, categories)
         if (width := features.values.shape[1]) != first.values.shape[1] or _names_differ(names, first.names):
             raise XGBoostError(f"Inconsistent number of columns or names: a batch has {width}, unlike the first.")
-        yield replace(first, values=align(features.values, features.labels, first.labels, width)), dict(batch)
+        yield replace(first, values=align(features.values, features.categories, first.categories, width)), dict(batch)
         batch.clear()
         wait_for(stored(features.values))  # the source may refill or free its buffer for the next batch
     source.reset()

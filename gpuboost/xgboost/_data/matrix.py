@@ -15,8 +15,8 @@ from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host
 from gpuboost.xgboost._data.features import (
     CATEGORICAL,
     Categories,
+    CategoryLists,
     Features,
-    Labels,
     align,
     check_finite,
     check_names,
@@ -59,15 +59,15 @@ class DMatrix(RowInfo):
         self.missing, self.silent = np.nan if missing is None else missing, silent
         self.nthread = -1 if nthread is None else nthread
         self._info, self._bins = {}, dict[Any, Any]()
-        features, own_info = self._read(data, enable_categorical)
-        self._values, self._labels, self._shape = features.values, features.labels, features.values.shape
+        features, stored_info = self._read(data, enable_categorical)
+        self._values, self._categories, self._shape = features.values, features.categories, features.values.shape
         self._names: list[str] | None = None
         self._types: list[str] | None = None
         if isinstance(reference := info.get("feature_types"), Categories):
-            self._values = self._aligned(reference.labels, self.num_col())
-            self._labels, info["feature_types"] = reference.labels if self._labels else {}, None
-        self._shape = own_info.pop("n_rows", self.num_row()), self.num_col()
-        for name, value in own_info.items():
+            self._values = self._aligned(reference.by_feature, self.num_col())
+            self._categories, info["feature_types"] = reference.by_feature if self._categories else {}, None
+        self._shape = stored_info.pop("n_rows", self.num_row()), self.num_col()
+        for name, value in stored_info.items():
             self._set(name, value)
         own = {"feature_names": features.names, "feature_types": features.types}
         self.set_info(
@@ -117,7 +117,7 @@ class DMatrix(RowInfo):
         self._types = check_types(types, self.num_col())
 
     def get_categories(self, export_to_arrow: bool = False) -> Categories:
-        return Categories(self._labels, self._names or [str(feature) for feature in range(self.num_col())])
+        return Categories(self._categories, self._names or [str(feature) for feature in range(self.num_col())])
 
     def num_nonmissing(self) -> int:
         with device_of(values := stored(self._numbers())):
@@ -154,7 +154,7 @@ class DMatrix(RowInfo):
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write a file that this class reads back. XGBoost itself does not."""
-        write_binary(fname, Features(self.get_data(), self._names, self._types, self._labels), self._info)
+        write_binary(fname, Features(self.get_data(), self._names, self._types, self._categories), self._info)
 
     @property
     def _categorical(self) -> list[int]:
@@ -167,14 +167,16 @@ class DMatrix(RowInfo):
     def _numbers(self) -> Array:
         return self._values
 
-    def _aligned(self, labels: Labels, n_features: int) -> Array:
-        return align(self._numbers(), self._labels, labels, n_features)
+    def _aligned(self, categories: CategoryLists, n_features: int) -> Array:
+        return align(self._numbers(), self._categories, categories, n_features)
 
-    def _binned(self, labels: Labels, fields: dict[str, Any], **binning: Any) -> tuple[Dataset, Table | None]:
+    def _binned(
+        self, categories: CategoryLists, fields: dict[str, Any], **binning: Any
+    ) -> tuple[Dataset, Table | None]:
         """The Dataset for a fit, and the raw rows if there are any. `fields` are its y, weight, qid and base_margin."""
-        table = Table(self._aligned(labels, self.num_col()), None)
+        table = Table(self._aligned(categories, self.num_col()), None)
         weight = None if fields["weight"] is None else self._info["weight"]
-        key = labels, binning["categorical_features"], binning["max_bin"], binning["device"]
+        key = categories, binning["categorical_features"], binning["max_bin"], binning["device"]
         groups = None if weight is None else self._info.get("group_ptr")
         if self._bins.get("key") == key and self._bins["weight"] is weight and self._bins["groups"] is groups:
             return self._bins["data"].relabel(**fields), table

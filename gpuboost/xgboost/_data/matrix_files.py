@@ -39,7 +39,7 @@ def read_uri(uri: str | os.PathLike[str], missing: float | None) -> tuple[Featur
 def write_binary(path: str | os.PathLike[str], features: Features, info: Info) -> None:
     """A NumPy archive, which holds no code. The features' values are a CSR matrix of those that are present."""
     rows, buffer = features.values, io.BytesIO()
-    heading = [rows.shape, features.names, features.types, list(features.labels.items()), list(info)]
+    heading = [rows.shape, features.names, features.types, list(features.categories.items()), list(info)]
     arrays = {name: getattr(rows, name) for name in SPARSE_PARTS} | {name: to_host(own) for name, own in info.items()}
     np.savez(buffer, heading=json.dumps(heading), **arrays)  # type: ignore[arg-type]
     write_atomically(os.path.expanduser(path), buffer.getvalue())
@@ -50,7 +50,7 @@ def _read_binary(path: str) -> tuple[Features, Info]:
         try:
             with np.lib.npyio.NpzFile(file) as archive:
                 arrays = dict(archive)
-            shape, names, types, labels, fields = json.loads(str(arrays["heading"]))
+            shape, names, types, categories, fields = json.loads(str(arrays["heading"]))
         except (zipfile.BadZipFile, KeyError) as error:
             raise XGBoostError(
                 f"{path} is not from gpuboost's `save_binary`, and XGBoost's own binary files are not supported. "
@@ -61,4 +61,4 @@ def _read_binary(path: str) -> tuple[Features, Info]:
     if X.nnz > DENSE_FROM * X.shape[0] * X.shape[1]:
         rows, values = values, np.full(X.shape, np.nan, np.float32)
         values[rows.owners(), rows.indices] = rows.values
-    return Features(values, names, types, dict(labels)), {name: arrays[name] for name in fields}
+    return Features(values, names, types, dict(categories)), {name: arrays[name] for name in fields}

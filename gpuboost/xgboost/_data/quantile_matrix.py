@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.tables import Table, read_table
 from gpuboost.utils.arrays import Array, device_of, namespace, to_host
-from gpuboost.xgboost._data.features import Features, Labels
+from gpuboost.xgboost._data.features import CategoryLists, Features
 from gpuboost.xgboost._data.iterators import DataIter, join_batches, read_batches
 from gpuboost.xgboost._data.matrix import DMatrix, check_codes
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error, count_jobs
@@ -89,14 +89,16 @@ class QuantileDMatrix(DMatrix):
     def get_quantile_cut(self) -> tuple[np.ndarray, np.ndarray]:
         return super().get_quantile_cut() if self.ref is None or self._bins else self.ref.get_quantile_cut()
 
-    def _binned(self, labels: Labels, fields: dict[str, Any], **binning: Any) -> tuple[Dataset, Table | None]:
+    def _binned(
+        self, categories: CategoryLists, fields: dict[str, Any], **binning: Any
+    ) -> tuple[Dataset, Table | None]:
         if binning["max_bin"] != (own := self.max_bin or DEFAULT_BINS) and self._bins_at_once:
             wanted = binning["max_bin"]
             raise XGBoostError(f"Inconsistent `max_bin`: the QuantileDMatrix has {own}, and the booster {wanted}.")
-        if self._values is None and (labels not in ({}, self._labels) and self._labels):
+        if self._values is None and (categories not in ({}, self._categories) and self._categories):
             self._values = self._numbers()  # other codes need new bins, which have the same edges
         if self._values is not None:
-            return super()._binned(labels, fields, **binning)
+            return super()._binned(categories, fields, **binning)
         data: Dataset = self._bins["data"]
         if list(data.codes) != binning["categorical_features"]:
             raise XGBoostError("The QuantileDMatrix was binned with other categorical features.")

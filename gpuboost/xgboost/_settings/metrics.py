@@ -9,16 +9,17 @@ import numpy as np
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.input.tables import MAX_ROWS
 from gpuboost.data.targets import Targets
+from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.formulas.elementary import log64
 from gpuboost.metrics import METRICS, Metric, make_metric
 from gpuboost.metrics.base import Measure
 from gpuboost.metrics.means import MeanLoss
 from gpuboost.objectives import OBJECTIVES
 from gpuboost.objectives.formulas.links import apply_link
-from gpuboost.utils.arrays import Array
+from gpuboost.utils.arrays import Array, to_host
 from gpuboost.xgboost._settings.losses import expectile_loss
 from gpuboost.xgboost._settings.parameters import METRIC_PARAMS, Settings
-from gpuboost.xgboost._settings.ranking import Precision, QueryArea, QueryPrecisionArea, Significance, WithinBounds
+from gpuboost.xgboost._settings.ranking import Precision, QueryArea, QueryPrecisionArea, Significance
 from gpuboost.xgboost.config import unsupported, warn
 
 SUREST = 1e-16
@@ -54,6 +55,20 @@ class OfPredictions(Metric):
 class Undefined(Metric):
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         return lambda trace: np.full(len(trace), math.nan)
+
+
+class WithinBounds(Metric):
+    """`interval-regression-accuracy`: the share of predicted times that lie within their bounds."""
+
+    def prepare(self, targets: Targets, backend: Backend) -> Measure:
+        rows = WeightedRows(targets, backend)
+        lower, upper, weight = rows.labels[0], rows.labels[1], float(rows.known_weights()[0])
+
+        def measure(trace: Array) -> np.ndarray:
+            times = self.predictions(trace, backend)
+            return to_host(rows.total(((lower <= times) & (times <= upper)).astype(np.float64)))[:, 0] / weight
+
+        return measure
 
 
 def metric_names(settings: Settings) -> list[str]:

@@ -18,6 +18,8 @@ from gpuboost.xgboost._settings.losses import EXPECTILES, FOREIGN
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error, count_jobs, unsupported, warn
 from gpuboost.xgboost_format.conventions import GAIN_FACTOR, TRAINING_DEFAULTS, TREE_DEFAULTS
 
+Parameters = Mapping[str, Any] | Iterable[tuple[str, Any]]
+
 ALIASES = {
     "eta": "learning_rate",
     "lambda": "reg_lambda",
@@ -36,19 +38,24 @@ DEFAULTS: dict[str, Any] = TRAINING_DEFAULTS | {
     **{"eval_metric": (), "disable_default_eval_metric": 0, "refresh_leaf": 1},
     **{"device": "auto", "n_jobs": 0, "verbosity": None, "validate_parameters": 1},
 }
-LEAST = {"learning_rate": 0.0, "num_parallel_tree": 1, "num_target": 1, "num_class": 0, "max_cat_to_onehot": 1}
-LEAST |= {"lambdarank_num_pair_per_sample": 1, "max_cat_threshold": 1, "n_jobs": -math.inf, "random_state": -math.inf}
+MIN_VALUES = {"learning_rate": 0.0, "num_parallel_tree": 1, "num_target": 1, "num_class": 0, "max_cat_to_onehot": 1}
+MIN_VALUES |= {
+    "lambdarank_num_pair_per_sample": 1,
+    "max_cat_threshold": 1,
+    "n_jobs": -math.inf,
+    "random_state": -math.inf,
+}
 # The tree_method that an updater stands for.
 METHODS = {"grow_quantile_histmaker": "hist", "grow_gpu_hist": "hist", "grow_colmaker,prune": "exact"}
 METHODS |= {"grow_colmaker": "exact", "grow_histmaker": "approx", "grow_gpu_approx": "approx"}
 REFRESHING_GROWER = "grow_colmaker,prune,refresh"
 METHODS[REFRESHING_GROWER] = "exact"
-REVISERS = ("refresh", "prune", "refresh,prune", "prune,refresh")  # the updaters of process_type=update
+UPDATE_UPDATERS = ("refresh", "prune", "refresh,prune", "prune,refresh")  # the updaters of process_type=update
 # Only these values are supported. The first is the default.
 CHOICES: dict[str, tuple[Any, ...]] = {
     "booster": ("gbtree",),
     "tree_method": ("auto", "hist", "exact", "approx", "gpu_hist"),
-    "updater": (*METHODS, *REVISERS),
+    "updater": (*METHODS, *UPDATE_UPDATERS),
     "process_type": ("default", "update"),
     "multi_strategy": ("one_output_per_tree",),
     "rate_drop": (0,),
@@ -65,7 +72,7 @@ KNOWN = {*DEFAULTS, *CHOICES, *ALIASES}
 METRIC_PARAMS = {"mphe": "huber_slope", "quantile": "quantile_alpha", "expectile": "expectile_alpha"}
 USERS = OBJECTIVE_PARAMS | {"expectile_alpha": [EXPECTILES.name]}
 TEXT = {"objective", "eval_metric", "device"}
-SMALLEST_GAIN = 1e-6
+MIN_GAIN = 1e-6
 
 
 class Settings:
@@ -79,7 +86,7 @@ class Settings:
             return self.given.get(name, 1)
         return self.given.get(name, DEFAULTS[name] if name in DEFAULTS else CHOICES[name][0])
 
-    def update(self, params: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> set[str]:
+    def update(self, params: Parameters) -> set[str]:
         """Returns the names whose values have changed. Metrics add up, and None leaves a value as it is."""
         given, unknown, pairs = dict(self.given), [], params.items() if isinstance(params, Mapping) else params
         for spelling, value in sorted(pairs, key=lambda pair: pair[0]):  # of two spellings, XGBoost obeys the later one
@@ -99,11 +106,16 @@ class Settings:
         self._warn_unused(unknown)
         return changed
 
-    def lasting(self) -> "Settings":
+    def unset(self, name: str) -> None:
+        """Return a parameter to its default."""
+        self.given = {key: value for key, value in self.given.items() if key != name}
+
+    def for_saving(self) -> "Settings":
         """A copy for a saved booster, which grows trees again after an update of its old ones."""
         settings = copy.copy(self)
         if self["process_type"] == "update":
-            settings.given = {name: it for name, it in self.given.items() if name not in ("process_type", "updater")}
+            settings.unset("process_type")
+            settings.unset("updater")
         return settings
 
     def warn(self, message: str) -> None:
@@ -122,6 +134,11 @@ class Settings:
     @property
     def tree_method(self) -> str:
         return METHODS.get(self.given.get("updater", ""), self["tree_method"])
+
+    @property
+    def n_parallel(self) -> int:
+        """How many of the native model's rounds make one of XGBoost's."""
+        return self["num_parallel_tree"]
 
     @property
     def draws_pairs(self) -> bool:
@@ -154,7 +171,7 @@ class Settings:
     def tree_params(self, names: list[str] | None, n_features: int) -> dict[str, Any]:
         """In gpuboost's terms."""
         params = {name: self[name] for name in TREE_DEFAULTS} | {"random_state": self["random_state"] % 2**63}
-        params |= {"gamma": max(params["gamma"], SMALLEST_GAIN) / GAIN_FACTOR, "max_delta_step": self.max_delta_step}
+        params |= {"gamma": max(params["gamma"], MIN_GAIN) / GAIN_FACTOR, "max_delta_step": self.max_delta_step}
         if params["max_leaves"] == 1:  # then no split may pay
             params |= {"max_leaves": 0, "gamma": 1e300}
         directions, groups = self["monotone_constraints"], self["interaction_constraints"]
@@ -169,7 +186,7 @@ class Settings:
     def check_for_training(self, backend: Backend, is_custom: bool) -> None:
         """Speak of whatever will not be done as asked."""
         name = self.objective
-        if (self["process_type"] == "update") != (self["updater"] in REVISERS):
+        if (self["process_type"] == "update") != (self["updater"] in UPDATE_UPDATERS):
             raise XGBoostError("process_type=update and the updaters refresh and prune go only with each other.")
         if self["updater"] == REFRESHING_GROWER and (self["subsample"] < 1 or self["monotone_constraints"]):
             # Without these, a new tree already has the values that a refresh gives.
@@ -218,11 +235,11 @@ def _check(name: str, value: Any) -> Any:
     if name in CHOICES and value not in CHOICES[name]:
         advice = " or ".join(map(str, CHOICES[name]))
         raise unsupported(f"{name}={value}", f"It must be {advice}.")
-    if name in LEAST:
+    if name in MIN_VALUES:
         kind = int | float if name == "learning_rate" else int
-        if not isinstance(value, kind) or not LEAST[name] <= value < math.inf:
+        if not isinstance(value, kind) or not MIN_VALUES[name] <= value < math.inf:
             wanted = "a number" if name == "learning_rate" else "an integer"
-            raise XGBoostError(f"{name} must be {wanted} of at least {LEAST[name]}, not {value!r}.")
+            raise XGBoostError(f"{name} must be {wanted} of at least {MIN_VALUES[name]}, not {value!r}.")
         return value
     if name == "objective":
         if value not in (names := [*OBJECTIVES, *FOREIGN, "reg:linear"]):

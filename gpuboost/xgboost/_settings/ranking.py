@@ -199,17 +199,3 @@ class Precision(Metric):
 
 def _mean(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (scores * weights).sum(axis=1) / (weights.sum() or np.nan)
-
-
-class WithinBounds(Metric):
-    """`interval-regression-accuracy`: the share of predicted times that lie within their bounds."""
-
-    def prepare(self, targets: Targets, backend: Backend) -> Measure:
-        rows = WeightedRows(targets, backend)
-        lower, upper, weight = rows.labels[0], rows.labels[1], float(rows.known_weights()[0])
-
-        def measure(trace: Array) -> np.ndarray:
-            times = self.predictions(trace, backend)
-            return to_host(rows.total(((lower <= times) & (times <= upper)).astype(np.float64)))[:, 0] / weight
-
-        return measure

@@ -22,10 +22,9 @@ from gpuboost.trees.forest import NODE, Forest
 from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host
 from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost._data.row_info import BOUNDS
-from gpuboost.xgboost._settings.losses import Hinge, bounded_tweedie
+from gpuboost.xgboost._settings.losses import Hinge, SmoothQuantiles, bounded_tweedie
 from gpuboost.xgboost._settings.parameters import Settings
-from gpuboost.xgboost._settings.smooth_quantiles import SmoothQuantiles
-from gpuboost.xgboost.config import XGBoostError
+from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 from gpuboost.xgboost_format.conventions import VERSION
 from gpuboost.xgboost_format.links import read_base_score
 from gpuboost.xgboost_format.thresholds import narrow
@@ -68,7 +67,7 @@ def count_outputs(settings: Settings, matrix: DMatrix | None) -> int:
     return settings["num_target"] if labels is None or labels.ndim == 1 else labels.shape[1]
 
 
-def adapt(objective: Objective, settings: Settings) -> Objective:
+def emulate_objective(objective: Objective, settings: Settings) -> Objective:
     """With XGBoost's Hessian, and the parameters that gpuboost itself does not offer for it."""
     if isinstance(objective, Pairwise):
         count = settings["lambdarank_num_pair_per_sample"]
@@ -123,6 +122,14 @@ def restate(model: Model, settings: Settings, base_score: Score) -> Model:
     return dataclasses.replace(model, params=params, forest=in_float32(model.forest, intercept))
 
 
+def with_settings(model: Model, settings: Settings, has_new_base_score: bool) -> Model:
+    """Return a trained model with the objective and any new base score of the settings."""
+    if not has_new_base_score and settings.objective_params().items() <= model.params.items():
+        return model
+    with as_xgboost_error():
+        return restate(model, settings, settings["base_score"] if has_new_base_score else model.params["base_score"])
+
+
 def in_float32(forest: Forest, intercept: np.ndarray | None = None) -> Forest:
     """The trees as XGBoost holds and adds them, so that saving a model changes no prediction and no later round."""
     nodes, intercept = forest.nodes.copy(), forest.intercept if intercept is None else intercept
@@ -132,11 +139,11 @@ def in_float32(forest: Forest, intercept: np.ndarray | None = None) -> Forest:
 
 
 @dataclasses.dataclass(frozen=True)
-class Parallel(Objective):
+class ParallelTrees(Objective):
     """`num_parallel_tree`: that many of gpuboost's rounds share the gradients of the first."""
 
     inner: Objective = dataclasses.field(kw_only=True)
-    width: int = 1
+    n_parallel: int = 1
 
     follows_margins = False
 
@@ -144,7 +151,7 @@ class Parallel(Objective):
         write_inner, kept = self.inner.bind(targets, backend), list[Array]()
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
-            if round_index % self.width == 0:
+            if round_index % self.n_parallel == 0:
                 write_inner(margins, grad_hess, round_index)
                 kept[:] = [grad_hess.copy()]
             else:

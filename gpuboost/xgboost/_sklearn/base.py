@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 
 from gpuboost.utils.arrays import to_host
 from gpuboost.xgboost._booster.booster import Booster
+from gpuboost.xgboost._booster.inspection import feature_names_and_types
 from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost._data.quantile_matrix import BorrowedMatrix
 from gpuboost.xgboost._sklearn.callables import as_objective, split_metrics
@@ -19,7 +20,7 @@ from gpuboost.xgboost.config import XGBoostError
 from gpuboost.xgboost.training import train
 
 Rounds = tuple[int, int] | None
-OF_MODEL = {"objective", "base_score", "num_class", "num_parallel_tree", "quantile_alpha", "expectile_alpha"}
+MODEL_PARAMS = {"objective", "base_score", "num_class", "num_parallel_tree", "quantile_alpha", "expectile_alpha"}
 
 
 class XGBModel(Parametrised):
@@ -125,7 +126,9 @@ class XGBModel(Parametrised):
         """A fitted booster takes them too, but for those that would change what it predicts."""
         super().set_params(**params)
         if self.__sklearn_is_fitted__():
-            passed = {name: value for name, value in self.get_xgb_params().items() if name in params.keys() - OF_MODEL}
+            passed = {
+                name: value for name, value in self.get_xgb_params().items() if name in params.keys() - MODEL_PARAMS
+            }
             if "eval_metric" in passed:
                 passed["eval_metric"] = split_metrics(self.eval_metric, by_query=False)[0]
             self._Booster.set_param(passed)
@@ -172,14 +175,15 @@ class XGBModel(Parametrised):
     def feature_importances_(self) -> np.ndarray:
         """Shares of `importance_type`, which is the mean gain of a feature's splits by default."""
         booster = self.get_booster()
+        names, _ = feature_names_and_types(booster._snapshot())
         by_name = booster.get_score(importance_type=self.importance_type or "gain")
-        scores = np.array([by_name.get(name, 0) for name in booster._describe("")[0]], np.float32)
+        scores = np.array([by_name.get(name, 0) for name in names], np.float32)
         return scores / (scores.sum() or 1)
 
     @property
     def intercept_(self) -> np.ndarray:
         """The base score."""
-        return self.get_booster()._base_scores()
+        return self.get_booster()._snapshot().base_scores()
 
     @property
     def coef_(self) -> np.ndarray:

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 # These are for the estimator itself, and the others for its booster.
-OWN_DEFAULTS: dict[str, Any] = {"missing": np.nan, "enable_categorical": True} | dict.fromkeys(
+ESTIMATOR_DEFAULTS: dict[str, Any] = {"missing": np.nan, "enable_categorical": True} | dict.fromkeys(
     ["n_estimators", "importance_type", "feature_types", "feature_weights", "early_stopping_rounds", "callbacks"]
 )
-DEFAULTS = OWN_DEFAULTS | dict.fromkeys(
+DEFAULTS = ESTIMATOR_DEFAULTS | dict.fromkeys(
     [
         *("objective", "base_score", "booster", "tree_method", "multi_strategy", "num_parallel_tree", "eval_metric"),
         *("learning_rate", "max_depth", "max_leaves", "max_bin", "grow_policy", "scale_pos_weight"),
@@ -70,7 +70,7 @@ class Parametrised(BaseEstimator):
         params = self.get_params(deep=False)
         if isinstance(source := params["random_state"], np.random.RandomState | np.random.Generator):
             params["random_state"] = int.from_bytes(source.bytes(4)) >> 1
-        return {name: value for name, value in params.items() if name not in OWN_DEFAULTS and not callable(value)}
+        return {name: value for name, value in params.items() if name not in ESTIMATOR_DEFAULTS and not callable(value)}
 
     def get_num_boosting_rounds(self) -> int:
         return 100 if self.n_estimators is None else self.n_estimators

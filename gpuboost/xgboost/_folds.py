@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from gpuboost.xgboost._booster.booster import Booster
-from gpuboost.xgboost._booster.state import Parameters
 from gpuboost.xgboost._data.matrix import DMatrix
+from gpuboost.xgboost._settings.parameters import Parameters
 from gpuboost.xgboost.config import XGBoostError
 
 
