@@ -1,4 +1,6 @@
-// From values to bins. Set by the host: VALUE, float or double.
+// Binning: summarises each feature's values, chooses its cut points, and maps values to bins.
+//
+// The host defines VALUE as float or double.
 
 constexpr int SUMMARY_THREADS = 256;
 constexpr int CUT_THREADS = 256;
@@ -8,7 +10,8 @@ constexpr int BIN_ROWS = 32;  // of one thread: one sector of a column
 
 constexpr u64 EMPTY = ~0ull;
 
-// Looks a value up in a feature's hash set, and adds it if it is new. Clears `has_room` beyond `max_bin` values.
+// Returns whether a value is in a feature's hash set (open addressing, linear probing), and inserts it if it is not.
+// Clears `has_room` once the feature has more than `max_bin` distinct values.
 DEVICE bool is_known(u64* slots, int* n_distinct, u64 key, int max_bin, bool& has_room) {
   const int home = formula::slot_of(key);
   for (int probe = 0; has_room; ++probe) {
@@ -25,7 +28,8 @@ DEVICE bool is_known(u64* slots, int* n_distinct, u64 key, int max_bin, bool& ha
   return false;
 }
 
-// A slot's hash only falls, so here too a stale read costs no more than an atomic.
+// Offers a value to a feature's min-hash sample, in which each slot keeps the value with the smallest hash. That hash
+// only falls, so here too a stale read costs no more than an atomic.
 DEVICE void offer_to_sample(u64* min_hash_sample, u64 key) {
   u64* slot = min_hash_sample + formula::slot_of(key);
   for (u64 held = *slot; held == EMPTY || formula::scramble(key) < formula::scramble(held);) {
@@ -34,7 +38,7 @@ DEVICE void offer_to_sample(u64* min_hash_sample, u64 key) {
   }
 }
 
-// Adds a value to its feature's slots, and returns whether it is missing instead.
+// Adds a value to its feature's hash set and sample. Returns true, and adds nothing, if it is missing.
 DEVICE bool add_value(VALUE value, u64* distinct, int* n_distinct, u64* min_hash_sample, int max_bin, bool& has_room) {
   if (formula::is_nan(value)) return true;
   const u64 key = __double_as_longlong(value == 0 ? 0.0 : value);  // the two zeros are one value
@@ -52,7 +56,7 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ va
                                                    u64* distinct,     // [n_features][DISTINCT_SLOTS]
                                                    int* n_distinct,   // [n_features]
                                                    int* has_missing,  // [n_features]
-                                                   u64* min_hash_sample)    // [n_features][DISTINCT_SLOTS]
+                                                   u64* min_hash_sample)  // [n_features][DISTINCT_SLOTS]
 {
   constexpr int AHEAD = 4;
   const i64 step = threads_in_grid() / n_features, first = thread_in_grid() / n_features;
@@ -65,7 +69,8 @@ KERNEL __launch_bounds__(SUMMARY_THREADS) summarise(const VALUE* __restrict__ va
     for (int u = 0; u < AHEAD; ++u) loaded[u] = values[min(row + u * step, n_rows - 1) * n_features + feature];
 #pragma unroll
     for (int u = 0; u < AHEAD; ++u) {
-      saw_missing |= add_value(loaded[u], distinct + slots, n_distinct + feature, min_hash_sample + slots, max_bin, has_room);
+      saw_missing |= add_value(loaded[u], distinct + slots, n_distinct + feature, min_hash_sample + slots, max_bin,
+                               has_room);
     }
   }
   if (saw_missing) has_missing[feature] = 1;
@@ -108,12 +113,12 @@ KERNEL __launch_bounds__(CUT_THREADS) choose_cuts(const VALUE* __restrict__ valu
   const VALUE* column = values + blockIdx.x * n_values;
   const i64 n_present = formula::count_present(column, n_values);
   double* feature_cuts = cuts + blockIdx.x * width;
-  // Where every value gets a bin, the threads share them out. That matters for features of thousands of bins.
-  bool shares_a_bin = n_present > n_bins[blockIdx.x];
-  for (i64 index = threadIdx.x + 1; !shares_a_bin && index < n_present; index += CUT_THREADS) {
-    shares_a_bin = column[index - 1] == column[index];
+  // Where every value gets a bin, the threads divide the cuts. That matters for features of thousands of bins.
+  bool has_joint_bin = n_present > n_bins[blockIdx.x];
+  for (i64 index = threadIdx.x + 1; !has_joint_bin && index < n_present; index += CUT_THREADS) {
+    has_joint_bin = column[index - 1] == column[index];
   }
-  if (!__syncthreads_or(shares_a_bin)) {
+  if (!__syncthreads_or(has_joint_bin)) {
     for (i64 index = threadIdx.x + 1; index < n_present; index += CUT_THREADS) {
       feature_cuts[index - 1] = formula::cut_before(column, index);
     }
@@ -164,7 +169,7 @@ KERNEL __launch_bounds__(BIN_THREADS) assign_bins(const VALUE* __restrict__ valu
         u32 bin = 0;
 #pragma unroll
         for (int step = MAX_BINS / 2; step; step /= 2) bin += edges[bin + step - 1][lane] <= value ? step : 0;
-        words[r / 4] |= bin << r % 4 * 8;
+        words[r / 4] |= bin << (r % 4 * 8);
       }
       uint4* target = reinterpret_cast<uint4*>(columns + column * stride + first_row + start);
       *target = make_uint4(words[0], words[1], words[2], words[3]);

@@ -1,4 +1,19 @@
 // Types and helpers for every kernel, and the operations that translated formulas are written in.
+//
+// The kernels are grouped by subject:
+//
+//   binning.cu    finds cut points, and turns values into bins
+//   grow/         the stages of a boosting round; start with grow/grower.cuh
+//   histograms/   builds and searches the histograms of dense columns
+//   sparse/       searches sparse columns
+//   predict/      predictions and SHAP values
+//   each.cu       runs one formula for each index
+//
+// gpuboost/backends/cuda/compiler.py compiles each .cu file by itself. It puts this header first, and then `namespace
+// formula`, the C++ translation of gpuboost/formulas/. Includes are relative to this folder.
+//
+// The comment on a kernel says how to launch it (Launch), what it uses (Reads, Writes), why its result does not depend
+// on the order of threads (Exact), and which functions of gpuboost/backends/cpu/ do the same work (CPU).
 #pragma once
 
 using i64 = long long;
@@ -21,8 +36,8 @@ DEVICE i64 threads_in_grid() { return i64(gridDim.x) * blockDim.x; }
 template <class T>
 DEVICE T ceil_div(T count, T size) { return (count + size - 1) / size; }
 
-// The last index below `count` at which `holds` is true. It is true at 0, and never again once false.
-// A whole warp calls this together and tries 32 indices at a time.
+// Returns the last index below `count` at which `holds` is true, by a 32-way search that a whole warp makes together.
+// `holds` must be true at 0, and never again once it is false.
 template <class Predicate>
 DEVICE int last_where(int count, Predicate holds) {
   int low = 0;
@@ -79,12 +94,14 @@ DEVICE i64 team_size() { return i64(gridDim.y) * blockDim.x; }
 DEVICE void team_barrier() { __syncthreads(); }
 #endif
 
+// Adds to a cell atomically, and returns what it held before.
 DEVICE i64 add_to(i64* array, i64 index, i64 value) { return atomicAdd(reinterpret_cast<u64*>(array + index), value); }
 
 DEVICE void add_pair_to(i64* array, i64 index, i64 first, i64 second) {
   add_to(array, index, first), add_to(array, index + 1, second);
 }
 
+// Raises a cell to at least `value`: an atomic maximum of doubles, by compare-and-swap.
 DEVICE void raise_to(double* array, i64 index, double value) {
   u64* cell = reinterpret_cast<u64*>(array + index);
   for (u64 held = *cell; same_bits(i64(held)) < value;) {

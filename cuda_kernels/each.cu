@@ -1,5 +1,7 @@
-// Set by the host: the CALL of a formula, and the PARAMETERS that it passes on, and IN_TEAMS if threads share
-// each call.
+// The generic kernel behind `Backend.each`.
+//
+// The host defines CALL, the call of a formula; PARAMETERS, the arguments that it passes on; and IN_TEAMS if several
+// threads work on each call.
 
 constexpr int EACH_THREADS = 128;
 

@@ -1,6 +1,9 @@
-// Margins and gradients. Set by the host: IS_SOFTMAX, and the formula DERIVATIVES unless the host brings the gradients.
+// Updates the margins with finished trees, and computes gradients from them.
+//
+// The host defines IS_SOFTMAX, and the formula DERIVATIVES unless other code computes the gradients.
 #include "grow/grower.cuh"
 
+// Walks a training row down from `node` by its bins, and returns the leaf that it reaches.
 DEVICE int leaf_below(const Grower& grower, int node, i64 row) {
   const u8* bins = grower.walked_bins + row * grower.walk_row_stride;
   for (Step step = grower.steps[node]; step.left >= 0; step = grower.steps[node]) {
@@ -36,7 +39,7 @@ KERNEL __launch_bounds__(ADVANCE_THREADS) find_leaves(Grower grower) {
 // Adds the round's trees to the margins, for gradients that other kernels will take from them.
 //
 // Launch:  grid (any, n_trees), block ADVANCE_THREADS.
-// CPU:     walk, and the end of partition
+// CPU:     walk and partition
 KERNEL __launch_bounds__(ADVANCE_THREADS) apply_trees(Grower grower) {
   double* margins = grower.margins + i64(blockIdx.y) * grower.n_rows;
   // The host will refuse a tree that overflowed. Till then, the next gradients may sort the margins.
@@ -47,8 +50,9 @@ KERNEL __launch_bounds__(ADVANCE_THREADS) apply_trees(Grower grower) {
   }
 }
 
-// Adds the last round's trees to the margins, takes new gradients and counts their exponents. With no DERIVATIVES it
-// only counts. A thread takes a row of the trees that share one scale.
+// Begins a round: adds the last round's trees to the margins, computes new gradients, and counts their binary
+// exponents, from which `choose_scales` picks the fixed-point scale. Without DERIVATIVES it only counts. A thread takes
+// one row of the trees that have the same scale.
 //
 // Launch:  grid (any that gives a block fewer than 2^28 gradients, n_scales), block ADVANCE_THREADS.
 // Writes:  margins and gradients; adds to exponent_counts.
@@ -94,7 +98,7 @@ KERNEL __launch_bounds__(ADVANCE_THREADS) advance(Grower grower) {
 #endif
 #pragma unroll
       for (int turn = 0; turn < 2; ++turn) {
-        int bank = lane ^ turn * 16, field = formula::exponent_field(bank < 16 ? g : h);
+        int bank = lane ^ (turn * 16), field = formula::exponent_field(bank < 16 ? g : h);
         if (count < 256) {
           atomicAdd(&counts[field][bank], u32(count));
         } else {

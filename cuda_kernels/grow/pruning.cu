@@ -1,9 +1,10 @@
-// Undoes splits: those beyond a tree's limit of leaves, and those that do not pay in the end.
+// Undoes splits: those beyond a tree's limit of leaves, and those that gain too little once the tree is complete.
 #include "grow/grower.cuh"
 
-// Whether a tree that made one split at a time would make `first` before `second`.
+// Returns whether a tree that made one split at a time, as leaf-wise growth does, would make `first` before `second`.
 //
-// From where their paths part, each split waits for all above it. So the path with the weakest split comes last.
+// A split can be made only after all above it. So from where the two paths part, the one that has the weakest split
+// comes last.
 DEVICE bool precedes(const TreeNode* nodes, int first, int second, const TreeParams& tree_params) {
   auto outranks = [&](int split, int other) { return formula::outranks(nodes[split], nodes[other], tree_params); };
   if (!tree_params.is_best_first) return outranks(first, second);
@@ -26,7 +27,9 @@ DEVICE bool precedes(const TreeNode* nodes, int first, int second, const TreePar
 // Writes:  the next level's contenders, and `left` of the splits that it undoes.
 // CPU:     limit_leaves
 KERNEL __launch_bounds__(LIMIT_LEAVES_THREADS) limit_leaves(Grower grower, int level) {
-  const int tree = blockIdx.y, count = count_contenders(grower, level, tree), max_splits = grower.tree_params.max_leaves - 1;
+  const int tree = blockIdx.y;
+  const int count = count_contenders(grower, level, tree);
+  const int max_splits = grower.tree_params.max_leaves - 1;
   const int* contenders = contenders_of(grower, level, tree);
   if (thread_in_grid() == 0) count_contenders(grower, level + 1, tree) = min(count, max_splits);
   for (i64 warp = thread_in_grid() / 32; warp < count; warp += threads_in_grid() / 32) {

@@ -1,7 +1,8 @@
-// From a round's gradients to its first tasks.
+// The start of a round: chooses the fixed-point scales, samples the rows, and makes the roots' tasks.
 #include "grow/grower.cuh"
 
-// Chooses the scales and the rules of the round that `open_roots` is about to begin.
+// Computes the ScaledParams of the round that `open_roots` is about to begin: the fixed-point scales of gradients and
+// Hessians, the scale of the rows' sampling probabilities, and the tree parameters in those units.
 //
 // Launch:  grid n_scales, block BEGIN_THREADS.
 // CPU:     plan_rounding
@@ -26,8 +27,10 @@ KERNEL __launch_bounds__(BEGIN_THREADS) choose_scales(Grower grower) {
   }
   __syncthreads();
 
-  if (thread < 2) formula::set_scale(scaled_params, thread, counts[thread], lowest[thread], highest[thread], grower.tree_params);
-  // The search for the chance scale tries one point in each thread.
+  if (thread < 2) {
+    formula::set_scale(scaled_params, thread, counts[thread], lowest[thread], highest[thread], grower.tree_params);
+  }
+  // The search for the scale of the sampling probabilities tries one point in each thread.
   int low = 0, high = grower.tree_params.draws_by_gradient ? CHANCE_POINTS : 0;
   while (high - low > 1) {
     const int step = ceil_div(high - low, BEGIN_THREADS), point = low + (thread + 1) * step;
@@ -41,9 +44,11 @@ KERNEL __launch_bounds__(BEGIN_THREADS) choose_scales(Grower grower) {
   const int round = grower.progress->round + 1;
   if (thread) return;
   scaled_params.chance_scale = formula::chance_scale_at(high);
-  formula::set_scaled_params(scaled_params, grower.tree_params, grower.progress->first_round + round, grower.learning_rates[round]);
+  formula::set_scaled_params(scaled_params, grower.tree_params, grower.progress->first_round + round,
+                             grower.learning_rates[round]);
 }
 
+// Samples one row in each thread, and appends the chosen ones to their root's list (stream compaction).
 template <bool IS_DISTRIBUTED>
 DEVICE void draw(const Grower& grower) {
   static_assert(DRAW_THREADS == 32 * 32, "a warp scans the counts of all warps");
@@ -55,7 +60,8 @@ DEVICE void draw(const Grower& grower) {
     const ScaledParams& scaled_params = scaled_params_of(grower, tree);
     const float2 grad_hess = grower.tree_params.draws_by_gradient ? grower.gradients[first + row] : make_float2(0, 0);
     const i64 id = IS_DISTRIBUTED ? grower.row_ids[row] : row;
-    weight = formula::drawn_weight(formula::tree_key(scaled_params, ROWS, 0), id, grad_hess.x, scaled_params, grower.tree_params);
+    weight = formula::drawn_weight(formula::tree_key(scaled_params, ROWS, 0), id, grad_hess.x, scaled_params,
+                                   grower.tree_params);
     if (weight > 1) grower.gradients[first + row] = make_float2(grad_hess.x * weight, grad_hess.y * weight);
   }
   const u32 votes = __ballot_sync(WHOLE_WARP, weight > 0);
@@ -79,7 +85,7 @@ DEVICE void draw(const Grower& grower) {
 // CPU:     draw_rows
 KERNEL __launch_bounds__(DRAW_THREADS) draw_rows(Grower grower) { draw<false>(grower); }
 
-// The same for a share of a table, whose rows draw their lots by their numbers in the whole.
+// Like `draw_rows`, for one worker of a cluster. A row's random key comes from its number in the whole table.
 KERNEL __launch_bounds__(DRAW_THREADS) draw_distributed(Grower grower) { draw<true>(grower); }
 
 // Makes each root that has rows a task, unless list_tasks will. After a gradient that is not finite, or an

@@ -1,7 +1,8 @@
+// Turns the best candidate of each searched node into a split of the tree.
 #include "grow/grower.cuh"
 
-// The best of the candidates that blocks and the sparse search left for one node of a task.
-// A whole warp calls this, and every lane gets it.
+// Returns the best of the candidates that blocks and the sparse search left for one node of a task. A whole warp calls
+// this, and every lane gets the result.
 template <bool IS_DISTRIBUTED>
 DEVICE Candidate best_candidate(const Grower& grower, int level, const WorkLine& line, int index, int side) {
   // Either the node's columns were divided into parts, or its place on the line says which blocks met it.
@@ -27,10 +28,11 @@ DEVICE Candidate best_candidate(const Grower& grower, int level, const WorkLine&
   return best;
 }
 
-// Returns the index of the node's Split, or -1 if its rows go no further.
+// Splits a node at its best candidate if that gains enough, and writes its children. Returns the index of the node's
+// Split, or -1 if its rows go no further.
 //
-// One thread does this while the next launch waits, so what counts is how many trips to memory follow each other.
-// It works on `family`, a private copy of the node with room for its children, and sends both atomics off together.
+// One thread does this while the next launch waits, so what counts is how many trips to memory follow each other. It
+// works on `family`, a private copy of the node with room for its children, and sends both atomics off together.
 DEVICE int split_if_it_pays(const Grower& grower, int level, int tree, const OpenNode& node, const Candidate& best,
                             TreeNode (&family)[3], const ScaledParams& scaled_params) {
   TreeNode& parent = family[0];
@@ -46,7 +48,7 @@ DEVICE int split_if_it_pays(const Grower& grower, int level, int tree, const Ope
   const u32 n_chunks = ceil_div(node.end - node.begin, PARTITION_CHUNK);
   const Column column = grower.columns[parent.feature];
   const int left = atomicAdd(&grower.progress->n_nodes, 2);
-  const u64 before = goes_on ? atomicAdd(&grower.levels[level % 2].splits_and_chunks, 1ull << 32 | n_chunks) : 0;
+  const u64 before = goes_on ? atomicAdd(&grower.levels[level % 2].splits_and_chunks, (1ull << 32) | n_chunks) : 0;
 
   formula::add_children(family, 0, 1, sums, column, scaled_params);
   parent.left = left, family[1].parent = family[2].parent = node.id;
@@ -90,5 +92,7 @@ DEVICE void select_all(const Grower& grower, int level) {
 // CPU:     select_splits
 KERNEL __launch_bounds__(SELECT_THREADS) select_splits(Grower grower, int level) { select_all<false>(grower, level); }
 
-// The same after receive_and_search. It also writes split_places.
-KERNEL __launch_bounds__(SELECT_THREADS) select_distributed(Grower grower, int level) { select_all<true>(grower, level); }
+// Like `select_splits`, after `receive_and_search` on a cluster. It also writes split_places.
+KERNEL __launch_bounds__(SELECT_THREADS) select_distributed(Grower grower, int level) {
+  select_all<true>(grower, level);
+}

@@ -1,8 +1,11 @@
-// Workers that share a table must list the same tasks in the same order, and give slots to the same nodes. So they do
-// not list by atomics, and their own rows decide only which of two siblings they build.
+// Lists a level's tasks on a cluster.
+//
+// All workers must list the same tasks in the same order, and give slots to the same nodes. So they list by a prefix
+// sum and not by atomics, and their local rows decide only which of two siblings they build.
 #include "grow/grower.cuh"
 
-// A root, or the children of a node: as one task if they subtract, and else each that may split as a task of its own.
+// A root, or the two children of a node. Children make one task if one's histogram comes by subtraction. Otherwise each
+// that may split is a task of its own.
 struct Family {
   OpenNode left, right;
   int tree, parent_slot;
@@ -18,11 +21,13 @@ DEVICE Family root_family(const Grower& grower, int tree) {
 DEVICE Family split_family(const Grower& grower, const Split& split) {
   auto wanted = [&](bool is_right) {
     const OpenNode node = child_of(split, split.placed >> 32, is_right);
-    return split.parent.slot >= 0 || formula::may_split(node.h, scaled_params_of(grower, split.tree)) ? node : no_node();
+    return split.parent.slot >= 0 || formula::may_split(node.h, scaled_params_of(grower, split.tree))
+               ? node : no_node();
   };
   return {wanted(false), wanted(true), split.tree, split.parent.slot};
 }
 
+// Returns the family below the node at a place of the level before, or a root at level 0. It is empty if there is none.
 DEVICE Family family_at(const Grower& grower, int level, int place) {
   if (level == 0) return root_family(grower, place);
   const int index = grower.split_places[place] - 1;
@@ -31,9 +36,10 @@ DEVICE Family family_at(const Grower& grower, int level, int place) {
   return is_kept ? split_family(grower, grower.splits[index]) : Family{no_node(), no_node(), 0, -1};
 }
 
-// A task and its cost, as Level::tasks_and_cost counts them.
+// Returns one task and its cost, packed as in Level::tasks_and_cost, or 0 if there is no node to build.
 DEVICE u64 measure(const OpenNode& built, const OpenNode& derived) {
-  return built.id < 0 ? 0 : 1ull << COST_BITS | task_cost(built, derived) + SLOT_UNITS;  // for its message
+  // Writing to the all-reduce buffer costs as much as writing a slot.
+  return built.id < 0 ? 0 : (1ull << COST_BITS) | (task_cost(built, derived) + SLOT_UNITS);
 }
 
 // Lists a level's tasks in the order of their parents. The first tasks get the slots.
@@ -51,7 +57,8 @@ KERNEL __launch_bounds__(LIST_THREADS) list_tasks(Grower grower, int level) {
     const bool builds_right = subtracts && family.right.end - family.right.begin < family.left.end - family.left.begin;
     const OpenNode first = builds_right ? family.right : family.left, other = builds_right ? family.left : family.right;
     const OpenNode derived = subtracts ? other : no_node(), second = subtracts ? no_node() : other;
-    const u64 family_size = measure(first, derived) + measure(second, no_node()), through = warp_prefix_sum(family_size);
+    const u64 family_size = measure(first, derived) + measure(second, no_node());
+    const u64 through = warp_prefix_sum(family_size);
     if (lane_id() == 31) warp_totals[warp] = through;
     __syncthreads();
 

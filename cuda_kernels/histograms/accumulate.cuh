@@ -1,8 +1,28 @@
-// Adds rows to a block's histogram in shared memory, u32 [bin][g|h][WIDTH], with native 32-bit atomics.
+// Adds rows to a block's histogram in shared memory, with native 32-bit atomics.
 //
-// A thread takes 16 bins of a row. Lanes walk their columns in different orders, so a warp always touches 32 banks.
-// A cell starts at CELL_BIAS and holds its sum modulo 2^31. The add that takes it across a multiple of 2^31 sees the
-// top bit change, and puts the difference in the `spill` histogram, i64 in global memory. So every sum is exact.
+// The histogram covers one tile of WIDTH columns, as u32 [bin][g|h][WIDTH]. Shared memory has 32 banks, and a warp's
+// atomics run together only if they go to different ones. In this layout a cell's bank never depends on its bin:
+//
+//                  WIDTH = 32                         WIDTH = 16
+//   bank      0    1    2   ...   31         0    1   ...   15   16   17  ...   31
+//           +----+----+----+---+-----+     +----+----+---+-----+----+----+---+-----+
+//   bin 0   | g0 | g1 | g2 |...| g31 |     | g0 | g1 |...| g15 | h0 | h1 |...| h15 |   bin 0
+//           | h0 | h1 | h2 |...| h31 |     | g0 | g1 |...| g15 | h0 | h1 |...| h15 |   bin 1
+//   bin 1   | g0 | g1 | g2 |...| g31 |     | g0 | g1 |...| g15 | h0 | h1 |...| h15 |   bin 2
+//           | h0 | h1 | h2 |...| h31 |     |                  ...                  |
+//                                                      (g5 is the gradient sum of column 5)
+//
+// A thread takes 16 columns of one row. Each lane goes through them in an order of its own, so at every step the warp
+// touches all 32 banks, whatever the data:
+//
+//   step k               0   1   2   3  ...
+//   lane with turn 0     0   1   2   3         the column is k ^ turn
+//   lane with turn 1     1   0   3   2
+//   lane with turn 2     2   3   0   1
+//
+// Sums need 64 bits. A cell starts at CELL_BIAS and holds its sum modulo 2^31. The add that takes it across a multiple
+// of 2^31 sees the top bit change, and puts the carry in the `spill` histogram, which has the same layout as i64 in
+// global memory. So every sum is exact.
 #pragma once
 #include "grow/grower.cuh"
 
@@ -13,6 +33,7 @@
 constexpr u32 CELL_BIAS = 1u << 30;
 constexpr i64 CARRY = 1ll << 31;
 
+// Returns the part of a cell's sum that is in shared memory.
 DEVICE i64 cell_value(int index) {
   return int(reinterpret_cast<u32*>(dynamic_shared)[index] & 0x7fffffff) - int(CELL_BIAS);
 }
@@ -28,21 +49,23 @@ DEVICE int turn() { return threadIdx.x / (WIDTH / 16) % 16; }
 
 // With 16 columns, half of a warp adds h before g, to reach the other 16 banks.
 template <int WIDTH>
-DEVICE bool h_first() { return WIDTH == 16 && threadIdx.x & 16; }
+DEVICE bool h_first() { return WIDTH == 16 && (threadIdx.x & 16); }
 
-// Returns a mask in which bit 2k + i says that the i-th amount carried in the k-th add.
+// Adds g and h to the cells of a row's 16 bins. Returns a mask in which bit 2k + i says that the i-th of the two
+// amounts carried in the k-th add.
 template <int WIDTH>
 DEVICE u32 add_row(uint4 bins, int g, int h) {
   const int amounts[2] = {h_first<WIDTH>() ? h : g, h_first<WIDTH>() ? g : h};
   const int to_second = h_first<WIDTH>() ? -WIDTH : WIDTH;
+  // Permute the 16 bytes so that byte k holds the bin of column k ^ turn: first whole words, then within each word.
   if (turn<WIDTH>() & 4) bins = make_uint4(bins.y, bins.x, bins.w, bins.z);
   if (turn<WIDTH>() & 8) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
-  const u32 words[4] = {bins.x, bins.y, bins.z, bins.w}, order = 0x3210 ^ turn<WIDTH>() % 4 * 0x1111;
+  const u32 words[4] = {bins.x, bins.y, bins.z, bins.w}, order = 0x3210 ^ (turn<WIDTH>() % 4 * 0x1111);
 
-  // A cell's byte offset, times SPREAD, has the bin as its high byte and the column in its low byte.
-  constexpr int SPREAD = 32 / WIDTH;
-  const u32 first_offset = (first_column<WIDTH>() + turn<WIDTH>() + h_first<WIDTH>() * WIDTH) * 4 * SPREAD;
-  const u32 two_columns = first_offset | (first_offset ^ 4 * SPREAD) << 8;
+  // A cell's byte offset, times OFFSET_SCALE, has the bin as its high byte and the column in its low byte.
+  constexpr int OFFSET_SCALE = 32 / WIDTH;
+  const u32 first_offset = (first_column<WIDTH>() + turn<WIDTH>() + h_first<WIDTH>() * WIDTH) * 4 * OFFSET_SCALE;
+  const u32 two_columns = first_offset | ((first_offset ^ (4 * OFFSET_SCALE)) << 8);
   u32 carries = 0;
 #pragma unroll
   for (int q = 0; q < 4; ++q) {
@@ -50,15 +73,15 @@ DEVICE u32 add_row(uint4 bins, int g, int h) {
     u32 changed[8], any_changed = 0;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const u32 columns = two_columns ^ (q * 4 + i / 4 * 2) * 4 * SPREAD * 0x101;
-      const u32 offset = __byte_perm(word, columns, 0x6604 + i / 2 * 16 + i / 2 % 2) / SPREAD;
+      const u32 columns = two_columns ^ ((q * 4 + i / 4 * 2) * 4 * OFFSET_SCALE * 0x101);
+      const u32 offset = __byte_perm(word, columns, 0x6604 + i / 2 * 16 + i / 2 % 2) / OFFSET_SCALE;
       u32* cell = reinterpret_cast<u32*>(reinterpret_cast<u8*>(dynamic_shared) + offset) + i % 2 * to_second;
       const u32 before = atomicAdd(cell, u32(amounts[i % 2]));
       any_changed |= changed[i] = before ^ (before + amounts[i % 2]);
     }
     if (any_changed >> 31) {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) carries |= changed[i] >> 31 << (q * 8 + i);
+      for (int i = 0; i < 8; ++i) carries |= (changed[i] >> 31) << (q * 8 + i);
     }
   }
   return carries;
@@ -69,7 +92,7 @@ template <int WIDTH>
 DEVICE void spill_row(i64* spill, const u8* bins, u32 mask, i64 g, i64 h) {
 #pragma unroll 1
   for (; mask; mask &= mask - 1) {
-    const int bit = __ffs(mask) - 1, column = bit / 2 ^ turn<WIDTH>(), is_h = bit % 2 ^ h_first<WIDTH>();
+    const int bit = __ffs(mask) - 1, column = (bit / 2) ^ turn<WIDTH>(), is_h = (bit % 2) ^ h_first<WIDTH>();
     spill_add(spill + (bins[column] * 2 + is_h) * WIDTH + first_column<WIDTH>() + column, is_h ? h : g);
   }
 }
@@ -81,7 +104,8 @@ struct LoadedRow {
   u32 index;
 };
 
-// The whole block adds positions `begin` to `end` of a level's rows. Returns whether this thread touched `spill`.
+// Adds the rows at positions `begin` to `end` of a level's list to the histogram. The whole block calls this. Returns
+// whether this thread touched `spill`.
 template <int WIDTH>
 APART bool accumulate(const Grower& grower, int level, int tree, int tile, int begin, int end, i64* spill) {
   constexpr int STEP = 32 * 16;  // rows that the block takes at once

@@ -1,10 +1,13 @@
-// `build_and_search` in two halves, for workers that add up their histograms in between. Each launch takes one window
-// of a level's tasks. gpuboost/backends/allreduce_buffer.py has the layout.
+// `build_and_search` in two halves, for a cluster, whose workers all-reduce their histograms in between.
 //
-// A worker keeps its own histograms in slots beside the totals, so it builds whichever sibling has fewer of its rows.
+// Each launch takes one window of a level's tasks: as many as fit the all-reduce buffer. A task has one entry there,
+// the histogram of its left node. gpuboost/backends/allreduce_buffer.py describes the layout.
+//
+// A worker keeps its local histograms in slots beside the totals, so it can build whichever sibling has fewer of its
+// own rows, and subtract for the other.
 #include "histograms/segments.cuh"
 
-// A thread's bins in a message.
+// A thread's bins in the all-reduce buffer.
 struct Cells {
   i64* first;
   int n_bins, step;
@@ -29,7 +32,7 @@ DEVICE Cells cells_of(const Grower& grower, i64 entry, int tree, int tile) {
           min(n_bins - first_bin, THREAD_BINS), step};
 }
 
-// Writes the left sibling's part of a finished segment into its message, and keeps both siblings' in their slots.
+// Writes the left sibling's part of a finished segment into the buffer, and keeps both siblings' in their slots.
 template <int WIDTH>
 APART void send(const Grower& grower, int level, const Task& task, int entry, int tile, bool in_shared, i64* spill) {
   const Cells cells = cells_of<WIDTH>(grower, entry, task.tree, tile);
@@ -73,7 +76,7 @@ APART void receive(const Grower& grower, int level, const Task& task, int entry,
     const Sums built = parent ? slot_sums<WIDTH>(parent, cell) - cells.get(b) : cells.get(b);
     spill[cell] = built.g, spill[cell + WIDTH] = built.h;
   }
-  __syncthreads();  // also sees out the last search
+  __syncthreads();  // also waits for the previous search to end
 }
 
 template <int WIDTH>
@@ -93,9 +96,11 @@ DEVICE void receive_and_search(const Grower& grower, int level, int first_task) 
   }
 }
 
+// Builds the histograms of the local rows, and writes them to the all-reduce buffer.
+//
 // Launch:  as build_and_search.
 // Reads:   the window's tasks and rows, and the slots of the level before.
-// Writes:  the window's messages and slots.
+// Writes:  the all-reduce buffer, and the window's slots.
 // CPU:     build and merge
 KERNEL __launch_bounds__(512, 2) build_and_send_16(const __grid_constant__ Grower grower, int level, int first) {
   build_and_send<16>(grower, level, first);
@@ -105,8 +110,10 @@ KERNEL __launch_bounds__(1024, 1) build_and_send_32(const __grid_constant__ Grow
   build_and_send<32>(grower, level, first);
 }
 
+// Searches the histograms in the all-reduce buffer, once they hold the sums of all workers.
+//
 // Launch:  grid n_builders, block 32 * tile_width, with `slots` pointing to those for totals.
-// Reads:   the window's messages, and the slots of the level before.
+// Reads:   the all-reduce buffer, and the slots of the level before.
 // Writes:  candidates and the window's slots; at level 0, the roots' sums.
 // CPU:     receive
 KERNEL __launch_bounds__(512, 2) receive_and_search_16(const __grid_constant__ Grower grower, int level, int first) {

@@ -11,6 +11,7 @@
 constexpr int NARROW_THREADS = 128;
 static_assert(NARROW_THREADS == 32 * NARROW_COLUMNS, "a warp scans each column");
 
+// Returns one tile of a task's histogram, in the level's set of narrow_sums.
 DEVICE i64* built_tile(const Grower& grower, int level, i64 task, int tile) {
   const i64 set = 3 * IS_COUNTING + (level ? 1 + level % 2 : 0);
   const i64 index = (set * grower.max_narrow_tasks + task) * grower.n_tiles + tile;
@@ -39,6 +40,8 @@ DEVICE void build_narrow(const Grower& grower, int level) {
   visit_block_range<0, false>(grower, grower.tasks, 0, line, add_rows, [](int) {});
 }
 
+// Adds up the rows of a narrow level's tasks, into histograms in global memory.
+//
 // Launch:  as build_and_search.
 // Reads:   the level's tasks and rows.
 // Writes:  adds to the level's set of narrow_sums.
@@ -52,7 +55,8 @@ KERNEL __launch_bounds__(1024, 1) build_narrow_32(const __grid_constant__ Grower
   build_narrow<32>(grower, level);
 }
 
-// A block searches NARROW_COLUMNS columns of one node, which is side blockIdx.y % 2 of task blockIdx.y / 2.
+// Searches the histograms that `build_narrow` made. A block takes NARROW_COLUMNS columns of one node, which is side
+// blockIdx.y % 2 of task blockIdx.y / 2.
 //
 // Launch:  grid (count_narrow_parts, twice the most tasks that the level can have), block NARROW_THREADS.
 // Reads:   the level's set of narrow_sums, and the slots of the level before.

@@ -18,7 +18,8 @@ struct Sums {
 DEVICE Sums operator+(Sums a, Sums b) { return {a.g + b.g, a.h + b.h}; }
 DEVICE Sums operator-(Sums a, Sums b) { return {a.g - b.g, a.h - b.h}; }
 
-// For sums below 2^53. A conversion from 64 bits takes the float64 unit, which only data-centre cards have enough of.
+// Converts a sum below 2^53 to float. A direct conversion from 64 bits takes the float64 unit, which only data-centre
+// cards have enough of.
 DEVICE float approximate(i64 sum) {
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
   return float(sum);
@@ -32,7 +33,7 @@ DEVICE float approximate_score(Sums child, float l2) {
   return __fdividef(g * g, approximate(child.h) + l2);
 }
 
-// A thread's column, as one node sees it.
+// What the search needs to know about a thread's column, for one node.
 struct Lane {
   int column;
   int n_bins;  // 0 in a spare lane
@@ -41,7 +42,7 @@ struct Lane {
   u8* limits;  // [missing_on_left][first|stop]: the bins at which a split leaves enough rows; null if any will do
 };
 
-// Its bits order as the score does.
+// Returns an integer that sorts as the score does, for use with atomicMax.
 DEVICE i64 ordered(double score) {
   const i64 bits = __double_as_longlong(score + 0.0);
   return bits < 0 ? bits ^ 0x7fffffffffffffffll : bits;
@@ -56,7 +57,7 @@ struct SearchMemory {
   int top_key;
 };
 
-// One copy, however many versions of `search` a kernel has.
+// Returns the block's scratch memory. There is one copy, however many versions of `search` a kernel has.
 template <int WIDTH>
 DEVICE SearchMemory<WIDTH>& search_memory() {
   __shared__ SearchMemory<WIDTH> memory;
@@ -67,8 +68,10 @@ struct Prefix {
   Sums before, total, missing;  // of the bins before this thread's, of its column, and of that column's missing bin
 };
 
-// The whole block calls this and the two functions below. `bin(b)` fetches the b-th of the thread's `n_bins` bins,
-// which add up to `thread_sums`; registers could not hold them all.
+// Computes the prefix sums of each column's bins across its 32 threads.
+//
+// The whole block calls this and the two functions below. `bin(b)` fetches the b-th of the thread's bins, since
+// registers could not hold them all. They add up to `thread_sums`.
 template <int WIDTH, class Fetch>
 DEVICE Prefix scan(Fetch bin, Sums thread_sums, const Lane& lane) {
   SearchMemory<WIDTH>& shared = search_memory<WIDTH>();
@@ -91,7 +94,8 @@ DEVICE Prefix scan(Fetch bin, Sums thread_sums, const Lane& lane) {
           shared.missing[place]};
 }
 
-// Writes `lane.limits`, from a histogram whose h counts rows.
+// Writes `lane.limits`, the range of bins at which a split leaves `min_rows` on both sides, from a histogram whose h
+// counts rows.
 template <int WIDTH, class Fetch>
 DEVICE void find_limits(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, i64 min_rows) {
   i64 through = prefix.before.h;
@@ -102,35 +106,43 @@ DEVICE void find_limits(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, 
     for (int limit = 0; limit < 4; ++limit) {
       // A limit is the first bin at which the rows on the left reach its goal, or else the last bin.
       const i64 goal = (limit % 2 ? prefix.total.h - min_rows + 1 : min_rows) + (limit / 2 ? 0 : prefix.missing.h);
-      if ((through >= goal || index == lane.n_bins - 1) && (through - count < goal || !index)) lane.limits[limit] = index;
+      if ((through >= goal || index == lane.n_bins - 1) && (through - count < goal || !index)) {
+        lane.limits[limit] = index;
+      }
     }
   }
   __syncthreads();
 }
 
-// Whether any candidate of enough weight is valid, and an estimate leaves out no penalty and no bound.
+// Returns whether the search is unconstrained: any candidate of enough weight is valid, and a float32 estimate leaves
+// out no penalty and no bound.
 DEVICE bool is_free(const ScaledParams& scaled_params, const TreeParams& tree_params) {
-  return scaled_params.l1 == 0 && scaled_params.l2 < LARGEST_PENALTY && !scaled_params.is_bounded && tree_params.min_rows == 1;
+  return scaled_params.l1 == 0 && scaled_params.l2 < LARGEST_PENALTY && !scaled_params.is_bounded &&
+         tree_params.min_rows == 1;
 }
 
-// Improves `best`, which is in shared memory. IS_FREE promises `is_free`, which saves many registers.
+// Replaces `best`, which is in shared memory, if this tile has a better split. It first estimates all scores in
+// float32, and then scores exactly those that come near the top. IS_FREE promises `is_free`, which saves many
+// registers.
 template <int WIDTH, bool IS_FREE, class Fetch>
-DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const TreeNode& node, const ScaledParams& scaled_params,
-                   Candidate& best) {
+DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const TreeNode& node,
+                   const ScaledParams& scaled_params, Candidate& best) {
   SearchMemory<WIDTH>& shared = search_memory<WIDTH>();
   const int first_bin = threadIdx.x / WIDTH * THREAD_BINS;
   const Sums total = prefix.total, missing = prefix.missing;
   const i64 min_hessian = formula::least(scaled_params.min_hessian, 0x1p60);
   const float l2 = formula::least(scaled_params.l2, double(LARGEST_PENALTY));
   const u32 limits = !IS_FREE && lane.limits && n_bins > 0 ? *reinterpret_cast<const u32*>(lane.limits) : 0xff00ff00;
-  // It is 0 for a candidate that leaves a child too light or too small.
+  // The float32 estimate of a score. It is 0 for a candidate that leaves a child too light or too small.
   auto estimate_of = [&](Sums left, int index, int missing_on_left) {
     const Sums right = total - left;
-    const int first = limits >> 16 * missing_on_left & 255, stop = limits >> 16 * missing_on_left + 8 & 255;
+    const int first = (limits >> (16 * missing_on_left)) & 255;
+    const int stop = (limits >> (16 * missing_on_left + 8)) & 255;
     if (left.h < min_hessian || right.h < min_hessian) return 0.0f;
     if (!IS_FREE && (index < first || index >= stop)) return 0.0f;
     return fmaxf(approximate_score(left, l2) + approximate_score(right, l2), MIN_ESTIMATE);
   };
+  // Scores exactly the thread's candidates whose estimate reaches `bar`, and returns the best.
   // The missing bin is bin 0, so a plain prefix sum has the missing values on its left.
   auto best_from = [&](float bar, u32 bins_to_try) {
     Candidate found = no_candidate();
@@ -139,13 +151,14 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
     for (int b = 0; bins_to_try >> b; ++b) {
       through = through + bin(b);
 #pragma unroll 1
-      for (int missing_on_left = 1; bins_to_try >> b & 1 && missing_on_left >= !missing.h; --missing_on_left) {
+      for (int missing_on_left = 1; ((bins_to_try >> b) & 1) && missing_on_left >= !missing.h; --missing_on_left) {
         const Sums left = missing_on_left ? through : through - missing;
         const float estimate = estimate_of(left, first_bin + b, missing_on_left);
         if (estimate == 0 || estimate < bar) continue;
         const int direction = formula::direction_at(first_bin + b, lane.has_missing, lane.direction);
         const double score = IS_FREE ? formula::free_split_score(left.g, left.h, total.g, total.h, scaled_params)
-                                     : formula::split_score(left.g, left.h, total.g, total.h, direction, node, scaled_params);
+                                     : formula::split_score(left.g, left.h, total.g, total.h, direction, node,
+                                                            scaled_params);
         const bool default_left = formula::missing_goes_left(missing.h, missing_on_left, left.h, total.h);
         const int key = formula::split_key(lane.column, first_bin + b, default_left);
         if (formula::beats(score, key, found.score, found.key)) found = {score, left.g, left.h, key};

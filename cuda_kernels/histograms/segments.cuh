@@ -1,10 +1,11 @@
 // Builds and searches histograms, a segment at a time.
 //
-// A segment is one tile of one task. A block that has a whole segment searches it straight from shared memory. A
-// large segment may be cut between blocks: they add their parts up in the shared spill of the block where it starts,
-// and whichever comes last does the search.
+// A segment is one tile of one task. A block that has a whole segment searches it straight from shared memory. A large
+// segment may be cut between blocks. They then add their parts up in global memory, in the second spill of the block
+// where the segment starts, and whichever finishes last does the search.
 //
-// Where leaves need a number of rows, a kernel runs first with IS_COUNTING, and writes limits for the search.
+// With min_samples_leaf, a kernel first runs with IS_COUNTING. It then counts rows in place of Hessians, and writes the
+// limits within which the real search may split.
 #pragma once
 #include "histograms/accumulate.cuh"
 #include "histograms/search.cuh"
@@ -14,6 +15,7 @@ constexpr int CUT_ROWS = 4096;  // a smaller segment is not worth cutting
 template <int WIDTH>
 constexpr int TILE_CELLS = MAX_BINS * 2 * WIDTH;
 
+// Returns one tile of the histogram that a level keeps in a slot.
 DEVICE i64* slot_tile(const Grower& grower, int level, int slot, int tile) {
   const i64 pool = 2 * IS_COUNTING + level % 2;
   return grower.slots + ((pool * grower.n_slots + slot) * grower.n_tiles + tile) * (MAX_BINS * 2 * grower.tile_width);
@@ -27,7 +29,7 @@ DEVICE void clear_cells() {
   }
 }
 
-// Where the thread's bins begin in a slot's tile, a spill or shared memory.
+// Returns the index at which this thread's bins begin in a slot's tile, a spill or shared memory.
 template <int WIDTH>
 DEVICE int first_cell_of() {
   const int first_bin = threadIdx.x / WIDTH * THREAD_BINS;
@@ -37,7 +39,8 @@ DEVICE int first_cell_of() {
 template <int WIDTH>
 DEVICE Sums slot_sums(const i64* slot, int cell) { return {__ldg(slot + cell), __ldg(slot + cell + WIDTH)}; }
 
-// A finished segment's sums are in shared memory, or in `spill` if that is not null, or in both.
+// Returns the sums of one bin of a finished segment. They are in shared memory, or in `spill` if that is not null, or
+// in both.
 template <int WIDTH, bool IS_PLAIN = false>
 DEVICE Sums built_sums(int cell, bool in_shared, const i64* spill) {
   Sums sums = {0, 0};
@@ -51,23 +54,26 @@ DEVICE void clear_spill(i64* spill, int first_cell) {
   for (int i = 0; spill && i < 2 * THREAD_BINS; ++i) spill[first_cell + i * WIDTH] = 0;
 }
 
-// The rank, among the features that a tree drew, of the column at a position of the round's tiles; or else -1.
+// Returns the draw order of the column at a position of the round's tiles, or -1 if the tree did not draw it.
 DEVICE int draw_order_at(const Grower& grower, int tree, int position) {
   const i64 round = grower.progress->round;
-  return position < grower.n_tiled ? grower.draw_orders[(round * grower.n_trees + tree) * grower.n_tiled + position] : -1;
+  return position < grower.n_tiled ? grower.draw_orders[(round * grower.n_trees + tree) * grower.n_tiled + position]
+                                   : -1;
 }
 
 APART bool node_allows(const Grower& grower, int tree, int id, int column, int draw_order) {
   return formula::node_allows(grower, id, tree, column, draw_order, scaled_params_of(grower, tree), grower.tree_params);
 }
 
+// Describes the column at a position of the round's tiles, for a task's built (side 0) or derived (side 1) node.
 DEVICE Lane lane_at(const Grower& grower, const Task& task, int side, int position) {
   if (position >= grower.n_tiled) return {0, 0, 0, false, false, nullptr};
   const int index = grower.tiled[i64(grower.progress->round) * grower.n_tiled + position];
   const int draw_order = draw_order_at(grower, task.tree, position), id = side ? task.derived.id : task.built.id;
   const TreeParams& tree_params = grower.tree_params;
   const bool takes_all = tree_params.n_node_features == tree_params.n_tree_features && !tree_params.n_group_words;
-  const bool is_allowed = draw_order >= 0 && (IS_COUNTING || takes_all || node_allows(grower, task.tree, id, index, draw_order));
+  const bool is_allowed =
+      draw_order >= 0 && (IS_COUNTING || takes_all || node_allows(grower, task.tree, id, index, draw_order));
   const i64 limits = (((&task - grower.tasks) * 2 + side) * grower.n_tiled + position) * 4;
   const Column column = grower.columns[index];
   return {index, column.n_bins, column.direction, bool(column.has_missing), is_allowed,
@@ -127,6 +133,7 @@ APART void finish(const Grower& grower, int level, Task& task, int tile, bool in
   if (!IS_PLAIN) clear_spill<WIDTH>(spill, first_cell);
 }
 
+// Calls the cheapest version of `finish` that suits the segment.
 template <int WIDTH>
 DEVICE void search_segment(const Grower& grower, int level, Task& task, int tile, bool in_shared, i64* spill,
                            Candidate* best) {
@@ -139,14 +146,15 @@ DEVICE void search_segment(const Grower& grower, int level, Task& task, int tile
   }
 }
 
-// The whole block calls this. Tile 0 gives a root its sums.
+// Returns whether the tree drew no column of a tile. Tile 0 is never skipped, since it gives a root its sums. The whole
+// block calls this.
 template <int WIDTH>
 DEVICE bool is_skipped(const Grower& grower, int tree, int tile) {
   const int position = tile * WIDTH + threadIdx.x % WIDTH;
   return grower.skips_tiles && tile && !__syncthreads_or(draw_order_at(grower, tree, position) >= 0);
 }
 
-// Adds rows `from` to `to` of a segment that starts in block `first_block`, and uses it if that completes it.
+// Adds rows `from` to `to` of a segment that starts in block `first_block`, and calls `use` if that completes it.
 template <int WIDTH, class Use>
 DEVICE void work_on(const Grower& grower, int level, Task& task, int tile, int from, int to, int first_block, Use use) {
   const int begin = task.built.begin, n_rows = task.built.end - begin;
@@ -154,7 +162,7 @@ DEVICE void work_on(const Grower& grower, int level, Task& task, int tile, int f
   if (is_skipped<WIDTH>(grower, task.tree, tile)) return;
   i64* spill = grower.spills + i64(is_whole ? 2 * blockIdx.x : 2 * first_block + 1) * TILE_CELLS<WIDTH>;
 
-  clear_cells<WIDTH>();  // the barriers of the last use or hand-in have seen all reads of the cells out
+  clear_cells<WIDTH>();  // safe, since barriers in the last `use` or `hand_in` came after all reads of the cells
   __syncthreads();
   const bool thread_spilled = accumulate<WIDTH>(grower, level, task.tree, tile, begin + from, begin + to, spill);
   if (thread_spilled) __threadfence();
@@ -163,7 +171,7 @@ DEVICE void work_on(const Grower& grower, int level, Task& task, int tile, int f
   use(task, tile, is_whole, is_whole && !spilled ? nullptr : spill);
 }
 
-// Hands on what a block has found for a task's two nodes, and starts afresh.
+// Writes the block's best candidates for a task's two nodes to global memory, and resets them.
 DEVICE void leave_candidates(const Grower& grower, i64 place, Candidate* best) {
   __syncthreads();
   if (threadIdx.x >= 2) return;
@@ -171,11 +179,12 @@ DEVICE void leave_candidates(const Grower& grower, i64 place, Candidate* best) {
   best[threadIdx.x] = no_candidate();
 }
 
-// Goes through this block's share of a line of tasks, whose costs count from `origin`. It calls
-// `visit(task, tile, from, to, first_block)` for its rows of each segment, and `leave(index)` after each task.
-// A segment of fewer than WHOLE_ROWS rows goes whole to the block where it starts.
+// Goes through this block's range of a WorkLine, whose costs count from `origin`. It calls `visit(task, tile, from, to,
+// first_block)` for its rows of each segment, and `leave(index)` after each task. A segment of fewer than WHOLE_ROWS
+// rows goes whole to the block where it starts.
 template <int WHOLE_ROWS, bool MAY_BE_EMPTY, class Visit, class Leave>
-DEVICE void visit_block_range(const Grower& grower, Task* tasks, i64 origin, const WorkLine& line, Visit visit, Leave leave) {
+DEVICE void visit_block_range(const Grower& grower, Task* tasks, i64 origin, const WorkLine& line, Visit visit,
+                              Leave leave) {
   const i64 start = blockIdx.x * line.block_units, stop = min(start + line.block_units, line.length);
   if (start >= stop) return;
 
@@ -197,10 +206,11 @@ DEVICE void visit_block_range(const Grower& grower, Task* tasks, i64 origin, con
   }
 }
 
-// Builds this block's share of a line of tasks, and calls `use(task, tile, in_shared, spill)` for each segment that
-// it completes.
+// Builds the histograms in this block's range of a WorkLine, and calls `use(task, tile, in_shared, spill)` for each
+// segment that it completes.
 template <int WIDTH, bool MAY_BE_EMPTY, class Use, class Leave>
-DEVICE void build(const Grower& grower, int level, Task* tasks, i64 origin, const WorkLine& line, Use use, Leave leave) {
+DEVICE void build(const Grower& grower, int level, Task* tasks, i64 origin, const WorkLine& line, Use use,
+                  Leave leave) {
   auto visit = [&](Task& task, int tile, int from, int to, int first_block) {
     work_on<WIDTH>(grower, level, task, tile, from, to, first_block, use);
   };

@@ -1,7 +1,9 @@
+// Copies the binned columns into the row-major layout that histograms are built from.
 #include "grow/grower.cuh"
 
-// Turns the round's columns into tiles, in which a row's bins share one sector. A thread moves 4 rows of 16 columns.
-// Spare lanes repeat the last feature, and are never searched.
+// Transposes the round's columns into tiles. A tile has 16 or 32 columns, and each row's bins side by side, so that one
+// 32-byte sector of memory holds them. A thread moves 4 rows of 16 columns. Spare lanes of the last tile repeat the
+// last column, and are never searched.
 //
 // Launch:  grid (ceil(stride / 4 * tile_width / 16 / TILE_THREADS), n_tiles), block TILE_THREADS.
 // CPU:     gather_tiles

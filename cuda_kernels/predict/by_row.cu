@@ -25,7 +25,7 @@ struct TopLevels {
 // Copies the top levels of the trees before `trees.stop`. A thread follows one path of one tree.
 //
 // Launch:  grid ceil(trees.stop * 2^depth / TOP_THREADS), block TOP_THREADS.
-// CPU:     none; descend_top_levels reads the packed trees
+// CPU:     none
 KERNEL __launch_bounds__(TOP_THREADS) copy_top_levels(PackedTrees trees, TopLevels top) {
   const i64 tree = thread_in_grid() >> top.depth;
   if (tree >= trees.stop) return;
@@ -37,7 +37,7 @@ KERNEL __launch_bounds__(TOP_THREADS) copy_top_levels(PackedTrees trees, TopLeve
     const u32 offset = step.feature_and_missing_right / 2 * 32 * sizeof(VALUE);
     const u32 word = is_plain ? offset + step.feature_and_missing_right % 2 : 0;
     if (is_first_to_pass) top.steps[tree * width + (path >> below)] = {step.threshold, word};
-    if (is_plain) node = step.left + (path >> below - 1 & 1);
+    if (is_plain) node = step.left + ((path >> (below - 1)) & 1);
   }
   top.exits[thread_in_grid()] = node;
   top.exit_values[thread_in_grid()] = trees.leaf_values[node];
@@ -54,7 +54,7 @@ DEVICE bool stage_rows(const VALUE* __restrict__ values, int n_rows, int n_featu
   for (int turn = 0; turn < n_features; ++turn) {
     const VALUE value = row < n_rows ? __ldg(values + turn * 32 + lane_id()) : 0;
     has_missing |= formula::is_nan(value);
-    staged[feature * 32 + (row ^ feature % 32)] = value;
+    staged[feature * 32 + (row ^ (feature % 32))] = value;
     row += row_step, feature += feature_step;
     if (feature >= n_features) ++row, feature -= n_features;
   }
@@ -79,7 +79,7 @@ DEVICE void cross_top_levels(const TopStep* steps, int depth, const DenseRow<32>
       const TopStep step = (steps + (t << depth))[nodes[t]];
       const u8* address = reinterpret_cast<const u8*>(row.values) + (step.offset_and_missing_right & ~1u);
       const VALUE value = *reinterpret_cast<const VALUE*>(address);
-      const bool misses_right = MAY_MISS && formula::is_nan(value) & step.offset_and_missing_right;
+      const bool misses_right = MAY_MISS && (formula::is_nan(value) & step.offset_and_missing_right);
       nodes[t] = 2 * nodes[t] + ((value >= step.threshold) | misses_right);
     }
   }
@@ -98,8 +98,8 @@ struct OutputTrees {
 };
 
 // Adds the values of the output's trees from `index` on. `trace` is null, or the row's place for the first tree.
-DEVICE double add_trees(double margin, const double (&values)[LOCKSTEP_TREES], int index, const OutputTrees& output_trees,
-                        double* trace, i64 n_rows) {
+DEVICE double add_trees(double margin, const double (&values)[LOCKSTEP_TREES], int index,
+                        const OutputTrees& output_trees, double* trace, i64 n_rows) {
 #pragma unroll
   for (int t = 0; t < LOCKSTEP_TREES; ++t) {
     if (index + t >= output_trees.count) break;
@@ -135,15 +135,15 @@ KERNEL __launch_bounds__(ROW_THREADS, 2) predict_by_row(const VALUE* __restrict_
     const int count = min(group, ceil_div(output_trees.count - first, LOCKSTEP_TREES) * LOCKSTEP_TREES);
     __syncthreads();
 #pragma unroll 8
-    for (int i = threadIdx.x; i < count << top.depth; i += blockDim.x) {
-      steps[i] = top.steps[output_trees[first + (i >> top.depth)] << top.depth | i & (1 << top.depth) - 1];
+    for (int i = threadIdx.x; i < (count << top.depth); i += blockDim.x) {
+      steps[i] = top.steps[(output_trees[first + (i >> top.depth)] << top.depth) | (i & ((1 << top.depth) - 1))];
     }
     __syncthreads();
 
     for (int index = first; has_row && index < first + count; index += LOCKSTEP_TREES) {
       u32 nodes[LOCKSTEP_TREES];
       double leaf_values[LOCKSTEP_TREES];
-      const TopStep* lockstep_steps = steps + (index - first << top.depth);
+      const TopStep* lockstep_steps = steps + ((index - first) << top.depth);
       may_miss ? cross_top_levels<true>(lockstep_steps, top.depth, row, nodes)
                : cross_top_levels<false>(lockstep_steps, top.depth, row, nodes);
       if (top.holds_whole_trees) {
@@ -153,7 +153,9 @@ KERNEL __launch_bounds__(ROW_THREADS, 2) predict_by_row(const VALUE* __restrict_
         }
       } else {
 #pragma unroll
-        for (int t = 0; t < LOCKSTEP_TREES; ++t) nodes[t] = __ldg(top.exits + (output_trees[index + t] << top.depth) + nodes[t]);
+        for (int t = 0; t < LOCKSTEP_TREES; ++t) {
+          nodes[t] = __ldg(top.exits + (output_trees[index + t] << top.depth) + nodes[t]);
+        }
         walk(trees, row, nodes);
 #pragma unroll
         for (int t = 0; t < LOCKSTEP_TREES; ++t) leaf_values[t] = __ldg(trees.leaf_values + nodes[t]);

@@ -20,6 +20,8 @@ DEVICE void find_values(const PackedTrees& trees, const Row& row, int block_rows
   }
 }
 
+// Finds the value of the leaf that each row reaches in each tree.
+//
 // Launch:  grid (ceil(n_rows / block_rows), any), block TREE_THREADS. With `is_staged`, dynamic shared memory for the
 //          block's rows, which it then reads from global memory once and in order.
 // CPU:     predict

@@ -1,4 +1,5 @@
-// SHAP values, as gpuboost/formulas/shap.py derives them. All rows take the same steps, so a warp never diverges.
+// SHAP values, as gpuboost/formulas/shap.py derives them. Every row runs the same SHAP program, a depth-first traversal
+// of each tree, so a warp never diverges.
 
 constexpr int SHAP_THREADS = 64;
 
@@ -6,7 +7,7 @@ struct alignas(16) FactorAndRate {
   double factor, rate;
 };
 
-// One row's view of a `ShapProgram`, as gpuboost/trees/shap_program.py describes it.
+// One row's state as it runs a `ShapProgram`, which gpuboost/trees/shap_program.py describes.
 struct ShapRow {
   const double* __restrict__ values;  // [n_features], `lanes` apart
   double* __restrict__ sums;          // [n_outputs][n_features], or with another [n_features]; `lanes` apart
@@ -36,6 +37,7 @@ struct ShapRow {
     }
   }
 
+  // Enters a split on the way down: finds the row's turn, and multiplies in the factors of both children.
   DEVICE void open(const ShapStep& step) {
     const double value = values[i64(step.feature) * lanes];
     int turn = step.default_turn;
@@ -59,6 +61,7 @@ struct ShapRow {
     });
   }
 
+  // Leaves a split on the way up: joins its children's sums, and credits its feature.
   DEVICE void close(const ShapStep& step, bool with_interactions) {
     const FactorAndRate *near = look_up(step.near, turn_at(step.depth)), *far = look_up(step.far, turn_at(step.depth));
     double terms[MAX_POINTS], total = 0;
@@ -69,7 +72,8 @@ struct ShapRow {
     });
     const i64 line = i64(step.output) * n_features + step.feature;
     add(with_interactions ? line * n_features + step.feature : line, total);
-    for (int depth = step.depth - 1, edge = step.edge; with_interactions && depth >= 0; --depth, edge = above[2 * edge]) {
+    for (int depth = step.depth - 1, edge = step.edge; with_interactions && depth >= 0;
+         --depth, edge = above[2 * edge]) {
       const int feature = above[2 * edge + 1];
       if (feature == step.feature) continue;
       const FactorAndRate* rates = look_up(edge, turn_at(depth));
@@ -80,7 +84,7 @@ struct ShapRow {
   }
 };
 
-// A thread takes one row through a span of trees.
+// Adds the trees' SHAP values, or their interactions, to `sums`. A thread takes one row through a span of trees.
 //
 // Launch:  any grid, block SHAP_THREADS. The block's stacks lie in dynamic shared memory, or with `is_spilled` in its
 //          part of `spilled`.

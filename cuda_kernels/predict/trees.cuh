@@ -4,7 +4,7 @@
 // whose margins are rounded after each tree.
 #pragma once
 
-// As `Packed` in gpuboost/trees/forest.py describes it.
+// A tree node in one 16-byte load, as `Packed` in gpuboost/trees/forest.py describes it.
 struct alignas(16) PackedStep {
   u32 left;
   u32 feature_and_missing_right;
@@ -28,7 +28,7 @@ DEVICE PackedStep step_at(const PackedTrees& trees, u32 node) {
   return step;
 }
 
-// The node after `node`. A leaf leads to itself.
+// Returns the child of `node` that the row goes to. A leaf leads to itself.
 template <class Row>
 DEVICE u32 next_node(const PackedTrees& trees, u32 node, const PackedStep& step, const Row& row) {
   const VALUE value = row[step.feature_and_missing_right >> 1];
@@ -36,13 +36,13 @@ DEVICE u32 next_node(const PackedTrees& trees, u32 node, const PackedStep& step,
 #ifdef WITH_SETS
   if (formula::is_nan(step.threshold) && step.left != node) {
     const u32 code = value;
-    return step.left + (trees.set_bits[trees.set_starts[node] + code / 8] >> code % 8 & 1);
+    return step.left + ((trees.set_bits[trees.set_starts[node] + code / 8] >> (code % 8)) & 1);
   }
 #endif
   return step.left + (value >= step.threshold);
 }
 
-// Takes a row from each of the nodes `nodes` down to a leaf. The walks go in lockstep, and hide each other's latency.
+// Takes a row from each of `nodes` down to a leaf. The walks go in lockstep, and so hide each other's latency.
 template <int N_WALKS, class Row>
 DEVICE void walk(const PackedTrees& trees, const Row& row, u32 (&nodes)[N_WALKS]) {
   for (bool is_walking = true; is_walking;) {
@@ -78,6 +78,7 @@ struct SparseRows {
   const VALUE* fills;   // [n_features]: what an absent entry is; null for 0
 };
 
+// One row of SparseRows. It finds a feature by binary search, behind a 128-bit Bloom filter.
 struct SparseRow {
   const int* __restrict__ features;
   const VALUE* __restrict__ values;
@@ -94,13 +95,13 @@ struct SparseRow {
     marks[0] = marks[1] = 0;
     for (int entry = 0; entry < count; ++entry) {
       const int feature = features[entry];
-      marks[0] |= u64(!(feature & 64)) << feature % 64;
-      marks[1] |= u64(feature >> 6 & 1) << feature % 64;
+      marks[0] |= u64(!(feature & 64)) << (feature % 64);
+      marks[1] |= u64((feature >> 6) & 1) << (feature % 64);
     }
   }
 
   DEVICE VALUE operator[](int feature) const {
-    if ((feature & 64 ? marks[1] : marks[0]) >> feature % 64 & 1) {
+    if (((feature & 64 ? marks[1] : marks[0]) >> (feature % 64)) & 1) {
       int low = 0;
       for (int size = count; size > 1; size -= size / 2) low += features[low + size / 2] <= feature ? size / 2 : 0;
       if (features[low] == feature) return values[low];

@@ -1,7 +1,7 @@
 // Builds and searches the histograms of sparse columns, which have no cell for the common bin. See sparse/sparse.cuh.
 //
-// Workers that share a table give every column histograms, and add them up between the two kernels. They go through
-// the columns in windows, from `first` to `stop`, with room for `n_places` nodes. One process passes 0 for all three.
+// On a cluster every column gets histograms, and workers all-reduce them between the two kernels. They go through the
+// columns in windows, from `first` to `stop`, with room for `n_places` nodes. One process passes 0 for all three.
 #include "sparse/sparse.cuh"
 
 constexpr int LANE_CELLS = 8;  // one lane searches a histogram of up to so many cells, and a warp a wider one
@@ -13,17 +13,22 @@ struct CellWindow {
   const i64* first_cells;
   int n_places, first, stop, n_channels;
 
-  DEVICE int count_cells(int position) const { return int(first_cells[position + 1] - first_cells[position]) / n_channels; }
+  DEVICE int count_cells(int position) const {
+    return int(first_cells[position + 1] - first_cells[position]) / n_channels;
+  }
 
   DEVICE i64* histogram(int position, int place) const {
-    return cells + (first_cells[position] - first_cells[first]) * n_places + place * (first_cells[position + 1] - first_cells[position]);
+    return cells + (first_cells[position] - first_cells[first]) * n_places +
+           place * (first_cells[position + 1] - first_cells[position]);
   }
 };
 
 DEVICE CellWindow make_window(const Grower& grower, const SparseSearch& search, i64* memory, int n_places, int first,
                               int stop) {
   const int n_channels = grower.tree_params.min_rows > 1 ? 3 : 2;
-  if (!n_places) return {nullptr, memory, search.first_cells, search.level->n_nodes, 0, search.level->n_binned, n_channels};
+  if (!n_places) {
+    return {nullptr, memory, search.first_cells, search.level->n_nodes, 0, search.level->n_binned, n_channels};
+  }
   const i64* first_cells = grower.sparse_starts + grower.progress->round * (grower.n_sparse + 1ll);
   return {memory, memory + n_places, first_cells, n_places, first, stop, n_channels};
 }
@@ -33,7 +38,7 @@ DEVICE CellWindow make_window(const Grower& grower, const SparseSearch& search, 
 //
 // Launch:  any grid, block SPARSE_THREADS.
 // Writes:  adds to `memory`, which must be zero.
-// CPU:     sparse_histograms.fill and sparse_messages.fill
+// CPU:     histograms.fill and allreduce.fill
 KERNEL __launch_bounds__(SPARSE_THREADS) fill_cells(const __grid_constant__ Grower grower, SparseSearch search,
                                                     i64* memory, int n_places, int first, int stop) {
   const int n_nodes = search.level->n_nodes;
@@ -108,7 +113,7 @@ DEVICE void search_histogram(Candidate& best, const Grower& grower, const CellWi
 //
 // Launch:  any grid, block SPARSE_THREADS.
 // Writes:  cell_bests, which a level's later windows improve.
-// CPU:     search_node and sparse_messages.search
+// CPU:     search_node and allreduce.search
 KERNEL __launch_bounds__(SPARSE_THREADS, 2) search_cells(const __grid_constant__ Grower grower, SparseSearch search,
                                                          i64* memory, int n_places, int first, int stop) {
   const int n_nodes = search.level->n_nodes, n_parts = search.level->n_cell_parts;
@@ -121,12 +126,16 @@ KERNEL __launch_bounds__(SPARSE_THREADS, 2) search_cells(const __grid_constant__
     Candidate best = window.first ? result : no_candidate();
     for (int batch = window.first + part; batch < window.stop; batch += 32 * n_parts) {
       const int position = batch + lane_id() * n_parts;
-      const int draw_order = position < window.stop ? sparse_draw_order(grower, node.tree, search.columns[position]) : -1;
+      const int draw_order =
+          position < window.stop ? sparse_draw_order(grower, node.tree, search.columns[position]) : -1;
       const bool is_wide = draw_order >= 0 && window.count_cells(position) > LANE_CELLS;
-      if (draw_order >= 0 && !is_wide) search_histogram<1>(best, grower, window, node, n_rows, position, search.columns[position], draw_order);
+      if (draw_order >= 0 && !is_wide) {
+        search_histogram<1>(best, grower, window, node, n_rows, position, search.columns[position], draw_order);
+      }
       for (u32 wide = __ballot_sync(WHOLE_WARP, is_wide); wide; wide &= wide - 1) {
         const int lane = __ffs(wide) - 1, wide_position = batch + lane * n_parts;
-        search_histogram<32>(best, grower, window, node, n_rows, wide_position, search.columns[wide_position], from_lane(draw_order, lane));
+        search_histogram<32>(best, grower, window, node, n_rows, wide_position, search.columns[wide_position],
+                             from_lane(draw_order, lane));
       }
     }
     best = combine_in_warp(best);

@@ -1,4 +1,5 @@
-// The first two kernels and the last of the search of a level's sparse columns. See sparse/sparse.cuh.
+// The steps around the search of a level's sparse columns: it lists the nodes and marks their rows before, and picks
+// each node's best candidate after. See sparse/sparse.cuh.
 #include "sparse/sparse.cuh"
 
 // Lists and numbers the level's nodes, and decides from their number which columns get histograms.
@@ -18,7 +19,7 @@ KERNEL __launch_bounds__(NODE_LIST_THREADS) list_nodes(Grower grower, SparseSear
     const OpenNode node = side % 2 ? task.derived : task.built;
     if (node.id < 0) continue;
     const int number = atomicAdd(&search.widths[task.tree], 1), position = task.tree * search.max_width + number;
-    const u64 before = atomicAdd(&plan.nodes_and_chunks, 1ull << 32 | ceil_div(node.end - node.begin, MARK_CHUNK));
+    const u64 before = atomicAdd(&plan.nodes_and_chunks, (1ull << 32) | ceil_div(node.end - node.begin, MARK_CHUNK));
     // Workers agree on the order of tasks, but not on which of two siblings they build.
     const int place = is_distributed ? side ^ left_is_derived(task) : before >> 32;
     search.nodes[position] = {node.g, node.h, node.id, task.tree, node.begin, node.end, side, place};
@@ -28,7 +29,8 @@ KERNEL __launch_bounds__(NODE_LIST_THREADS) list_nodes(Grower grower, SparseSear
   __syncthreads();
 
   if (threadIdx.x >= 32) return;
-  const int n_nodes = __ldcg(&plan.nodes_and_chunks) >> 32, n_windows = ceil_div(__ldcg(&plan.width), search.tally_nodes);
+  const int n_nodes = __ldcg(&plan.nodes_and_chunks) >> 32;
+  const int n_windows = ceil_div(__ldcg(&plan.width), search.tally_nodes);
   auto all_fit = [&](int count) { return !count || search.columns[count - 1].max_nodes >= n_nodes; };
   const int n_binned = last_where(search.n_columns + 1, all_fit);
   if (threadIdx.x || !n_nodes) return;
@@ -37,7 +39,8 @@ KERNEL __launch_bounds__(NODE_LIST_THREADS) list_nodes(Grower grower, SparseSear
   plan.n_scan_parts = min(max(search.n_scanners / grower.n_trees / n_windows, 1), search.n_columns - n_binned);
 }
 
-// Marks each row of the level's nodes. A warp takes a chunk of one node's rows, so a large node is no slower.
+// Marks each row with its node and its rounded gradients. A warp takes a chunk of one node's rows, so a large node is
+// no slower.
 //
 // Launch:  any grid, block SPARSE_THREADS.
 // CPU:     mark_rows

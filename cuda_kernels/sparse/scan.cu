@@ -1,9 +1,9 @@
-// Searches the sparse columns whose histograms would be nearly empty, at a cost that follows their entries.
+// The pre-sorted scan, for sparse columns whose histograms would be nearly empty. Its cost follows their entries.
 //
 // Two passes over a column's entries, from its highest bin down, serve all nodes of a tree. The first adds up each
 // node's entries, which tells what its rows in the common bin add up to. The second keeps a running sum for each node,
 // and tries a split wherever a node's bin changes. A warp takes a short column. A block cuts a long one into a piece
-// for each warp, and between the passes gives each warp the sums of the pieces above its own. See sparse/sparse.cuh.
+// for each warp, and between the passes gives each warp the sums of the pieces above its own.
 #include "sparse/sparse.cuh"
 
 constexpr int NO_BIN = 256;  // above all bins
@@ -19,7 +19,8 @@ struct NodeWindow {
   DEVICE NodeTally& own_tally(int node) const { return tally(threadIdx.x / 32, node); }
 };
 
-// The first pass, for one entry in each lane. `position` is the column's place in SparseSearch::columns.
+// The first pass: adds one entry in each lane to its node's totals. `position` is the column's, in
+// SparseSearch::columns.
 DEVICE void add_to_totals(const NodeWindow& window, int position, bool has_missing, const Entry& entry) {
   const MatchGroup group = MatchGroup::with(entry.node);
   const bool is_missing = has_missing && entry.bin == 0;
@@ -56,7 +57,7 @@ DEVICE void join_pieces(const NodeWindow& window, int position) {
   __syncthreads();
 }
 
-// The second pass, for one entry in each lane.
+// The second pass: adds one entry in each lane to its node's running sums, and scores the splits that it completes.
 DEVICE void try_splits(const Grower& grower, const NodeWindow& window, const SparseColumn& column, int draw_order,
                        const Entry& entry) {
   const MatchGroup group = MatchGroup::with(entry.node);
@@ -78,7 +79,8 @@ DEVICE void try_splits(const Grower& grower, const NodeWindow& window, const Spa
 #pragma unroll 1
     for (int is_common = entry.bin == previous_bin; is_common <= meets_common; ++is_common) {
       const EntrySums left = is_common ? (is_below ? rest : unlisted) : (is_below ? rest - unlisted : rest);
-      consider(best, grower, node, whole.n_rows, column.column, draw_order, is_common ? common : entry.bin, left, missing);
+      consider(best, grower, node, whole.n_rows, column.column, draw_order, is_common ? common : entry.bin, left,
+               missing);
     }
   }
   if (__ballot_sync(WHOLE_WARP, best.key != old_key)) best = group.scan(best);
@@ -90,7 +92,7 @@ DEVICE void try_splits(const Grower& grower, const NodeWindow& window, const Spa
   __syncwarp();
 }
 
-// Called by the whole block if the column `is_long`, and else by one warp.
+// Makes both passes over one column. The whole block calls this if the column `is_long`, and else one warp.
 DEVICE void scan_column(const Grower& grower, const SparseSearch& search, const NodeWindow& window, int position,
                         bool is_long) {
   const SparseColumn column = search.columns[position];
@@ -115,8 +117,8 @@ DEVICE void scan_part(const Grower& grower, const SparseSearch& search, const No
     const SparseColumn& seen = search.columns[column_of(lane_id() % SPARSE_WARPS)];
     const u32 are_long = __ballot_sync(WHOLE_WARP, lane_id() < SPARSE_WARPS && seen.stop - seen.start >= long_entries);
     const int this_warp = threadIdx.x / 32;
-    const bool has_short = !(are_long >> this_warp & 1) && column_of(this_warp) < search.n_columns;
-    for (u32 turns = are_long | has_short << SPARSE_WARPS; turns; turns &= turns - 1) {
+    const bool has_short = !((are_long >> this_warp) & 1) && column_of(this_warp) < search.n_columns;
+    for (u32 turns = are_long | (has_short << SPARSE_WARPS); turns; turns &= turns - 1) {
       const int turn = __ffs(turns) - 1;
       scan_column(grower, search, window, column_of(turn < SPARSE_WARPS ? turn : this_warp), turn < SPARSE_WARPS);
     }

@@ -1,8 +1,9 @@
-// The search of a level's sparse columns, which follows that of the dense ones and leaves one Candidate for each node.
+// The search of a level's sparse columns. It follows that of the dense ones, and leaves one Candidate for each node.
 //
-// sparse/nodes.cu lists the level's nodes and marks each row with its node. A column with enough entries for that many nodes
-// then gets histograms (sparse/histograms.cu), and the others are scanned (sparse/scan.cu). Both read a column's
-// entries in order of their bins, 32 at a time, and never visit the rows in its common bin.
+// sparse/nodes.cu lists the level's nodes and marks each row with its node. A column with enough entries for that many
+// nodes then gets histograms (sparse/histograms.cu), and the others get a pre-sorted scan (sparse/scan.cu). Both read a
+// column's entries in order of their bins, 32 at a time, and never visit the rows in its common bin.
+//
 // gpuboost/backends/cuda/sparse_memory.py allocates the memory, and reads the constants and structs below.
 #pragma once
 #include "grow/grower.cuh"
@@ -64,10 +65,11 @@ struct SparseLevel {
   int n_nodes;
   int width;         // the most nodes of any tree
   int n_binned;      // so many columns, from the front, get histograms
-  int n_cell_parts;  // warps that share the search of one node's histograms
-  int n_scan_parts;  // blocks that share the scan for one node
+  int n_cell_parts;  // warps that divide the search of one node's histograms
+  int n_scan_parts;  // blocks that divide the scan for one node
 };
 
+// The memory of the search. Kernels take it by value, beside the Grower.
 struct SparseSearch {
   const SparseColumn* columns;  // [n_columns + 1], by falling max_nodes; the last has only first_chunk
   const i64* first_cells;       // [n_columns + 1]: where each column would begin in the histograms of one node
@@ -103,12 +105,13 @@ DEVICE Candidate from_lane(Candidate candidate, int lane) {
           from_lane(candidate.key, lane)};
 }
 
-// The lanes of a warp that have the same key. A whole warp makes this and calls its methods.
+// The lanes of a warp that have the same key, as __match_any_sync finds them. A whole warp makes this and calls its
+// methods.
 struct MatchGroup {
-  int previous;  // the nearest peer below this lane, or -1
+  int previous;  // the nearest lower lane of the group, or -1
   bool is_last;
 
-  // A lane with a negative key has no peers, and is not the last of any.
+  // A lane with a negative key is in no group, and is not the last of any.
   template <class Key>
   static DEVICE MatchGroup with(Key key) {
     const u32 same = __match_any_sync(WHOLE_WARP, key);
@@ -118,7 +121,7 @@ struct MatchGroup {
 
   static DEVICE MatchGroup whole_warp() { return {lane_id() - 1, lane_id() == 31}; }
 
-  // An inclusive scan among peers, by pointer jumping: it adds up EntrySums, and picks the best Candidate.
+  // An inclusive scan within the group, by pointer jumping: it adds up EntrySums, and picks the best Candidate.
   template <class T>
   DEVICE T scan(T value) const {
     for (int other = previous; __ballot_sync(WHOLE_WARP, other >= 0);) {
@@ -130,7 +133,7 @@ struct MatchGroup {
   }
 };
 
-// Every lane gets the result.
+// Reduces the values of a whole warp with `combine`. Every lane gets the result.
 template <class T>
 DEVICE T combine_in_warp(T value) { return from_lane(MatchGroup::whole_warp().scan(value), 31); }
 
@@ -140,8 +143,9 @@ struct Entry {
   EntrySums sums;
 };
 
-// A whole warp calls `visit` with 32 entries at a time, from `stop` down to `start`, so bins fall from lane to lane.
-// It wants the nodes of one tree from the number `first_node` on. Loads run ahead of the visits, to hide their latency.
+// Calls `visit` on a column's entries, one in each lane of a whole warp, from `stop` down to `start`. So bins fall from
+// lane to lane. Only the entries of `n_nodes` nodes of one tree count, from the number `first_node` on. Loads run ahead
+// of the visits, to hide their latency.
 template <class Visit>
 DEVICE void visit_entries(const Grower& grower, const SparseSearch& search, int tree, int first_node, int n_nodes,
                           i64 start, i64 stop, Visit visit) {
@@ -155,7 +159,8 @@ DEVICE void visit_entries(const Grower& grower, const SparseSearch& search, int 
   const i64 first_mark = search.level->first_mark + first_node;
   auto row_at = [&](i64 position) { return grower.sparse.sorted_rows[max(position, start)]; };
   auto load = [&](i64 position, int row) {
-    return Loaded{marks[row], grower.weights ? grower.weights[row] : 1, grower.sparse.sorted_bins[max(position, start)]};
+    return Loaded{marks[row], grower.weights ? grower.weights[row] : 1,
+                  grower.sparse.sorted_bins[max(position, start)]};
   };
   i64 position = stop - 1 - lane_id();
   int next_row = row_at(position - 32);
@@ -174,14 +179,15 @@ DEVICE void visit_entries(const Grower& grower, const SparseSearch& search, int 
   }
 }
 
-// Negative if the tree did not draw the column.
+// Returns the draw order of a sparse column, which is negative if the tree did not draw it.
 DEVICE int sparse_draw_order(const Grower& grower, int tree, const SparseColumn& column) {
-  return grower.sparse_draw_orders[(i64(grower.progress->round) * grower.n_trees + tree) * grower.n_sparse + column.index];
+  return grower.sparse_draw_orders[(i64(grower.progress->round) * grower.n_trees + tree) * grower.n_sparse +
+                                   column.index];
 }
 
 // Improves `best` by the splits after `bin`, with the missing rows on either side. `left` includes them.
-DEVICE void consider(Candidate& best, const Grower& grower, const SparseNode& node, int n_rows, int column, int draw_order,
-                     int bin, EntrySums left, EntrySums missing) {
+DEVICE void consider(Candidate& best, const Grower& grower, const SparseNode& node, int n_rows, int column,
+                     int draw_order, int bin, EntrySums left, EntrySums missing) {
   // Histograms count rows only for min_samples_leaf. Otherwise H stands in, since it is 0 just where there are no rows.
   auto count = [&](i64 rows, i64 h) { return grower.tree_params.min_rows > 1 ? rows : h; };
   Searched whole = {};
@@ -191,6 +197,7 @@ DEVICE void consider(Candidate& best, const Grower& grower, const SparseNode& no
   tally.g = left.g, tally.h = left.h, tally.n_rows = count(left.n_rows, left.h);
   tally.missing_g = missing.g, tally.missing_h = missing.h, tally.n_missing = count(missing.n_rows, missing.h);
   tally.score = best.score, tally.key = best.key;
-  formula::consider(tally, false, bin, whole, column, draw_order, grower, scaled_params_of(grower, node.tree), grower.tree_params);
+  formula::consider(tally, false, bin, whole, column, draw_order, grower, scaled_params_of(grower, node.tree),
+                    grower.tree_params);
   if (tally.key != best.key) best = {tally.score, i64(tally.left_g), i64(tally.left_h), int(tally.key)};
 }

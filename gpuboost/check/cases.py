@@ -12,6 +12,8 @@ QUERY_ROWS = 20
 
 
 class Rows(NamedTuple):
+    """A generated table with its labels."""
+
     X: Any  # a float32 array or CSR matrix of shape (n_rows, n_features)
     y: np.ndarray
     qid: np.ndarray | None = None
@@ -20,7 +22,7 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """A table and a fit. The table comes from a fixed seed, so each process can make its own copy."""
+    """A table to generate and the parameters to fit it with. The seed is fixed, so each process makes its own copy."""
 
     name: str
     generate: Callable[[np.random.Generator, int], Rows]
@@ -34,7 +36,7 @@ class Case:
 
 
 def _numbers(rng: np.random.Generator, n_rows: int, n_features: int) -> tuple[np.ndarray, np.ndarray]:
-    """Normal features, and a noisy signal in which they interact."""
+    """Return normally distributed features, and a noisy signal in which they interact."""
     X = rng.standard_normal((n_rows, n_features), np.float32)
     return X, X[:, 0] + X[:, 1] * X[:, 2] + np.abs(X[:, -1]) - 1 + rng.standard_normal(n_rows) / 2
 

@@ -1,4 +1,4 @@
-"""Runs the whole check and prints its report."""
+"""Runs the whole check, and prints its report as plain text that can be pasted into a bug tracker."""
 
 import sys
 import textwrap
@@ -56,7 +56,7 @@ def format_facts(facts: dict[str, str]) -> str:
 
 
 def format_comparisons(comparisons: Sequence[Comparison]) -> str:
-    """The table of speeds, every difference, error and warning, and the verdict."""
+    """Return the table of speeds, then every difference, error and warning, and then the verdict."""
     rows = [row for comparison in comparisons for row in _rows(comparison)]
     alignment = "left", "right", "right", "left", "right", "right", "right", "left"
     table = tabulate(rows, HEADERS, disable_numparse=True, colalign=alignment)
@@ -65,7 +65,9 @@ def format_comparisons(comparisons: Sequence[Comparison]) -> str:
 
 
 def _rows(comparison: Comparison) -> list[list[str]]:
-    case, rows = comparison.case, []
+    """Return one case's rows of the table of speeds."""
+    case = comparison.case
+    rows = []
     if comparison.errors:
         return [[case.name, f"{case.n_rows:,}", str(case.n_rounds), "", "", "", "", "ERROR"]]
     for step in STEPS:
@@ -78,6 +80,7 @@ def _rows(comparison: Comparison) -> list[list[str]]:
 
 
 def _findings(comparison: Comparison) -> list[str]:
+    """Return a paragraph for each of a case's differences, errors and warnings."""
     name, differences = comparison.case.name, comparison.differences
     findings = [
         *((f"Difference in {name}, {step}", differences[step]) for step in STEPS if step in differences),

@@ -10,6 +10,8 @@ from gpuboost.check.worker import Worker, WorkerError
 
 @dataclass
 class Comparison:
+    """What one case showed: the times of both devices, and any differences, errors and warnings."""
+
     case: Case
     seconds: dict[str, tuple[float, float]] = field(default_factory=dict)  # by step: the CPU's and the GPU's
     differences: dict[str, str] = field(default_factory=dict)  # by step
@@ -56,6 +58,7 @@ def compare_devices(case: Case, device: str, worker: Worker) -> Comparison:
 
 
 def _receive(worker: Worker) -> Trial:
+    """Wait for the GPU's trial. A crash of its process becomes the trial's error."""
     try:
         trial = worker.result()
     except WorkerError as error:

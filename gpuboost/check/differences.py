@@ -7,7 +7,7 @@ from gpuboost.trees.forest import Forest
 
 
 def model_difference(cpu: Booster, gpu: Booster) -> str | None:
-    """The first difference in the order of a fit: the intercept, the trees, and then the evaluation scores."""
+    """Describe the first difference between two models, in the intercept, the trees or the scores, or return None."""
     expected, found = cpu.model.forest, gpu.model.forest
     if difference := array_difference(expected.intercept, found.intercept):
         return f"intercept, {difference}"
@@ -25,7 +25,7 @@ def model_difference(cpu: Booster, gpu: Booster) -> str | None:
 
 
 def array_difference(cpu: np.ndarray, gpu: np.ndarray) -> str | None:
-    """The first entry whose bits differ, and how many do."""
+    """Describe the first entry whose bits differ, and say how many do. Return None if none does."""
     if (cpu.shape, cpu.dtype) != (gpu.shape, gpu.dtype):
         return _both("type and shape", f"{cpu.dtype} {cpu.shape}", f"{gpu.dtype} {gpu.shape}")
     differs = _bits(cpu) != _bits(gpu)
@@ -49,7 +49,7 @@ def _tree_difference(cpu: Forest, gpu: Forest, tree: int) -> str | None:
 
 
 def _bits(values: np.ndarray | np.generic) -> np.ndarray:
-    """As integers, so that NaN equals NaN and 0.0 differs from -0.0."""
+    """View values as integers, so that NaN equals NaN and 0.0 differs from -0.0."""
     return np.asarray(values).view(f"u{values.itemsize}")
 
 

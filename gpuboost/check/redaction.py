@@ -6,6 +6,7 @@ import os
 import re
 import traceback
 
+# The folders of an absolute path, on POSIX or Windows, also where it follows a compiler's -I.
 FOLDERS = re.compile(r"""(?:(?<![\w.])|(?<=-I))(?:~|[A-Za-z]:)?[/\\]+(?!\s)(?:[^/\\\s"':]+[/\\]+)*""")
 
 
@@ -21,7 +22,7 @@ def redact(text: str) -> str:
 
 
 def format_error(error: BaseException) -> str:
-    """An error and its causes, with tracebacks that name modules instead of files."""
+    """Format an error and its causes, with tracebacks that name modules instead of files."""
     lines = [redact(f"{type(error).__name__}: {error}".strip())]
     for frame, line_number in reversed(list(traceback.walk_tb(error.__traceback__))):
         lines.append(f"  in {frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}, line {line_number}")

@@ -20,6 +20,8 @@ SMI_SECONDS = 20
 
 
 class Extra(NamedTuple):
+    """An optional set of gpuboost's requirements for one major version of CUDA."""
+
     name: str
     oldest_driver: int
     requirements: tuple[str, ...]  # as in pyproject.toml
@@ -32,7 +34,7 @@ EXTRAS = (
 
 
 def describe_host(driver: str | None) -> dict[str, str]:
-    """What can be said without opening the GPU."""
+    """Return the facts about the machine that can be had without opening the GPU."""
     installed = {(found.name, found.version) for found in importlib.metadata.distributions()}
     libraries = sorted(f"{name} {version}" for name, version in installed if LIBRARIES.fullmatch(name or ""))
     facts = {
@@ -69,7 +71,7 @@ def describe_gpu(device: str, driver: str | None) -> dict[str, str] | NoGpuError
 
 
 def driver_version() -> str | None:
-    """The NVIDIA driver's version, such as "580.65.06". nvidia-smi knows it even where CuPy is not installed."""
+    """Return the NVIDIA driver's version, such as "580.65.06", or None. It asks nvidia-smi, which needs no CuPy."""
     command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     try:
         output = subprocess.run(command, capture_output=True, text=True, timeout=SMI_SECONDS, check=True).stdout
@@ -80,6 +82,7 @@ def driver_version() -> str | None:
 
 
 def _installation_advice(driver: str | None) -> str:
+    """Return the text that tells which packages, and perhaps which driver, to install."""
     release = int(driver.partition(".")[0]) if driver else 0
     suitable = [extra for extra in EXTRAS if release >= extra.oldest_driver]
     extra = (suitable or EXTRAS)[0]

@@ -27,7 +27,7 @@ MAX_DEPTH = 6
 
 @dataclass
 class Trial:
-    """What one run of a case gave. After an error, the later steps are missing."""
+    """The results of one run of a case on one device. After an error, the later steps are missing."""
 
     results: dict[str, Any] = field(default_factory=dict)  # by step: a Booster, and then two host arrays
     seconds: dict[str, float] = field(default_factory=dict)  # by step
@@ -36,7 +36,7 @@ class Trial:
 
     @contextlib.contextmanager
     def timing(self, step: str) -> Iterator[None]:
-        """gpuboost's calls return only when the GPU has finished, so the host's clock is enough."""
+        """Time a step. gpuboost's calls return only when the GPU has finished, so the host's clock is enough."""
         start = time.perf_counter()
         yield
         self.seconds[step] = time.perf_counter() - start
@@ -77,7 +77,10 @@ def _run_steps(trial: Trial, case: Case, backend: Backend, reference: Booster | 
 
 
 def _move_to(backend: Backend, X: Any) -> Any:
-    """A `Booster` may send host rows to the CPU, but it always predicts a GPU's rows on that GPU."""
+    """Copy a table to the backend's device.
+
+    That forces the device: a `Booster` may send host rows to the CPU, but it predicts a GPU's rows on that GPU.
+    """
     if backend.xp is np:
         return X
     with backend.active():

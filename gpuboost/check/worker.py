@@ -20,13 +20,14 @@ class WorkerError(RuntimeError):
 
 
 class Worker:
-    """Runs one function at a time. The first `submit`, and the first after `stop`, starts the process."""
+    """A child process that runs one function at a time. `submit` starts it if it is not running."""
 
     def __init__(self) -> None:
         self._process: Any = None
         self._is_busy = False
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Start a call in the child process, without waiting for it."""
         if self._process is None:
             context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
             self._connection, other_end = context.Pipe()
@@ -42,7 +43,8 @@ class Worker:
         """Wait for what the submitted function returns."""
         try:
             if self._connection.poll(TIMEOUT_SECONDS):
-                value, self._is_busy = self._connection.recv(), False
+                value = self._connection.recv()
+                self._is_busy = False
                 return value
         except (EOFError, OSError):
             self._process.join(EXIT_SECONDS)
@@ -62,6 +64,7 @@ class Worker:
 
 
 def _serve(connection: Connection) -> None:
+    """Run the child's loop: receive a call, make it, and send back its result."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     with contextlib.suppress(EOFError, ConnectionError):  # the parent has gone
         while True:

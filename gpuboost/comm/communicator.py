@@ -1,4 +1,4 @@
-"""What a fit asks of the workers that share its rows."""
+"""The interface through which the workers of a fit exchange data."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -9,7 +9,15 @@ from gpuboost.utils.arrays import Array
 
 
 class Communicator(Protocol):
-    """Every worker makes the same calls in the same order. A call raises if a worker has failed or gone."""
+    """The collective operations of MPI that a fit needs. A call raises if any worker has failed or gone.
+
+    Attributes
+    ----------
+    rank : int
+        This worker's number, from 0.
+    size : int
+        The number of workers.
+    """
 
     rank: int
     size: int
@@ -18,14 +26,17 @@ class Communicator(Protocol):
         """Replace a contiguous int64 array, on the host or the worker's GPU, with the sum of all workers' arrays."""
 
     def allgather[T](self, value: T) -> list[T]:
-        """Every worker's value, by rank. Values must pickle."""
+        """Return every worker's value, in order of rank. Values must pickle."""
 
     def alltoall(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Send each worker its array, and return what each has sent to this one. None of them may change later."""
+        """Send `arrays[r]` to the worker of rank r, and return the array that each worker has sent to this one.
+
+        They need not be copies, so neither the arrays sent nor those received may be changed afterwards.
+        """
 
 
 class WorkerRows(NamedTuple):
-    """One worker's part of a table. It has at least one row."""
+    """What a grower must know about one worker's part of a table. The part has at least one row."""
 
     comm: Communicator
     row_ids: Array  # int64 (n_rows,), ascending: the number of each row in the whole table

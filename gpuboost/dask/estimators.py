@@ -1,4 +1,4 @@
-"""The estimators, on a cluster."""
+"""The scikit-learn estimators for Dask arrays and data frames."""
 
 import functools
 import inspect
@@ -17,13 +17,32 @@ from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegr
 from gpuboost.estimators.base import GPUBoostEstimator
 from gpuboost.params import check_params
 
-DOC = """`{0}` for Dask arrays and data frames. It fits the same model, on the workers that hold X.
+DOC = """`{local}` for Dask arrays and data frames.
 
-    Its predictions for a Dask collection are lazy. The attribute `client` may name another client than the current one.
+    It fits the same model, bit for bit, on the workers that hold X. Its predictions for a Dask collection are lazy.
+    It takes the parameters of `gpuboost.{local}`, and has all of its attributes once fitted.
+
+    Attributes
+    ----------
+    client : distributed.Client or None
+        The cluster to fit on. None, the default, means the current client.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from distributed import Client
+    >>> from gpuboost.dask import Dask{local}
+    >>> X = da.random.default_rng(0).normal(size=(400, 3), chunks=(100, 3))
+    >>> y = {y}
+    >>> model = Dask{local}(n_estimators=5)
+    >>> with Client(n_workers=2):  # doctest: +SKIP
+    ...     predictions = model.fit({fit}).predict(X).compute()
     """
 
 
 def _by_partition(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap an estimator's method so that it runs lazily on each partition of X."""
+
     @functools.wraps(method)
     def call(self: "DaskEstimator", X: Any, *arguments: Any, **options: Any) -> Any:
         return map_rows(self.to_local(), method.__name__, X, *arguments, **options)
@@ -32,12 +51,13 @@ def _by_partition(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _on_the_client(score: Callable[..., float]) -> Callable[..., float]:
-    """The predictions and the labels come to the client; X stays on the workers."""
+    """Wrap `score` so that the predictions and the labels come to the client, while X stays on the workers."""
 
     @functools.wraps(score)
     def call(self: "DaskEstimator", X: Any, *arguments: Any, **options: Any) -> float:
         given = inspect.signature(score).bind(self, X, *arguments, **options).arguments
-        names, local = list(given)[2:], self.to_local()
+        names = list(given)[2:]  # after self and X
+        local = self.to_local()
         ((X, *persisted),) = persist_together(self.client, [[X, *(given[name] for name in names)]])
         lazy = dict(zip(names, persisted, strict=True))
 
@@ -53,6 +73,8 @@ def _on_the_client(score: Callable[..., float]) -> Callable[..., float]:
 
 
 class DaskEstimator(GPUBoostEstimator):
+    """The base of the Dask estimators. It fits by running the single-process class `_local` on every worker."""
+
     client: Client | None = None
     _local: ClassVar[type[GPUBoostEstimator]]
 
@@ -63,7 +85,22 @@ class DaskEstimator(GPUBoostEstimator):
         return self
 
     def to_local(self) -> Any:
-        """The single-process estimator with the same parameters and model, but no callbacks."""
+        """Return the fitted model as an ordinary estimator, which needs neither Dask nor a cluster.
+
+        Returns
+        -------
+        GPUBoostRegressor, GPUBoostClassifier or GPUBoostRanker
+            It has the same parameters and model, but no callbacks.
+
+        Examples
+        --------
+        >>> import dask.array as da
+        >>> from distributed import Client
+        >>> from gpuboost.dask import DaskGPUBoostRegressor
+        >>> X = da.random.default_rng(0).normal(size=(400, 3), chunks=(100, 3))
+        >>> with Client(n_workers=2):  # doctest: +SKIP
+        ...     local = DaskGPUBoostRegressor(n_estimators=5).fit(X, X[:, 0]).to_local()
+        """
         local = self._local(**self._boosting_params() | {"callbacks": None})
         local._adopt(self._fitted_booster())
         return local
@@ -76,14 +113,14 @@ class DaskEstimator(GPUBoostEstimator):
 
 
 class DaskGPUBoostRegressor(DaskEstimator, GPUBoostRegressor):
-    __doc__ = DOC.format("GPUBoostRegressor")
+    __doc__ = DOC.format(local="GPUBoostRegressor", y="2 * X[:, 0]", fit="X, y")
     _local = GPUBoostRegressor
     predict = _by_partition(GPUBoostRegressor.predict)
     score = _on_the_client(GPUBoostRegressor.score)
 
 
 class DaskGPUBoostClassifier(DaskEstimator, GPUBoostClassifier):
-    __doc__ = DOC.format("GPUBoostClassifier")
+    __doc__ = DOC.format(local="GPUBoostClassifier", y="X[:, 0] > 0", fit="X, y")
     _local = GPUBoostClassifier
     predict = _by_partition(GPUBoostClassifier.predict)
     predict_proba = _by_partition(GPUBoostClassifier.predict_proba)
@@ -92,7 +129,7 @@ class DaskGPUBoostClassifier(DaskEstimator, GPUBoostClassifier):
 
 
 class DaskGPUBoostRanker(DaskEstimator, GPUBoostRanker):
-    __doc__ = DOC.format("GPUBoostRanker")
+    __doc__ = DOC.format(local="GPUBoostRanker", y="X[:, 0] > 0", fit="X, y, qid=da.arange(400) // 10")
     _local = GPUBoostRanker
     predict = _by_partition(GPUBoostRanker.predict)
     score = _on_the_client(GPUBoostRanker.score)
@@ -105,4 +142,5 @@ def _fit(
     init_model: Booster | None,
     params: dict[str, Any],
 ) -> Booster:
+    """Fit an estimator of the class `kind` to a worker's local rows. Collective."""
     return kind(**params)._fit(rows, eval_sets, init_model, None).booster_

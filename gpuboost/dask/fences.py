@@ -1,4 +1,7 @@
-"""Makes Dask run once the steps that several data frames have in common."""
+"""Makes Dask run the steps that several data frames have in common only once.
+
+This imports pandas, through `dask.dataframe`, so `pairing.py` loads it only when it meets a frame.
+"""
 
 import collections
 from typing import Any
@@ -10,9 +13,10 @@ from dask.dataframe.dask_expr._expr import Fused, Projection
 
 
 def fence_forks(frames: list[Any]) -> list[Any]:
-    """Wherever the frames' histories part, add a step that the planner cannot see through.
+    """Return the same frames with a fence wherever their expression graphs fork.
 
-    What comes before that step then has one plan for all the frames, and runs once.
+    A fence is a step that does nothing, but that Dask's optimizer cannot see through. What comes before it then has one
+    plan for all the frames, and runs once.
     """
     users, readers = collections.defaultdict(set), collections.defaultdict(list)
     for index, frame in enumerate(frames):
@@ -37,12 +41,14 @@ def fence_forks(frames: list[Any]) -> list[Any]:
 
 
 def _with_sources(step: Any, sources: dict[str, Any]) -> Any:
+    """Return a step with its inputs replaced. `sources` has the new ones, by the names of the old."""
     if all(name == source._name for name, source in sources.items()):
         return step
     return type(step)(*(sources[part._name] if isinstance(part, Expr) else part for part in step.operands))
 
 
 def _fenced(step: Any, readers: list[Any]) -> Any:
+    """Return a step followed by a fence, which keeps only the columns that `readers` use."""
     if not isinstance(frame := new_collection(step), DataFrame | Series):
         return step
     if frame.ndim == 2 and all(isinstance(reader, Projection) for reader in readers):  # Dask may skip the other columns

@@ -1,4 +1,4 @@
-"""Runs a fit on the workers that hold its rows."""
+"""The client's side of a fit: it starts a task on each worker that holds rows, and waits for the model."""
 
 import importlib
 import uuid
@@ -29,10 +29,16 @@ def launch(
     init_model: Any,
     params: dict[str, Any],
 ) -> Booster:
-    """`params` have been checked."""
+    """Run `fit` on every worker that holds rows of X, and return the model.
+
+    If some workers turn out to have no row to train on, the fit starts again without them. The fields of `rows` and
+    `eval_sets` are as the user gave them, and `params` has been through `check_params`.
+    """
     if not dask.is_dask_collection(rows.X):
         raise TypeError(f"X must be a Dask array or data frame, not {type(rows.X).__name__}.")
-    client, model, callbacks = client or _current_client(), read_init_model(init_model), params.get("callbacks", [])
+    client = client or _current_client()
+    model = read_init_model(init_model)
+    callbacks = params.get("callbacks", [])
     sent = params | {"callbacks": stand_ins(callbacks)}
     sets = load(client, [rows, *eval_sets.values()])
     addresses = sorted({holder for partition in sets[0].X for holder in partition.holders})
@@ -42,13 +48,13 @@ def launch(
         request = FitRequest(
             uuid.uuid4().hex, addresses, fit, owners[0], named, Booster(model) if model else None, sent
         )
-        local_rows: list[list[Any]] = [[] for _ in addresses]
+        partitions: list[list[Any]] = [[] for _ in addresses]
         for fields, ranks in zip(sets, owners, strict=True):
-            for field, of_field in zip(fields, ranks, strict=True):
-                for partition, rank in zip(field or [], of_field or [], strict=True):
-                    local_rows[rank].append(partition.future)
+            for field, field_ranks in zip(fields, ranks, strict=True):
+                for partition, rank in zip(field or [], field_ranks or [], strict=True):
+                    partitions[rank].append(partition.future)
         try:
-            booster = _run(client, request, local_rows, callbacks)
+            booster = _run(client, request, partitions, callbacks)
         except IdleWorkersError as idle:
             addresses = [address for rank, address in enumerate(addresses) if rank not in idle.args[0]]
         else:
@@ -62,7 +68,12 @@ def _current_client() -> Client:
         raise ValueError("gpuboost.dask needs a cluster. Make a distributed.Client first.") from error
 
 
-def _run(client: Client, request: FitRequest, local_rows: list[list[Any]], callbacks: list[Any]) -> Booster:
+def _run(client: Client, request: FitRequest, partitions: list[list[Any]], callbacks: list[Any]) -> Booster:
+    """Make one attempt at a fit, and answer the workers' calls of `callbacks` until it ends.
+
+    `partitions` has, for each rank, the futures of the data that it will hold.
+    """
+
     def prepare() -> None:
         """Sent as code, so that a slow import runs in the task's thread and does not stop the worker's heartbeat."""
         importlib.import_module("gpuboost.dask.communicator").accept_connections()
@@ -72,8 +83,8 @@ def _run(client: Client, request: FitRequest, local_rows: list[list[Any]], callb
         while pending:
             pending -= supervisor.wait(pending)
         works = [
-            supervisor.start(address, work, request, *own)
-            for address, own in zip(request.addresses, local_rows, strict=True)
+            supervisor.start(address, work, request, *futures)
+            for address, futures in zip(request.addresses, partitions, strict=True)
         ]
         pending = set(works)
 
@@ -93,7 +104,10 @@ def _run(client: Client, request: FitRequest, local_rows: list[list[Any]], callb
 
 
 def _wait(supervisor: Supervisor, works: set[Outcome], *others: Outcome) -> set[Outcome]:
-    """Like `Supervisor.wait`, but it also raises the errors that workers return."""
+    """Wait as `Supervisor.wait` does, but also raise the errors that workers return.
+
+    One worker's error breaks the others' connections, so any other error is preferred to a `WorkerLostError`.
+    """
     done = supervisor.wait({*works, *others})
     if not any(isinstance(outcome.result(), Exception) for outcome in done & works):
         return done

@@ -1,7 +1,12 @@
-"""Makes histograms smaller for the network. Most of their cells fit 32 bits, and in small nodes most bins are empty.
+"""Lossless compression of int64 histograms for the network.
 
-A block of 32 pairs of cells becomes a word with a bit for each pair that is not zero, and then those pairs: a word
-each, or two if the block is wide. Cells after the last whole block stay as they are.
+Most cells fit 32 bits, and in small nodes most bins are empty. So each block of 32 pairs of adjacent cells becomes a
+header word, followed by only the pairs that are not zero:
+
+    header   bit k is set if pair k is not zero; bit 32 (`WIDE`) if some cell needs more than 32 bits
+    pairs    one word each, as two int32; two words each in a wide block
+
+Cells after the last whole block stay as they are.
 """
 
 import numpy as np
@@ -16,12 +21,13 @@ WIDE = 1 << PAIRS
 
 
 def max_words(n_cells: int) -> int:
+    """Return the most int64 words that `pack` can make of so many cells."""
     return n_cells + n_cells // CELLS
 
 
 @entry
 def pack(array: np.ndarray, buffer: np.ndarray) -> int:
-    """Returns how many words of the buffer it has filled."""
+    """Compress an int64 array into `buffer`, which has room for `max_words`, and return the number of words used."""
     cells, words, n_words = pointer(array), pointer(buffer), 0
     for _ in range(len(array) // CELLS):
         overflow = mask = count = 0
@@ -50,6 +56,7 @@ def pack(array: np.ndarray, buffer: np.ndarray) -> int:
 
 @entry
 def add_packed(message: np.ndarray, array: np.ndarray) -> None:
+    """Decompress the words that `pack` wrote, and add them to an int64 array of the original length."""
     cells, words = pointer(array), pointer(message)
     for _ in range(len(array) // CELLS):
         is_wide, mask, count = words[0] >= WIDE, words[0] & (WIDE - 1), 0

@@ -1,4 +1,4 @@
-"""Finds where the partitions of a fit's collections are."""
+"""Computes the collections of a fit, finds where their partitions are, and assigns each to a worker."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,19 +13,24 @@ from gpuboost.data.eval_set import EvalSet
 
 
 class Partition(NamedTuple):
+    """A computed partition, and the addresses of the workers that have a copy of it."""
+
     future: Future
     holders: Sequence[str]
 
 
 def by_rows(data: Any) -> Any:
-    """A Dask array with whole rows in each chunk, and anything else as it is."""
+    """Rechunk a Dask array so that each chunk has whole rows. Return anything else as it is."""
     if isinstance(data, dask.array.Array) and data.npartitions > data.numblocks[0]:
         return data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
     return data
 
 
 def load(client: Client, sets: Sequence[EvalSet]) -> list[EvalSet]:
-    """Compute all fields together. Each becomes a list of `Partition`; one that is no collection makes just one."""
+    """Compute all fields together, and return the sets with a list of `Partition` in place of each field.
+
+    A field that is not a Dask collection is sent to the cluster as one partition.
+    """
     whole = {id(field): by_rows(field) for field in itertools.chain(*sets)}
     persisted = persist_together(client, [[whole[id(field)] for field in fields] for fields in sets])
     fields = {id(field): field for field in itertools.chain(*persisted) if field is not None}
@@ -41,13 +46,14 @@ def load(client: Client, sets: Sequence[EvalSet]) -> list[EvalSet]:
         if future.status != "finished":
             future.result()  # raises what computing it did
     holders = client.who_has(every)
-    loaded = {key: [Partition(future, holders[future.key]) for future in of] for key, of in futures.items()}
+    loaded = {key: [Partition(future, holders[future.key]) for future in parts] for key, parts in futures.items()}
     return [EvalSet(*(loaded.get(id(field)) for field in fields)) for fields in persisted]
 
 
 def assign(partitions: Sequence[Partition], addresses: Sequence[str]) -> list[int]:
-    """The rank for each partition: a holder's, or if none is in the fit, each worker's in turn."""
-    ranks, owners = {address: rank for rank, address in enumerate(addresses)}, []
+    """Return the rank that takes each partition: a worker that has it, or else each worker of the fit in turn."""
+    ranks = {address: rank for rank, address in enumerate(addresses)}
+    owners = []
     for index, partition in enumerate(partitions):
         choices = sorted(ranks[holder] for holder in partition.holders if holder in ranks) or range(len(ranks))
         owners.append(choices[index % len(choices)])

@@ -1,4 +1,9 @@
-"""Callbacks run in the client's process, where their files and their state are. The first worker calls them there."""
+"""Runs callbacks in the client's process, where their files and their state are.
+
+The worker of rank 0 makes remote procedure calls. It puts a *question* in a mailbox and waits. The client fetches it
+with a small task, `next_question`, runs the callback, and sends the answer with its next such task. Rank 0 then
+broadcasts the answer to the other workers.
+"""
 
 import contextlib
 import queue
@@ -17,7 +22,7 @@ _mailboxes: dict[str, tuple["queue.SimpleQueue[Any]", "queue.SimpleQueue[Any]"]]
 
 @dataclass(frozen=True)
 class Remote:
-    """Names one of the client's callbacks, and says which calls are worth the trip."""
+    """A reference to one of the client's callbacks, which also says which calls are worth a round trip."""
 
     index: int
     sets_rates: bool
@@ -25,7 +30,7 @@ class Remote:
 
 
 def stand_ins(callbacks: Sequence[Any]) -> list[Any]:
-    """What to send the workers. A schedule has no state, so it goes itself."""
+    """Return what the workers get in place of the callbacks: a `Remote` for each, but a stateless schedule itself."""
 
     def stand_in(index: int, callback: Any) -> Any:
         if type(callback) is LearningRateSchedule:
@@ -37,7 +42,11 @@ def stand_ins(callbacks: Sequence[Any]) -> list[Any]:
 
 
 def answer(question: tuple[Any, ...], callbacks: Sequence[Any], reply: Callable[[Any], Any]) -> Any:
-    """On the client. `reply` sends an answer, and returns the worker's next message."""
+    """Run the callback that a question names, on the client, and return its result in a list of one.
+
+    A question is (callback's index, iteration, scores); without scores it asks for the learning rate. `reply` sends a
+    message to rank 0 and returns its next one, and is used here to fetch the booster on demand.
+    """
     index, iteration, scores = question
     if scores is None:
         return [callbacks[index].learning_rate(iteration)]
@@ -45,7 +54,7 @@ def answer(question: tuple[Any, ...], callbacks: Sequence[Any], reply: Callable[
 
 
 def next_question(fit: str, reply: Any) -> Any:
-    """A task on the first worker. Its `reply` is None if there has been no question yet."""
+    """Deliver the client's reply, if there is one yet, and return the next question. This is a task on rank 0."""
     task = WorkerTask()
     while fit not in _mailboxes:
         task.check_wanted()
@@ -58,7 +67,7 @@ def next_question(fit: str, reply: Any) -> Any:
 
 @contextlib.contextmanager
 def relayed(callbacks: Sequence[Any], comm: DaskCommunicator) -> Iterator[list[Any]]:
-    """A worker's callbacks, from `stand_ins`."""
+    """Yield the callbacks for a worker's fit, made from the result of `stand_ins`."""
     if comm.rank == 0:
         _mailboxes[comm.fit] = queue.SimpleQueue(), queue.SimpleQueue()
     try:
@@ -70,6 +79,8 @@ def relayed(callbacks: Sequence[Any], comm: DaskCommunicator) -> Iterator[list[A
 
 @dataclass(frozen=True)
 class _Relay(Callback):
+    """A callback that forwards its calls to the client."""
+
     remote: Remote
     comm: DaskCommunicator
 
@@ -80,6 +91,7 @@ class _Relay(Callback):
         return (progress.iteration + 1) % self.remote.interval == 0 and self._call(progress.iteration, progress)
 
     def _call(self, iteration: int, progress: Progress | None) -> Any:
+        """Have rank 0 ask the client, and return the answer on every worker. Collective."""
         reply: Any = None
         if self.comm.rank == 0:
             questions, answers = _mailboxes[self.comm.fit]
@@ -87,7 +99,8 @@ class _Relay(Callback):
             while (reply := _take(answers, self.comm.task)) == WANTS_BOOSTER:
                 assert progress is not None
                 questions.put(progress.booster())
-        return self.comm.allgather(reply)[0][0]
+        (result,) = self.comm.allgather(reply)[0]  # a broadcast from rank 0
+        return result
 
 
 def _take(box: "queue.SimpleQueue[Any]", task: WorkerTask) -> Any:

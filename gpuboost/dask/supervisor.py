@@ -19,7 +19,7 @@ type Outcome = concurrent.futures.Future[Any]  # a task's result, once it has re
 
 
 class Supervisor:
-    """A context whose end cancels its tasks."""
+    """Starts tasks and waits for them while it watches the workers' heartbeats. Leaving its context cancels them."""
 
     def __init__(self, client: Client, addresses: Sequence[str]) -> None:
         self.client: Any = client
@@ -27,7 +27,8 @@ class Supervisor:
         self.patience = dask.utils.parse_timedelta(dask.config.get("gpuboost.worker-timeout", SILENT_SECONDS))
         self._tasks: dict[Outcome, Future] = {}
         self._beats: dict[str, float] = {}
-        self._silences = dict.fromkeys(addresses, 0.0)  # in looks' time, so a pause of the client accuses nobody
+        # Counted in calls of `look` and not by the clock, so that a pause of the client is not blamed on a worker.
+        self._silences = dict.fromkeys(addresses, 0.0)
 
     def __enter__(self) -> Self:
         return self
@@ -39,17 +40,18 @@ class Supervisor:
         self._tasks.clear()
 
     def start(self, address: str, function: Callable[..., Any], *arguments: Any) -> Outcome:
+        """Submit a task to one worker, without retries, and return the future of its result."""
         task = self.client.submit(function, *arguments, workers=[address], pure=False, retries=0)
 
         async def fetch() -> Any:
             return await task
 
         outcome = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
-        self._tasks = {other: of for other, of in self._tasks.items() if not other.done()} | {outcome: task}
+        self._tasks = {other: future for other, future in self._tasks.items() if not other.done()} | {outcome: task}
         return outcome
 
     def wait(self, outcomes: Collection[Outcome], seconds: float = float("inf")) -> set[Outcome]:
-        """Those that are done, once any is or the time is up. It raises the error of any."""
+        """Wait until any outcome is done or the time is up, and return those that are done. Raise any task's error."""
         while not (done := concurrent.futures.wait(outcomes, LOOK_SECONDS, "FIRST_COMPLETED").done) and seconds > 0:
             self.look()
             seconds -= LOOK_SECONDS
@@ -62,6 +64,7 @@ class Supervisor:
         return done
 
     def look(self) -> None:
+        """Raise `WorkerLostError` if a worker has left, or has sent no heartbeat for too long. Restart a frozen one."""
         workers = self.client.scheduler_info(n_workers=-1)["workers"]
         for address in self.addresses:
             if address not in workers:

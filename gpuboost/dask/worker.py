@@ -1,4 +1,4 @@
-"""What each worker of a fit runs."""
+"""The workers' side of a fit: the task that each of them runs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ Fit = Callable[[EvalSet, dict[str, EvalSet], Booster | None, dict[str, Any]], Bo
 
 @dataclass(frozen=True)
 class FitRequest:
-    """The same for all workers. Each field of a set is None, or lists the rank that holds each of its partitions."""
+    """The description of a fit that the client sends to every worker.
+
+    In `rows` and `eval_sets`, a field is None or lists the rank that holds each of its partitions.
+    """
 
     name: str
     addresses: Sequence[str]
@@ -31,11 +34,13 @@ class FitRequest:
 
 
 def work(request: FitRequest, *partitions: Any) -> Booster | Exception | None:
-    """`partitions` are this worker's, field after field and set after set. The first worker returns the model.
+    """Run a worker's part of a fit. Return the model on rank 0, and None on the others. Collective.
 
-    An error that is not this worker's own is returned, which keeps it out of the log.
+    `partitions` are this worker's, field after field and set after set. An error that another worker caused is returned
+    and not raised, which keeps it out of this worker's log.
     """
-    task, given = WorkerTask(), iter(partitions)
+    task = WorkerTask()
+    given = iter(partitions)
     params: dict[str, Any] = {"n_jobs": task.worker.state.nthreads} | request.params
     is_on_gpu = select_backend(params.get("device", "auto"), 1).name != "cpu"
     comm = (NcclCommunicator if is_on_gpu else DaskCommunicator)(task, request.name, request.addresses)
@@ -52,9 +57,11 @@ def work(request: FitRequest, *partitions: Any) -> Booster | Exception | None:
                 raise ValueError('Only some of the workers have a GPU. Set device="cpu", or keep the data on those.')
             schema = request.init_model.model.schema if request.init_model else None
             local_rows = read_local_rows(comm, rows, sets, schema, params.get("categorical_features"))
-            params |= {"callbacks": callbacks} | ({"verbose": False} if comm.rank else {})
+            params["callbacks"] = callbacks
+            if comm.rank > 0:
+                params["verbose"] = False
             booster = request.fit(*local_rows, request.init_model, params)
-            comm.allgather(None)  # a model counts only if no sum was cut short
+            comm.allgather(None)  # a model counts only if no all-reduce was cut short
     except (IdleWorkersError, WorkerLostError) as error:
         return error
     return booster if comm.rank == 0 else None

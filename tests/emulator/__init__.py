@@ -1,7 +1,8 @@
-"""Runs the real kernels through the real CUDA backend with no GPU. It proves their logic, not their speed.
+"""A GPU emulator, which runs the real kernels through the real CUDA backend. It tests their logic, not their speed.
 
-`cuda.h` is the device, `cupy.py` the library, and `machine.py` counts what a program asks of them. The only part of
-gpuboost that is replaced is the call to NVRTC.
+g++ compiles the kernels against `cuda.h`, which stands in for the device. `cupy.py` stands in for CuPy, with
+`arrays.py`, `memory.py`, `streams.py` and `kernels.py` behind it. `machine.py` counts what a program asks of them. The
+only part of gpuboost that is replaced is the call to NVRTC.
 """
 
 import functools
@@ -29,6 +30,7 @@ HEADER = Path(__file__).with_name("cuda.h")
 
 
 def compile_to(target, options, source=""):
+    """Compile with g++ unless `target` exists. The file appears atomically, since other processes may want it too."""
     if not target.exists():
         unfinished = target.with_name(f"{uuid.uuid4()}.part")
         subprocess.run(["g++", *FLAGS, *options, "-o", unfinished], input=source.encode(), check=True)
@@ -37,7 +39,10 @@ def compile_to(target, options, source=""):
 
 
 def install(folder: Path) -> None:
-    """Processes that run the same sources may share `folder`, and then compile each unit only once."""
+    """Make the emulator this process's `cupy`, and have g++ build the kernels into `folder`.
+
+    Processes that run the same sources may use one folder, and then compile each unit only once.
+    """
     folder.mkdir(exist_ok=True)
     locks = {}
 

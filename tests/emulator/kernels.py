@@ -23,6 +23,8 @@ class RawModule:
 
 
 class RawKernel:
+    """Stands in for `cupy.RawKernel`. It checks a launch's shape and arguments, and runs it or adds it to a graph."""
+
     def __init__(self, name, formula, function):
         self.name, self.formula, self.function, self.device = name, formula, function, Device().id
         self.max_dynamic_shared_size_bytes = 48 << 10

@@ -28,7 +28,8 @@ class Launch(NamedTuple):
 
 
 class Machine:
-    """
+    """The emulated machine's memory, and the counts that tests make assertions about.
+
     Attributes
     ----------
     launches : list of Launch
@@ -62,7 +63,7 @@ class Machine:
         self.total_bytes = self.bytes_in_use + n_bytes
 
     def most_thread_work(self):
-        """By kernel or formula, the most that one thread did in any launch."""
+        """Return, by kernel or formula, the most work that one thread did in any launch."""
         most = {}
         for launch in self.launches:
             most[launch.label] = max(most.get(launch.label, 0), launch.most_work)
@@ -81,6 +82,8 @@ _current = _CurrentDevices()
 
 
 class Device:
+    """Stands in for `cupy.cuda.Device`."""
+
     def __init__(self, number=None):
         self.id = _current.stack[-1] if number is None else number
         self.compute_capability = GPUS[self.id]["capability"]

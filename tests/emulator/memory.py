@@ -19,7 +19,7 @@ class OutOfMemoryError(MemoryError):
 
 
 class MemoryPool:
-    """CuPy's own pool. This one keeps nothing back from the driver."""
+    """Stands in for CuPy's memory pool. Unlike the real one, it keeps nothing back from the driver."""
 
     def malloc(self, n_bytes):
         """Take bytes from the machine, and return a function that gives them back."""
@@ -94,13 +94,13 @@ def alloc_pinned_memory(n_bytes):
 
 
 def find_pinned(array):
-    """The array that owns the pinned block in which `array` lies, or None if that is pageable."""
+    """Return the array that owns the pinned block in which `array` lies, or None if its memory is pageable."""
     blocks = (reference() for reference in _pinned.valuerefs())
     return next((block for block in blocks if block is not None and np.may_share_memory(block, array)), None)
 
 
 def watch_upload(source, ticket):
-    """A GPU reads pinned memory at any time until the host has waited for the copy."""
+    """Assert that an upload's pinned source stays alive and unchanged until the host has waited for the copy."""
     owner, sent = weakref.ref(find_pinned(source)), source.tobytes("A")
     start = source.ctypes.data - owner().ctypes.data
 
@@ -112,7 +112,7 @@ def watch_upload(source, ticket):
 
 
 def deliver_later(target, values, ticket):
-    """Pinned memory holds garbage until the host has waited for a copy into it."""
+    """Fill a download's pinned target with garbage, and write the values only once the host has waited for the copy."""
     owner, arrived = weakref.ref(find_pinned(target)), np.frombuffer(values.tobytes(), np.uint8)
     start = target.ctypes.data - owner().ctypes.data
     owner()[start : start + len(arrived)] = GARBAGE

@@ -23,6 +23,7 @@ def _merge(clock, other):
 
 
 def _wait_for(clock):
+    """Mark all work up to a vector clock as finished, and count a wait if any of it was not."""
     with _lock:
         if any(count > _finished.get(stream, 0) for stream, count in clock.items()):
             machine.waits += 1
@@ -52,6 +53,8 @@ _current = _CurrentStreams()
 
 
 class Stream:
+    """Stands in for `cupy.cuda.Stream`. `clock` has, for each stream, how much of its work this one follows."""
+
     def __init__(self, non_blocking=False):
         self.ptr, self.is_non_blocking = next(_numbers), non_blocking
         self.clock, self.captured = {}, None
@@ -66,7 +69,10 @@ class Stream:
         _current.stack.pop()
 
     def enqueue(self):
-        """A ticket for one more piece of work. The default stream and the blocking ones wait for each other."""
+        """Return a ticket, (stream, count), for one more piece of work.
+
+        As in CUDA, the default stream and the blocking ones wait for each other.
+        """
         with _lock:
             if not self.is_non_blocking:
                 for other in list(_blocking_streams) if self is default_stream else [default_stream]:
@@ -75,7 +81,7 @@ class Stream:
             return self.ptr, self.clock[self.ptr]
 
     def follows(self, ticket):
-        """Whether new work on this stream begins only after that of the ticket has ended."""
+        """Return whether new work on this stream begins only after the ticket's work has ended."""
         stream, count = ticket
         return is_finished(ticket) or self.clock.get(stream, 0) >= count
 

@@ -25,6 +25,8 @@ STAGED_BYTES = 48 << 10  # the most shared memory that a block gets without aski
 
 
 class CudaBackend:
+    """The backend for the GPU of a given number. `Backend` describes its methods."""
+
     xp = cupy
     chunk_values = 1 << 25
     reads_any_layout = False
@@ -79,7 +81,8 @@ class CudaBackend:
         return sorting.argsort_rows(values)
 
     def summarise(self, block: Array, summary: Summary, max_bin: int) -> None:
-        (n_rows, n_features), threads = block.shape, constant("SUMMARY_THREADS")
+        n_rows, n_features = block.shape
+        threads = constant("SUMMARY_THREADS")
         grid = min(ceil_div(block.size, 16 * threads), self.gpu.resident_blocks(threads))
         kernel = self.gpu.kernel(for_values("binning.cu", block.itemsize), "summarise")
         arguments = block, np.int64(n_rows), n_features, max_bin, *summary
@@ -100,11 +103,13 @@ class CudaBackend:
         return cuts
 
     def assign_bins(self, block: Array, features: Array, thresholds: Array, columns: Array, first_row: int) -> None:
-        if len(features) > (most := MAX_GRID_LINES * constant("BIN_COLUMNS")):
-            for own in slice(most), slice(most, None):
-                self.assign_bins(block, features[own], thresholds[own], columns[own], first_row)
+        max_columns = MAX_GRID_LINES * constant("BIN_COLUMNS")
+        if len(features) > max_columns:  # too many for one grid
+            for part in slice(max_columns), slice(max_columns, None):
+                self.assign_bins(block, features[part], thresholds[part], columns[part], first_row)
             return
-        (n_rows, n_features), threads = block.shape, constant("BIN_THREADS")
+        n_rows, n_features = block.shape
+        threads = constant("BIN_THREADS")
         n_strips = ceil_div(len(features), constant("BIN_COLUMNS"))
         block_rows = threads // constant("BIN_COLUMNS") * constant("BIN_ROWS")
         grid = min(ceil_div(n_rows, block_rows), ceil_div(4 * self.gpu.resident_blocks(threads), n_strips)), n_strips
@@ -128,13 +133,19 @@ class CudaBackend:
             predictor.predict(block, trees, margins, trace)
 
     def add_shap(self, tiles: Array, program: ShapProgram, sums: Array, with_interactions: bool) -> None:
-        (n_tiles, n_features, lanes), threads = tiles.shape, constant("SHAP_THREADS")
-        n_blocks, resident = ceil_div(n_tiles * lanes, threads), self.gpu.resident_blocks(threads)
-        n_trees, stack_bytes = len(program.tree_starts) - 1, 8 * threads * program.depth * (len(program.weights) + 1)
+        n_tiles, n_features, lanes = tiles.shape
+        threads = constant("SHAP_THREADS")
+        n_blocks = ceil_div(n_tiles * lanes, threads)
+        resident = self.gpu.resident_blocks(threads)
+        n_trees = len(program.tree_starts) - 1
+        stack_bytes = 8 * threads * program.depth * (len(program.weights) + 1)
         n_spans = min(ceil_div(4 * resident, n_blocks), n_trees)
-        grid, shared, spilled = n_blocks * n_spans, stack_bytes, sums
-        if stack_bytes > STAGED_BYTES:
-            grid, shared = max(self.available_bytes(4 * stack_bytes * min(grid, resident)) // (4 * stack_bytes), 1), 0
+        grid = n_blocks * n_spans
+        shared = stack_bytes
+        spilled = sums  # unused while the stacks fit shared memory, but the kernel needs some pointer
+        if stack_bytes > STAGED_BYTES:  # they go to global memory, and take at most a quarter of what is free
+            grid = max(self.available_bytes(4 * stack_bytes * min(grid, resident)) // (4 * stack_bytes), 1)
+            shared = 0
             spilled = cupy.empty(grid * stack_bytes, np.uint8)
         rows = tiles, n_tiles * lanes, n_features, lanes
         trees = program.steps, program.tree_starts, n_trees, n_spans, program.above, program.set_bits

@@ -1,6 +1,6 @@
-"""Compiles a kernel file with NVRTC. It needs no GPU.
+"""Compiles a kernel file with NVRTC, and caches the result on disk. It needs no GPU.
 
-CuPy's own compiler is not used: it always flushes denormal numbers to zero, which the CPU does not.
+CuPy's own compiler is not used, because it always flushes denormal numbers to zero, and the CPU does not.
 """
 
 import functools
@@ -28,7 +28,10 @@ EACH_FILE = "each.cu"
 
 @dataclass(frozen=True)
 class Unit:
-    """A file of cuda_kernels/ and the macros that it expects. They never depend on a table's size or a parameter."""
+    """A translation unit: a file, by its path within cuda_kernels/, and the macros that it expects.
+
+    Macros never depend on a table's size or on a parameter's value, so few variants are ever compiled.
+    """
 
     file: str
     macros: tuple[tuple[str, str], ...] = ()
@@ -37,6 +40,7 @@ class Unit:
 
     @property
     def source(self) -> str:
+        """The C++ text to compile: the macros, common.cuh, the translated formulas, and then the file."""
         macros = "".join(f"#define {name} {value}\n" for name, value in self.macros)
         # each.cu knows only its own formulas, which keeps its many variants quick to compile.
         prelude = translate(self.formulas) if self.file == EACH_FILE else _prelude(self.formulas)
@@ -44,18 +48,19 @@ class Unit:
 
 
 def for_values(file: str, itemsize: int) -> Unit:
+    """Return the unit of a file for values of 4 or 8 bytes, that is float32 or float64."""
     return Unit(file, (("VALUE", {4: "float", 8: "double"}[itemsize]),))
 
 
 @functools.cache
 def for_prediction(file: str, itemsize: int, with_sets: bool, in_float32: bool) -> Unit:
-    """A model without categories gets kernels that spend no registers on them."""
+    """Return the unit of a prediction file. A model without categories gets kernels that spend no registers on them."""
     flags = {"WITH_SETS": with_sets, "IN_FLOAT32": in_float32}
     return Unit(file, (*for_values(file, itemsize).macros, *((name, "1") for name, is_set in flags.items() if is_set)))
 
 
 def for_objective(file: str, objective: Loss) -> Unit:
-    """DERIVATIVES stays undefined for an objective that is not pointwise."""
+    """Return the unit of a file with an objective's derivatives compiled in, if the objective is pointwise."""
     formulas = () if objective.derivatives is None else (objective.derivatives,)
     macros = [("DERIVATIVES", f"formula::{function.__name__}") for function in formulas]
     return Unit(file, (*macros, ("IS_SOFTMAX", str(objective.is_softmax).lower())), formulas)
@@ -69,10 +74,17 @@ def for_each(
     in_teams: bool,
     fields: tuple[tuple[str, ...] | None, ...],
 ) -> Unit:
-    """The first formula is called with its indices, then the other formulas, then arguments of these C++ types.
+    """Return the unit of the `each` kernel that calls a formula.
 
-    A dtype stands for an array of such records. `fields` has an entry for each argument of the formula: None for a
-    plain one, or the field names of a named tuple, which takes that many of `types` and is passed as one struct.
+    Parameters
+    ----------
+    formulas : tuple of formulas
+        The first is called with its indices, then the other formulas, and then the kernel's arguments.
+    n_indices : {1, 2}
+    types : tuple of str or dtype
+        The C++ type of each argument. A dtype stands for an array of such records.
+    in_teams : bool
+        Whether several threads work on each call.
     """
     records = {kind: f"Record{index}" for index, kind in enumerate(types) if isinstance(kind, np.dtype)}
     types = tuple(f"{records[kind]}*" if isinstance(kind, np.dtype) else kind for kind in types)
@@ -109,6 +121,10 @@ def _bundle_arguments(
 
 @functools.cache
 def _prelude(formulas: tuple[Formula, ...]) -> str:
+    """Return the C++ that kernels rely on: the formulas' constants, records and functions, and then grower.cuh.
+
+    It also asserts that the compiler gives each struct the size that `structs.struct` does.
+    """
     members = {name: value for module in FORMULA_MODULES for name, value in vars(module).items()}
     integers = {name: value for name, value in members.items() if type(value) is int}
     return "".join(
@@ -123,7 +139,7 @@ def _prelude(formulas: tuple[Formula, ...]) -> str:
 
 
 def compile_unit(unit: Unit, arch: str, output: str = "CUBIN") -> bytes:
-    """`arch` is such as "sm_90"; `output` is "CUBIN" or "PTX"."""
+    """Compile a unit for an architecture such as "sm_90", and return its "CUBIN" or its "PTX"."""
     from cuda.bindings import nvrtc
 
     program = nvrtc.nvrtcCreateProgram(unit.source.encode(), b"unit.cu", 0, [], [])[1]
@@ -143,7 +159,7 @@ def compile_unit(unit: Unit, arch: str, output: str = "CUBIN") -> bytes:
 
 
 def build(unit: Unit, arch: str) -> Path:
-    """The path of the unit's cubin, compiled unless an earlier process left it in the cache."""
+    """Return the path of a unit's cubin, compiling it unless it is in the cache already."""
     from cuda.bindings import nvrtc
 
     inputs = [unit.source, KERNEL_SOURCE, OPTIONS, arch, nvrtc.nvrtcVersion()[1:]]
@@ -157,6 +173,7 @@ def build(unit: Unit, arch: str) -> Path:
 
 @functools.cache
 def _cache_folder() -> Path:
+    """Return the folder for cubins: GPUBOOST_CACHE_DIR or ~/.cache/gpuboost, or a temporary one if it is read-only."""
     folder = Path(os.environ.get("GPUBOOST_CACHE_DIR") or os.path.expanduser("~/.cache/gpuboost"))
     try:
         folder.mkdir(parents=True, exist_ok=True)

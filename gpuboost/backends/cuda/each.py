@@ -18,7 +18,7 @@ from gpuboost.utils.arrays import ceil_div
 from gpuboost.utils.grid import Grid, as_grid
 from gpuboost.utils.jit import Formula
 
-ELEMENTS = {
+ELEMENTS = {  # the C++ type for each NumPy type code
     **{"f4": "float", "f8": "double", "b1": "bool"},
     **{"i1": "signed char", "i2": "short", "i4": "int", "i8": "i64"},
     **{"u1": "u8", "u2": "unsigned short", "u4": "u32", "u8": "u64"},
@@ -47,12 +47,16 @@ _collector = _Collector()
 
 
 def run_kernel(kernel: Formula, count: int, arguments: tuple[Any, ...], gpu: Gpu) -> None:
-    """The arguments are at most one formula, which comes first, then numbers and C-ordered arrays."""
+    """Launch a formula for each index below `count`, which may be a `Grid`. See `Backend.each`.
+
+    The arguments are at most one formula, which comes first, and then numbers and C-ordered arrays.
+    """
     unit, values = describe(kernel, count, arguments)
     if not count:
         return
     grid = as_grid(count)
-    sizes, (blocks, threads) = (np.int64(count), np.int64(grid.shape[-1])), _size_launch(grid, gpu)
+    sizes = np.int64(count), np.int64(grid.shape[-1])
+    blocks, threads = _size_launch(grid, gpu)
     step = functools.partial(gpu.kernel(unit, "each"), blocks, (threads,), (*sizes, *values))
     if _collector.launches is None:
         step()
@@ -61,7 +65,7 @@ def run_kernel(kernel: Formula, count: int, arguments: tuple[Any, ...], gpu: Gpu
 
 
 def _size_launch(grid: Grid, gpu: Gpu) -> tuple[tuple[int, int], int]:
-    """The blocks, and the threads in each. Teams are at least a warp, and grow until they fill the GPU a few times."""
+    """Return the grid and the block size. A team is at least a warp, and grows until all fill the GPU a few times."""
     block = constant("EACH_THREADS")
     if grid.team_steps is None:
         return (ceil_div(grid, block), 1), block
@@ -72,7 +76,10 @@ def _size_launch(grid: Grid, gpu: Gpu) -> tuple[tuple[int, int], int]:
 
 @contextlib.contextmanager
 def collecting_launches() -> Iterator[list[Launch]]:
-    """In this context `run_kernel` lists its launches and runs none. The list keeps their arrays alive."""
+    """Yield a list to which `run_kernel` appends its launches in place of running them, so that they can join a graph.
+
+    The list keeps their arrays alive.
+    """
     _collector.launches = []
     try:
         yield _collector.launches
@@ -81,7 +88,7 @@ def collecting_launches() -> Iterator[list[Launch]]:
 
 
 def describe(kernel: Formula, count: int, arguments: Sequence[Any]) -> tuple[Unit, list[Any]]:
-    """What to compile, and the values to launch it with."""
+    """Return the unit that runs a formula on these arguments, and the values to launch it with."""
     formulas = (kernel, arguments[0]) if callable(arguments[0]) else (kernel,)
     given = arguments[len(formulas) - 1 :]
     fields = tuple([value._fields if is_bundle(value) else None for value in given])
@@ -93,7 +100,7 @@ def describe(kernel: Formula, count: int, arguments: Sequence[Any]) -> tuple[Uni
 
 
 def _typed(value: Any) -> tuple[str | np.dtype, Any]:
-    """The C++ type of an argument, or the dtype of an array of records, and the value to pass."""
+    """Return an argument's C++ type (or its dtype, for an array of records), and the value to pass for it."""
     if isinstance(value, cupy.ndarray):
         if not value.flags.c_contiguous:
             raise ValueError("A formula takes only C-ordered arrays.")

@@ -21,7 +21,10 @@ Launch = Callable[[], None]  # a kernel with its grid and arguments, or a graph
 
 
 class Gpu:
-    """Its methods act on the current device, which the backend makes this one."""
+    """A GPU's hardware limits, and the kernels that have been loaded on it.
+
+    Its methods act on the current device, so they must be called inside `CudaBackend.active`.
+    """
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -36,12 +39,13 @@ class Gpu:
         self._cubins: dict[Unit, Path] = {}
 
     def kernel(self, unit: Unit, name: str) -> Any:
+        """Return a kernel of a unit, compiling and loading it on first use."""
         if (unit, name) not in self._kernels:
             self._kernels[unit, name] = cupy.RawModule(path=str(self._cubin(unit))).get_function(name)
         return self._kernels[unit, name]
 
     def compile_together(self, units: Sequence[Unit]) -> None:
-        """NVRTC releases the GIL, so this takes about as long as the slowest."""
+        """Compile units on a thread each. NVRTC releases the GIL, so this takes about as long as the slowest."""
         wanted = [unit for unit in units if unit not in self._cubins]
         run_each(lambda index: self._cubin(wanted[index]), len(wanted), len(wanted))
 
@@ -77,7 +81,7 @@ class Gpu:
         return wanted
 
     def resident_blocks(self, block_threads: int) -> int:
-        """The grid that fills the GPU once."""
+        """Return how many blocks of this size the GPU can run at once, going by its threads alone."""
         return self.n_multiprocessors * (self.threads_per_multiprocessor // block_threads)
 
 
@@ -85,6 +89,9 @@ get_gpu = functools.cache(Gpu)
 
 
 def launch(kernel: Any, grid: int | tuple[int, int], block: int, arguments: Sequence[Any], shared: int = 0) -> None:
-    """On the current stream. A Python int is passed as an `int` (say `np.int64` for an `i64`), and None as null."""
+    """Launch a kernel on the current stream, with `shared` bytes of dynamic shared memory.
+
+    A Python int is passed as a C++ `int`, so use `np.int64` for an `i64`. None is passed as a null pointer.
+    """
     typed = tuple(np.int32(value) if isinstance(value, int) else value for value in arguments)
     kernel(grid if isinstance(grid, tuple) else (grid,), (block,), typed, shared_mem=shared)

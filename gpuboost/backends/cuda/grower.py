@@ -1,4 +1,4 @@
-"""Captures a round as CUDA graphs, and replays them."""
+"""Grows trees on a GPU, by capturing a round's launches as CUDA graphs and replaying them."""
 
 import functools
 from collections.abc import Callable
@@ -19,15 +19,16 @@ from gpuboost.utils.arrays import Array
 
 WHOLE_LEVELS = 16  # a round with no more levels is one graph
 MORE_LEVELS = 4  # a deeper one has a graph of FIRST_LEVELS, and then graphs of this many
-BLIND_BYTES = 2 << 20  # up to here, summing all the messages that a level might have beats waiting to hear how many
+BLIND_BYTES = 2 << 20  # up to here, all-reducing every histogram that a level might have beats waiting to count them
 
 
 class CudaGrower:
-    """Queues a whole batch of rounds and the copy of its trees. The host then waits once."""
+    """The GPU's grower. It queues a whole batch of rounds and the copy of their trees, so the host waits only once."""
 
     def __init__(self, job: Job, gpu: Gpu) -> None:
         launches = Launches(job, gpu)
-        self.job, self.workspace = job, launches.workspace
+        self.job = job
+        self.workspace = launches.workspace
         if not launches.samples_tiles:
             launches.gather_tiles()()
         self.rounds = (
@@ -35,8 +36,10 @@ class CudaGrower:
         )
 
     def start(self, batch: Batch) -> Callable[[], Grown]:
+        """Queue as many of a batch's rounds as fit in memory, and return a function that waits for their trees."""
         round_nodes = self.job.nodes_within(self.rounds.n_levels)
-        arrays, batch = self.workspace.arrays, batch.rounds(0, self.job.batch_nodes // round_nodes)
+        arrays = self.workspace.arrays
+        batch = batch.rounds(0, self.job.batch_nodes // round_nodes)
         for name in Batch._fields[1:]:
             _fill(arrays[name], getattr(batch, name))
         progress = {"round": -1, "first_round": batch.first_round, "n_whole_rounds": batch.n_rounds}
@@ -48,11 +51,13 @@ class CudaGrower:
         return functools.partial(self._collect, *copies)
 
     def _collect(self, *copies: Callable[[], np.ndarray]) -> Grown:
+        """Wait for the copies that `start` queued, and return the rounds that were completed."""
         # Once the last copy has arrived, so have the others.
         node_bytes, roots, progress_bytes = (arrived() for arrived in reversed(copies))
         progress = progress_bytes.view(struct("Progress"))[0]
-        n_rounds, n_nodes = int(progress["n_whole_rounds"]), int(progress["n_nodes"])
-        if n_rounds < len(roots):
+        n_rounds = int(progress["n_whole_rounds"])
+        n_nodes = int(progress["n_nodes"])
+        if n_rounds < len(roots):  # the GPU abandoned the batch at a tree that needs more levels
             n_nodes = int(roots[n_rounds])
             self.rounds.n_levels *= 2
         if n_nodes * TREE_NODE.itemsize > len(node_bytes):
@@ -68,24 +73,30 @@ def _fill(target: Array, values: np.ndarray) -> None:
 
 
 class LocalRounds:
-    """The rounds of one process that has all rows.
+    """Runs rounds in one process that has all rows.
 
-    Trees with a high limit on their depth, such as leaf-wise ones, seldom reach it. They get `n_levels` levels on
-    trust. If a tree needs more, the GPU abandons the batch at that round, and the grower doubles the number.
+    Trees with a high limit on their depth, such as leaf-wise ones, seldom reach it. So only `n_levels` levels are
+    launched, on the guess that they suffice. If a tree needs more, the GPU abandons the batch at that round, and the
+    grower doubles the number.
     """
 
     def __init__(self, launches: Launches) -> None:
-        job, self.workspace = launches.job, launches.workspace
+        self.job = job = launches.job
+        self.workspace = launches.workspace
         opening, closing = (launches.stages(stages, 0) for stages in (job.round.opening, job.round.closing))
-        self.job, self.write_gradients, self.set_leaves = job, job.write_gradients, job.set_leaves
+        self.write_gradients = job.write_gradients
+        self.set_leaves = job.set_leaves
+        # An objective that makes the same launches every round becomes part of the graph.
         if job.write_gradients and job.objective.repeats_launches:
             with collecting_launches() as gradients:
                 job.write_gradients(job.margins, self.workspace.arrays["gradients"], 0)
-            opening, self.write_gradients = [*gradients, *opening], None
+            opening = [*gradients, *opening]
+            self.write_gradients = None
         if job.set_leaves and job.objective.repeats_launches:
             with collecting_launches() as leaf_stage:
                 job.set_leaves(self.workspace.finished_trees, 0)
-            closing, self.set_leaves = [*closing, *leaf_stage], None
+            closing = [*closing, *leaf_stage]
+            self.set_leaves = None
         # A function that the host calls for each round, such as a user's, must not be called twice for one.
         self.n_levels = job.max_depth if self.write_gradients else WHOLE_LEVELS
         if job.max_depth <= WHOLE_LEVELS:
@@ -106,6 +117,7 @@ class LocalRounds:
                 self.set_leaves(self.workspace.finished_trees, round_index)
 
     def _grow_deeper(self) -> None:
+        """Launch the levels after the first `FIRST_LEVELS`, and then the end of the round."""
         for _ in range(FIRST_LEVELS, min(self.n_levels, self.job.max_depth), MORE_LEVELS):
             if self.write_gradients and not self.workspace.count_tasks(FIRST_LEVELS):
                 break
@@ -114,10 +126,17 @@ class LocalRounds:
 
 
 class DistributedRounds:
-    """A graph ends at each sum. A level's first one splits the level before, and builds its own first window."""
+    """Runs rounds on one worker of a cluster.
+
+    A graph must end at each all-reduce, so a level has two. The one in `sends` splits the level before, and builds the
+    first window of this level's histograms. The one in `receives` searches that window once it is summed. Further
+    windows are launched directly.
+    """
 
     def __init__(self, launches: Launches, comm: Communicator) -> None:
-        self.launches, self.comm, job = launches, comm, launches.job
+        self.launches = launches
+        self.comm = comm
+        job = launches.job
         opening = [stage for stage in job.round.opening if stage != Stage.GRADIENTS]
         splitting = job.round.each_level[job.round.each_level.index(Stage.SELECT) :]
         self.n_levels = job.max_depth
@@ -131,6 +150,7 @@ class DistributedRounds:
         self.closing = launches.stages(job.round.closing, 0)
 
     def grow(self, batch: Batch) -> None:
+        """Grow a batch of rounds. Collective."""
         job, arrays = self.launches.job, self.launches.workspace.arrays
         starts, sizes, sparse_starts = lay_out(job, batch)
         for name, values in {"buffer_starts": starts, "buffer_strides": sizes, "sparse_starts": sparse_starts}.items():
@@ -147,7 +167,7 @@ class DistributedRounds:
                 job.set_leaves(self.launches.workspace.finished_trees, batch.first_round + index)
 
     def _search(self, level: int, histogram_cells: int, sparse_starts: np.ndarray) -> bool:
-        """Returns False once the trees are known to have ended."""
+        """Build, all-reduce and search a level's histograms. Return False once the trees have ended. Collective."""
         launches, workspace = self.launches, self.launches.workspace
         recorded = min(level, FIRST_LEVELS + 2 - (level - FIRST_LEVELS) % 2)
         self.sends[recorded]()
@@ -163,8 +183,11 @@ class DistributedRounds:
         return n_tasks > 0
 
     def _bound_tasks(self, level: int, task_cells: int) -> int:
+        """Return an upper bound on a level's tasks, or wait for the exact number if the bound would send too much."""
         job, workspace = self.launches.job, self.launches.workspace
         if level == 0:
             return job.n_trees
-        most = job.nodes_at(level) // (2 if job.nodes_at(level - 1) <= workspace.n_slots else 1)
-        return most if level < FIRST_LEVELS and 8 * most * task_cells <= BLIND_BYTES else workspace.count_tasks(level)
+        max_tasks = job.nodes_at(level) // (2 if job.nodes_at(level - 1) <= workspace.n_slots else 1)
+        if level < FIRST_LEVELS and 8 * max_tasks * task_cells <= BLIND_BYTES:
+            return max_tasks
+        return workspace.count_tasks(level)

@@ -15,11 +15,12 @@ from gpuboost.backends.cuda.workspace import FIRST_LEVELS, Workspace, max_narrow
 from gpuboost.backends.job import Job, Stage
 from gpuboost.utils.arrays import ceil_div
 
+# The variants of the histogram kernels that count rows, for min_samples_leaf.
 COUNTING = {
     file: Unit(file, (("IS_COUNTING", "true"),))
     for file in ("histograms/wide_levels.cu", "histograms/narrow_levels.cu", "histograms/allreduce.cu")
 }
-# All that any parameters need, so that changing those compiles nothing.
+# A fit compiles every unit that any parameters could need, so that changing those compiles nothing more.
 UNITS = [
     Unit("grow/roots.cu"),
     Unit("grow/select.cu"),
@@ -43,8 +44,14 @@ DISTRIBUTED_UNITS = [
 
 
 class Launches:
+    """Prepares the launches of a fit's kernels, each as a function of no arguments. It runs none of them.
+
+    cuda_kernels/grow/grower.cuh shows how the kernels follow each other.
+    """
+
     def __init__(self, job: Job, gpu: Gpu) -> None:
-        self.job, self.gpu = job, gpu
+        self.job = job
+        self.gpu = gpu
         units = [
             *(DISTRIBUTED_UNITS if job.worker_rows else LOCAL_UNITS),
             for_objective("grow/gradients.cu", job.objective),
@@ -62,6 +69,7 @@ class Launches:
         return [step for stage in stages for step in self.stage(stage, level)]
 
     def stage(self, stage: Stage, level: int) -> list[Launch]:
+        """Return the launches of one stage at a level. There are none if this job does not need the stage."""
         job, workspace, prepare = self.job, self.workspace, self._prepare
         n_nodes = job.nodes_at(level) if level < FIRST_LEVELS else job.widest_level
         match stage:
@@ -71,16 +79,11 @@ class Launches:
                 return [self._over_rows("advance", job.n_scales)]
             case Stage.ROOTS:
                 draw_grid = ceil_div(job.n_rows, constant("DRAW_THREADS")), job.n_trees
-                return [
-                    prepare("grow/roots.cu", "choose_scales", job.n_scales, "BEGIN"),
-                    *[
-                        prepare(
-                            "grow/roots.cu", "draw_distributed" if job.worker_rows else "draw_rows", draw_grid, "DRAW"
-                        )
-                    ]
-                    * job.draws_rows,
-                    prepare("grow/roots.cu", "open_roots", 1, "BEGIN"),
-                ]
+                steps = [prepare("grow/roots.cu", "choose_scales", job.n_scales, "BEGIN")]
+                if job.draws_rows:
+                    name = "draw_distributed" if job.worker_rows else "draw_rows"
+                    steps.append(prepare("grow/roots.cu", name, draw_grid, "DRAW"))
+                return [*steps, prepare("grow/roots.cu", "open_roots", 1, "BEGIN")]
             case Stage.COUNT | Stage.SEARCH:
                 return self._search(level, is_counting=stage == Stage.COUNT)
             case Stage.SPARSE:
@@ -104,7 +107,9 @@ class Launches:
         return []
 
     def _search(self, level: int, is_counting: bool) -> list[Launch]:
-        workspace, arguments = self.workspace, (self.workspace.arguments, level)
+        """Return the launches that build and search a level's histograms, in one process."""
+        workspace = self.workspace
+        arguments = workspace.arguments, level
         is_narrow = level < workspace.n_narrow_levels
         file = "histograms/narrow_levels.cu" if is_narrow else "histograms/wide_levels.cu"
         unit = COUNTING[file] if is_counting else Unit(file)
@@ -123,35 +128,46 @@ class Launches:
         return self._prepare("grow/tasks.cu", "list_tasks", 1, "LIST", level)
 
     def send(self, level: int, first_task: int) -> list[Launch]:
-        arguments, shared = (self.workspace.arguments, level, first_task), self.workspace.histogram_bytes
+        """Return the launches that build a window of tasks into the all-reduce buffer."""
+        arguments = self.workspace.arguments, level, first_task
+        shared = self.workspace.histogram_bytes
         return [self._over_tiles(unit, "build_and_send", arguments, shared) for unit in self._allreduce_units()]
 
     def receive(self, level: int, first_task: int) -> list[Launch]:
+        """Return the launches that search a window of tasks in the all-reduce buffer."""
         arguments = self.workspace.for_totals, level, first_task
         return [self._over_tiles(unit, "receive_and_search", arguments, 0) for unit in self._allreduce_units()]
 
     def _allreduce_units(self) -> list[Unit]:
-        return [*[COUNTING["histograms/allreduce.cu"]] * self.job.counts_rows, Unit("histograms/allreduce.cu")]
+        file = "histograms/allreduce.cu"
+        return [COUNTING[file], Unit(file)] if self.job.counts_rows else [Unit(file)]
 
     def _over_tiles(self, unit: Unit, name: str, arguments: tuple[Any, ...], shared: int) -> Launch:
+        """Prepare a histogram kernel, in its version for the workspace's tile width."""
         width = self.workspace.tile_width
         kernel = self.gpu.kernel(unit, f"{name}_{width}")
         kernel.max_dynamic_shared_size_bytes = shared
         return functools.partial(launch, kernel, self.workspace.n_builders, 32 * width, arguments, shared)
 
     def _prepare(self, unit: Unit | str, name: str, grid: int | tuple[int, int], block: str, *others: Any) -> Launch:
-        """Kernels are loaded here, since nothing but launches may happen during a capture."""
+        """Prepare a kernel that takes the `Grower` and `others`. Its block size is the constant `{block}_THREADS`.
+
+        The kernel is loaded here, since nothing but launches may happen during a capture.
+        """
         kernel = self.gpu.kernel(Unit(unit) if isinstance(unit, str) else unit, name)
         return functools.partial(
             launch, kernel, grid, constant(f"{block}_THREADS"), (self.workspace.arguments, *others)
         )
 
     def _grid(self, n_threads: int, block: str, n_grids: int = 1) -> int:
-        """Enough blocks for the threads, but no more than fill the GPU once."""
+        """Return enough blocks for the threads, but no more than let `n_grids` such grids fill the GPU once."""
         size = constant(f"{block}_THREADS")
         return min(ceil_div(n_threads, size), ceil_div(self.gpu.resident_blocks(size), n_grids))
 
     def _over_rows(self, name: str, n_grids: int) -> Launch:
+        """Prepare a kernel of grow/gradients.cu, which covers the rows once for each of `n_grids` trees or
+        scales.
+        """
         grid = self._grid(self.job.n_rows, "ADVANCE", n_grids), n_grids
         return self._prepare(for_objective("grow/gradients.cu", self.job.objective), name, grid, "ADVANCE")
 
@@ -167,7 +183,7 @@ def run_all(launches: list[Launch]) -> None:
 
 
 def record(launches: list[Launch]) -> Launch:
-    """A function that repeats the launches, as one graph if they can be captured."""
+    """Return a function that repeats the launches, as one CUDA graph if they can be captured."""
     try:
         with cupy.cuda.Stream(non_blocking=True) as stream:  # the default stream cannot capture
             stream.begin_capture()

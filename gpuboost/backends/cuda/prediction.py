@@ -25,13 +25,16 @@ SECTOR_BYTES = 32  # what a GPU fetches for one value
 
 
 class Predictor:
-    """A `Forest` on one GPU, for rows of one type. Threads may share it, each with its own stream."""
+    """A `Forest` uploaded to one GPU, for rows of one dtype. Several threads may use it, each with its own stream."""
 
     def __init__(self, forest: Forest, dtype: np.dtype, gpu: Gpu) -> None:
         packed = pack(forest, dtype)
-        self.gpu, self.dtype, self.n_trees = gpu, dtype, forest.n_trees
+        self.gpu = gpu
+        self.dtype = dtype
+        self.n_trees = forest.n_trees
         self.variant = dtype.itemsize, bool(forest.sets), forest.adds_in_float32
-        self.depth, self.mean_nodes = int(packed.depths.max()), len(packed.steps) / forest.n_trees
+        self.depth = int(packed.depths.max())
+        self.mean_nodes = len(packed.steps) / forest.n_trees
         self.arrays = {"steps": upload(packed.steps), "leaf_values": upload(packed.values)}
         self.arrays |= {name: upload(getattr(packed, name)) for name in ("roots", "set_starts", "set_bits")}
         self.all_trees = make_struct("PackedTrees", self.arrays | {"stop": forest.n_trees})
@@ -45,7 +48,11 @@ class Predictor:
         self.is_ready = cupy.cuda.get_current_stream().record()
 
     def predict(self, block: Array, trees: range, margins: Array, trace: Array | None) -> None:
-        """See `Backend.predict`."""
+        """Add trees to the margins, as `Backend.predict` describes.
+
+        Many narrow rows get a thread each (predict/by_row.cu). Rows that are few or wide get a thread for each tree as
+        well (predict/by_tree.cu).
+        """
         cupy.cuda.get_current_stream().wait_event(self.is_ready)
         wanted = self.all_trees.copy()
         wanted["first"], wanted["stop"] = trees.start, trees.stop
@@ -65,12 +72,13 @@ class Predictor:
         return self.gpu.kernel(for_prediction(file, *self.variant), name)
 
     def _count_staged_rows(self, block: Array) -> int:
-        """How many rows fit into a block's shared memory beside the trees, in whole warps."""
+        """Return how many rows fit into a block's shared memory beside the trees, in whole warps."""
         n_rows = (self.gpu.max_dynamic_bytes - self.top_bytes) // (block.shape[1] * block.itemsize)
         return min(n_rows // 32 * 32, constant("ROW_THREADS"))
 
     def _predict_by_row(self, block: Array, block_rows: int, trees: np.ndarray, margins: Array, trace: Array) -> None:
-        (n_rows, n_features), tree_bytes = block.shape, 2 * block.itemsize << self.top_depth
+        n_rows, n_features = block.shape
+        tree_bytes = (2 * block.itemsize) << self.top_depth
         lockstep = constant("LOCKSTEP_TREES")
         group = self.top_bytes // (lockstep * tree_bytes) * lockstep
         shared = self.top_bytes + block_rows * n_features * block.itemsize
@@ -79,7 +87,7 @@ class Predictor:
         launch(kernel, (ceil_div(n_rows, block_rows), margins.shape[1]), block_rows, arguments, shared)
 
     def _top_levels(self) -> np.ndarray:
-        """The `TopLevels` struct, whose arrays are filled on first use."""
+        """Return the `TopLevels` struct, filling its arrays on first use."""
         with self._lock:
             if not self.top_arrays:
                 self._copy_top_levels()
@@ -87,7 +95,8 @@ class Predictor:
         return self.top_struct
 
     def _copy_top_levels(self) -> None:
-        n_paths, threads = self.n_trees << self.top_depth, constant("TOP_THREADS")
+        n_paths = self.n_trees << self.top_depth
+        threads = constant("TOP_THREADS")
         arrays = {
             "steps": cupy.empty(2 * n_paths, self.dtype),
             "exits": cupy.empty(n_paths, np.uint32),
@@ -97,17 +106,20 @@ class Predictor:
         self.top_struct = make_struct("TopLevels", arrays | sizes)
         kernel = self._kernel("predict/by_row.cu", "copy_top_levels")
         launch(kernel, ceil_div(n_paths, threads), threads, (self.all_trees, self.top_struct))
-        self.top_arrays, self.is_ready = arrays, cupy.cuda.get_current_stream().record()
+        self.top_arrays = arrays
+        self.is_ready = cupy.cuda.get_current_stream().record()
 
     def _predict_by_tree(self, block: Array, trees: np.ndarray, n_trees: int, margins: Array, trace: Array) -> None:
+        """Find all leaf values and then add them up, for as many rows at a time as their memory allows."""
         n_rows, n_outputs = margins.shape
         found = trace
         if found is None:
             wanted_bytes = min(8 * n_trees * n_rows, LEAF_VALUE_BYTES)
-            room = self.gpu.available_bytes(wanted_bytes)
-            chunk_rows = max((room if room == wanted_bytes else room // 2) // (8 * n_trees), 1)
+            available = self.gpu.available_bytes(wanted_bytes)
+            chunk_rows = max((available if available == wanted_bytes else available // 2) // (8 * n_trees), 1)
             found = cupy.empty((n_trees, chunk_rows), np.float64)
-        stride, threads = found.shape[1], constant("SUM_THREADS")
+        stride = found.shape[1]
+        threads = constant("SUM_THREADS")
         for first_row in range(0, n_rows, stride):
             count = min(stride, n_rows - first_row)
             self._find_leaf_values(block, first_row, count, trees, found)
@@ -116,13 +128,16 @@ class Predictor:
             launch(self._kernel("predict/by_tree.cu", "add_leaf_values"), grid, threads, arguments)
 
     def _find_leaf_values(self, block: Array, first_row: int, n_rows: int, trees: np.ndarray, found: Array) -> None:
-        (n_trees, stride), threads = found.shape, constant("TREE_THREADS")
-        block_rows, shared = min(WIDE_BLOCK_ROWS, _power_of_two_below(n_rows)), 0
+        """Write the leaf values of `n_rows` rows into `found`, float64 of shape (n_trees, at least n_rows)."""
+        n_trees, stride = found.shape
+        threads = constant("TREE_THREADS")
+        block_rows = min(WIDE_BLOCK_ROWS, _power_of_two_below(n_rows))
+        shared = 0
         if isinstance(block, SparseMatrix):
             kernel = self._kernel("predict/by_tree.cu", "find_sparse_leaf_values")
             rows: tuple[Any, ...] = (_sparse_rows(block, first_row),)
         else:
-            # Three blocks share a multiprocessor, so that some walk while others wait for their rows.
+            # Three blocks run on each multiprocessor, so that some walk while others wait for their rows.
             max_bytes = self.gpu.shared_per_multiprocessor // 3 - RESERVED_SHARED_BYTES
             row_bytes = block.shape[1] * block.itemsize
             if row_bytes <= min(max_bytes, n_trees * self.depth * SECTOR_BYTES):
@@ -140,10 +155,11 @@ class Predictor:
 
 
 def _sparse_rows(block: SparseMatrix, first_row: int) -> np.ndarray:
+    """Return the `SparseRows` struct for the rows from `first_row` on."""
     fields = {"starts": block.starts[first_row:], "features": block.indices, "values": block.values}
     return make_struct("SparseRows", fields | {"fills": block.fills})
 
 
 def _power_of_two_below(count: int) -> int:
-    """The largest that does not exceed the count, or else 1."""
+    """Return the largest power of two that does not exceed the count, or 1 for a count of 0."""
     return 1 << max(count.bit_length() - 1, 0)

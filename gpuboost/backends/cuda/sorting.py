@@ -13,7 +13,8 @@ from gpuboost.utils.grid import Grid
 from gpuboost.utils.jit import formula
 
 LONG_LINE = 1 << 17  # from here on, a line's own radix sort repays its dozen launches
-LOW_HALF, SIGN_BIT = (1 << 32) - 1, 1 << 31
+LOW_HALF = (1 << 32) - 1
+SIGN_BIT = 1 << 31
 
 
 def sort_rows(values: Array, gpu: Gpu) -> None:
@@ -25,8 +26,8 @@ def sort_rows(values: Array, gpu: Gpu) -> None:
         for line in range(len(values)):
             values[line].sort()
     elif values.dtype == np.float32:
-        keys, grid = cupy.empty(values.size, np.int64), Grid(*values.shape)
-        run_kernel(write_sort_key, grid, (values, width, keys), gpu)
+        keys = cupy.empty(values.size, np.int64)
+        run_kernel(write_sort_key, Grid(*values.shape), (values, width, keys), gpu)
         keys.sort()
         run_kernel(read_sort_key, values.size, (keys, values), gpu)
     else:
@@ -48,14 +49,18 @@ def clear_nan_sign(index: int, values: np.ndarray) -> None:
 
 @formula
 def write_sort_key(line: int, place: int, values: np.ndarray, width: int, keys: np.ndarray) -> None:
-    """The line in the high half, and in the low half bits that order as the float32 value does, with NaN last."""
+    """Write an int64 key with the line in its high half, so that one sort of all keys sorts every line.
+
+    The low half has bits that sort as the float32 value does, with NaN last.
+    """
     value = values[line * width + place]
     bits = int(np.float32(value).view(np.int32)) & LOW_HALF
     ordered = bits ^ LOW_HALF if bits >= SIGN_BIT else bits | SIGN_BIT
-    keys[line * width + place] = line << 32 | (LOW_HALF if np.isnan(value) else ordered)
+    keys[line * width + place] = (line << 32) | (LOW_HALF if np.isnan(value) else ordered)
 
 
 @formula
 def read_sort_key(index: int, keys: np.ndarray, values: np.ndarray) -> None:
+    """Recover the float32 value from a key of `write_sort_key`."""
     ordered = keys[index] & LOW_HALF
     values[index] = np.int32(ordered ^ SIGN_BIT if ordered >= SIGN_BIT else ordered ^ LOW_HALF).view(np.float32)

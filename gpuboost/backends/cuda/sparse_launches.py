@@ -1,7 +1,6 @@
 """The kernel launches that search a level's sparse columns. They leave one candidate for each node."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -9,7 +8,7 @@ import numpy as np
 
 from gpuboost.backends.allreduce_buffer import sparse_windows
 from gpuboost.backends.cuda.compiler import Unit
-from gpuboost.backends.cuda.gpu import Gpu, launch
+from gpuboost.backends.cuda.gpu import Gpu, Launch, launch
 from gpuboost.backends.cuda.sparse_memory import SparseMemory
 from gpuboost.backends.cuda.structs import constant
 from gpuboost.backends.cuda.workspace import Workspace
@@ -19,31 +18,38 @@ from gpuboost.utils.arrays import ceil_div
 
 UNITS = NODES, HISTOGRAMS, SCAN = [Unit(f"sparse/{name}.cu") for name in ("nodes", "histograms", "scan")]
 
-Launch = Callable[[], None]
-
 
 def list_sparse_units(job: Job) -> list[Unit]:
     return UNITS if job.n_sparse else []
 
 
 class SparseLaunches:
+    """Prepares the launches of the kernels in cuda_kernels/sparse/, and owns their memory."""
+
     def __init__(self, job: Job, gpu: Gpu, workspace: Workspace) -> None:
-        self.job, self.gpu, self.grower = job, gpu, workspace.arguments
+        self.job = job
+        self.gpu = gpu
+        self.grower = workspace.arguments
         self.memory = SparseMemory(job, gpu)
         # Graphs point to these arrays, so they must live as long as the workspace.
         workspace.arrays |= {f"sparse.{name}": array for name, array in self.memory.arrays.items()}
 
     def search(self, level: int, n_nodes: int) -> list[Launch]:
-        """The launches for a level of at most `n_nodes` nodes, where one process has all rows."""
-        memory, steps = self.memory, self._open_level(level, n_nodes)
-        if (cells := memory.arrays["cells"]).size:
+        """Return the launches for a level of at most `n_nodes` nodes, in one process."""
+        memory = self.memory
+        steps = self._open_level(level, n_nodes)
+        cells = memory.arrays["cells"]
+        if cells.size:
             steps += self._fill_and_search(n_nodes, cells, 0, 0, 0)
         if n_nodes > memory.scans_beyond:
             steps.append(self._prepare(SCAN, "scan_columns", memory.n_scanners))
         return [*steps, self._pick(n_nodes)]
 
     def search_distributed(self, level: int, n_nodes: int, starts: np.ndarray, comm: Communicator) -> None:
-        """Search a level together with the other workers. `starts` is the round's row of `BufferLayout.sparse_starts`."""
+        """Search a level together with the other workers, with an all-reduce for each window of columns. Collective.
+
+        `starts` is the round's row of `BufferLayout.sparse_starts`.
+        """
         for step in self._open_level(level, n_nodes):
             step()
         for first, stop, size in sparse_windows(starts, n_nodes):
@@ -62,6 +68,7 @@ class SparseLaunches:
         ]
 
     def _fill_and_search(self, n_nodes: int, *window: Any) -> list[Launch]:
+        """Return the two launches that build and search histograms. `window` is their last four arguments."""
         memory = self.memory
         n_searchers = min(n_nodes * memory.n_columns, memory.n_searchers)
         return [
@@ -73,7 +80,7 @@ class SparseLaunches:
         return self._prepare(NODES, "pick_sparse", min(n_nodes, self.gpu.resident_blocks(constant("SPARSE_THREADS"))))
 
     def _blocks_for(self, n_warps: int) -> int:
-        """Enough for the warps, but no more than fill the GPU once."""
+        """Return enough blocks for the warps, but no more than fill the GPU once."""
         threads = constant("SPARSE_THREADS")
         return min(ceil_div(32 * max(n_warps, 1), threads), self.gpu.resident_blocks(threads))
 

@@ -23,12 +23,13 @@ _CONSTANTS = dict(re.findall(r"^constexpr int (\w+) = (\d+);", KERNEL_SOURCE, re
 
 
 def constant(name: str) -> int:
+    """Return the value of a `constexpr int` that the kernels define as a plain number."""
     return int(_CONSTANTS[name])
 
 
 @functools.cache
 def struct(name: str) -> np.dtype:
-    """The dtype with the layout of a C++ type. Pointers become uint64."""
+    """Return the dtype that has the layout of a C++ type. Pointers become uint64."""
     if name.endswith("*"):
         return np.dtype(np.uint64)
     if name in _SCALARS or name in FORMULA_STRUCTS:
@@ -39,9 +40,9 @@ def struct(name: str) -> np.dtype:
 
 
 def make_struct(name: str, fields: Mapping[str, Any]) -> np.ndarray:
-    """A kernel argument of a C++ type. A device array becomes its address; None, or no entry, becomes null or 0.
+    """Build a kernel argument of a C++ struct type from the values of its fields.
 
-    The caller must keep the arrays alive.
+    A device array becomes its address, so the caller must keep it alive. A field that is None or left out is null or 0.
     """
     value = np.zeros(1, struct(name))
     for field, given in fields.items():

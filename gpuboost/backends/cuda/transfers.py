@@ -17,7 +17,10 @@ FILLING_THREADS = 4  # one core copies about a quarter of what the bus can carry
 
 
 def upload(array: Array) -> Array:
-    """The array on the current GPU. CuPy pins a whole copy of a host array, so large ones go by an `Uploader`."""
+    """Return an array on the current GPU, copying it if it is on the host. Records become bytes.
+
+    CuPy pins a whole copy of a host array, so large ones should go through an `Uploader`.
+    """
     if on_gpu(array):
         return cupy.asarray(array)
     host = array.view(np.uint8) if array.dtype.names else np.asarray(array, _device_type(array.dtype))
@@ -74,6 +77,8 @@ class Uploader:
 
 
 class _StagingBuffer:
+    """A pinned buffer and a device buffer, with the events that say when each may be written again."""
+
     def __init__(self) -> None:
         self.pinned = _empty_pinned(STAGING_BYTES)
         self.on_device = cupy.empty(STAGING_BYTES, np.uint8)
@@ -81,6 +86,7 @@ class _StagingBuffer:
         self.is_emptied = cupy.cuda.Event(disable_timing=True)
 
     def send(self, source: np.ndarray, target: Array, copy_stream: cupy.cuda.Stream) -> None:
+        """Queue the copy of a host array that fits the buffer to `target`."""
         pinned = self.pinned[: target.nbytes].view(target.dtype).reshape(target.shape)
         on_device = self.on_device[: target.nbytes].view(target.dtype).reshape(target.shape)
         self.has_crossed.synchronize()
@@ -97,8 +103,9 @@ class _StagingBuffer:
 
 
 def _pieces(source: np.ndarray, target: Array) -> Iterator[tuple[np.ndarray, Array]]:
-    """Matching views of the two arrays, each small enough for a staging buffer and contiguous in `target`."""
-    if lines_per_piece := STAGING_BYTES // (target.nbytes // len(target)):
+    """Yield matching views of the two arrays, each small enough for a staging buffer and contiguous in `target`."""
+    lines_per_piece = STAGING_BYTES // (target.nbytes // len(target))
+    if lines_per_piece:
         for first in range(0, len(target), lines_per_piece):
             yield source[first : first + lines_per_piece], target[first : first + lines_per_piece]
     else:
@@ -117,9 +124,10 @@ def _empty_pinned(n_bytes: int) -> np.ndarray:
 
 
 def _device_type(dtype: np.dtype) -> np.dtype:
+    """Return the nearest dtype that a GPU has: native byte order, and float64 for a long double."""
     return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
 
 
 def _is_by_column(array: np.ndarray) -> bool:
-    """Such a matrix, as a data frame's, goes up as it lies, since the GPU transposes faster."""
+    """Return whether a matrix is column-major, as a data frame's is. It then goes up as is: a GPU transposes faster."""
     return array.ndim == 2 and abs(array.strides[0]) < abs(array.strides[1])

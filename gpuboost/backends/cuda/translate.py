@@ -4,7 +4,7 @@ A formula may use assignments, `if`, `while`, `for` over a `range` or a constant
 arithmetic, comparisons, indexing, record fields, constants, formulas (also as arguments) and the calls in `CALLS`.
 A variable keeps the type of its first value and lives in the block that first assigns it. A returned tuple unpacks into
 new variables. `//` and `%` are for numbers that are not negative. Formulas that meet in a kernel need distinct names.
-`gpuboost.formulas.teams` has the loop and the atomics with which several threads share one call.
+`gpuboost.formulas.teams` has the loop and the atomics with which several threads work on one call.
 """
 
 import ast
@@ -59,7 +59,7 @@ OPERATORS: dict[type, str] = {
 
 
 def translate(functions: Iterable[Callable[..., Any]]) -> str:
-    """C++ for the functions and all that they call, in `namespace formula`."""
+    """Return C++ for the functions and all that they call, in `namespace formula`."""
     definitions: dict[Callable[..., Any], str] = {}
     for function in functions:
         _Translator(function, definitions).define()
@@ -67,11 +67,13 @@ def translate(functions: Iterable[Callable[..., Any]]) -> str:
 
 
 def declare_struct(name: str, dtype: np.dtype) -> str:
+    """Return the C++ declaration of a record dtype, with an assertion that the compiler gives it the same size."""
     fields = "".join(f" {TYPES[dtype[field].type]} {field};" for field in dtype.names or ())
     return f'struct {name} {{{fields} }};\nstatic_assert(sizeof({name}) == {dtype.itemsize}, "padding");\n'
 
 
 def literal(value: Any) -> str:
+    """Return a constant as C++. Floats are written in hexadecimal, which is exact."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int):
@@ -84,11 +86,14 @@ def literal(value: Any) -> str:
 
 
 class _Translator:
+    """Translates one function, by walking its syntax tree. It adds the result, after its callees, to `definitions`."""
+
     def __init__(self, function: Callable[..., Any], definitions: dict[Callable[..., Any], str]) -> None:
         self.function = function
         self.definitions = definitions
 
     def define(self) -> None:
+        """Add the function's C++ to `definitions`. A parameter of a type outside `TYPES` makes it a template."""
         if self.function in self.definitions:
             return
         tree = ast.parse(textwrap.dedent(inspect.getsource(self.function))).body[0]
@@ -107,6 +112,7 @@ class _Translator:
         return "{\n" + textwrap.indent("\n".join(lines), "  ") + "\n}"
 
     def statement(self, node: ast.stmt, declared: set[str]) -> Iterator[str]:
+        """Yield the C++ lines for a statement, and add any variables that it declares to `declared`."""
         match node:
             case ast.Assign([ast.Name(name)], value) if name not in declared:
                 declared.add(name)
@@ -153,6 +159,7 @@ class _Translator:
                 raise self.refusal(node)
 
     def expression(self, node: ast.expr) -> str:
+        """Return the C++ for an expression, bracketed so that the languages' rules of precedence do not matter."""
         inner = self.expression
         match node:
             case ast.Constant(value):
@@ -187,6 +194,7 @@ class _Translator:
         return isinstance(node, ast.Name) and node.id in self.function.__code__.co_varnames
 
     def callee(self, node: ast.expr) -> str:
+        """Return the C++ name of a called function, translating it first if it is another formula."""
         if self.is_local(node):
             return self.expression(node)
         function = self.constant(node)
@@ -196,6 +204,7 @@ class _Translator:
         return function.__name__
 
     def constant(self, node: ast.expr) -> Any:
+        """Return the Python value of a global name, or of an attribute of one."""
         match node:
             case ast.Name(name):
                 return (vars(builtins) | self.function.__globals__)[name]
