@@ -18,9 +18,11 @@ def select_backend(device: str, n_jobs: int, near: Array = None, or_cpu: bool = 
     """
     if device == "cpu":
         return CpuBackend(n_jobs)
-    named, needs_gpu = device.partition(":")[2], not or_cpu and device != "auto"
+    needs_gpu = not or_cpu and device != "auto"
+    named = device.partition(":")[2]
+    nearest = near.device.id if on_gpu(near) else None
     try:
-        number = find_gpu(int(named) if named else near.device.id if on_gpu(near) else None, retry=needs_gpu)
+        number = find_gpu(int(named) if named else nearest, retry=needs_gpu)
     except NoGpuError as error:
         if needs_gpu:
             raise NoGpuError(f"device={device!r} cannot be used: {error}") from error.__cause__

@@ -14,24 +14,24 @@ import numpy as np
 
 from gpuboost.backends.job import Batch, Job
 
-WINDOW_BYTES = 64 << 20  # a level whose messages take more is added up in several windows
+WINDOW_BYTES = 64 << 20  # a level whose histograms take more is added up in several windows
 
 
 class BufferLayout(NamedTuple):
     """The layout for a batch of rounds, in int64 cells."""
 
-    starts: np.ndarray  # int64 (n_rounds, n_trees, n_tiled + 1): where each column begins in a tree's messages
-    sizes: np.ndarray  # int64 (n_rounds,): from one message to the next
+    starts: np.ndarray  # int64 (n_rounds, n_trees, n_tiled + 1): where each column begins in a histogram of that tree
+    sizes: np.ndarray  # int64 (n_rounds,): from one histogram to the next
     sparse_starts: np.ndarray  # int64 (n_rounds, n_sparse + 1): where each column would begin in a level of one node
 
 
 def count_channels(job: Job) -> int:
-    return 2 + job.counts_rows
+    return 3 if job.counts_rows else 2
 
 
 def lay_out(job: Job, batch: Batch) -> BufferLayout:
     is_sent = batch.draw_orders >= 0
-    is_sent[..., 0] = True  # it gives a root its sums
+    is_sent[..., 0] = True  # the first column gives a root its sums
     widths = is_sent * job.columns["n_bins"][batch.tiled][:, None] * count_channels(job)
     n_cells = np.delete(job.columns["n_bins"], job.dense_columns) - 1
     sparse_widths = (batch.sparse_draw_orders >= 0).any(axis=1) * n_cells * count_channels(job)

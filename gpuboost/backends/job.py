@@ -10,13 +10,13 @@ import numpy as np
 
 from gpuboost.backends.sparse_columns import SparseColumns
 from gpuboost.comm.communicator import WorkerRows
-from gpuboost.utils.arrays import Array, to_host
+from gpuboost.utils.arrays import Array, ceil_div, to_host
 from gpuboost.utils.jit import Formula
 
-SMALLEST_POOL_BYTES = 128 << 20
+SMALLEST_POOL_BYTES = 128 << 20  # histograms kept for subtraction may always take this much
 BATCH_NODES = 1 << 18  # room for finished trees on the device
-BUSY_LEVELS = 16  # deeper ones hold few rows
-ENTRY_CELLS = 32  # what an entry of a sparse column costs
+BUSY_LEVELS = 16  # estimates of cost count only this many levels, since deeper ones hold few rows
+ENTRY_CELLS = 32  # an entry of a sparse column costs about this many additions to a histogram
 WIDEST_DEPTH = 32  # from here on, only the rows limit the width of a level
 
 # Reads float64 margins (n_outputs, n_rows), and writes a round's unweighted float32 gradients (n_outputs, n_rows, 2).
@@ -40,11 +40,11 @@ class Loss(Protocol):
 
 class Stage(enum.IntEnum):
     TILES = enum.auto()  # lay out the round's columns for histograms
-    GRADIENTS = enum.auto()  # take them at the current margins, and count their exponents
+    GRADIENTS = enum.auto()  # compute the gradients at the current margins, and count their exponents
     ROOTS = enum.auto()  # choose the scales, draw the rows and make the roots the frontier
     COUNT = enum.auto()  # find the thresholds that leave enough rows on both sides
     SEARCH = enum.auto()  # build the frontier's histograms and find each node's best candidate
-    SPARSE = enum.auto()  # improve on those candidates from the sparse columns and the chains
+    SPARSE = enum.auto()  # improve on those candidates from the sparse columns and the pre-sorted features
     SELECT = enum.auto()  # split the nodes whose best candidate pays
     LIMIT_LEAVES = enum.auto()  # undo the splits that would not be among a tree's first max_leaves - 1
     PARTITION = enum.auto()  # hand the rows to the new children, which become the frontier
@@ -71,11 +71,14 @@ class FinishedTrees(NamedTuple):
 class Job:
     """The first five are on the backend's device."""
 
+    # On the backend's device.
     bins: Array  # uint8 (n_dense, n_rows rounded up to 32)
     sparse: SparseColumns  # on the CPU, they may be in `bins` too
     labels: Array  # float32 or float64 (1 or n_trees, n_rows)
     weights: Array | None  # float32 (n_rows,)
     margins: Array  # float64 (n_trees, n_rows), which the grower changes
+
+    # On the host.
     columns: np.ndarray  # COLUMN (n_columns,)
     groups: np.ndarray  # int64 (n_features, n_group_words): the interaction groups of each feature, as bits
     tree_params: np.ndarray  # TREE_PARAMS (1,)
@@ -88,7 +91,7 @@ class Job:
     # For an objective that finds its own leaf values. A grower calls it after each round, with the round's index.
     set_leaves: Callable[[FinishedTrees, int], None] | None = None
     worker_rows: WorkerRows | None = None  # set if other workers hold the rest of the rows; `row_ids` is on the device
-    # Each feature that is scanned in order of its values, as a range of columns. Only the first gets histograms.
+    # The features that get a pre-sorted (exact) scan, each as a range of columns. Only its first column gets histograms.
     presorted: tuple[tuple[int, int], ...] = ()
 
     @property
@@ -103,7 +106,7 @@ class Job:
     @property
     def mean_rows(self) -> int:
         """A worker's rows, if all had as many."""
-        return self.n_rows if self.worker_rows is None else -(-self.worker_rows.n_total // self.worker_rows.comm.size)
+        return self.n_rows if self.worker_rows is None else ceil_div(self.n_total, self.worker_rows.comm.size)
 
     @property
     def n_trees(self) -> int:
@@ -163,17 +166,15 @@ class Job:
 
     @property
     def round(self) -> Round:
-        counts, draw_orders, prunes = (
-            self.counts_rows,
-            self.tree_param("max_leaves") > 0,
-            self.tree_param("prunes_after"),
-        )
-        searches = [Stage.SEARCH, Stage.SPARSE] if self.scans else [Stage.SEARCH]
-        return Round(
-            [Stage.GRADIENTS, Stage.ROOTS, Stage.TILES],
-            [*[Stage.COUNT] * counts, *searches, Stage.SELECT, *[Stage.LIMIT_LEAVES] * draw_orders, Stage.PARTITION],
-            [*[Stage.PRUNE] * prunes, Stage.APPLY],
-        )
+        each_level = [Stage.COUNT, Stage.SEARCH] if self.counts_rows else [Stage.SEARCH]
+        if self.scans:
+            each_level.append(Stage.SPARSE)
+        each_level.append(Stage.SELECT)
+        if self.tree_param("max_leaves"):
+            each_level.append(Stage.LIMIT_LEAVES)
+        each_level.append(Stage.PARTITION)
+        closing = [Stage.PRUNE, Stage.APPLY] if self.tree_param("prunes_after") else [Stage.APPLY]
+        return Round([Stage.GRADIENTS, Stage.ROOTS, Stage.TILES], each_level, closing)
 
     def nodes_at(self, depth: int) -> int:
         """The most nodes that a round can search at one depth."""
@@ -233,7 +234,7 @@ class Batch(NamedTuple):
     first_round: int
     learning_rates: np.ndarray  # float64 (n_rounds,)
     tiled: np.ndarray  # int32 (n_rounds, n_tiled): the ascending columns that a round builds histograms for
-    # int32 (n_rounds, n_trees, n_tiled): the rank of a column's feature among those that the tree drew, or else -1
+    # int32 (n_rounds, n_trees, n_tiled): the place of a column's feature in its tree's draw, or -1 if it was not drawn
     draw_orders: np.ndarray
     sparse_draw_orders: np.ndarray  # the same, of shape (n_rounds, n_trees, n_scanned_columns)
 

@@ -13,9 +13,9 @@ from types import ModuleType
 from gpuboost.utils.arrays import INSTALL_CUDA
 from gpuboost.utils.errors import NoGpuError, UnusableGpuError
 
-OLDEST_GPU = 75
+OLDEST_GPU = 75  # the lowest compute capability that the kernels support
 
-
+# The class and the message of the error, for each step that has failed.
 _failures: dict[Hashable, tuple[type[NoGpuError], str]] = {}
 
 

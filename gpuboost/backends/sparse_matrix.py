@@ -16,7 +16,7 @@ class SparseMatrix:
     """Line k, a row or a column, has `values[starts[k]:starts[k + 1]]` at the `indices` beside them."""
 
     starts: Array  # int64 (n_rows + 1,), from 0
-    indices: Array  # int32 (n_entries,), ascending within a line
+    indices: Array  # int32 (n_entries,), ascending within a row
     values: Array  # (n_entries,)
     width: int
     # (width,): what an absent entry is at each index, if not 0. Binning takes only fills that are all NaN.
@@ -32,7 +32,8 @@ class SparseMatrix:
 
     @staticmethod
     def from_dense(matrix: Array, is_kept: Array | None = None) -> "SparseMatrix":
-        xp, (n_rows, width) = namespace(matrix), matrix.shape
+        xp = namespace(matrix)
+        n_rows, width = matrix.shape
         cells = xp.arange(matrix.size) if is_kept is None else xp.flatnonzero(is_kept)
         starts = _count_below(cells, xp.arange(n_rows + 1) * width)
         return SparseMatrix(starts, (cells % width).astype(np.int32), matrix.reshape(-1)[cells], width)
@@ -77,7 +78,9 @@ class SparseMatrix:
 
     def blocks(self, n_bytes: int, max_rows: int | None = None) -> Iterator[tuple[int, "SparseMatrix"]]:
         """Views of about `n_bytes` or one line, each with the index of its first line."""
-        starts, first, max_entries = to_host(self.starts), 0, n_bytes // (4 + self.dtype.itemsize)
+        starts = to_host(self.starts)
+        max_entries = n_bytes // (4 + self.dtype.itemsize)
+        first = 0
         while first < len(self):
             stop = max(int(np.searchsorted(starts, starts[first] + max_entries, side="right")) - 1, first + 1)
             stop = min(stop, first + (max_rows or len(self)))
@@ -89,7 +92,8 @@ class SparseMatrix:
         return _owners(self.starts)
 
     def dense_row(self, row: int, absent: float = 0.0) -> Array:
-        part, dense = self[row : row + 1], namespace(self.starts).full(self.width, absent, self.dtype)
+        part = self[row : row + 1]
+        dense = namespace(self.starts).full(self.width, absent, self.dtype)
         dense[part.indices] = part.values
         return dense
 
@@ -123,7 +127,8 @@ class SparseMatrix:
 
     def map_columns(self, change: Callable[[int, Array], Array], indices: list[int], dtype: np.dtype) -> "SparseMatrix":
         """Rows in which the values at the ascending `indices`, stored or not, have become `change(index, values)`."""
-        xp, is_chosen = namespace(self.starts), np.zeros(self.width, bool)
+        xp = namespace(self.starts)
+        is_chosen = np.zeros(self.width, bool)
         is_chosen[indices] = True
         entries = xp.flatnonzero(xp.asarray(is_chosen)[self.indices])
         entries = entries[xp.argsort(self.indices[entries])]
@@ -137,7 +142,8 @@ class SparseMatrix:
 
     def with_columns(self, indices: Sequence[int], columns: Array) -> "SparseMatrix":
         """Rows in which each of `indices`, old or just past the last, has all the values of a row of `columns`."""
-        xp, order = namespace(self.starts), np.arange(max(self.width, max(indices) + 1))
+        xp = namespace(self.starts)
+        order = np.arange(max(self.width, max(indices) + 1))
         order[indices] = self.width + np.arange(len(indices))
         rows = stack([self.transpose(), SparseMatrix.from_dense(columns)])[xp.asarray(order)].transpose()
         if self.fills is None:
@@ -168,7 +174,8 @@ def stack(parts: Sequence[SparseMatrix]) -> SparseMatrix:
     """The lines of all parts, in order."""
     if len(parts) == 1:
         return parts[0]
-    xp, firsts = namespace(parts[0].starts), np.cumsum([0, *(len(part.values) for part in parts)]).tolist()
+    xp = namespace(parts[0].starts)
+    firsts = np.cumsum([0, *(len(part.values) for part in parts)]).tolist()
     ends = [part.starts[1:] + first for part, first in zip(parts, firsts, strict=False)]
     return replace(
         parts[0],

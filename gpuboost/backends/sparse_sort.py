@@ -22,8 +22,11 @@ def sort_entries(sparse: SparseBins | None, columns: np.ndarray, backend: Backen
     if on_gpu(sparse.rows):
         _radix_sort(sparse, *ordered, backend)
     elif n_lanes := min(len(columns), MAX_LANES):
-        grid, places = Grid(n_lanes, cost=1 + 4 * len(sparse.rows) // n_lanes), xp.empty(n_lanes * MAX_BINS, np.int64)
-        backend.each(sort_by_bin, grid, n_lanes, len(columns), *sparse[:3], places, *ordered)
+        grid = Grid(n_lanes, cost=1 + 4 * len(sparse.rows) // n_lanes)
+        places = xp.empty(n_lanes * MAX_BINS, np.int64)
+        backend.each(
+            sort_by_bin, grid, n_lanes, len(columns), sparse.starts, sparse.rows, sparse.bins, places, *ordered
+        )
     return SparseColumns(*sparse, *ordered, backend.put(columns.astype(np.int32)))
 
 
@@ -31,8 +34,10 @@ def _radix_sort(sparse: SparseBins, sorted_rows: Array, sorted_bins: Array, back
     """Sort many columns at once by column and bin. The CPU's counting sort would give a column to one GPU thread."""
     if not len(sparse.rows):
         return
-    start, columns = 0, SparseMatrix(sparse.starts, sparse.rows, sparse.bins, width=0)
+    columns = SparseMatrix(sparse.starts, sparse.rows, sparse.bins, width=0)
+    start = 0
     for _, block in columns.blocks(SORT_BYTES, max_rows=2**31 // MAX_BINS):
         order = backend.xp.argsort(block.owners() * MAX_BINS + block.values, kind="stable")
-        own = slice(start, start + len(order))
-        sorted_rows[own], sorted_bins[own], start = block.indices[order], block.values[order], own.stop
+        entries = slice(start, start + len(order))
+        sorted_rows[entries], sorted_bins[entries] = block.indices[order], block.values[order]
+        start = entries.stop

@@ -11,11 +11,11 @@ from gpuboost.utils.jit import formula
 
 N_EXPONENTS = 256
 NOT_FINITE = 255  # the exponent field of an infinity or a NaN
-GRADIENT_BITS = 21
+GRADIENT_BITS = 21  # of a typical large gradient, once it is an integer
 HESSIAN_BITS = 20  # Hessians never cancel, so they fill a 32-bit sum sooner
-MEDIAN_BITS = 12
-NARROW_SUM_BITS = 30
-WIDE_SUM_BITS = 51
+MEDIAN_BITS = 12  # the median value should get at least this many
+NARROW_SUM_BITS = 30  # a sum of all rows that has this many fits an int32
+WIDE_SUM_BITS = 51  # no sum of all rows may have more
 
 
 @formula

@@ -13,7 +13,7 @@ TREE_PARAMS = record(
     "n_tree_features n_level_features n_node_features n_group_words adds_in_float32",
     "reg_lambda reg_alpha gamma min_child_weight max_delta_step subsample weight_scale",
 )
-# One tree's controls in one round's fixed-point units.
+# One tree's penalties and limits in one round's fixed-point units. A `*_unit` converts a result back to the user's.
 SCALED_PARAMS = record(
     "round_key is_bounded",
     "l1 l2 min_hessian gamma largest_step gain_unit value_unit cover_unit gradient_scale hessian_scale chance_scale",
@@ -40,7 +40,7 @@ TREE_NODE = np.dtype(
 # A column of bins. `place` counts the dense ones first and then the sparse. `direction` is its monotone constraint.
 COLUMN = np.dtype([(name, "i4") for name in ("feature", "place", "n_bins", "has_missing", "direction")])
 
-# A step of a tour for SHAP values. An edge has the index of the node that it leads to.
+# A step of a SHAP program. An edge has the index of the node that it leads to.
 SHAP_STEP = np.dtype(
     [
         ("threshold", "f8"),
@@ -58,7 +58,10 @@ SHAP_STEP = np.dtype(
     ]
 )
 
-# For sparse columns: a row's node and fixed-point derivatives, a node of the level, and what a scan knows of one.
+# For the scans of `gpuboost.formulas.sparse`. A row's node and its fixed-point gradient and Hessian:
 MARK = record("node", "g h")
+# A node of the frontier: its index among the tree nodes, its sums, and its best candidate before the scan.
 SEARCHED = record("index tree n_rows key", "g h score")
+# What a scan knows of one node: the sums so far, those of its missing rows, and its best candidate. `lower_h` is the
+# Hessian sum below the common bin. `next` links the nodes that the current column has met; the others' `last_bin` is -1.
 TALLY = record("last_bin n_rows n_missing next key", "g h missing_g missing_h lower_h score left_g left_h")

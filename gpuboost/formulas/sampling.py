@@ -11,10 +11,13 @@ from gpuboost.utils.jit import formula
 
 FLOOR_BITS = 2  # no row's chance is more than this many halvings below the mean, which bounds its weight
 CHANCE_BITS = 19
-CHANCE_POINTS = 1 << CHANCE_BITS
+CHANCE_POINTS = 1 << CHANCE_BITS  # candidates for the factor that turns a gradient's size into a probability
 ROWS, LEVELS, TREES = 1, 2, 3  # keep the draws of one round apart
-# In place of a rank, a feature drawn by weight has this flag, a start and a length: see `training/growing/weighted_draws.py`.
-WEIGHTED, SPAN_BITS, GAP = 1 << 30, 15, 1 << 14
+# Features with weights are drawn by systematic sampling: each has an interval on a line, and is drawn if that holds one
+# of some evenly spaced points. In place of a draw order, such a feature has `WEIGHTED | (start << SPAN_BITS) | length`.
+WEIGHTED = 1 << 30
+SPAN_BITS = 15
+GAP = 1 << 14  # between two of the points; `start` is kept modulo this, and `length` is at most this
 
 
 @formula

@@ -16,9 +16,9 @@ from gpuboost.utils.jit import formula
 # A row's turn at a split. It is ASTRAY if it has already left the path at a split on the same feature.
 LEFT, RIGHT, ASTRAY = 0, 1, 2
 TURNS = 3
-# A tour opens each split before its children and closes it after them.
+# The kinds of step. A depth-first traversal opens each split before its children and closes it after them.
 OPEN_ROOT, OPEN_FIRST, OPEN_SECOND, CLOSE = 0, 1, 2, 3
-MAX_POINTS = 8  # of one tour, so that a GPU keeps them in registers
+MAX_POINTS = 8  # quadrature points in one program, so that a GPU keeps them in registers
 
 
 @formula
@@ -60,7 +60,7 @@ def tabulate_edge(
 
 @formula
 def in_set(code: float, step: Any, set_bits: np.ndarray) -> bool:
-    return (set_bits[step.set_start + (int(code) >> 3)] >> (int(code) & 7)) & 1 != 0
+    return ((set_bits[step.set_start + (int(code) >> 3)] >> (int(code) & 7)) & 1) != 0
 
 
 @formula

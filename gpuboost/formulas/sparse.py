@@ -15,7 +15,7 @@ from gpuboost.formulas.tree_rules import beats, direction_at, missing_goes_left,
 from gpuboost.utils.jit import formula
 
 MARKS_AHEAD = 24  # entries between a prefetch and its use
-SCREEN_SLACK = 1e-9
+SCREEN_SLACK = 1e-9  # covers the rounding error of `might_beat`
 
 
 def prefetch_element(array: Any, index: int) -> None:

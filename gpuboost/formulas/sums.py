@@ -4,8 +4,8 @@ import numpy as np
 
 from gpuboost.utils.jit import Formula, formula
 
-FAN = 16
-RUN = 64
+FAN = 16  # values that `fold` adds into one
+RUN = 64  # values that `scan_run` adds in sequence
 
 
 @formula

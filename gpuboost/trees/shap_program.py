@@ -14,7 +14,7 @@ from gpuboost.utils.jit import entry, inlined
 EDGE = np.dtype(
     [
         ("fraction", "f8"),  # of the parent's cover
-        ("earlier_fraction", "f8"),  # the product of the shares above it that stem from the parent's feature
+        ("earlier_fraction", "f8"),  # the product of the fractions above it that stem from the parent's feature
         ("mean", "f8"),  # of the leaves below, by cover
         ("parent", "i4"),
         ("parent_feature", "i4"),
@@ -33,7 +33,7 @@ class ShapProgram(NamedTuple):
     steps: Array  # SHAP_STEP (n_steps,)
     tree_starts: Array  # int64 (n_trees + 1,)
     above: Array  # int32 (n_edges, 2): the edge into the parent, and the parent's feature
-    set_bits: Array
+    set_bits: Array  # as in `Packed`
     table: Array  # float64 (n_edges, TURNS, n_points, 2): factors and rates
     weights: Array  # float64 (n_points,)
     rounder: float  # see `quantise`
@@ -45,7 +45,7 @@ class Traversal(NamedTuple):
 
     steps: np.ndarray
     tree_starts: np.ndarray
-    edges: np.ndarray
+    edges: np.ndarray  # EDGE (n_nodes,)
     set_bits: np.ndarray
 
 

@@ -109,7 +109,8 @@ class CpuBackend:
     def predict(
         self, block: Array, forest: Forest, margins: Array, trace: Array | None = None, trees: range | None = None
     ) -> None:
-        (n_rows, width), dtype = block.shape, block.dtype
+        n_rows, width = block.shape
+        dtype = block.dtype
         packed, used, slots = forest.derived((self.name, dtype, width), lambda: _pack_used(forest, width, dtype))
         if trees is not None:
             packed = packed.only(trees)

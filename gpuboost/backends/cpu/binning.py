@@ -8,10 +8,10 @@ from gpuboost.backends.cpu.runtime.memory import (
     atomic_add,
     compare_and_swap,
     element_of,
-    fetch_share,
     offset,
     pointer,
     pointer_as,
+    prefetch_rows,
 )
 from gpuboost.backends.protocol import Summary
 from gpuboost.formulas import cuts as cutting
@@ -21,8 +21,9 @@ from gpuboost.utils.jit import entry, inlined
 
 BLOCK_ROWS = 256
 BIN_BITS = 8
-WIDE_COLUMNS, FEW_ROWS = 16, 32
-EMPTY = -1
+WIDE_COLUMNS = 16  # a feature's columns beyond this many are binned by `bin_few`
+FEW_ROWS = 32  # rows that it tests at once
+EMPTY = -1  # the bits of a free slot, which are a NaN
 
 
 @inlined
@@ -40,7 +41,7 @@ def is_known(slots: Pointer, n_distinct: Pointer, key: int) -> bool:
 
 
 @inlined
-def offer_specimen(min_hash_sample: Pointer, key: int) -> None:
+def offer_to_sample(min_hash_sample: Pointer, key: int) -> None:
     slot = offset(min_hash_sample, cutting.slot_of(key))
     held = slot[0]
     while held == EMPTY or scramble(key) < scramble(held):
@@ -53,15 +54,17 @@ def summarise_run(column: Pointer, count: int, stride: int, summary: Summary, fe
     slots = pointer_as(pointer(summary.distinct[feature]), np.int64)
     min_hash_sample = pointer_as(pointer(summary.min_hash_sample[feature]), np.int64)
     n_distinct = offset(pointer(summary.n_distinct), feature)
-    is_collecting, saw_missing = n_distinct[0] <= max_bin, False
+    is_collecting = n_distinct[0] <= max_bin
+    saw_missing = False
     last = before = np.nan  # with these, a column of two values needs no lookups
     for row in range(count):
         value = np.float64(column[row * stride]) + 0.0  # the two zeros are one value
         saw_missing |= np.isnan(value)
         if (value != last) & (value != before) & (value == value):
-            last, before, key = value, last, int(np.float64(value).view(np.int64))
+            last, before = value, last
+            key = int(np.float64(value).view(np.int64))
             if not (is_collecting and is_known(slots, n_distinct, key)):
-                offer_specimen(min_hash_sample, key)
+                offer_to_sample(min_hash_sample, key)
     if saw_missing and not summary.has_missing[feature]:
         summary.has_missing[feature] = 1
 
@@ -72,7 +75,7 @@ def summarise(values: Strided, n_features: int, summary: Summary, max_bin: int) 
     n_rows = values.n_rows
     for first in range(0, n_rows, BLOCK_ROWS):
         for feature in range(n_features):
-            fetch_share(values, first + BLOCK_ROWS, BLOCK_ROWS, feature, feature, n_features)
+            prefetch_rows(values, first + BLOCK_ROWS, BLOCK_ROWS, feature, feature, n_features)
             column = element_of(values, first, feature)
             summarise_run(column, min(BLOCK_ROWS, n_rows - first), values.row_step, summary, feature, max_bin)
 
@@ -82,10 +85,12 @@ def summarise_sparse(
     starts: np.ndarray, values: np.ndarray, n_rows: int, zero: np.ndarray, summary: Summary, first: int, max_bin: int
 ) -> None:
     """`starts` begins with that of feature `first`. `zero` holds one 0."""
-    for line in range(len(starts) - 1):
-        start, stop, feature = starts[line], starts[line + 1], first + line
-        for at in range(start, stop, BLOCK_ROWS):
-            summarise_run(offset(pointer(values), at), min(BLOCK_ROWS, stop - at), 1, summary, feature, max_bin)
+    for column in range(len(starts) - 1):
+        start, stop, feature = starts[column], starts[column + 1], first + column
+        for position in range(start, stop, BLOCK_ROWS):
+            summarise_run(
+                offset(pointer(values), position), min(BLOCK_ROWS, stop - position), 1, summary, feature, max_bin
+            )
         summarise_run(pointer(zero), int(stop - start < n_rows), 1, summary, feature, max_bin)
 
 
@@ -135,7 +140,7 @@ def assign_bins(
     for first in range(0, n_rows, BLOCK_ROWS):
         size = min(BLOCK_ROWS, n_rows - first)
         for column, feature in enumerate(features):
-            fetch_share(values, first + BLOCK_ROWS, BLOCK_ROWS, np.int64(feature), column, len(features))
+            prefetch_rows(values, first + BLOCK_ROWS, BLOCK_ROWS, np.int64(feature), column, len(features))
             source = element_of(values, first, feature)
             edges, bins = pointer(thresholds[column]), offset(pointer(columns[column]), first_row + first)
             is_wide = column >= WIDE_COLUMNS and features[column - WIDE_COLUMNS] == feature

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.predict_top import BLOCK_ROWS, descend_top_levels
-from gpuboost.backends.cpu.runtime.memory import Pointer, Strided, aligned, element_of, fetch_share, offset, pointer
+from gpuboost.backends.cpu.runtime.memory import Pointer, Strided, aligned, element_of, offset, pointer, prefetch_rows
 from gpuboost.trees.forest import Packed
 from gpuboost.utils.jit import entry, inlined, inner
 
@@ -35,48 +35,53 @@ class Walk(NamedTuple):
 
 
 @inlined
-def descend(at: Pointer, size: int, block: Pointer, codes: Pointer, packed: Packed, may_miss: bool) -> None:
+def descend(reached: Pointer, size: int, block: Pointer, codes: Pointer, packed: Packed, may_miss: bool) -> None:
     """Move each row one level down, by the shortest loop that serves."""
     steps, set_starts, set_bits = packed.steps, pointer(packed.set_starts), pointer(packed.set_bits)
     if len(packed.set_starts):
         for row in range(size):
-            step, start = steps[at[row]], set_starts[at[row]]
+            step, start = steps[reached[row]], set_starts[reached[row]]
             cell = row + (step.feature_and_missing_right >> 1) * BLOCK_ROWS
             value, code = block[cell], codes[cell]
-            is_right = set_bits[start + (code >> 3)] >> (code & 7) | np.isnan(value) & step.feature_and_missing_right
-            at[row] = step.left + (is_right & 1 | (value >= step.threshold))
+            is_right = (set_bits[start + (code >> 3)] >> (code & 7)) | (
+                np.isnan(value) & step.feature_and_missing_right
+            )
+            reached[row] = step.left + ((is_right & 1) | (value >= step.threshold))
     elif may_miss:
         for row in range(size):
-            step = steps[at[row]]
+            step = steps[reached[row]]
             value = block[row + (step.feature_and_missing_right >> 1) * BLOCK_ROWS]
-            at[row] = step.left + ((value >= step.threshold) | np.isnan(value) & step.feature_and_missing_right)
+            reached[row] = step.left + ((value >= step.threshold) | (np.isnan(value) & step.feature_and_missing_right))
     else:
         for row in range(size):
-            step = steps[at[row]]
-            at[row] = step.left + (block[row + (step.feature_and_missing_right >> 1) * BLOCK_ROWS] >= step.threshold)
+            step = steps[reached[row]]
+            reached[row] = step.left + (
+                block[row + (step.feature_and_missing_right >> 1) * BLOCK_ROWS] >= step.threshold
+            )
 
 
 @inlined
 def add_tree(tree: int, block: int, first: int, size: int, may_miss: bool, packed: Packed, walk: Walk) -> None:
     """Walk a block's `size` rows, which begin at row `first`, in lockstep."""
-    at, values, codes = pointer(walk.nodes), pointer(walk.panel[block]), pointer(walk.codes[block])
-    n_crossed, n_outputs = 0, walk.margins.shape[1]
+    reached, values, codes = pointer(walk.nodes), pointer(walk.panel[block]), pointer(walk.codes[block])
+    n_crossed = 0
+    n_outputs = walk.margins.shape[1]
     if size >= MIN_SIMD_ROWS:
-        n_crossed = descend_top_levels(at, values, walk.panel.itemsize, packed, tree, may_miss)
+        n_crossed = descend_top_levels(reached, values, walk.panel.itemsize, packed, tree, may_miss)
     else:
         for row in range(size):
-            at[row] = packed.roots[tree]
+            reached[row] = packed.roots[tree]
     for level in range(n_crossed, packed.depths[tree]):
         if level >= CHECKED_DEPTH:
             n_walking = 0
             for row in range(size):
-                n_walking += packed.steps[at[row]].left != at[row]
+                n_walking += packed.steps[reached[row]].left != reached[row]
             if n_walking == 0:
                 break
-        descend(at, size, values, codes, packed, may_miss)
+        descend(reached, size, values, codes, packed, may_miss)
     sums = offset(pointer(walk.margins[first]), np.uint32(tree) % np.uint32(n_outputs))
     for row in range(size):
-        sums[row * n_outputs] += packed.values[at[row]]
+        sums[row * n_outputs] += packed.values[reached[row]]
     for row in range(size if packed.adds_in_float32 else 0):
         sums[row * n_outputs] = np.float32(sums[row * n_outputs])
     for row in range(size if len(walk.trace) else 0):
@@ -91,7 +96,8 @@ def add_trees(first: int, stop: int, may_miss: bool, packed: Packed, walk: Walk)
         for feature in packed.coded_features:
             for cell in range(feature * BLOCK_ROWS, feature * BLOCK_ROWS + min(BLOCK_ROWS, stop - row)):
                 codes[cell] = -1 if np.isnan(values[cell]) else np.int32(values[cell])
-    roots, begin = packed.roots, 0
+    roots = packed.roots
+    begin = 0
     for end in range(1, len(roots) + 1):
         if end == len(roots) or roots[end] - roots[begin] >= GROUP_NODES:
             for block, row in enumerate(range(first, stop, BLOCK_ROWS)):
@@ -103,9 +109,10 @@ def add_trees(first: int, stop: int, may_miss: bool, packed: Packed, walk: Walk)
 @inlined
 def gather(values: Strided, first: int, size: int, used: np.ndarray, block: Pointer) -> int:
     """Copy some columns of `size` rows into a block, and count their missing values."""
-    step, n_missing = values.row_step, 0
+    step = values.row_step
+    n_missing = 0
     for slot, feature in enumerate(used):
-        fetch_share(values, first + size, size, np.int64(feature), slot, len(used))
+        prefetch_rows(values, first + size, size, np.int64(feature), slot, len(used))
         column, line = element_of(values, first, feature), offset(block, slot * BLOCK_ROWS)
         for lane in range(size):
             line[lane] = column[lane * step]
@@ -120,7 +127,8 @@ def predict(values: Strided, used: np.ndarray, start: int, stop: int, packed: Pa
     """The trees' feature f is column `used[f]` of `values`."""
     panel_rows = len(walk.panel) * BLOCK_ROWS
     for first in range(start, stop, panel_rows):
-        last, n_missing = min(first + panel_rows, stop), 0
+        last = min(first + panel_rows, stop)
+        n_missing = 0
         for block, row in enumerate(range(first, last, BLOCK_ROWS)):
             n_missing += gather(values, row, min(BLOCK_ROWS, last - row), used, pointer(walk.panel[block]))
         add_trees(first, last, n_missing > 0, packed, walk)
@@ -149,7 +157,8 @@ def predict_sparse(
             for lane in range(BLOCK_ROWS):
                 walk.panel[block, slot * BLOCK_ROWS + lane] = fill
     for first in range(start, stop, panel_rows):
-        last, n_missing = min(first + panel_rows, stop), n_missing_fills
+        last = min(first + panel_rows, stop)
+        n_missing = n_missing_fills
         for row in range(last - first):
             cells = offset(pointer(walk.panel[row // BLOCK_ROWS]), row % BLOCK_ROWS)
             for stored in range(starts[first + row], starts[first + row + 1]):

@@ -29,18 +29,20 @@ def _at_root(_: Any) -> Any:
 
 
 @intrinsic
-def _pass_node(_: Any, moved: Any, at: Any, node: Any, left: Any, values: Any, threshold: Any, nan_right: Any) -> Any:
+def _pass_node(
+    _: Any, moved: Any, places: Any, node: Any, left: Any, values: Any, threshold: Any, nan_right: Any
+) -> Any:
     """`moved`, but with a child of `node` for each row that is `at` it."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        moved, at, node, left, address, threshold, nan_right = args
+        moved, places, node, left, address, threshold, nan_right = args
         values = load_vector(builder, address, threshold.type, BLOCK_ROWS)
         node, left, threshold = (broadcast(builder, value, BLOCK_ROWS) for value in (node, left, threshold))
         is_right = builder.select(
             nan_right, builder.fcmp_unordered(">=", values, threshold), builder.fcmp_ordered(">=", values, threshold)
         )
         children = builder.add(left, builder.zext(is_right, left.type))
-        return builder.select(builder.icmp_unsigned("==", at, node), children, moved)
+        return builder.select(builder.icmp_unsigned("==", places, node), children, moved)
 
     return PLACES(PLACES, PLACES, types.uint8, types.uint8, values, values.dtype, types.boolean), generate
 
@@ -55,23 +57,31 @@ def _store_nodes(_: Any, target: Any, places: Any, root: Any) -> Any:
 
 
 @inlined
-def descend_top_levels(at: Pointer, block: Pointer, itemsize: int, packed: Packed, tree: int, may_miss: bool) -> int:
+def descend_top_levels(
+    reached: Pointer, block: Pointer, itemsize: int, packed: Packed, tree: int, may_miss: bool
+) -> int:
     """Write each row's node into `at`, and return how many levels down that is."""
     root = packed.roots[tree]
-    places, start, stop, level = _at_root(), 0, 1, 0
+    places = _at_root()
+    start, stop = 0, 1  # the nodes of the level, counted from the root
+    level = 0
+    # The last test ensures that the next level's nodes can be counted in a byte.
     while (
         level < packed.plain_depths[tree] and (stop - start) * itemsize <= LEVEL_BYTES and 3 * stop - 2 * start <= 256
     ):
-        moved, next_stop = places, stop
+        moved = places
+        next_stop = stop
         for node in range(start, stop):
             step = packed.steps[np.uint32(root + node)]
             left, values = step.left - root, offset(block, (step.feature_and_missing_right >> 1) * BLOCK_ROWS)
             if may_miss:
-                nan_right = step.feature_and_missing_right & 1 != 0
+                nan_right = (step.feature_and_missing_right & 1) != 0
                 moved = _pass_node(moved, places, node, left, values, step.threshold, nan_right)
             else:
                 moved = _pass_node(moved, places, node, left, values, step.threshold, False)
             next_stop += 2 * (left != node)
-        places, start, stop, level = moved, stop, next_stop, level + 1
-    _store_nodes(at, places, root)
+        places = moved
+        start, stop = stop, next_stop
+        level += 1
+    _store_nodes(reached, places, root)
     return level

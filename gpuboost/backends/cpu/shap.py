@@ -44,16 +44,16 @@ def open_split(step: Any, program: ShapProgram, current: Pointer, held: Pointer,
     for lane in range(0, lanes, LANES):
         turns = load(held, n_points * lanes + lane)
         for point in range(n_points):
-            at = point * lanes + lane
-            product = load(current, at)
+            cell = point * lanes + lane
+            product = load(current, cell)
             if step.kind == OPEN_ROOT:
                 product = splat(pointer(program.weights)[point])
             elif step.kind == OPEN_SECOND:
-                product, first_sum = load(above, at), product
-                store(above, at, first_sum)
+                product, first_sum = load(above, cell), product
+                store(above, cell, first_sum)
             near, far = look_up(program, step.near, 2 * point, turns), look_up(program, step.far, 2 * point, turns)
-            store(current, at, product * near)
-            store(held, at, product * far)
+            store(current, cell, product * near)
+            store(held, cell, product * far)
 
 
 @inlined
@@ -63,27 +63,29 @@ def close_split(step: Any, program: ShapProgram, current: Pointer, held: Pointer
     for lane in range(0, lanes, LANES):
         turns, total = load(held, n_points * lanes + lane), splat(0.0)
         for point in range(n_points):
-            at, rate = point * lanes + lane, 2 * point + 1
-            near, far = load(current, at), load(held, at)
+            cell, rate = point * lanes + lane, 2 * point + 1
+            near, far = load(current, cell), load(held, cell)
             term = near * look_up(program, step.near, rate, turns) + far * look_up(program, step.far, rate, turns)
-            store(current, at, near + far)
-            store(held, at, term)
+            store(current, cell, near + far)
+            store(held, cell, term)
             total = total + term
         store(sums, lane, load(sums, lane) + quantise(total, splat(program.rounder)))
 
 
 @inlined
-def add_pairs(step: Any, program: ShapProgram, terms: Pointer, turns: Pointer, sums: Pointer, lanes: int) -> None:
+def add_interactions(
+    step: Any, program: ShapProgram, terms: Pointer, turns: Pointer, sums: Pointer, lanes: int
+) -> None:
     """Pair a split that has been closed with each edge above it."""
     above, n_points, edge = pointer(program.above), len(program.weights), np.int64(step.edge)
     for depth in range(step.depth - 1, -1, -1):
         feature = above[2 * edge + 1]
-        pair = offset(sums, feature * lanes)
+        cells = offset(sums, feature * lanes)
         for lane in range(0, lanes if feature != step.feature else 0, LANES):
             turn, total = load(turns, depth * (n_points + 1) * lanes + lane), splat(0.0)
             for point in range(n_points):
                 total = total + load(terms, point * lanes + lane) * look_up(program, edge, 2 * point + 1, turn)
-            store(pair, lane, load(pair, lane) + quantise(total, splat(program.rounder)))
+            store(cells, lane, load(cells, lane) + quantise(total, splat(program.rounder)))
         edge = np.int64(above[2 * edge])
 
 
@@ -99,7 +101,7 @@ def add_shap(
     current, level, n_points = pointer(stack), stack[0].size, len(program.weights)
     turns = offset(current, 3 * level - lanes)
     for tile in range(len(tiles)):
-        values, own = pointer(tiles[tile]), pointer(sums[tile])
+        values, tile_sums = pointer(tiles[tile]), pointer(sums[tile])
         for index in range(len(program.steps)):
             step, coming = program.steps[index], program.steps[min(index + STEPS_AHEAD, len(program.steps) - 1)]
             children = offset(pointer(program.table), table_place(min(coming.near, coming.far), 0, n_points))
@@ -107,12 +109,12 @@ def add_shap(
                 prefetch(offset(children, place))
             held, line = offset(current, (step.depth + 2) * level), step.output * n_features + step.feature
             if step.kind != CLOSE:
-                own_turns, earlier = offset(turns, step.depth * level), offset(turns, step.earlier_depth * level)
+                step_turns, earlier = offset(turns, step.depth * level), offset(turns, step.earlier_depth * level)
                 column = offset(values, step.feature * lanes)
-                find_turns(step, column, pointer(program.set_bits), own_turns, earlier, lanes)
+                find_turns(step, column, pointer(program.set_bits), step_turns, earlier, lanes)
                 open_split(step, program, current, held, offset(held, -level), lanes)
                 continue
             cell = line * n_features + step.feature if with_interactions else line
-            close_split(step, program, current, held, offset(own, cell * lanes), lanes)
+            close_split(step, program, current, held, offset(tile_sums, cell * lanes), lanes)
             if with_interactions:
-                add_pairs(step, program, held, turns, offset(own, line * n_features * lanes), lanes)
+                add_interactions(step, program, held, turns, offset(tile_sums, line * n_features * lanes), lanes)

@@ -12,16 +12,17 @@ from gpuboost.utils.jit import inner
 def column_cells(ws: Workspace, task: int, position: int) -> tuple[Pointer, int]:
     """Where one column of a task's message begins, and how many bins it has."""
     state = ws.state[0]
-    starts = pointer(ws.message_starts[state.round, ws.open_nodes[ws.tasks[task].built].tree])
-    start = (task - state.first_task) * ws.message_sizes[state.round] + starts[position]
-    return offset(pointer(ws.messages), start), (starts[position + 1] - starts[position]) // ws.n_channels
+    starts = pointer(ws.buffer_starts[state.round, ws.open_nodes[ws.tasks[task].built].tree])
+    start = (task - state.first_task) * ws.buffer_sizes[state.round] + starts[position]
+    return offset(pointer(ws.buffer), start), (starts[position + 1] - starts[position]) // ws.n_channels
 
 
 @inner
 def pack_group(ws: Workspace, task: int, group: int, wide: Pointer) -> None:
     step, is_counting = ws.n_channels, ws.state[0].is_counting
     for position in range(group * LANES, min((group + 1) * LANES, ws.tiled.shape[1])):
-        (cells, n_bins), lane = column_cells(ws, task, position), offset(wide, position % LANES)
+        cells, n_bins = column_cells(ws, task, position)
+        lane = offset(wide, position % LANES)
         for bin in range(n_bins):
             if not is_counting:
                 cells[bin * step] = np.int64(lane[bin * 2 * LANES])
@@ -34,7 +35,8 @@ def unpack_group(ws: Workspace, task: int, group: int, wide: Pointer) -> None:
     step, is_counting = ws.n_channels, ws.state[0].is_counting
     for position in range(group * LANES, (group + 1) * LANES):
         cells, n_bins = column_cells(ws, task, min(position, ws.tiled.shape[1] - 1))
-        lane, n_bins = offset(wide, position % LANES), n_bins if position < ws.tiled.shape[1] else 0
+        n_bins = n_bins if position < ws.tiled.shape[1] else 0  # spare lanes are cleared
+        lane = offset(wide, position % LANES)
         for bin in range(n_bins):
             lane[bin * 2 * LANES], lane[(bin * 2 + 1) * LANES] = cells[bin * step], cells[bin * step + 1 + is_counting]
         for bin in range(n_bins, ws.group_bins[group]):

@@ -16,6 +16,7 @@ from gpuboost.backends.cpu.grow.workspace import (
 )
 from gpuboost.backends.cpu.runtime.memory import pointer
 from gpuboost.formulas import growth
+from gpuboost.formulas.elementary import ceil_div
 from gpuboost.formulas.tree_rules import may_split, no_score, node_score
 from gpuboost.utils.jit import inlined, inner
 
@@ -28,7 +29,8 @@ PIECE_ROWS = 4096  # a smaller piece would not repay its merging
 def start_search(ws: Workspace, index: int, g: float, h: float) -> None:
     node = ws.open_nodes[index]
     unsplit = node_score(g, h, tree_node(ws, index), scaled_params_of(ws, node.tree))
-    node.g, node.h, node.score = g, h, no_score() if ws.tree_params[0].prunes_after else unsplit
+    node.g, node.h = g, h
+    node.score = no_score() if ws.tree_params[0].prunes_after else unsplit
 
 
 @inner
@@ -36,7 +38,10 @@ def open_leaf(ws: Workspace, tree: int, g: float, h: float) -> None:
     """The next node, whose `TREE_NODE` is written, has no candidate yet."""
     state = ws.state[0]
     node = ws.open_nodes[state.n_nodes]
-    node.tree, node.n_rows, node.slot, node.is_final, node.key, node.kept_at = tree, 0, -1, True, -1, -1
+    node.tree = tree
+    node.n_rows = 0
+    node.is_final = True
+    node.slot = node.key = node.kept_at = -1
     start_search(ws, state.n_nodes, g, h)
     state.n_nodes += 1
 
@@ -50,9 +55,9 @@ def open_roots(ws: Workspace) -> None:
     state.n_free_slots = len(ws.free_slots)
     for slot in range(len(ws.free_slots)):
         ws.free_slots[slot] = len(ws.free_slots) - 1 - slot
-    for tree in range(len(ws.root_sums)):
+    for tree in range(ws.n_trees):
         g = h = n_rows = 0.0
-        for shard in range(len(ws.ranges)):
+        for shard in range(ws.n_shards):
             sums = pointer(ws.root_sums[tree, shard])
             g, h, n_rows = g + sums[0], h + sums[1], n_rows + sums[2]
         growth.place_root(tree_node(ws, tree), tree, scaled_params_of(ws, tree))
@@ -70,8 +75,8 @@ def select_splits(ws: Workspace) -> None:
         node, record = ws.open_nodes[index], tree_node(ws, index)
         scaled_params = scaled_params_of(ws, node.tree)
         if growth.try_split(record, node.score, node.key, node.g, node.h, scaled_params, tree_params):
-            own, left = state.round_start + index, state.round_start + state.n_nodes
-            growth.add_children(ws.nodes, own, left, node, ws.columns[record.feature], scaled_params)
+            parent, left = state.round_start + index, state.round_start + state.n_nodes
+            growth.add_children(ws.nodes, parent, left, node, ws.columns[record.feature], scaled_params)
             open_leaf(ws, node.tree, node.left_g, node.left_h)
             open_leaf(ws, node.tree, node.g - node.left_g, node.h - node.left_h)
             node.is_final = not growth.children_may_split(record, node, scaled_params, tree_params)
@@ -80,7 +85,7 @@ def select_splits(ws: Workspace) -> None:
 @inlined
 def is_searched(ws: Workspace, index: int) -> bool:
     node = ws.open_nodes[index]
-    if ws.is_shared:  # a root's sums come with its histogram
+    if ws.is_distributed:  # a root's sums come with its histogram
         return ws.state[0].level == 0 or may_split(node.h, scaled_params_of(ws, node.tree))
     return growth.is_worth_searching(node.n_rows, node.h, scaled_params_of(ws, node.tree), ws.tree_params[0])
 
@@ -95,7 +100,7 @@ def add_task(ws: Workspace, built: int, derived: int) -> None:
     state, node = ws.state[0], ws.open_nodes[built]
     if derived < 0 and not is_searched(ws, built):
         return
-    if not is_last_level(ws) and (ws.is_shared or node.n_rows >= SLOT_ROWS) and state.n_free_slots:
+    if not is_last_level(ws) and (ws.is_distributed or node.n_rows >= SLOT_ROWS) and state.n_free_slots:
         state.n_free_slots -= 1
         node.slot = ws.free_slots[state.n_free_slots]
     ws.tasks[state.n_tasks].built, ws.tasks[state.n_tasks].derived = built, derived
@@ -105,21 +110,22 @@ def add_task(ws: Workspace, built: int, derived: int) -> None:
 @inner
 def plan_children(ws: Workspace) -> None:
     state = ws.state[0]
-    for shard in range(len(ws.ranges)):
+    for shard in range(ws.n_shards):
         for parent in range(state.parents_start, state.frontier_start):
             if not ws.open_nodes[parent].is_final and ws.open_nodes[parent].n_rows:
                 left = tree_node(ws, parent).left - state.round_start
                 ws.open_nodes[left].n_rows += range_of(ws, shard, left)[1] - range_of(ws, shard, left)[0]
     for parent in range(state.parents_start, state.frontier_start):
-        node, subtracts = ws.open_nodes[parent], False
+        node = ws.open_nodes[parent]
+        subtracts = False
         if not node.is_final:
             left = tree_node(ws, parent).left - state.round_start
             ws.open_nodes[left + 1].n_rows = node.n_rows - ws.open_nodes[left].n_rows
             left_is_smaller = 2 * ws.open_nodes[left].n_rows < node.n_rows
-            if ws.is_shared and (node.slot < 0 or not (state.n_free_slots or is_last_level(ws))):
+            if ws.is_distributed and (node.slot < 0 or not (state.n_free_slots or is_last_level(ws))):
                 left_is_smaller = 2 * node.left_h < node.h  # the choice sets the tasks' order, or who has a slot
             smaller, larger = (left, left + 1) if left_is_smaller else (left + 1, left)
-            subtracts = node.slot >= 0 and (ws.is_shared or (node.n_rows >= SLOT_ROWS and is_searched(ws, larger)))
+            subtracts = node.slot >= 0 and (ws.is_distributed or (node.n_rows >= SLOT_ROWS and is_searched(ws, larger)))
             add_task(ws, smaller, larger if subtracts else -1)
             if subtracts:
                 ws.open_nodes[larger].slot = node.slot
@@ -133,7 +139,7 @@ def plan_children(ws: Workspace) -> None:
 @inner
 def plan_histograms(ws: Workspace) -> None:
     """List the level's tasks, and cut those that one thread would be left finishing alone."""
-    state, n_tiles, n_threads = ws.state[0], len(ws.tiles), len(ws.narrow)
+    state, n_tiles, n_threads = ws.state[0], len(ws.tiles), ws.n_threads
     state.n_tasks = state.stop_task = 0
     if state.level:
         plan_children(ws)
@@ -149,7 +155,7 @@ def plan_histograms(ws: Workspace) -> None:
     for index in range(state.n_tasks):
         task = ws.tasks[index]
         n_rows = ws.open_nodes[task.built].n_rows
-        pieces = min(-(-n_rows * ITEMS_PER_THREAD * n_threads // cost), n_rows // PIECE_ROWS)
+        pieces = min(ceil_div(n_rows * ITEMS_PER_THREAD * n_threads, cost), n_rows // PIECE_ROWS)
         pieces = pieces if n_threads > 1 or n_rows > LONG_ROWS else 1
         task.pieces = pieces - pieces % n_threads if pieces > n_threads else max(pieces, 1)
         task.first_item, task.first_partial = n_items, n_partials

@@ -17,17 +17,17 @@ from gpuboost.formulas.tree_rules import set_scale, set_scaled_params
 from gpuboost.utils.jit import c_function, inlined, inner
 
 BLOCK_ROWS = 1024
-LEFT_OUT = -1  # in place of a float32 pair, whose NaNs it could be
+LEFT_OUT = -1  # the `grad_hess` of a row that was not drawn; as float32 it is two NaNs, which no drawn row has
 
 
 @inlined
 def pack_floats(gradient: np.float32, hessian: np.float32) -> np.int64:
-    return np.int64(np.float32(gradient).view(np.int32)) << 32 | np.int64(np.float32(hessian).view(np.uint32))
+    return (np.int64(np.float32(gradient).view(np.int32)) << 32) | np.int64(np.float32(hessian).view(np.uint32))
 
 
 @inlined
-def unpack_floats(pair: np.int64) -> tuple[np.float32, np.float32]:
-    return np.int32(pair >> 32).view(np.float32), np.int32(pair & (LARGE - 1)).view(np.float32)
+def unpack_floats(packed: np.int64) -> tuple[np.float32, np.float32]:
+    return np.int32(packed >> 32).view(np.float32), np.int32(packed & (LARGE - 1)).view(np.float32)
 
 
 @functools.cache
@@ -41,7 +41,7 @@ def compile_derivatives(derivatives: Callable[..., Any] | None, is_softmax: bool
         labels: Pointer, margins: Pointer, grad_hess: Pointer, shape: Pointer, settings: Pointer, _: Pointer
     ) -> None:
         for row in range(shape[0]):  # the caller's float32 array has the gradient in the low half
-            grad_hess[row] = grad_hess[row] << 32 | grad_hess[row] >> 32 & 0xFFFFFFFF
+            grad_hess[row] = (grad_hess[row] << 32) | ((grad_hess[row] >> 32) & 0xFFFFFFFF)
 
     def one_output(
         labels: Pointer, margins: Pointer, grad_hess: Pointer, shape: Pointer, settings: Pointer, _: Pointer
@@ -67,9 +67,9 @@ def compile_derivatives(derivatives: Callable[..., Any] | None, is_softmax: bool
                 grad_hess[tree * stride + row] = pack_floats(term, term)
         for tree in range(n_trees):
             for row in range(n_rows):
-                share = unpack_floats(grad_hess[tree * stride + row])[0] / total[row]
+                probability = unpack_floats(grad_hess[tree * stride + row])[0] / total[row]
                 label = 1.0 if labels[row] == tree else 0.0
-                gradient, hessian = derivatives(label, share, settings)  # type: ignore[misc]
+                gradient, hessian = derivatives(label, probability, settings)  # type: ignore[misc]
                 grad_hess[tree * stride + row] = pack_floats(gradient, hessian)
 
     floats, integers = types.CPointer(types.float64), types.CPointer(types.int64)
@@ -83,16 +83,18 @@ def plan_gradients(ws: Workspace) -> int:
     counts = pointer(ws.counts)
     for index in range(ws.counts.size):
         counts[index] = 0
-    return len(ws.scaled_params) * len(ws.ranges)
+    return len(ws.scaled_params) * ws.n_shards
 
 
 @inner
 def take_gradients(ws: Workspace, item: int, thread: int) -> None:
     """For one shard, and the trees that share one scale."""
-    scale, shard = divmod(item, len(ws.ranges))
-    n_trees, n_rows = len(ws.margins) // len(ws.scaled_params), ws.margins.shape[1]
-    counts, weights, is_weighted = pointer(ws.counts[thread, scale]), pointer(ws.weights), len(ws.weights) > 0
-    shape, (start, stop) = pointer(ws.block_pairs[thread]), shard_span(ws, shard)
+    scale, shard = divmod(item, ws.n_shards)
+    n_trees, n_rows = ws.n_trees // len(ws.scaled_params), ws.margins.shape[1]
+    counts = pointer(ws.counts[thread, scale])
+    weights, is_weighted = pointer(ws.weights), len(ws.weights) > 0
+    shape = pointer(ws.block_grad_hess[thread])
+    start, stop = shard_span(ws, shard)
     for first in range(start, stop, BLOCK_ROWS):
         size = min(BLOCK_ROWS, stop - first)
         shape[0], shape[1], shape[2] = size, n_trees, n_rows
@@ -120,10 +122,11 @@ def plan_rounding(ws: Workspace) -> int:
     state = ws.state[0]
     for scale in range(len(ws.scaled_params)):
         for channel in range(2):
-            counts, lowest, highest = pointer(ws.block_pairs[0]), NOT_FINITE, 0
+            counts = pointer(ws.block_grad_hess[0])
+            lowest, highest = NOT_FINITE, 0
             for field in range(1, N_EXPONENTS):
                 counts[field] = 0
-                for thread in range(len(ws.counts)):
+                for thread in range(ws.n_threads):
                     for copy in range(COUNT_COPIES):
                         counts[field] += ws.counts[thread, scale, channel * N_EXPONENTS + field, copy]
                 if counts[field]:
@@ -137,12 +140,12 @@ def plan_rounding(ws: Workspace) -> int:
         set_scaled_params(
             ws.scaled_params[scale], ws.tree_params[0], state.first_round + state.round, ws.learning_rates[state.round]
         )
-    return len(ws.margins) * len(ws.ranges)
+    return ws.n_trees * ws.n_shards
 
 
 @inlined
-def to_fixed_point(pair: np.int64, scales: Any, weights: Pointer, is_weighted: bool, row: int) -> tuple[float, float]:
-    gradient, hessian = unpack_floats(pair)
+def to_fixed_point(packed: np.int64, scales: Any, weights: Pointer, is_weighted: bool, row: int) -> tuple[float, float]:
+    gradient, hessian = unpack_floats(packed)
     g, h = fixed.round_gradient(gradient, scales[0]), fixed.round_hessian(hessian, scales[1])
     if is_weighted:
         return fixed.weigh_gradient(g, weights[row]), fixed.weigh_hessian(h, weights[row])
@@ -155,15 +158,15 @@ def scales_of(ws: Workspace, tree: int) -> tuple[np.float32, np.float32]:
 
 
 @inner
-def large_row(ws: Workspace, tree: int, pair: np.int64, row: int) -> tuple[float, float]:
+def large_row(ws: Workspace, tree: int, packed: np.int64, row: int) -> tuple[float, float]:
     """The fixed-point gradient and Hessian of a row marked `LARGE`."""
-    return to_fixed_point(pair, scales_of(ws, tree), pointer(ws.weights), len(ws.weights) > 0, row)
+    return to_fixed_point(packed, scales_of(ws, tree), pointer(ws.weights), len(ws.weights) > 0, row)
 
 
 @inlined
-def row_terms(ws: Workspace, tree: int, pair: np.int64, row: int) -> tuple[float, float]:
+def row_terms(ws: Workspace, tree: int, packed: np.int64, row: int) -> tuple[float, float]:
     """The fixed-point gradient and Hessian of any row whose pair has been rounded."""
-    return large_row(ws, tree, pair, row) if pair & LARGE else (float(pair >> 32), float(pair & (LARGE - 1)))
+    return large_row(ws, tree, packed, row) if packed & LARGE else (float(packed >> 32), float(packed & (LARGE - 1)))
 
 
 @inner
@@ -171,12 +174,14 @@ def draw_rows(ws: Workspace, tree: int, first: int, stop: int) -> int:
     """List a shard's drawn rows from the front and the others from the back. Returns where they meet."""
     grad_hess, rows, labels = pointer(ws.grad_hess[tree]), pointer(ws.rows[tree]), labels_of(ws, tree)
     scaled_params, tree_params = scaled_params_of(ws, tree), ws.tree_params[0]
-    key, front = tree_key(scaled_params, ROWS, 0), first
-    row_ids, is_shared = pointer(ws.row_ids), ws.is_shared
+    key = tree_key(scaled_params, ROWS, 0)
+    front = first
+    row_ids, is_distributed = pointer(ws.row_ids), ws.is_distributed
     for row in range(first, stop):
         gradient, hessian = unpack_floats(grad_hess[row])
-        weight = drawn_weight(key, row_ids[row] if is_shared else row, gradient, scaled_params, tree_params)
-        is_drawn = (weight > 0) & (labels[row] == labels[row])
+        weight = drawn_weight(key, row_ids[row] if is_distributed else row, gradient, scaled_params, tree_params)
+        is_drawn = (weight > 0) & (labels[row] == labels[row])  # a NaN label is unknown
+        # With no branch, all bits are set for a row that is left out, which gives LEFT_OUT.
         grad_hess[row] = pack_floats(gradient * weight, hessian * weight) | -np.int64(not is_drawn)
     for row in range(first, stop):
         rows[front] = rows[stop - 1 - (row - front)] = row
@@ -187,22 +192,24 @@ def draw_rows(ws: Workspace, tree: int, first: int, stop: int) -> int:
 @inner
 def round_gradients(ws: Workspace, item: int) -> None:
     """Make one tree's pairs in one shard integers, add them up, and hand the rows to the root."""
-    tree, shard = divmod(item, len(ws.ranges))
+    tree, shard = divmod(item, ws.n_shards)
     first, stop = shard_span(ws, shard)
     grad_hess, rows, scales = pointer(ws.grad_hess[tree]), pointer(ws.rows[tree]), scales_of(ws, tree)
     weights, is_weighted = pointer(ws.weights), len(ws.weights) > 0
     drawn_stop = draw_rows(ws, tree, first, stop) if ws.draws_rows else stop
     for row in range(first, first if ws.draws_rows else stop):
         rows[row] = row
-    g_sum = h_sum = marks = 0
+    g_sum = h_sum = bits_seen = 0
     for row in range(first, stop):
         g, h = to_fixed_point(grad_hess[row], scales, weights, is_weighted, row)
         g, h = (0.0, 0.0) if grad_hess[row] == LEFT_OUT else (g, h)
         fits = max(abs(g), h) < LARGE
         small_g, small_h = np.int64(np.int32(g if fits else 0.0)), np.int64(np.int32(h if fits else 0.0))
-        grad_hess[row] = pair = small_g << 32 | small_h if fits else grad_hess[row] | LARGE
-        g_sum, h_sum, marks = g_sum + int(small_g), h_sum + int(small_h), marks | int(pair)
-    for row in range(first, stop if marks & LARGE else first):
+        packed = (small_g << 32) | small_h if fits else grad_hess[row] | LARGE
+        grad_hess[row] = packed
+        g_sum, h_sum = g_sum + int(small_g), h_sum + int(small_h)
+        bits_seen |= int(packed)
+    for row in range(first, stop if bits_seen & LARGE else first):
         if grad_hess[row] & LARGE:
             g, h = large_row(ws, tree, grad_hess[row], row)
             g_sum, h_sum = g_sum + int(g), h_sum + int(h)

@@ -14,7 +14,8 @@ import numpy as np
 
 from gpuboost.backends.allreduce_buffer import lay_out
 from gpuboost.backends.cpu.grow import frontier, gradients, histogram, partition, pruning, receiving, tiles, walk
-from gpuboost.backends.cpu.grow.workspace import PLANNING, Workspace, allocate
+from gpuboost.backends.cpu.grow.program import PLANNING, Step, is_allreduce_step, is_sparse_step, write_program
+from gpuboost.backends.cpu.grow.workspace import Workspace, allocate
 from gpuboost.backends.cpu.runtime.memory import (
     Pointer,
     aligned,
@@ -29,30 +30,19 @@ from gpuboost.backends.cpu.runtime.memory import (
 )
 from gpuboost.backends.cpu.runtime.threads import count_threads, run_aside, run_each, standing_team, yield_core
 from gpuboost.backends.cpu.sparse import steps as sparse
-from gpuboost.backends.cpu.sparse.allreduce import search_shared
-from gpuboost.backends.job import ENTRY_CELLS, Batch, FinishedTrees, Grown, Job, Stage
+from gpuboost.backends.cpu.sparse.allreduce import allreduce_and_search
+from gpuboost.backends.job import ENTRY_CELLS, Batch, FinishedTrees, Grown, Job
 from gpuboost.comm.communicator import Communicator
 from gpuboost.utils.jit import entry, inner
 
-TILES, GRADIENTS, ROUNDING, PLAN, COUNT, BUILD, MERGE, SELECT, LIMIT_LEAVES, PARTITION, NEXT_LEVEL, PRUNE, WALK = range(
-    13
-)
-WINDOW, RECEIVE_COUNTS, RECEIVE, NEXT_WINDOW, SUM_EXPONENTS, SUM_MESSAGES, SUM_SPARSE = range(13, 20)
-STEPS = {
-    Stage.TILES: [TILES],
-    Stage.GRADIENTS: [GRADIENTS],
-    Stage.ROOTS: [ROUNDING],
-    Stage.COUNT: [COUNT, MERGE],
-    Stage.SEARCH: [BUILD, MERGE],
-    Stage.SPARSE: list(sparse.STEPS),
-    Stage.SELECT: [SELECT],
-    Stage.LIMIT_LEAVES: [LIMIT_LEAVES],
-    Stage.PARTITION: [PARTITION],
-    Stage.PRUNE: [PRUNE],
-    Stage.APPLY: [WALK],
-}
-# Counters of items, which only rise during a batch. Each has its own cache line.
-CLAIMED, DONE, OFFERED, STAGE_START, IS_OVER = 0, 8, 16, 17, 18
+# Places in the team's array of counters. Those that different threads write lie in different cache lines.
+CLAIMED = 0  # items that threads have taken; this and the next two only rise
+DONE = 8  # items that they have finished
+OFFERED = 16  # items of all steps that have been planned
+STEP_START = 17  # the number of the current step's first item
+IS_OVER = 18  # set to make all threads return
+N_COUNTERS = 24
+
 SLOW_CELLS = 1 << 29  # a round of this many may take too long for Ctrl-C to wait for its end
 SPINS = 1 << 12  # before an idle thread offers its core to others
 
@@ -72,82 +62,80 @@ class CpuGrower:
             receive = receiving.compile_receive(numba.typeof(self.workspace))
             self.workspace = self.workspace._replace(receive=receive.address)
         self.grad_hess = self.workspace.grad_hess.view(np.float32).reshape(job.n_trees, job.n_rows, 2)
-        self.job, self.program = job, write_program(job)
+        self.job = job
+        self.program = write_program(job)
 
     def start(self, batch: Batch) -> Callable[[], Grown]:
-        n_rounds = (
-            1 if self.job.write_gradients or self.job.set_leaves else self.job.batch_nodes // self.job.round_nodes
-        )
+        needs_python = self.job.write_gradients or self.job.set_leaves  # between any two rounds
+        n_rounds = 1 if needs_python else self.job.batch_nodes // self.job.round_nodes
         return functools.partial(self._grow, batch.rounds(0, n_rounds))
 
     def _grow(self, batch: Batch) -> Grown:
         ws, n_rounds = self.workspace, batch.n_rounds
         if self.job.write_gradients:
             self.job.write_gradients(self.job.margins, self.grad_hess, batch.first_round)
-        for name in Batch._fields[1:]:
-            getattr(ws, name)[:n_rounds] = getattr(batch, name)
+        ws.learning_rates[:n_rounds] = batch.learning_rates
+        ws.tiled[:n_rounds] = batch.tiled
+        ws.draw_orders[:n_rounds] = batch.draw_orders
+        ws.sparse_draw_orders[:n_rounds] = batch.sparse_draw_orders
         state = ws.state[0]
-        state["step"], state["first_round"], state["n_rounds"] = -1, batch.first_round, n_rounds
+        state["step"] = -1  # before the program's first
+        state["first_round"], state["n_rounds"] = batch.first_round, n_rounds
         state["round"] = state["level"] = state["round_start"] = state["n_nodes"] = 0
         if self.job.worker_rows is None:
             self._run_alone()
         else:
-            ws.message_starts[:n_rounds], ws.message_sizes[:n_rounds], sparse_starts = lay_out(self.job, batch)
-            self._run_shared(self.job.worker_rows.comm, sparse_starts)
+            ws.buffer_starts[:n_rounds], ws.buffer_sizes[:n_rounds], sparse_starts = lay_out(self.job, batch)
+            self._run_distributed(self.job.worker_rows.comm, sparse_starts)
         nodes = ws.nodes[: state["round_start"] + state["n_nodes"]]
         if self.job.set_leaves and not state["diverged"]:
             span = np.array([0, len(nodes)], np.int64)
             self.job.set_leaves(FinishedTrees(nodes, span, ws.learning_rates, ws.leaves), batch.first_round)
-        return Grown(nodes.view(np.uint8).copy().view(nodes.dtype), ws.roots[:n_rounds].copy(), bool(state["diverged"]))
+        copied = nodes.view(np.uint8).copy().view(nodes.dtype)  # NumPy would copy records a field at a time
+        return Grown(copied, ws.roots[:n_rounds].copy(), bool(state["diverged"]))
 
     def _run_alone(self) -> None:
-        task, n_threads = self._new_task(counters := new_counters()), self.n_threads
+        counters = new_counters()
+        task = self._new_task(counters)
+        n_threads = self.n_threads
         if self.is_slow:
             run_aside(lambda: run_each(task, n_threads, n_threads), stop=lambda: counters.put(IS_OVER, 1))
         else:
             run_each(task, n_threads, n_threads)
 
-    def _run_shared(self, comm: Communicator, sparse_starts: np.ndarray) -> None:
+    def _run_distributed(self, comm: Communicator, sparse_starts: np.ndarray) -> None:
+        """Run the team from one all-reduce to the next, until the batch ends. Collective."""
         ws, state = self.workspace, self.workspace.state[0]
         with standing_team(self.n_threads) as run_team:
             while True:
                 run_team(self._new_task(new_counters()))
                 if state["round"] == state["n_rounds"] or state["diverged"]:
                     return
-                if self.program[state["step"]] == SUM_EXPONENTS:
-                    comm.allreduce(counts := ws.counts.sum(axis=(0, 3)))
-                    ws.counts[:] = 0
-                    ws.counts[0, ..., 0] = counts
-                elif self.program[state["step"]] == SUM_SPARSE:
-                    search_shared(ws, sparse_starts[state["round"]], comm)
-                elif n_messages := state["stop_task"] - state["first_task"]:
-                    comm.allreduce(ws.messages[: n_messages * ws.message_sizes[state["round"]]])
+                match Step(self.program[state["step"]]):
+                    case Step.ALLREDUCE_EXPONENTS:
+                        counts = ws.counts.sum(axis=(0, 3))  # over threads and copies
+                        comm.allreduce(counts)
+                        ws.counts[:] = 0
+                        ws.counts[0, ..., 0] = counts
+                    case Step.ALLREDUCE_HISTOGRAMS:
+                        if n_tasks := state["stop_task"] - state["first_task"]:
+                            comm.allreduce(ws.buffer[: n_tasks * ws.buffer_sizes[state["round"]]])
+                    case Step.ALLREDUCE_SPARSE:
+                        allreduce_and_search(ws, sparse_starts[state["round"]], comm)
 
     def _new_task(self, counters: np.ndarray) -> Callable[[int], None]:
         return functools.partial(work, self.workspace, self.program, counters)
 
 
 def new_counters() -> np.ndarray:
-    counters = aligned((24,), np.int64)
+    counters = aligned((N_COUNTERS,), np.int64)
     counters[:] = 0
-    counters[OFFERED] = 1  # an item of no stage; whoever claims it plans the next
+    counters[OFFERED] = 1  # a dummy item; whoever claims it plans the first step
     return counters
 
 
-def write_program(job: Job) -> np.ndarray:
-    steps = STEPS
-    if job.worker_rows is not None:
-        steps = STEPS | {
-            Stage.GRADIENTS: [GRADIENTS, SUM_EXPONENTS],
-            Stage.SEARCH: [BUILD, MERGE, SUM_MESSAGES, *[RECEIVE_COUNTS] * job.counts_rows, RECEIVE, NEXT_WINDOW],
-            Stage.SPARSE: [sparse.FILL, sparse.MARK, SUM_SPARSE, sparse.OFFER],
-        }
-    opening, level, closing = ([step for stage in stages for step in steps[stage]] for stages in job.round)
-    return np.array([*opening, PLAN, WINDOW, *level, NEXT_LEVEL, *closing], np.int64)
-
-
 @inner
-def go_back(state: Any, program: np.ndarray, step: int) -> None:
+def go_back(state: Any, program: np.ndarray, step: Step) -> None:
     while program[state.step + 1] != step:
         state.step -= 1
 
@@ -157,83 +145,90 @@ def plan(ws: Workspace, program: np.ndarray) -> int:
     """Do the serial part of the current step, and return its number of items."""
     state = ws.state[0]
     step = program[state.step]
-    if step == TILES:
-        return tiles.plan_tiles(ws)
-    if step == GRADIENTS:
-        return gradients.plan_gradients(ws)
-    if step == ROUNDING:
-        return gradients.plan_rounding(ws)
-    if step in (COUNT, BUILD):
-        state.is_counting, state.is_receiving = step == COUNT, False
-        return ws.tasks[state.stop_task].first_item - ws.tasks[state.first_task].first_item
-    if step in (RECEIVE_COUNTS, RECEIVE):
-        state.is_counting, state.is_receiving = step == RECEIVE_COUNTS, True
+    n_items = 0
+    if step == Step.GRADIENTS:
+        n_items = gradients.plan_gradients(ws)
+    elif step == Step.QUANTISE:
+        n_items = gradients.plan_rounding(ws)
+    elif step == Step.TILES:
+        n_items = tiles.plan_tiles(ws)
+    elif step == Step.PLAN_LEVEL:
+        frontier.plan_histograms(ws)
+    elif step == Step.OPEN_WINDOW:
+        state.first_task = state.stop_task
+        state.stop_task = min(state.first_task + ws.window, state.n_tasks)
+    elif step in (Step.COUNT, Step.BUILD):
+        state.is_counting = step == Step.COUNT
+        state.is_receiving = False
+        n_items = ws.tasks[state.stop_task].first_item - ws.tasks[state.first_task].first_item
+    elif step == Step.MERGE:
+        n_items = histogram.plan_merges(ws)
+    elif step in (Step.RECEIVE_COUNTS, Step.RECEIVE):
+        state.is_counting = step == Step.RECEIVE_COUNTS
+        state.is_receiving = True
         if state.level == 0:
             call_address(ws.receive, (ws, np.int64(PLANNING), np.int64(0)))
-        return (state.stop_task - state.first_task) * len(ws.group_bins)
-    if step == MERGE:
-        return histogram.plan_merges(ws)
-    if step < 0:
-        call_address(ws.sparse_steps, (ws, step, np.int64(PLANNING), np.int64(0)))
-        return state.n_sparse_items
-    if step == PARTITION:
-        return partition.plan_partition(ws)
-    if step == WALK:
-        return walk.plan_walks(ws)
-    if step == PLAN:
-        frontier.plan_histograms(ws)
-    elif step == WINDOW:
-        state.first_task, state.stop_task = state.stop_task, min(state.stop_task + ws.window, state.n_tasks)
-    elif step == NEXT_WINDOW:
+        n_items = (state.stop_task - state.first_task) * len(ws.group_bins)
+    elif step == Step.NEXT_WINDOW:
         if state.stop_task < state.n_tasks:
-            go_back(state, program, np.int64(WINDOW))
-    elif step == SELECT:
+            go_back(state, program, Step.OPEN_WINDOW)
+    elif is_sparse_step(step):
+        call_address(ws.sparse_steps, (ws, step, np.int64(PLANNING), np.int64(0)))
+        n_items = state.n_sparse_items
+    elif step == Step.SELECT:
         frontier.select_splits(ws)
-    elif step == LIMIT_LEAVES:
+    elif step == Step.LIMIT_LEAVES:
         pruning.limit_leaves(ws)
-    elif step == PRUNE:
-        pruning.prune_trees(ws)
-    else:
+    elif step == Step.PARTITION:
+        n_items = partition.plan_partition(ws)
+    elif step == Step.NEXT_LEVEL:
         state.level += 1
         if state.level < ws.tree_params[0].max_depth and state.n_nodes > state.frontier_start:
-            go_back(state, program, np.int64(PLAN))
-    return 0
+            go_back(state, program, Step.PLAN_LEVEL)
+    elif step == Step.PRUNE:
+        pruning.prune_trees(ws)
+    elif step == Step.WALK:
+        n_items = walk.plan_walks(ws)
+    return n_items
 
 
 @inner
 def run_item(ws: Workspace, step: int, item: int, thread: int) -> None:
-    if step == TILES:
-        tiles.gather_tiles(ws, item)
-    elif step == GRADIENTS:
+    """Run one item of a step. The steps that are not named here are wholly serial, and have no items."""
+    if step == Step.GRADIENTS:
         gradients.take_gradients(ws, item, thread)
-    elif step == ROUNDING:
+    elif step == Step.QUANTISE:
         gradients.round_gradients(ws, item)
-    elif step == MERGE:
-        histogram.merge(ws, item, thread)
-    elif step < 0:
-        call_address(ws.sparse_steps, (ws, step, item, thread))
-    elif step == PARTITION:
-        partition.partition(ws, item, thread)
-    elif step == WALK:
-        walk.walk(ws, item, thread)
-    elif step in (RECEIVE_COUNTS, RECEIVE):
-        call_address(ws.receive, (ws, item, thread))
-    else:
+    elif step == Step.TILES:
+        tiles.gather_tiles(ws, item)
+    elif step in (Step.COUNT, Step.BUILD):
         histogram.build(ws, item, thread)
+    elif step == Step.MERGE:
+        histogram.merge(ws, item, thread)
+    elif step in (Step.RECEIVE_COUNTS, Step.RECEIVE):
+        call_address(ws.receive, (ws, item, thread))
+    elif is_sparse_step(step):
+        call_address(ws.sparse_steps, (ws, step, item, thread))
+    elif step == Step.PARTITION:
+        partition.partition(ws, item, thread)
+    elif step == Step.WALK:
+        walk.walk(ws, item, thread)
 
 
 @inner
-def offer_next_stage(ws: Workspace, program: np.ndarray, counters: Pointer) -> None:
-    state, n_items = ws.state[0], 0
+def offer_next_step(ws: Workspace, program: np.ndarray, counters: Pointer) -> None:
+    state = ws.state[0]
+    n_items = 0
     while n_items == 0:
         state.step += 1
         if state.step == len(program):
-            state.step, state.level, state.round = 0, 0, state.round + 1
-        if state.round == state.n_rounds or state.diverged or program[state.step] >= SUM_EXPONENTS:
+            state.step = state.level = 0
+            state.round += 1
+        if state.round == state.n_rounds or state.diverged or is_allreduce_step(program[state.step]):
             atomic_store(offset(counters, IS_OVER), 1)
             return
         n_items = plan(ws, program)
-    counters[STAGE_START] = counters[OFFERED]
+    counters[STEP_START] = counters[OFFERED]
     atomic_store(offset(counters, OFFERED), counters[OFFERED] + n_items)
 
 
@@ -251,6 +246,6 @@ def work(workspace: Workspace, program: np.ndarray, counter_array: np.ndarray, t
             continue
         spins = 0
         if ticket:
-            run_item(ws, program[ws.state[0].step], ticket - counters[STAGE_START], thread)
+            run_item(ws, program[ws.state[0].step], ticket - counters[STEP_START], thread)
         if atomic_add(offset(counters, DONE), 1) + 1 == offered:
-            offer_next_stage(ws, program, counters)
+            offer_next_step(ws, program, counters)

@@ -24,24 +24,24 @@ from gpuboost.backends.cpu.grow.workspace import (
     range_of,
 )
 from gpuboost.backends.cpu.runtime.memory import Pointer, copy_bytes, offset, pointer, prefetch
-from gpuboost.backends.cpu.runtime.simd import LANES, PAIR_ORDER, convert, load, load_pairs, splat, store
+from gpuboost.backends.cpu.runtime.simd import LANE_ORDER, LANES, convert, load, load_halves, splat, store
 from gpuboost.utils.jit import inlined, inner
 
 AHEAD = 48  # rows between a prefetch and its use
 
 
 @inlined
-def add_row(narrow: Pointer, bins: Pointer, pair: np.int64, width: int) -> None:
+def add_row(narrow: Pointer, bins: Pointer, packed: np.int64, width: int) -> None:
     """Add one row to the first `width` of 16 features, rounded up to 4."""
     for quarter in range(PASS_WIDTH // 4):
         if 4 * quarter < width:
             for step in range(4):
                 lane = 4 * quarter + step
-                narrow[lane // LANES * NARROW_GROUP + np.int64(bins[lane]) * LANES + PAIR_ORDER[lane % LANES]] += pair
+                narrow[lane // LANES * NARROW_GROUP + np.int64(bins[lane]) * LANES + LANE_ORDER[lane % LANES]] += packed
 
 
 @inlined
-def pairs_of(ws: Workspace, tree: int) -> Pointer:
+def grad_hess_of(ws: Workspace, tree: int) -> Pointer:
     return pointer(ws.ones) if ws.state[0].is_counting else pointer(ws.grad_hess[tree])
 
 
@@ -51,32 +51,34 @@ def add_rows(ws: Workspace, thread: int, tree: int, tile: int, span: tuple[int, 
 
     `spent` holds the sums of |g| and h since the last flush. Returns where the adding stopped, and the new `spent`.
     """
-    rows, grad_hess, narrow = pointer(ws.block_rows[thread]), pairs_of(ws, tree), pointer(ws.narrow[thread])
-    kept_pairs, kept_bins = pointer(ws.block_pairs[thread]), pointer(ws.block_bins[thread])
+    rows, grad_hess, narrow = pointer(ws.block_rows[thread]), grad_hess_of(ws, tree), pointer(ws.narrow[thread])
+    kept_grad_hess, kept_bins = pointer(ws.block_grad_hess[thread]), pointer(ws.block_bins[thread])
     bins, row_bytes = pointer(ws.tiles[tile]), ws.tiles.shape[2]
     width = ws.tiled.shape[1] - tile * TILE_WIDTH
-    (start, stop), (spent_g, spent_h) = span, spent
-    for at in range(start, min(start + AHEAD, stop)):
-        prefetch(offset(bins, rows[at] * row_bytes))
-        prefetch(offset(grad_hess, rows[at]))
-    at = start
-    while at < stop:
-        prefetch(offset(bins, rows[at + AHEAD] * row_bytes))
-        prefetch(offset(grad_hess, rows[at + AHEAD]))
-        pair, row_bins = grad_hess[rows[at]], offset(bins, rows[at] * row_bytes)
-        next_g, next_h = spent_g + abs(pair >> 32), spent_h + (pair & 0xFFFFFFFF)
-        if (next_g | next_h >> 1 | pair & LARGE) >= LARGE:
+    start, stop = span
+    spent_g, spent_h = spent
+    for position in range(start, min(start + AHEAD, stop)):
+        prefetch(offset(bins, rows[position] * row_bytes))
+        prefetch(offset(grad_hess, rows[position]))
+    position = start
+    while position < stop:
+        prefetch(offset(bins, rows[position + AHEAD] * row_bytes))
+        prefetch(offset(grad_hess, rows[position + AHEAD]))
+        packed, row_bins = grad_hess[rows[position]], offset(bins, rows[position] * row_bytes)
+        next_g, next_h = spent_g + abs(packed >> 32), spent_h + (packed & 0xFFFFFFFF)
+        # One test for three cases: |g| would pass 31 bits, h would pass 32, or the row is marked as large.
+        if (next_g | (next_h >> 1) | (packed & LARGE)) >= LARGE:
             break
         spent_g, spent_h = next_g, next_h
         if width > PASS_WIDTH:  # the second pass then streams, instead of fetching scattered rows again
-            kept_pairs[at] = pair
-            copy_bytes(offset(kept_bins, at * PASS_WIDTH), offset(row_bins, PASS_WIDTH), PASS_WIDTH)
-        add_row(narrow, row_bins, pair, width)
-        at += 1
+            kept_grad_hess[position] = packed
+            copy_bytes(offset(kept_bins, position * PASS_WIDTH), offset(row_bins, PASS_WIDTH), PASS_WIDTH)
+        add_row(narrow, row_bins, packed, width)
+        position += 1
     second_half = offset(narrow, PASS_WIDTH // LANES * NARROW_GROUP)
-    for again in range(start, at if width > PASS_WIDTH else start):
-        add_row(second_half, offset(kept_bins, again * PASS_WIDTH), kept_pairs[again], width - PASS_WIDTH)
-    return at, (spent_g, spent_h)
+    for again in range(start, position if width > PASS_WIDTH else start):
+        add_row(second_half, offset(kept_bins, again * PASS_WIDTH), kept_grad_hess[again], width - PASS_WIDTH)
+    return position, (spent_g, spent_h)
 
 
 @inlined
@@ -86,14 +88,14 @@ def groups_of(ws: Workspace, tile: int) -> range:
 
 @inner
 def flush_group(narrow: Pointer, wide: Pointer, n_bins: int, wide_is_started: bool) -> None:
-    for at in range(0, n_bins * LANES, LANES):
-        narrow_g, narrow_h = load_pairs(narrow, at)
+    for cell in range(0, n_bins * LANES, LANES):
+        narrow_g, narrow_h = load_halves(narrow, cell)
         g, h = convert(narrow_g, np.float64), convert(convert(narrow_h, np.uint32), np.float64)
         if wide_is_started:
-            g, h = g + load(wide, 2 * at), h + load(wide, 2 * at + LANES)
-        store(wide, 2 * at, g)
-        store(wide, 2 * at + LANES, h)
-        store(narrow, at, splat(np.int64(0)))
+            g, h = g + load(wide, 2 * cell), h + load(wide, 2 * cell + LANES)
+        store(wide, 2 * cell, g)
+        store(wide, 2 * cell + LANES, h)
+        store(narrow, cell, splat(np.int64(0)))
 
 
 @inner
@@ -109,8 +111,8 @@ def gather_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n
         if n_copied == n_wanted:
             break
         shard, skip = shard + 1, max(start - stop, 0)
-    for at in range(n_copied, n_copied + AHEAD):
-        block[at] = block[n_copied - 1]
+    for position in range(n_copied, n_copied + AHEAD):
+        block[position] = block[n_copied - 1]
     return shard, skip + count
 
 
@@ -121,26 +123,27 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
     shard, skip = 0, span[0]
     spent, wide_is_started = (0, 0), False
     for first in range(span[0], span[1], BLOCK_ROWS):
-        at, size = 0, min(BLOCK_ROWS, span[1] - first)
+        position = 0
+        size = min(BLOCK_ROWS, span[1] - first)
         shard, skip = gather_block(ws, thread, node, shard, skip, size)
         while True:
-            at, spent = add_rows(ws, thread, tree, tile, (at, size), spent)
-            if at == size:
+            position, spent = add_rows(ws, thread, tree, tile, (position, size), spent)
+            if position == size:
                 break
-            row = np.int64(ws.block_rows[thread, at])
-            pair = pairs_of(ws, tree)[row]
-            if not (pair & LARGE and wide_is_started):
+            row = np.int64(ws.block_rows[thread, position])
+            packed = grad_hess_of(ws, tree)[row]
+            if not (packed & LARGE and wide_is_started):
                 for index, group in enumerate(groups_of(ws, tile)):
                     source, target = offset(narrow, index * NARROW_GROUP), offset(wide, index * WIDE_GROUP)
                     flush_group(source, target, ws.group_bins[group], wide_is_started)
                 spent, wide_is_started = (0, 0), True
-            if pair & LARGE:
-                g, h = large_row(ws, tree, pair, row)
+            if packed & LARGE:
+                g, h = large_row(ws, tree, packed, row)
                 for lane in range(min(TILE_WIDTH, ws.tiled.shape[1] - tile * TILE_WIDTH)):
                     cell = lane // LANES * WIDE_GROUP + np.int64(ws.tiles[tile, row, lane]) * 2 * LANES + lane % LANES
                     wide[cell] += g
                     wide[cell + LANES] += h
-                at += 1
+                position += 1
     return wide_is_started
 
 
@@ -153,15 +156,16 @@ def home_of(ws: Workspace, thread: int, node: int, group: int) -> Pointer:
 
 @inner
 def subtract(whole: Pointer, part: Pointer, rest: Pointer, n_bins: int) -> None:
-    for at in range(0, n_bins * 2 * LANES, LANES):
-        store(rest, at, load(whole, at) - load(part, at))
+    for cell in range(0, n_bins * 2 * LANES, LANES):
+        store(rest, cell, load(whole, cell) - load(part, cell))
 
 
 @inner
-def finish_family(ws: Workspace, thread: int, index: int, group: int, built: Pointer) -> None:
+def finish_siblings(ws: Workspace, thread: int, index: int, group: int, built: Pointer) -> None:
     """Search or send a task's finished wide group, and its sibling's, which is made from the parent's in place."""
-    task, left = ws.tasks[index], built
-    is_sending = ws.is_shared and not ws.state[0].is_receiving
+    task = ws.tasks[index]
+    left = built  # the histogram of the left sibling, which is the one to send
+    is_sending = ws.is_distributed and not ws.state[0].is_receiving
     if not is_sending:
         search_group(ws, thread, task.built, group, built)
     if task.derived >= 0:
@@ -176,10 +180,11 @@ def finish_family(ws: Workspace, thread: int, index: int, group: int, built: Poi
 
 @inner
 def is_used(ws: Workspace, tree: int, tile: int) -> bool:
-    draw_orders, highest = ws.draw_orders[ws.state[0].round, tree], -1
+    draw_orders = ws.draw_orders[ws.state[0].round, tree]
+    highest = -1
     for position in range(tile * TILE_WIDTH, min((tile + 1) * TILE_WIDTH, len(draw_orders))):
         highest = max(highest, draw_orders[position])
-    return highest >= 0 or (ws.is_shared and tile == 0)  # the first column is always sent
+    return highest >= 0 or (ws.is_distributed and tile == 0)  # the first column is always sent
 
 
 @inner
@@ -203,14 +208,14 @@ def build(ws: Workspace, item: int, thread: int) -> None:
     stays_narrow = is_whole and not wide_is_started and node.h < LARGE and node.slot < 0 and task.derived < 0
     for index, group in enumerate(groups_of(ws, tile)):
         narrow = offset(pointer(ws.narrow[thread]), index * NARROW_GROUP)
-        if stays_narrow and not ws.is_shared:
+        if stays_narrow and not ws.is_distributed:
             search_group(ws, thread, task.built, group, narrow)
-            for at in range(ws.group_bins[group] * LANES):
-                narrow[at] = 0
+            for cell in range(ws.group_bins[group] * LANES):
+                narrow[cell] = 0
         else:
             flush_group(narrow, offset(wide, index * WIDE_GROUP), ws.group_bins[group], wide_is_started)
             if is_whole:
-                finish_family(ws, thread, owner, group, offset(wide, index * WIDE_GROUP))
+                finish_siblings(ws, thread, owner, group, offset(wide, index * WIDE_GROUP))
 
 
 @inner
@@ -235,6 +240,6 @@ def merge(ws: Workspace, item: int, thread: int) -> None:
         part = pointer(
             ws.partials[task.first_partial + group // TILE_GROUPS * task.pieces + piece, group % TILE_GROUPS]
         )
-        for at in range(0, ws.group_bins[group] * 2 * LANES, LANES):
-            store(total, at, load(total, at) + load(part, at) if piece else load(part, at))
-    finish_family(ws, thread, ws.partial_tasks[index], group, total)
+        for cell in range(0, ws.group_bins[group] * 2 * LANES, LANES):
+            store(total, cell, load(total, cell) + load(part, cell) if piece else load(part, cell))
+    finish_siblings(ws, thread, ws.partial_tasks[index], group, total)

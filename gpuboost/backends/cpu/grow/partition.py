@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.grow.workspace import ITEMS_PER_THREAD, Workspace, range_of, shard_span, tree_node
 from gpuboost.backends.cpu.runtime.memory import Pointer, copy_bytes, offset, pointer
+from gpuboost.formulas.elementary import ceil_div
 from gpuboost.formulas.growth import add_leaf, first_left_bin
 from gpuboost.formulas.sparse import find_entry
 from gpuboost.utils.jit import inlined, inner
@@ -12,11 +13,11 @@ from gpuboost.utils.jit import inlined, inner
 @inner
 def plan_partition(ws: Workspace) -> int:
     """An item is one shard's part of one slice of the nodes that were just searched."""
-    state, n_shards, n_threads = ws.state[0], len(ws.ranges), len(ws.narrow)
+    state = ws.state[0]
     # Nodes of one tree share cache lines of the margins, so they are better left to one thread.
-    n_wanted = min(-(-ITEMS_PER_THREAD * n_threads // n_shards), len(ws.margins))
+    n_wanted = min(ceil_div(ITEMS_PER_THREAD * ws.n_threads, ws.n_shards), ws.n_trees)
     state.n_slices = min(n_wanted, state.frontier_start - state.parents_start)
-    return n_shards * state.n_slices
+    return ws.n_shards * state.n_slices
 
 
 @inlined
@@ -24,10 +25,11 @@ def bins_of(ws: Workspace, thread: int, place: int, shard: int, rows: Pointer, s
     """A column's bins by row, valid at least for `rows[start:stop]` of one shard."""
     if place < len(ws.bins):
         return pointer(ws.bins[place])
-    sparse, index, (first, last) = ws.sparse, place - len(ws.bins), shard_span(ws, shard)
+    sparse, index = ws.sparse, place - len(ws.bins)
+    first, last = shard_span(ws, shard)
     bins = offset(pointer(ws.shard_bins[thread]), -first)
-    for at in range(start, stop):
-        bins[rows[at]] = sparse.common_bins[index]
+    for position in range(start, stop):
+        bins[rows[position]] = sparse.common_bins[index]
     entry = find_entry(sparse, index, first)
     while entry < sparse.starts[index + 1] and sparse.rows[entry] < last:
         bins[sparse.rows[entry]] = sparse.bins[entry]
@@ -38,9 +40,10 @@ def bins_of(ws: Workspace, thread: int, place: int, shard: int, rows: Pointer, s
 @inner
 def partition(ws: Workspace, item: int, thread: int) -> None:
     state = ws.state[0]
-    part, shard = divmod(item, len(ws.ranges))
+    part, shard = divmod(item, ws.n_shards)
     first, n_parents = state.parents_start, state.frontier_start - state.parents_start
-    right_rows, in_float32 = pointer(ws.right_rows[thread]), ws.tree_params[0].adds_in_float32 != 0
+    right_rows = pointer(ws.right_rows[thread])
+    in_float32 = ws.tree_params[0].adds_in_float32 != 0
     for parent in range(first + n_parents * part // state.n_slices, first + n_parents * (part + 1) // state.n_slices):
         node, split = ws.open_nodes[parent], tree_node(ws, parent)
         # A node with no rows is the child of a final split. While splits may be undone, no margin can be known.
@@ -50,36 +53,41 @@ def partition(ws: Workspace, item: int, thread: int) -> None:
         start, stop = np.int64(range_of(ws, shard, parent)[0]), np.int64(range_of(ws, shard, parent)[1])
         if split.left < 0 and len(ws.leaves):
             leaves = pointer(ws.leaves[node.tree])
-            for at in range(start, stop):
-                leaves[rows[at]] = parent
+            for position in range(start, stop):
+                leaves[rows[position]] = parent
             continue
         if split.left < 0:
             value = split.value
-            for at in range(start, stop):
-                margins[rows[at]] = add_leaf(margins[rows[at]], value, in_float32)
+            for position in range(start, stop):
+                margins[rows[position]] = add_leaf(margins[rows[position]], value, in_float32)
             continue
 
-        place, lowest = ws.columns[split.feature].place, first_left_bin(split, ws.columns[split.feature])
-        span, column = np.uint8(split.last_left_bin - lowest), bins_of(ws, thread, place, shard, rows, start, stop)
+        # One unsigned comparison tests both ends of the left bins: a missing bin below `lowest` wraps around to 255.
+        lowest = first_left_bin(split, ws.columns[split.feature])
+        span = np.uint8(split.last_left_bin - lowest)
+        column = bins_of(ws, thread, ws.columns[split.feature].place, shard, rows, start, stop)
         if node.is_final and len(ws.leaves):
-            leaves, left = pointer(ws.leaves[node.tree]), split.left - state.round_start
-            for at in range(start, stop):
-                leaves[rows[at]] = left + np.int64(np.uint8(column[rows[at]] - lowest) > span)
+            leaves = pointer(ws.leaves[node.tree])
+            left = split.left - state.round_start
+            for position in range(start, stop):
+                leaves[rows[position]] = left + np.int64(np.uint8(column[rows[position]] - lowest) > span)
             continue
         if node.is_final:
             values = ws.nodes[split.left].value, ws.nodes[split.left + 1].value
-            for at in range(start, stop):
-                value = values[np.int64(np.uint8(column[rows[at]] - lowest) > span)]
-                margins[rows[at]] = add_leaf(margins[rows[at]], value, in_float32)
+            for position in range(start, stop):
+                value = values[np.int64(np.uint8(column[rows[position]] - lowest) > span)]
+                margins[rows[position]] = add_leaf(margins[rows[position]], value, in_float32)
             continue
 
         # Each row is written to both sides and only one side moves on, so there is no branch to mispredict.
         n_right = 0
-        for at in range(start, stop):
-            row = rows[at]
-            rows[at - n_right] = right_rows[n_right] = row
+        for position in range(start, stop):
+            row = rows[position]
+            rows[position - n_right] = right_rows[n_right] = row
             n_right += int(np.uint8(column[row] - lowest) > span)
-        middle, left = stop - n_right, split.left - state.round_start
+        middle = stop - n_right
+        left = split.left - state.round_start
         copy_bytes(offset(rows, middle), right_rows, 4 * n_right)
         left_range, right_range = range_of(ws, shard, left), range_of(ws, shard, left + 1)
-        left_range[0], left_range[1], right_range[0], right_range[1] = start, middle, middle, stop
+        left_range[0], left_range[1] = start, middle
+        right_range[0], right_range[1] = middle, stop

@@ -15,24 +15,28 @@ def push_split(ws: Workspace, size: int, index: int) -> int:
     """Add a node to the heap unless it is a leaf, and return the heap's size."""
     if tree_node(ws, index).left < 0:
         return size
-    at = size
-    while at and comes_first(ws, index, ws.heap[(at - 1) >> 1]):
-        ws.heap[at], at = ws.heap[(at - 1) >> 1], (at - 1) >> 1
-    ws.heap[at] = index
+    hole = size
+    while hole and comes_first(ws, index, ws.heap[(hole - 1) >> 1]):
+        ws.heap[hole] = ws.heap[(hole - 1) >> 1]
+        hole = (hole - 1) >> 1
+    ws.heap[hole] = index
     return size + 1
 
 
 @inner
 def pop_split(ws: Workspace, size: int) -> int:
     """Take the best split from a heap that will then have `size` left."""
-    best, last, at = ws.heap[0], ws.heap[size], 0
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        child += child + 1 < size and comes_first(ws, ws.heap[child + 1], ws.heap[child])
+    best, last = ws.heap[0], ws.heap[size]
+    hole = 0
+    while 2 * hole + 1 < size:
+        child = 2 * hole + 1
+        if child + 1 < size and comes_first(ws, ws.heap[child + 1], ws.heap[child]):
+            child += 1
         if comes_first(ws, last, ws.heap[child]):
             break
-        ws.heap[at], at = ws.heap[child], child
-    ws.heap[at] = last
+        ws.heap[hole] = ws.heap[child]
+        hole = child
+    ws.heap[hole] = last
     return best
 
 
@@ -43,7 +47,7 @@ def limit_leaves(ws: Workspace) -> None:
     Deeper splits can only push these further back, so one that is not reached now never will be.
     """
     state = ws.state[0]
-    for root in range(len(ws.margins)):
+    for root in range(ws.n_trees):
         size = push_split(ws, 0, root)
         for _ in range(ws.tree_params[0].max_leaves - 1):
             if size:
@@ -51,8 +55,8 @@ def limit_leaves(ws: Workspace) -> None:
                 ws.open_nodes[index].kept_at = state.level
                 left = tree_node(ws, index).left - state.round_start
                 size = push_split(ws, push_split(ws, size - 1, left), left + 1)
-        for at in range(size):
-            tree_node(ws, ws.heap[at]).left = -1
+        for position in range(size):
+            tree_node(ws, ws.heap[position]).left = -1
     for index in range(state.parents_start, state.frontier_start):
         if ws.open_nodes[index].kept_at != state.level:
             ws.open_nodes[index].is_final = True

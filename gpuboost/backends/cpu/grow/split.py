@@ -13,17 +13,18 @@ from numba.extending import overload
 from gpuboost.backends.cpu.grow.workspace import CHUNK_BINS, N_CHUNKS, Workspace, scaled_params_of, tree_node
 from gpuboost.backends.cpu.runtime.memory import Pointer, atomic_store, compare_and_swap, offset, pointer
 from gpuboost.backends.cpu.runtime.simd import (
+    LANE_ORDER,
     LANES,
-    PAIR_ORDER,
     convert,
     largest,
     load,
-    load_pairs,
+    load_halves,
     splat,
     store,
     where_above,
 )
 from gpuboost.backends.cpu.runtime.threads import yield_core
+from gpuboost.formulas.elementary import ceil_div
 from gpuboost.formulas.growth import node_allows
 from gpuboost.formulas.tree_rules import beats, direction_at, missing_goes_left, no_score, split_key, split_score
 from gpuboost.utils.jit import OPTIONS, inlined, inner
@@ -45,7 +46,7 @@ def lane_sums(histogram: Pointer, bin: int, lane: int) -> Any:
 @overload(bin_sums, jit_options=OPTIONS | {"forceinline": True})
 def _bin_sums(histogram: Pointer, bin: int) -> Any:
     def narrow(histogram: Pointer, bin: int) -> Any:
-        return load_pairs(histogram, bin * LANES)
+        return load_halves(histogram, bin * LANES)
 
     def wide(histogram: Pointer, bin: int) -> Any:
         return load(histogram, 2 * bin * LANES), load(histogram, (2 * bin + 1) * LANES)
@@ -56,8 +57,8 @@ def _bin_sums(histogram: Pointer, bin: int) -> Any:
 @overload(lane_sums, jit_options=OPTIONS | {"forceinline": True})
 def _lane_sums(histogram: Pointer, bin: int, lane: int) -> Any:
     def narrow(histogram: Pointer, bin: int, lane: int) -> Any:
-        pair = histogram[bin * LANES + PAIR_ORDER[lane]]
-        return float(pair >> 32), float(pair & 0xFFFFFFFF)
+        packed = histogram[bin * LANES + LANE_ORDER[lane]]
+        return float(packed >> 32), float(packed & 0xFFFFFFFF)
 
     def wide(histogram: Pointer, bin: int, lane: int) -> Any:
         return histogram[2 * bin * LANES + lane], histogram[(2 * bin + 1) * LANES + lane]
@@ -75,15 +76,17 @@ def shrunk(g: Any, l1: Any) -> Any:
 @inlined
 def bound_chunks(ws: Workspace, histogram: Pointer, n_bins: int, node: Any, sums: Pointer, bounds: Pointer) -> float:
     """Fill in each chunk's bound and the left sums at its start, given those of chunk 0. Returns the top bound."""
-    sample, scaled_params = bin_sums(histogram, 0)[0], scaled_params_of(ws, node.tree)
+    sample = bin_sums(histogram, 0)[0]  # only for its type, which differs between narrow and wide groups
+    scaled_params = scaled_params_of(ws, node.tree)
     lift = splat(np.float32(LIFT * ws.tree_params[0].prunes_after))
     g, h = convert(splat(node.g), sample), convert(splat(node.h), sample)
     left_g, left_h = convert(load(sums, 0), sample), convert(load(sums, LANES), sample)
-    has_l1, floor = scaled_params.l1 > 0, load(bounds, FLOORS)
+    has_l1 = scaled_params.l1 > 0
+    floor = load(bounds, FLOORS)
     l1 = splat(np.float32(min(scaled_params.l1, LARGEST_PENALTY) * (1 - SLACK)))
     l2 = splat(np.float32(min(scaled_params.l2, LARGEST_PENALTY)))
     top = zero = splat(np.float32(0))
-    for chunk in range(-(-n_bins // CHUNK_BINS)):
+    for chunk in range(ceil_div(n_bins, CHUNK_BINS)):
         bound = zero
         for bin in range(chunk * CHUNK_BINS, min((chunk + 1) * CHUNK_BINS, n_bins)):
             bin_g, bin_h = bin_sums(histogram, bin)
@@ -119,7 +122,8 @@ def score_chunk(
 ) -> None:
     """Score one lane of one chunk exactly, and offer its best candidate to the node."""
     node, record = ws.open_nodes[index], tree_node(ws, index)
-    chunk, lane, scaled_params = cell // LANES, cell % LANES, scaled_params_of(ws, node.tree)
+    chunk, lane = cell // LANES, cell % LANES
+    scaled_params = scaled_params_of(ws, node.tree)
     feature = ws.tiled[ws.state[0].round, group * LANES + lane]
     has_missing, direction = ws.columns[feature].has_missing != 0, ws.columns[feature].direction
     first, stop = 0, ws.group_bins[group]
@@ -150,7 +154,7 @@ def limit_group(ws: Workspace, index: int, group: int, counts: Pointer) -> None:
         lane = position % LANES
         has_missing = ws.columns[ws.tiled[ws.state[0].round, position]].has_missing
         n_missing = lane_sums(counts, 0, lane)[1] if has_missing else 0.0
-        for missing_on_left in range(1 - (n_missing > 0), 2):
+        for missing_on_left in range(0 if n_missing > 0 else 1, 2):
             n_moved = 0.0 if missing_on_left else n_missing
             first, n_left = 0, lane_sums(counts, 0, lane)[1] - n_moved
             while n_left < min_rows and first < n_bins - 1:
@@ -168,18 +172,15 @@ def limit_group(ws: Workspace, index: int, group: int, counts: Pointer) -> None:
 def allowed_lanes(ws: Workspace, index: int, group: int) -> int:
     """A bit for each of the group's columns that the node may split on."""
     state, tree_params, tree = ws.state[0], ws.tree_params[0], ws.open_nodes[index].tree
-    draw_orders, tiled, scaled_params, allowed = (
-        ws.draw_orders[state.round, tree],
-        ws.tiled[state.round],
-        scaled_params_of(ws, tree),
-        0,
-    )
+    draw_orders, tiled = ws.draw_orders[state.round, tree], ws.tiled[state.round]
+    scaled_params = scaled_params_of(ws, tree)
+    allowed = 0
     for position in range(group * LANES, min((group + 1) * LANES, len(draw_orders))):
         column, draw_order = tiled[position], draw_orders[position]
         is_allowed = draw_order >= 0 and node_allows(
             ws, state.round_start + index, tree, column, draw_order, scaled_params, tree_params
         )
-        allowed |= is_allowed << position % LANES
+        allowed |= is_allowed << (position % LANES)
     return allowed
 
 
@@ -196,7 +197,7 @@ def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: 
     for missing_on_left in (True, False):
         n_searched = 0
         for lane in range(LANES):
-            is_searched = allowed >> lane & 1 != 0
+            is_searched = ((allowed >> lane) & 1) != 0
             missing_g = missing_h = 0.0
             if is_searched and not missing_on_left:
                 if ws.columns[features[group * LANES + lane]].has_missing:
@@ -211,7 +212,7 @@ def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: 
         # The chunk with the top bound goes first, since its score rules out nearly all others.
         while top > 0 and top * (1 + SLACK) >= node.score:
             rest = splat(np.float32(0))
-            for start in range(0, -(-n_bins // CHUNK_BINS) * LANES, LANES):
+            for start in range(0, ceil_div(n_bins, CHUNK_BINS) * LANES, LANES):
                 for cell in range(start, start + LANES if largest(load(bounds, start)) == top else start):
                     if bounds[cell] == top:
                         score_chunk(ws, index, group, histogram, sums, cell, missing_on_left)

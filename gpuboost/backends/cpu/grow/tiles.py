@@ -5,6 +5,7 @@ import numpy as np
 from gpuboost.backends.cpu.grow.workspace import PASS_WIDTH, TILE_WIDTH, Workspace
 from gpuboost.backends.cpu.runtime.memory import offset, pointer
 from gpuboost.backends.cpu.runtime.simd import LANES, transpose_bytes
+from gpuboost.formulas.elementary import ceil_div
 from gpuboost.utils.jit import inner
 
 ITEM_ROWS = np.int64(1 << 14)
@@ -15,14 +16,14 @@ def plan_tiles(ws: Workspace) -> int:
     state = ws.state[0]
     if state.tiles_are_current:
         return 0
-    features = ws.tiled[state.round]
-    state.tiles_are_current = len(features) == ws.n_tileable
-    for lane in range(len(ws.tile_sources)):  # spare lanes repeat the last feature, and are never searched
-        ws.tile_sources[lane] = ws.columns[features[min(lane, len(features) - 1)]].place * ws.bins.shape[1]
-    for lane, feature in enumerate(features):
+    tiled = ws.tiled[state.round]
+    state.tiles_are_current = len(tiled) == ws.n_tileable
+    for lane in range(len(ws.tile_sources)):  # spare lanes repeat the last column, and are never searched
+        ws.tile_sources[lane] = ws.columns[tiled[min(lane, len(tiled) - 1)]].place * ws.bins.shape[1]
+    for lane, column in enumerate(tiled):
         group = lane // LANES
-        ws.group_bins[group] = max(ws.columns[feature].n_bins, ws.group_bins[group] if lane % LANES else 0)
-    return len(ws.tiles) * -(-ws.bins.shape[1] // ITEM_ROWS)
+        ws.group_bins[group] = max(ws.columns[column].n_bins, ws.group_bins[group] if lane % LANES else 0)
+    return len(ws.tiles) * ceil_div(ws.bins.shape[1], ITEM_ROWS)
 
 
 @inner

@@ -22,110 +22,176 @@ from gpuboost.backends.job import Job
 from gpuboost.backends.sparse_columns import SparseColumns
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
-from gpuboost.formulas.records import MARK, SCALED_PARAMS, SEARCHED, TALLY, TREE_NODE, record
+from gpuboost.formulas.records import MARK, SCALED_PARAMS, SEARCHED, TALLY, TREE_NODE
+from gpuboost.utils.arrays import ceil_div
 from gpuboost.utils.jit import inlined
 
-PASS_WIDTH = 16  # features that one pass over the rows adds; their narrow histogram fills a 32 KB cache
-TILE_WIDTH = 32
+PASS_WIDTH = 16  # columns that one pass over the rows adds; their narrow histogram fills a 32 KB cache
+TILE_WIDTH = 32  # columns
 TILE_GROUPS = TILE_WIDTH // LANES
-NARROW_GROUP = MAX_BINS * LANES
-WIDE_GROUP = 2 * NARROW_GROUP
-BLOCK_ROWS = 2048
+NARROW_GROUP = MAX_BINS * LANES  # int64s in the narrow histogram of a group
+WIDE_GROUP = 2 * NARROW_GROUP  # float64s in the wide one
+BLOCK_ROWS = 2048  # rows that are gathered and added to a histogram at a time
 SHARD_ROWS = 1 << 15
 SLOT_ROWS = 1536  # below this, building both children costs less than keeping the parent and subtracting
-ITEMS_PER_THREAD = 8
+ITEMS_PER_THREAD = 8  # work is cut this finely, so that threads end a step at about the same time
 CHUNK_BINS = 16  # the search bounds the scores of this many bins at once
 N_CHUNKS = MAX_BINS // CHUNK_BINS
 COUNT_COPIES = 4  # neighbouring rows count their exponents apart, so that they do not wait for each other
-PLANNING = -1  # in place of an item, asks the C function of a step for its serial part
-LARGE = 1 << 31  # marks a row whose values do not fit 32 bits, and whose pair therefore stays float32
+LARGE = 1 << 31  # the bit of `grad_hess` that marks a row whose values do not fit 32 bits, and so stay float32
 
-
-# A node of the current round, with its best candidate so far.
-OPEN_NODE = record("tree n_rows slot is_final key kept_at", "g h score left_g left_h")
-# A histogram to build from rows, in `pieces` for each tile, and its sibling if that comes by subtraction.
-TASK = record("built derived pieces first_item first_partial")
-# A tree node as a walk needs it. A leaf steps to itself.
-# `bins` is where a dense column starts, or the bitwise inverse of a sparse one's index.
-STEP = np.dtype({"names": ["bins", "left", "lowest", "span"], "formats": ["i8", "u4", "u1", "u1"], "itemsize": 16})
-STATE = record(
-    "step round n_rounds first_round level diverged tiles_are_current is_counting is_receiving "
-    "round_start n_nodes parents_start frontier_start n_tasks first_task stop_task n_free_slots n_slices "
-    "first_mark n_families n_sparse_items"
+# A node of the current round.
+OPEN_NODE = np.dtype(
+    [
+        ("tree", "i8"),
+        ("n_rows", "i8"),  # on this worker
+        ("slot", "i8"),  # where its histogram is kept for subtraction, or -1
+        ("is_final", "i8"),  # its rows go no further: it is a leaf, or both of its children must be
+        ("key", "i8"),  # the `split_key` of its best candidate so far, or -1
+        ("kept_at", "i8"),  # the last level at which `limit_leaves` kept its split
+        ("g", "f8"),  # its fixed-point sums
+        ("h", "f8"),
+        ("score", "f8"),  # this and the next two describe the best candidate
+        ("left_g", "f8"),
+        ("left_h", "f8"),
+    ]
+)
+# One histogram to build from rows.
+TASK = np.dtype(
+    [
+        ("built", "i8"),  # the node
+        ("derived", "i8"),  # its sibling if that comes by subtraction, or else -1
+        ("pieces", "i8"),  # into how many items the rows are cut, for each tile
+        ("first_item", "i8"),  # among the level's
+        ("first_partial", "i8"),  # where in `partials` the pieces go, if there are several
+    ]
+)
+# A tree node as a walk needs it. A row goes to `left` if its bin is from `lowest` to `lowest + span`, and else to the
+# next node. A leaf leads to itself. `bins` is where a dense column starts, or the bitwise inverse of a sparse one's index.
+WALK_NODE = np.dtype({"names": ["bins", "left", "lowest", "span"], "formats": ["i8", "u4", "u1", "u1"], "itemsize": 16})
+# Where the grower is. Only the thread that plans a step writes it.
+STATE = np.dtype(
+    [
+        ("step", "i8"),  # an index into the program
+        ("round", "i8"),  # counted from the batch's first
+        ("n_rounds", "i8"),  # of the batch
+        ("first_round", "i8"),  # of the batch, counted from the fit's first
+        ("level", "i8"),
+        ("diverged", "i8"),  # a gradient was not finite
+        ("tiles_are_current", "i8"),  # no round samples columns, so the tiles are made only once
+        ("is_counting", "i8"),  # histograms hold row counts, not gradients
+        ("is_receiving", "i8"),  # histograms hold the sums of all workers
+        ("round_start", "i8"),  # the round's first index in `nodes`, from which the next three count
+        ("n_nodes", "i8"),
+        ("parents_start", "i8"),  # the level above the frontier is `parents_start:frontier_start`
+        ("frontier_start", "i8"),  # the frontier is `frontier_start:n_nodes`
+        ("n_tasks", "i8"),  # of the level
+        ("first_task", "i8"),  # the current window is `first_task:stop_task`
+        ("stop_task", "i8"),
+        ("n_free_slots", "i8"),
+        ("n_slices", "i8"),  # into how many the partition cuts a level's nodes
+        ("first_mark", "i8"),  # the mark of the frontier's first node; it only rises, so marks need no clearing
+        ("n_sparse_tasks", "i8"),  # sparse histograms to build; 0 if the level scans all sparse columns
+        ("n_sparse_items", "i8"),  # of the sparse step that was planned last
+    ]
 )
 
 
 class Workspace(NamedTuple):
-    bins: np.ndarray  # uint8 (n_dense, padded rows)
-    sparse: SparseColumns
-    lists: RowLists
-    presorted: np.ndarray  # SORTED_ROW (n_chains, n_rows)
-    n_tileable: int
-    sparse_steps: int  # the address of their function, if the job scans
+    """All the inputs, results and scratch arrays of a `CpuGrower`.
+
+    Compiled code gets it by reference, as `ws`. An array for a feature that the job does not use is empty. In the shapes,
+    `ring` is `ring_mask + 1` and `padded_rows` is `n_rows` rounded up to 32.
+    """
+
+    # Sizes and switches.
+    n_threads: int
+    n_trees: int  # in a round
+    n_shards: int
+    shard_rows: int  # in each shard but the last
+    n_tileable: int  # columns that a round may put in tiles
+    ring_mask: int  # what only two levels need is kept at `node & ring_mask`
+    draws_rows: bool  # a tree may leave rows out
+    undoes_splits: bool  # a split is not certain until the round ends
+
+    # The table and the parameters, as in `Job`.
+    bins: np.ndarray  # uint8 (n_dense, padded_rows)
     labels: np.ndarray  # float64 (1 or n_trees, n_rows)
     weights: np.ndarray  # float32 (n_rows,), or empty
-    columns: np.ndarray
-    groups: np.ndarray
-    tree_params: np.ndarray
-    derivatives: int  # the address of the objective's block function
-    settings: np.ndarray
-    shard_rows: int
-    draws_rows: bool
-    undoes_splits: bool
-    ring_mask: int  # what only two levels need is kept at `node & ring_mask`
-    is_shared: bool
-    receive: int  # the address of the function that searches totals, if shared
-    row_ids: np.ndarray  # int64 (n_rows,), or empty unless shared
-    window: int  # the most tasks that are built at once
-    n_channels: int
+    columns: np.ndarray  # COLUMN (n_columns,)
+    groups: np.ndarray  # int64 (n_features * n_group_words,): interaction groups, as bits
+    tree_params: np.ndarray  # TREE_PARAMS (1,)
+    derivatives: int  # the address of the C function from `compile_derivatives`
+    settings: np.ndarray  # float64: the objective's, for that function
 
-    learning_rates: np.ndarray
-    tiled: np.ndarray
-    draw_orders: np.ndarray
-    sparse_draw_orders: np.ndarray
-    message_starts: np.ndarray  # this and the next two are empty unless shared
-    message_sizes: np.ndarray
-    messages: np.ndarray  # int64: one for each task of the window
-    nodes: np.ndarray  # TREE_NODE, for a whole batch
-    roots: np.ndarray  # int32 (batch_rounds,)
+    # The current `Batch`.
+    learning_rates: np.ndarray  # float64 (batch_rounds,)
+    tiled: np.ndarray  # int32 (batch_rounds, n_tiled)
+    draw_orders: np.ndarray  # int32 (batch_rounds, n_trees, n_tiled)
+    sparse_draw_orders: np.ndarray  # int32 (batch_rounds, n_trees, n_scanned_columns)
 
-    state: np.ndarray
-    scaled_params: np.ndarray  # (n_scales,)
-    tiles: np.ndarray  # uint8 (n_tiles, padded rows, 16 or 32)
-    tile_sources: np.ndarray  # (n_tiles * 32,): where in `bins` each lane's column starts
-    group_bins: np.ndarray  # (n_groups,): the most bins of a column in each group
+    # Results.
+    nodes: np.ndarray  # TREE_NODE (batch_nodes,)
+    roots: np.ndarray  # int32 (batch_rounds,): where in `nodes` each round begins
     margins: np.ndarray  # float64 (n_trees, n_rows)
-    leaves: np.ndarray  # int32 (n_trees, n_rows), or with no lines: as in `FinishedTrees`
-    grad_hess: np.ndarray  # int64 (n_trees, n_rows): gradient above Hessian, first as float32 and then as int32
-    ones: np.ndarray  # int64 (n_rows,), or empty: pairs whose sums count rows
-    rows: np.ndarray  # uint32 (n_trees, n_rows); in each shard, those that a tree left out come last
-    root_sums: np.ndarray  # float64 (n_trees, n_shards, 3): g, h and the number of rows
-    open_nodes: np.ndarray
-    locks: np.ndarray  # one for each open node's best candidate
-    ranges: np.ndarray  # int32 (n_shards, ring, 2): each node's part of `rows`
-    limits: np.ndarray  # uint8 (ring, n_tiled, missing_on_left, 2), or empty: the range of bins that a split may end at
-    marks: np.ndarray  # (n_trees, n_rows); this and the next are empty unless the job scans
-    searched: np.ndarray
-    heap: np.ndarray
-    steps: np.ndarray
-    tasks: np.ndarray
-    slots: np.ndarray  # wide (is_receiving, is_counting, n_slots, n_groups, ...): histograms kept for subtraction
-    free_slots: np.ndarray
-    partials: np.ndarray  # wide (n_partials, 4, ...): the pieces of large nodes
-    partial_tasks: np.ndarray
+    leaves: np.ndarray  # int32 (n_trees, n_rows), as in `FinishedTrees`; empty unless the objective sets leaf values
 
-    # One of each for every thread.
-    counts: np.ndarray  # of exponents
-    narrow: np.ndarray  # a tile's histogram, zero between uses
-    wide: np.ndarray
-    block_rows: np.ndarray
-    block_pairs: np.ndarray
-    block_bins: np.ndarray
-    chunk_sums: np.ndarray
-    chunk_bounds: np.ndarray
-    right_rows: np.ndarray
-    tallies: np.ndarray
-    shard_bins: np.ndarray
+    # The current round: its gradients and tiles.
+    state: np.ndarray  # STATE (1,)
+    scaled_params: np.ndarray  # SCALED_PARAMS (n_scales,)
+    grad_hess: np.ndarray  # int64 (n_trees, n_rows): gradient above Hessian, first as float32 and then as int32
+    ones: np.ndarray  # int64 (n_rows,): stands in for `grad_hess` when histograms count rows
+    root_sums: np.ndarray  # float64 (n_trees, n_shards, 3): g, h and the number of drawn rows
+    tiles: np.ndarray  # uint8 (n_tiles, padded_rows, 16 or 32)
+    tile_sources: np.ndarray  # int64 (n_tiles * 32,): where in `bins` each tiled column starts
+    group_bins: np.ndarray  # int64 (n_groups,): the most bins of a column in each group
+
+    # The current round: its nodes and their rows.
+    open_nodes: np.ndarray  # OPEN_NODE (round_nodes,)
+    locks: np.ndarray  # int32 (round_nodes,): a spin lock for each node's best candidate
+    rows: np.ndarray  # uint32 (n_trees, n_rows), by shard and then by node; rows that a tree left out end each shard
+    ranges: np.ndarray  # int32 (n_shards, ring, 2): where each node's rows start and stop in `rows`
+    limits: np.ndarray  # uint8 (ring, n_tiled, missing_on_left, 2): the thresholds that `min_samples_leaf` allows
+    heap: np.ndarray  # int64 (max_leaves,): the priority queue of `limit_leaves`
+    walk_nodes: np.ndarray  # WALK_NODE (round_nodes,)
+
+    # The current level's histograms of tiled columns.
+    tasks: np.ndarray  # TASK (widest_level + 1,)
+    slots: np.ndarray  # float64 (is_receiving, is_counting, n_slots, n_groups, WIDE_GROUP): kept for subtraction
+    free_slots: np.ndarray  # int64 (n_slots,): a stack
+    partials: np.ndarray  # float64 (n_partials, TILE_GROUPS, WIDE_GROUP): the pieces of large nodes
+    partial_tasks: np.ndarray  # int64 (n_partials,): the tasks that were cut into pieces
+
+    # Sparse columns and pre-sorted features.
+    sparse: SparseColumns
+    lists: RowLists  # the sparse columns that get histograms, by row, and those histograms
+    presorted: np.ndarray  # SORTED_ROW (n_presorted, n_rows)
+    sparse_steps: int  # the address of the C function from `compile_steps`, or 0
+    marks: np.ndarray  # MARK (n_trees, n_rows): each row's node and gradients
+    searched: np.ndarray  # SEARCHED (n_searched,): the frontier, as scans read it
+
+    # A distributed fit. See `gpuboost.backends.allreduce_buffer`.
+    is_distributed: bool  # other workers hold the rest of the rows
+    receive: int  # the address of the C function from `compile_receive`, or 0
+    row_ids: np.ndarray  # int64 (n_rows,): each row's index in the whole table, which sampling hashes
+    window: int  # the most tasks in one all-reduce; in one process, a whole level
+    n_channels: int  # numbers for each bin in the buffer
+    buffer: np.ndarray  # int64: the all-reduce buffer, with one histogram for each task of the window
+    buffer_starts: np.ndarray  # int64 (batch_rounds, n_trees, n_tiled + 1): `BufferLayout.starts`
+    buffer_sizes: np.ndarray  # int64 (batch_rounds,): `BufferLayout.sizes`
+
+    # Scratch. The first axis of each is the thread.
+    counts: np.ndarray  # int64 (., n_scales, 2 * N_EXPONENTS, COUNT_COPIES): rows by exponent of g, then of h
+    narrow: np.ndarray  # int64: a tile's narrow histogram, all zero between uses
+    wide: np.ndarray  # float64: a tile's wide histogram, for a node with no slot; softmax borrows it
+    block_rows: np.ndarray  # uint32: the rows being added to a histogram; a walk borrows it
+    block_grad_hess: np.ndarray  # int64: their `grad_hess`, for a tile's second pass; the gradient steps borrow it
+    block_bins: np.ndarray  # uint8: their bins for that pass
+    chunk_sums: np.ndarray  # float64: in a search, the left sums at the start of each chunk of bins
+    chunk_bounds: np.ndarray  # float32: each chunk's upper bound on the score
+    right_rows: np.ndarray  # uint32: in a partition, the rows that go right
+    shard_bins: np.ndarray  # uint8: a sparse column made dense for one shard
+    tallies: np.ndarray  # TALLY (., n_searched): a scan's running sums and best candidate for each node
 
 
 @inlined
@@ -160,26 +226,32 @@ def shard_span(ws: Workspace, shard: int) -> tuple[int, int]:
 def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
     """Arrays sized for the deepest trees are left untouched, so only the pages that real nodes use take memory."""
     n_rows, n_trees = job.n_rows, job.n_trees
-    n_tiles, n_groups = -(-job.n_tiled // TILE_WIDTH), -(-job.n_tiled // LANES)
+    n_tiles, n_groups = ceil_div(job.n_tiled, TILE_WIDTH), ceil_div(job.n_tiled, LANES)
     tiles = aligned((n_tiles, job.bins.shape[1], PASS_WIDTH if job.n_tiled <= PASS_WIDTH else TILE_WIDTH), np.uint8)
     ring = 1 << (4 * job.widest_level - 1).bit_length()
-    n_shards = min(-(-n_rows // SHARD_ROWS), max(n_trees * n_rows // (32 * job.widest_level), 1))
-    n_shards = -(-n_shards // n_threads) * n_threads
-    shard_rows = -(-n_rows // n_shards)
-    n_shards = -(-n_rows // shard_rows)
+    # Every node has a range in every shard, so trees of very many nodes get fewer shards.
+    n_shards = min(ceil_div(n_rows, SHARD_ROWS), max(n_trees * n_rows // (32 * job.widest_level), 1))
+    n_shards = ceil_div(n_shards, n_threads) * n_threads
+    shard_rows = ceil_div(n_rows, n_shards)
+    n_shards = ceil_div(n_rows, shard_rows)
     n_slots = job.count_slots(SLOT_ROWS, slot_bytes=n_groups * WIDE_GROUP * 8)
     n_partials = 2 * ITEMS_PER_THREAD * n_threads
     n_searched = 2 * job.widest_level + 1 if job.scans else 0  # the last keeps threads' tallies apart
     narrow = aligned((n_threads, TILE_GROUPS * NARROW_GROUP), np.int64)
     narrow[:] = 0
-    is_shared, (window, message_cells) = job.worker_rows is not None, measure_window(job)
+    is_distributed = job.worker_rows is not None
+    window, histogram_cells = measure_window(job)
+    n_layouts = job.batch_rounds if is_distributed else 0
     return Workspace(
-        bins=np.require(job.bins, requirements="W"),
-        sparse=SparseColumns(*(np.require(array, requirements=["C", "W"]) for array in job.sparse)),
-        lists=list_by_row(job, plan_cells(job), ring, n_threads),
-        presorted=presort_rows(job, n_threads),
+        n_threads=n_threads,
+        n_trees=n_trees,
+        n_shards=n_shards,
+        shard_rows=shard_rows,
         n_tileable=len(job.dense_columns),
-        sparse_steps=0,
+        ring_mask=ring - 1,
+        draws_rows=job.draws_rows,
+        undoes_splits=job.undoes_splits,
+        bins=np.require(job.bins, requirements="W"),
         labels=job.labels.astype(np.float64),
         weights=np.empty(0, np.float32) if job.weights is None else job.weights.copy(),
         columns=job.columns,
@@ -187,57 +259,59 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         tree_params=job.tree_params,
         derivatives=derivatives,
         settings=np.array(job.objective.settings, np.float64),
-        shard_rows=shard_rows,
-        draws_rows=job.draws_rows,
-        undoes_splits=job.undoes_splits,
-        ring_mask=ring - 1,
-        is_shared=is_shared,
-        receive=0,
-        row_ids=np.array([] if job.worker_rows is None else job.worker_rows.row_ids, np.int64),
-        window=window,
-        n_channels=count_channels(job),
         learning_rates=np.empty(job.batch_rounds),
         tiled=np.empty((job.batch_rounds, job.n_tiled), np.int32),
         draw_orders=np.empty((job.batch_rounds, n_trees, job.n_tiled), np.int32),
         sparse_draw_orders=np.empty((job.batch_rounds, n_trees, len(job.scanned_columns)), np.int32),
-        message_starts=np.empty((job.batch_rounds * is_shared, n_trees, job.n_tiled + 1), np.int64),
-        message_sizes=np.empty(job.batch_rounds * is_shared, np.int64),
-        messages=np.zeros(window * message_cells, np.int64),
         nodes=np.empty(job.batch_nodes, TREE_NODE),
         roots=np.empty(job.batch_rounds, np.int32),
+        margins=job.margins,
+        leaves=np.empty((n_trees if job.set_leaves else 0, n_rows), np.int32),
         state=np.zeros(1, STATE),
         scaled_params=np.empty(job.n_scales, SCALED_PARAMS),
+        grad_hess=aligned((n_trees, n_rows), np.int64),
+        ones=np.ones(n_rows if job.counts_rows else 0, np.int64),
+        root_sums=np.empty((n_trees, n_shards, 3)),
         tiles=tiles,
         tile_sources=np.empty(n_tiles * TILE_WIDTH, np.int64),
         group_bins=np.empty(n_groups, np.int64),
-        margins=job.margins,
-        leaves=np.empty((n_trees * bool(job.set_leaves), n_rows), np.int32),
-        grad_hess=aligned((n_trees, n_rows), np.int64),
-        ones=np.ones(n_rows * job.counts_rows, np.int64),
-        rows=aligned((n_trees, n_rows), np.uint32),
-        root_sums=np.empty((n_trees, n_shards, 3)),
         open_nodes=np.empty(job.round_nodes, OPEN_NODE),
         locks=np.zeros(job.round_nodes, np.int32),
+        rows=aligned((n_trees, n_rows), np.uint32),
         ranges=np.empty((n_shards, ring, 2), np.int32),
-        limits=np.empty((ring * job.counts_rows, job.n_tiled, 2, 2), np.uint8),
-        marks=np.zeros((n_trees, n_rows if job.scans else 0), MARK),
-        searched=np.empty(n_searched, SEARCHED),
+        limits=np.empty((ring if job.counts_rows else 0, job.n_tiled, 2, 2), np.uint8),
         heap=np.empty(job.tree_param("max_leaves"), np.int64),
-        steps=np.empty(job.round_nodes, STEP),
+        walk_nodes=np.empty(job.round_nodes, WALK_NODE),
         tasks=np.empty(job.widest_level + 1, TASK),
-        slots=aligned((1 + is_shared, 1 + job.counts_rows, n_slots, n_groups, WIDE_GROUP), np.float64),
+        slots=aligned(
+            (2 if is_distributed else 1, 2 if job.counts_rows else 1, n_slots, n_groups, WIDE_GROUP), np.float64
+        ),
         free_slots=np.empty(n_slots, np.int64),
         partials=aligned((n_partials, TILE_GROUPS, WIDE_GROUP), np.float64),
         partial_tasks=np.empty(n_partials, np.int64),
+        sparse=SparseColumns(*(np.require(array, requirements=["C", "W"]) for array in job.sparse)),
+        lists=list_by_row(job, plan_cells(job), ring, n_threads),
+        presorted=presort_rows(job, n_threads),
+        sparse_steps=0,
+        marks=np.zeros((n_trees, n_rows if job.scans else 0), MARK),
+        searched=np.empty(n_searched, SEARCHED),
+        is_distributed=is_distributed,
+        receive=0,
+        row_ids=np.array([] if job.worker_rows is None else job.worker_rows.row_ids, np.int64),
+        window=window,
+        n_channels=count_channels(job),
+        buffer=np.zeros(window * histogram_cells, np.int64),
+        buffer_starts=np.empty((n_layouts, n_trees, job.n_tiled + 1), np.int64),
+        buffer_sizes=np.empty(n_layouts, np.int64),
         counts=aligned((n_threads, job.n_scales, 2 * N_EXPONENTS, COUNT_COPIES), np.int64),
         narrow=narrow,
         wide=aligned((n_threads, TILE_GROUPS * WIDE_GROUP), np.float64),
         block_rows=aligned((n_threads, 2 * BLOCK_ROWS), np.uint32),
-        block_pairs=aligned((n_threads, BLOCK_ROWS), np.int64),
+        block_grad_hess=aligned((n_threads, BLOCK_ROWS), np.int64),
         block_bins=aligned((n_threads, BLOCK_ROWS * PASS_WIDTH), np.uint8),
         chunk_sums=aligned((n_threads, (N_CHUNKS + 1) * 2 * LANES), np.float64),
         chunk_bounds=aligned((n_threads, (N_CHUNKS + 2) * LANES), np.float32),
         right_rows=aligned((n_threads, shard_rows + CACHE_LINE), np.uint32),
-        tallies=np.empty((n_threads, n_searched), TALLY),
         shard_bins=aligned((n_threads, shard_rows + CACHE_LINE), np.uint8),
+        tallies=np.empty((n_threads, n_searched), TALLY),
     )

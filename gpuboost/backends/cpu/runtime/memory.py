@@ -93,14 +93,14 @@ def prefetch(_: Any, address: Any) -> Any:
 
 
 @inlined
-def fetch_share(matrix: Strided, first_row: int, size: int, column: int, turn: int, n_turns: int) -> None:
+def prefetch_rows(matrix: Strided, first_row: int, size: int, column: int, turn: int, n_turns: int) -> None:
     """No processor foresees reads down one column after another, so each turn fetches its share of the next rows."""
     step, line_values = matrix.row_step, CACHE_LINE // matrix.corner.itemsize
-    share = size if step == 1 else size * step // n_turns
+    portion = size if step == 1 else size * step // n_turns
     start = (
-        element_of(matrix, first_row, column) if step == 1 else offset(element_of(matrix, first_row, 0), turn * share)
+        element_of(matrix, first_row, column) if step == 1 else offset(element_of(matrix, first_row, 0), turn * portion)
     )
-    for ahead in range(0, share if share <= line_values * size else 0, line_values):
+    for ahead in range(0, portion if portion <= line_values * size else 0, line_values):
         prefetch(offset(start, ahead))
 
 

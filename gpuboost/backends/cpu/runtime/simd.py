@@ -12,7 +12,7 @@ from gpuboost.backends.cpu.runtime.memory import INT32
 
 LANES = 8
 # Where each lane's pair lies among eight pairs. In this order, parting them takes one AVX2 shuffle a half.
-PAIR_ORDER = (0, 1, 4, 5, 2, 3, 6, 7)
+LANE_ORDER = (0, 1, 4, 5, 2, 3, 6, 7)
 
 
 class Vector(types.Type):
@@ -61,13 +61,13 @@ def store(_: Any, start: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def load_pairs(_: Any, start: Any, index: Any) -> Any:
-    """The high and the low halves of eight int64s that lie in `PAIR_ORDER`, as int32 vectors."""
+def load_halves(_: Any, start: Any, index: Any) -> Any:
+    """The high and the low halves of eight int64s that lie in `LANE_ORDER`, as int32 vectors."""
     result = types.UniTuple(Vector(types.int32), 2)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         words = load_vector(builder, builder.gep(args[0], [args[1]]), INT32, 2 * LANES)
-        halves = [_shuffle(builder, words, words, [2 * at + half for at in PAIR_ORDER]) for half in (1, 0)]
+        halves = [_shuffle(builder, words, words, [2 * place + half for place in LANE_ORDER]) for half in (1, 0)]
         return context.make_tuple(builder, result, halves)
 
     return result(start, types.intp), generate

@@ -19,8 +19,8 @@ THREAD_CELLS = 1 << 17  # a thread must have this much to do to repay its start
 WAKE_SECONDS = 0.1  # a signal that reaches another thread does not wake a waiting one
 
 
-def count_threads(n_cells: int, most: int) -> int:
-    return max(min(n_cells // THREAD_CELLS, most), 1)
+def count_threads(n_cells: int, max_threads: int) -> int:
+    return max(min(n_cells // THREAD_CELLS, max_threads), 1)
 
 
 def run_each(function: Callable[[int], object], n_items: int, n_threads: int) -> None:

@@ -11,10 +11,10 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_columns import SparseBins
 from gpuboost.backends.sparse_sort import sort_entries
 
-WIDEST_TILED = 64  # columns of one feature
+WIDEST_TILED = 64  # a feature with more columns than this is pre-sorted
 SAMPLE_ROWS = 512
 NODE_ROWS = 64  # about the fewest rows for each node of a tree
-# In nanoseconds for a tree: a row or an entry at each level, and a column and each of its bins at each node.
+# Estimated nanoseconds in one tree: for a row or an entry at each level, for a column at each node, and for a bin there.
 TILED_COSTS, LISTED_COSTS = (0.08, 15, 0.3), (0.25, 4, 2.5)
 LISTED_ROW_COST = 1.5  # at each level, whatever the number of columns
 SCATTERED_BINS = 256  # this many double the cost of an entry, since its cell is seldom in the cache
@@ -54,24 +54,24 @@ def list_skewed_columns(job: Job, n_rounds: int, backend: Backend, n_threads: in
     return _retiled(job, sparse=sort_entries(listed, chosen, backend))
 
 
-def _choose_listed(job: Job, shares: np.ndarray, n_rounds: int) -> np.ndarray:
+def _choose_listed(job: Job, fractions: np.ndarray, n_rounds: int) -> np.ndarray:
     """`shares` are of each column's rows that are not in its common bin.
 
     Only the columns' shapes decide whether any is listed, so that neither size nor parameters bring a compilation.
     """
     n_rows, n_bins, n_trees = job.n_rows, job.columns["n_bins"], n_rounds * job.n_trees
     _, feature_of, widths = np.unique(job.columns["feature"], return_inverse=True, return_counts=True)
-    entries = np.where(widths[feature_of] == 1, shares * (1 + n_bins / SCATTERED_BINS), 1.0)
+    entries = np.where(widths[feature_of] == 1, fractions * (1 + n_bins / SCATTERED_BINS), 1.0)
     if np.maximum(TILED_COSTS[0] - entries * LISTED_COSTS[0], 0).sum() <= LISTED_ROW_COST:
         return np.empty(0, int)
     n_visits = n_rows * min(job.max_depth, BUSY_LEVELS)
     n_nodes = min(job.round_nodes // (2 * job.n_trees), n_rows // NODE_ROWS)
 
-    def cost(visits: np.ndarray | int, of_visit: float, of_column: float, of_bin: float) -> np.ndarray:
-        return n_trees * (visits * of_visit + n_nodes * (of_column + n_bins * of_bin))
+    def cost(visits: np.ndarray | int, per_visit: float, per_column: float, per_bin: float) -> np.ndarray:
+        return n_trees * (visits * per_visit + n_nodes * (per_column + n_bins * per_bin))
 
     savings = job.tree_param("n_tree_features") / len(widths) * cost(n_visits, *TILED_COSTS)
-    savings -= cost(n_visits * entries, *LISTED_COSTS) + n_rows * (SETUP_COSTS[0] + shares * SETUP_COSTS[1])
+    savings -= cost(n_visits * entries, *LISTED_COSTS) + n_rows * (SETUP_COSTS[0] + fractions * SETUP_COSTS[1])
     savings[savings.argmin()] = 0  # a grower needs one tiled column
     chosen = np.flatnonzero(savings > 0)
     return chosen if savings[chosen].sum() > n_trees * n_visits * LISTED_ROW_COST else entries.argsort()[:1]

@@ -28,12 +28,12 @@ def search_cells(
     common_g = node.g
     common_h = node.h
     n_common = node.n_rows if counts_rows else 1
-    at = start
-    while at < stop:
-        common_g -= float(cells[at])
-        common_h -= float(cells[at + 1])
-        n_common -= int(cells[at + 2]) if counts_rows else 0
-        at += n_channels
+    cell = start
+    while cell < stop:
+        common_g -= float(cells[cell])
+        common_h -= float(cells[cell + 1])
+        n_common -= int(cells[cell + 2]) if counts_rows else 0
+        cell += n_channels
     if common_h == node.h:
         return
     if stop - start == n_channels and not might_beat(common_g, common_h, node, tally.score, scaled_params):
@@ -52,17 +52,17 @@ def search_cells(
     g = 0.0
     h = 0.0
     n_rows = 0
-    at = start
+    cell = start
     for bin in range(fit.columns[column].n_bins):
         bin_h = common_h
         if bin == common:
             g += common_g
             n_rows += n_common
         else:
-            g += float(cells[at])
-            bin_h = float(cells[at + 1])
-            n_rows += int(cells[at + 2]) if counts_rows else 0
-            at += n_channels
+            g += float(cells[cell])
+            bin_h = float(cells[cell + 1])
+            n_rows += int(cells[cell + 2]) if counts_rows else 0
+            cell += n_channels
         h += bin_h
         # Empty bins are not skipped before the screen, since no processor could foresee them.
         passes = might_beat(g, h, node, tally.score, scaled_params) or (

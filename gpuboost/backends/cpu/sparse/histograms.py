@@ -18,9 +18,10 @@ from gpuboost.backends.cpu.runtime.memory import Pointer, offset, pointer, prefe
 from gpuboost.backends.cpu.runtime.simd import add_two
 from gpuboost.backends.cpu.sparse.histogram_scan import search_cells
 from gpuboost.backends.cpu.sparse.row_lists import OVERRUN, PIECES_PER_THREAD
+from gpuboost.formulas.elementary import ceil_div
 from gpuboost.utils.jit import inlined, inner
 
-AHEAD = 8  # rows between each link of a chain of prefetches and the next
+AHEAD = 8  # rows between the prefetch of a row's start, that of its entries, and their use
 PIECE_CELLS = 4  # entries for each cell, below which a piece would not repay its merging
 
 
@@ -30,64 +31,68 @@ def cells_of(ws: Workspace, node: int) -> Pointer:
 
 
 @inner
-def add_family(ws: Workspace, built: int, derived: int) -> None:
-    state, families = ws.state[0], ws.lists.families
+def add_sparse_task(ws: Workspace, built: int, derived: int) -> None:
+    state, tasks = ws.state[0], ws.lists.tasks
     if derived >= 0 or is_searched(ws, built):
-        if state.n_families < len(families):
-            families[state.n_families].built, families[state.n_families].derived = built, derived
-        state.n_families += 1
+        if state.n_sparse_tasks < len(tasks):
+            tasks[state.n_sparse_tasks].built, tasks[state.n_sparse_tasks].derived = built, derived
+        state.n_sparse_tasks += 1
 
 
 @inner
-def list_families(ws: Workspace) -> int:
+def list_sparse_tasks(ws: Workspace) -> int:
     """The larger child inherits its parent's slot. Returns how many did."""
-    state, slot_of, is_taken, n_heirs = ws.state[0], ws.lists.slot_of, ws.lists.is_taken, 0
+    state, slot_of, is_taken = ws.state[0], ws.lists.slot_of, ws.lists.is_taken
+    n_heirs = 0
     for slot in range(len(is_taken)):
         is_taken[slot] = False
     for node in range(state.frontier_start, state.n_nodes):
         slot_of[node & ws.ring_mask] = -1
         if state.level == 0:
-            add_family(ws, node, -1)
+            add_sparse_task(ws, node, -1)
     for parent in range(state.parents_start, state.frontier_start):
         if not ws.open_nodes[parent].is_final:
             left, slot = tree_node(ws, parent).left - state.round_start, slot_of[parent & ws.ring_mask]
             left_is_larger = ws.open_nodes[left].n_rows > ws.open_nodes[left + 1].n_rows
-            smaller, larger = left + left_is_larger, left + 1 - left_is_larger
+            smaller, larger = (left + 1, left) if left_is_larger else (left, left + 1)
             if slot >= 0 and is_searched(ws, larger):
-                slot_of[larger & ws.ring_mask], is_taken[slot], n_heirs = slot, True, n_heirs + 1
-                add_family(ws, smaller, larger)
+                slot_of[larger & ws.ring_mask] = slot
+                is_taken[slot] = True
+                n_heirs += 1
+                add_sparse_task(ws, smaller, larger)
             else:
-                add_family(ws, smaller, -1)
-                add_family(ws, larger, -1)
+                add_sparse_task(ws, smaller, -1)
+                add_sparse_task(ws, larger, -1)
     return n_heirs
 
 
 @inner
 def plan_filling(ws: Workspace) -> int:
-    """Leaves `n_families` at 0 if the level is to be scanned instead."""
-    state, lists, n_threads = ws.state[0], ws.lists, len(ws.tallies)
-    state.n_families = 0
-    if lists.n_slots and list_families(ws) + state.n_families > lists.n_slots:
-        state.n_families = 0
+    """Leaves `n_sparse_tasks` at 0 if the level is to be scanned instead."""
+    state, lists, n_threads = ws.state[0], ws.lists, ws.n_threads
+    state.n_sparse_tasks = 0
+    if lists.n_slots and list_sparse_tasks(ws) + state.n_sparse_tasks > lists.n_slots:
+        state.n_sparse_tasks = 0
         for node in range(state.frontier_start, state.n_nodes):
             lists.slot_of[node & ws.ring_mask] = -1
     n_rows = n_items = slot = 0
-    for index in range(state.n_families):
-        n_rows += ws.open_nodes[lists.families[index].built].n_rows
+    for index in range(state.n_sparse_tasks):
+        n_rows += ws.open_nodes[lists.tasks[index].built].n_rows
     spare = lists.n_slots
-    for index in range(state.n_families):
-        family = lists.families[index]
+    for index in range(state.n_sparse_tasks):
+        task = lists.tasks[index]
         while lists.is_taken[slot]:
             slot += 1
-        lists.slot_of[family.built & ws.ring_mask], slot = slot, slot + 1
-        own_rows = ws.open_nodes[family.built].n_rows
-        n_entries = own_rows * (len(lists.cells) // len(lists.starts) + 1)
+        lists.slot_of[task.built & ws.ring_mask] = slot
+        slot += 1
+        node_rows = ws.open_nodes[task.built].n_rows
+        n_entries = node_rows * (len(lists.cells) // len(lists.starts) + 1)
         worthwhile = n_entries * lists.n_channels // (PIECE_CELLS * lists.slots.shape[1])
-        wanted = own_rows * PIECES_PER_THREAD * n_threads // max(n_rows, 1)
+        wanted = node_rows * PIECES_PER_THREAD * n_threads // max(n_rows, 1)
         pieces = min(wanted, worthwhile, len(lists.slots) - spare + 1)
-        family.pieces = pieces - pieces % n_threads if pieces > n_threads else max(pieces, 1)
-        family.first_item, family.first_spare = n_items, spare
-        n_items, spare = n_items + family.pieces, spare + family.pieces - 1
+        task.pieces = pieces - pieces % n_threads if pieces > n_threads else max(pieces, 1)
+        task.first_item, task.first_spare = n_items, spare
+        n_items, spare = n_items + task.pieces, spare + task.pieces - 1
     return n_items
 
 
@@ -95,14 +100,14 @@ def plan_filling(ws: Workspace) -> int:
 def add_rows(ws: Workspace, tree: int, start: int, stop: int, histogram: Pointer) -> None:
     rows, grad_hess, counts_rows = pointer(ws.rows[tree]), pointer(ws.grad_hess[tree]), ws.lists.n_channels > 2
     starts, cells, spare = pointer(ws.lists.starts), pointer(ws.lists.cells), ws.lists.first_cells[-1]
-    for at in range(start, stop):
-        far, near = rows[min(at + 2 * AHEAD, stop - 1)], rows[min(at + AHEAD, stop - 1)]
+    for position in range(start, stop):
+        far, near = rows[min(position + 2 * AHEAD, stop - 1)], rows[min(position + AHEAD, stop - 1)]
         prefetch(offset(starts, far))
         prefetch(offset(grad_hess, far))
         prefetch(offset(cells, starts[near]))
         prefetch(offset(cells, (starts[near] + starts[near + 1]) >> 1))
         prefetch(offset(cells, starts[near + 1]))
-        row = np.int64(rows[at])
+        row = np.int64(rows[position])
         g, h = row_terms(ws, tree, grad_hess[row], row)
         entry, end = starts[row], starts[row + 1]
         while entry + 4 <= end:
@@ -119,14 +124,14 @@ def add_rows(ws: Workspace, tree: int, start: int, stop: int, histogram: Pointer
 @inner
 def fill(ws: Workspace, item: int) -> None:
     lists = ws.lists
-    family = lists.families[owner_of(lists.families, np.int64(0), ws.state[0].n_families, item)]
-    node, piece = ws.open_nodes[family.built], item - family.first_item
-    histogram = pointer(lists.slots[family.first_spare + piece - 1]) if piece else cells_of(ws, family.built)
+    task = lists.tasks[owner_of(lists.tasks, np.int64(0), ws.state[0].n_sparse_tasks, item)]
+    node, piece = ws.open_nodes[task.built], item - task.first_item
+    histogram = pointer(lists.slots[task.first_spare + piece - 1]) if piece else cells_of(ws, task.built)
     for cell in range(lists.slots.shape[1]):
         histogram[cell] = 0.0
-    first, stop = node.n_rows * piece // family.pieces, node.n_rows * (piece + 1) // family.pieces
-    for shard in range(len(ws.ranges)):
-        start, end = range_of(ws, shard, family.built)[0], range_of(ws, shard, family.built)[1]
+    first, stop = node.n_rows * piece // task.pieces, node.n_rows * (piece + 1) // task.pieces
+    for shard in range(ws.n_shards):
+        start, end = range_of(ws, shard, task.built)[0], range_of(ws, shard, task.built)[1]
         add_rows(ws, node.tree, start + max(first, 0), min(start + stop, end), histogram)
         first, stop = first - (end - start), stop - (end - start)
 
@@ -134,8 +139,12 @@ def fill(ws: Workspace, item: int) -> None:
 @inner
 def count_parts(ws: Workspace) -> int:
     """Into how many runs of columns the search of each family is cut."""
-    n_families = ws.state[0].n_families
-    return min(-(-ITEMS_PER_THREAD * len(ws.tallies) // n_families), len(ws.lists.first_cells) - 1) if n_families else 0
+    n_sparse_tasks = ws.state[0].n_sparse_tasks
+    return (
+        min(ceil_div(ITEMS_PER_THREAD * ws.n_threads, n_sparse_tasks), len(ws.lists.first_cells) - 1)
+        if n_sparse_tasks
+        else 0
+    )
 
 
 @inner
@@ -153,20 +162,20 @@ def search_node(ws: Workspace, index: int, first: int, stop: int, tally: Any) ->
 
 
 @inner
-def search_family(ws: Workspace, item: int, thread: int) -> None:
+def search_siblings(ws: Workspace, item: int, thread: int) -> None:
     """Finish some columns of a family's histograms, and search them."""
     lists, n_parts, n_chosen = ws.lists, count_parts(ws), len(ws.lists.first_cells) - 1
-    family, part = lists.families[item // n_parts], item % n_parts
+    task, part = lists.tasks[item // n_parts], item % n_parts
     first, stop = n_chosen * part // n_parts, n_chosen * (part + 1) // n_parts
-    built, start, end = cells_of(ws, family.built), lists.first_cells[first], lists.first_cells[stop]
-    for spare in range(family.first_spare, family.first_spare + family.pieces - 1):
+    built, start, end = cells_of(ws, task.built), lists.first_cells[first], lists.first_cells[stop]
+    for spare in range(task.first_spare, task.first_spare + task.pieces - 1):
         piece = pointer(lists.slots[spare])
         for cell in range(start, end):
             built[cell] += piece[cell]
-    if family.derived >= 0:
-        derived = cells_of(ws, family.derived)
+    if task.derived >= 0:
+        derived = cells_of(ws, task.derived)
         for cell in range(start, end):
             derived[cell] -= built[cell]
-    for node in (family.built, family.derived):
+    for node in (task.built, task.derived):
         if node >= 0 and is_searched(ws, node):
             search_node(ws, node, first, stop, ws.tallies[thread, node - ws.state[0].frontier_start])

@@ -9,6 +9,8 @@ from gpuboost.backends.job import Job
 from gpuboost.formulas.sparse import MARKS_AHEAD, add_entry, consider, enlist, note_missing, prefetch_element
 from gpuboost.utils.jit import inner
 
+BIN_BITS = 8  # of `column_and_bin`; the column is above them
+BIN_MASK = (1 << BIN_BITS) - 1
 # A row, and its bin in the first of the feature's columns that has a threshold above it.
 SORTED_ROW = np.dtype([("row", "i4"), ("column_and_bin", "i4")])
 
@@ -17,14 +19,14 @@ def presort_rows(job: Job, n_threads: int) -> np.ndarray:
     """`SORTED_ROW` records of shape (n_chains, n_rows)."""
     sorted_rows = np.empty((len(job.presorted), job.n_rows), SORTED_ROW)
 
-    def sort(scan: int) -> None:
-        first, stop = job.presorted[scan]
+    def sort(index: int) -> None:
+        first, stop = job.presorted[index]
         columns = job.columns[first:stop]
         bins = job.bins[columns["place"][0] :][: stop - first, : job.n_rows]
         n_passed = (bins[:-1] == (columns["n_bins"][:-1, None] - 1).astype(np.uint8)).sum(axis=0, dtype=np.int32)
-        keys = (first + n_passed) << 8 | bins[n_passed, np.arange(job.n_rows)]
-        sorted_rows[scan]["row"] = order = np.argsort(keys, kind="stable")
-        sorted_rows[scan]["column_and_bin"] = keys[order]
+        keys = ((first + n_passed) << BIN_BITS) | bins[n_passed, np.arange(job.n_rows)]
+        sorted_rows[index]["row"] = order = np.argsort(keys, kind="stable")
+        sorted_rows[index]["column_and_bin"] = keys[order]
 
     run_each(sort, len(sorted_rows), min(n_threads, len(sorted_rows)))
     return sorted_rows
@@ -42,24 +44,25 @@ def scan_presorted(
     tree_params: Any,
 ) -> None:
     """As `search_column` does, for a feature that lists every row."""
-    head, first_key = -1, sorted_rows[0].column_and_bin
-    missing_key = first_key if first_key & 255 == 0 and fit.columns[first_key >> 8].has_missing else -1
-    for at in range(len(sorted_rows)):
-        prefetch_element(marks, sorted_rows[min(at + MARKS_AHEAD, len(sorted_rows) - 1)].row)
-        mark, key = marks[np.uint32(sorted_rows[at].row)], np.int64(sorted_rows[at].column_and_bin)
-        own = mark.node - first_mark
-        if own >= 0:
-            tally, node = tallies[np.uint64(own)], fit.searched[np.uint64(own)]
+    head = -1
+    first_key = sorted_rows[0].column_and_bin
+    missing_key = first_key if (first_key & BIN_MASK) == 0 and fit.columns[first_key >> BIN_BITS].has_missing else -1
+    for entry in range(len(sorted_rows)):
+        prefetch_element(marks, sorted_rows[min(entry + MARKS_AHEAD, len(sorted_rows) - 1)].row)
+        mark, key = marks[np.uint32(sorted_rows[entry].row)], np.int64(sorted_rows[entry].column_and_bin)
+        position = mark.node - first_mark
+        if position >= 0:
+            tally, node = tallies[np.uint64(position)], fit.searched[np.uint64(position)]
             if tally.last_bin < 0:
                 enlist(tally, head)
-                head = own
+                head = position
             elif tally.last_bin != key:
                 consider(
                     tally,
                     False,
-                    tally.last_bin & 255,
+                    tally.last_bin & BIN_MASK,
                     node,
-                    tally.last_bin >> 8,
+                    tally.last_bin >> BIN_BITS,
                     draw_order,
                     fit,
                     scaled_params,
@@ -69,4 +72,5 @@ def scan_presorted(
             if key == missing_key:
                 note_missing(tally)
     while head >= 0:
-        tallies[head].last_bin, head = -1, tallies[head].next
+        tallies[head].last_bin = -1
+        head = tallies[head].next

@@ -18,7 +18,7 @@ OVERRUN = 3  # entries past a row's end that are read, and cells past a histogra
 
 # A node whose histogram is built from rows, and its sibling if that comes by subtraction. Each piece after the first
 # has a spare slot.
-FAMILY = record("built derived pieces first_item first_spare")
+SPARSE_TASK = record("built derived pieces first_item first_spare")
 
 
 class RowLists(NamedTuple):
@@ -31,11 +31,12 @@ class RowLists(NamedTuple):
     slots: np.ndarray  # float64: histograms, and then the spare ones
     is_taken: np.ndarray  # bool (n_slots,)
     slot_of: np.ndarray  # by `node & ring_mask`, or -1
-    families: np.ndarray
+    tasks: np.ndarray
 
 
 def list_by_row(job: Job, plan: CellPlan, ring: int, n_threads: int) -> RowLists:
-    n_rows, n_slots = job.n_rows * bool(plan.n_slots), plan.n_slots
+    n_slots = plan.n_slots
+    n_rows = job.n_rows if n_slots else 0
     starts, cells = np.zeros(n_rows + 2, np.int64), np.empty(0, np.uint32)
 
     def place(first: int, stop: int) -> None:
@@ -44,7 +45,7 @@ def list_by_row(job: Job, plan: CellPlan, ring: int, n_threads: int) -> RowLists
 
     if job.n_sparse and not n_slots:
         place(0, 0)  # compiles it, so that a larger table does not
-    elif n_slots:
+    elif n_slots:  # the first pass counts each row's entries, and the second writes them
         run_spans(place, n_rows, 1 + len(job.sparse.rows) // n_rows, n_threads)
         cells = np.empty(np.cumsum(starts, out=starts)[-1] + OVERRUN, np.uint32)
         run_spans(place, n_rows, 1 + len(job.sparse.rows) // n_rows, n_threads)
@@ -54,8 +55,8 @@ def list_by_row(job: Job, plan: CellPlan, ring: int, n_threads: int) -> RowLists
         cells,
         aligned((n_slots + PIECES_PER_THREAD * (n_threads - 1), plan.size + 2 * OVERRUN), np.float64),
         np.empty(n_slots, bool),
-        np.empty(ring * bool(n_slots), np.int64),
-        np.empty(n_slots, FAMILY),
+        np.empty(ring if n_slots else 0, np.int64),
+        np.empty(n_slots, SPARSE_TASK),
     )
 
 
@@ -69,15 +70,14 @@ def place_entries(
         cursors[chosen] = find_entry(sparse, plan.order[chosen], first)
     for block in range(first, stop, BLOCK_ROWS):
         for chosen in range(len(cursors)):
-            index, at, first_cell = plan.order[chosen], cursors[chosen], plan.first_cells[chosen]
-            last, common, block_stop = (
-                sparse.starts[index + 1],
-                sparse.common_bins[index],
-                min(block + BLOCK_ROWS, stop),
-            )
-            while at < last and rows[at] < block_stop:
+            index, position, first_cell = plan.order[chosen], cursors[chosen], plan.first_cells[chosen]
+            last, common = sparse.starts[index + 1], sparse.common_bins[index]
+            block_stop = min(block + BLOCK_ROWS, stop)
+            while position < last and rows[position] < block_stop:
                 if len(cells):
-                    pointer(cells)[row_ends[rows[at]]] = first_cell + (bins[at] - (bins[at] > common)) * plan.n_channels
-                row_ends[rows[at]] += 1
-                at += 1
-            cursors[chosen] = at
+                    pointer(cells)[row_ends[rows[position]]] = (
+                        first_cell + (bins[position] - (bins[position] > common)) * plan.n_channels
+                    )
+                row_ends[rows[position]] += 1
+                position += 1
+            cursors[chosen] = position

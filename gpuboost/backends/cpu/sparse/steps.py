@@ -12,16 +12,16 @@ from numba.extending import overload
 
 from gpuboost.backends.cpu.grow.frontier import is_searched
 from gpuboost.backends.cpu.grow.gradients import row_terms
+from gpuboost.backends.cpu.grow.program import PLANNING, Step
 from gpuboost.backends.cpu.grow.split import offer
-from gpuboost.backends.cpu.grow.workspace import ITEMS_PER_THREAD, PLANNING, Workspace, range_of, scaled_params_of
+from gpuboost.backends.cpu.grow.workspace import ITEMS_PER_THREAD, Workspace, range_of, scaled_params_of
 from gpuboost.backends.cpu.runtime.memory import Reference, offset, pointer, prefetch
 from gpuboost.backends.cpu.sparse import histograms as sparse_histograms
 from gpuboost.backends.cpu.sparse.presorted import scan_presorted
 from gpuboost.formulas.sparse import begin_tally, prefetch_element, search_column
 from gpuboost.utils.jit import OPTIONS, c_function, inner
 
-FILL, MARK, SEARCH, OFFER = STEPS = range(-4, 0)  # below the grower's own
-ITEM_ENTRIES = 1 << 20
+ITEM_ENTRIES = 1 << 20  # about the most entries that one item scans
 
 
 @overload(prefetch_element, jit_options=OPTIONS | {"forceinline": True})
@@ -38,20 +38,20 @@ def _prefetch_element(array: Any, index: int) -> Any:
 @inner
 def count_scanned(ws: Workspace) -> int:
     """The level scans this many of the last columns in `lists.order`."""
-    return len(ws.lists.order) - (len(ws.lists.first_cells) - 1 if ws.state[0].n_families else 0)
+    return len(ws.lists.order) - (len(ws.lists.first_cells) - 1 if ws.state[0].n_sparse_tasks else 0)
 
 
 @inner
 def open_tallies(ws: Workspace) -> None:
     state = ws.state[0]
     state.first_mark += len(ws.searched)
-    for own in range(state.n_nodes - state.frontier_start):
-        node, searched = ws.open_nodes[state.frontier_start + own], ws.searched[own]
-        searched.index, searched.tree = state.round_start + state.frontier_start + own, node.tree
+    for position in range(state.n_nodes - state.frontier_start):
+        node, searched = ws.open_nodes[state.frontier_start + position], ws.searched[position]
+        searched.index, searched.tree = state.round_start + state.frontier_start + position, node.tree
         searched.g, searched.h, searched.n_rows = node.g, node.h, node.n_rows
         searched.score, searched.key = node.score, node.key
-        for thread in range(len(ws.tallies)):
-            begin_tally(ws.tallies[thread, own], searched)
+        for thread in range(ws.n_threads):
+            begin_tally(ws.tallies[thread, position], searched)
 
 
 @inner
@@ -61,16 +61,16 @@ def mark_rows(ws: Workspace, shard: int) -> None:
         if ws.open_nodes[index].n_rows and is_searched(ws, index):
             tree, span = ws.open_nodes[index].tree, range_of(ws, shard, index)
             rows, grad_hess, marks = pointer(ws.rows[tree]), pointer(ws.grad_hess[tree]), ws.marks[tree]
-            for at in range(span[0], span[1]):
-                mark = marks[rows[at]]
+            for position in range(span[0], span[1]):
+                mark = marks[rows[position]]
                 mark.node = state.first_mark + index - state.frontier_start
-                mark.g, mark.h = row_terms(ws, tree, grad_hess[rows[at]], np.int64(rows[at]))
+                mark.g, mark.h = row_terms(ws, tree, grad_hess[rows[position]], np.int64(rows[position]))
 
 
 @inner
 def count_scan_parts(ws: Workspace) -> int:
     """Each chain is one, and the sparse columns share the others."""
-    n_parts = min(max(ITEMS_PER_THREAD * len(ws.tallies), len(ws.sparse.rows) // ITEM_ENTRIES), count_scanned(ws))
+    n_parts = min(max(ITEMS_PER_THREAD * ws.n_threads, len(ws.sparse.rows) // ITEM_ENTRIES), count_scanned(ws))
     return n_parts + len(ws.presorted)
 
 
@@ -80,7 +80,8 @@ def scan_columns(ws: Workspace, item: int, thread: int) -> None:
     n_parts, n_columns, n_sparse = count_scan_parts(ws) - len(ws.presorted), count_scanned(ws), len(sparse.columns)
     tree, part = divmod(item, count_scan_parts(ws))
     draw_orders, marks, tallies = ws.sparse_draw_orders[state.round, tree], ws.marks[tree], ws.tallies[thread]
-    scaled_params, scan = scaled_params_of(ws, tree), part - n_parts
+    scaled_params = scaled_params_of(ws, tree)
+    scan = part - n_parts  # which pre-sorted feature, if it is not negative
     if scan >= 0:
         if draw_orders[n_sparse + scan] >= 0:
             scan_presorted(
@@ -94,8 +95,8 @@ def scan_columns(ws: Workspace, item: int, thread: int) -> None:
                 tree_params,
             )
         return
-    for back in range(n_columns * part // n_parts, n_columns * (part + 1) // n_parts):
-        index = ws.lists.order[n_sparse - n_columns + back]
+    for position in range(n_columns * part // n_parts, n_columns * (part + 1) // n_parts):
+        index = ws.lists.order[n_sparse - n_columns + position]
         if draw_orders[index] >= 0:
             search_column(
                 sparse, index, draw_orders[index], marks, state.first_mark, tallies, ws, scaled_params, tree_params
@@ -105,23 +106,26 @@ def scan_columns(ws: Workspace, item: int, thread: int) -> None:
 @inner
 def offer_tallies(ws: Workspace) -> None:
     state = ws.state[0]
-    for own in range(state.n_nodes - state.frontier_start):
-        for thread in range(len(ws.tallies)):
-            tally = ws.tallies[thread, own]
-            offer(ws, state.frontier_start + own, tally.score, tally.key, tally.left_g, tally.left_h)
+    for position in range(state.n_nodes - state.frontier_start):
+        for thread in range(ws.n_threads):
+            tally = ws.tallies[thread, position]
+            offer(ws, state.frontier_start + position, tally.score, tally.key, tally.left_g, tally.left_h)
 
 
 @inner
 def plan(ws: Workspace, step: int) -> int:
-    if step == FILL:
+    """Do the serial part of a sparse step, and return its number of items."""
+    n_items = 0
+    if step == Step.SPARSE_BUILD:
         open_tallies(ws)
-        return sparse_histograms.plan_filling(ws)
-    if step == MARK:
-        return len(ws.ranges) if count_scan_parts(ws) else 0
-    if step == SEARCH:
-        return len(ws.margins) * count_scan_parts(ws) + ws.state[0].n_families * sparse_histograms.count_parts(ws)
-    offer_tallies(ws)
-    return 0
+        n_items = sparse_histograms.plan_filling(ws)
+    elif step == Step.SPARSE_MARK:
+        n_items = ws.n_shards if count_scan_parts(ws) else 0
+    elif step == Step.SPARSE_SEARCH:
+        n_items = ws.n_trees * count_scan_parts(ws) + ws.state[0].n_sparse_tasks * sparse_histograms.count_parts(ws)
+    elif step == Step.SPARSE_OFFER:
+        offer_tallies(ws)
+    return n_items
 
 
 @functools.cache
@@ -131,13 +135,15 @@ def compile_steps(workspace_type: Any) -> Any:
     def run_step(ws: Workspace, step: int, item: int, thread: int) -> None:
         if item == PLANNING:
             ws.state[0].n_sparse_items = plan(ws, step)
-        elif step == FILL:
+        elif step == Step.SPARSE_BUILD:
             sparse_histograms.fill(ws, item)
-        elif step == MARK:
+        elif step == Step.SPARSE_MARK:
             mark_rows(ws, item)
-        elif item < len(ws.margins) * count_scan_parts(ws):
-            scan_columns(ws, item, thread)
-        else:
-            sparse_histograms.search_family(ws, item - len(ws.margins) * count_scan_parts(ws), thread)
+        elif step == Step.SPARSE_SEARCH:
+            n_scans = ws.n_trees * count_scan_parts(ws)  # these items come first
+            if item < n_scans:
+                scan_columns(ws, item, thread)
+            else:
+                sparse_histograms.search_siblings(ws, item - n_scans, thread)
 
     return c_function(run_step, types.void(Reference(workspace_type), types.int64, types.int64, types.int64))
