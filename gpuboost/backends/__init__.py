@@ -1,4 +1,12 @@
-"""Choosing a device. Nothing outside this package knows which one runs."""
+"""The devices that gpuboost computes on, and the choice between them.
+
+`cpu` and `cuda` each implement the `Backend` protocol, and give the same bits. Training and analysis are written once
+against that protocol. Code outside this package may ask where an array lives, or choose a device for speed, but its
+results must not depend on the answer.
+
+Start with `protocol`, and then read `job`, which describes a fit to a backend's grower. The other modules hold what
+both backends share: sparse matrices and columns, the layout of the all-reduce buffer, and exact float conversions.
+"""
 
 import functools
 import importlib
@@ -12,9 +20,18 @@ from gpuboost.utils.errors import NoGpuError, UnusableGpuError
 
 
 def select_backend(device: str, n_jobs: int, near: Array = None, or_cpu: bool = False) -> Backend:
-    """The backend for a `device` parameter.
+    """Return the backend that a `device` parameter names.
 
-    Where that names no GPU by number, the one that holds `near` is meant. With `or_cpu`, an absent GPU is no error.
+    Parameters
+    ----------
+    device : str
+        "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one that works.
+    n_jobs : int
+        Threads for the CPU backend. -1 means all cores, -2 all but one, and so on.
+    near : array, optional
+        If `device` names no GPU by number, the one that holds this array is meant.
+    or_cpu : bool
+        Return the CPU backend if the GPU cannot be used, in place of raising `NoGpuError`.
     """
     if device == "cpu":
         return CpuBackend(n_jobs)
@@ -33,10 +50,11 @@ def select_backend(device: str, n_jobs: int, near: Array = None, or_cpu: bool = 
 
 
 def backend_for(array: Array, n_jobs: int = 1) -> Backend:
-    """The backend of the device that holds an array."""
+    """Return the backend of the device that holds an array."""
     return select_backend("cuda" if on_gpu(array) else "cpu", n_jobs, near=array)
 
 
 @functools.cache
 def _announce_fallback(reason: str) -> None:
+    """Log why the CPU is used, once for each reason."""
     logging.getLogger("gpuboost").warning("gpuboost is using the CPU, because %s", reason)

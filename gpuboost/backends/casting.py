@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuboost.backends.probe import find_gpu
 from gpuboost.utils.arrays import Array, namespace, on_gpu
 from gpuboost.utils.jit import formula
 
@@ -21,19 +22,22 @@ def convert_value(index: int, values: Any, target: Any) -> None:
 
 
 def convert_exactly(values: Array, dtype: DTypeLike, order: str = "K") -> Array:
-    """Like `values.astype(dtype, order)`, for an `order` of "K" or "C"."""
+    """Return `values.astype(dtype, order)`, but keep denormal numbers. `order` is "K" or "C"."""
     if not _would_flush(values, dtype):
         return values.astype(dtype, order=order)
-    from gpuboost.backends import select_backend  # the backends import this module
+    gpu_number = find_gpu(values.device.id, retry=True)
+    # These import CuPy, which a process with no GPU may lack.
+    from gpuboost.backends.cuda.each import run_kernel
+    from gpuboost.backends.cuda.gpu import get_gpu
 
     xp = namespace(values)
     target = xp.empty(values.shape, dtype)
-    select_backend("cuda", 1, near=values).each(convert_value, values.size, xp.ascontiguousarray(values), target)
+    run_kernel(convert_value, values.size, (xp.ascontiguousarray(values), target), get_gpu(gpu_number))
     return target
 
 
 def copy_exactly(target: Array, values: Array) -> None:
-    """Like `target[...] = values`."""
+    """Do `target[...] = values`, but keep denormal numbers."""
     target[...] = convert_exactly(values, target.dtype) if _would_flush(values, target.dtype) else values
 
 

@@ -1,4 +1,11 @@
-"""One fit, as a grower sees it, and the stages of its rounds."""
+"""What a grower is given and what it returns.
+
+Training describes a fit as a `Job`, gets a `Grower` for it from the backend, and starts that on one `Batch` of rounds
+after another. Each batch comes back as `Grown` trees. Every grower takes a round through the same `Stage`s.
+
+Trees grow level by level, all trees of a round together. The nodes of the level being searched are the *frontier*. A
+grower sees *columns* of at most 256 bins; a feature with more bins has several columns.
+"""
 
 import enum
 import functools
@@ -24,7 +31,7 @@ WriteGradients = Callable[[Array, Array, int], None]
 
 
 class Loss(Protocol):
-    """All that a grower reads of an `Objective`, which describes these."""
+    """The part of an `Objective` that a grower reads. `Objective` describes each member."""
 
     @property
     def derivatives(self) -> Formula | None: ...
@@ -39,6 +46,8 @@ class Loss(Protocol):
 
 
 class Stage(enum.IntEnum):
+    """One part of a boosting round. `Job.round` says which ones a job needs, and in what order."""
+
     TILES = enum.auto()  # lay out the round's columns for histograms
     GRADIENTS = enum.auto()  # compute the gradients at the current margins, and count their exponents
     ROOTS = enum.auto()  # choose the scales, draw the rows and make the roots the frontier
@@ -53,13 +62,15 @@ class Stage(enum.IntEnum):
 
 
 class Round(NamedTuple):
+    """The stages of one round: before the first level, at each level, and after the last."""
+
     opening: list[Stage]
     each_level: list[Stage]  # repeated until the frontier is empty
     closing: list[Stage]
 
 
 class FinishedTrees(NamedTuple):
-    """A round whose trees have their final shape, and are not yet in the margins. All are on the device."""
+    """A round's trees, with their final shape but not yet added to the margins. All arrays are on the device."""
 
     nodes: Array  # TREE_NODE records, as `Backend.each` takes them
     span: Array  # int64 (2,): where the round's nodes start and stop. It is empty if the round was given up.
@@ -69,7 +80,11 @@ class FinishedTrees(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """The first five are on the backend's device."""
+    """Everything that a grower needs and that stays the same for a whole fit: the binned table, loss and parameters.
+
+    The properties derive upper bounds from these, by which both backends size their memory before the first round. The
+    grower changes only the contents of `margins`. In a distributed fit each worker has a job for its own rows.
+    """
 
     # On the backend's device.
     bins: Array  # uint8 (n_dense, n_rows rounded up to 32)
@@ -91,7 +106,7 @@ class Job:
     # For an objective that finds its own leaf values. A grower calls it after each round, with the round's index.
     set_leaves: Callable[[FinishedTrees, int], None] | None = None
     worker_rows: WorkerRows | None = None  # set if other workers hold the rest of the rows; `row_ids` is on the device
-    # The features that get a pre-sorted (exact) scan, each as a range of columns. Only its first column gets histograms.
+    # The features that get a pre-sorted (exact) scan, each as a range of columns. Only the first of those is tiled.
     presorted: tuple[tuple[int, int], ...] = ()
 
     @property
@@ -100,30 +115,32 @@ class Job:
 
     @property
     def n_total(self) -> int:
-        """Rows of the whole table. Whatever workers must agree on is sized by these, never by their own."""
+        """The rows of all workers together. Whatever workers must agree on is sized by this, never by `n_rows`."""
         return self.n_rows if self.worker_rows is None else self.worker_rows.n_total
 
     @property
     def mean_rows(self) -> int:
-        """A worker's rows, if all had as many."""
+        """The mean number of rows on a worker, rounded up."""
         return self.n_rows if self.worker_rows is None else ceil_div(self.n_total, self.worker_rows.comm.size)
 
     @property
     def n_trees(self) -> int:
-        """Trees a round."""
+        """The number of trees in a round."""
         return len(self.margins)
 
     @property
     def n_sparse(self) -> int:
+        """The number of sparse columns."""
         return len(self.sparse.columns)
 
     @property
     def scans(self) -> bool:
+        """Whether there are sparse columns or pre-sorted features, and so a `Stage.SPARSE`."""
         return bool(self.n_sparse or self.presorted)
 
     @functools.cached_property
     def dense_columns(self) -> np.ndarray:
-        """Those that can be tiled."""
+        """The indices of the columns that can be put in tiles and get ordinary histograms."""
         is_tiled = np.ones(len(self.columns), bool)
         is_tiled[to_host(self.sparse.columns)] = False
         for first, stop in self.presorted:
@@ -132,20 +149,25 @@ class Job:
 
     @functools.cached_property
     def scanned_columns(self) -> np.ndarray:
-        """The sparse ones, and then the first of each chain."""
+        """The indices of the sparse columns, and then of the first column of each pre-sorted feature."""
         firsts = np.array([first for first, _ in self.presorted], int)
         return np.append(to_host(self.sparse.columns), firsts)
 
     @property
     def n_entries(self) -> int:
+        """The number of entries in the sparse columns and the pre-sorted features."""
         return len(self.sparse.rows) + len(self.presorted) * self.n_rows
 
     @property
     def n_scales(self) -> int:
-        """Classes share their scales and `SCALED_PARAMS`; other outputs may differ in size, and have their own."""
+        """The number of `SCALED_PARAMS` records in a round.
+
+        The classes of a softmax share their fixed-point scales. Other outputs may differ in size, so each has its own.
+        """
         return 1 if self.objective.is_softmax else self.n_trees
 
     def tree_param(self, name: str) -> Any:
+        """Return a field of `tree_params` as a Python number."""
         return self.tree_params[name].item()
 
     @property
@@ -154,18 +176,22 @@ class Job:
 
     @property
     def counts_rows(self) -> bool:
+        """Whether histograms must count rows, to enforce `min_samples_leaf`."""
         return self.tree_param("min_rows") > 1
 
     @property
     def draws_rows(self) -> bool:
+        """Whether a tree may leave rows out, by sampling or because their label is unknown."""
         return self.tree_param("subsample") < 1 or self.has_unknown_labels
 
     @property
     def undoes_splits(self) -> bool:
+        """Whether a split may be taken back later in its round, by `max_leaves` or by pruning."""
         return bool(self.tree_param("max_leaves") or self.tree_param("prunes_after"))
 
     @property
     def round(self) -> Round:
+        """The stages of each round."""
         each_level = [Stage.COUNT, Stage.SEARCH] if self.counts_rows else [Stage.SEARCH]
         if self.scans:
             each_level.append(Stage.SPARSE)
@@ -177,17 +203,18 @@ class Job:
         return Round([Stage.GRADIENTS, Stage.ROOTS, Stage.TILES], each_level, closing)
 
     def nodes_at(self, depth: int) -> int:
-        """The most nodes that a round can search at one depth."""
+        """Return the most nodes that a round can search at one depth, in all its trees."""
         max_leaves = max(self.n_total // self.tree_param("min_rows"), 1)
         max_children = 2 * self.tree_param("max_leaves") or max_leaves
         return self.n_trees * min(2 ** min(depth, WIDEST_DEPTH), max_children, max_leaves)
 
     @property
     def widest_level(self) -> int:
+        """The most nodes that a round can search at any depth."""
         return self.nodes_at(self.max_depth - 1)
 
     def nodes_within(self, n_levels: int) -> int:
-        """The most nodes that a round can make in so many levels, with those of splits that it undoes."""
+        """Return the most nodes that a round can make in `n_levels` levels, including those of undone splits."""
         n_levels = min(n_levels, self.max_depth)
         n_searched = sum(map(self.nodes_at, range(min(n_levels, WIDEST_DEPTH))))
         n_searched += max(n_levels - WIDEST_DEPTH, 0) * self.widest_level
@@ -195,6 +222,7 @@ class Job:
 
     @functools.cached_property
     def round_nodes(self) -> int:
+        """The most nodes that a round can make."""
         return self.nodes_within(self.max_depth)
 
     @property
@@ -209,7 +237,7 @@ class Job:
 
     @property
     def round_cells(self) -> int:
-        """About what a round costs, in additions to a histogram."""
+        """An estimate of a round's cost, in additions to a histogram."""
         n_levels = min(self.max_depth, BUSY_LEVELS)
         dense = self.mean_rows * self.n_trees * n_levels + 256 * sum(map(self.nodes_at, range(n_levels + 1)))
         # Workers have different entries, but all send each sparse column of each node.
@@ -217,10 +245,11 @@ class Job:
         return dense * max(self.n_tiled, 16) + ENTRY_CELLS * n_entries * n_levels
 
     def count_slots(self, slot_rows: int, slot_bytes: int) -> int:
-        """How many histograms to make room for, if only nodes of `slot_rows` rows keep theirs for subtraction.
+        """Return how many histograms to make room for, to get children's by subtraction from their parent's.
 
-        A node that finds no slot has both children built from their rows, which costs time and changes nothing.
-        Among workers every node keeps its histogram, since that saves sending one.
+        Only nodes of at least `slot_rows` rows keep theirs, and each takes `slot_bytes`. A node that finds no free slot
+        has both children built from their rows, which costs time and changes no result. In a distributed fit every node
+        keeps its histogram, since that saves sending one.
         """
         n_large = self.n_rows // slot_rows if self.worker_rows is None else self.n_total
         useful = min(self.nodes_at(max(self.max_depth - 2, 0)), self.n_trees * n_large)
@@ -229,7 +258,7 @@ class Job:
 
 
 class Batch(NamedTuple):
-    """What differs between the rounds of one call of `Grower.start`."""
+    """Consecutive rounds for one call of `Grower.start`, with the learning rate and the drawn columns of each."""
 
     first_round: int
     learning_rates: np.ndarray  # float64 (n_rounds,)
@@ -243,6 +272,7 @@ class Batch(NamedTuple):
         return len(self.learning_rates)
 
     def rounds(self, start: int, stop: int | None = None) -> "Batch":
+        """Return some of the rounds, counted from the batch's first."""
         return Batch(self.first_round + start, *(array[start:stop] for array in self[1:]))
 
 
@@ -257,10 +287,16 @@ class Grown(NamedTuple):
 
 
 class Grower(Protocol):
-    """Grows all trees of a round together, by the stages of `Job.round`, with no Python for a node."""
+    """A backend's tree builder for one `Job`.
+
+    It allocates its memory once, and grows all trees of a round together by the stages of `Job.round`. No Python runs
+    for a single node. Call it inside `Backend.active()`, with the batches in order, since each round starts from the
+    margins that the one before has left.
+    """
 
     def start(self, batch: Batch) -> Callable[[], Grown]:
         """Begin to grow a batch of rounds, and return a function that waits for the trees.
 
-        They may be those of only the first rounds, or of none. The caller then starts the rest again.
+        That function may return only the batch's first rounds, or none, if the grower had no room for more. The caller
+        then starts the rest again. Collective, if the job has `worker_rows`.
         """

@@ -39,6 +39,7 @@ def find_gpu(number: int | None, retry: bool) -> int:
 
 
 def _remembering_failure[T](step: Callable[..., T], *arguments: Hashable, retry: bool) -> T:
+    """Return `step(*arguments)`. If that has failed before, raise the same error again unless `retry` is set."""
     key = step, *arguments
     if not retry and (failure := _failures.get(key)):
         kind, message = failure
@@ -61,7 +62,7 @@ def _import_cupy() -> ModuleType:
 
 @functools.cache
 def _why_absent(cupy: ModuleType) -> str:
-    """CUDA's own reason, which `is_available` hides."""
+    """Return CUDA's own reason for finding no GPU, which `is_available` hides."""
     try:
         return f"CUDA counts {cupy.cuda.runtime.getDeviceCount()}"
     except RuntimeError as error:
@@ -70,7 +71,10 @@ def _why_absent(cupy: ModuleType) -> str:
 
 @functools.cache
 def _probe(cupy: ModuleType, number: int, process_id: int) -> None:
-    """`process_id` only keys the cache, since a forked child cannot use the GPU that its parent opened."""
+    """Raise `UnusableGpuError` unless the GPU opens and NVRTC can compile for it.
+
+    `process_id` only keys the cache, since a forked child cannot use the GPU that its parent opened.
+    """
     try:
         gpu = cupy.cuda.Device(number)
         capability, driver_major = int(gpu.compute_capability), cupy.cuda.runtime.driverGetVersion() // 1000

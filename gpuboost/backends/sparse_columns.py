@@ -1,4 +1,4 @@
-"""Columns of bins in which nearly all rows have the same bin."""
+"""Sparse columns of bins: those in which nearly all rows have the same bin, the *common bin*."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from gpuboost.utils.arrays import Array
 
 
 class SparseBins(NamedTuple):
-    """Each column lists only the rows that are not in its common bin, which may be the missing bin."""
+    """Columns of bins in CSC form. Each lists only the rows outside its common bin, which may be the missing bin."""
 
     starts: Array  # int64 (n_columns + 1,)
     rows: Array  # int32 (n_entries,), ascending within a column
@@ -15,7 +15,7 @@ class SparseBins(NamedTuple):
 
 
 class SparseColumns(NamedTuple):
-    """`SparseBins` as growers read them."""
+    """`SparseBins` with the extra arrays that growers need. `sort_entries` makes one."""
 
     starts: Array
     rows: Array

@@ -1,4 +1,4 @@
-"""Sparse matrices on either side of the bus, by rows or by columns."""
+"""A compressed sparse row (CSR) matrix whose arrays may be on the host or on a GPU."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,11 @@ from gpuboost.utils.arrays import Array, namespace, on_gpu, to_host
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
-    """Line k, a row or a column, has `values[starts[k]:starts[k + 1]]` at the `indices` beside them."""
+    """A CSR matrix: row k has the values `values[starts[k]:starts[k + 1]]`, at the same slice of `indices`.
+
+    A table that is stored by columns (CSC) is held as its transpose, with one row for each feature. Unlike in SciPy, an
+    entry that is not stored need not be 0: see `fills`.
+    """
 
     starts: Array  # int64 (n_rows + 1,), from 0
     indices: Array  # int32 (n_entries,), ascending within a row
@@ -24,7 +28,7 @@ class SparseMatrix:
 
     @staticmethod
     def of(matrix: scipy.sparse.csr_array) -> "SparseMatrix":
-        """From SciPy's or CuPy's CSR matrix in canonical form."""
+        """Wrap a SciPy or CuPy CSR matrix whose indices are sorted and have no duplicates."""
         xp, n_entries = namespace(matrix.data), int(matrix.indptr[-1])
         indices = xp.ascontiguousarray(matrix.indices[:n_entries], np.int32)
         values = xp.ascontiguousarray(matrix.data[:n_entries])
@@ -32,6 +36,7 @@ class SparseMatrix:
 
     @staticmethod
     def from_dense(matrix: Array, is_kept: Array | None = None) -> "SparseMatrix":
+        """Store the cells of a dense matrix at which `is_kept` is true, or all of them."""
         xp = namespace(matrix)
         n_rows, width = matrix.shape
         cells = xp.arange(matrix.size) if is_kept is None else xp.flatnonzero(is_kept)
@@ -56,14 +61,14 @@ class SparseMatrix:
 
     @property
     def lengths(self) -> np.ndarray:
-        """Each line's number of entries, on the host."""
+        """The number of entries in each row, on the host."""
         return np.diff(to_host(self.starts))
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
     def __getitem__(self, rows: slice | Array) -> "SparseMatrix":
-        """A view of neighbouring lines, or a copy of those in an array that lives beside the matrix."""
+        """Return a view of a slice of rows, or a copy of the rows in an index array on the same device."""
         if isinstance(rows, slice):
             first, stop, _ = rows.indices(len(self))
             entries = slice(int(self.starts[first]), int(self.starts[stop]))
@@ -77,7 +82,7 @@ class SparseMatrix:
         return replace(self, starts=starts, indices=self.indices[entries], values=self.values[entries])
 
     def blocks(self, n_bytes: int, max_rows: int | None = None) -> Iterator[tuple[int, "SparseMatrix"]]:
-        """Views of about `n_bytes` or one line, each with the index of its first line."""
+        """Yield views of about `n_bytes`, but of at least one row, each with the index of its first row."""
         starts = to_host(self.starts)
         max_entries = n_bytes // (4 + self.dtype.itemsize)
         first = 0
@@ -88,26 +93,28 @@ class SparseMatrix:
             first = stop
 
     def owners(self) -> Array:
-        """The line of each entry, as int32."""
+        """Return the row of each entry, as int32."""
         return _owners(self.starts)
 
     def dense_row(self, row: int, absent: float = 0.0) -> Array:
+        """Return one row as a dense vector, with `absent` where there is no entry."""
         part = self[row : row + 1]
         dense = namespace(self.starts).full(self.width, absent, self.dtype)
         dense[part.indices] = part.values
         return dense
 
     def keep(self, is_kept: Array) -> "SparseMatrix":
-        """Without the entries at which `is_kept` is false."""
+        """Return the matrix without the entries at which `is_kept` is false."""
         kept = namespace(is_kept).flatnonzero(is_kept)
         starts = _count_below(kept, self.starts)
         return replace(self, starts=starts, indices=self.indices[kept], values=self.values[kept])
 
     def missing_where_absent(self) -> "SparseMatrix":
-        """Rows in which an entry that is not stored is NaN."""
+        """Return the same matrix, but with NaN as the value of the entries that are not stored."""
         return replace(self, fills=namespace(self.starts).full(self.width, np.nan, self.dtype))
 
     def transpose(self) -> "SparseMatrix":
+        """Return the transpose of the stored entries. It has no `fills`."""
         if not on_gpu(self.starts):
             return SparseMatrix.of(self.as_scipy().T.tocsr())
         xp = namespace(self.starts)
@@ -116,7 +123,7 @@ class SparseMatrix:
         return SparseMatrix(starts, self.owners()[order], self.values[order], len(self))
 
     def moved(self, put: Callable[[Array], Array], dtype: np.dtype | None = None) -> "SparseMatrix":
-        """On the device to which `put` sends an array, with values of `dtype`."""
+        """Return the matrix on the device to which `put` sends arrays, with its values converted to `dtype`."""
 
         def cast(values: Array) -> Array:
             values = put(values)
@@ -126,7 +133,10 @@ class SparseMatrix:
         return SparseMatrix(put(self.starts), put(self.indices), cast(self.values), self.width, fills)
 
     def map_columns(self, change: Callable[[int, Array], Array], indices: list[int], dtype: np.dtype) -> "SparseMatrix":
-        """Rows in which the values at the ascending `indices`, stored or not, have become `change(index, values)`."""
+        """Return a copy in which the values of some columns, stored or not, are `change(index, values)`.
+
+        `indices` must ascend. `change` must work element by element, and its results are stored as `dtype`.
+        """
         xp = namespace(self.starts)
         is_chosen = np.zeros(self.width, bool)
         is_chosen[indices] = True
@@ -141,7 +151,10 @@ class SparseMatrix:
         return replace(self, values=values, fills=fills)
 
     def with_columns(self, indices: Sequence[int], columns: Array) -> "SparseMatrix":
-        """Rows in which each of `indices`, old or just past the last, has all the values of a row of `columns`."""
+        """Return a copy in which column `indices[k]` holds all the values of the dense row `columns[k]`.
+
+        An index just past the last column adds a column.
+        """
         xp = namespace(self.starts)
         order = np.arange(max(self.width, max(indices) + 1))
         order[indices] = self.width + np.arange(len(indices))
@@ -151,13 +164,17 @@ class SparseMatrix:
         return replace(rows, fills=xp.concatenate([self.fills, xp.zeros(rows.width - self.width, self.dtype)]))
 
     def as_scipy(self) -> scipy.sparse.csr_array:
+        """Return the stored entries of a matrix on the host as a SciPy array."""
         # With int64 starts, SciPy would copy the indices to match.
         starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
         return scipy.sparse.csr_array((self.values, self.indices, starts), shape=self.shape)
 
 
 def take_columns(block: Array, features: Array) -> Array:
-    """A dense, C-ordered copy of some columns of dense or `SparseMatrix` rows. `features` lives beside them."""
+    """Return a dense, C-ordered copy of some columns of an array or `SparseMatrix`.
+
+    `features` must be on the same device as `block`.
+    """
     xp = namespace(features)
     if not isinstance(block, SparseMatrix):
         return xp.take(block, features, axis=1)
@@ -171,7 +188,7 @@ def take_columns(block: Array, features: Array) -> Array:
 
 
 def stack(parts: Sequence[SparseMatrix]) -> SparseMatrix:
-    """The lines of all parts, in order."""
+    """Return one matrix with the rows of all parts, in order."""
     if len(parts) == 1:
         return parts[0]
     xp = namespace(parts[0].starts)
@@ -186,6 +203,7 @@ def stack(parts: Sequence[SparseMatrix]) -> SparseMatrix:
 
 
 def _count_below(ascending: Array, bounds: Array) -> Array:
+    """Return how many of the `ascending` values are below each bound."""
     xp = namespace(bounds)
     return xp.searchsorted(ascending, bounds) if len(ascending) else xp.zeros(len(bounds), np.int64)
 

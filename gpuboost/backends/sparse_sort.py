@@ -15,6 +15,10 @@ SORT_BYTES = 64 << 20  # of entries that a GPU sorts at once; the sort takes abo
 
 
 def sort_entries(sparse: SparseBins | None, columns: np.ndarray, backend: Backend) -> SparseColumns:
+    """Prepare sparse bins for a grower, by adding a copy of each column's entries in stable order of their bins.
+
+    `columns` gives each one's index among all columns of the table. None stands for a table with no sparse columns.
+    """
     xp = backend.xp
     if sparse is None:
         sparse = SparseBins(xp.zeros(1, np.int64), *(xp.empty(0, dtype) for dtype in (np.int32, np.uint8, np.uint8)))

@@ -1,8 +1,9 @@
-"""Where to cut one feature's sorted values into bins.
+"""Chooses the thresholds that cut one feature's sorted values into bins of about equal counts (quantile binning).
 
-Bins are packed greedily up to a size, and a run of equal values is never parted. The smallest size at which the
-bins suffice gives equal counts, hands the bins that a frequent value cannot use to the other values, and gives every
-distinct value a bin where that is possible. Each backend searches for that size in its own way.
+Bins are filled greedily up to a size, and a run of equal values is never parted. The size used is the smallest at which
+the allowed number of bins suffices. That gives equal counts, hands the bins that a frequent value cannot use to the
+other values, and gives every distinct value a bin where that is possible. Each backend searches for that size in its
+own way.
 """
 
 import numpy as np
@@ -20,12 +21,13 @@ LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 @formula
 def slot_of(bits: int) -> int:
+    """Return the slot that a value's bits hash to, in a feature's set of distinct values or its min-hash sample."""
     return int(np.int64(scramble(bits) >> np.uint64(64 - SLOT_BITS)))
 
 
 @formula
 def count_present(values: np.ndarray, n_values: int) -> int:
-    """How many sorted values come before the NaNs."""
+    """Return how many of the sorted values come before the NaNs."""
     low = 0
     high = int(n_values)
     while low < high:
@@ -39,7 +41,11 @@ def count_present(values: np.ndarray, n_values: int) -> int:
 
 @formula
 def end_of_bin(values: np.ndarray, n_values: int, start: int, index: int, size: int) -> int:
-    """Where bin number `index` ends if it begins at `start`."""
+    """Return where bin number `index` ends if it begins at `start`. `size` counts in 1 / `UNIT_SIZE` of a value.
+
+    If the end would part a run of equal values, it moves back to the run's start, or on to its end if the run fills the
+    bin.
+    """
     stop = start + (size + index * STAGGER % UNIT_SIZE) // UNIT_SIZE
     if stop >= n_values:
         return int(n_values)
@@ -60,7 +66,7 @@ def end_of_bin(values: np.ndarray, n_values: int, start: int, index: int, size: 
 
 @formula
 def bins_suffice(values: np.ndarray, n_values: int, n_bins: int, size: int) -> bool:
-    """Once true for a size, it is true for all larger ones."""
+    """Return whether `n_bins` bins of this size hold all values. If so, that is true for all larger sizes."""
     start = 0
     for index in range(n_bins):
         start = end_of_bin(values, n_values, start, index, size)
@@ -71,13 +77,13 @@ def bins_suffice(values: np.ndarray, n_values: int, n_bins: int, size: int) -> b
 
 @formula
 def ample_size(n_values: int, n_bins: int) -> int:
-    """A size at which the bins suffice: any two neighbours then hold more than their share."""
+    """Return a size at which the bins are sure to suffice: any two neighbouring bins then hold more than it."""
     return (int(n_values) // max(int(n_bins) // 2, 1) + 1) * UNIT_SIZE
 
 
 @formula
 def edge_of(single: np.float32) -> float:
-    """The least float64 number that rounds to `single`. `rounding.edges_of` does this for arrays."""
+    """Return the least float64 number that rounds to the float32 `single`. `edges_of` does this for arrays."""
     bits = np.float32(-abs(single) if single == 0 else single).view(np.int32)
     before = np.int32(bits + (-1 if single > 0 else 1)).view(np.float32)
     middle = 0.5 * np.float64(before) + 0.5 * np.float64(single)
@@ -88,9 +94,10 @@ def edge_of(single: np.float32) -> float:
 
 @formula
 def cut_before(values: np.ndarray, index: int) -> float:
-    """The threshold between a value and the one before: the midpoint, or the upper value if no number lies between.
+    """Return the threshold between `values[index]` and the value before it.
 
-    If float32 tells the two apart, it moves to the nearest place where no value parts from its float32 rounding.
+    It is their midpoint, or the upper value if no number lies between. If float32 tells the two apart, it moves to the
+    nearest place at which every value falls on the same side as its float32 rounding.
     """
     lower = np.float64(values[index - 1])
     upper = np.float64(values[index])
@@ -126,7 +133,19 @@ def restore_row(
     values: np.ndarray,
     n_features: int,
 ) -> None:
-    """Write values that fall in a row's bins. Below `own_bins`, an earlier column of the feature knows better."""
+    """Turn the bins of row `rows[index]` back into values that fall in those bins, and write them to `values`.
+
+    Parameters
+    ----------
+    columns : uint8 array of shape (n_columns, stride)
+    features : integer array of shape (n_columns,)
+        Each column's feature.
+    own_bins : integer array of shape (n_columns,)
+        A row whose bin is below this is skipped, since an earlier column of the same feature places it more closely.
+    stand_ins : float array of shape (n_columns, MAX_BINS)
+        A value for each bin.
+    values : float array of shape (len(rows), n_features)
+    """
     for column in range(n_columns):
         found = int(columns[column * stride + rows[index]])
         if found >= own_bins[column]:

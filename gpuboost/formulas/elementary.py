@@ -1,4 +1,8 @@
-"""Our own exp, log and normal tail: those of math libraries differ in the last bit between devices."""
+"""Elementary functions that give the same bits on every device: exp, log, the normal tail and a few helpers.
+
+Those of math libraries differ in the last bit between devices. These reduce the argument to a small range, and evaluate
+a polynomial there by Horner's rule.
+"""
 
 import math
 from decimal import Context, Decimal
@@ -35,13 +39,13 @@ def ceil_div(count: int, size: int) -> int:
 
 @formula
 def power_of_two(exponent: int) -> np.float64:
-    """2 ** exponent, for exponents from -1022 to 1023."""
+    """Return `2 ** exponent`, for exponents from -1022 to 1023, by writing the exponent field of a float64."""
     return np.int64((int(exponent) + 1023) << 52).view(np.float64)
 
 
 @formula
 def exp32(x: np.float32) -> np.float32:
-    """exp(x) in float32, to 2 units in the last place. It saturates at both ends of the normal range."""
+    """Return exp(x) in float32, to 2 units in the last place. It saturates at both ends of the normal range."""
     x = min(max(x, np.float32(-87)), np.float32(88))
     halvings = np.rint(x * np.float32(LOG2_E))
     rest = (x - halvings * np.float32(LN2_HIGH)) - halvings * np.float32(LN2_LOW)
@@ -53,6 +57,7 @@ def exp32(x: np.float32) -> np.float32:
 
 @formula
 def expm1_near_zero(x: float) -> float:
+    """Return exp(x) - 1 by its Taylor series, for x up to about 0.35 in size."""
     series = 0.0
     for coefficient in TAYLOR_64:
         series = series * x + coefficient
@@ -61,7 +66,7 @@ def expm1_near_zero(x: float) -> float:
 
 @formula
 def exp64(x: float) -> np.float64:
-    """exp(x) in float64, to 2 units in the last place. It saturates at both ends of the normal range."""
+    """Return exp(x) in float64, to 2 units in the last place. It saturates at both ends of the normal range."""
     x = min(max(x, -708.0), 709.0)
     halvings = np.rint(x * LOG2_E)
     rest = (x - halvings * LN2_HIGH) - halvings * LN2_LOW
@@ -70,12 +75,13 @@ def exp64(x: float) -> np.float64:
 
 @formula
 def expm1_64(x: float) -> float:
+    """Return exp(x) - 1, without losing digits near 0."""
     return expm1_near_zero(x) if abs(x) < 0.35 else exp64(x) - 1.0
 
 
 @formula
 def log64(x: float) -> float:
-    """log(x) to 3 units in the last place. It saturates below the normal range, and is finite for every x."""
+    """Return log(x) to 3 units in the last place. It saturates below the normal range, and is finite for every x."""
     bits = np.float64(x if x > SMALLEST_NORMAL else SMALLEST_NORMAL).view(np.int64)
     exponent = (bits - ROOT_HALF_BITS) >> 52
     near_one = np.int64(bits - exponent * (1 << 52)).view(np.float64)
@@ -89,26 +95,27 @@ def log64(x: float) -> float:
 
 @formula
 def log1p_64(x: float) -> float:
-    """log(1 + x) for finite x above -1."""
+    """Return log(1 + x) for finite x above -1, without losing digits near 0."""
     rounded = 1.0 + x
     return log64(rounded) + (x - (rounded - 1.0)) / rounded
 
 
 @formula
 def softplus(x: float) -> float:
-    """log(1 + exp(x))."""
+    """Return log(1 + exp(x)), without overflow."""
     return max(x, 0.0) + log1p_64(exp64(-abs(x)))
 
 
 @formula
 def sigmoid(x: float) -> float:
+    """Return 1 / (1 + exp(-x)), without overflow."""
     odds = exp64(-abs(x))
     return (1.0 if x >= 0.0 else odds) / (1.0 + odds)
 
 
 @formula
 def mills_ratio(z: float) -> float:
-    """The standard normal's upper tail over its density, to 13 digits, for finite z >= 0."""
+    """Return the standard normal's upper tail divided by its density, to 13 digits, for finite z >= 0."""
     squeezed = (z - 5.0) / (z + 5.0)
     series = 0.0
     for coefficient in MILLS_SERIES:
@@ -117,5 +124,5 @@ def mills_ratio(z: float) -> float:
 
 
 def log(x: float) -> float:
-    """The natural logarithm on the host, the same on every platform."""
+    """Return the natural logarithm on the host, with the same bits on every platform. This is not a formula."""
     return float(Decimal(x).ln(Context(prec=40)))

@@ -1,7 +1,8 @@
-"""Gradients as integers, whose sums do not depend on the order of adding.
+"""Converts gradients to fixed-point integers, whose sums do not depend on the order of adding.
 
-A round multiplies its float32 gradients by one power of two and rounds them; Hessians get another. Every sum stays
-under 2 ** 53, so int64 and float64 both hold it exactly.
+This is why every device, and any number of threads or workers, grows the same trees. A round multiplies its float32
+gradients by one power of two, its *scale*, and rounds them. Hessians get another scale. Every sum stays under 2 ** 53,
+so int64 and float64 both hold it exactly.
 """
 
 import numpy as np
@@ -20,19 +21,19 @@ WIDE_SUM_BITS = 51  # no sum of all rows may have more
 
 @formula
 def exponent_field(value: np.float32) -> int:
-    """A value with field e is below 2 ** (e - 126) in size."""
+    """Return the 8 exponent bits of a float32. A value with field e is below `2 ** (e - 126)` in size."""
     return int(np.float32(value).view(np.int32) >> 23) & 255
 
 
 @formula
 def row_count(weight: np.float32) -> int:
-    """How many rows a weighted row stands for in the counts of exponents."""
+    """Return how many rows a weighted row stands for in the counts of exponents."""
     return int(np.ceil(weight))
 
 
 @formula
 def choose_scale(counts: np.ndarray, lowest: int, highest: int, bits: int, spare_bits: int, boost: float) -> np.float32:
-    """The power of two that turns a round's values into integers.
+    """Return the power of two that turns a round's gradients, or its Hessians, into integers.
 
     All but the largest 1/256 of the values get at most `bits` bits, so outliers cannot blur the rest. Up to
     `spare_bits` are added when the median would be too coarse, and a small table gets all that fit a 32-bit sum.
@@ -73,13 +74,16 @@ def round_gradient(gradient: np.float32, scale: np.float32) -> np.float32:
 
 @formula
 def round_hessian(hessian: np.float32, scale: np.float32) -> np.float32:
-    """At least 1, so a Hessian sum of 0 means that there are no rows."""
+    """Scale and round a Hessian, to at least 1, so that a Hessian sum of 0 means that there are no rows."""
     return max(np.rint(hessian * scale), np.float32(1))
 
 
 @formula
 def weigh_gradient(rounded: np.float32, weight: np.float32) -> float:
-    """Weighing after rounding makes a row of weight 3 equal three rows, bit for bit."""
+    """Multiply a rounded gradient by its row's weight, and round again.
+
+    Weighing after the first rounding makes a row of weight 3 equal three rows, bit for bit.
+    """
     return np.rint(np.float64(rounded) * np.float64(weight))
 
 

@@ -1,4 +1,8 @@
-"""Kernels that write a round's pairs: float32 of shape (n_outputs, n_rows, 2), a gradient and its Hessian."""
+"""Kernels for `Backend.each` that write a round's gradients and Hessians outside a grower.
+
+`grad_hess` is float32 of shape (n_outputs, n_rows, 2), and `margins` is float64 of shape (n_outputs, n_rows). A row
+whose label is NaN gets zeros.
+"""
 
 import numpy as np
 
@@ -8,6 +12,7 @@ from gpuboost.utils.jit import Formula, formula
 
 @formula
 def write_grad_hess(grad_hess: np.ndarray, cell: int, gradient: float, hessian: float) -> None:
+    """Store a gradient and its Hessian as float32. `cell` is `output * n_rows + row`."""
     grad_hess[2 * cell] = np.float32(gradient)
     grad_hess[2 * cell + 1] = np.float32(hessian)
 
@@ -24,7 +29,10 @@ def pointwise_gradients(
     settings: np.ndarray,
     grad_hess: np.ndarray,
 ) -> None:
-    """`labels` has a column for each output, or one for all."""
+    """Write `derivatives(label, margin, settings)` for one output of one row.
+
+    `labels` has shape (n_columns, n_rows), with a column for each output or one for all.
+    """
     label = labels[min(output, n_columns - 1) * n_rows + row]
     cell = output * n_rows + row
     is_known = not np.isnan(label)
@@ -42,6 +50,7 @@ def softmax_gradients(
     n_rows: int,
     grad_hess: np.ndarray,
 ) -> None:
+    """Compute one row's class probabilities, and write the `derivatives` of each class."""
     top = margins[row]
     for output in range(1, n_classes):
         top = max(top, margins[output * n_rows + row])
@@ -66,7 +75,10 @@ def copy_gradients(
     n_rows: int,
     grad_hess: np.ndarray,
 ) -> None:
-    """From a user's arrays of shape (n_rows, n_outputs). Negative Hessians become 0."""
+    """Copy one gradient and Hessian from a user's arrays of shape (n_rows, n_outputs).
+
+    A negative Hessian becomes 0.
+    """
     is_known = not np.isnan(labels[min(output, n_columns - 1) * n_rows + row])
     gradient = gradients[row * n_outputs + output]
     hessian = hessians[row * n_outputs + output]

@@ -1,4 +1,7 @@
-"""How a tree takes shape: new nodes, the features that they may use, which splits come first and which stay."""
+"""The rules by which a tree grows: making nodes, the features that they may use, and which splits come first or stay.
+
+Nodes are `TREE_NODE` records, and g and h are fixed-point sums of gradients and Hessians.
+"""
 
 from typing import Any
 
@@ -14,6 +17,7 @@ ROUNDING_ERROR = 1e-12  # of a split's score; a smaller gain is not told from 0
 
 @formula
 def place_root(node: Any, tree: int, scaled_params: Any) -> None:
+    """Give a tree's root its place: no parent, its random key, and the widest bounds on its step."""
     node.parent = -1
     node.depth = 0
     node.path = tree_key(scaled_params, TREES, tree)
@@ -24,7 +28,7 @@ def place_root(node: Any, tree: int, scaled_params: Any) -> None:
 
 @formula
 def start_leaf(node: Any, g: float, h: float, scaled_params: Any) -> None:
-    """Make a node that has been placed the leaf for these sums."""
+    """Make a node a leaf with the value and cover of these sums. Its bounds must have been set."""
     node.value = leaf_step(g, h, node, scaled_params) * scaled_params.value_unit
     node.cover = h * scaled_params.cover_unit
     node.gain = 0.0
@@ -36,7 +40,10 @@ def start_leaf(node: Any, g: float, h: float, scaled_params: Any) -> None:
 
 @formula
 def try_split(node: Any, score: float, key: int, g: float, h: float, scaled_params: Any, tree_params: Any) -> bool:
-    """Write the best candidate into a leaf if it pays for one more leaf, or if pruning will decide that."""
+    """Write a node's best candidate into it, and return True, if the split pays or pruning will decide that.
+
+    `score` is the candidate's `split_score`, and `key` its `split_key`, or -1 if there is none.
+    """
     if key < 0:
         return False
     gain = (score - node_score(g, h, node, scaled_params)) * scaled_params.gain_unit
@@ -53,7 +60,11 @@ def try_split(node: Any, score: float, key: int, g: float, h: float, scaled_para
 
 @formula
 def add_children(nodes: Any, index: int, left: int, sums: Any, column: Any, scaled_params: Any) -> None:
-    """Give a node that `try_split` accepted two leaves. `sums` has g, h, left_g and left_h."""
+    """Make nodes `left` and `left + 1` the leaves below node `index`, which `try_split` has accepted.
+
+    `sums` has the fields g, h, left_g and left_h. `column` is the `COLUMN` record of the split. A monotone constraint
+    on it bounds both children's steps at the midpoint between them.
+    """
     right_g = float(sums.g - sums.left_g)
     right_h = float(sums.h - sums.left_h)
     nodes[index].left = left
@@ -80,31 +91,37 @@ def add_children(nodes: Any, index: int, left: int, sums: Any, column: Any, scal
 
 @formula
 def children_may_split(node: Any, sums: Any, scaled_params: Any, tree_params: Any) -> bool:
+    """Return whether either child of a split could be split in turn, by its depth and Hessian sum."""
     return node.depth + 1 < tree_params.max_depth and may_split(max(sums.left_h, sums.h - sums.left_h), scaled_params)
 
 
 @formula
 def is_worth_searching(n_rows: int, h: float, scaled_params: Any, tree_params: Any) -> bool:
+    """Return whether a node has enough rows and Hessian for two children."""
     return n_rows >= 2 * tree_params.min_rows and may_split(h, scaled_params)
 
 
 @formula
 def add_leaf(margin: float, value: float, in_float32: bool) -> float:
-    """A row's margin after one more tree. See `Forest.adds_in_float32`."""
+    """Return a row's margin after one more tree. See `Forest.adds_in_float32`."""
     return np.float64(np.float32(margin) + np.float32(value)) if in_float32 else margin + value
 
 
 @formula
 def first_left_bin(node: Any, column: Any) -> int:
-    """A split sends bins `first_left_bin` to `last_left_bin` left. Bin 0 is the missing bin, if there is one."""
+    """Return the lowest bin that a split sends left. The highest is its `last_left_bin`.
+
+    Bin 0 is the missing bin, if the column has one.
+    """
     return 1 if column.has_missing and not node.default_left else 0
 
 
 @formula
 def may_interact(column: int, nodes: Any, index: int, columns: Any, groups: np.ndarray, n_words: int) -> bool:
-    """Whether one group holds the column's feature and all that were split on above a node, or they are all the same.
+    """Return whether the interaction constraints let node `index` split on a column.
 
-    `groups` has `n_words` int64s for each feature, with a bit for each group.
+    They do if one group holds the column's feature and all features split on above the node, or if those are all the
+    same feature. `groups` has `n_words` int64s for each feature, with a bit for each group.
     """
     feature = int(columns[column].feature)
     above = int(nodes[index].parent)
@@ -125,7 +142,10 @@ def may_interact(column: int, nodes: Any, index: int, columns: Any, groups: np.n
 def node_allows(
     fit: Any, index: int, tree: int, column: int, draw_order: int, scaled_params: Any, tree_params: Any
 ) -> bool:
-    """Whether a node may split on a column that its tree drew. `fit` has the arrays `nodes`, `columns` and `groups`."""
+    """Return whether feature sampling and the interaction constraints let a node split on a column.
+
+    Its tree must have drawn the column. `fit` is anything with the arrays `nodes`, `columns` and `groups`.
+    """
     n_words = tree_params.n_group_words
     return is_drawn(draw_order, tree, fit.nodes[index], scaled_params, tree_params) and (
         n_words == 0 or may_interact(column, fit.nodes, index, fit.columns, fit.groups, n_words)
@@ -134,7 +154,7 @@ def node_allows(
 
 @formula
 def outranks(split: Any, other: Any, tree_params: Any) -> bool:
-    """Which of two splits a tree with a limit on its leaves makes first, if it could make either."""
+    """Return whether a tree with a limit on its leaves makes `split` before `other`, if it could make either."""
     if split.depth != other.depth and not tree_params.is_best_first:
         return split.depth < other.depth
     return split.gain > other.gain or (split.gain == other.gain and split.path < other.path)

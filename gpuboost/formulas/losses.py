@@ -1,4 +1,7 @@
-"""The gradient and Hessian, in float32, of each loss that needs only one label and one margin."""
+"""The first and second derivatives of the pointwise losses, which need only one label and one margin.
+
+Each function returns the gradient and the Hessian in float32. `settings` holds the objective's own parameters.
+"""
 
 import numpy as np
 
@@ -15,12 +18,13 @@ SOFTMAX_FLOOR = np.float32(1 / 12)  # higher learns many classes more slowly; at
 
 @formula
 def squared_error(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    """Differentiate half the squared error."""
     return np.float32(margin - label), np.float32(1)
 
 
 @formula
 def logistic(label: float, margin: float, settings: np.ndarray) -> Derivatives:
-    """`settings` holds scale_pos_weight."""
+    """Differentiate the log loss of a label from 0 to 1. `settings` holds scale_pos_weight."""
     # Both p and 1 - p come without a subtraction, so neither loses its digits on a confident row.
     odds = exp32(-abs(np.float32(margin)))
     likely = np.float32(1) / (np.float32(1) + odds)
@@ -34,10 +38,11 @@ def logistic(label: float, margin: float, settings: np.ndarray) -> Derivatives:
 
 @formula
 def softmax(label: float, probability: float, settings: np.ndarray) -> Derivatives:
-    """For one class, with the diagonal of the true Hessian, p(1 - p), but at least a twelfth of the gradient's size.
+    """Differentiate the cross-entropy for one class. `label` is 1 on the class's rows and 0 on the others.
 
-    `label` is 1 on the class's rows, else 0, and `probability` is its probability. On a row that the model gets badly wrong,
-    p(1 - p) vanishes and the gradient does not. The floor keeps every leaf's step within 12, even with no penalty.
+    The Hessian is the diagonal of the true one, p(1 - p), but at least a twelfth of the gradient's size. On a row that
+    the model gets badly wrong, p(1 - p) vanishes and the gradient does not. The floor keeps every leaf's step within
+    12, even with no penalty.
     """
     p = np.float32(probability)
     gradient = p - np.float32(label)
@@ -60,7 +65,11 @@ def softmax_doubled(label: float, probability: float, settings: np.ndarray) -> D
 
 @formula
 def pseudo_huber(label: float, margin: float, settings: np.ndarray) -> Derivatives:
-    """`settings` holds the slope. Far from the fit the true Hessian vanishes, and its steps would fly off."""
+    """Differentiate the pseudo-Huber loss. `settings` holds the slope.
+
+    Far from the fit the true Hessian vanishes, and Newton steps would fly off. So it is kept above a fraction of the
+    gradient divided by the residual.
+    """
     residual = margin - label
     steepness = min(abs(residual) / settings[0], 1e150)
     secant = 1.0 / np.sqrt(1.0 + steepness * steepness)
@@ -69,7 +78,10 @@ def pseudo_huber(label: float, margin: float, settings: np.ndarray) -> Derivativ
 
 @formula
 def squared_log_error(label: float, margin: float, settings: np.ndarray) -> Derivatives:
-    """The true Hessian turns negative above the label. This one never steps a row past its label."""
+    """Differentiate half the squared difference between log(1 + margin) and log(1 + label).
+
+    The true Hessian turns negative above the label. The one returned never steps a row past its label.
+    """
     shifted = max(margin + 1.0, (label + 1.0) * MIN_SHIFT)  # the loss has no value at -1 and below
     excess = (shifted - (label + 1.0)) / (label + 1.0)
     error = log1p_64(excess)
@@ -79,19 +91,21 @@ def squared_log_error(label: float, margin: float, settings: np.ndarray) -> Deri
 
 @formula
 def poisson(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    """Differentiate the Poisson deviance with a log link. The Hessian is raised, to keep steps cautious."""
     mean = exp32(np.float32(margin))
     return mean - np.float32(label), mean * POISSON_CAUTION
 
 
 @formula
 def gamma(label: float, margin: float, settings: np.ndarray) -> Derivatives:
+    """Differentiate the gamma deviance with a log link."""
     ratio = np.float32(label) * exp32(np.float32(-margin))
     return np.float32(1) - ratio, ratio
 
 
 @formula
 def tweedie(label: float, margin: float, settings: np.ndarray) -> Derivatives:
-    """`settings` holds the variance power."""
+    """Differentiate the Tweedie deviance with a log link. `settings` holds the variance power."""
     falling = np.float32(label) * exp32(np.float32((1.0 - settings[0]) * margin))
     rising = exp32(np.float32((2.0 - settings[0]) * margin))
     return rising - falling, np.float32(2.0 - settings[0]) * rising + np.float32(settings[0] - 1.0) * falling

@@ -1,9 +1,10 @@
-"""The records that formulas work on. The CUDA backend declares the same structs from these."""
+"""The NumPy record types that formulas work on. The CUDA backend declares C++ structs with the same fields."""
 
 import numpy as np
 
 
 def record(integers: str, floats: str = "") -> np.dtype:
+    """Return a dtype with int64 fields and then float64 fields, from names separated by spaces."""
     return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
 
 
@@ -63,5 +64,5 @@ MARK = record("node", "g h")
 # A node of the frontier: its index among the tree nodes, its sums, and its best candidate before the scan.
 SEARCHED = record("index tree n_rows key", "g h score")
 # What a scan knows of one node: the sums so far, those of its missing rows, and its best candidate. `lower_h` is the
-# Hessian sum below the common bin. `next` links the nodes that the current column has met; the others' `last_bin` is -1.
+# Hessian sum below the common bin. `next` links the nodes that the current column has met; others have `last_bin` -1.
 TALLY = record("last_bin n_rows n_missing next key", "g h missing_g missing_h lower_h score left_g left_h")

@@ -1,4 +1,11 @@
-"""Random draws of rows and features. A draw is a hash of its coordinates, so no order of work can change it."""
+"""Row and feature sampling. A draw is a hash of its coordinates, so no order of work can change it.
+
+Rows are drawn uniformly or by gradient. By gradient, a row's probability (its *chance*) rises with the size of its
+gradient, and a drawn row is weighted by the inverse, so that sums stay unbiased.
+
+A tree's features are drawn on the host. A feature's *draw order* is its place in that draw, from which `is_drawn`
+derives the draws of each level and node.
+"""
 
 from typing import Any
 
@@ -22,23 +29,31 @@ GAP = 1 << 14  # between two of the points; `start` is kept modulo this, and `le
 
 @formula
 def tree_key(scaled_params: Any, purpose: int, tree: int) -> int:
+    """Return the random key of one tree in this round, for the `purpose` ROWS, LEVELS or TREES."""
     return mix(mix(scaled_params.round_key, purpose), tree)
 
 
 @formula
 def min_chance(tree_params: Any) -> float:
+    """Return the lowest chance that a row's weight makes up for. It is 1 for uniform sampling, which has no weights."""
     return tree_params.subsample * power_of_two(-FLOOR_BITS) if tree_params.draws_by_gradient else 1.0
 
 
 @formula
 def chance_at(field: int, chance_scale: float, tree_params: Any) -> float:
-    """In proportion to the gradient's power of two, as far as it can be."""
+    """Return the chance of a row whose gradient has this `exponent_field`.
+
+    It is in proportion to the gradient's power of two, but kept between `min_chance` and 1.
+    """
     return min(max(power_of_two(field - 126) * chance_scale, min_chance(tree_params)), 1.0)
 
 
 @formula
 def chance_scale_at(point: int) -> float:
-    """One of `CHANCE_POINTS` factors that rise from 2 ** -255 to 2 ** 255. Positive floats order as their bits do."""
+    """Return one of `CHANCE_POINTS` factors that rise from 2 ** -255 to 2 ** 255.
+
+    Their bits are evenly spaced, and positive floats are in the order of their bits.
+    """
     lowest_bits = (1023 - NOT_FINITE) << 52
     bits_per_point = (2 * NOT_FINITE) << (52 - CHANCE_BITS)
     return float(np.int64(lowest_bits + point * bits_per_point).view(np.float64))
@@ -46,10 +61,10 @@ def chance_scale_at(point: int) -> float:
 
 @formula
 def chances_suffice(counts: np.ndarray, lowest: int, highest: int, point: int, tree_params: Any) -> bool:
-    """Whether the chances add up to `subsample` of the rows. Once true for a point, it is true for all higher ones.
+    """Return whether the rows' chances, with the factor at `point`, add up to the fraction `subsample`.
 
-    A round takes the lowest such point above 0, and each backend searches for it in its own way. The first three
-    arguments are as for `choose_scale`.
+    If so, that is true for all higher points. A round takes the lowest such point above 0, and each backend searches
+    for it in its own way. The first three arguments are as for `choose_scale`.
     """
     wanted = 0.0
     expected = 0.0
@@ -61,7 +76,7 @@ def chances_suffice(counts: np.ndarray, lowest: int, highest: int, point: int, t
 
 @formula
 def choose_chance_scale(counts: np.ndarray, lowest: int, highest: int, tree_params: Any) -> float:
-    """Bisect for the lowest point at which the rows' chances suffice."""
+    """Return the lowest factor at which the rows' chances suffice, by bisection."""
     low = 0
     high = CHANCE_POINTS
     while high - low > 1:
@@ -75,7 +90,7 @@ def choose_chance_scale(counts: np.ndarray, lowest: int, highest: int, tree_para
 
 @formula
 def drawn_weight(key: int, row: int, gradient: np.float32, scaled_params: Any, tree_params: Any) -> np.float32:
-    """What a round multiplies a row's derivatives by: 0 if it is left out."""
+    """Draw one row, and return what its gradient and Hessian are multiplied by: 0 if it is left out."""
     uniform = float(np.int64(scramble(key ^ row) >> np.uint64(12))) * power_of_two(-52)
     if not tree_params.draws_by_gradient:
         return np.float32(1.0 if uniform < tree_params.subsample else 0.0)
@@ -85,7 +100,10 @@ def drawn_weight(key: int, row: int, gradient: np.float32, scaled_params: Any, t
 
 @formula
 def is_drawn(draw_order: int, tree: int, node: Any, scaled_params: Any, tree_params: Any) -> bool:
-    """Whether a node's level, and then the node, draw the feature that has this rank among its tree's."""
+    """Return whether a node's level, and then the node, draw a feature that their tree has drawn.
+
+    Each shuffles the draw orders, and keeps the features that come first.
+    """
     if draw_order >= WEIGHTED:
         is_by_node = tree_params.n_node_features < tree_params.n_level_features
         point = mix(tree_key(scaled_params, LEVELS, tree), node.path if is_by_node else node.depth) % GAP

@@ -1,10 +1,17 @@
-"""TreeSHAP by quadrature.
+"""Path-dependent TreeSHAP, computed by Gauss-Legendre quadrature.
 
-Let a path give feature j the share z of the cover, and let o be 1 if the row meets all its conditions on j, else 0.
-With f = z (1 - t) + o t and c = (o - z) / f, a leaf gives feature i its value times the integral over t from 0 to 1 of
-c_i times the product of all f, and a pair half that with c_i c_j. Both are polynomials, so a few Gauss-Legendre points
-give them exactly. An edge multiplies the product by its `factor` and adds its `rate` to c, so one tour of a tree, with
-products going down and sums of leaves coming up, serves all leaves.
+Take the path to a leaf, and a feature j on it. Let z be the fraction of the cover that passes the path's conditions on
+j, and let o be 1 if the row meets them all and 0 if not. For t from 0 to 1, define::
+
+    f_j = z (1 - t) + o t          c_j = (o - z) / f_j
+
+The leaf gives feature i its value times the integral over t of c_i times the product of all f. It gives the interaction
+of i and j half of that with c_i c_j in place of c_i. Both integrands are polynomials, so a few quadrature points give
+them exactly.
+
+Each edge multiplies the product by its *factor* and adds its *rate* to c. So one depth-first traversal of a tree, with
+products going down and sums of leaves coming up, serves all leaves. `gpuboost.trees.shap_program` writes that
+traversal.
 """
 
 from typing import Any
@@ -23,7 +30,7 @@ MAX_POINTS = 8  # quadrature points in one program, so that a GPU keeps them in 
 
 @formula
 def table_place(edge: int, turn: int, n_points: int) -> int:
-    """Where a factor and a rate for each point begin."""
+    """Return where the table has the factors and rates of an edge and turn. They alternate, point by point."""
     return 2 * n_points * (TURNS * edge + turn)
 
 
@@ -38,7 +45,17 @@ def tabulate_edge(
     n_points: int,
     table: np.ndarray,
 ) -> None:
-    """`values` is a leaf's value, which its factors take in, and 1 for a split."""
+    """Write an edge's factor and rate for each of a row's three turns, at each quadrature point.
+
+    Parameters
+    ----------
+    earlier_fractions, fractions, sides : arrays of shape (n_edges,)
+        The fields of `EDGE` in `gpuboost.trees.shap_program`.
+    values : float64 array of shape (n_edges,)
+        For an edge into a leaf, its value, which the factors include. For the others, 1.
+    points : float64 array of shape (n_points,)
+    table : float64 array of shape (n_edges, TURNS, n_points, 2)
+    """
     before = earlier_fractions[edge]
     value = values[edge]
     side = int(sides[edge])
@@ -60,12 +77,13 @@ def tabulate_edge(
 
 @formula
 def in_set(code: float, step: Any, set_bits: np.ndarray) -> bool:
+    """Return whether a category's code is in the set that a step sends right."""
     return ((set_bits[step.set_start + (int(code) >> 3)] >> (int(code) & 7)) & 1) != 0
 
 
 @formula
 def quantise(term: float, rounder: float) -> float:
-    """A multiple of the last bit of `rounder`. Sums of those are exact, and so the same in any order."""
+    """Round a term to a multiple of the last bit of `rounder`. Sums of those are exact, in any order."""
     return (term + rounder) - rounder
 
 
@@ -73,7 +91,10 @@ def quantise(term: float, rounder: float) -> float:
 def scatter_values(
     row: int, output: int, sums: Any, lanes: int, n_outputs: int, used: Any, n_used: int, width: int, results: Any
 ) -> None:
-    """Copy the sums of the `used` features from a tile into a line of `width` results."""
+    """Copy one row's and output's SHAP values from the tiled `sums` to the columns `used` of `results`.
+
+    `sums` has shape (n_tiles, n_outputs, n_used, lanes), and `results` has shape (n_rows, n_outputs, width).
+    """
     line = ((row // lanes) * n_outputs + output) * n_used * lanes + row % lanes
     for slot in range(n_used):
         results[(row * n_outputs + output) * width + used[slot]] = sums[line + slot * lanes]
@@ -83,7 +104,11 @@ def scatter_values(
 def scatter_interactions(
     row: int, output: int, sums: Any, lanes: int, n_outputs: int, used: Any, n_used: int, width: int, results: Any
 ) -> None:
-    """Like `scatter_values`, for a square. Its diagonal gets what the pairs leave of each feature's sum."""
+    """Like `scatter_values`, with two axes of features.
+
+    The result is symmetric. Its diagonal gets the main effects: what the interactions leave of each feature's SHAP
+    value.
+    """
     square = ((row // lanes) * n_outputs + output) * n_used * n_used * lanes + row % lanes
     for slot in range(n_used):
         line = ((row * n_outputs + output) * width + used[slot]) * width

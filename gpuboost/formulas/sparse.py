@@ -1,8 +1,14 @@
-"""Finds splits in sparse columns with no histograms, for those whose bins rival their entries in number.
+"""Finds splits in a sparse column by scanning its sorted entries, with no histogram.
 
-One pass over a column's entries, in order of their bins, serves all nodes of a level: each entry adds its row to the
-`TALLY` of the node in the row's `MARK`. Bins below the common one are summed upwards and those above it downwards, so
-the unlisted rows are never visited. `sparse` is a `SparseColumns`, and `fit` has `nodes`, `columns` and `groups`.
+This is the sparsity-aware exact search. It suits a column that has about as many bins as entries. One pass over the
+entries, in order of their bins, serves all nodes of a level: each row has a `MARK` that names its node, and its entry
+is added to that node's `TALLY`. Bins below the common one are summed upwards and those above it downwards, so the rows
+that are not listed are never visited::
+
+    bins     0   1   2   [common]   4   5   6
+             left sums ->        <- right sums
+
+Throughout, `sparse` is a `SparseColumns`, and `fit` has the arrays `nodes`, `columns`, `groups` and `searched`.
 """
 
 from typing import Any
@@ -19,7 +25,7 @@ SCREEN_SLACK = 1e-9  # covers the rounding error of `might_beat`
 
 
 def prefetch_element(array: Any, index: int) -> None:
-    """A hint, which the CPU backend implements."""
+    """Hint that an element will soon be read. Only the CPU backend acts on it."""
 
 
 @formula
@@ -34,7 +40,10 @@ def sort_by_bin(
     sorted_rows: np.ndarray,
     sorted_bins: np.ndarray,
 ) -> None:
-    """A counting sort of each of a lane's columns. `places` has `MAX_BINS` int64s for each lane."""
+    """Sort the entries of each of one lane's columns by bin, with a stable counting sort.
+
+    The columns are divided evenly among `n_lanes` lanes. `places` is int64 scratch of shape (n_lanes, MAX_BINS).
+    """
     first_place = lane * MAX_BINS
     for column in range(n_columns * lane // n_lanes, n_columns * (lane + 1) // n_lanes):
         for bin in range(MAX_BINS):
@@ -53,7 +62,7 @@ def sort_by_bin(
 
 @formula
 def find_entry(sparse: Any, index: int, row: int) -> int:
-    """A column's first entry at or after a row."""
+    """Return the first entry of sparse column `index` whose row is at least `row`, by bisection."""
     low = sparse.starts[index]
     high = sparse.starts[index + 1]
     while low < high:
@@ -66,6 +75,7 @@ def find_entry(sparse: Any, index: int, row: int) -> int:
 
 @formula
 def sparse_bin(sparse: Any, index: int, row: int) -> int:
+    """Return a row's bin in sparse column `index`."""
     entry = find_entry(sparse, index, row)
     is_listed = entry < sparse.starts[index + 1] and sparse.rows[entry] == row
     return int(sparse.bins[entry] if is_listed else sparse.common_bins[index])
@@ -73,7 +83,7 @@ def sparse_bin(sparse: Any, index: int, row: int) -> int:
 
 @formula
 def begin_tally(tally: Any, node: Any) -> None:
-    """`node` is a `SEARCHED` record."""
+    """Start a tally for a new level, from the best candidate of its `SEARCHED` record."""
     tally.last_bin = -1
     tally.score = node.score
     tally.key = node.key
@@ -88,7 +98,7 @@ def restart_sums(tally: Any) -> None:
 
 @formula
 def enlist(tally: Any, head: int) -> None:
-    """Put a node that the column has just met at the front of the list of those."""
+    """Clear the sums of a node that the column meets for the first time, and link it before the list's `head`."""
     restart_sums(tally)
     tally.missing_g = 0.0
     tally.missing_h = 0.0
@@ -99,6 +109,7 @@ def enlist(tally: Any, head: int) -> None:
 
 @formula
 def add_entry(tally: Any, mark: Any, bin: int) -> None:
+    """Add a marked row to the sums of a tally."""
     tally.g += mark.g
     tally.h += mark.h
     tally.n_rows += 1
@@ -107,7 +118,7 @@ def add_entry(tally: Any, mark: Any, bin: int) -> None:
 
 @formula
 def note_missing(tally: Any) -> None:
-    """All rows that the tally has so far are missing."""
+    """Record that all rows in the tally so far are missing."""
     tally.missing_g = tally.g
     tally.missing_h = tally.h
     tally.n_missing = tally.n_rows
@@ -115,7 +126,7 @@ def note_missing(tally: Any) -> None:
 
 @formula
 def miss_the_rest(tally: Any, node: Any) -> None:
-    """The tally has all of the node's listed rows, and the others are missing."""
+    """Record that the node's rows outside the tally are missing. The tally must have all its listed rows."""
     tally.missing_g = node.g - tally.g
     tally.missing_h = node.h - tally.h
     tally.n_missing = node.n_rows - tally.n_rows
@@ -123,7 +134,10 @@ def miss_the_rest(tally: Any, node: Any) -> None:
 
 @formula
 def might_beat(left_g: float, left_h: float, node: Any, score: float, scaled_params: Any) -> bool:
-    """A screen with no division, which penalties and bounds can only make looser."""
+    """Return False if a split cannot reach `score`. This cheap test needs no division.
+
+    It ignores the L1 penalty and the bounds on steps, which can only lower a score.
+    """
     right_g = node.g - left_g
     left = left_h + min(scaled_params.l2, 1e100)
     right = node.h - left_h + min(scaled_params.l2, 1e100)
@@ -142,7 +156,10 @@ def consider(
     scaled_params: Any,
     tree_params: Any,
 ) -> None:
-    """The splits after `bin`. The tally has the sums of their right side if `is_upper`, else of their left."""
+    """Score the split after `bin`, with the missing rows on either side, and keep it in the tally if it is the best.
+
+    The tally has the sums of the split's right side if `is_upper`, and else of its left. `node` is a `SEARCHED` record.
+    """
     for missing_on_left in range(0 if tally.n_missing else 1, 2):
         left_g = (node.g - tally.g if is_upper else tally.g) - (0.0 if missing_on_left else tally.missing_g)
         left_h = (node.h - tally.h if is_upper else tally.h) - (0.0 if missing_on_left else tally.missing_h)
@@ -165,7 +182,10 @@ def consider(
 
 @formula
 def sum_missing(sparse: Any, start: int, stop: int, marks: Any, first_mark: int, tallies: Any, fit: Any) -> int:
-    """Where the unlisted rows are missing, a first pass finds their sums. Returns the head of the nodes' list."""
+    """Find each node's missing sums in a first pass, for a column whose unlisted rows are the missing ones.
+
+    Returns the head of the list of the nodes that it met.
+    """
     head = -1
     for entry in range(start, stop):
         prefetch_element(marks, sparse.rows[min(entry + MARKS_AHEAD, stop - 1)])
@@ -196,7 +216,17 @@ def search_column(
     scaled_params: Any,
     tree_params: Any,
 ) -> None:
-    """Improve the best candidate in each node's tally, for one tree. A mark below `first_mark` is stale."""
+    """Improve the best candidate in the tally of each node of one tree, from sparse column `index`.
+
+    Parameters
+    ----------
+    draw_order : int
+        That of the column's feature in the tree's draw.
+    marks : MARK array of shape (n_rows,)
+    first_mark : int
+        The mark of the frontier's first node. A lower mark is stale, and its row is skipped.
+    tallies : TALLY array with one record for each node of the frontier
+    """
     column = int(sparse.columns[index])
     common = int(sparse.common_bins[index])
     start = sparse.starts[index]

@@ -1,4 +1,8 @@
-"""Float64 sums along the lines of an array, in an order that depends on nothing but their length."""
+"""Kernels for float64 sums and running sums that give the same bits on every device.
+
+Floating-point sums depend on their order, so these add in an order that depends only on the number of values. `values`
+is a matrix of `width` columns, and each of its rows (a *line*) is summed apart.
+"""
 
 import numpy as np
 
@@ -10,7 +14,10 @@ RUN = 64  # values that `scan_run` adds in sequence
 
 @formula
 def fold(line: int, lane: int, values: np.ndarray, width: int, n_lanes: int, sums: np.ndarray) -> None:
-    """Add up every `n_lanes`-th value of a line, so that neighbouring lanes read neighbouring values."""
+    """Add up every `n_lanes`-th value of a line, from `lane` on. This is one level of a tree reduction.
+
+    Neighbouring lanes read neighbouring values, which suits both a GPU and SIMD.
+    """
     total = 0.0
     for step in range(FAN):
         place = step * n_lanes + lane
@@ -21,6 +28,7 @@ def fold(line: int, lane: int, values: np.ndarray, width: int, n_lanes: int, sum
 
 @formula
 def scan_run(line: int, run: int, values: np.ndarray, width: int, n_runs: int, totals: np.ndarray) -> None:
+    """Replace one run of `RUN` values by its running sums, and write its total. This begins a blocked prefix sum."""
     total = 0.0
     for cell in range(line * width + run * RUN, line * width + min((run + 1) * RUN, width)):
         total += values[cell]
@@ -30,6 +38,7 @@ def scan_run(line: int, run: int, values: np.ndarray, width: int, n_runs: int, t
 
 @formula
 def add_earlier_runs(line: int, place: int, values: np.ndarray, width: int, n_runs: int, totals: np.ndarray) -> None:
+    """Complete a blocked prefix sum, by adding the total of all earlier runs. `totals` has their running sums."""
     if place >= RUN:
         values[line * width + place] += totals[line * n_runs + place // RUN - 1]
 
@@ -38,13 +47,13 @@ def add_earlier_runs(line: int, place: int, values: np.ndarray, width: int, n_ru
 def take_earlier(
     line: int, group: int, running: np.ndarray, width: int, starts: np.ndarray, n_groups: int, earlier: np.ndarray
 ) -> None:
-    """The running sum just before a group's start."""
+    """Copy the running sum just before a group's start to `earlier`, which has shape (n_lines, n_groups)."""
     earlier[line * n_groups + group] = running[line * width + starts[group] - 1] if starts[group] > 0 else 0.0
 
 
 @formula
 def quotient_of(index: int, count: int) -> int:
-    """`index // count` in a form that cannot trap, so that the compiler may move it out of a loop and vectorise."""
+    """Return `index // count` in a form that cannot trap, so that the compiler may hoist it and vectorise the loop."""
     return int(np.float64(index) / np.float64(count))
 
 
@@ -62,7 +71,11 @@ def weigh_losses(
     n_settings: int,
     terms: np.ndarray,
 ) -> None:
-    """Lines take the columns of labels, and the settings, in turn."""
+    """Write a row's weight times `loss(label, value, setting)` to `terms`, or 0 if its label is NaN.
+
+    `values` and `terms` have shape (n_lines, n_rows), and `labels` has shape (n_columns, n_rows). Line k uses column
+    `k % n_columns` of the labels, and setting `k % n_settings`.
+    """
     label = labels[(line - quotient_of(line, n_columns) * n_columns) * n_rows + row]
     is_known = not np.isnan(label)
     setting = settings[line - quotient_of(line, n_settings) * n_settings]

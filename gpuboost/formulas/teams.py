@@ -1,6 +1,6 @@
-"""Lets a team of GPU threads share the long loops of one index of `Backend.each`. See `Grid.team_steps`.
+"""Lets a *team* of GPU threads share the long loops of one index of `Backend.each`. See `Grid.team_steps`.
 
-Every thread of the team runs the whole formula, but takes only its share of each `team_range`. On the CPU the team is
+Every thread of the team runs the whole formula, but takes only its part of each `team_range`. On the CPU the team is
 one thread, so these are the plain operations. Different indices must still write to different places, or else run only
 on a GPU. cuda_kernels/common.cuh has the GPU's versions.
 """
@@ -17,7 +17,7 @@ team_range = range
 
 @inlined
 def team_lane() -> int:
-    """This thread's number in its team. It takes the values of a `team_range` from this one on."""
+    """Return this thread's number in its team. It takes the values of a `team_range` from this one on."""
     return 0
 
 

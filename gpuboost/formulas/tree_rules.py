@@ -1,6 +1,13 @@
-"""The regularised objective: what a split gains and what a leaf holds.
+"""The regularised second-order objective: what a split gains, and what a leaf holds.
 
-G and H are fixed-point sums held in float64. `scaled_params`, `tree_params` and `node` are the records of `records.py`.
+For a node whose gradients add up to g and whose Hessians add up to h, with no bounds on its step::
+
+    step  = -sign(g) max(|g| - l1, 0) / (h + l2)
+    score = max(|g| - l1, 0) ** 2 / (h + l2)
+    gain  = (left child's score + right child's score - own score) / 2
+
+g and h are fixed-point sums held in float64, so the penalties are converted to the same units. `scaled_params`,
+`tree_params` and `node` are the records of `gpuboost.formulas.records`.
 """
 
 from typing import Any
@@ -32,7 +39,7 @@ def set_scale(
 
 @formula
 def set_scaled_params(scaled_params: Any, tree_params: Any, round_index: int, learning_rate: float) -> None:
-    """Restate the user's penalties in the units of the scales that `scaled_params` holds."""
+    """Convert the user's penalties to one round's fixed-point units. Both scales must have been set."""
     g_scale = scaled_params.gradient_scale * tree_params.weight_scale
     h_scale = scaled_params.hessian_scale * tree_params.weight_scale
     scaled_params.round_key = mix(tree_params.seed, round_index)
@@ -51,26 +58,30 @@ def set_scaled_params(scaled_params: Any, tree_params: Any, round_index: int, le
 
 @formula
 def shrink(g: float, scaled_params: Any) -> float:
-    """The size of G after the L1 penalty."""
+    """Return the size of g after the L1 penalty (soft thresholding)."""
     return max(abs(g) - scaled_params.l1, 0.0)
 
 
 @formula
 def leaf_step(g: float, h: float, node: Any, scaled_params: Any) -> float:
-    """The best step within the node's bounds. A root that drew no rows has 0."""
+    """Return the Newton step of a leaf, clipped to the node's bounds. A root that drew no rows has 0."""
     size = shrink(g, scaled_params) / max(h + scaled_params.l2, 1.0)
     return min(max(0.0 - size if g > 0.0 else size, node.lower), node.upper)
 
 
 @formula
 def free_score(g: float, h: float, scaled_params: Any) -> float:
+    """Return the score of a node whose step has no bounds."""
     size = shrink(g, scaled_params)
     return size * size / (h + scaled_params.l2)
 
 
 @formula
 def node_score(g: float, h: float, node: Any, scaled_params: Any) -> float:
-    """Twice the drop in penalised loss from `leaf_step`. It is never above `free_score`, which searches screen by."""
+    """Return twice the drop in penalised loss that `leaf_step` gives.
+
+    It is never above `free_score`, so searches may use that to rule candidates out.
+    """
     if scaled_params.is_bounded:
         step = leaf_step(g, h, node, scaled_params)
         if step == node.lower or step == node.upper:
@@ -80,12 +91,16 @@ def node_score(g: float, h: float, node: Any, scaled_params: Any) -> float:
 
 @formula
 def no_score() -> float:
+    """Return the score of a candidate that is not allowed, which is below all others."""
     return -HUGE
 
 
 @formula
 def direction_at(last_left_bin: int, has_missing: bool, direction: int) -> int:
-    """A split on missingness alone keeps all numbers together, so it cannot break a monotone constraint."""
+    """Return the monotone constraint that applies to a split: the column's `direction`, or 0.
+
+    A split on missingness alone keeps all numbers together, so it cannot break a constraint.
+    """
     return 0 if has_missing and last_left_bin == 0 else direction
 
 
@@ -98,7 +113,10 @@ def free_split_score(left_g: float, left_h: float, g: float, h: float, scaled_pa
 def split_score(
     left_g: float, left_h: float, g: float, h: float, direction: int, node: Any, scaled_params: Any
 ) -> float:
-    """What a node's candidates are ranked by; `no_score` if a child is too light or the two are out of order."""
+    """Return the sum of both children's scores, by which a node's candidates are compared.
+
+    It is `no_score()` if a child is too light, or if their steps break the monotone `direction`.
+    """
     if min(left_h, h - left_h) < scaled_params.min_hessian:
         return no_score()
     if not scaled_params.is_bounded:
@@ -112,7 +130,11 @@ def split_score(
 
 @formula
 def split_key(feature: int, last_left_bin: int, default_left: bool) -> int:
-    """Among equal scores the lowest key wins: lowest feature, then lowest threshold, then missing values right."""
+    """Pack a candidate into one integer: bit 0 is `default_left`, the next 8 are the bin, and the rest the column.
+
+    Among equal scores the lowest key wins: the lowest column, then the lowest threshold, then missing values going
+    right.
+    """
     return (int(feature) << 9) | (int(last_left_bin) << 1) | int(default_left)
 
 
@@ -130,16 +152,20 @@ def key_bin(key: int) -> int:
 
 @formula
 def beats(score: float, key: int, best_score: float, best_key: int) -> bool:
-    """A search starts from the key -1, which no tie beats."""
+    """Return whether a candidate is better than the best so far.
+
+    A search starts from the key -1, which no tie beats.
+    """
     return score > best_score or (score == best_score and key < best_key)
 
 
 @formula
 def missing_goes_left(missing_h: float, missing_on_left: bool, left_h: float, h: float) -> bool:
-    """Where the node saw no missing value, they follow the heavier child."""
+    """Return a split's `default_left`. If the node has no missing values, they follow the heavier child."""
     return missing_on_left if missing_h > 0.0 else left_h > h - left_h
 
 
 @formula
 def may_split(h: float, scaled_params: Any) -> bool:
+    """Return whether a Hessian sum is enough for two children."""
     return h >= 2.0 * scaled_params.min_hessian

@@ -1,4 +1,8 @@
-"""Trees as flat arrays: as growers write them, as a model keeps them, and as prediction kernels read them."""
+"""Trees as flat arrays of nodes, in three forms.
+
+A grower writes `TREE_NODE` records in any order, with thresholds as bins. `assemble` turns those into a `Forest`, which
+is what a model keeps. `pack` turns a forest into the `Packed` form that prediction kernels read.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,23 +32,35 @@ MAX_OUTPUTS = 2**16 - 1  # the height of a CUDA grid
 
 
 class CategorySet(NamedTuple):
-    """Some of a feature's categories."""
+    """The categories that a split sends right, as a bit set."""
 
     bits: bytes  # the category with code c is bit c % 8 of byte c // 8
     is_out_of_fold: bool  # the training rows followed their out-of-fold bins instead
 
     @classmethod
     def of(cls, is_member: np.ndarray, is_out_of_fold: bool) -> Self:
+        """Make a set from a bool for each category."""
         return cls(np.packbits(is_member, bitorder="little").tobytes(), is_out_of_fold)
 
     def members(self, n_categories: int) -> np.ndarray:
-        """For each category, whether it is in the set."""
+        """Return a bool for each category: whether it is in the set."""
         return np.unpackbits(np.frombuffer(self.bits, np.uint8), count=n_categories, bitorder="little").view(bool)
 
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """Tree t adds to output t % n_outputs, and owns `nodes[offsets[t]:offsets[t + 1]]` in breadth-first order."""
+    """An immutable sequence of trees, and the intercept that their sums start from.
+
+    Tree t adds to output `t % n_outputs`, so a round is `n_outputs` trees. Its nodes are
+    `nodes[offsets[t]:offsets[t + 1]]`, in breadth-first order::
+
+            0          index   0   1   2   3   4
+          1   2        left    1  -1   3  -1  -1
+             3 4
+
+    A row goes right if its value is at least the threshold, or if its category is in the split's set. A missing value
+    goes left if `default_left` is set.
+    """
 
     nodes: np.ndarray  # NODE (n_nodes,)
     offsets: np.ndarray  # int64 (n_trees + 1,)
@@ -70,10 +86,12 @@ class Forest:
 
     @property
     def tree_of_node(self) -> np.ndarray:
+        """The index of each node's tree."""
         return np.repeat(np.arange(self.n_trees), np.diff(self.offsets))
 
     @property
     def index_in_tree(self) -> np.ndarray:
+        """Each node's index, counted from its tree's root."""
         return np.arange(len(self.nodes)) - self.offsets[self.tree_of_node]
 
     @property
@@ -82,20 +100,23 @@ class Forest:
         return all(np.isfinite(column).all() for column in numbers)
 
     def rounds(self, start: int, stop: int) -> "Forest":
-        """The trees of rounds `start` to `stop`, with the same intercept."""
+        """Return the trees of rounds `start` to `stop`, with the same intercept."""
         if start == 0 and stop >= self.n_rounds:
             return self
         return self.trees(start * self.n_outputs, stop * self.n_outputs, self.intercept)
 
     def trees(self, start: int, stop: int, intercept: np.ndarray) -> "Forest":
-        """A copy of some trees, which add to the outputs of `intercept` in turn."""
+        """Return a copy of trees `start` to `stop`, which add to the outputs of `intercept` in turn."""
         offsets = self.offsets[start : stop + 1]
         nodes = self.nodes[offsets[0] : offsets[-1]].copy()
         sets = pool_sets(nodes, self.sets.__getitem__)
         return Forest(nodes, offsets - offsets[0], intercept, sets, self.adds_in_float32)
 
     def narrowed(self, *more: int) -> tuple["Forest", np.ndarray]:
-        """The trees for a table of only the features that they use and `more`, and those features, ascending."""
+        """Renumber the features for a table that has only those that the trees use, and those in `more`.
+
+        Returns the new forest, and the old indices of its features in ascending order.
+        """
         nodes = self.nodes.copy()
         splits = np.flatnonzero(nodes["left"] >= 0)
         used = np.union1d(nodes["feature"][splits], np.array(more, np.int32))
@@ -103,14 +124,17 @@ class Forest:
         return Forest(nodes, self.offsets, self.intercept, self.sets, self.adds_in_float32), used
 
     def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        """Keep what a backend derives from the trees. It is never pickled, so it may live on a GPU."""
+        """Return `make()`, cached on the forest under `key`. It is never pickled, so it may live on a GPU."""
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]
 
 
 def split_levels(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The splits at each depth from the roots down, and their left children, as indices into `forest.nodes`."""
+    """Yield the splits at each depth, from the roots down, and their left children.
+
+    Both are arrays of indices into `forest.nodes`, for all trees together. This is a breadth-first traversal.
+    """
     lefts = forest.nodes["left"]
     level = roots = forest.offsets[:-1]
     while (is_split := lefts[level] >= 0).any():
@@ -121,7 +145,11 @@ def split_levels(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def pool_sets(nodes: np.ndarray, make_set: Callable[[int], CategorySet]) -> tuple[CategorySet, ...]:
-    """Turn each node's `set`, in place, from an argument of `make_set` into an index into the result."""
+    """Return the distinct category sets that some nodes use, in order of first use.
+
+    On entry, each node's `set` is an argument for `make_set`, or -1. It is changed in place to an index into the
+    result.
+    """
     users = np.flatnonzero(nodes["set"] >= 0)
     keys, first_uses, key_of_user = np.unique(nodes["set"][users], return_index=True, return_inverse=True)
     pool: dict[CategorySet, int] = {}
@@ -133,7 +161,7 @@ def pool_sets(nodes: np.ndarray, make_set: Callable[[int], CategorySet]) -> tupl
 
 
 def join_forests(forests: Sequence[Forest]) -> Forest:
-    """All the trees in order, with the intercept of the first forest. They must share their categories."""
+    """Concatenate forests, keeping the first one's intercept. They must have the same categories."""
     starts = np.cumsum([0, *(len(forest.nodes) for forest in forests)])
     nodes = _allocate_nodes(starts[-1])
     offsets, sets = [np.zeros(1, np.int64)], list[CategorySet]()
@@ -155,13 +183,19 @@ def assemble(
     thresholds: np.ndarray,
     make_set: Callable[[int, int, bool], CategorySet],
 ) -> Forest:
-    """Put the results of `Grower.run` in the one order that every backend and every run agrees on.
+    """Build a forest from a grower's nodes, in the one order that every backend and every run agrees on.
 
     Parameters
     ----------
+    batches : sequence of (nodes, roots)
+        The fields of each `Grown` batch.
+    intercept : float64 array of shape (n_outputs,)
     features, sources : int32 arrays of shape (n_columns,)
-        Each column's feature, and its row of `thresholds`, or -1 if it holds categories.
-    make_set : function of a split's column, last left bin and `default_left`
+        Each column's feature, and its row of `thresholds` or -1 if it holds categories.
+    thresholds : 2-D float64 array
+        In each row, the threshold after each bin.
+    make_set : callable
+        Returns the `CategorySet` for a split's column, last left bin and `default_left`.
     """
     nodes = _allocate_nodes(sum(len(grown) for grown, _ in batches))
     offsets, start = [np.zeros(1, np.int64)], 0
@@ -193,6 +227,11 @@ def _copy_breadth_first(
     nodes: np.ndarray,
     ends: np.ndarray,
 ) -> int:
+    """Copy the trees at `roots` from `grown` to `nodes`, and return the number of nodes copied.
+
+    The children of undone splits are never reached. `ends` receives where each tree stops. A split on categories gets
+    its `split_key` as its `set`, for `pool_sets` to replace.
+    """
     head = 0
     for tree, root in enumerate(roots):
         start, tail = head, head + 1
@@ -219,10 +258,10 @@ def _copy_breadth_first(
 
 
 class Packed(NamedTuple):
-    """Trees laid out so that a walk needs no test for a leaf.
+    """Trees laid out for prediction, so that a walk needs no test for a leaf.
 
-    A step goes to `left`, plus 1 if `x >= threshold`, if x is NaN and `missing_right`, or if x is in the step's set.
-    A leaf steps to itself.
+    Each node is a *step*. It leads to `left`, or to `left + 1` if `x >= threshold`, if x is NaN and `missing_right` is
+    set, or if x is in the step's set. A leaf leads to itself, so rows can take a fixed number of steps together.
     """
 
     steps: np.ndarray  # records of 16 bytes (n_nodes,); the threshold is NaN in a leaf and where there is a set
@@ -236,7 +275,7 @@ class Packed(NamedTuple):
     adds_in_float32: bool
 
     def only(self, trees: range) -> "Packed":
-        """Some of the trees, with no copy."""
+        """Return a view of some of the trees."""
         chosen = slice(trees.start, trees.stop)
         return self._replace(
             roots=self.roots[chosen], depths=self.depths[chosen], plain_depths=self.plain_depths[chosen]
@@ -244,7 +283,7 @@ class Packed(NamedTuple):
 
 
 def pack(forest: Forest, dtype: np.dtype) -> Packed:
-    """Lay the trees out for rows of type `dtype`."""
+    """Lay a forest out for predicting rows of type `dtype`."""
     nodes = forest.nodes
     layout: Any = {"names": ["left", "feature_and_missing_right", "threshold"], "formats": ["u4", "u4", dtype]}
     steps = np.zeros(len(nodes), np.dtype(layout | {"itemsize": 16}))
@@ -270,6 +309,7 @@ def pack(forest: Forest, dtype: np.dtype) -> Packed:
 def _write_steps(
     nodes: np.ndarray, offsets: np.ndarray, thresholds: np.ndarray, steps: np.ndarray, depths: np.ndarray
 ) -> None:
+    """Fill in `steps`, and each tree's depth in `depths[0]` and its depth above any set in `depths[1]`."""
     for tree in range(len(offsets) - 1):
         root = offsets[tree]
         level_stop = next_level_stop = root + 1

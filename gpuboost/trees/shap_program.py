@@ -1,4 +1,13 @@
-"""Trees as the SHAP kernels read them: a list of steps, the same for every row. See `gpuboost.formulas.shap`."""
+"""Turns trees into SHAP programs: their depth-first traversal as a flat list of steps, the same for every row.
+
+Each split has a step that opens it before its children, and one that closes it after them. A leaf has no steps::
+
+        a
+      b   .          open a, open b, close b, close a
+     . .
+
+`gpuboost.formulas.shap` explains what the steps compute.
+"""
 
 from typing import NamedTuple
 
@@ -28,7 +37,10 @@ EDGE = np.dtype(
 
 
 class ShapProgram(NamedTuple):
-    """Some trees at some points of the quadrature, on a backend's device."""
+    """What `Backend.add_shap` runs: the traversal of some trees, with its tables for some quadrature points.
+
+    The arrays are on the backend's device.
+    """
 
     steps: Array  # SHAP_STEP (n_steps,)
     tree_starts: Array  # int64 (n_trees + 1,)
@@ -41,7 +53,7 @@ class ShapProgram(NamedTuple):
 
 
 class Traversal(NamedTuple):
-    """What tours of the same trees share, on the host."""
+    """The part of a SHAP program that does not depend on the quadrature points. It is on the host."""
 
     steps: np.ndarray
     tree_starts: np.ndarray
@@ -50,6 +62,7 @@ class Traversal(NamedTuple):
 
 
 def plan_traversal(forest: Forest, first_output: int) -> Traversal:
+    """Write the depth-first traversal of a forest whose first tree adds to output `first_output`."""
     nodes, packed = forest.nodes, pack(forest, np.dtype(np.float64))
     tree_starts = forest.offsets - np.arange(forest.n_trees + 1)  # two steps a split
     steps, edges = np.zeros(tree_starts[-1], SHAP_STEP), np.zeros(len(nodes), EDGE)
@@ -63,6 +76,7 @@ def plan_traversal(forest: Forest, first_output: int) -> Traversal:
 def _write_traversal(
     nodes: np.ndarray, offsets: np.ndarray, outputs: np.ndarray, sets: np.ndarray, edges: np.ndarray, steps: np.ndarray
 ) -> None:
+    """Fill in `edges` and `steps`: for each tree, sum from the leaves up and then place the steps from the root."""
     for tree, output in enumerate(outputs):
         root = offsets[tree]
         for index in range(offsets[tree + 1] - 1, root - 1, -1):
@@ -77,6 +91,7 @@ def _write_traversal(
 
 @inlined
 def _sum_children(nodes: np.ndarray, edges: np.ndarray, index: int, left: int) -> None:
+    """Compute a node's mean and number of steps from its children's, and describe the edges into them."""
     edge = edges[index]
     if nodes[index].left < 0:
         edge.mean = nodes[index].value
@@ -93,6 +108,7 @@ def _sum_children(nodes: np.ndarray, edges: np.ndarray, index: int, left: int) -
 
 @inlined
 def _write_steps(nodes: np.ndarray, edges: np.ndarray, index: int, root: int, steps: np.ndarray) -> None:
+    """Write the opening and the closing step of a split, and decide where its children's steps begin."""
     node, edge, left = nodes[index], edges[index], root + nodes[index].left
     earlier = index
     while earlier != root and edges[earlier].parent_feature != node.feature:

@@ -28,6 +28,8 @@ count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and contain
 
 
 class CpuBackend:
+    """The CPU as a `Backend`, which describes the methods. Each divides its work among threads and calls a kernel."""
+
     name = "cpu"
     xp: ModuleType = np
     chunk_values = 1 << 21
@@ -144,7 +146,11 @@ class CpuBackend:
 
 
 def _pack_used(forest: Forest, width: int, dtype: np.dtype) -> tuple[Packed, np.ndarray, np.ndarray]:
-    """Trees that read only the features they use, those features, and each feature's slot. The others share one."""
+    """Pack a forest for a table of only the features that it uses.
+
+    Returns the packed trees, those features, and for each of the `width` features its slot among them. All unused
+    features share one more slot.
+    """
     narrow, used = forest.narrowed()
     slots = np.full(width, len(used), np.int32)
     slots[used] = np.arange(len(used))

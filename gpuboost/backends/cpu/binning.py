@@ -1,4 +1,4 @@
-"""The binning kernels. `Backend` says what each computes."""
+"""The CPU kernels that summarise features, choose thresholds and assign bins. `Backend` says what each computes."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ EMPTY = -1  # the bits of a free slot, which are a NaN
 
 @inlined
 def is_known(slots: Pointer, n_distinct: Pointer, key: int) -> bool:
-    """Look a value up in a feature's hash set, and add it if it is new."""
+    """Look a value's bits up in a feature's lock-free hash set, and add them if they are new."""
     for probe in range(DISTINCT_SLOTS):
         slot = offset(slots, (cutting.slot_of(key) + probe) & (DISTINCT_SLOTS - 1))
         found = slot[0] if slot[0] != EMPTY else compare_and_swap(slot, EMPTY, key)
@@ -42,6 +42,7 @@ def is_known(slots: Pointer, n_distinct: Pointer, key: int) -> bool:
 
 @inlined
 def offer_to_sample(min_hash_sample: Pointer, key: int) -> None:
+    """Put a value's bits in their slot of the min-hash sample, unless the value there has a lower hash."""
     slot = offset(min_hash_sample, cutting.slot_of(key))
     held = slot[0]
     while held == EMPTY or scramble(key) < scramble(held):
@@ -51,6 +52,7 @@ def offer_to_sample(min_hash_sample: Pointer, key: int) -> None:
 
 @inlined
 def summarise_run(column: Pointer, count: int, stride: int, summary: Summary, feature: int, max_bin: int) -> None:
+    """Add `count` values of one feature, which lie `stride` apart, to the summary."""
     slots = pointer_as(pointer(summary.distinct[feature]), np.int64)
     min_hash_sample = pointer_as(pointer(summary.min_hash_sample[feature]), np.int64)
     n_distinct = offset(pointer(summary.n_distinct), feature)
@@ -71,7 +73,7 @@ def summarise_run(column: Pointer, count: int, stride: int, summary: Summary, fe
 
 @entry
 def summarise(values: Strided, n_features: int, summary: Summary, max_bin: int) -> None:
-    """Several threads may add to the same summary."""
+    """Add a block of rows to the summary. Several threads may do so at once."""
     n_rows = values.n_rows
     for first in range(0, n_rows, BLOCK_ROWS):
         for feature in range(n_features):
@@ -84,7 +86,10 @@ def summarise(values: Strided, n_features: int, summary: Summary, max_bin: int) 
 def summarise_sparse(
     starts: np.ndarray, values: np.ndarray, n_rows: int, zero: np.ndarray, summary: Summary, first: int, max_bin: int
 ) -> None:
-    """`starts` begins with that of feature `first`. `zero` holds one 0."""
+    """Add sparse columns to the summary, with a 0 for each column that has absent entries.
+
+    `starts` begins with that of feature `first`. `zero` is an array of one 0, since a kernel cannot allocate.
+    """
     for column in range(len(starts) - 1):
         start, stop, feature = starts[column], starts[column + 1], first + column
         for position in range(start, stop, BLOCK_ROWS):
@@ -96,6 +101,7 @@ def summarise_sparse(
 
 @entry
 def choose_cuts(values: np.ndarray, n_bins: np.ndarray, cuts: np.ndarray) -> None:
+    """Bisect for each feature's smallest bin size that suffices, and write the thresholds that it gives."""
     for feature in range(len(values)):
         column = pointer(values[feature])
         n_values = cutting.count_present(column, values.shape[1])
@@ -111,7 +117,10 @@ def choose_cuts(values: np.ndarray, n_bins: np.ndarray, cuts: np.ndarray) -> Non
 
 @inlined
 def bin_few(values: Pointer, size: int, edges: Pointer, bins: Pointer) -> None:
-    """For a full column of a wide feature, within whose thresholds few values lie."""
+    """Bin values for one of the many columns of a wide feature. The column must have all 256 bins.
+
+    Few values lie within its thresholds, so the others get the first or the last bin with no search.
+    """
     lowest, next_lowest, highest = edges[0], edges[1], edges[MAX_BINS - 2]
     for start in range(0, size, FEW_ROWS):
         n_inside = 0
@@ -135,7 +144,7 @@ def assign_bins(
     first_row: int,
     scratch: np.ndarray,
 ) -> None:
-    """`scratch` has the values' type and `BLOCK_ROWS` elements."""
+    """Find each value's bin by binary search. `scratch` has the values' type and `BLOCK_ROWS` elements."""
     n_rows, gathered = values.n_rows, pointer(scratch)
     for first in range(0, n_rows, BLOCK_ROWS):
         size = min(BLOCK_ROWS, n_rows - first)

@@ -1,4 +1,9 @@
-"""The prediction kernels. They gather a block of rows by column, and take it through one tree after another."""
+"""The CPU kernels for prediction.
+
+They transpose 64 rows into a *block*, in which each feature's values lie together, and take the block through one tree
+after another. Its rows go down a level at a time, in lockstep, so that no row waits for a branch or for another row. A
+*panel* is as many blocks as fit a core's cache beside a group of trees.
+"""
 
 from typing import Any, NamedTuple
 
@@ -17,16 +22,17 @@ NO_TRACE, NO_CODES = np.empty((0, 0)), np.empty((PANEL_BLOCKS, 0), np.int32)
 
 
 class Walk(NamedTuple):
-    """Where the sums go, and one thread's scratch."""
+    """One thread's arrays for prediction: where the sums go, and its scratch."""
 
     margins: np.ndarray
     trace: np.ndarray  # empty if none is wanted
     nodes: np.ndarray  # uint32 (BLOCK_ROWS,)
-    panel: np.ndarray  # (n_blocks, (n_features + 1) * BLOCK_ROWS); no split reads a block's last line
+    panel: np.ndarray  # (n_blocks, (n_features + 1) * BLOCK_ROWS); no split reads a block's last slot
     codes: np.ndarray  # int32, filled with -1: if there are sets, one for each cell of `panel`
 
     @staticmethod
     def of(packed: Packed, margins: np.ndarray, trace: np.ndarray | None, shape: tuple[int, int], dtype: Any) -> "Walk":
+        """Allocate the scratch for rows of `shape`, which is (n_rows, n_used_features)."""
         width = (shape[1] + 1) * BLOCK_ROWS
         n_blocks = min(shape[0] // BLOCK_ROWS, PANEL_BLOCKS, PANEL_CELLS // width, len(packed.steps) // GROUP_NODES)
         panel = (aligned if shape[0] > BLOCK_ROWS else np.empty)((n_blocks or 1, width), dtype)
@@ -36,7 +42,7 @@ class Walk(NamedTuple):
 
 @inlined
 def descend(reached: Pointer, size: int, block: Pointer, codes: Pointer, packed: Packed, may_miss: bool) -> None:
-    """Move each row one level down, by the shortest loop that serves."""
+    """Move each row from its node in `reached` to a child. There are loops for sets, missing values and neither."""
     steps, set_starts, set_bits = packed.steps, pointer(packed.set_starts), pointer(packed.set_bits)
     if len(packed.set_starts):
         for row in range(size):
@@ -62,7 +68,7 @@ def descend(reached: Pointer, size: int, block: Pointer, codes: Pointer, packed:
 
 @inlined
 def add_tree(tree: int, block: int, first: int, size: int, may_miss: bool, packed: Packed, walk: Walk) -> None:
-    """Walk a block's `size` rows, which begin at row `first`, in lockstep."""
+    """Add one tree to the margins of a block's `size` rows, which begin at row `first`."""
     reached, values, codes = pointer(walk.nodes), pointer(walk.panel[block]), pointer(walk.codes[block])
     n_crossed = 0
     n_outputs = walk.margins.shape[1]
@@ -90,7 +96,7 @@ def add_tree(tree: int, block: int, first: int, size: int, may_miss: bool, packe
 
 @inner
 def add_trees(first: int, stop: int, may_miss: bool, packed: Packed, walk: Walk) -> None:
-    """For the panel, which holds the rows from `first` to `stop`."""
+    """Add all trees to the margins of the panel's rows, which are those from `first` to `stop`."""
     for block, row in enumerate(range(first, stop, BLOCK_ROWS)):
         values, codes = pointer(walk.panel[block]), pointer(walk.codes[block])
         for feature in packed.coded_features:
@@ -124,7 +130,7 @@ def gather(values: Strided, first: int, size: int, used: np.ndarray, block: Poin
 
 @entry
 def predict(values: Strided, used: np.ndarray, start: int, stop: int, packed: Packed, walk: Walk) -> None:
-    """The trees' feature f is column `used[f]` of `values`."""
+    """Add the trees to the margins of rows `start` to `stop`. The trees' feature f is column `used[f]` of `values`."""
     panel_rows = len(walk.panel) * BLOCK_ROWS
     for first in range(start, stop, panel_rows):
         last = min(first + panel_rows, stop)
@@ -144,9 +150,10 @@ def predict_sparse(
     packed: Packed,
     walk: Walk,
 ) -> None:
-    """Scatter rows into the panel, walk them, and wipe them again.
+    """Like `predict`, for CSR rows. They are scattered into the panel, walked, and wiped from it again.
 
-    `rows` is the starts, features and values. Column f goes to line `slots[f]`, where an absent entry is its `fills`.
+    `rows` holds the starts, features and values. Column f goes to slot `slots[f]` of a block, and `fills` has the value
+    of an absent entry in each slot.
     """
     starts, features, values = pointer(rows[0]), pointer(rows[1]), pointer(rows[2])
     slot_of, fill_of, panel_rows = pointer(slots), pointer(fills), len(walk.panel) * BLOCK_ROWS

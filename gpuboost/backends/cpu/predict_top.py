@@ -1,6 +1,7 @@
-"""Takes a block of rows through the top levels of a tree in vectors.
+"""Takes a block of rows through the top levels of a tree with SIMD instructions.
 
-Testing all 64 rows at a node costs as much as a few rows' own steps, so it pays while a level is narrow.
+Every node of a level tests all 64 rows at once, and the rows that are at that node keep the result. That costs as much
+as a few rows' own steps, so it pays only while a level has few nodes.
 """
 
 from typing import Any
@@ -22,6 +23,8 @@ PLACES = Vector(types.uint8, BLOCK_ROWS)  # each row's node, counted from the ro
 
 @intrinsic
 def _at_root(_: Any) -> Any:
+    """Return a `PLACES` vector with every row at the root."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.get_constant_null(PLACES)
 
@@ -32,7 +35,7 @@ def _at_root(_: Any) -> Any:
 def _pass_node(
     _: Any, moved: Any, places: Any, node: Any, left: Any, values: Any, threshold: Any, nan_right: Any
 ) -> Any:
-    """`moved`, but with a child of `node` for each row that is `at` it."""
+    """Return `moved`, but with a child of `node` for each row that `places` has at that node."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         moved, places, node, left, address, threshold, nan_right = args
@@ -49,6 +52,8 @@ def _pass_node(
 
 @intrinsic
 def _store_nodes(_: Any, target: Any, places: Any, root: Any) -> Any:
+    """Write `root + places` to `target` as 32-bit node indices."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         wide = builder.zext(args[1], ir.VectorType(INT32, BLOCK_ROWS))
         store_vector(builder, args[0], builder.add(wide, broadcast(builder, args[2], BLOCK_ROWS)))
@@ -60,7 +65,7 @@ def _store_nodes(_: Any, target: Any, places: Any, root: Any) -> Any:
 def descend_top_levels(
     reached: Pointer, block: Pointer, itemsize: int, packed: Packed, tree: int, may_miss: bool
 ) -> int:
-    """Write each row's node into `at`, and return how many levels down that is."""
+    """Take a block through a tree's top levels. Write each row's node to `reached`, and return its depth."""
     root = packed.roots[tree]
     places = _at_root()
     start, stop = 0, 1  # the nodes of the level, counted from the root

@@ -1,4 +1,7 @@
-"""The SHAP kernel. A tile's rows take each step of a tour together, eight to a vector."""
+"""The CPU kernel for SHAP values. `gpuboost.formulas.shap` explains the method.
+
+The rows of a tile take each step of a SHAP program together, eight rows to a vector.
+"""
 
 from typing import Any
 
@@ -15,7 +18,7 @@ STEPS_AHEAD = 12  # the table is in breadth-first order, which no processor fore
 
 @inlined
 def look_up(program: ShapProgram, edge: int, place: int, turns: Any) -> Any:
-    """Each lane's entry of the table."""
+    """Return each lane's factor or rate for an edge, chosen by the lane's turn. `place` is its offset for one turn."""
     table, n_points = offset(pointer(program.table), place), len(program.weights)
     left, right = splat(table[table_place(edge, LEFT, n_points)]), splat(table[table_place(edge, RIGHT, n_points)])
     astray = splat(table[table_place(edge, ASTRAY, n_points)])
@@ -24,6 +27,7 @@ def look_up(program: ShapProgram, edge: int, place: int, turns: Any) -> Any:
 
 @inlined
 def find_turns(step: Any, values: Pointer, set_bits: Pointer, turns: Pointer, earlier: Pointer, lanes: int) -> None:
+    """Write each row's turn at a split. `earlier` has its turn at the nearest split above on the same feature."""
     default_turn, threshold = float(step.default_turn), step.threshold
     if step.set_start >= 0:
         for lane in range(lanes):
@@ -40,6 +44,7 @@ def find_turns(step: Any, values: Pointer, set_bits: Pointer, turns: Pointer, ea
 
 @inlined
 def open_split(step: Any, program: ShapProgram, current: Pointer, held: Pointer, above: Pointer, lanes: int) -> None:
+    """Multiply the path's product by both children's factors: the near child's to `current`, the other's to `held`."""
     n_points = len(program.weights)
     for lane in range(0, lanes, LANES):
         turns = load(held, n_points * lanes + lane)
@@ -58,7 +63,10 @@ def open_split(step: Any, program: ShapProgram, current: Pointer, held: Pointer,
 
 @inlined
 def close_split(step: Any, program: ShapProgram, current: Pointer, held: Pointer, sums: Pointer, lanes: int) -> None:
-    """Leaves each point's term in `held`."""
+    """Add a split's term to its feature's `sums`, and pass the sum of both children up in `current`.
+
+    The term of each quadrature point is left in `held`, for `add_interactions`.
+    """
     n_points = len(program.weights)
     for lane in range(0, lanes, LANES):
         turns, total = load(held, n_points * lanes + lane), splat(0.0)
@@ -76,7 +84,7 @@ def close_split(step: Any, program: ShapProgram, current: Pointer, held: Pointer
 def add_interactions(
     step: Any, program: ShapProgram, terms: Pointer, turns: Pointer, sums: Pointer, lanes: int
 ) -> None:
-    """Pair a split that has been closed with each edge above it."""
+    """Add the interactions of a split that has just been closed with each edge above it."""
     above, n_points, edge = pointer(program.above), len(program.weights), np.int64(step.edge)
     for depth in range(step.depth - 1, -1, -1):
         feature = above[2 * edge + 1]
@@ -93,9 +101,10 @@ def add_interactions(
 def add_shap(
     tiles: np.ndarray, program: ShapProgram, stack: np.ndarray, sums: np.ndarray, with_interactions: bool
 ) -> None:
-    """`stack` has shape (depth + 2, n_points + 1, lanes).
+    """Run a SHAP program for each tile of rows. See `Backend.add_shap`.
 
-    Its first level is the product or sum at hand. Level d + 2 has that of the other child at depth d, then the turns.
+    `stack` is float64 scratch of shape (depth + 2, n_points + 1, lanes). Its first level holds the current product or
+    sum. Level d + 2 holds that of the other child at depth d, and then the rows' turns there.
     """
     _, n_features, lanes = tiles.shape
     current, level, n_points = pointer(stack), stack[0].size, len(program.weights)

@@ -1,4 +1,4 @@
-"""Moves wide histograms into messages and back. `gpuboost/backends/allreduce_buffer.py` has the layout."""
+"""Copies wide histograms into the all-reduce buffer and back. `gpuboost.backends.allreduce_buffer` has its layout."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpuboost.utils.jit import inner
 
 @inner
 def column_cells(ws: Workspace, task: int, position: int) -> tuple[Pointer, int]:
-    """Where one column of a task's message begins, and how many bins it has."""
+    """Return where one tiled column of a task's histogram begins in the buffer, and its number of bins."""
     state = ws.state[0]
     starts = pointer(ws.buffer_starts[state.round, ws.open_nodes[ws.tasks[task].built].tree])
     start = (task - state.first_task) * ws.buffer_sizes[state.round] + starts[position]
@@ -19,6 +19,7 @@ def column_cells(ws: Workspace, task: int, position: int) -> tuple[Pointer, int]
 
 @inner
 def pack_group(ws: Workspace, task: int, group: int, wide: Pointer) -> None:
+    """Write a wide group into the buffer: its g and h, or its row counts while rows are counted."""
     step, is_counting = ws.n_channels, ws.state[0].is_counting
     for position in range(group * LANES, min((group + 1) * LANES, ws.tiled.shape[1])):
         cells, n_bins = column_cells(ws, task, position)
@@ -31,7 +32,7 @@ def pack_group(ws: Workspace, task: int, group: int, wide: Pointer) -> None:
 
 @inner
 def unpack_group(ws: Workspace, task: int, group: int, wide: Pointer) -> None:
-    """Counts of rows take the place of h."""
+    """Read a wide group from the buffer. While rows are counted, their counts take the place of h."""
     step, is_counting = ws.n_channels, ws.state[0].is_counting
     for position in range(group * LANES, (group + 1) * LANES):
         cells, n_bins = column_cells(ws, task, min(position, ws.tiled.shape[1] - 1))

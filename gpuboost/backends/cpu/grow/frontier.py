@@ -1,7 +1,10 @@
-"""The serial steps between levels: which nodes split, and which histograms to build or to subtract.
+"""The serial steps between levels: they split nodes, and decide which histograms to build and which to subtract.
 
-Workers that share a table must list the same tasks and give slots to the same nodes. None knows how many rows a node
-has elsewhere, so its own rows decide only which of two siblings it builds.
+Of two siblings, the one with fewer rows is built, and the other's histogram is the parent's minus that. This needs the
+parent's to have been kept in a *slot*.
+
+In a distributed fit all workers must list the same tasks and give slots to the same nodes. None knows how many rows a
+node has elsewhere, so a worker's own rows decide only which of two siblings it builds.
 """
 
 import numpy as np
@@ -27,6 +30,7 @@ PIECE_ROWS = 4096  # a smaller piece would not repay its merging
 
 @inner
 def start_search(ws: Workspace, index: int, g: float, h: float) -> None:
+    """Give a node its sums, and the score that a candidate must beat."""
     node = ws.open_nodes[index]
     unsplit = node_score(g, h, tree_node(ws, index), scaled_params_of(ws, node.tree))
     node.g, node.h = g, h
@@ -35,7 +39,7 @@ def start_search(ws: Workspace, index: int, g: float, h: float) -> None:
 
 @inner
 def open_leaf(ws: Workspace, tree: int, g: float, h: float) -> None:
-    """The next node, whose `TREE_NODE` is written, has no candidate yet."""
+    """Append a node with no candidate yet to the round. Its `TREE_NODE` record must have been written."""
     state = ws.state[0]
     node = ws.open_nodes[state.n_nodes]
     node.tree = tree
@@ -48,6 +52,7 @@ def open_leaf(ws: Workspace, tree: int, g: float, h: float) -> None:
 
 @inner
 def open_roots(ws: Workspace) -> None:
+    """Begin a round: free all slots, and make the roots from the sums of the shards."""
     state = ws.state[0]
     state.round_start += state.n_nodes
     ws.roots[state.round] = state.round_start
@@ -68,7 +73,7 @@ def open_roots(ws: Workspace) -> None:
 
 @inner
 def select_splits(ws: Workspace) -> None:
-    """Split the frontier. A final node's rows go no further: it is a leaf, or both of its children must be."""
+    """Split each node of the frontier whose best candidate pays. Their children become the frontier."""
     state, tree_params = ws.state[0], ws.tree_params[0]
     state.parents_start, state.frontier_start = state.frontier_start, state.n_nodes
     for index in range(state.parents_start, state.frontier_start):
@@ -84,6 +89,7 @@ def select_splits(ws: Workspace) -> None:
 
 @inlined
 def is_searched(ws: Workspace, index: int) -> bool:
+    """Return whether a node is large enough that it might be split."""
     node = ws.open_nodes[index]
     if ws.is_distributed:  # a root's sums come with its histogram
         return ws.state[0].level == 0 or may_split(node.h, scaled_params_of(ws, node.tree))
@@ -97,6 +103,10 @@ def is_last_level(ws: Workspace) -> bool:
 
 @inner
 def add_task(ws: Workspace, built: int, derived: int) -> None:
+    """List a node whose histogram is built from rows, and give it a slot if that is worth while.
+
+    `derived` is the sibling that comes by subtraction, or -1.
+    """
     state, node = ws.state[0], ws.open_nodes[built]
     if derived < 0 and not is_searched(ws, built):
         return
@@ -109,6 +119,7 @@ def add_task(ws: Workspace, built: int, derived: int) -> None:
 
 @inner
 def plan_children(ws: Workspace) -> None:
+    """Count the rows of the new children, list their tasks, and pass on or free their parents' slots."""
     state = ws.state[0]
     for shard in range(ws.n_shards):
         for parent in range(state.parents_start, state.frontier_start):
@@ -138,7 +149,7 @@ def plan_children(ws: Workspace) -> None:
 
 @inner
 def plan_histograms(ws: Workspace) -> None:
-    """List the level's tasks, and cut those that one thread would be left finishing alone."""
+    """List the level's tasks, and cut into pieces those that one thread would be left to finish alone."""
     state, n_tiles, n_threads = ws.state[0], len(ws.tiles), ws.n_threads
     state.n_tasks = state.stop_task = 0
     if state.level:

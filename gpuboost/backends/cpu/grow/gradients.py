@@ -1,4 +1,14 @@
-"""Gradients in two passes: as float32, counting their exponents, and then as integers."""
+"""Computes a round's gradients and Hessians, in two passes over the rows.
+
+The first takes them as float32 and counts their exponents, from which the fixed-point scales are chosen. The second
+draws the rows and rounds to integers. Both keep a row's two numbers *packed* in one int64 of `ws.grad_hess`::
+
+    bit 63            32   31    30            0
+        |   gradient   | LARGE |    Hessian    |
+
+A Hessian is never negative, so its sign bit is free. It marks a row whose integers would not fit. Such a row keeps its
+float32 values, and `large_row` converts them at each use.
+"""
 
 import functools
 from collections.abc import Callable
@@ -32,9 +42,11 @@ def unpack_floats(packed: np.int64) -> tuple[np.float32, np.float32]:
 
 @functools.cache
 def compile_derivatives(derivatives: Callable[..., Any] | None, is_softmax: bool, is_builtin: bool) -> Any:
-    """A C function that writes the float32 pairs of a block of rows, so that one compiled grower serves every loss.
+    """Compile the C function that writes the packed float32 gradients of a block of rows.
 
-    For softmax it takes all classes, whose rows are `stride` apart; otherwise, one output.
+    The grower calls it by address, so that one compiled grower serves every loss. Its `shape` argument holds the number
+    of rows, the number of trees, and the stride between trees. For softmax it handles all classes at once, and
+    otherwise one output. If `derivatives` is None, it only repacks what `Job.write_gradients` wrote.
     """
 
     def given(
@@ -80,6 +92,7 @@ def compile_derivatives(derivatives: Callable[..., Any] | None, is_softmax: bool
 
 @inner
 def plan_gradients(ws: Workspace) -> int:
+    """Clear the counts of exponents, and return the number of items: one for each scale and shard."""
     counts = pointer(ws.counts)
     for index in range(ws.counts.size):
         counts[index] = 0
@@ -88,7 +101,7 @@ def plan_gradients(ws: Workspace) -> int:
 
 @inner
 def take_gradients(ws: Workspace, item: int, thread: int) -> None:
-    """For one shard, and the trees that share one scale."""
+    """Compute one shard's float32 gradients for the trees that share a scale, and count their exponents."""
     scale, shard = divmod(item, ws.n_shards)
     n_trees, n_rows = ws.n_trees // len(ws.scaled_params), ws.margins.shape[1]
     counts = pointer(ws.counts[thread, scale])
@@ -119,6 +132,10 @@ def labels_of(ws: Workspace, tree: int) -> Pointer:
 
 @inner
 def plan_rounding(ws: Workspace) -> int:
+    """Choose the round's scales and `SCALED_PARAMS`, and return the number of items: one for each tree and shard.
+
+    If a gradient is not finite, it sets `diverged` instead.
+    """
     state = ws.state[0]
     for scale in range(len(ws.scaled_params)):
         for channel in range(2):
@@ -145,6 +162,7 @@ def plan_rounding(ws: Workspace) -> int:
 
 @inlined
 def to_fixed_point(packed: np.int64, scales: Any, weights: Pointer, is_weighted: bool, row: int) -> tuple[float, float]:
+    """Convert a row's packed float32 gradient and Hessian to weighted whole numbers."""
     gradient, hessian = unpack_floats(packed)
     g, h = fixed.round_gradient(gradient, scales[0]), fixed.round_hessian(hessian, scales[1])
     if is_weighted:
@@ -159,19 +177,22 @@ def scales_of(ws: Workspace, tree: int) -> tuple[np.float32, np.float32]:
 
 @inner
 def large_row(ws: Workspace, tree: int, packed: np.int64, row: int) -> tuple[float, float]:
-    """The fixed-point gradient and Hessian of a row marked `LARGE`."""
+    """Return the fixed-point gradient and Hessian of a row that is marked `LARGE`."""
     return to_fixed_point(packed, scales_of(ws, tree), pointer(ws.weights), len(ws.weights) > 0, row)
 
 
 @inlined
 def row_terms(ws: Workspace, tree: int, packed: np.int64, row: int) -> tuple[float, float]:
-    """The fixed-point gradient and Hessian of any row whose pair has been rounded."""
+    """Return the fixed-point gradient and Hessian of any row, once `round_gradients` has run."""
     return large_row(ws, tree, packed, row) if packed & LARGE else (float(packed >> 32), float(packed & (LARGE - 1)))
 
 
 @inner
 def draw_rows(ws: Workspace, tree: int, first: int, stop: int) -> int:
-    """List a shard's drawn rows from the front and the others from the back. Returns where they meet."""
+    """Sample one shard's rows for a tree, and multiply their gradients by their sampling weights.
+
+    The drawn rows are listed from the front of the shard and the others from its back. Returns where they meet.
+    """
     grad_hess, rows, labels = pointer(ws.grad_hess[tree]), pointer(ws.rows[tree]), labels_of(ws, tree)
     scaled_params, tree_params = scaled_params_of(ws, tree), ws.tree_params[0]
     key = tree_key(scaled_params, ROWS, 0)
@@ -191,7 +212,7 @@ def draw_rows(ws: Workspace, tree: int, first: int, stop: int) -> int:
 
 @inner
 def round_gradients(ws: Workspace, item: int) -> None:
-    """Make one tree's pairs in one shard integers, add them up, and hand the rows to the root."""
+    """Convert one tree's gradients in one shard to integers, add them up, and hand the rows to the root."""
     tree, shard = divmod(item, ws.n_shards)
     first, stop = shard_span(ws, shard)
     grad_hess, rows, scales = pointer(ws.grad_hess[tree]), pointer(ws.rows[tree]), scales_of(ws, tree)

@@ -1,8 +1,10 @@
-"""Runs rounds on a team of threads, with no Python between its stages.
+"""Runs the steps of each round on a team of threads, with no Python between them.
 
-A stage has a serial plan, which says how many items there are, and items that any thread may claim. Whoever finishes
-the last item plans the next stage. No thread is ever waited for unless it holds an item, so busy cores do little harm.
-Where workers share the rows, the team stops at each sum, and sleeps while Python calls the reducer.
+A step has a serial *plan*, which says how many *items* it has, and then any thread may claim an item. The thread that
+finishes the last item plans the next step. There are no barriers: no thread is waited for unless it holds an item, so a
+core that is busy with another program does little harm.
+
+In a distributed fit the team stops at each all-reduce, and sleeps while Python calls the communicator.
 """
 
 import functools
@@ -48,6 +50,8 @@ SPINS = 1 << 12  # before an idle thread offers its core to others
 
 
 class CpuGrower:
+    """The `Grower` of the CPU backend. It uses up to `max_threads` threads, and fewer for a small table."""
+
     def __init__(self, job: Job, max_threads: int) -> None:
         row_cells = job.n_rows * max(job.n_tiled, 16) + ENTRY_CELLS * job.n_entries
         self.n_threads = count_threads(2 * job.n_trees * row_cells, max_threads)
@@ -66,11 +70,13 @@ class CpuGrower:
         self.program = write_program(job)
 
     def start(self, batch: Batch) -> Callable[[], Grown]:
+        """See `Grower.start`. Nothing runs until the returned function is called."""
         needs_python = self.job.write_gradients or self.job.set_leaves  # between any two rounds
         n_rounds = 1 if needs_python else self.job.batch_nodes // self.job.round_nodes
         return functools.partial(self._grow, batch.rounds(0, n_rounds))
 
     def _grow(self, batch: Batch) -> Grown:
+        """Grow a batch that fits the workspace. Collective, if the job has `worker_rows`."""
         ws, n_rounds = self.workspace, batch.n_rounds
         if self.job.write_gradients:
             self.job.write_gradients(self.job.margins, self.grad_hess, batch.first_round)
@@ -95,6 +101,7 @@ class CpuGrower:
         return Grown(copied, ws.roots[:n_rounds].copy(), bool(state["diverged"]))
 
     def _run_alone(self) -> None:
+        """Run the whole batch in one call of compiled code on each thread."""
         counters = new_counters()
         task = self._new_task(counters)
         n_threads = self.n_threads
@@ -128,6 +135,7 @@ class CpuGrower:
 
 
 def new_counters() -> np.ndarray:
+    """Return the counters with which a team starts, or goes on after an all-reduce."""
     counters = aligned((N_COUNTERS,), np.int64)
     counters[:] = 0
     counters[OFFERED] = 1  # a dummy item; whoever claims it plans the first step
@@ -136,6 +144,7 @@ def new_counters() -> np.ndarray:
 
 @inner
 def go_back(state: Any, program: np.ndarray, step: Step) -> None:
+    """Move back in the program so that `step` comes next."""
     while program[state.step + 1] != step:
         state.step -= 1
 
@@ -217,6 +226,7 @@ def run_item(ws: Workspace, step: int, item: int, thread: int) -> None:
 
 @inner
 def offer_next_step(ws: Workspace, program: np.ndarray, counters: Pointer) -> None:
+    """Plan steps until one has items, and offer those. End the team's work at the batch's end or an all-reduce."""
     state = ws.state[0]
     n_items = 0
     while n_items == 0:
@@ -234,6 +244,7 @@ def offer_next_step(ws: Workspace, program: np.ndarray, counters: Pointer) -> No
 
 @entry
 def work(workspace: Workspace, program: np.ndarray, counter_array: np.ndarray, thread: int) -> None:
+    """Claim and run items until the work is over. Every thread of the team runs this."""
     ws, counters = reference_to(workspace), pointer(counter_array)
     spins = 0
     while not atomic_load(offset(counters, IS_OVER)):

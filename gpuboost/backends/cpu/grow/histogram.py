@@ -1,7 +1,27 @@
-"""Builds histograms, a tile at a time, and has each searched while it is still in the cache.
+"""Builds histograms a tile at a time, and has each searched while it is still in the cache.
 
-A worker with a share of the rows sends each histogram instead, and searches the totals that it receives. It keeps both
-in slots, so it can build whichever sibling has fewer of its own rows.
+A tile's histogram has four *groups* of 8 columns, c0 to c7. Rows are added to a *narrow* group, `int64[bin][lane]`.
+Each int64 holds a 32-bit sum of gradients above one of Hessians, so one addition updates both::
+
+              c0    c1    c4    c5    c2    c3    c6    c7       (LANE_ORDER)
+    bin 0   | g:h | g:h | g:h | g:h | g:h | g:h | g:h | g:h |    one cache line
+    bin 1   | g:h | g:h | ...
+
+Before those sums can overflow, they are flushed to a *wide* group, `float64[bin][g|h][lane]`, in which whole numbers up
+to 2 ** 53 are exact::
+
+              c0  c1  c2  c3  c4  c5  c6  c7    c0  c1  c2  c3  c4  c5  c6  c7
+    bin 0   | g   g   g   g   g   g   g   g   | h   h   h   h   h   h   h   h  |
+    bin 1   | g   g   ...
+
+For example, a row with g = -3 and h = 5 that has bin 7 in column c2 adds `(-3 << 32) | 5` to `narrow[7 * 8 + 4]`. A
+flush then adds -3 to `wide[7 * 16 + 2]` and 5 to `wide[7 * 16 + 8 + 2]`.
+
+In both layouts one bin of all 8 columns loads as SIMD vectors, so `split` searches them together. A small node is
+searched in the narrow form. Histograms that are kept, subtracted or merged are wide.
+
+In a distributed fit a worker sends each histogram instead, and searches the totals that it receives. It keeps both in
+slots, so it can build whichever sibling has fewer of its own rows.
 """
 
 from typing import Any
@@ -32,7 +52,7 @@ AHEAD = 48  # rows between a prefetch and its use
 
 @inlined
 def add_row(narrow: Pointer, bins: Pointer, packed: np.int64, width: int) -> None:
-    """Add one row to the first `width` of 16 features, rounded up to 4."""
+    """Add one row to the narrow histograms of the first `width` of 16 columns, rounded up to a multiple of 4."""
     for quarter in range(PASS_WIDTH // 4):
         if 4 * quarter < width:
             for step in range(4):
@@ -42,6 +62,7 @@ def add_row(narrow: Pointer, bins: Pointer, packed: np.int64, width: int) -> Non
 
 @inlined
 def grad_hess_of(ws: Workspace, tree: int) -> Pointer:
+    """Return what each row adds to a histogram: its packed gradients, or a Hessian of 1 while rows are counted."""
     return pointer(ws.ones) if ws.state[0].is_counting else pointer(ws.grad_hess[tree])
 
 
@@ -83,11 +104,13 @@ def add_rows(ws: Workspace, thread: int, tree: int, tile: int, span: tuple[int, 
 
 @inlined
 def groups_of(ws: Workspace, tile: int) -> range:
+    """Return the indices of a tile's groups."""
     return range(tile * TILE_GROUPS, min((tile + 1) * TILE_GROUPS, len(ws.group_bins)))
 
 
 @inner
 def flush_group(narrow: Pointer, wide: Pointer, n_bins: int, wide_is_started: bool) -> None:
+    """Move a narrow group's sums to a wide one, which is added to if it is started and otherwise overwritten."""
     for cell in range(0, n_bins * LANES, LANES):
         narrow_g, narrow_h = load_halves(narrow, cell)
         g, h = convert(narrow_g, np.float64), convert(convert(narrow_h, np.uint32), np.float64)
@@ -100,7 +123,11 @@ def flush_group(narrow: Pointer, wide: Pointer, n_bins: int, wide_is_started: bo
 
 @inner
 def gather_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n_wanted: int) -> tuple[int, int]:
-    """Copy a node's rows to `block_rows`, from `skip` rows after a shard's first. Returns where to go on from."""
+    """Copy `n_wanted` of a node's rows to the thread's `block_rows`, going on into later shards as needed.
+
+    It begins `skip` rows after the node's first in `shard`, and returns the `shard` and `skip` for the next block. The
+    last row is repeated after the end, for prefetches to read.
+    """
     rows, block = pointer(ws.rows[ws.open_nodes[node].tree]), pointer(ws.block_rows[thread])
     n_copied = 0
     while True:
@@ -118,7 +145,7 @@ def gather_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n
 
 @inner
 def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int, int], wide: Pointer) -> bool:
-    """Add a span of a node's rows to the thread's narrow histogram. Returns whether some went on to `wide`."""
+    """Add a span of a node's rows to the thread's narrow histogram. Return whether any were flushed to `wide`."""
     tree, narrow = ws.open_nodes[node].tree, pointer(ws.narrow[thread])
     shard, skip = 0, span[0]
     spent, wide_is_started = (0, 0), False
@@ -149,20 +176,24 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
 
 @inner
 def home_of(ws: Workspace, thread: int, node: int, group: int) -> Pointer:
-    """Where a node's wide histogram goes, from this group on."""
+    """Return where a node's wide histogram goes from this group on: its slot, or else the thread's scratch."""
     state, slot = ws.state[0], ws.open_nodes[node].slot
     return pointer(ws.slots[state.is_receiving, state.is_counting, slot, group] if slot >= 0 else ws.wide[thread])
 
 
 @inner
 def subtract(whole: Pointer, part: Pointer, rest: Pointer, n_bins: int) -> None:
+    """Set the wide group `rest` to `whole - part`. It may be either of them."""
     for cell in range(0, n_bins * 2 * LANES, LANES):
         store(rest, cell, load(whole, cell) - load(part, cell))
 
 
 @inner
 def finish_siblings(ws: Workspace, thread: int, index: int, group: int, built: Pointer) -> None:
-    """Search or send a task's finished wide group, and its sibling's, which is made from the parent's in place."""
+    """Search the finished wide group of task `index`, or pack it for the all-reduce.
+
+    If the task has a derived sibling, the parent's group is first turned into the sibling's by subtraction, in place.
+    """
     task = ws.tasks[index]
     left = built  # the histogram of the left sibling, which is the one to send
     is_sending = ws.is_distributed and not ws.state[0].is_receiving
@@ -180,6 +211,7 @@ def finish_siblings(ws: Workspace, thread: int, index: int, group: int, built: P
 
 @inner
 def is_used(ws: Workspace, tree: int, tile: int) -> bool:
+    """Return whether a tree drew any column of a tile."""
     draw_orders = ws.draw_orders[ws.state[0].round, tree]
     highest = -1
     for position in range(tile * TILE_WIDTH, min((tile + 1) * TILE_WIDTH, len(draw_orders))):
@@ -189,6 +221,7 @@ def is_used(ws: Workspace, tree: int, tile: int) -> bool:
 
 @inner
 def build(ws: Workspace, item: int, thread: int) -> None:
+    """Build one tile's histogram from one piece of a task's rows. If it is the only piece, finish it too."""
     state = ws.state[0]
     item += ws.tasks[state.first_task].first_item
     owner = owner_of(ws.tasks, state.first_task, state.stop_task, item)
@@ -220,6 +253,7 @@ def build(ws: Workspace, item: int, thread: int) -> None:
 
 @inner
 def plan_merges(ws: Workspace) -> int:
+    """List the tasks that were built in pieces, and return the number of items: one for each of their groups."""
     n_cut = 0
     for index in range(ws.state[0].first_task, ws.state[0].stop_task):
         if ws.tasks[index].pieces > 1:

@@ -1,4 +1,23 @@
-"""Hands each split node's rows to its children, and adds finished leaves to the margins."""
+"""Hands each split node's rows to its children by a stable partition, and adds finished leaves to the margins.
+
+In each shard a node owns one range of `ws.rows`. Here a node has the range 4:10, and its split sends bins 0 to 3 left::
+
+    position      4  5  6  7  8  9
+    rows          0  2  3  5  6  8      the node's rows, ascending
+    their bins    1  7  2  9  3  8
+
+One pass moves the left rows to the front of the range, and collects the others in the thread's `right_rows`::
+
+    rows          0  3  6  .  .  .      right_rows  2  5  8
+
+Those are copied back, and each child gets a part of its parent's range::
+
+    rows        | 0  3  6| 2  5  8|
+                 left 4:7 right 7:10
+
+Both parts still ascend, so histograms read the table forwards. If both children are leaves, no row is moved: each gets
+its leaf's value at once.
+"""
 
 import numpy as np
 
@@ -12,7 +31,7 @@ from gpuboost.utils.jit import inlined, inner
 
 @inner
 def plan_partition(ws: Workspace) -> int:
-    """An item is one shard's part of one slice of the nodes that were just searched."""
+    """Return the number of items. Each is one shard's part of one slice of the nodes that were just searched."""
     state = ws.state[0]
     # Nodes of one tree share cache lines of the margins, so they are better left to one thread.
     n_wanted = min(ceil_div(ITEMS_PER_THREAD * ws.n_threads, ws.n_shards), ws.n_trees)
@@ -22,7 +41,10 @@ def plan_partition(ws: Workspace) -> int:
 
 @inlined
 def bins_of(ws: Workspace, thread: int, place: int, shard: int, rows: Pointer, start: int, stop: int) -> Pointer:
-    """A column's bins by row, valid at least for `rows[start:stop]` of one shard."""
+    """Return a column's bins, indexed by row and valid at least for `rows[start:stop]` of one shard.
+
+    `place` is that of its `COLUMN` record. A sparse column is first made dense in the thread's scratch.
+    """
     if place < len(ws.bins):
         return pointer(ws.bins[place])
     sparse, index = ws.sparse, place - len(ws.bins)
@@ -39,6 +61,7 @@ def bins_of(ws: Workspace, thread: int, place: int, shard: int, rows: Pointer, s
 
 @inner
 def partition(ws: Workspace, item: int, thread: int) -> None:
+    """Move the rows of one item's nodes to their children, or add their leaves' values if they go no further."""
     state = ws.state[0]
     part, shard = divmod(item, ws.n_shards)
     first, n_parents = state.parents_start, state.frontier_start - state.parents_start

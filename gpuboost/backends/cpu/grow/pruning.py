@@ -7,12 +7,13 @@ from gpuboost.utils.jit import inlined, inner
 
 @inlined
 def comes_first(ws: Workspace, index: int, other: int) -> bool:
+    """Return whether one node's split would be made before another's."""
     return outranks(tree_node(ws, index), tree_node(ws, other), ws.tree_params[0])
 
 
 @inner
 def push_split(ws: Workspace, size: int, index: int) -> int:
-    """Add a node to the heap unless it is a leaf, and return the heap's size."""
+    """Add a node to the binary heap of `size` splits unless it is a leaf, and return the heap's new size."""
     if tree_node(ws, index).left < 0:
         return size
     hole = size
@@ -25,7 +26,7 @@ def push_split(ws: Workspace, size: int, index: int) -> int:
 
 @inner
 def pop_split(ws: Workspace, size: int) -> int:
-    """Take the best split from a heap that will then have `size` left."""
+    """Remove and return the heap's first split. `size` is how many remain afterwards."""
     best, last = ws.heap[0], ws.heap[size]
     hole = 0
     while 2 * hole + 1 < size:
@@ -42,9 +43,10 @@ def pop_split(ws: Workspace, size: int) -> int:
 
 @inner
 def limit_leaves(ws: Workspace) -> None:
-    """Replay each tree's growth, one split at a time, among the splits that are known so far.
+    """Undo the splits that a tree would not make before it has `max_leaves` leaves.
 
-    Deeper splits can only push these further back, so one that is not reached now never will be.
+    It replays each tree's growth one split at a time, among the splits known so far. Deeper splits can only push these
+    further back, so one that is not reached now never will be.
     """
     state = ws.state[0]
     for root in range(ws.n_trees):
@@ -64,6 +66,7 @@ def limit_leaves(ws: Workspace) -> None:
 
 @inner
 def prune_trees(ws: Workspace) -> None:
+    """Undo, from the bottom up, each split that does not pay together with those below it."""
     state = ws.state[0]
     for index in range(state.n_nodes - 1, -1, -1):
         prune(ws.nodes, state.round_start + index)

@@ -1,4 +1,7 @@
-"""What a worker with a share of the rows does with the totals. A fit by one process never compiles this."""
+"""Searches the histograms that an all-reduce has summed over all workers.
+
+This is a C function of its own, so that a fit in one process never compiles it.
+"""
 
 import functools
 from typing import Any
@@ -30,7 +33,10 @@ def receive_roots(ws: Workspace) -> None:
 
 @functools.cache
 def compile_receive(workspace_type: Any) -> Any:
-    """The function searches one group of a message that all workers have added to."""
+    """Compile the C function for `Step.RECEIVE` and `Step.RECEIVE_COUNTS`.
+
+    An item unpacks and searches one group of one task. The item `PLANNING` runs `receive_roots`.
+    """
 
     def receive(ws: Workspace, item: int, thread: int) -> None:
         if item == PLANNING:

@@ -1,7 +1,7 @@
-"""Finds a node's best candidate among 8 columns.
+"""Finds a node's best split among the 8 columns of a histogram group, by branch and bound.
 
-A float32 vector pass bounds the scores of each chunk of bins from above. Only chunks that might hold the best candidate
-are then scored by the exact rule, so the bound decides speed and never the result.
+A float32 SIMD pass computes an upper bound on the scores in each *chunk* of 16 bins. Only the chunks that might hold
+the best candidate are then scored by the exact rule, so the bounds decide the speed and never the result.
 """
 
 from typing import Any
@@ -36,11 +36,11 @@ FLOORS = N_CHUNKS * LANES  # where in `chunk_bounds` each lane's least Hessian s
 
 
 def bin_sums(histogram: Pointer, bin: int) -> Any:
-    """A bin's gradient and Hessian vectors, from a narrow or a wide group."""
+    """Return a bin's gradient and Hessian vectors from a narrow or a wide group. The overload below implements it."""
 
 
 def lane_sums(histogram: Pointer, bin: int, lane: int) -> Any:
-    """One lane of `bin_sums`, as floats."""
+    """Return one lane of `bin_sums`, as floats."""
 
 
 @overload(bin_sums, jit_options=OPTIONS | {"forceinline": True})
@@ -68,6 +68,7 @@ def _lane_sums(histogram: Pointer, bin: int, lane: int) -> Any:
 
 @inlined
 def shrunk(g: Any, l1: Any) -> Any:
+    """Return the sizes of a vector of gradient sums after the L1 penalty."""
     zero = splat(np.float32(0))
     size = where_above(g, zero, g, zero - g) - l1
     return where_above(size, zero, size, zero)
@@ -75,7 +76,10 @@ def shrunk(g: Any, l1: Any) -> Any:
 
 @inlined
 def bound_chunks(ws: Workspace, histogram: Pointer, n_bins: int, node: Any, sums: Pointer, bounds: Pointer) -> float:
-    """Fill in each chunk's bound and the left sums at its start, given those of chunk 0. Returns the top bound."""
+    """Write each chunk's upper bound to `bounds` and its starting left sums to `sums`. Return the top bound.
+
+    The caller must have set the sums of chunk 0, and each lane's least Hessian sum at `bounds[FLOORS]`.
+    """
     sample = bin_sums(histogram, 0)[0]  # only for its type, which differs between narrow and wide groups
     scaled_params = scaled_params_of(ws, node.tree)
     lift = splat(np.float32(LIFT * ws.tree_params[0].prunes_after))
@@ -108,6 +112,7 @@ def bound_chunks(ws: Workspace, histogram: Pointer, n_bins: int, node: Any, sums
 
 @inner
 def offer(ws: Workspace, index: int, score: float, key: int, left_g: float, left_h: float) -> None:
+    """Make a candidate the node's best if it beats the present one. Threads may offer in any order."""
     node, lock = ws.open_nodes[index], offset(pointer(ws.locks), index)
     while compare_and_swap(lock, 0, 1):
         yield_core()
@@ -170,7 +175,7 @@ def limit_group(ws: Workspace, index: int, group: int, counts: Pointer) -> None:
 
 @inner
 def allowed_lanes(ws: Workspace, index: int, group: int) -> int:
-    """A bit for each of the group's columns that the node may split on."""
+    """Return a bit mask of the group's columns that the node may split on."""
     state, tree_params, tree = ws.state[0], ws.tree_params[0], ws.open_nodes[index].tree
     draw_orders, tiled = ws.draw_orders[state.round, tree], ws.tiled[state.round]
     scaled_params = scaled_params_of(ws, tree)
@@ -186,6 +191,7 @@ def allowed_lanes(ws: Workspace, index: int, group: int) -> int:
 
 @inner
 def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: Pointer) -> None:
+    """Offer node `index` its best split in a narrow or wide group. While rows are counted, set its limits instead."""
     if ws.state[0].is_counting:
         limit_group(ws, index, group, histogram)
         return

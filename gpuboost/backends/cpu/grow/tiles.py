@@ -1,4 +1,12 @@
-"""Turns a round's columns into tiles, in which a row's bins lie together."""
+"""Transposes a round's columns into *tiles*, so that a row's bins in 32 columns are one read from memory.
+
+::
+
+    bins[column][row]            tiles[tile][row][lane]
+    a0 a1 a2 a3 ...              a0 b0 c0 ...
+    b0 b1 b2 b3 ...      ->      a1 b1 c1 ...
+    c0 c1 c2 c3 ...              a2 b2 c2 ...
+"""
 
 import numpy as np
 
@@ -13,6 +21,7 @@ ITEM_ROWS = np.int64(1 << 14)
 
 @inner
 def plan_tiles(ws: Workspace) -> int:
+    """Note where the round's columns lie, and return the number of items: 0 if the tiles already hold them."""
     state = ws.state[0]
     if state.tiles_are_current:
         return 0
@@ -28,6 +37,7 @@ def plan_tiles(ws: Workspace) -> int:
 
 @inner
 def gather_tiles(ws: Workspace, item: int) -> None:
+    """Fill `ITEM_ROWS` rows of one tile."""
     n_tiles, n_rows, row_bytes = ws.tiles.shape
     tile, first = item % n_tiles, item // n_tiles * ITEM_ROWS
     for lane in range(0, min(row_bytes, ws.tiled.shape[1] - tile * TILE_WIDTH), PASS_WIDTH):

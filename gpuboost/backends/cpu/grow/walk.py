@@ -1,6 +1,7 @@
-"""Adds a round's trees to the margins of the rows that it left out, or of all rows if it may undo splits.
+"""Walks rows down a round's finished trees, to update the margins that `partition` could not.
 
-Where the objective finds its own leaf values, this and `partition` only note each row's leaf.
+Those are the rows that a tree left out, or all rows if the round may undo splits. Where the objective finds its own
+leaf values, this and `partition` only note each row's leaf.
 """
 
 import numpy as np
@@ -16,6 +17,7 @@ WALK_ROWS = 64
 
 @inner
 def plan_walks(ws: Workspace) -> int:
+    """Write the round's trees as `WALK_NODE`s, and return the number of items: one for each tree and shard, or 0."""
     if not (ws.draws_rows or ws.undoes_splits):
         return 0
     state = ws.state[0]

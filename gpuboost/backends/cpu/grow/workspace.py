@@ -1,11 +1,12 @@
-"""The memory of one fit on the CPU.
+"""The memory of one fit on the CPU, which is allocated once.
 
-Rows are divided into shards small enough for a core's cache. Each shard keeps its rows grouped by node, in ascending
-order, so partitioning needs no atomics and a node's rows are one range in each shard.
+Rows are divided into *shards* small enough for a core's cache. Each shard keeps its rows grouped by node, in ascending
+order, so a node's rows are one range in each shard and partitioning needs no atomics. `partition` draws this.
 
-A histogram is made of groups of 8 columns. Rows are added to a *narrow* one, `int64[bin][lane]`, whose high and low
-halves are 32-bit sums of gradients and Hessians. Before those can overflow they are flushed to a *wide* one,
-`float64[bin][g|h][lane]`.
+Columns are stored in *tiles* of 32, and their histograms in *groups* of 8, one column to each SIMD lane. `histogram`
+draws both layouts of a group, the *narrow* and the *wide*.
+
+A node is known by its index in the round. The roots come first, so tree t has root t.
 """
 
 from typing import Any, NamedTuple
@@ -67,7 +68,7 @@ TASK = np.dtype(
     ]
 )
 # A tree node as a walk needs it. A row goes to `left` if its bin is from `lowest` to `lowest + span`, and else to the
-# next node. A leaf leads to itself. `bins` is where a dense column starts, or the bitwise inverse of a sparse one's index.
+# next node. A leaf leads to itself. `bins` is where a dense column starts, or `~index` for a sparse column.
 WALK_NODE = np.dtype({"names": ["bins", "left", "lowest", "span"], "formats": ["i8", "u4", "u1", "u1"], "itemsize": 16})
 # Where the grower is. Only the thread that plans a step writes it.
 STATE = np.dtype(
@@ -100,8 +101,8 @@ STATE = np.dtype(
 class Workspace(NamedTuple):
     """All the inputs, results and scratch arrays of a `CpuGrower`.
 
-    Compiled code gets it by reference, as `ws`. An array for a feature that the job does not use is empty. In the shapes,
-    `ring` is `ring_mask + 1` and `padded_rows` is `n_rows` rounded up to 32.
+    Compiled code gets it by reference, as `ws`. An array for a feature that the job does not use is empty. In the
+    shapes, `ring` is `ring_mask + 1` and `padded_rows` is `n_rows` rounded up to 32.
     """
 
     # Sizes and switches.
@@ -196,22 +197,25 @@ class Workspace(NamedTuple):
 
 @inlined
 def tree_node(ws: Workspace, index: int) -> Any:
+    """Return the `TREE_NODE` record of a node of the current round."""
     return ws.nodes[ws.state[0].round_start + index]
 
 
 @inlined
 def scaled_params_of(ws: Workspace, tree: int) -> Any:
+    """Return a tree's `SCALED_PARAMS` record, which the classes of a softmax share."""
     return ws.scaled_params[min(tree, len(ws.scaled_params) - 1)]
 
 
 @inlined
 def range_of(ws: Workspace, shard: int, node: int) -> Pointer:
+    """Return a pointer to two numbers: where in `ws.rows` a node's rows start and stop, in one shard."""
     return pointer(ws.ranges[shard, node & ws.ring_mask])
 
 
 @inlined
 def owner_of(tasks: np.ndarray, low: int, high: int, item: int) -> int:
-    """Which of `tasks[low:high]`, whose `first_item`s ascend, an item belongs to."""
+    """Find by bisection which of `tasks[low:high]`, whose `first_item`s ascend, an item belongs to."""
     while high - low > 1:
         middle = (low + high) >> 1
         low, high = (middle, high) if tasks[middle].first_item <= item else (low, middle)
@@ -220,11 +224,15 @@ def owner_of(tasks: np.ndarray, low: int, high: int, item: int) -> int:
 
 @inlined
 def shard_span(ws: Workspace, shard: int) -> tuple[int, int]:
+    """Return a shard's first row and the row after its last."""
     return shard * ws.shard_rows, min((shard + 1) * ws.shard_rows, ws.margins.shape[1])
 
 
 def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
-    """Arrays sized for the deepest trees are left untouched, so only the pages that real nodes use take memory."""
+    """Allocate the workspace for a job. `derivatives` is the address of the function from `compile_derivatives`.
+
+    Arrays sized for the deepest trees are left untouched, so only the pages that real nodes use take memory.
+    """
     n_rows, n_trees = job.n_rows, job.n_trees
     n_tiles, n_groups = ceil_div(job.n_tiled, TILE_WIDTH), ceil_div(job.n_tiled, LANES)
     tiles = aligned((n_tiles, job.bins.shape[1], PASS_WIDTH if job.n_tiled <= PASS_WIDTH else TILE_WIDTH), np.uint8)

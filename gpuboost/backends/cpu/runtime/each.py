@@ -1,4 +1,4 @@
-"""Runs a formula once for each index, on a team of threads."""
+"""`Backend.each` on the CPU: compiles a loop around a formula, and runs spans of its indices on threads."""
 
 import functools
 import hashlib
@@ -17,7 +17,10 @@ from gpuboost.utils.jit import Formula, entry, inlined, is_generated
 
 
 def run_kernel(kernel: Formula, count: int, arguments: tuple[Any, ...], n_threads: int) -> None:
-    """The arguments are at most one formula, which comes first, then numbers and C-ordered arrays."""
+    """Call `kernel(index, *arguments)` for each index below `count`, which may be a `Grid`.
+
+    The arguments are numbers and C-ordered arrays, after at most one formula.
+    """
     formulas = (kernel, arguments[0]) if callable(arguments[0]) else (kernel,)
     given = arguments[len(formulas) - 1 :]
     values = tuple([_flat(value) if isinstance(value, (np.ndarray, tuple)) else value for value in given])
@@ -39,7 +42,7 @@ def _flat(value: Any) -> Any:
 
 
 def _holds_numbers(kind: Any) -> bool:
-    """Numba cannot read a record through a pointer."""
+    """Return whether a Numba type is an array of plain numbers. Numba cannot read records through a pointer."""
     return isinstance(kind, types.Array) and not isinstance(kind.dtype, types.Record)
 
 
@@ -54,7 +57,10 @@ def _pointer_type(kind: Any) -> Any:
 
 @intrinsic
 def _as_pointers(_: Any, values: Any) -> Any:
-    """Replace each array in a tuple by its address, as on the GPU, since index checks would stop vectorising."""
+    """Replace each array of numbers in a tuple by its address, which is what a formula gets on the GPU.
+
+    An array's checks for negative indices would keep the loop from being vectorised.
+    """
 
     def convert(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         if isinstance(kind, types.BaseTuple):
@@ -71,11 +77,13 @@ def _as_pointers(_: Any, values: Any) -> Any:
 
 @inlined
 def _line_part(line: int, width: int, start: int, stop: int) -> range:
+    """Return the places in one line of a grid whose flat indices lie from `start` to `stop`."""
     return range(max(start - line * width, 0), min(stop - line * width, width))
 
 
 @functools.cache
 def _compile(formulas: tuple[Formula, ...], n_indices: int) -> Callable[..., None]:
+    """Build the loop for a kernel of one or two indices. `formulas` is the kernel and any formula that it takes."""
     kernel, given = formulas[0], formulas[-1]
     takes_formula = len(formulas) > 1
 

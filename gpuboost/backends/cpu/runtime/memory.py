@@ -1,4 +1,8 @@
-"""What the kernels need of memory and Numba does not offer: raw pointers, prefetches and atomics."""
+"""Raw pointers, prefetches and atomics for Numba.
+
+Numba calls an `@intrinsic` function while it compiles, with a typing context and the types of the arguments. The
+function returns a signature and a `generate` function that emits LLVM code. Callers leave out the first parameter.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -20,7 +24,7 @@ CACHE_LINE = 64
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Uninitialised, and starting on a cache line."""
+    """Return an uninitialised array that starts on a cache line."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
@@ -28,7 +32,7 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 class Strided(NamedTuple):
-    """A matrix in any layout, as one type, so that each kernel is compiled once."""
+    """A view of a matrix with any strides. All layouts have one Numba type, so each kernel is compiled once."""
 
     corner: np.ndarray  # read-only (1, 1): its first element
     n_rows: int
@@ -43,7 +47,7 @@ class Strided(NamedTuple):
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """Numba compiles for writable and for read-only arrays apart, so kernels get only the second kind."""
+    """Return a read-only, aligned view or copy. Numba would compile a kernel again for a writable array."""
     view = array.view() if array.flags.aligned else array.copy()
     view.flags.writeable = False
     return view
@@ -51,7 +55,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 @intrinsic
 def pointer(_: Any, array: Any) -> Any:
-    """The address of a C-ordered array's first element."""
+    """Return the address of a C-ordered array's first element."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.make_array(array)(context, builder, args[0]).data
@@ -61,6 +65,8 @@ def pointer(_: Any, array: Any) -> Any:
 
 @intrinsic
 def offset(_: Any, start: Any, index: Any) -> Any:
+    """Return the address `index` elements after `start`."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.gep(args[0], [args[1]], inbounds=True)
 
@@ -69,11 +75,13 @@ def offset(_: Any, start: Any, index: Any) -> Any:
 
 @inlined
 def element_of(matrix: Strided, row: int, column: int) -> Pointer:
+    """Return the address of one element of a matrix."""
     return offset(pointer(matrix.corner), row * matrix.row_step + column * matrix.column_step)
 
 
 @intrinsic
 def pointer_as(_: Any, address: Any, dtype: Any) -> Any:
+    """Return the same address as a pointer to another type."""
     result = types.CPointer(dtype.instance_type)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -84,6 +92,8 @@ def pointer_as(_: Any, address: Any, dtype: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
+    """Ask the processor to load an address into its cache. The address need not be valid."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         declaration = ir.FunctionType(ir.VoidType(), [BYTES, INT32, INT32, INT32])
         function = cgutils.get_or_insert_function(builder.module, declaration, "llvm.prefetch.p0")
@@ -94,7 +104,11 @@ def prefetch(_: Any, address: Any) -> Any:
 
 @inlined
 def prefetch_rows(matrix: Strided, first_row: int, size: int, column: int, turn: int, n_turns: int) -> None:
-    """No processor foresees reads down one column after another, so each turn fetches its share of the next rows."""
+    """Prefetch part of the `size` rows from `first_row` on, while the rows before them are read by column.
+
+    No hardware prefetcher foresees reads down one column after another. The caller reads `n_turns` columns, and calls
+    this with each `turn`, so that the whole of the next block has been fetched by the end.
+    """
     step, line_values = matrix.row_step, CACHE_LINE // matrix.corner.itemsize
     portion = size if step == 1 else size * step // n_turns
     start = (
@@ -106,6 +120,8 @@ def prefetch_rows(matrix: Strided, first_row: int, size: int, column: int, turn:
 
 @intrinsic
 def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
+    """Copy `count` bytes between ranges that do not overlap, as `memcpy` does."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         cgutils.raw_memcpy(builder, *args, itemsize=1)
 
@@ -114,7 +130,7 @@ def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
 
 @intrinsic
 def call_address(_: Any, address: Any, arguments: Any) -> Any:
-    """Call a `numba.cfunc` that returns nothing."""
+    """Call the `numba.cfunc` at an address with a tuple of arguments. It must return nothing."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         values = cgutils.unpack_tuple(builder, args[1])
@@ -126,7 +142,7 @@ def call_address(_: Any, address: Any, arguments: Any) -> Any:
 
 @intrinsic
 def atomic_add(_: Any, address: Any, amount: Any) -> Any:
-    """Return the value before."""
+    """Add to an integer atomically, and return its earlier value."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.atomic_rmw("add", *args, "seq_cst")
@@ -136,7 +152,7 @@ def atomic_add(_: Any, address: Any, amount: Any) -> Any:
 
 @intrinsic
 def compare_and_swap(_: Any, address: Any, expected: Any, value: Any) -> Any:
-    """Return the value before."""
+    """Atomically replace an integer by `value` if it equals `expected`, and return its earlier value."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.extract_value(builder.cmpxchg(*args, "seq_cst"), 0)
@@ -146,6 +162,8 @@ def compare_and_swap(_: Any, address: Any, expected: Any, value: Any) -> Any:
 
 @intrinsic
 def atomic_load(_: Any, address: Any) -> Any:
+    """Read an integer with acquire ordering."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load_atomic(args[0], "acquire", address.dtype.bitwidth // 8)
 
@@ -154,6 +172,8 @@ def atomic_load(_: Any, address: Any) -> Any:
 
 @intrinsic
 def atomic_store(_: Any, address: Any, value: Any) -> Any:
+    """Write an integer with release ordering."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store_atomic(args[1], args[0], "release", address.dtype.bitwidth // 8)
 
@@ -161,7 +181,10 @@ def atomic_store(_: Any, address: Any, value: Any) -> Any:
 
 
 class Reference(types.Type):
-    """The address of a named tuple, with the same attributes. By value, its arrays would be hundreds of arguments."""
+    """The Numba type of a named tuple's address, through which its fields can be read as attributes.
+
+    Numba passes a tuple by value, so the arrays of a large one would become hundreds of arguments in each call.
+    """
 
     def __init__(self, target: Any) -> None:
         self.target = target
@@ -194,7 +217,7 @@ def _load_attribute(context: Any, builder: Any, reference: Reference, address: A
 
 @intrinsic
 def reference_to(_: Any, named_tuple: Any) -> Any:
-    """Valid until the caller returns."""
+    """Return a `Reference` to a named tuple. It is valid until the calling function returns."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(cgutils.alloca_once_value(builder, args[0]), BYTES)

@@ -1,4 +1,8 @@
-"""Vectors of eight numbers for Numba. LLVM maps them to whatever registers the processor has."""
+"""SIMD vectors of eight numbers for Numba. LLVM maps them to whatever registers the processor has.
+
+Vectors support `+`, `-`, `*` and `/`. `broadcast`, `load_vector` and `store_vector` emit LLVM code for use inside an
+intrinsic; the other public functions are for kernels.
+"""
 
 import operator
 from typing import Any
@@ -11,11 +15,13 @@ from numba.extending import intrinsic, models, overload, register_model
 from gpuboost.backends.cpu.runtime.memory import INT32
 
 LANES = 8
-# Where each lane's pair lies among eight pairs. In this order, parting them takes one AVX2 shuffle a half.
+# Where each lane's int64 lies among eight. In this order, gathering the high or the low halves is one AVX2 shuffle.
 LANE_ORDER = (0, 1, 4, 5, 2, 3, 6, 7)
 
 
 class Vector(types.Type):
+    """The Numba type of a vector of `lanes` numbers."""
+
     def __init__(self, dtype: Any, lanes: int = LANES) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
@@ -46,6 +52,8 @@ def store_vector(builder: Any, address: Any, vector: Any) -> None:
 
 @intrinsic
 def load(_: Any, start: Any, index: Any) -> Any:
+    """Return the eight numbers from `start[index]` on."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return load_vector(builder, builder.gep(args[0], [args[1]]), context.get_value_type(start.dtype), LANES)
 
@@ -54,6 +62,8 @@ def load(_: Any, start: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, start: Any, index: Any, vector: Any) -> Any:
+    """Write a vector from `start[index]` on."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         store_vector(builder, builder.gep(args[0], [args[1]]), args[2])
 
@@ -62,7 +72,7 @@ def store(_: Any, start: Any, index: Any, vector: Any) -> Any:
 
 @intrinsic
 def load_halves(_: Any, start: Any, index: Any) -> Any:
-    """The high and the low halves of eight int64s that lie in `LANE_ORDER`, as int32 vectors."""
+    """Load eight int64s that lie in `LANE_ORDER`, and return their high and their low halves as int32 vectors."""
     result = types.UniTuple(Vector(types.int32), 2)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -86,6 +96,8 @@ def add_two(_: Any, address: Any, first: Any, second: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
+    """Return a vector with the value in every lane."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return broadcast(builder, args[0], LANES)
 
@@ -94,7 +106,7 @@ def splat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, to: Any) -> Any:
-    """To a NumPy scalar type, or to the type of another vector."""
+    """Convert a vector's numbers to a NumPy scalar type, or to the type of another vector's."""
     source, target = vector.dtype, to.dtype
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -112,7 +124,7 @@ def convert(_: Any, vector: Any, to: Any) -> Any:
 
 @intrinsic
 def where_above(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
-    """In each lane, `chosen if left > right else otherwise`, for floats."""
+    """Return `chosen if left > right else otherwise` in each lane, for floats."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", args[0], args[1]), args[2], args[3])
@@ -122,6 +134,8 @@ def where_above(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> A
 
 @intrinsic
 def where_missing(_: Any, values: Any, chosen: Any, otherwise: Any) -> Any:
+    """Return `chosen` in the lanes where `values` is NaN, and `otherwise` in the rest."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_unordered("uno", args[0], args[0]), args[1], args[2])
 
@@ -130,6 +144,8 @@ def where_missing(_: Any, values: Any, chosen: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def largest(_: Any, vector: Any) -> Any:
+    """Return the largest number of a float vector."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         best = args[0]
         for distance in (4, 2, 1):
@@ -142,7 +158,7 @@ def largest(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def transpose_bytes(_: Any, target: Any, target_stride: Any, source: Any, source_offsets: Any) -> Any:
-    """`target[i * target_stride + j] = source[source_offsets[j] + i]` for i and j below 16."""
+    """Transpose 16 by 16 bytes: `target[i * target_stride + j] = source[source_offsets[j] + i]`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         starts = [builder.load(cgutils.gep(builder, args[3], j)) for j in range(16)]
@@ -157,6 +173,8 @@ def transpose_bytes(_: Any, target: Any, target_stride: Any, source: Any, source
 
 
 def _define_operator(function: Any, instruction: str) -> None:
+    """Make a Python operator on two vectors compile to an LLVM instruction."""
+
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:

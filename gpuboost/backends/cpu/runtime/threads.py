@@ -20,11 +20,15 @@ WAKE_SECONDS = 0.1  # a signal that reaches another thread does not wake a waiti
 
 
 def count_threads(n_cells: int, max_threads: int) -> int:
+    """Return how many threads a job of `n_cells` simple operations can keep busy."""
     return max(min(n_cells // THREAD_CELLS, max_threads), 1)
 
 
 def run_each(function: Callable[[int], object], n_items: int, n_threads: int) -> None:
-    """The caller is one of the threads. An executor would refuse to work once the main thread has returned."""
+    """Call `function(item)` for each item below `n_items` on `n_threads` threads, and raise the first error.
+
+    The caller is one of the threads. A `ThreadPoolExecutor` would refuse to work once the main thread has returned.
+    """
     items = iter(range(n_items))
     errors: list[BaseException] = []
 
@@ -47,9 +51,10 @@ def run_each(function: Callable[[int], object], n_items: int, n_threads: int) ->
 
 @contextlib.contextmanager
 def standing_team(n_threads: int) -> Iterator[Callable[[Callable[[int], None]], None]]:
-    """Gives a way to call `task(thread)` on every thread, many times over. Between tasks the helpers sleep.
+    """Keep threads alive for many tasks, and yield a function that calls `task(thread)` on all of them.
 
-    The caller is thread 0 and waits for no other, so a task must do nothing on a thread that comes after its end.
+    The helpers sleep between tasks. The caller is thread 0 and waits for no other, so a task must do nothing on a
+    thread that starts it after its end.
     """
     inboxes: list[queue.SimpleQueue[Callable[[int], None] | None]] = [queue.SimpleQueue() for _ in range(n_threads - 1)]
 
@@ -72,7 +77,10 @@ def standing_team(n_threads: int) -> Iterator[Callable[[Callable[[int], None]], 
 
 
 def run_aside(function: Callable[[], None], stop: Callable[[], None]) -> None:
-    """Wait for `function` in a way that Ctrl-C can end. `stop` must then make it return soon."""
+    """Run `function` on another thread and wait for it, so that Ctrl-C can end the wait.
+
+    `stop` is called when the wait ends, and must make `function` return soon.
+    """
     outcome: Future[None] = Future()
 
     def work() -> None:
@@ -92,7 +100,11 @@ def run_aside(function: Callable[[], None], stop: Callable[[], None]) -> None:
 
 
 def run_spans(function: Callable[[int, int], None], count: int, cells_each: int, max_threads: int) -> None:
-    """Call `function(start, stop)` on spans that cover `range(count)`, each short enough for Ctrl-C to get through."""
+    """Call `function(start, stop)` in parallel on spans that cover `range(count)`.
+
+    `cells_each` estimates the cost of one index. It sets the number of threads, and keeps each span short enough for
+    Ctrl-C to get through.
+    """
     n_threads = count_threads(count * cells_each, max_threads)
     n_spans = min(n_threads * (1 + count * cells_each // n_threads // (32 * THREAD_CELLS)), count)
     if n_spans == 1:

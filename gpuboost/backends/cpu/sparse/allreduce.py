@@ -1,4 +1,4 @@
-"""Searches sparse columns whose rows are shared. `gpuboost/backends/allreduce_buffer.py` has the layout."""
+"""Searches sparse columns in a distributed fit. `gpuboost.backends.allreduce_buffer` has the buffer's layout."""
 
 import numpy as np
 
@@ -13,7 +13,11 @@ from gpuboost.utils.jit import entry
 
 
 def allreduce_and_search(ws: Workspace, starts: np.ndarray, comm: Communicator) -> None:
-    """Improve the tallies of a level whose rows are marked."""
+    """Build a level's sparse histograms, sum them over all workers and search them. Collective.
+
+    The rows must have been marked, and the best candidates go to the tallies. `starts` is the round's row of
+    `BufferLayout.sparse_starts`.
+    """
     n_nodes, n_threads = int(ws.state["n_nodes"][0] - ws.state["frontier_start"][0]), ws.n_threads
     local_rows = ws.searched["n_rows"][:n_nodes].copy()
 
@@ -37,6 +41,10 @@ def allreduce_and_search(ws: Workspace, starts: np.ndarray, comm: Communicator) 
 
 @entry
 def fill(ws: Workspace, cells: np.ndarray, places: np.ndarray, first: int, stop: int) -> None:
+    """Add this worker's entries in sparse columns `first` to `stop` to the buffer `cells`.
+
+    Column k begins at `places[k]` times the number of nodes.
+    """
     state, sparse, step = ws.state[0], ws.sparse, ws.n_channels
     for index in range(first, stop):
         start, width = places[index] * (state.n_nodes - state.frontier_start), places[index + 1] - places[index]
@@ -57,6 +65,7 @@ def fill(ws: Workspace, cells: np.ndarray, places: np.ndarray, first: int, stop:
 
 @entry
 def search(workspace: Workspace, cells: np.ndarray, places: np.ndarray, first: int, stop: int, thread: int) -> None:
+    """Search one thread's part of sparse columns `first` to `stop` in the summed buffer, for every node."""
     ws = reference_to(workspace)
     state, tree_params, n_threads, tallies = ws.state[0], ws.tree_params[0], ws.n_threads, ws.tallies[thread]
     n_nodes, totals = state.n_nodes - state.frontier_start, pointer(cells)

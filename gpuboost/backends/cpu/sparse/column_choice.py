@@ -1,4 +1,7 @@
-"""Picks the dense columns that are quicker to search without tiles. Partitioning still reads them as they are."""
+"""Chooses the dense columns that are quicker to search without tiles. This changes the speed, and never the trees.
+
+Partitioning still reads those columns in their dense form.
+"""
 
 import dataclasses
 from typing import Any
@@ -14,7 +17,7 @@ from gpuboost.backends.sparse_sort import sort_entries
 WIDEST_TILED = 64  # a feature with more columns than this is pre-sorted
 SAMPLE_ROWS = 512
 NODE_ROWS = 64  # about the fewest rows for each node of a tree
-# Estimated nanoseconds in one tree: for a row or an entry at each level, for a column at each node, and for a bin there.
+# Estimated nanoseconds in one tree: for a row or an entry at each level, and for a column and a bin at each node.
 TILED_COSTS, LISTED_COSTS = (0.08, 15, 0.3), (0.25, 4, 2.5)
 LISTED_ROW_COST = 1.5  # at each level, whatever the number of columns
 SCATTERED_BINS = 256  # this many double the cost of an entry, since its cell is seldom in the cache
@@ -22,6 +25,7 @@ SETUP_COSTS = 0.5, 20  # once a fit, for a row and an entry
 
 
 def presort_wide_features(job: Job, is_numeric: np.ndarray) -> Job:
+    """Return a job in which dense numeric features of very many bins get a pre-sorted scan."""
     if len(job.bins) <= WIDEST_TILED:
         return job
     numeric, is_dense = np.flatnonzero(is_numeric), job.columns["place"] < len(job.bins)
@@ -32,7 +36,10 @@ def presort_wide_features(job: Job, is_numeric: np.ndarray) -> Job:
 
 
 def list_skewed_columns(job: Job, n_rounds: int, backend: Backend, n_threads: int) -> Job:
-    """Search as sparse the columns that have nearly all rows in one bin, such as dummies and mostly missing ones."""
+    """Return a job that searches as sparse the columns with nearly all rows in one bin, where that pays.
+
+    Such columns are dummies, or mostly missing.
+    """
     if job.n_sparse or job.presorted or len(job.columns) < max(LISTED_ROW_COST / TILED_COSTS[0], 2):
         return job
     sample = np.sort(job.bins[:, np.linspace(0, job.n_rows - 1, SAMPLE_ROWS).astype(int)], axis=1)
@@ -55,9 +62,10 @@ def list_skewed_columns(job: Job, n_rounds: int, backend: Backend, n_threads: in
 
 
 def _choose_listed(job: Job, fractions: np.ndarray, n_rounds: int) -> np.ndarray:
-    """`shares` are of each column's rows that are not in its common bin.
+    """Return the indices of the columns that a model of the costs finds cheaper as lists of entries.
 
-    Only the columns' shapes decide whether any is listed, so that neither size nor parameters bring a compilation.
+    `fractions` has each column's fraction of rows outside its common bin. Only the columns' shapes decide whether any
+    is listed, so that a change of size or of parameters never needs more compiling.
     """
     n_rows, n_bins, n_trees = job.n_rows, job.columns["n_bins"], n_rounds * job.n_trees
     _, feature_of, widths = np.unique(job.columns["feature"], return_inverse=True, return_counts=True)
@@ -78,5 +86,6 @@ def _choose_listed(job: Job, fractions: np.ndarray, n_rounds: int) -> np.ndarray
 
 
 def _retiled(job: Job, **changes: Any) -> Job:
+    """Return a job with some fields changed, and with no more tiled columns than remain dense."""
     job = dataclasses.replace(job, **changes)
     return dataclasses.replace(job, n_tiled=min(job.n_tiled, len(job.dense_columns)))

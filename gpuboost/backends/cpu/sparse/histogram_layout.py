@@ -1,4 +1,12 @@
-"""Chooses the sparse columns that get histograms: those whose entries far outnumber their bins."""
+"""Chooses the sparse columns that get histograms, and lays those out. Their entries must far outnumber their bins.
+
+A node's histogram is one float64 array with a *cell* for each bin but the common one, whose sums are the node's minus
+all the others. A cell holds g and h, and the number of rows if they are counted. For a column of 4 bins whose common
+bin is 1, and then one of 2 bins whose common bin is 0::
+
+    | bin 0 | bin 2 | bin 3 || bin 1 |
+    | g  h  | g  h  | g  h  || g  h  |      first_cells = [0, 6, 8]
+"""
 
 from typing import NamedTuple
 
@@ -15,12 +23,12 @@ SMALLEST_POOL_BYTES = 256 << 20
 
 
 class CellPlan(NamedTuple):
-    """A histogram has a cell for each bin but the common one, with g, h and, if rows are counted, their number."""
+    """Which sparse columns get histograms, where each lies, and for how many nodes there is room."""
 
     order: np.ndarray  # int32 (n_sparse,): the chosen columns, by falling entries a cell, and then the others
     first_cells: np.ndarray  # int64 (n_chosen + 1,), counted in channels
     n_channels: int
-    n_slots: int  # a level with more nodes scans all columns on the CPU, and the last ones on a GPU
+    n_slots: int  # histograms that there is room for; a level with more nodes scans all columns
 
     @property
     def n_chosen(self) -> int:
@@ -32,6 +40,7 @@ class CellPlan(NamedTuple):
 
 
 def plan_cells(job: Job) -> CellPlan:
+    """Choose and lay out the sparse columns that get histograms."""
     n_cells = job.columns["n_bins"][to_host(job.sparse.columns)].astype(np.int64) - 1
     n_entries, n_channels = np.diff(to_host(job.sparse.starts)), 2 + job.counts_rows
     excess = CELL_ENTRIES * n_cells - (n_entries + SCAN_ENTRIES)

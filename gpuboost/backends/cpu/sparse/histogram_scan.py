@@ -1,4 +1,4 @@
-"""Finds splits in the histogram of a sparse column. `gpuboost.backends.cpu.sparse.histogram_layout` lays histograms out."""
+"""Finds the best split in the histogram of one sparse column. `histogram_layout` describes such histograms."""
 
 from typing import Any
 
@@ -19,9 +19,10 @@ def search_cells(
     scaled_params: Any,
     tree_params: Any,
 ) -> None:
-    """Improve the best candidate in a node's tally from `cells[start:stop]`, those of one sparse column.
+    """Improve the best candidate in a node's tally from `cells[start:stop]`, the histogram of sparse column `index`.
 
-    Where rows are not counted, the missing ones and the others count as one each; a side that is empty has no score.
+    `node` is a `SEARCHED` record, and `fit` has `sparse`, `nodes`, `columns` and `groups`. Where rows are not counted,
+    the missing ones and the others count as one each; a side that is empty has no score.
     """
     counts_rows = tree_params.min_rows > 1
     n_channels = 3 if counts_rows else 2

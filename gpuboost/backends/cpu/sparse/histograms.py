@@ -1,4 +1,8 @@
-"""Histograms of sparse columns. Their splits part few rows from many, so subtraction leaves little to build."""
+"""Builds and searches the histograms of sparse columns, from lists of each row's entries.
+
+A split on a sparse column parts few rows from many. So only the smaller child is built, which is little work, and the
+larger one comes from the parent by subtraction.
+"""
 
 from typing import Any
 
@@ -27,11 +31,13 @@ PIECE_CELLS = 4  # entries for each cell, below which a piece would not repay it
 
 @inlined
 def cells_of(ws: Workspace, node: int) -> Pointer:
+    """Return the histogram in a node's slot."""
     return pointer(ws.lists.slots[ws.lists.slot_of[node & ws.ring_mask]])
 
 
 @inner
 def add_sparse_task(ws: Workspace, built: int, derived: int) -> None:
+    """List a node to build, with the sibling that comes by subtraction or -1. Past the room, only count it."""
     state, tasks = ws.state[0], ws.lists.tasks
     if derived >= 0 or is_searched(ws, built):
         if state.n_sparse_tasks < len(tasks):
@@ -41,7 +47,7 @@ def add_sparse_task(ws: Workspace, built: int, derived: int) -> None:
 
 @inner
 def list_sparse_tasks(ws: Workspace) -> int:
-    """The larger child inherits its parent's slot. Returns how many did."""
+    """List the level's tasks, and return how many larger children inherited their parent's slot."""
     state, slot_of, is_taken = ws.state[0], ws.lists.slot_of, ws.lists.is_taken
     n_heirs = 0
     for slot in range(len(is_taken)):
@@ -68,7 +74,10 @@ def list_sparse_tasks(ws: Workspace) -> int:
 
 @inner
 def plan_filling(ws: Workspace) -> int:
-    """Leaves `n_sparse_tasks` at 0 if the level is to be scanned instead."""
+    """List the level's tasks, give them slots, cut them into pieces, and return the number of pieces.
+
+    If there are too few slots, it leaves `n_sparse_tasks` at 0, and the level scans all sparse columns instead.
+    """
     state, lists, n_threads = ws.state[0], ws.lists, ws.n_threads
     state.n_sparse_tasks = 0
     if lists.n_slots and list_sparse_tasks(ws) + state.n_sparse_tasks > lists.n_slots:
@@ -98,6 +107,7 @@ def plan_filling(ws: Workspace) -> int:
 
 @inner
 def add_rows(ws: Workspace, tree: int, start: int, stop: int, histogram: Pointer) -> None:
+    """Add the entries of the rows `ws.rows[tree, start:stop]` to a histogram."""
     rows, grad_hess, counts_rows = pointer(ws.rows[tree]), pointer(ws.grad_hess[tree]), ws.lists.n_channels > 2
     starts, cells, spare = pointer(ws.lists.starts), pointer(ws.lists.cells), ws.lists.first_cells[-1]
     for position in range(start, stop):
@@ -123,6 +133,7 @@ def add_rows(ws: Workspace, tree: int, start: int, stop: int, histogram: Pointer
 
 @inner
 def fill(ws: Workspace, item: int) -> None:
+    """Build the histogram of one piece of a task."""
     lists = ws.lists
     task = lists.tasks[owner_of(lists.tasks, np.int64(0), ws.state[0].n_sparse_tasks, item)]
     node, piece = ws.open_nodes[task.built], item - task.first_item
@@ -138,7 +149,7 @@ def fill(ws: Workspace, item: int) -> None:
 
 @inner
 def count_parts(ws: Workspace) -> int:
-    """Into how many runs of columns the search of each family is cut."""
+    """Return into how many runs of columns the search of each task is cut."""
     n_sparse_tasks = ws.state[0].n_sparse_tasks
     return (
         min(ceil_div(ITEMS_PER_THREAD * ws.n_threads, n_sparse_tasks), len(ws.lists.first_cells) - 1)
@@ -149,6 +160,7 @@ def count_parts(ws: Workspace) -> int:
 
 @inner
 def search_node(ws: Workspace, index: int, first: int, stop: int, tally: Any) -> None:
+    """Search the chosen columns from `first` to `stop` in the histogram of node `index`."""
     state, lists, tree_params, histogram = ws.state[0], ws.lists, ws.tree_params[0], cells_of(ws, index)
     node = ws.searched[index - state.frontier_start]
     draw_orders, scaled_params = pointer(ws.sparse_draw_orders[state.round, node.tree]), scaled_params_of(ws, node.tree)
@@ -163,7 +175,7 @@ def search_node(ws: Workspace, index: int, first: int, stop: int, tally: Any) ->
 
 @inner
 def search_siblings(ws: Workspace, item: int, thread: int) -> None:
-    """Finish some columns of a family's histograms, and search them."""
+    """For one run of a task's columns, add up the pieces, subtract for the sibling, and search both nodes."""
     lists, n_parts, n_chosen = ws.lists, count_parts(ws), len(ws.lists.first_cells) - 1
     task, part = lists.tasks[item // n_parts], item % n_parts
     first, stop = n_chosen * part // n_parts, n_chosen * (part + 1) // n_parts

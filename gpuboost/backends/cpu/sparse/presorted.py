@@ -1,4 +1,8 @@
-"""Features of very many bins, whose histograms would cost more than a scan of all rows in order of their values."""
+"""The pre-sorted (exact) split search, for features of very many bins.
+
+Their histograms would cost more than one pass over all rows in order of their values. That pass serves all nodes of a
+level at once, as in `gpuboost.formulas.sparse`.
+"""
 
 from typing import Any
 
@@ -16,7 +20,7 @@ SORTED_ROW = np.dtype([("row", "i4"), ("column_and_bin", "i4")])
 
 
 def presort_rows(job: Job, n_threads: int) -> np.ndarray:
-    """`SORTED_ROW` records of shape (n_chains, n_rows)."""
+    """Sort the rows by each pre-sorted feature. Return `SORTED_ROW` records of shape (n_presorted, n_rows)."""
     sorted_rows = np.empty((len(job.presorted), job.n_rows), SORTED_ROW)
 
     def sort(index: int) -> None:
@@ -43,7 +47,7 @@ def scan_presorted(
     scaled_params: Any,
     tree_params: Any,
 ) -> None:
-    """As `search_column` does, for a feature that lists every row."""
+    """Improve each node's tally from one pre-sorted feature. The other arguments are those of `search_column`."""
     head = -1
     first_key = sorted_rows[0].column_and_bin
     missing_key = first_key if (first_key & BIN_MASK) == 0 and fit.columns[first_key >> BIN_BITS].has_missing else -1

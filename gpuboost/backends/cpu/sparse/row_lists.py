@@ -1,4 +1,4 @@
-"""The entries of the sparse columns that get histograms, listed by row."""
+"""Lists by row (CSR) the entries of the sparse columns that get histograms, so that a node reads only its own rows."""
 
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ SPARSE_TASK = record("built derived pieces first_item first_spare")
 
 
 class RowLists(NamedTuple):
+    """Each row's entries, as places in a sparse histogram, and the memory for those histograms."""
+
     order: np.ndarray  # these four are a `CellPlan`
     first_cells: np.ndarray
     n_channels: int
@@ -35,6 +37,7 @@ class RowLists(NamedTuple):
 
 
 def list_by_row(job: Job, plan: CellPlan, ring: int, n_threads: int) -> RowLists:
+    """Transpose the plan's chosen columns into lists by row, and allocate their histograms."""
     n_slots = plan.n_slots
     n_rows = job.n_rows if n_slots else 0
     starts, cells = np.zeros(n_rows + 2, np.int64), np.empty(0, np.uint32)
@@ -64,7 +67,10 @@ def list_by_row(job: Job, plan: CellPlan, ring: int, n_threads: int) -> RowLists
 def place_entries(
     sparse: Any, plan: Any, first: int, stop: int, cursors: np.ndarray, ends: np.ndarray, cells: np.ndarray
 ) -> None:
-    """Move the end of each row's list past its entries, and write those unless `cells` is empty."""
+    """Count or write the entries of rows `first` to `stop`.
+
+    Each entry moves its row's element of `ends` on by one. Unless `cells` is empty, it is first written there.
+    """
     rows, bins, row_ends = pointer(sparse.rows), pointer(sparse.bins), pointer(ends)
     for chosen in range(len(cursors)):
         cursors[chosen] = find_entry(sparse, plan.order[chosen], first)

@@ -1,6 +1,7 @@
-"""Searches a level's sparse columns and chains, after its dense ones.
+"""The steps that search a level's sparse columns and pre-sorted features, after its dense columns.
 
-These steps are a C function of their own, so that a dense fit never compiles them.
+Each thread keeps its own best candidate for each node in a `TALLY`, and the last step offers those to the nodes. These
+steps are a C function of their own, so that a dense fit never compiles them.
 """
 
 import functools
@@ -37,12 +38,13 @@ def _prefetch_element(array: Any, index: int) -> Any:
 
 @inner
 def count_scanned(ws: Workspace) -> int:
-    """The level scans this many of the last columns in `lists.order`."""
+    """Return how many sparse columns the level scans. They are the last ones in `lists.order`."""
     return len(ws.lists.order) - (len(ws.lists.first_cells) - 1 if ws.state[0].n_sparse_tasks else 0)
 
 
 @inner
 def open_tallies(ws: Workspace) -> None:
+    """Copy the frontier to `ws.searched`, and start every thread's tallies from each node's best candidate."""
     state = ws.state[0]
     state.first_mark += len(ws.searched)
     for position in range(state.n_nodes - state.frontier_start):
@@ -56,6 +58,7 @@ def open_tallies(ws: Workspace) -> None:
 
 @inner
 def mark_rows(ws: Workspace, shard: int) -> None:
+    """Write a `MARK` for each of a shard's rows that is in a node to search."""
     state = ws.state[0]
     for index in range(state.frontier_start, state.n_nodes):
         if ws.open_nodes[index].n_rows and is_searched(ws, index):
@@ -69,13 +72,14 @@ def mark_rows(ws: Workspace, shard: int) -> None:
 
 @inner
 def count_scan_parts(ws: Workspace) -> int:
-    """Each chain is one, and the sparse columns share the others."""
+    """Return the number of scanning items for a tree: runs of sparse columns, and each pre-sorted feature."""
     n_parts = min(max(ITEMS_PER_THREAD * ws.n_threads, len(ws.sparse.rows) // ITEM_ENTRIES), count_scanned(ws))
     return n_parts + len(ws.presorted)
 
 
 @inner
 def scan_columns(ws: Workspace, item: int, thread: int) -> None:
+    """Scan one run of sparse columns, or one pre-sorted feature, for all nodes of one tree."""
     state, sparse, tree_params = ws.state[0], ws.sparse, ws.tree_params[0]
     n_parts, n_columns, n_sparse = count_scan_parts(ws) - len(ws.presorted), count_scanned(ws), len(sparse.columns)
     tree, part = divmod(item, count_scan_parts(ws))
@@ -105,6 +109,7 @@ def scan_columns(ws: Workspace, item: int, thread: int) -> None:
 
 @inner
 def offer_tallies(ws: Workspace) -> None:
+    """Offer every thread's best candidates to the nodes."""
     state = ws.state[0]
     for position in range(state.n_nodes - state.frontier_start):
         for thread in range(ws.n_threads):
@@ -130,7 +135,10 @@ def plan(ws: Workspace, step: int) -> int:
 
 @functools.cache
 def compile_steps(workspace_type: Any) -> Any:
-    """The function runs an item of a step, or plans the step and leaves its number of items in the state."""
+    """Compile the C function that runs one item of a sparse step.
+
+    Given the item `PLANNING`, it plans the step instead, and leaves the number of items in `n_sparse_items`.
+    """
 
     def run_step(ws: Workspace, step: int, item: int, thread: int) -> None:
         if item == PLANNING:
