@@ -81,13 +81,13 @@ def test_a_function_of_margins_keeps_them():
 class Forwards(GPUBoostRegressor):
     def __init__(self, share=0.5, **params):
         super().__init__(**params)
-        self.worker_rows = share
+        self.share = share
 
 
 class Fixes(GPUBoostRegressor):
     def __init__(self, share=0.5, n_estimators=3):
         super().__init__(n_estimators=n_estimators, max_depth=2)
-        self.worker_rows = share
+        self.share = share
 
 
 @pytest.mark.parametrize("model", [Forwards(n_estimators=3, max_depth=2), Fixes()])
