@@ -1,4 +1,11 @@
-"""XGBoost's Python interface on gpuboost: `import gpuboost.xgboost as xgb`. docs/xgboost.md lists what differs."""
+"""An emulation of XGBoost's Python package on gpuboost's engine: `import gpuboost.xgboost as xgb`.
+
+It follows XGBoost 3.5, with XGBoost's defaults and file format. Its scope is frozen: docs/reference/xgboost.md lists
+what it covers and what differs, and new features go to gpuboost's own interface.
+
+The modules at the top have XGBoost's names. Behind them, `_data` has the matrices, `_settings` the parameters,
+objectives and metrics, `_booster` the `Booster`, and `_sklearn` the estimators' base. Start reading at `training`.
+"""
 
 import sys
 from typing import Any
@@ -43,10 +50,15 @@ __all__ = [
     "training",
 ]
 
-# Pickles of earlier versions name their classes by these modules.
-sys.modules[f"{__name__}.booster"] = core
-sys.modules[f"{__name__}.estimator"] = sklearn
-sys.modules[f"{__name__}.parameters"] = sys.modules[f"{__name__}._settings.parameters"]
+# Pickles of earlier versions name their classes by the modules on the left.
+_MOVED = {
+    "gpuboost.data.schema": "gpuboost.data.input.schema",
+    "gpuboost.xgboost.booster": "gpuboost.xgboost._booster.booster",
+    "gpuboost.xgboost.estimator": "gpuboost.xgboost._sklearn.base",
+    "gpuboost.xgboost.features": "gpuboost.xgboost._data.features",
+    "gpuboost.xgboost.parameters": "gpuboost.xgboost._settings.parameters",
+}
+sys.modules.update({old: sys.modules[new] for old, new in _MOVED.items()})
 
 DISTRIBUTED = ("dask", "spark", "federated", "tracker", "RabitTracker")
 

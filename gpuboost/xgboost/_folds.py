@@ -13,7 +13,7 @@ from gpuboost.xgboost.config import XGBoostError
 
 
 class CVPack:
-    """One fold. Other attributes are those of its booster, `bst`."""
+    """One fold: its two matrices, and its booster `bst`, whose attributes it also has."""
 
     def __init__(self, dtrain: DMatrix, dtest: DMatrix, param: Parameters) -> None:
         self.dtrain, self.dtest, self.watchlist = dtrain, dtest, [(dtrain, "train"), (dtest, "test")]
@@ -24,7 +24,7 @@ class CVPack:
 
 
 class Folds:
-    """It sets parameters and attributes on all folds, and reads them from the first."""
+    """The model that callbacks see in `cv`. It sets parameters and attributes on all folds, and reads the first's."""
 
     def __init__(self, cvfolds: list[CVPack]) -> None:
         self.cvfolds = cvfolds
@@ -46,7 +46,7 @@ class Folds:
 def split_rows(
     matrix: DMatrix, nfold: int, stratified: bool, folds: Any, seed: int, shuffle: bool
 ) -> Iterator[tuple[DMatrix, DMatrix]]:
-    """The training and the test matrix of each fold. A seed holds out the same rows as in XGBoost."""
+    """Yield the training and the test matrix of each fold. A seed holds out the same rows as in XGBoost."""
     if not isinstance(matrix, DMatrix):
         raise TypeError(f"Expecting a DMatrix, got {type(matrix).__name__}.")
     labels, queries = matrix.get_label(), matrix._queries()
@@ -64,6 +64,7 @@ def split_rows(
 
 
 def _take(matrix: DMatrix, rows: Any, queries: np.ndarray | None) -> DMatrix:
+    """Return some rows as a matrix, with their query groups, which must be whole."""
     if queries is None:
         return matrix.slice(rows)
     rows = np.sort(rows)

@@ -14,16 +14,27 @@ _changes: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("chang
 
 
 class XGBoostError(ValueError):
-    """Bad data, a bad parameter, or a feature of XGBoost that gpuboost lacks."""
+    """Raised for bad data, a bad parameter, or a feature of XGBoost that gpuboost lacks.
+
+    Examples
+    --------
+    >>> import gpuboost.xgboost as xgb
+    >>> try:
+    ...     xgb.Booster({"booster": "gblinear"})
+    ... except xgb.core.XGBoostError as error:
+    ...     print(error)
+    booster=gblinear is not supported by gpuboost. It must be gbtree.
+    """
 
 
 def unsupported(what: str, advice: str = "") -> XGBoostError:
+    """Return the error for a feature of XGBoost that lies outside the emulation."""
     return XGBoostError(f"{what} is not supported by gpuboost. {advice}".rstrip())
 
 
 @contextlib.contextmanager
 def as_xgboost_error() -> Iterator[None]:
-    """Programs catch `XGBoostError` for whatever the library itself refuses."""
+    """Raise the core's errors as `XGBoostError`, which programs catch for whatever the library refuses."""
     try:
         yield
     except XGBoostError:
@@ -33,17 +44,45 @@ def as_xgboost_error() -> Iterator[None]:
 
 
 def warn(message: str, verbosity: int | None = None) -> None:
+    """Issue a warning, unless the given or else the global verbosity is 0."""
     if (get_config()["verbosity"] if verbosity is None else verbosity) > 0:
         warnings.warn(message, UserWarning, stacklevel=2)
 
 
 def get_config() -> dict[str, Any]:
-    """This thread's settings."""
+    """Return this thread's global settings.
+
+    Returns
+    -------
+    dict
+        The settings of `set_config`, by name.
+
+    Examples
+    --------
+    >>> import gpuboost.xgboost as xgb
+    >>> xgb.get_config()["verbosity"]
+    1
+    """
     return DEFAULTS | _changes.get({})
 
 
 def set_config(**new_config: Any) -> None:
-    """Set `verbosity`, where 0 silences warnings, or the default `nthread`. The memory pools' flags have no effect."""
+    """Change this thread's global settings.
+
+    Parameters
+    ----------
+    **new_config
+        `verbosity`, from 0 to 3, where 0 silences warnings, and `nthread`, the default number of threads. `use_rmm` and
+        `use_cuda_async_pool` are accepted and have no effect. None leaves a setting as it is.
+
+    Examples
+    --------
+    >>> import gpuboost.xgboost as xgb
+    >>> xgb.set_config(verbosity=0)
+    >>> xgb.get_config()["verbosity"]
+    0
+    >>> xgb.set_config(verbosity=1)
+    """
     given = {name: value for name, value in new_config.items() if value is not None}
     if unknown := sorted(given.keys() - DEFAULTS.keys()):
         raise XGBoostError(f"Unknown global parameters: {unknown}.")
@@ -54,7 +93,21 @@ def set_config(**new_config: Any) -> None:
 
 @contextlib.contextmanager
 def config_context(**new_config: Any) -> Iterator[None]:
-    """`set_config`, until the block ends."""
+    """Change this thread's global settings until a `with` block ends.
+
+    Parameters
+    ----------
+    **new_config
+        `verbosity`, from 0 to 3, where 0 silences warnings, and `nthread`, the default number of threads. `use_rmm` and
+        `use_cuda_async_pool` are accepted and have no effect. None leaves a setting as it is.
+
+    Examples
+    --------
+    >>> import gpuboost.xgboost as xgb
+    >>> with xgb.config_context(nthread=2):
+    ...     print(xgb.get_config()["nthread"])
+    2
+    """
     earlier = get_config()
     set_config(**new_config)
     try:
@@ -64,11 +117,23 @@ def config_context(**new_config: Any) -> Iterator[None]:
 
 
 def build_info() -> dict[str, Any]:
-    """`USE_CUDA` says whether a GPU can be used here."""
+    """Say which of XGBoost's build options hold here.
+
+    Returns
+    -------
+    dict of str to bool
+        `USE_CUDA` says whether a GPU can be used. The others are False.
+
+    Examples
+    --------
+    >>> import gpuboost.xgboost as xgb
+    >>> xgb.build_info()["USE_FEDERATED"]
+    False
+    """
     absent = dict.fromkeys(["USE_OPENMP", "USE_NCCL", "USE_RMM", "USE_FEDERATED"], False)
     return absent | {"USE_CUDA": select_backend("auto", 1).name != "cpu"}
 
 
 def count_jobs(nthread: int | None) -> int:
-    """gpuboost's `n_jobs` for XGBoost's `nthread`, where 0 and below mean all cores."""
+    """Return gpuboost's `n_jobs` for XGBoost's `nthread`, where 0 and below mean the global setting or all cores."""
     return next((count for count in (nthread or 0, get_config()["nthread"]) if count > 0), -1)

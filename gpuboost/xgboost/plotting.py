@@ -1,4 +1,4 @@
-"""XGBoost's plots."""
+"""XGBoost's plots: feature importances, and single trees."""
 
 import io
 import json
@@ -6,8 +6,7 @@ from typing import Any
 
 from gpuboost.xgboost._booster.booster import Booster
 from gpuboost.xgboost._booster.dumps import FeatureMap
-from gpuboost.xgboost._sklearn.base import XGBModel
-from gpuboost.xgboost.interpret import as_booster
+from gpuboost.xgboost._sklearn.base import XGBModel, as_booster
 
 
 def plot_importance(
@@ -28,7 +27,50 @@ def plot_importance(
     values_format: str = "{v}",
     **kwargs: Any,
 ) -> Any:
-    """A bar for each feature of `get_score`, on matplotlib axes, which it returns. `kwargs` go to `barh`."""
+    """Draw a bar for each feature's importance. It needs matplotlib.
+
+    Parameters
+    ----------
+    booster : Booster, estimator or dict
+        A fitted model, or the result of its `get_score`.
+    ax : matplotlib axes, optional
+        Where to draw. The default is a new figure.
+    height : float, default 0.2
+        The thickness of a bar.
+    xlim, ylim : (float, float), optional
+        The ranges of the axes.
+    title, xlabel, ylabel : str or None
+        The texts. None leaves one out.
+    fmap : str or path, optional
+        A feature map: a text file with a line of index, name and type for each feature.
+    importance_type : str, default "weight"
+        As in `Booster.get_score`.
+    max_num_features : int, optional
+        Show only this many of the most important features.
+    grid : bool, default True
+        Draw grid lines.
+    show_values : bool, default True
+        Write each value beside its bar.
+    values_format : str, default "{v}"
+        A format string for those values, which it knows as `v`.
+    **kwargs
+        Passed on to matplotlib's `barh`.
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> booster = xgb.train({}, xgb.DMatrix(X, y), 3)
+    >>> from matplotlib.figure import Figure
+    >>> xgb.plot_importance(booster, Figure().subplots()).get_title()
+    'Feature importance'
+    """
     from matplotlib import pyplot
 
     scores = booster if isinstance(booster, dict) else as_booster(booster).get_score(fmap, importance_type)
@@ -62,7 +104,43 @@ def to_graphviz(
     tree_idx: int = 0,
     **kwargs: Any,
 ) -> Any:
-    """One tree as a `graphviz.Source`. `num_trees` is the older name of `tree_idx`, and `kwargs` style the graph."""
+    """Return one tree as a Graphviz graph. It needs the package graphviz.
+
+    Parameters
+    ----------
+    booster : Booster or estimator
+        A fitted model.
+    fmap : str or path, optional
+        A feature map: a text file with a line of index, name and type for each feature.
+    tree_idx : int, default 0
+        Which tree to draw.
+    num_trees : int, optional
+        The older name of `tree_idx`.
+    rankdir : {"TB", "LR", "BT", "RL"}, optional
+        The direction from the root to the leaves.
+    with_stats : bool, default False
+        Also show gains and covers.
+    yes_color, no_color : str, optional
+        The colours of the edge that missing values take, and of the other.
+    condition_node_params, leaf_node_params : dict, optional
+        Graphviz attributes of the splits and of the leaves.
+    **kwargs
+        Graphviz attributes of the graph.
+
+    Returns
+    -------
+    graphviz.Source
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> booster = xgb.train({}, xgb.DMatrix(X, y), 3)
+    >>> xgb.to_graphviz(booster, tree_idx=1).source.startswith("digraph")
+    True
+    """
     import graphviz
 
     def given(**options: Any) -> dict[str, Any]:
@@ -80,11 +158,57 @@ def _tree_index(num_trees: int | None, tree_idx: int) -> int:
     return tree_idx if num_trees is None else num_trees
 
 
-def plot_tree(booster: Booster | XGBModel, *, ax: Any = None, **options: Any) -> Any:
-    """The picture of `to_graphviz` on matplotlib axes, which it returns. It needs Graphviz's program `dot`."""
+def plot_tree(
+    booster: Booster | XGBModel,
+    *,
+    fmap: FeatureMap = "",
+    num_trees: int | None = None,
+    rankdir: str | None = None,
+    ax: Any = None,
+    with_stats: bool = False,
+    tree_idx: int = 0,
+    **kwargs: Any,
+) -> Any:
+    """Draw one tree on matplotlib axes. It needs the package graphviz, and Graphviz's program `dot`.
+
+    Parameters
+    ----------
+    booster : Booster or estimator
+        A fitted model.
+    fmap : str or path, optional
+        A feature map: a text file with a line of index, name and type for each feature.
+    tree_idx : int, default 0
+        Which tree to draw.
+    num_trees : int, optional
+        The older name of `tree_idx`.
+    rankdir : {"TB", "LR", "BT", "RL"}, optional
+        The direction from the root to the leaves.
+    with_stats : bool, default False
+        Also show gains and covers.
+    ax : matplotlib axes, optional
+        Where to draw. The default is a new figure.
+    **kwargs
+        The styles that `to_graphviz` takes.
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> booster = xgb.train({}, xgb.DMatrix(X, y), 3)
+    >>> ax = xgb.plot_tree(booster, rankdir="LR")  # doctest: +SKIP
+    """
     from matplotlib import pyplot
 
-    picture = pyplot.imread(io.BytesIO(to_graphviz(booster, **options).pipe(format="png")))
+    graph = to_graphviz(
+        booster, fmap=fmap, num_trees=num_trees, rankdir=rankdir, with_stats=with_stats, tree_idx=tree_idx, **kwargs
+    )
+    picture = pyplot.imread(io.BytesIO(graph.pipe(format="png")))
     ax = pyplot.subplots()[1] if ax is None else ax
     ax.imshow(picture)
     ax.set_axis_off()

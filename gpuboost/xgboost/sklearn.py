@@ -20,7 +20,25 @@ __all__ = ["XGBClassifier", "XGBModel", "XGBRFClassifier", "XGBRFRegressor", "XG
 
 
 class XGBRegressor(RegressorMixin, XGBModel):
-    """An `XGBModel` for one or several numeric targets."""
+    """A scikit-learn regressor for one or several numeric targets.
+
+    Parameters
+    ----------
+    objective : str or callable, default "reg:squarederror"
+        The loss.
+    **kwargs
+        The parameters that `XGBModel` describes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> model = xgb.XGBRegressor(n_estimators=20).fit(X, y)
+    >>> model.score(X, y) > 0.99
+    True
+    """
 
     _estimator_type = "regressor"
 
@@ -35,9 +53,33 @@ class XGBRegressor(RegressorMixin, XGBModel):
 
 
 class XGBClassifier(ClassifierMixin, XGBModel):
-    """An `XGBModel` for the classes 0, 1, ..., or for several columns of 0 and 1."""
+    """A scikit-learn classifier for the classes 0, 1, ..., or for several columns of 0 and 1.
 
-    _estimator_type, _plain_objective = "classifier", "binary:logistic"
+    Parameters
+    ----------
+    objective : str or callable, default "binary:logistic"
+        The loss. With more than two classes, it becomes "multi:softprob" unless it is "multi:softmax".
+    **kwargs
+        The parameters that `XGBModel` describes.
+
+    Attributes
+    ----------
+    n_classes_ : int
+        The number of classes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> model = xgb.XGBClassifier(n_estimators=3).fit(X, y)
+    >>> model.predict(X[[0, 19]]).tolist()
+    [0, 1]
+    """
+
+    _estimator_type = "classifier"
+    _plain_objective = "binary:logistic"
 
     @spelled_out
     def __init__(self, *, objective: Any = "binary:logistic", **kwargs: Any) -> None:
@@ -62,9 +104,17 @@ class XGBClassifier(ClassifierMixin, XGBModel):
 
     @property
     def classes_(self) -> np.ndarray:
+        """The classes, which are 0 to `n_classes_ - 1`."""
         return np.arange(self.n_classes_)
 
     def load_model(self, fname: Any) -> None:
+        """Load a model that a classifier or a booster saved, and take the number of classes from it.
+
+        Parameters
+        ----------
+        fname : str, path or bytes
+            A model file or its content. The file of another kind of estimator raises `TypeError`.
+        """
         super().load_model(fname)
         self.n_classes_ = max(self.get_booster()._settings["num_class"], 2)
 
@@ -76,6 +126,26 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         base_margin: Any = None,
         iteration_range: Rounds = None,
     ) -> np.ndarray:
+        """Predict each row's class.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            The features.
+        output_margin : bool, default False
+            Return the margins, without the objective's link.
+        validate_features : bool, default True
+            Check that the feature names are those of the fit.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Each row's starting margin, in place of the base score.
+        iteration_range : (int, int), optional
+            The first round to use, and the one after the last. The default ends with the best round after early
+            stopping.
+
+        Returns
+        -------
+        array of shape (n_rows,), or (n_rows, n_outputs) for several targets or several margins
+        """
         values = super().predict(X, output_margin, validate_features, base_margin, iteration_range)
         if output_margin:
             return values
@@ -86,7 +156,24 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     def predict_proba(
         self, X: Any, validate_features: bool = True, base_margin: Any = None, iteration_range: Rounds = None
     ) -> np.ndarray:
-        """A column for each class, or for each of several labels."""
+        """Predict the probability of each class, or with several targets that of each being 1.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            The features.
+        validate_features : bool, default True
+            Check that the feature names are those of the fit.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Each row's starting margin, in place of the base score.
+        iteration_range : (int, int), optional
+            The first round to use, and the one after the last. The default ends with the best round after early
+            stopping.
+
+        Returns
+        -------
+        float32 array of shape (n_rows, n_classes) or (n_rows, n_targets)
+        """
         objective = self.get_booster()._settings.objective
         gives_classes = objective == "multi:softmax"
         values = super().predict(X, gives_classes, validate_features, base_margin, iteration_range)
@@ -102,9 +189,31 @@ class XGBClassifier(ClassifierMixin, XGBModel):
 
 
 class XGBRanker(XGBModel):
-    """An `XGBModel` for ranking. Queries come as `group`, as `qid`, or as a pandas column of X named qid."""
+    """An estimator that learns to order the rows of each query by relevance.
 
-    _estimator_type, _plain_objective = "ranker", "rank:ndcg"
+    Queries come as `group`, as `qid`, or as a pandas column of X named qid.
+
+    Parameters
+    ----------
+    objective : {"rank:ndcg", "rank:map", "rank:pairwise"}, default "rank:ndcg"
+        The loss.
+    **kwargs
+        The parameters that `XGBModel` describes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> model = xgb.XGBRanker(n_estimators=3, min_child_weight=0).fit(X, y, group=[20])
+    >>> scores = model.predict(X)
+    >>> bool(scores[19] > scores[0])
+    True
+    """
+
+    _estimator_type = "ranker"
+    _plain_objective = "rank:ndcg"
 
     @spelled_out
     def __init__(self, *, objective: Any = "rank:ndcg", **kwargs: Any) -> None:
@@ -128,12 +237,44 @@ class XGBRanker(XGBModel):
         base_margin_eval_set: Any = None,
         feature_weights: Any = None,
     ) -> Self:
-        """`group` has each query's number of rows, and `qid` ascends. `sample_weight` has a weight for each query."""
+        """Fit a new model, or add rounds to `xgb_model`.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            The features.
+        y : array of shape (n_rows,)
+            Each row's relevance.
+        group : array of shape (n_groups,), optional
+            Each query's number of rows.
+        qid : array of shape (n_rows,), optional
+            Each row's query, in ascending order.
+        sample_weight : array of shape (n_groups,), optional
+            Each query's weight.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Each row's starting margin, in place of the base score.
+        eval_set : list of (X, y), optional
+            Sets to score after each round. Early stopping watches the last.
+        eval_group, eval_qid : list of arrays, optional
+            The `group` or `qid` of each evaluation set.
+        verbose : bool or int, default True
+            Print the scores of each round, or of every so many rounds.
+        xgb_model : Booster, estimator or path, optional
+            A model to add rounds to.
+        sample_weight_eval_set, base_margin_eval_set : list of arrays, optional
+            The weights and the starting margins of each evaluation set.
+        feature_weights : array of shape (n_features,), optional
+            Each feature's odds in column sampling.
+
+        Returns
+        -------
+        self
+        """
         if not str(self.objective).startswith("rank:"):
             raise ValueError(f"XGBRanker needs a built-in ranking objective, not {self.objective!r}.")
         rows = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin, "group": group, "qid": qid}
-        beside = {"weight": sample_weight_eval_set, "base_margin": base_margin_eval_set}
-        sets = list_sets(eval_set, beside | {"group": eval_group, "qid": eval_qid})
+        fields = {"weight": sample_weight_eval_set, "base_margin": base_margin_eval_set}
+        sets = list_sets(eval_set, fields | {"group": eval_group, "qid": eval_qid})
         return self._fit(rows, sets, verbose, xgb_model, feature_weights)
 
     def _matrix(self, data: Any, **info: Any) -> DMatrix:
@@ -145,18 +286,73 @@ class XGBRanker(XGBModel):
             raise ValueError("Either `group` or `qid` is required for ranking task, or the special column `qid` in X.")
         return super()._matrix(_without_qid(data), **info)
 
-    def predict(self, X: Any, *arguments: Any, **options: Any) -> np.ndarray:
-        return super().predict(_without_qid(X), *arguments, **options)
+    def predict(
+        self,
+        X: Any,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds = None,
+    ) -> np.ndarray:
+        """Score each row. Within a query, a higher score ranks first. A column named qid is ignored.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            The features.
+        output_margin : bool, default False
+            Return the margins, without the objective's link.
+        validate_features : bool, default True
+            Check that the feature names are those of the fit.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Each row's starting margin, in place of the base score.
+        iteration_range : (int, int), optional
+            The first round to use, and the one after the last. The default ends with the best round after early
+            stopping.
+
+        Returns
+        -------
+        float32 array of shape (n_rows,)
+        """
+        return super().predict(_without_qid(X), output_margin, validate_features, base_margin, iteration_range)
 
     def apply(self, X: Any, iteration_range: Rounds = None) -> np.ndarray:
+        """Return the number of each row's leaf in each tree. A column named qid is ignored.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            The features.
+        iteration_range : (int, int), optional
+            The first round to use, and the one after the last. The default ends with the best round after early
+            stopping.
+
+        Returns
+        -------
+        float32 array of shape (n_rows, n_trees)
+        """
         return super().apply(_without_qid(X), iteration_range)
 
     def score(self, X: Any, y: Any) -> float:
-        """The last of `eval_metric`, by default the objective's. X must have the column qid."""
+        """Score the ranking by the last of `eval_metric`, or by default by the objective's metric.
+
+        Parameters
+        ----------
+        X : data frame
+            The features, and the column qid.
+        y : array of shape (n_rows,)
+            Each row's relevance.
+
+        Returns
+        -------
+        float
+        """
         booster, evals = self.get_booster(), [(self._matrix(X, label=y), "eval")]
         booster = booster[: self.best_iteration + 1] if hasattr(booster, "best_iteration") else booster
         metric = split_metrics(self.eval_metric, by_query=True)[1]
-        return (booster._evaluate_custom(evals, metric, output_margin=True) or booster._evaluate(evals))[-1][-1]
+        scores = booster._evaluate_custom(evals, metric, output_margin=True) or booster._evaluate(evals)
+        _, _, score = scores[-1]
+        return score
 
 
 def _has_qid(X: Any) -> bool:
@@ -168,7 +364,7 @@ def _without_qid(X: Any) -> Any:
 
 
 class RandomForest(XGBModel):
-    """One round of `n_estimators` parallel trees."""
+    """The base of the random forests, which fit one round of `n_estimators` parallel trees."""
 
     @spelled_out
     def __init__(
@@ -180,8 +376,8 @@ class RandomForest(XGBModel):
         reg_lambda: float = 1e-5,
         **kwargs: Any,
     ) -> None:
-        shares = {"subsample": subsample, "colsample_bynode": colsample_bynode}
-        super().__init__(learning_rate=learning_rate, reg_lambda=reg_lambda, **shares, **kwargs)
+        fractions = {"subsample": subsample, "colsample_bynode": colsample_bynode}
+        super().__init__(learning_rate=learning_rate, reg_lambda=reg_lambda, **fractions, **kwargs)
 
     def _training_params(self, y: Any) -> dict[str, Any]:
         if self.early_stopping_rounds is not None or self.callbacks is not None:
@@ -191,15 +387,61 @@ class RandomForest(XGBModel):
         return super()._training_params(y)
 
     def get_xgb_params(self) -> dict[str, Any]:
+        """Return the parameters that go to `train`, with `n_estimators` as `num_parallel_tree`."""
         return super().get_xgb_params() | {"num_parallel_tree": super().get_num_boosting_rounds()}
 
     def get_num_boosting_rounds(self) -> int:
+        """Return 1, since all trees belong to one round."""
         return 1
 
 
 class XGBRFRegressor(RandomForest, XGBRegressor):
-    """A random forest for regression."""
+    """A random forest for regression: one round of `n_estimators` trees, which are averaged.
+
+    Parameters
+    ----------
+    learning_rate : float, default 1.0
+        The factor of the trees' mean.
+    subsample, colsample_bynode : float, default 0.8
+        The fraction of the rows that each tree draws, and of the features that each split draws.
+    reg_lambda : float, default 1e-5
+        The L2 penalty on leaf values.
+    **kwargs
+        The parameters that `XGBModel` describes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> model = xgb.XGBRFRegressor(n_estimators=5).fit(X, y)
+    >>> len(model.get_booster().get_dump())
+    5
+    """
 
 
 class XGBRFClassifier(RandomForest, XGBClassifier):
-    """A random forest for classification."""
+    """A random forest for classification: one round of `n_estimators` trees, which are averaged.
+
+    Parameters
+    ----------
+    learning_rate : float, default 1.0
+        The factor of the trees' mean.
+    subsample, colsample_bynode : float, default 0.8
+        The fraction of the rows that each tree draws, and of the features that each split draws.
+    reg_lambda : float, default 1e-5
+        The L2 penalty on leaf values.
+    **kwargs
+        The parameters that `XGBModel` describes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> model = xgb.XGBRFClassifier(n_estimators=5).fit(X, y)
+    >>> model.predict_proba(X).shape
+    (20, 2)
+    """

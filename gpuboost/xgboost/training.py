@@ -1,4 +1,4 @@
-"""`train` and `cv`."""
+"""`train` and `cv`, and the loop over rounds and callbacks that they share."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from gpuboost.xgboost._folds import CVPack, Folds, split_rows
 from gpuboost.xgboost._settings.parameters import Parameters
 from gpuboost.xgboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback, TrainingCheckPoint
 
-WATCH_ONLY = (EarlyStopping, EvaluationMonitor, TrainingCheckPoint)  # rounds may be grown ahead of these
+PASSIVE_CALLBACKS = (EarlyStopping, EvaluationMonitor, TrainingCheckPoint)  # rounds may be grown ahead of these
 
 
 def train(
@@ -30,14 +30,53 @@ def train(
     callbacks: Sequence[TrainingCallback] | None = None,
     custom_metric: CustomMetric | None = None,
 ) -> Booster:
-    """Fit `num_boost_round` rounds, after those of `xgb_model` if one is given.
+    """Fit a model, or add rounds to one.
 
-    `obj(margins, dtrain)` returns the gradient and the Hessian. `custom_metric(predictions, matrix)` returns a name
-    and a score; with `obj` it gets margins. Early stopping watches the last metric of the last of `evals`, sets
-    `best_iteration` and keeps all rounds. `evals_result` is filled with every round's scores.
+    Parameters
+    ----------
+    params : dict, or list of (name, value)
+        XGBoost's parameters.
+    dtrain : DMatrix
+        The training data.
+    num_boost_round : int, default 10
+        How many rounds to add.
+    evals : sequence of (DMatrix, str), optional
+        Sets to score after each round, with their names.
+    obj : callable or Objective, optional
+        A custom objective: `obj(margins, dtrain)` returns the gradient and the Hessian.
+    maximize : bool, optional
+        Whether a higher score is better in early stopping. By default the metric's name decides.
+    early_stopping_rounds : int, optional
+        Stop after this many rounds in which the last metric of the last set has not improved. All rounds are kept, and
+        `best_iteration` is set.
+    evals_result : dict, optional
+        It is filled with every round's scores, by set and then by metric.
+    verbose_eval : bool or int, default True
+        Print the scores of each round, or of every so many rounds.
+    xgb_model : Booster, path or bytes, optional
+        A model to continue. It is not changed.
+    callbacks : sequence of TrainingCallback, optional
+        They are called before and after each round.
+    custom_metric : callable, optional
+        `custom_metric(predictions, matrix)` returns a name and a score. With `obj`, it gets margins.
+
+    Returns
+    -------
+    Booster
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> dtrain = xgb.DMatrix(X, y)
+    >>> booster = xgb.train({"objective": "binary:logistic"}, dtrain, num_boost_round=3)
+    >>> (booster.predict(dtrain) > 0.5).astype(int).tolist() == y.tolist()
+    True
     """
     evals = list(evals or ())
-    callbacks = _complete(callbacks, verbose_eval, False, early_stopping_rounds, maximize)
+    callbacks = _gather_callbacks(callbacks, verbose_eval, False, early_stopping_rounds, maximize)
     booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], xgb_model)
     for matrix, name in evals:
         if matrix is not dtrain and matrix._values is None:  # its own bins would blur the scores
@@ -73,18 +112,78 @@ def cv(
     shuffle: bool = True,
     custom_metric: CustomMetric | None = None,
 ) -> Any:
-    """Each round's mean and standard deviation over the folds, in columns such as `test-rmse-mean`.
+    """Cross-validate: fit a booster on each fold, a round at a time, and score them all after each round.
 
-    `folds` is a scikit-learn splitter or a list of (training rows, test rows). `fpreproc(dtrain, dtest, params)`
-    returns those three for a fold. A fit that stops early is cut after its best round.
+    Parameters
+    ----------
+    params : dict, or list of (name, value)
+        XGBoost's parameters.
+    dtrain : DMatrix
+        The training data.
+    num_boost_round : int, default 10
+        How many rounds to add.
+    nfold : int, default 3
+        The number of folds. A query group stays within one.
+    stratified : bool, default False
+        Give each fold the same proportions of the classes.
+    folds : scikit-learn splitter, or list of (training rows, test rows), optional
+        The folds, in place of `nfold` and `stratified`.
+    metrics : str or sequence of str, optional
+        Metrics in place of the parameter `eval_metric`.
+    obj : callable or Objective, optional
+        A custom objective: `obj(margins, dtrain)` returns the gradient and the Hessian.
+    maximize : bool, optional
+        Whether a higher score is better in early stopping. By default the metric's name decides.
+    early_stopping_rounds : int, optional
+        Stop after this many rounds in which the last mean test score has not improved. The result is then cut after the
+        best round.
+    fpreproc : callable, optional
+        `fpreproc(dtrain, dtest, params)` returns those three as a fold should use them.
+    as_pandas : bool, default True
+        Return a data frame if pandas is installed.
+    verbose_eval : bool or int, optional
+        Print the scores of each round, or of every so many rounds.
+    show_stdv : bool, default True
+        Print the standard deviations too.
+    seed : int, default 0
+        The seed of the shuffle.
+    shuffle : bool, default True
+        Shuffle the rows before making folds.
+    callbacks : sequence of TrainingCallback, optional
+        They are called before and after each round.
+    custom_metric : callable, optional
+        `custom_metric(predictions, matrix)` returns a name and a score. With `obj`, it gets margins.
+
+    Returns
+    -------
+    pandas.DataFrame or dict of lists
+        Each round's mean and standard deviation over the folds, in columns such as `test-rmse-mean`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> dtrain = xgb.DMatrix(X, y)
+    >>> scores = xgb.cv({}, dtrain, num_boost_round=3, nfold=2, as_pandas=False)
+    >>> list(scores)
+    ['train-rmse-mean', 'train-rmse-std', 'test-rmse-mean', 'test-rmse-std']
     """
     pairs = list(params.items() if isinstance(params, Mapping) else params)
-    listed = [value for name, value in pairs if name == "eval_metric"]
-    listed = ([metrics] if isinstance(metrics, str) else list(metrics)) or listed
-    packs, plain = [], {name: value for name, value in pairs if name != "eval_metric"}
-    for kept, held in split_rows(dtrain, nfold, stratified, folds, seed, shuffle):
-        kept, held, own = (kept, held, plain) if fpreproc is None else fpreproc(kept, held, dict(plain))
-        packs.append(CVPack(kept, held, [*own.items(), *(("eval_metric", metric) for metric in listed)]))
+    metric_list = [value for name, value in pairs if name == "eval_metric"]
+    metric_list = ([metrics] if isinstance(metrics, str) else list(metrics)) or metric_list
+    packs = []
+    other_params = {name: value for name, value in pairs if name != "eval_metric"}
+    for fold_train, fold_test in split_rows(dtrain, nfold, stratified, folds, seed, shuffle):
+        fold_train, fold_test, fold_params = (
+            (fold_train, fold_test, other_params)
+            if fpreproc is None
+            else fpreproc(fold_train, fold_test, dict(other_params))
+        )
+        packs.append(
+            CVPack(fold_train, fold_test, [*fold_params.items(), *(("eval_metric", metric) for metric in metric_list)])
+        )
     columns: dict[str, list[float]] = {}
 
     def add_round(model: Folds, epoch: int, n_expected: int) -> list[tuple[str, str, Any]]:
@@ -98,10 +197,12 @@ def cv(
                 columns.setdefault(f"{name}-{metric}-{statistic}", [])[epoch:] = [value]
         return scores
 
-    callbacks = _complete(callbacks, verbose_eval, show_stdv, early_stopping_rounds, maximize)
+    callbacks = _gather_callbacks(callbacks, verbose_eval, show_stdv, early_stopping_rounds, maximize)
     model, _ = _run(Folds(packs), num_boost_round, add_round, callbacks)
     best = model.attr("best_iteration")
-    if best is not None and any(isinstance(it, EarlyStopping) and it.current_rounds >= it.rounds for it in callbacks):
+    if best is not None and any(
+        isinstance(callback, EarlyStopping) and callback.current_rounds >= callback.rounds for callback in callbacks
+    ):
         columns = {name: column[: int(best) + 1] for name, column in columns.items()}
     return pandas_frame_or(columns, columns) if as_pandas else columns
 
@@ -115,6 +216,7 @@ def _add_round(
     epoch: int,
     n_expected: int,
 ) -> list[tuple[str, str, Any]]:
+    """Add a round to one booster, and return its scores."""
     if obj is None:
         booster._add_round(dtrain, n_expected=n_expected if metric is None else 1)
     else:
@@ -122,9 +224,10 @@ def _add_round(
     return booster._evaluate(evals) + booster._evaluate_custom(evals, metric, output_margin=obj is not None)
 
 
-def _complete(
+def _gather_callbacks(
     given: Iterable[TrainingCallback] | None, verbose: Any, show_stdv: bool, patience: int | None, maximize: bool | None
 ) -> list[TrainingCallback]:
+    """Return the user's callbacks, each once, and those that print scores and stop early."""
     callbacks = list({id(callback): callback for callback in given or ()}.values())
     if not all(isinstance(callback, TrainingCallback) for callback in callbacks):
         raise TypeError("callback must be an instance of `gpuboost.xgboost.callback.TrainingCallback`.")
@@ -136,9 +239,10 @@ def _complete(
 
 
 def _run(model: Any, n_rounds: int, add_round: Any, callbacks: list[TrainingCallback]) -> tuple[Any, EvalsLog]:
+    """Run the rounds between the callbacks, and return the model and its scores."""
     history: EvalsLog = {}
     model = _pass_through(model, callbacks, "before_training")
-    may_batch = all(type(callback) in WATCH_ONLY for callback in callbacks)
+    may_batch = all(type(callback) in PASSIVE_CALLBACKS for callback in callbacks)
     stoppers = [callback for callback in callbacks if isinstance(callback, EarlyStopping)]
     for epoch in range(n_rounds):
         if any(callback.before_iteration(model, epoch, history) for callback in callbacks):
@@ -152,6 +256,7 @@ def _run(model: Any, n_rounds: int, add_round: Any, callbacks: list[TrainingCall
 
 
 def _pass_through(model: Any, callbacks: list[TrainingCallback], method: str) -> Any:
+    """Hand the model to one method of each callback in turn, and return what the last gives back."""
     kind = Folds if isinstance(model, Folds) else Booster
     for callback in callbacks:
         if not isinstance(model := getattr(callback, method)(model), kind):

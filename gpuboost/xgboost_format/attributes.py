@@ -1,4 +1,4 @@
-"""What XGBoost's document has no place for. It travels in an attribute, so that a model comes back whole."""
+"""Keeps what XGBoost's document has no place for in an attribute, so that an exported model comes back whole."""
 
 import contextlib
 import dataclasses
@@ -16,7 +16,7 @@ ATTRIBUTE = "gpuboost"
 
 
 def write_extras(model: Model) -> dict[str, str]:
-    """Names that are not text, times, orders, and classes other than 0, 1, ..."""
+    """Return the attribute for names that are not text, times, category orders, and classes other than 0, 1, ..."""
     schema, classes, extras = model.schema, model.classes, dict[str, Any]()
     if schema.names and not schema.text_names:
         extras["names"] = schema.names
@@ -29,6 +29,7 @@ def write_extras(model: Model) -> dict[str, str]:
 
 
 def restore_extras(model: Model, attributes: dict[str, str]) -> Model:
+    """Return the model with whatever `write_extras` put among the attributes."""
     extras, schema = json.loads(attributes.get(ATTRIBUTE, "{}")), model.schema
     if "names" in extras:
         named = dataclasses.replace(schema, names=decode_names(extras["names"]))

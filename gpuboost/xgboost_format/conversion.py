@@ -1,4 +1,4 @@
-"""`Booster.to_xgboost`, `save_xgboost` and `from_xgboost`."""
+"""The functions behind `Booster.to_xgboost`, `save_xgboost` and `from_xgboost`, which document their options."""
 
 import dataclasses
 import json
@@ -26,6 +26,7 @@ NEEDS_3_1 = "needs XGBoost 3.1 or later, or an export with store_labels=False an
 
 
 def to_xgboost(model: Model, **options: Any) -> Any:
+    """Return the model as a booster of the real XGBoost. The options are those of `export_model`."""
     try:
         import xgboost
     except ImportError as error:
@@ -38,6 +39,7 @@ def to_xgboost(model: Model, **options: Any) -> Any:
 
 
 def save_xgboost(model: Model, path: str | os.PathLike[str], **options: Any) -> None:
+    """Write the model to a file that XGBoost loads. The options are those of `export_model`."""
     if Path(path).suffix.lower() not in (".json", ".ubj"):
         raise ValueError(f"The name of an XGBoost model must end in .json or .ubj, unlike {os.fspath(path)!r}.")
     write_document(_export(model, options), path)
@@ -45,7 +47,10 @@ def save_xgboost(model: Model, path: str | os.PathLike[str], **options: Any) -> 
 
 
 def _export(model: Model, options: dict[str, Any]) -> Document:
-    """XGBoost checks no file's version. But before 3.1 it refuses text after a tree's count, and shows that text."""
+    """Export the model so that an XGBoost that would misread it refuses it.
+
+    XGBoost checks no file's version. But before 3.1 it refuses text after a tree's count, and shows that text.
+    """
     document = export_model(model, **options)
     if needs_version_3_1(document["learner"]):
         for tree in document["learner"]["gradient_booster"]["model"]["trees"][:1]:
@@ -54,6 +59,7 @@ def _export(model: Model, options: dict[str, Any]) -> Document:
 
 
 def from_xgboost(source: Any, categories: Any = None) -> Model:
+    """Build a model that predicts as an XGBoost booster, estimator, file or bytes does."""
     document, config = _read_source(source)
     imported = import_model(document, config, categories)
     with explaining_damage("the XGBoost model"):
@@ -76,6 +82,7 @@ def from_xgboost(source: Any, categories: Any = None) -> Model:
 
 
 def _read_source(source: Any) -> tuple[Document, Document | None]:
+    """Return the document, and the configuration if the source is a live booster or estimator."""
     if isinstance(source, str | os.PathLike | bytes | bytearray):
         return read_document(source), None
     booster = source.get_booster() if hasattr(source, "get_booster") else source
@@ -93,7 +100,7 @@ def _check_missing(missing: float | None) -> None:
 
 
 def _stop_at_best(imported: Imported, is_estimator: bool) -> Model:
-    """XGBoost's estimators predict with the rounds up to the best, and its Booster with all."""
+    """Cut an estimator's model after its best round. XGBoost's estimators predict so, and its Booster with all."""
     model, attributes = imported.model, imported.attributes
     if not {"best_iteration", "best_score"} <= attributes.keys():  # 1.7 sets the first without early stopping too
         return model
@@ -105,7 +112,7 @@ def _stop_at_best(imported: Imported, is_estimator: bool) -> Model:
 
 
 def _as_two_classes(model: Model) -> Model:
-    """The hinge predicts 1 where its margin is positive. So does multi:softmax, if the margin of class 0 is 0."""
+    """Rewrite a hinge model as multi:softmax with a margin of 0 for class 0. Both predict 1 for a positive margin."""
     forest = model.forest
     require(forest.n_outputs == 1, "gpuboost lacks binary:hinge with several targets; fit a model for each")
     nodes = np.insert(forest.nodes, forest.offsets[:-1], np.array((-1, -1, 0, -1, 0, 0, 0, 1), NODE))
@@ -118,7 +125,7 @@ def _as_two_classes(model: Model) -> Model:
 
 
 def _find_classes(recorded: Any, model: Model) -> np.ndarray | None:
-    """XGBoost's classes are 0, 1, ..., but for those that an old estimator recorded."""
+    """Return a classifier's classes, or None. XGBoost's are 0, 1, ..., unless an old estimator recorded others."""
     n_classes = model.params["num_class"] or 2
     is_multi_label = model.params["num_class"] is None and model.forest.n_outputs > 1
     if is_multi_label or not make_objective(model.params).is_classifier:
@@ -128,6 +135,7 @@ def _find_classes(recorded: Any, model: Model) -> np.ndarray | None:
 
 
 def _warn_of_crossing(model: Model, version: list[int]) -> None:
+    """Warn if this version of XGBoost leaves crossing quantiles unsorted."""
     if model.params["objective"] == "reg:quantileerror" and model.forest.n_outputs > 1 and version < [3, 4]:
         warnings.warn(
             "gpuboost sorts each row's quantiles, as XGBoost does from 3.4. An older XGBoost differs in rows "
@@ -137,8 +145,10 @@ def _warn_of_crossing(model: Model, version: list[int]) -> None:
 
 
 def _as_xgboost_reads(imported: Imported, model: Model) -> Model:
-    """Absent entries are missing, and a categorical feature with no stored labels takes codes."""
+    """Make the model read data as XGBoost does: absent entries are missing, and unlisted categories are codes."""
     unlisted = [
-        at for at, own in enumerate(model.categories) if own is not None and len(own) and at not in imported.categories
+        feature
+        for feature, known in enumerate(model.categories)
+        if known is not None and len(known) and feature not in imported.categories
     ]
     return model.replace_schema(absent=MISSING, traits=dict.fromkeys(unlisted, Trait(takes_codes=True)))

@@ -1,4 +1,4 @@
-"""XGBoost's model document as bytes and files. In memory it is a dict whose lists of numbers may be NumPy arrays."""
+"""Reads and writes XGBoost's model document. In memory it is a dict whose lists of numbers may be NumPy arrays."""
 
 import codecs
 import json
@@ -22,13 +22,14 @@ RESAVE = "load it with XGBoost and call save_model('model.json')"
 
 
 def encode_document(document: Document, raw_format: str = "ubj") -> bytes:
+    """Return the document as the bytes of a "ubj" or "json" file."""
     if raw_format not in ("json", "ubj"):
         raise ValueError(f"The format must be 'json' or 'ubj', not {raw_format!r}.")
     return encode_ubjson(document) if raw_format == "ubj" else _as_json(document).encode()
 
 
 def write_document(document: Document, path: str | os.PathLike[str]) -> None:
-    """JSON if the name ends in .json, else UBJSON, as XGBoost does."""
+    """Write the document as JSON if the name ends in .json, and else as UBJSON, as XGBoost does."""
     write_atomically(path, encode_document(document, "json" if Path(path).suffix.lower() == ".json" else "ubj"))
 
 
@@ -45,7 +46,7 @@ def _as_json(value: Any) -> str:
 
 
 def read_document(source: str | os.PathLike[str] | bytes | bytearray) -> Document:
-    """A file or its content, in either format whatever its name. Anything else raises `ValueError`."""
+    """Parse a file or its content, in either format whatever its name. Anything else raises `ValueError`."""
     if isinstance(source, bytes | bytearray):
         content, name = bytes(source), "the XGBoost model"
     else:
@@ -58,6 +59,7 @@ def read_document(source: str | os.PathLike[str] | bytes | bytearray) -> Documen
 
 
 def _parse(content: bytes) -> Document:
+    """Parse JSON or UBJSON, or say what else the content seems to be."""
     require(content, "it is empty")
     if re.match(rb"\{[iUIlL#]", content):
         return decode_ubjson(content)

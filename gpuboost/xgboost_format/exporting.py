@@ -1,4 +1,4 @@
-"""A model as XGBoost's document."""
+"""Builds XGBoost's document from a model."""
 
 import functools
 import json
@@ -21,7 +21,7 @@ from gpuboost.xgboost_format.links import write_base_score, write_objective
 from gpuboost.xgboost_format.thresholds import LARGEST, check_resolution, narrow, narrow_thresholds
 
 NO_PARENT = 2**31 - 1
-MIN_COVER = 1e-12  # as a share of the largest
+MIN_COVER = 1e-12  # as a fraction of the largest
 NAMES_ATTRIBUTE = "gpuboost_feature_names"
 REJECTED_IN_NAMES = re.compile(r"[\[\]<\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 
@@ -37,9 +37,10 @@ def export_model(
     missing_as_zero: bool | None = None,
     allow_merging: bool = False,
 ) -> Document:
-    """XGBoost's document, with NumPy arrays for its lists of numbers. `Booster.to_xgboost` explains the options.
+    """Return XGBoost's document, with NumPy arrays for its lists of numbers.
 
-    Without `attributes`, they are the best iteration and score and the extras, if the model has any.
+    `Booster.to_xgboost` explains the options. Without `attributes`, they are the best iteration and score and the
+    extras, if the model has any.
     """
     if not allow_merging:
         check_resolution(model)
@@ -48,9 +49,8 @@ def export_model(
     params, n_outputs = model.params, model.forest.n_outputs
     codes, listed = assign_codes(model, read_listed(categories, model.names))
     # XGBoost's base_margin would replace an intercept that must add to it, so the trees keep that.
-    kept = model.forest.intercept * (
-        model.adds_intercept or (n_outputs > 1 and not (store_intercepts and model.forest.n_trees))
-    )
+    stays_in_trees = model.adds_intercept or (n_outputs > 1 and not (store_intercepts and model.forest.n_trees))
+    kept = model.forest.intercept if stays_in_trees else np.zeros(n_outputs)
     base_score, rest = write_base_score(model.forest.intercept - kept, params["objective"])
     forest = _add_to_first_round(model.forest, rest + kept)
     is_sparse_fit = model.schema.absent == ZERO
@@ -87,9 +87,9 @@ def export_model(
 
 
 def needs_version_3_1(learner: Document) -> bool:
-    """An older XGBoost would pass over the labels or the intercepts, and predict wrongly."""
-    has_labels = len(learner["gradient_booster"]["model"]["cats"]["enc"]) > 0
-    return has_labels or "[" in learner["learner_model_param"]["base_score"]
+    """Return whether an older XGBoost would pass over the categories or the intercepts, and predict wrongly."""
+    has_categories = len(learner["gradient_booster"]["model"]["cats"]["enc"]) > 0
+    return has_categories or "[" in learner["learner_model_param"]["base_score"]
 
 
 def _stopping_attributes(model: Model) -> dict[str, str]:
@@ -98,18 +98,18 @@ def _stopping_attributes(model: Model) -> dict[str, str]:
 
 
 def _sends_zero_left(nodes: np.ndarray, forest: Forest, model: Model) -> np.ndarray:
-    """For each node of the forest, in any order. A 0 that is not among a feature's labels follows the missing."""
+    """Return whether each of these nodes sends a 0 left. A 0 that is no known category goes with the missing."""
     is_left = (nodes["left"] >= 0) & (nodes["threshold"] > 0)
     for node in np.flatnonzero(nodes["set"] >= 0):
         feature, chosen, is_left[node] = nodes[["feature", "set", "default_left"]][node].item()
-        labels = model.categories[feature]
-        if labels is not None and not is_text(labels) and len(zeros := np.flatnonzero(labels == 0)):
-            is_left[node] = not forest.sets[chosen].members(len(labels))[zeros[0]]
+        known = model.categories[feature]
+        if known is not None and not is_text(known) and len(zeros := np.flatnonzero(known == 0)):
+            is_left[node] = not forest.sets[chosen].members(len(known))[zeros[0]]
     return is_left
 
 
 def _check_gaps(model: Model) -> None:
-    """XGBoost reads both NaN and an absent entry as missing, so no split may have learnt to part the two."""
+    """Refuse a model whose splits tell NaN from an absent sparse entry, since XGBoost reads both as missing."""
     nodes = model.forest.nodes[np.isin(model.forest.nodes["feature"], model.schema.gaps)]
     if len(parting := nodes[_sends_zero_left(nodes, model.forest, model) != nodes["default_left"]]):
         raise ValueError(
@@ -120,6 +120,7 @@ def _check_gaps(model: Model) -> None:
 
 
 def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
+    """Add an amount for each output to the trees of the first round, which is made if there is none."""
     if not amounts.any():
         return forest
     nodes, offsets = forest.nodes.copy(), forest.offsets
@@ -131,7 +132,8 @@ def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
 
 
 def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, missing_as_zero: bool) -> list[Document]:
-    (nodes, is_turned), learning_rate = _turn_missing_left(forest), model.params["learning_rate"]
+    """Return each tree as a dict of XGBoost's arrays, which are computed for all trees at once and then sliced."""
+    (nodes, is_swapped), learning_rate = _swap_missing_left(forest), model.params["learning_rate"]
     default_left = _sends_zero_left(nodes, forest, model) if missing_as_zero else nodes["default_left"]
     is_split, left = nodes["left"] >= 0, np.ascontiguousarray(nodes["left"])
     children = (forest.offsets[forest.tree_of_node] + left)[is_split]
@@ -139,7 +141,7 @@ def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, mis
     parents[children] = parents[children + 1] = forest.index_in_tree[is_split]
     columns = {
         "base_weights": narrow(np.where(is_split, nodes["value"] / learning_rate, nodes["value"])),
-        "default_left": (default_left ^ is_turned).astype(np.uint8),
+        "default_left": (default_left ^ is_swapped).astype(np.uint8),
         "left_children": left,
         "loss_changes": narrow(GAIN_FACTOR * nodes["gain"]),
         "parents": parents,
@@ -155,9 +157,9 @@ def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, mis
         return np.sort(codes[feature][forest.sets[index].members(len(codes[feature])) != is_inverse])
 
     def write_sets(span: slice) -> Document:
-        users = np.flatnonzero(columns["split_type"][span])
-        keys = (column[span][users].tolist() for column in (nodes["feature"], nodes["set"], is_turned))
-        return _write_sets(users, list(map(right_codes, *keys)))
+        set_splits = np.flatnonzero(columns["split_type"][span])
+        keys = (column[span][set_splits].tolist() for column in (nodes["feature"], nodes["set"], is_swapped))
+        return _write_sets(set_splits, list(map(right_codes, *keys)))
 
     shape = {"num_deleted": "0", "num_feature": str(model.n_features), "size_leaf_vector": "1"}
     no_sets = _write_sets(np.empty(0, int), [])
@@ -169,32 +171,36 @@ def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, mis
     ]
 
 
-def _write_sets(users: np.ndarray, sets: list[np.ndarray]) -> Document:
+def _write_sets(set_splits: np.ndarray, sets: list[np.ndarray]) -> Document:
+    """Return a tree's fields for its categorical splits, each of which sends the codes of its set right."""
     sizes = np.array([len(chosen) for chosen in sets], np.int64)
     return {
         "categories": np.concatenate([np.empty(0, np.int32), *sets]),
-        "categories_nodes": users.astype(np.int32),
+        "categories_nodes": set_splits.astype(np.int32),
         "categories_segments": np.cumsum(sizes) - sizes,
         "categories_sizes": sizes,
     }
 
 
-def _turn_missing_left(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
-    """XGBoost sends an unknown code left, so a categorical split whose missing values go right swaps its children.
+def _swap_missing_left(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
+    """Swap the children of categorical splits whose missing values go right, as XGBoost sends unknown codes left.
 
-    Returns the nodes, and which of them did.
+    Returns the nodes, and which of them were swapped.
     """
     nodes = forest.nodes
-    is_turned = (nodes["set"] >= 0) & (nodes["default_left"] == 0)
-    if not is_turned.any():
-        return nodes, is_turned
-    order, lefts = np.arange(len(nodes)), (forest.offsets[forest.tree_of_node] + nodes["left"])[is_turned]
+    is_swapped = (nodes["set"] >= 0) & (nodes["default_left"] == 0)
+    if not is_swapped.any():
+        return nodes, is_swapped
+    order, lefts = np.arange(len(nodes)), (forest.offsets[forest.tree_of_node] + nodes["left"])[is_swapped]
     order[lefts], order[lefts + 1] = lefts + 1, lefts
-    return nodes[order], is_turned[order]
+    return nodes[order], is_swapped[order]
 
 
 def _positive_covers(covers: np.ndarray, splits: np.ndarray, lefts: np.ndarray) -> np.ndarray:
-    """SHAP divides by covers. Empty leaves get a trace, and empty splits the sum of their children."""
+    """Make all covers positive, since SHAP divides by them.
+
+    Empty leaves get a trace, and empty splits the sum of their children.
+    """
     is_empty = covers < np.finfo(np.float32).tiny
     covers = np.where(is_empty, MIN_COVER * covers.max(initial=1), covers)
     splits, lefts = splits[is_empty[splits]], lefts[is_empty[splits]]

@@ -1,4 +1,4 @@
-"""XGBoost's document as a model."""
+"""Builds a model from XGBoost's document."""
 
 import json
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from gpuboost.xgboost_format.conventions import GAIN_FACTOR, TRAINING_DEFAULTS
 from gpuboost.xgboost_format.documents import Document
 from gpuboost.xgboost_format.exporting import NAMES_ATTRIBUTE
 from gpuboost.xgboost_format.links import read_base_score, read_numbers, read_objective
-from gpuboost.xgboost_format.trees import Trees, attach_sets
+from gpuboost.xgboost_format.trees import DocumentTrees, attach_sets
 
 DEFAULT_RATE = TRAINING_DEFAULTS["learning_rate"]
 RATE_SPREAD = 1.2  # penalties that a file does not state blur the learning rate this much
@@ -29,16 +29,21 @@ SHARED_REALS = [
 
 
 class Imported(NamedTuple):
+    """An imported model, with what the document says beside it."""
+
     model: Model  # with every round, whatever best_iteration says
     attributes: dict[str, str]
     feature_types: list[str] | None
     objective: str  # XGBoost's name; the model's is "custom" where gpuboost lacks it
     num_parallel_tree: int  # the model has this many rounds for each of XGBoost's
-    categories: Listed  # by feature, the stored labels in the order of XGBoost's codes
+    categories: Listed  # by feature, the stored categories in the order of XGBoost's codes
 
 
 def import_model(document: Document, config: Document | None = None, categories: Any = None) -> Imported:
-    """`config` is the parsed `save_config()` of a live booster. A damaged document raises `ValueError`."""
+    """Build a model from a document, or raise `ValueError` if that is damaged.
+
+    `config` is the parsed `save_config()` of a live booster. `categories` is as in `Booster.from_xgboost`.
+    """
     with explaining_damage("the XGBoost model"), np.errstate(all="ignore"):
         learner, version = document["learner"], list(document["version"])
         ensemble, shape = _read_ensemble(learner["gradient_booster"]), learner["learner_model_param"]
@@ -67,21 +72,21 @@ def import_model(document: Document, config: Document | None = None, categories:
             defaults["softmax_hessian"] = "residual" if version >= [3, 5] else "doubled"
         params: dict[str, Any] = defaults | dict(make_objective(known).default_params) | check_params(known)
 
-        trees = Trees(ensemble, n_outputs)
+        trees = DocumentTrees(ensemble, n_outputs)
         nodes, weights = trees.nodes(params["reg_lambda"])
         listed = read_container(ensemble.get("cats", {}), names, read_listed(categories, names), version)
         declared = [feature for feature, kind in enumerate(types) if kind == "c"]
-        forest, labels = attach_sets(trees, nodes, intercept, listed, declared, names)
+        forest, by_feature = attach_sets(trees, nodes, intercept, listed, declared, names)
         rate, stated_rate = _recover_rate(forest, weights), known.get("learning_rate", DEFAULT_RATE)
         params |= {
             "n_estimators": forest.n_rounds,
             "learning_rate": rate if rate and stated_rate == DEFAULT_RATE else stated_rate,  # a loaded booster forgets
-            "categorical_features": _find_plain(labels, listed),
+            "categorical_features": _find_plain(by_feature, listed),
         }
         if all(value == TRAINING_DEFAULTS[name] for name, value in stated.items()):  # as after loading
             params |= _recover_limits(forest)
         unset = [name for name in params if name not in known and name not in ("max_bin", "categorical_features")]
-        model = Model(forest, params, unset, Schema(feature_names, labels))
+        model = Model(forest, params, unset, Schema(feature_names, by_feature))
         check_model(model)
         n_parallel = int(ensemble["gbtree_model_param"].get("num_parallel_tree", 1))
         require(n_parallel > 0, "num_parallel_tree is out of range")
@@ -89,6 +94,7 @@ def import_model(document: Document, config: Document | None = None, categories:
 
 
 def _read_ensemble(booster: Document) -> Document:
+    """Return the section that holds the trees, and refuse linear and DART models."""
     name, retrain = booster["name"], "train it again with booster='gbtree'"
     require(name != "gblinear", f"it is a gblinear model, and gpuboost has only trees; {retrain}")
     has_drops = name == "dart" or any(len(part.get("weight_drop", ())) for part in (booster, booster["model"]))
@@ -98,10 +104,10 @@ def _read_ensemble(booster: Document) -> Document:
 
 
 def _read_config(config: Document, n_features: int) -> dict[str, Any]:
-    """The training parameters. XGBoost 1.7 keeps them with the updaters."""
+    """Return the training parameters of a configuration. XGBoost 1.7 keeps them with the updaters."""
     booster = config.get("learner", {}).get("gradient_booster", {})
     updaters = booster.get("updater", [])
-    older = [own.get("train_param") for own in updaters.values()] if isinstance(updaters, dict) else []
+    older = [updater.get("train_param") for updater in updaters.values()] if isinstance(updaters, dict) else []
     stated: Document = next(filter(None, [booster.get("tree_train_param"), *older]), {})
     params = {name: read_numbers(stated[name]) for name in SHARED_REALS if name in stated}
     params |= {name: int(stated[name]) for name in ("max_depth", "max_leaves", "max_bin") if name in stated}
@@ -109,7 +115,7 @@ def _read_config(config: Document, n_features: int) -> dict[str, Any]:
     if "gamma" in params:
         params["gamma"] /= GAIN_FACTOR
     if (directions := np.array(read_numbers(stated.get("monotone_constraints", "()")), int, ndmin=1)).any():
-        params["monotone_constraints"] = [*directions.tolist(), *[0] * n_features][:n_features]
+        params["monotone_constraints"] = (directions.tolist() + [0] * n_features)[:n_features]
     if stated.get("interaction_constraints"):
         params["interaction_constraints"] = json.loads(stated["interaction_constraints"])
     if seed := config.get("learner", {}).get("generic_param", {}).get("seed"):
@@ -118,9 +124,10 @@ def _read_config(config: Document, n_features: int) -> dict[str, Any]:
 
 
 def _recover_rate(forest: Forest, weights: np.ndarray) -> float | None:
-    """No file states the learning rate, but it is the ratio of the splits' values to their weights.
+    """Estimate the learning rate, which no file states, as the ratio of the splits' values to their weights.
 
-    In the trees that agree on it, the values become those that the weights give, which also allow for `reg_alpha`.
+    In the trees that agree on it, the values are changed to those that the weights give, which also allow for
+    `reg_alpha`. It returns None if the trees disagree.
     """
     nodes, tree = forest.nodes, forest.tree_of_node
     is_split = nodes["left"] >= 0
@@ -139,15 +146,19 @@ def _recover_rate(forest: Forest, weights: np.ndarray) -> float | None:
 
 
 def _recover_limits(forest: Forest) -> dict[str, int]:
-    """The depth that the trees have. Deep ones may have been grown leaf-wise, so their size is a limit too."""
+    """Infer `max_depth` from the trees. Deep ones may have been grown leaf-wise, so their size is a limit too."""
     depth = sum(1 for _ in split_levels(forest))
     if depth > TRAINING_DEFAULTS["max_depth"]:
         return {"max_depth": depth, "max_leaves": (int(np.diff(forest.offsets).max()) + 1) // 2}
     return {"max_depth": depth} if depth else {}
 
 
-def _find_plain(labels: list[Any], listed: Listed) -> list[int] | None:
-    """The categorical features that take plain numbers as codes."""
-    are_codes = all(np.array_equal(own, np.arange(len(own))) for own in listed.values())
-    plain = [feature for feature, own in enumerate(labels) if own is not None and (are_codes or feature not in listed)]
+def _find_plain(by_feature: list[Any], listed: Listed) -> list[int] | None:
+    """Return the categorical features that take plain numbers as codes, or None if there are none."""
+    are_codes = all(np.array_equal(values, np.arange(len(values))) for values in listed.values())
+    plain = [
+        feature
+        for feature, values in enumerate(by_feature)
+        if values is not None and (are_codes or feature not in listed)
+    ]
     return plain or None

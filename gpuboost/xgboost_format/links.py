@@ -1,4 +1,4 @@
-"""The objective and the intercept, as XGBoost's document states them."""
+"""Reads and writes the objective and the base score, which is the intercept on the scale of predictions."""
 
 import json
 from typing import Any
@@ -30,7 +30,7 @@ SECTIONS: dict[str, tuple[str, list[str]]] = {
 
 
 def write_objective(params: dict[str, Any]) -> Document:
-    """A custom objective has no link, and neither has the squared error."""
+    """Return the document's section "objective". A custom one is written as squared error: neither has a link."""
     name = "reg:squarederror" if params["objective"] == "custom" else params["objective"]
     if name not in SECTIONS:
         return {"name": name}
@@ -44,7 +44,7 @@ def write_objective(params: dict[str, Any]) -> Document:
 
 
 def read_objective(stated: Document) -> dict[str, Any]:
-    """gpuboost's parameters. The objectives that only the adapter has count as custom."""
+    """Return gpuboost's parameters for that section. Objectives that only the emulation has count as custom."""
     name = stated["name"].replace("reg:linear", "reg:squarederror")
     if name in FOREIGN_OBJECTIVES:
         return {"objective": "custom"}
@@ -58,14 +58,17 @@ def read_objective(stated: Document) -> dict[str, Any]:
 
 
 def read_numbers(text: str) -> Any:
-    """A float32 number, or a bracketed list of them, as the shortest decimals that stand for them."""
+    """Parse a float32 number, or a bracketed list of them, as the shortest decimals that stand for them."""
     values = np.array(json.loads(text.replace("(", "[").replace(",)", ")").replace(")", "]")), np.float32).ravel()
     numbers = [float(str(value)) for value in values]
     return numbers[0] if len(numbers) == 1 else numbers
 
 
 def write_base_score(intercept: np.ndarray, objective: str) -> tuple[str, np.ndarray]:
-    """The `base_score`, and what the trees must add to each margin because float32 cannot bring it through the link."""
+    """Return the text of `base_score`, and what the trees must add to each output's margin.
+
+    That rest is the part of the intercept that float32 cannot bring through the link.
+    """
     if objective in LOGISTIC:
         scores = 1 / (1 + np.exp(-intercept.clip(*SAFE_LOGITS)))
     else:
@@ -79,7 +82,7 @@ def write_base_score(intercept: np.ndarray, objective: str) -> tuple[str, np.nda
 
 
 def read_base_score(text: str, objective: str, n_outputs: int, version: list[int]) -> tuple[Any, np.ndarray]:
-    """The parameter `base_score`, and the intercept."""
+    """Return the parameter `base_score` and the intercept, clipped as that version of XGBoost clips them."""
     stated = read_numbers(text)
     scores = np.array(stated, np.float32, ndmin=1)
     require(len(scores) in (1, n_outputs), "base_score does not match the outputs")
@@ -94,7 +97,7 @@ def read_base_score(text: str, objective: str, n_outputs: int, version: list[int
 
 
 def _link(scores: np.ndarray, objective: str) -> np.ndarray:
-    """The margins of float32 scores. XGBoost takes the odds in float32, which shows near a probability of 1."""
+    """Return the margins of float32 scores. XGBoost takes the odds in float32, which shows near a probability of 1."""
     if objective in LOGISTIC:
         return -np.log((1 / scores - 1).astype(np.float64)) + 0.0
     if objective == EXPECTILE_NAME:

@@ -1,4 +1,4 @@
-"""Thresholds between float64 and float32. XGBoost casts each value to float32 before it compares."""
+"""Converts thresholds from float64 to float32. XGBoost casts each value to float32 before it compares."""
 
 import warnings
 
@@ -16,12 +16,15 @@ OLD_THRESHOLDS = (
 
 
 def narrow(values: np.ndarray) -> np.ndarray:
-    """The nearest finite float32 numbers."""
+    """Round to the nearest finite float32 numbers."""
     return values.clip(-LARGEST, LARGEST).astype(np.float32)
 
 
 def narrow_thresholds(thresholds: np.ndarray) -> np.ndarray:
-    """Float32 thresholds that part float32 values alike. They are finite, since converters cannot read others."""
+    """Return float32 thresholds that send every float32 value the same way as the given ones.
+
+    They are finite, since converters cannot read others.
+    """
     return round_up(np.ascontiguousarray(thresholds), np.dtype(np.float32)).clip(-LARGEST, LARGEST) + np.float32(0)
 
 

@@ -1,4 +1,4 @@
-"""The trees of XGBoost's document as a `Forest`. Nothing in the document is trusted."""
+"""Reads the trees of XGBoost's document into a `Forest`. Nothing in the document is trusted."""
 
 from typing import Any
 
@@ -12,11 +12,15 @@ from gpuboost.xgboost_format.codes import MAX_CODE, Listed
 from gpuboost.xgboost_format.conventions import GAIN_FACTOR
 from gpuboost.xgboost_format.documents import Document
 
-MIN_CODES = 1024  # that are assumed of a feature whose labels are not stored
+MIN_CODES = 1024  # that are assumed of a feature whose categories are not stored
 
 
-class Trees:
-    """The nodes that can be reached, in breadth-first order, with the trees of each round in the order of outputs."""
+class DocumentTrees:
+    """The trees of a document, checked and joined into flat arrays.
+
+    `order` lists the nodes that can be reached, tree by tree and breadth-first. The trees of each round are in the
+    order of their outputs.
+    """
 
     def __init__(self, ensemble: Document, n_outputs: int) -> None:
         self.trees = _order_trees(ensemble, n_outputs)
@@ -36,11 +40,13 @@ class Trees:
         self.offsets = np.searchsorted(self.tree_of_node, np.arange(len(self.trees) + 1))
 
     def _join(self, name: str, dtype: Any) -> np.ndarray:
+        """Concatenate one field of all trees."""
         parts = [tree[name] for tree in self.trees]
         require(list(map(len, parts)) == self.sizes, f"{name} does not match the nodes")
         return _read_vector(np.concatenate(parts or [[]]), dtype, name)
 
     def _walk(self) -> list[np.ndarray]:
+        """Return the nodes of each level, over all trees, and refuse cycles and shared children."""
         levels, n_reached = [self.starts[:-1]], 0
         while len(level := levels[-1]):
             n_reached += len(level)
@@ -50,7 +56,7 @@ class Trees:
         return levels
 
     def nodes(self, reg_lambda: float) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes, in which a categorical split has the set 0, and each one's weight before the learning rate."""
+        """Return the nodes, in which a categorical split has the set 0, and their weights before the learning rate."""
         conditions = self._join("split_conditions", np.float32)
         values, covers = self._add_up(conditions, reg_lambda)
         is_split, nodes = self.is_split[self.order], np.zeros(len(self.order), NODE)
@@ -66,7 +72,7 @@ class Trees:
         return nodes, self._join("base_weights", np.float32)[self.order]
 
     def _add_up(self, leaf_values: np.ndarray, reg_lambda: float) -> tuple[np.ndarray, np.ndarray]:
-        """Values and covers. A split's value follows from its children's, whatever the learning rate was."""
+        """Return each node's value and cover. A split's value follows from its children's, whatever the rate was."""
         values, covers = leaf_values.astype(np.float64), self._join("sum_hessian", np.float32).astype(np.float64)
         lacks_cover = np.repeat([tree.get("lacks_covers", False) for tree in self.trees], self.sizes)
         for level in reversed(self.levels):
@@ -78,18 +84,18 @@ class Trees:
             values[splits] = np.divide(sums, weights, out=(values[left] + values[right]) / 2, where=weights > 0)
         return values, covers
 
-    def right_codes(self, users: np.ndarray) -> list[np.ndarray]:
-        """The codes that some of the nodes send right."""
+    def right_codes(self, set_splits: np.ndarray) -> list[np.ndarray]:
+        """Return the codes that each of these categorical splits sends right."""
         found: dict[int, np.ndarray] = {}
-        for index in np.unique(self.tree_of_node[users]).tolist():
+        for index in np.unique(self.tree_of_node[set_splits]).tolist():
             fields = ("categories", "categories_nodes", "categories_segments", "categories_sizes")
             codes, *spans = (_read_vector(self.trees[index][name], np.int64, name) for name in fields)
             require(((codes >= 0) & (codes <= MAX_CODE)).all(), "a category is out of range")
             for node, start, size in zip(*(column.tolist() for column in spans), strict=True):
                 require(0 <= start <= start + size <= len(codes), "a split's categories are out of range")
                 found[int(self.starts[index]) + node] = codes[start : start + size]
-        require(found.keys() >= set(self.order[users].tolist()), "a split lacks its categories")
-        return [found[node] for node in self.order[users].tolist()]
+        require(found.keys() >= set(self.order[set_splits].tolist()), "a split lacks its categories")
+        return [found[node] for node in self.order[set_splits].tolist()]
 
 
 def _read_vector(values: Any, dtype: Any, name: str) -> np.ndarray:
@@ -99,22 +105,26 @@ def _read_vector(values: Any, dtype: Any, name: str) -> np.ndarray:
 
 
 def _order_trees(ensemble: Document, n_outputs: int) -> list[Document]:
+    """Sort the trees by round and then by output. A tree with vector leaves becomes one for each output."""
     trees, outputs = ensemble["trees"], _read_vector(ensemble["tree_info"], np.int64, "tree_info").tolist()
     require(len(trees) == len(outputs) == int(ensemble["gbtree_model_param"]["num_trees"]), "it lacks some trees")
     by_output: list[list[Document]] = [[] for _ in range(n_outputs)]
     for tree, output in zip(trees, outputs, strict=True):
         require(0 <= output < n_outputs, "tree_info is out of range")
         if int(tree["tree_param"]["size_leaf_vector"]) > 1:
-            for own, part in zip(by_output, _part_outputs(tree, n_outputs), strict=True):
-                own.append(part)
+            for of_output, part in zip(by_output, _separate_outputs(tree, n_outputs), strict=True):
+                of_output.append(part)
         else:
             by_output[output].append(tree)
     require(len(set(map(len, by_output))) == 1, "its last round is incomplete")
     return [tree for trees_of_round in zip(*by_output, strict=True) for tree in trees_of_round]
 
 
-def _part_outputs(tree: Document, n_outputs: int) -> list[Document]:
-    """A tree with vector leaves as one for each output. They share its gains and covers, which files have since 3.2."""
+def _separate_outputs(tree: Document, n_outputs: int) -> list[Document]:
+    """Turn a tree with vector leaves into one for each output.
+
+    They divide its gains and covers, which files have since XGBoost 3.2.
+    """
     is_leaf = np.asarray(tree["left_children"]) == -1
     weights = np.array(tree["base_weights"], np.float32).reshape(-1, n_outputs)
     values = np.repeat(np.asarray(tree["split_conditions"], np.float32)[:, None], n_outputs, axis=1)
@@ -125,8 +135,8 @@ def _part_outputs(tree: Document, n_outputs: int) -> list[Document]:
         values[is_leaf] = weights[is_leaf]
     shared = {
         "lacks_covers": "sum_hessian" not in tree,
-        "sum_hessian": np.divide(tree.get("sum_hessian", is_leaf * n_outputs), n_outputs),
-        "loss_changes": np.divide(tree.get("loss_changes", is_leaf * 0), n_outputs),
+        "sum_hessian": np.divide(tree.get("sum_hessian", np.where(is_leaf, n_outputs, 0)), n_outputs),
+        "loss_changes": np.divide(tree.get("loss_changes", np.zeros(len(is_leaf))), n_outputs),
     }
     return [
         tree | shared | {"split_conditions": values[:, output], "base_weights": weights[: len(is_leaf), output]}
@@ -135,39 +145,54 @@ def _part_outputs(tree: Document, n_outputs: int) -> list[Document]:
 
 
 def attach_sets(
-    trees: Trees, nodes: np.ndarray, intercept: np.ndarray, listed: Listed, declared: list[int], names: list[str]
+    trees: DocumentTrees,
+    nodes: np.ndarray,
+    intercept: np.ndarray,
+    listed: Listed,
+    declared: list[int],
+    names: list[str],
 ) -> tuple[Forest, Categories]:
-    """The forest, and each feature's labels. Where none are `listed`, the codes are the labels."""
-    users = np.flatnonzero(nodes["set"] >= 0)
-    features, right_codes = nodes["feature"][users], trees.right_codes(users)
+    """Give the categorical splits their sets, and return the forest and each feature's categories.
+
+    Where none are `listed`, the codes themselves are the categories.
+    """
+    set_splits = np.flatnonzero(nodes["set"] >= 0)
+    features, right_codes = nodes["feature"][set_splits], trees.right_codes(set_splits)
     require(((features >= 0) & (features < len(names))).all(), "a feature is out of range")
     numeric = set(np.unique(nodes["feature"][nodes["set"] < 0]).tolist())
     categories: Categories = [None] * len(names)
     codes = {}
     for feature in {*features.tolist(), *declared, *listed}:
-        own = np.flatnonzero(features == feature)
+        on_feature = np.flatnonzero(features == feature)
         if feature in numeric:
-            require(not len(own) and feature not in listed, f"it splits {names[feature]!r} as numbers, not categories")
+            require(
+                not len(on_feature) and feature not in listed,
+                f"it splits {names[feature]!r} as numbers, not categories",
+            )
             continue
-        used = np.unique(np.concatenate([np.empty(0, np.int64), *(right_codes[user] for user in own)]))
+        used = np.unique(np.concatenate([np.empty(0, np.int64), *(right_codes[split] for split in on_feature)]))
         if feature in listed:
             categories[feature], codes[feature] = sort_listed(listed[feature].tolist(), repr(names[feature]))
             require(
                 (used < len(listed[feature])).all(), f"it uses more categories of {names[feature]!r} than are listed"
             )
         else:
-            codes[feature] = _assume_codes(used, bool(nodes["default_left"][users[own]].all()))
+            codes[feature] = _assume_codes(used, bool(nodes["default_left"][set_splits[on_feature]].all()))
             categories[feature] = codes[feature].astype(np.float64)
 
-    def make_set(user: int) -> CategorySet:
-        return CategorySet.of(np.isin(codes[features[user]], right_codes[user], kind="table"), False)
+    def make_set(split: int) -> CategorySet:
+        return CategorySet.of(np.isin(codes[features[split]], right_codes[split], kind="table"), False)
 
-    nodes["set"][users] = np.arange(len(users))
+    nodes["set"][set_splits] = np.arange(len(set_splits))
     return Forest(nodes, trees.offsets, intercept, pool_sets(nodes, make_set)), categories
 
 
 def _assume_codes(used: np.ndarray, missing_go_left: bool) -> np.ndarray:
-    """XGBoost sends a code that no split lists left. Unless missing values go there too, it has to be a label."""
+    """Choose the categories of a feature for which the document stores none.
+
+    XGBoost sends a code that no split lists to the left, while gpuboost treats an unknown category as missing. So
+    unless missing values go left too, such codes must be categories.
+    """
     if missing_go_left:
         return used
     return np.arange(min(max(MIN_CODES, 2 * (int(used.max(initial=0)) + 1)), MAX_CODE + 1))

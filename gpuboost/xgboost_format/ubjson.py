@@ -1,4 +1,7 @@
-"""Universal Binary JSON as XGBoost uses it. A typed array is a NumPy array, so that no number passes through Python."""
+"""Encodes and decodes Universal Binary JSON (UBJSON), as far as XGBoost uses it.
+
+A typed array is a NumPy array, so that no number passes through Python.
+"""
 
 import functools
 import re
@@ -23,7 +26,7 @@ CORRUPT = "it is truncated or corrupt"
 
 
 def encode_ubjson(value: Any) -> bytes:
-    """Dicts, lists, text, integers and one-dimensional arrays."""
+    """Encode nested dicts, lists, text, integers and one-dimensional arrays."""
     parts: list[Any] = []
     _write(value, parts)
     return b"".join(parts)
@@ -58,72 +61,74 @@ _key = functools.lru_cache(_text)
 
 
 def decode_ubjson(content: bytes) -> Any:
-    """Its arrays are big-endian views of `content`."""
+    """Decode a value, or raise `ValueError`. Its arrays are big-endian views of `content`."""
     try:
         return _read(content, 0)[0]
     except (KeyError, OverflowError, ValueError, struct.error) as error:
         raise ValueError(CORRUPT) from error
 
 
-# Each of these returns what begins at `at`, and where that ends.
+# Each of these returns what begins at `position`, and where that ends.
 
 
-def _read(content: bytes, at: int) -> tuple[Any, int]:
-    marker = content[at : at + 1]
+def _read(content: bytes, position: int) -> tuple[Any, int]:
+    marker = content[position : position + 1]
     if marker == b"S":
-        return _read_text(content, at + 1)
+        return _read_text(content, position + 1)
     if marker == b"{":
-        return _read_object(content, at + 1)
+        return _read_object(content, position + 1)
     if marker == b"[":
-        return _read_array(content, at + 1)
-    return (CONSTANTS[marker], at + 1) if marker in CONSTANTS else _read_number(content, at)
+        return _read_array(content, position + 1)
+    return (CONSTANTS[marker], position + 1) if marker in CONSTANTS else _read_number(content, position)
 
 
-def _read_number(content: bytes, at: int) -> tuple[Any, int]:
-    layout = NUMBERS[content[at : at + 1]]
-    return layout.unpack_from(content, at + 1)[0], at + 1 + layout.size
+def _read_number(content: bytes, position: int) -> tuple[Any, int]:
+    layout = NUMBERS[content[position : position + 1]]
+    return layout.unpack_from(content, position + 1)[0], position + 1 + layout.size
 
 
-def _read_text(content: bytes, at: int) -> tuple[str, int]:
-    size, at = _read_number(content, at)
-    require(0 <= size <= len(content) - at, CORRUPT)
-    return content[at : at + size].decode(), at + size
+def _read_text(content: bytes, position: int) -> tuple[str, int]:
+    size, position = _read_number(content, position)
+    require(0 <= size <= len(content) - position, CORRUPT)
+    return content[position : position + size].decode(), position + size
 
 
-def _read_count(content: bytes, at: int) -> tuple[int | None, int]:
-    """A container has either a count or an end."""
-    if not content.startswith(b"#", at):
-        return None, at
-    count, at = _read_number(content, at + 1)
-    require(0 <= count <= len(content) - at, CORRUPT)
-    return count, at
+def _read_count(content: bytes, position: int) -> tuple[int | None, int]:
+    """Read a container's number of items, or None if it ends with a closing bracket instead."""
+    if not content.startswith(b"#", position):
+        return None, position
+    count, position = _read_number(content, position + 1)
+    require(0 <= count <= len(content) - position, CORRUPT)
+    return count, position
 
 
-def _read_object(content: bytes, at: int) -> tuple[dict[str, Any], int]:
-    members, (count, at) = dict[str, Any](), _read_count(content, at)
+def _read_object(content: bytes, position: int) -> tuple[dict[str, Any], int]:
+    members, (count, position) = dict[str, Any](), _read_count(content, position)
     while len(members) != count:
-        if (match := ARRAY_MEMBER.match(content, at)) and match[1][0] == len(name := match[2]):
-            at = match.end()
-            array = members[name.decode()] = np.frombuffer(content, DTYPES[match[3]], int.from_bytes(match[4]), at)
-            at += array.nbytes
-        elif count is None and content.startswith(b"}", at):
-            return members, at + 1
+        if (match := ARRAY_MEMBER.match(content, position)) and match[1][0] == len(name := match[2]):
+            position = match.end()
+            array = members[name.decode()] = np.frombuffer(
+                content, DTYPES[match[3]], int.from_bytes(match[4]), position
+            )
+            position += array.nbytes
+        elif count is None and content.startswith(b"}", position):
+            return members, position + 1
         else:
-            key, at = _read_text(content, at)
-            members[key], at = _read(content, at)
-    return members, at
+            key, position = _read_text(content, position)
+            members[key], position = _read(content, position)
+    return members, position
 
 
-def _read_array(content: bytes, at: int) -> tuple[Any, int]:
-    if content.startswith(b"$", at):
-        dtype, (count, at) = DTYPES[content[at + 1 : at + 2]], _read_count(content, at + 2)
+def _read_array(content: bytes, position: int) -> tuple[Any, int]:
+    if content.startswith(b"$", position):
+        dtype, (count, position) = DTYPES[content[position + 1 : position + 2]], _read_count(content, position + 2)
         require(count is not None, CORRUPT)
-        array = np.frombuffer(content, dtype, count or 0, at)
-        return array, at + array.nbytes
-    items, (count, at) = list[Any](), _read_count(content, at)
+        array = np.frombuffer(content, dtype, count or 0, position)
+        return array, position + array.nbytes
+    items, (count, position) = list[Any](), _read_count(content, position)
     while len(items) != count:
-        if count is None and content.startswith(b"]", at):
-            return items, at + 1
-        item, at = _read(content, at)
+        if count is None and content.startswith(b"]", position):
+            return items, position + 1
+        item, position = _read(content, position)
         items.append(item)
-    return items, at
+    return items, position

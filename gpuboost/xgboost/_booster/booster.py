@@ -48,6 +48,35 @@ FREE_TO_CHANGE = {"learning_rate", "verbosity", "validate_parameters"}  # betwee
 
 
 class Booster:
+    """A boosted model with its parameters. `train` makes one, and so does loading a file.
+
+    Indexing picks rounds: `booster[:10]` is a new booster with the first ten.
+
+    Parameters
+    ----------
+    params : dict, or list of (name, value), optional
+        XGBoost's parameters.
+    cache : sequence of DMatrix, optional
+        Matrices from which to take the features' number, names and types.
+    model_file : str, path, bytes or Booster, optional
+        A model file, the result of `save_raw`, or a booster to copy.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> dtrain = xgb.DMatrix(X, y)
+    >>> booster = xgb.Booster({"objective": "binary:logistic"}, [dtrain])
+    >>> for iteration in range(3):
+    ...     booster.update(dtrain, iteration)
+    >>> booster.predict(dtrain).shape
+    (20,)
+    >>> xgb.Booster(model_file=booster[:2].save_raw()).num_boosted_rounds()
+    2
+    """
+
     def __init__(
         self, params: Parameters | None = None, cache: Sequence[DMatrix] | None = None, model_file: Any = None
     ) -> None:
@@ -89,14 +118,22 @@ class Booster:
         self._features = self._features.completed_by(matrix, has_trees=self.num_boosted_rounds() > 0)
 
     def num_boosted_rounds(self) -> int:
+        """Return the number of rounds. Each has `num_parallel_tree` trees for each output."""
         if self._updater is not None:
             return self._updater.n_rounds // self._settings.n_parallel
         return 0 if self._fitted is None else self._fitted.forest.n_rounds // self._settings.n_parallel
 
     def num_features(self) -> int:
+        """Return the number of features, or 0 before the booster has seen data or loaded a model."""
         return self._features.n_features
 
     def reset(self) -> Self:
+        """Release the memory that training holds. The model stays as it is.
+
+        Returns
+        -------
+        self
+        """
         self._last_predictor = None
         if self._updater is not None:
             self._fitted = self._updater.model()
@@ -104,6 +141,15 @@ class Booster:
         return self
 
     def set_param(self, params: Parameters | str, value: Any = None) -> None:
+        """Set parameters for the rounds to come. A new objective or base score also changes predictions.
+
+        Parameters
+        ----------
+        params : str, dict, or list of (name, value)
+            One name, or several names with their values. Values of `eval_metric` join the earlier ones.
+        value : optional
+            The value, if `params` is one name.
+        """
         settings, n_parallel = copy.copy(self._settings), self._settings.n_parallel
         changed = settings.update({params: value} if isinstance(params, str) else params)
         if settings.n_parallel != n_parallel and self.num_boosted_rounds():
@@ -115,12 +161,32 @@ class Booster:
         self._settings.given = settings.given  # in place, since the updater shares the object
 
     def attr(self, key: str) -> str | None:
+        """Return one attribute.
+
+        Parameters
+        ----------
+        key : str
+            Its name.
+
+        Returns
+        -------
+        str or None
+            None if it is not set.
+        """
         return self._attributes.get(key)
 
     def attributes(self) -> dict[str, str]:
+        """Return all attributes, as a dict of text sorted by name."""
         return dict(sorted(self._attributes.items()))
 
     def set_attr(self, **kwargs: Any) -> None:
+        """Set attributes, which are saved with the model.
+
+        Parameters
+        ----------
+        **kwargs
+            Values by name. Each is kept as text, and None deletes the attribute.
+        """
         merged = self._attributes | kwargs
         self._attributes = {key: str(value) for key, value in merged.items() if value is not None}
 
@@ -131,6 +197,10 @@ class Booster:
 
     @property
     def best_iteration(self) -> int:
+        """The best round of early stopping, counted from 0.
+
+        `predict` still uses all rounds, unless it is given `iteration_range=(0, best_iteration + 1)`.
+        """
         return int(self._early_stopping_attr("best_iteration"))
 
     @best_iteration.setter
@@ -139,6 +209,7 @@ class Booster:
 
     @property
     def best_score(self) -> float:
+        """The score of the best round. It exists only after early stopping."""
         return float(self._early_stopping_attr("best_score"))
 
     @best_score.setter
@@ -147,6 +218,7 @@ class Booster:
 
     @property
     def feature_names(self) -> list[str] | None:
+        """The features' names, or None. They can be set."""
         return copy.copy(self._features.names)
 
     @feature_names.setter
@@ -155,6 +227,7 @@ class Booster:
 
     @property
     def feature_types(self) -> list[str] | None:
+        """The features' types as `DMatrix` spells them, or None. They can be set."""
         return copy.copy(self._features.types)
 
     @feature_types.setter
@@ -162,12 +235,35 @@ class Booster:
         self._features = dataclasses.replace(self._features, types=None if types is None else list(types) or None)
 
     def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        """Return the categories that the model knows for each categorical feature.
+
+        Parameters
+        ----------
+        export_to_arrow : bool, default False
+            Has no effect: the result always has `to_arrow`.
+
+        Returns
+        -------
+        Categories
+            Pass it as `feature_types` to give another data frame the same codes.
+        """
         features = self._features
         return Categories(features.categories, features.names or list(map(str, range(features.n_features))))
 
     # Training
 
     def update(self, dtrain: DMatrix, iteration: int, fobj: CustomObjective | None = None) -> None:
+        """Add one round. Bins and margins are kept from one call to the next.
+
+        Parameters
+        ----------
+        dtrain : DMatrix
+            The training data.
+        iteration : int
+            The round's number, which is passed on to an `Objective`.
+        fobj : callable or Objective, optional
+            A custom objective: `fobj(margins, dtrain)` returns the gradient and the Hessian.
+        """
         if fobj is None:
             self._add_round(dtrain)
         else:
@@ -176,6 +272,19 @@ class Booster:
     def boost(
         self, dtrain: DMatrix, iteration: int, grad: Any = None, hess: Any = None, fobj: CustomObjective | None = None
     ) -> None:
+        """Add one round that fits the given gradients, or those of `fobj`. Row weights are not applied.
+
+        Parameters
+        ----------
+        dtrain : DMatrix
+            The training data.
+        iteration : int
+            The round's number, which is passed on to an `Objective`.
+        grad, hess : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            The loss's first and second derivatives by the margin. Give these or `fobj`.
+        fobj : callable or Objective, optional
+            A custom objective: `fobj(margins, dtrain)` returns the gradient and the Hessian.
+        """
         if (fobj is None) == (grad is None) or (grad is None) != (hess is None):
             raise ValueError("Provide either the objective, or the gradient and hessian, not both.")
         self._adopt_features(dtrain)
@@ -227,12 +336,46 @@ class Booster:
     def eval_set(
         self, evals: Evals, iteration: int = 0, feval: CustomMetric | None = None, output_margin: bool = True
     ) -> str:
+        """Score the model on several sets.
+
+        Parameters
+        ----------
+        evals : sequence of (DMatrix, str)
+            The sets and their names.
+        iteration : int, default 0
+            The number that starts the line.
+        feval : callable, optional
+            A custom metric: `feval(predictions, matrix)` returns a name and a score, or a list of those.
+        output_margin : bool, default True
+            Give `feval` margins in place of predictions.
+
+        Returns
+        -------
+        str
+            `[iteration]`, and then a tab and `set-metric:score` for each score.
+        """
         cells = [f"\t{name}-{metric}:{value:.17f}" for name, metric, value in self._evaluate(evals)]
         custom = self._evaluate_custom(evals, feval, output_margin)
         cells += [f"\t{name}-{metric}:{value:.6f}" for name, metric, value in custom]
         return f"[{iteration}]{''.join(cells)}"
 
     def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
+        """Score the model on one set.
+
+        Parameters
+        ----------
+        data : DMatrix
+            The set, with its labels.
+        name : str, default "eval"
+            Its name in the result.
+        iteration : int, default 0
+            The number that starts the line.
+
+        Returns
+        -------
+        str
+            A line as from `eval_set`.
+        """
         return self.eval_set([(data, name)], iteration)
 
     def _evaluate(self, evals: Evals) -> Scores:
@@ -279,6 +422,38 @@ class Booster:
         iteration_range: tuple[int, int] = (0, 0),
         strict_shape: bool = False,
     ) -> np.ndarray:
+        """Predict for a matrix. By default all rounds count, even after early stopping.
+
+        Parameters
+        ----------
+        data : DMatrix
+            The rows.
+        output_margin : bool, default False
+            Return the margins, without the objective's link.
+        pred_leaf : bool, default False
+            Return each row's leaf in each tree.
+        pred_contribs : bool, default False
+            Return SHAP values, with the bias as the last column.
+        approx_contribs : bool, default False
+            Use Saabas's faster approximation for those values.
+        pred_interactions : bool, default False
+            Return SHAP interaction values, as a square matrix for each row.
+        validate_features : bool, default True
+            Check that the feature names are those of the fit.
+        training : bool, default False
+            Has no effect, since there is no dropout.
+        iteration_range : (int, int), default (0, 0)
+            The first round to use, and the one after the last. An end of 0 means all rounds.
+        strict_shape : bool, default False
+            Keep the axis of the outputs even if there is only one.
+
+        Returns
+        -------
+        float32 array
+            Of shape (n_rows, n_outputs) for predictions and margins, (n_rows, n_outputs, n_features + 1) for SHAP
+            values, and with that last axis twice for interactions. Leaves have the shape (n_rows, n_trees), or with
+            `strict_shape` (n_rows, n_rounds, n_outputs, num_parallel_tree).
+        """
         if not isinstance(data, DMatrix):
             raise TypeError(f"Expecting data to be a DMatrix object, got: {type(data)}. See also `inplace_predict`.")
         if sum(map(bool, (output_margin, pred_leaf, pred_contribs, pred_interactions))) > 1:
@@ -313,6 +488,30 @@ class Booster:
         base_margin: Any = None,
         strict_shape: bool = False,
     ) -> Array:
+        """Predict for an array, a data frame or a sparse matrix, with no `DMatrix`.
+
+        Parameters
+        ----------
+        data : array, data frame or sparse matrix of shape (n_rows, n_features)
+            The rows.
+        iteration_range : (int, int), default (0, 0)
+            The first round to use, and the one after the last. An end of 0 means all rounds.
+        predict_type : {"value", "margin"}, default "value"
+            Whether to apply the objective's link.
+        missing : float, default NaN
+            A value that means missing, as NaN does.
+        validate_features : bool, default True
+            Check that the feature names are those of the fit.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Each row's starting margin, in place of the base score.
+        strict_shape : bool, default False
+            Keep the axis of the outputs even if there is only one.
+
+        Returns
+        -------
+        float32 array of shape (n_rows,) or (n_rows, n_outputs)
+            A CuPy array if the rows are on a GPU.
+        """
         if predict_type not in ("value", "margin"):
             raise XGBoostError(f'predict_type must be "value" or "margin", not {predict_type!r}.')
         if isinstance(data, DMatrix):
@@ -339,38 +538,138 @@ class Booster:
     # Inspection
 
     def get_dump(self, fmap: FeatureMap = "", with_stats: bool = False, dump_format: str = "text") -> list[str]:
+        """Write out each tree as text.
+
+        Parameters
+        ----------
+        fmap : str or path, optional
+            A feature map: a text file with a line of index, name and type for each feature.
+        with_stats : bool, default False
+            Also show each node's cover and each split's gain.
+        dump_format : {"text", "json", "dot"}, default "text"
+            The notation.
+
+        Returns
+        -------
+        list of str
+        """
         snapshot = self._snapshot()
         with as_xgboost_error():
             trees = dump_trees(snapshot.model_as_saved(), dump_format, with_stats, fmap, self._features.types)
         return snapshot.in_xgboost_order(trees)
 
     def dump_model(self, fout: Any, fmap: FeatureMap = "", with_stats: bool = False, dump_format: str = "text") -> None:
+        """Write the trees of `get_dump` to a file. Unlike that of `save_model`, it cannot be loaded.
+
+        Parameters
+        ----------
+        fout : str, path or open text file
+            Where to write.
+        fmap : str or path, optional
+            A feature map: a text file with a line of index, name and type for each feature.
+        with_stats : bool, default False
+            Also show each node's cover and each split's gain.
+        dump_format : {"text", "json", "dot"}, default "text"
+            The notation.
+        """
         write_dump(self.get_dump(fmap, with_stats, dump_format), fout, dump_format)
 
     def get_score(self, fmap: FeatureMap = "", importance_type: str = "weight") -> dict[str, float]:
+        """Return the importance of each feature that a tree splits on.
+
+        Parameters
+        ----------
+        fmap : str or path, optional
+            A feature map: a text file with a line of index, name and type for each feature.
+        importance_type : {"weight", "gain", "cover", "total_gain", "total_cover"}, default "weight"
+            The number of the feature's splits, their mean gain or cover, or their total gain or cover.
+
+        Returns
+        -------
+        dict of str to float
+        """
         with as_xgboost_error():
             scores = score_features(self._snapshot().named_model(), importance_type, fmap)
         return {name: float(np.float32(score)) for name, score in scores.items()}
 
     def get_fscore(self, fmap: FeatureMap = "") -> dict[str, float]:
+        """Return the number of splits on each feature that has any.
+
+        Parameters
+        ----------
+        fmap : str or path, optional
+            A feature map: a text file with a line of index, name and type for each feature.
+
+        Returns
+        -------
+        dict of str to float
+        """
         return self.get_score(fmap)
 
     def trees_to_dataframe(self, fmap: FeatureMap = "") -> Any:
+        """Return the trees as a table with a row for each node.
+
+        Parameters
+        ----------
+        fmap : str or path, optional
+            A feature map: a text file with a line of index, name and type for each feature.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Yes is the child for `x < Split`, for the codes in Category, or for an indicator that is present.
+        """
         return trees_frame(self._snapshot(), fmap)
 
     def get_split_value_histogram(
         self, feature: str, fmap: FeatureMap = "", bins: int | None = None, as_pandas: bool = True
     ) -> Any:
+        """Return a histogram of the thresholds at which trees split a numeric feature.
+
+        Parameters
+        ----------
+        feature : str
+            The feature's name.
+        fmap : str or path, optional
+            A feature map: a text file with a line of index, name and type for each feature.
+        bins : int, optional
+            The largest number of bins. The default is the number of distinct thresholds.
+        as_pandas : bool, default True
+            Return a data frame if pandas is installed.
+
+        Returns
+        -------
+        pandas.DataFrame or array of shape (n_bins, 2)
+            The upper edge and the count of each bin that is not empty.
+        """
         return split_value_histogram(self._snapshot(), feature, fmap, bins, as_pandas)
 
     # Files, copies and slices
 
     def save_model(self, fname: str | os.PathLike[str]) -> None:
+        """Save the model in XGBoost's own format. Training parameters are not saved.
+
+        Parameters
+        ----------
+        fname : str or path
+            The file is JSON if this ends in .json, and else UBJSON.
+        """
         path = os.path.expanduser(fname)
         with as_xgboost_error():
             write_document(self._document(), path)
 
     def save_raw(self, raw_format: str = "ubj") -> bytearray:
+        """Return the content of the file that `save_model` writes.
+
+        Parameters
+        ----------
+        raw_format : {"ubj", "json"}, default "ubj"
+            UBJSON or JSON.
+
+        Returns
+        -------
+        bytearray
+        """
         with as_xgboost_error():
             return bytearray(encode_document(self._document(), raw_format))
 
@@ -381,6 +680,13 @@ class Booster:
         return to_document(self._snapshot(), self._attributes, estimates_base_score)
 
     def load_model(self, fname: str | os.PathLike[str] | bytes | bytearray) -> None:
+        """Replace the model by one that this class, or XGBoost 1.7 to 3.x, saved.
+
+        Parameters
+        ----------
+        fname : str, path or bytes
+            A JSON or UBJSON model file, or its content.
+        """
         source = fname if isinstance(fname, bytes | bytearray) else os.path.expanduser(fname)
         with as_xgboost_error():
             loaded = from_document(read_document(source))
@@ -392,9 +698,17 @@ class Booster:
         self._updater = self._old_trees = None
 
     def save_config(self) -> str:
+        """Return the parameters as JSON text, laid out as XGBoost does. `load_config` reads them back."""
         return write_config(self._snapshot())
 
     def load_config(self, config: str) -> None:
+        """Take the parameters of a configuration. Those that describe the model itself stay.
+
+        Parameters
+        ----------
+        config : str
+            The result of `save_config`, from this class or from XGBoost.
+        """
         with as_xgboost_error():
             params = read_config(config)
         self.reset()
@@ -402,6 +716,7 @@ class Booster:
         self.set_param(params)
 
     def copy(self) -> Self:
+        """Return a copy that can be trained or changed without affecting this booster."""
         return copy.copy(self)
 
     def __getitem__(self, rounds: Any) -> Self:

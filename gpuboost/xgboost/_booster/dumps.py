@@ -1,4 +1,4 @@
-"""Trees as XGBoost prints them. Nodes have the numbers that `apply` gives."""
+"""Prints trees in XGBoost's text, JSON and Graphviz notations. Nodes have the numbers that `apply` gives."""
 
 import functools
 import json
@@ -21,6 +21,8 @@ FeatureMap = str | os.PathLike[str]
 
 
 class Node(NamedTuple):
+    """One node, with its numbers already spelled as a dump shows them."""
+
     number: int
     left: int  # -1 in a leaf, whose condition is its value
     name: str
@@ -49,7 +51,7 @@ def dump_trees(
     feature_types: Sequence[str] | None = None,
     categories: Any = None,
 ) -> list[str]:
-    """One text for each tree. `dump_format` is text, json or dot; dot may be followed by a colon and JSON options."""
+    """Return a text for each tree. `dump_format` is text, json or dot, which may end in a colon and JSON options."""
     style, _, options = dump_format.partition(":")
     if style not in ("text", "json", "dot"):
         raise ValueError(f"dump_format must be 'text', 'json' or 'dot', not {dump_format!r}.")
@@ -75,7 +77,7 @@ def write_dump(trees: list[str], target: Any, dump_format: str) -> None:
 
 
 def describe_features(model: Model, fmap: FeatureMap, types: Sequence[str] | None) -> tuple[list[str], list[str]]:
-    """Names and types. A feature map has a line of index, name and type for each feature."""
+    """Return the features' names and types. A feature map's lines of index, name and type override them."""
     names, kinds = list(model.names), list(types or ["q"] * model.n_features)
     if os.fspath(fmap):
         lines = [line.split() for line in Path(fmap).expanduser().read_text("utf-8").splitlines() if line.strip()]
@@ -89,6 +91,7 @@ def describe_features(model: Model, fmap: FeatureMap, types: Sequence[str] | Non
 def _list_nodes(
     model: Model, names: list[str], kinds: list[str], with_stats: bool, categories: Any
 ) -> Iterator[list[Node]]:
+    """Yield the nodes of each tree."""
     forest, (codes, _) = model.forest, assign_codes(model, read_listed(categories, model.names))
 
     def describe(index: int, fields: tuple[Any, ...]) -> Node:
@@ -111,7 +114,7 @@ def _list_nodes(
 
 
 def round_nodes(forest: Forest) -> np.ndarray:
-    """The nodes with the numbers that XGBoost would hold."""
+    """Return a copy of the nodes with the numbers that XGBoost would hold."""
     nodes = forest.nodes.copy()
     nodes["threshold"], nodes["gain"] = narrow_thresholds(nodes["threshold"]), narrow(GAIN_FACTOR * nodes["gain"])
     nodes["value"], nodes["cover"] = narrow(nodes["value"]), narrow(nodes["cover"])
@@ -168,7 +171,7 @@ def _as_json(nodes: list[Node]) -> str:
 
 
 def _as_dot(nodes: list[Node], options: Mapping[str, Any]) -> str:
-    """The options are those that XGBoost's `to_graphviz` sends."""
+    """Write a tree for Graphviz. The options are those that XGBoost's `to_graphviz` sends."""
     colors = {"yes_color": "#0000FF", "no_color": "#FF0000"} | options.get("edge", {})
     head = f"    graph [ rankdir={options.get('rankdir', 'TB')} ]\n"
     head += "".join(f'    graph [ {name}="{value}" ]\n' for name, value in options.get("graph_attrs", {}).items())

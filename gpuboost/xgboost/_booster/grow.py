@@ -1,4 +1,4 @@
-"""The session that grows new trees."""
+"""The updaters that grow new trees."""
 
 import dataclasses
 
@@ -34,7 +34,10 @@ from gpuboost.xgboost.config import XGBoostError
 
 
 class GrowUpdater(Updater):
-    """It may grow a batch of rounds ahead, and then hands them out one by one."""
+    """Grows trees with the native grower.
+
+    To save calls, it may grow a batch of rounds at once. The next calls of `add_round` then only count them in.
+    """
 
     def __init__(
         self,
@@ -46,7 +49,7 @@ class GrowUpdater(Updater):
         is_new: bool,
         n_expected: int,
     ) -> None:
-        """If `is_new`, `start` has no trees and its base score is still open."""
+        """Set up the grower. If `is_new`, `start` has no trees, and its base score is chosen here."""
         super().__init__(matrix, categories, start, settings, gradients)
         backend = self.backend
         with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
@@ -68,6 +71,7 @@ class GrowUpdater(Updater):
         self.codes = data.categories
 
     def _bin(self, start: Model) -> tuple[Dataset, Table | None]:
+        """Return the binned matrix, and its raw rows if it still has them."""
         matrix, settings = self.matrix, self.settings
         if matrix._bins_at_once and settings.tree_method in ("exact", "approx"):
             raise XGBoostError(f"Only the `hist` tree method takes a QuantileDMatrix, not {settings.tree_method}.")
@@ -85,6 +89,7 @@ class GrowUpdater(Updater):
         return data, table
 
     def _split_options(self, data: Dataset) -> SplitOptions:
+        """Translate `max_cat_to_onehot`, `max_cat_threshold` and the feature weights."""
         settings = self.settings
         sizes = {feature: data.categories[feature].max(initial=0) + 1 for feature in data.codes}  # type: ignore[union-attr]
         limit = max(settings["max_cat_to_onehot"], 4)  # every split of three categories sets one apart
@@ -97,6 +102,7 @@ class GrowUpdater(Updater):
         )
 
     def _plan(self, data: Dataset, n_expected: int) -> Plan:
+        """Return the native plan for these settings, with XGBoost's form of the objective."""
         settings = self.settings
         given = settings.tree_params(self.matrix.feature_names, data.n_features)
         given["n_estimators"] = n_expected * self.n_parallel
@@ -111,6 +117,7 @@ class GrowUpdater(Updater):
         return dataclasses.replace(make_plan(check_params(given), data), objective=objective, n_outputs=n_outputs)
 
     def _in_parallel(self, plan: Plan) -> Plan:
+        """Make the parallel trees of a round use the same gradients, as supplied ones already do."""
         if self.n_parallel == 1 or self.gradients is not None:
             return plan
         return dataclasses.replace(
@@ -155,7 +162,7 @@ class GrowUpdater(Updater):
 
 
 class EmptyDataUpdater(Updater):
-    """For a matrix with no rows, where XGBoost goes on with trees that add nothing."""
+    """Adds trees of one leaf with the value 0, as XGBoost does for a matrix with no rows."""
 
     def add_round(self, gradients: Gradients | None, n_expected: int) -> None:
         if not self.forests:

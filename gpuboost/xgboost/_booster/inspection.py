@@ -1,4 +1,4 @@
-"""The splits as XGBoost reports them: importances and a data frame, with doubled gains and float32 thresholds."""
+"""Reports a booster's splits as importances, a table and a histogram, with XGBoost's gains and float32 thresholds."""
 
 import dataclasses
 from typing import Any
@@ -24,7 +24,7 @@ COLUMN_TYPES = {
 
 
 def score_features(model: Model, importance_type: str = "weight", fmap: FeatureMap = "") -> dict[str, float]:
-    """As `get_score`: only the features that are split on."""
+    """Return the importances of `Booster.get_score`, for the features that are split on."""
     if importance_type not in IMPORTANCE_TYPES:
         raise ValueError(f"importance_type must be one of {IMPORTANCE_TYPES}, not {importance_type!r}.")
     totals = feature_totals(model.forest, model.n_features)
@@ -37,11 +37,11 @@ def score_features(model: Model, importance_type: str = "weight", fmap: FeatureM
 
 
 def tabulate_trees(model: Model, fmap: FeatureMap = "", categories: Any = None) -> Any:
-    """As `trees_to_dataframe`, in which Category lists the codes that go to Yes."""
+    """Return a pandas frame with a row for each node, in which Category lists the codes that go to Yes."""
     forest = dataclasses.replace(model.forest, nodes=round_nodes(model.forest))
     codes, _ = assign_codes(model, read_listed(categories, model.names))
-    labels = [codes.get(feature) for feature in range(model.n_features)]
-    frame = trees_to_dataframe(forest, Schema(list(describe_features(model, fmap, None)[0]), labels))
+    listed = [codes.get(feature) for feature in range(model.n_features)]
+    frame = trees_to_dataframe(forest, Schema(list(describe_features(model, fmap, None)[0]), listed))
     has_set = forest.nodes["set"] >= 0
     frame.loc[has_set, ["Yes", "No"]] = frame.loc[has_set, ["No", "Yes"]].to_numpy()
     frame["Category"] = frame["Category"].map(sorted, na_action="ignore")

@@ -1,4 +1,4 @@
-"""`process_type="update"`: the session that refreshes or prunes the trees of an earlier fit."""
+"""The refresh and prune updaters of `process_type="update"`, which rework the trees of an earlier fit."""
 
 import dataclasses
 
@@ -25,7 +25,7 @@ SCALE = 2.0**64  # the formulas take sums in units so fine that less than one is
 
 
 class RefreshPruneUpdater(Updater):
-    """Each round passes the next round of `old_trees` through the updaters."""
+    """Passes one round of `old_trees` at a time through the steps that the parameter `updater` lists."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class RefreshPruneUpdater(Updater):
         return self.margins(self.matrix).astype(np.float32)
 
     def _refresh(self, trees: Forest) -> Forest:
-        """The same splits with the covers, gains and values of these rows."""
+        """Return the same splits with the covers, gains and values that this matrix's rows give them."""
         settings, nodes = self.settings, trees.nodes.copy()
         gradients, hessians = self._sum_gradients(trees)
         max_step = settings.max_delta_step or HUGE
@@ -94,7 +94,7 @@ class RefreshPruneUpdater(Updater):
         return dataclasses.replace(trees, nodes=nodes)
 
     def _sum_gradients(self, trees: Forest) -> np.ndarray:
-        """Each node's sums of gradients and of Hessians, of shape (2, n_nodes)."""
+        """Return each node's sums of gradients and of Hessians, as float64 of shape (2, n_nodes)."""
         backend, targets = self.backend, self.targets
         evaluator = self._evaluator(self.matrix, scored=False)
         n_rows, n_outputs = evaluator.margins.shape
@@ -117,6 +117,7 @@ class RefreshPruneUpdater(Updater):
 def _steps_and_scores(
     g: np.ndarray, h: np.ndarray, bounds: np.ndarray, scaled_params: np.ndarray, steps: np.ndarray, scores: np.ndarray
 ) -> None:
+    """Fill in each node's Newton step and score from its sums, by the grower's own formulas."""
     for node in range(len(g)):
         if h[node] > 0:
             steps[node] = leaf_step(g[node], h[node], bounds[0], scaled_params[0])

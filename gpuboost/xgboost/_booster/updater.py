@@ -1,4 +1,4 @@
-"""What lives between the calls of `Booster.update`, with the margins of every matrix that it is asked about."""
+"""The base of the updaters, which add rounds to a booster, and their prediction cache."""
 
 import abc
 import dataclasses
@@ -39,7 +39,10 @@ def make_evaluator(
     backend: Backend,
     scored: bool,
 ) -> Evaluator:
-    """It starts at the model's intercept. Unless `scored`, it has no metrics, and needs no labels."""
+    """Return an evaluator of a matrix that starts at the model's intercept, before any tree.
+
+    Unless `scored`, it has no metrics and needs no labels.
+    """
     table, has_groups = Table(matrix._aligned(categories, model.n_features), None), len(matrix.get_group()) > 0
     names = metric_names(settings) if scored else []
     fields: dict[str, Any] = {"y": np.zeros(table.n_rows, np.float32), "base_margin": matrix._info.get("base_margin")}
@@ -69,7 +72,11 @@ class CacheEntry:
 
 
 class Updater(abc.ABC):
-    """Adds rounds to `start` from one matrix. Rounds here are gpuboost's."""
+    """Adds rounds to the model `start` from one matrix, and lives from one call of `Booster.update` to the next.
+
+    It caches the margins of every matrix that it is asked about. `n_rounds` counts the native model's rounds, of which
+    `n_parallel` make one of XGBoost's.
+    """
 
     def __init__(
         self, matrix: DMatrix, categories: CategoryLists, start: Model, settings: Settings, gradients: Gradients | None
@@ -92,9 +99,10 @@ class Updater(abc.ABC):
 
     @abc.abstractmethod
     def add_round(self, gradients: Gradients | None, n_expected: int) -> None:
-        """Add one of XGBoost's rounds. `n_expected` of them are to come with these settings."""
+        """Add one of XGBoost's rounds. `n_expected` of them are likely to come with these settings."""
 
     def model(self) -> Model:
+        """Return the model with the rounds added so far."""
         if self._model.forest.n_rounds != self.n_rounds:
             forest = in_float32(join_forests([self.start.forest, *self.forests]))
             self._model = dataclasses.replace(self.start, forest=forest)
@@ -102,14 +110,15 @@ class Updater(abc.ABC):
 
     @abc.abstractmethod
     def training_margins(self) -> np.ndarray:
-        """Float32 (n_rows, n_outputs). Only with a custom objective."""
+        """Return the training rows' margins for a custom objective, as float32 of shape (n_rows, n_outputs)."""
 
     @property
     def is_ahead(self) -> bool:
-        """Whether `forests` has rounds that are not handed out yet."""
+        """Whether `forests` has rounds that `add_round` has not been asked for yet."""
         return False
 
     def _fields(self, start: Model) -> dict[str, Any]:
+        """Return the training rows' y, weight, qid and base_margin, as a Dataset takes them."""
         matrix, settings = self.matrix, self.settings
         if self.gradients is None:
             return read_fields(matrix, settings, needs_queries=settings.objective.startswith("rank:"))
@@ -118,12 +127,15 @@ class Updater(abc.ABC):
         return {"y": y, "weight": None, "qid": None, "base_margin": matrix._info.get("base_margin")}
 
     def _give_gradients(self, y: Array, margins: Array) -> Gradients | None:
+        """Act as the native custom objective, by returning the gradients that the caller supplied."""
         return self.gradients
 
     def can_continue(self, matrix: DMatrix, is_custom: bool) -> bool:
+        """Return whether the next round has the same unchanged matrix and the same source of gradients."""
         return matrix is self.matrix and matrix._info is self.info and is_custom == (self.gradients is not None)
 
     def scores(self, matrix: DMatrix) -> dict[str, float]:
+        """Return each built-in metric's score on a matrix after the current round."""
         index = self.n_rounds - self.start.forest.n_rounds - 1
         return {name: curve[index] for name, curve in self._evaluator(matrix, scored=True).curves.items()}
 

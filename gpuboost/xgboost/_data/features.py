@@ -1,4 +1,4 @@
-"""A user's X as XGBoost reads it: float32, with categories as codes, and with absent entries missing."""
+"""Reads a user's X as XGBoost does: as float32, with categories as codes, and with absent entries missing."""
 
 import numbers
 from dataclasses import dataclass, field, replace
@@ -20,21 +20,27 @@ from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
 FLOAT = np.dtype(np.float32)
 CATEGORICAL = "c"
 
-CategoryLists = dict[int, list[Any]]  # for the category columns of a frame, the label of each code
+CategoryLists = dict[int, list[Any]]  # for the category columns of a frame, the category of each code
 
 
 @dataclass(frozen=True)
 class Categories:
-    """The result of `get_categories`. As `feature_types`, it makes a frame take the same codes."""
+    """The result of `get_categories`. Passed as `feature_types`, it gives another data frame the same codes."""
 
     by_feature: CategoryLists
     names: list[str]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "labels" in state:  # the field's name in version 0.1.0
+            vars(self)["by_feature"] = vars(self).pop("labels")
+
     def empty(self) -> bool:
+        """Return whether no feature has categories."""
         return not self.by_feature
 
     def to_arrow(self) -> list[tuple[str, Any]]:
-        """Each feature's name, with an Arrow array of its labels or None."""
+        """Return each feature's name, with an Arrow array of its categories or None."""
         import pyarrow
 
         arrays = {feature: pyarrow.array(categories) for feature, categories in self.by_feature.items()}
@@ -43,7 +49,7 @@ class Categories:
 
 @dataclass(frozen=True)
 class Features:
-    """Unless they were read with `copy`, `values` may share the memory of X."""
+    """The values of X, and what it says of its columns. Unless read with `copy`, they may share the memory of X."""
 
     values: Array  # float32 (n_rows, n_features), or `SparseMatrix`
     names: list[str] | None = None
@@ -52,6 +58,7 @@ class Features:
 
 
 def read_features(X: Any, missing: float | None, enable_categorical: bool = True, copy: bool = False) -> Features:
+    """Read an array, a list, a sparse matrix, a series or a data frame, on the device where it lives."""
     X = _as_table(X)
     if (frame := as_frame(X)) is None:
         return Features(_blank_out(_read_array(X), missing, copy))
@@ -74,7 +81,7 @@ def read_features(X: Any, missing: float | None, enable_categorical: bool = True
 
 
 def _read_codes(frame: nw.DataFrame[Any], name: str) -> tuple[Array, list[Any]]:
-    """A category column's own codes, with NaN for null, and their labels."""
+    """Return a category column's own codes, with NaN for null, and the category of each code."""
     if frame.implementation.is_pandas() and hasattr(array := frame.to_native()[name].array, "codes"):
         return np.where(array.codes < 0, FLOAT.type(np.nan), array.codes), _as_categories(
             array.categories.tolist(), name
@@ -86,11 +93,12 @@ def _read_codes(frame: nw.DataFrame[Any], name: str) -> tuple[Array, list[Any]]:
 
 
 def collected(data: Any) -> Any:
+    """Compute a lazy Polars frame, and return anything else as it is."""
     return data.collect() if nw.dependencies.is_polars_lazyframe(data) else data
 
 
 def _as_table(X: Any) -> Any:
-    """A series is a frame of one column, and pandas' columns get text for names."""
+    """Turn a series into a frame of one column, and give pandas' columns text for names."""
     X = collected(X)
     if nw.dependencies.is_pandas_like_series(X) or nw.dependencies.is_polars_series(X):
         X = X.to_frame()
@@ -103,12 +111,13 @@ def _as_table(X: Any) -> Any:
 
 
 def _read_array(X: Any) -> Table:
+    """Read anything that is not a data frame. A flat list is one column."""
     if not (is_sparse(X) or isinstance(X, list | tuple) or hasattr(X, "__array__") or hasattr(X, "shape")):
         raise TypeError(f"Not supported type for data: {type(X)}. Pass an array, a data frame or a sparse matrix.")
     if len(shape := shape_of(X)) != 2 and not isinstance(X, list | tuple):
         raise ValueError(f"Please reshape the input data into 2-dimensional matrix. Reshape your data: it is {shape}.")
     if 0 in shape[-1:]:
-        return Table(np.empty((*shape[:-1], 0, 0)[:2], FLOAT), None)
+        return Table(np.empty((shape[0] if len(shape) > 1 else 0, 0), FLOAT), None)
     with as_xgboost_error():
         table = read_table(np.reshape(X, (-1, 1)) if len(shape) == 1 else X)
     if any(categories is not None and len(categories) for categories in table.categories or []):
@@ -117,6 +126,7 @@ def _read_array(X: Any) -> Table:
 
 
 def _type_of(name: str, dtype: Any, frame: nw.DataFrame[Any], enable_categorical: bool) -> str:
+    """Return XGBoost's feature type for a column's dtype."""
     if dtype == nw.Unknown and hasattr(native := frame.get_column(name).to_native(), "sparse"):
         dtype = nw.from_native(native.iloc[:0].sparse.to_dense(), series_only=True).dtype
     if dtype in (nw.Categorical, nw.Enum) and enable_categorical:
@@ -130,7 +140,7 @@ def _type_of(name: str, dtype: Any, frame: nw.DataFrame[Any], enable_categorical
 
 
 def _as_categories(categories: list[Any], name: str) -> list[Any]:
-    """Integers or text, which are all that a model file holds."""
+    """Convert categories to integers or text, which are all that a model file holds."""
     if set(map(type, categories)) in ({str}, {int}):
         return categories
     if not all(isinstance(category, numbers.Real) for category in categories):
@@ -141,7 +151,7 @@ def _as_categories(categories: list[Any], name: str) -> list[Any]:
 
 
 def _blank_out(table: Table, missing: float | None, copy: bool) -> Array:
-    """Float32 values, with NaN for `missing`."""
+    """Return the values as float32, with NaN in place of `missing`."""
     with device_of(table.location), np.errstate(over="ignore"):
         values = stored(table.values)
         values = convert_exactly(values, FLOAT, "C") if copy or values.dtype != FLOAT else values
@@ -154,32 +164,33 @@ def _blank_out(table: Table, missing: float | None, copy: bool) -> Array:
 
 
 def _equals(values: Array, number: np.float32) -> Array:
-    """`values == number`, by their bits, since CuPy compares denormal numbers as 0. The two zeros are equal."""
+    """Compute `values == number` by their bits, since CuPy compares denormal numbers as 0. The two zeros are equal."""
     bits = values.view(np.int32)
     return (bits & 0x7FFFFFFF) == 0 if number == 0 else bits == number.view(np.int32)
 
 
-def _recode(codes: Array, own: list[Any], wanted: list[Any], name: str) -> Array:
+def _recode(codes: Array, given: list[Any], wanted: list[Any], name: str) -> Array:
+    """Turn indices into the list `given` into indices into the list `wanted`. NaN stays NaN."""
     places = {category: place for place, category in enumerate(wanted)}
     with device_of(codes):
-        xp, meanings = namespace(codes), np.array([*(places.get(category, -1) for category in own), np.nan], FLOAT)
-        recoded = beside(meanings, codes)[xp.where(xp.isnan(codes), len(own), codes).astype(np.int32)]
+        xp, meanings = namespace(codes), np.array([*(places.get(category, -1) for category in given), np.nan], FLOAT)
+        recoded = beside(meanings, codes)[xp.where(xp.isnan(codes), len(given), codes).astype(np.int32)]
         if len(strays := codes[recoded < 0]):
-            raise XGBoostError(f"Found a category not in the training set for column {name}: `{own[int(strays[0])]}`")
+            raise XGBoostError(f"Found a category not in the training set for column {name}: `{given[int(strays[0])]}`")
     return recoded
 
 
-def align(values: Array, own: CategoryLists, wanted: CategoryLists, n_features: int) -> Array:
-    """The values with the codes of `wanted`, and with missing values in any last columns that they lack."""
+def align(values: Array, given: CategoryLists, wanted: CategoryLists, n_features: int) -> Array:
+    """Return the values with the codes of `wanted`, and with missing values in any last columns that they lack."""
     if (width := values.shape[1]) > n_features:
         raise XGBoostError(f"Number of columns does not match: the data has {width}, and the booster {n_features}.")
     if isinstance(values, SparseMatrix):
         with device_of(values.starts):
             return values if width == n_features else replace(values, width=n_features).missing_where_absent()
-    changed = [feature for feature, categories in own.items() if wanted.get(feature, categories) != categories]
-    if own and wanted and own.keys() != wanted.keys():
+    changed = [feature for feature, categories in given.items() if wanted.get(feature, categories) != categories]
+    if given and wanted and given.keys() != wanted.keys():
         raise XGBoostError(
-            f"The data type doesn't match: the categorical columns are {sorted(own)}, not {sorted(wanted)}."
+            f"The data type doesn't match: the categorical columns are {sorted(given)}, not {sorted(wanted)}."
         )
     if not changed and width == n_features:
         return values
@@ -187,11 +198,12 @@ def align(values: Array, own: CategoryLists, wanted: CategoryLists, n_features: 
         aligned = namespace(values).full((len(values), n_features), np.nan, FLOAT)
         aligned[:, :width] = values
         for feature in changed:
-            aligned[:, feature] = _recode(values[:, feature], own[feature], wanted[feature], str(feature))
+            aligned[:, feature] = _recode(values[:, feature], given[feature], wanted[feature], str(feature))
     return aligned
 
 
 def stored(values: Array) -> Array:
+    """Return the array of stored entries of a dense or sparse matrix."""
     return values.values if isinstance(values, SparseMatrix) else values
 
 
@@ -204,6 +216,7 @@ def check_finite(values: Array) -> None:
 
 
 def check_names(names: Any, n_features: int) -> list[str] | None:
+    """Return valid feature names as a list, or None if there are none."""
     if (names := _one_each(names, n_features, "feature names")) is None:
         return None
     if not all(isinstance(name, str) and not {"[", "]", "<"} & set(name) for name in names):
@@ -215,6 +228,7 @@ def check_names(names: Any, n_features: int) -> list[str] | None:
 
 
 def check_types(types: Any, n_features: int) -> list[str] | None:
+    """Return valid feature types as a list, or None if there are none. One string stands for all features."""
     types = _one_each([types] * n_features if isinstance(types, str) else types, n_features, "feature types")
     if unknown := set(types or ()) - {"int", "float", "i", "q", CATEGORICAL}:
         raise XGBoostError(f"All feature_types must be one of int, float, i, q and c, not {sorted(map(str, unknown))}.")

@@ -1,4 +1,4 @@
-"""`DataIter`, and its batches as features."""
+"""`DataIter`, and the reading of its batches."""
 
 import abc
 from collections.abc import Callable, Iterator
@@ -15,9 +15,33 @@ from gpuboost.xgboost.config import XGBoostError
 
 
 class DataIter(abc.ABC):
-    """Gives a matrix its rows in batches. It is read several times, and must give the same rows each time.
+    """The base class of an iterator that gives a matrix its rows in batches.
 
-    Nothing is cached on disk, so the constructor's arguments have no effect.
+    It is read several times, and must give the same rows each time.
+
+    Parameters
+    ----------
+    cache_prefix, release_data, on_host, min_cache_page_bytes : optional
+        Have no effect, since nothing is cached on disk.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost.xgboost as xgb
+    >>> X = np.arange(40.0).reshape(20, 2)
+    >>> y = np.repeat([0, 1], 10)
+    >>> class Halves(xgb.DataIter):
+    ...     def reset(self):
+    ...         self.batches = [slice(0, 10), slice(10, 20)]
+    ...
+    ...     def next(self, input_data):
+    ...         if not self.batches:
+    ...             return False
+    ...         rows = self.batches.pop(0)
+    ...         input_data(data=X[rows], label=y[rows])
+    ...         return True
+    >>> xgb.QuantileDMatrix(Halves()).num_row()
+    20
     """
 
     def __init__(
@@ -36,13 +60,24 @@ class DataIter(abc.ABC):
 
     @abc.abstractmethod
     def next(self, input_data: Callable[..., None]) -> bool:
-        """Call `input_data(data=X, label=y, ...)` and return True, or return False if no batch is left."""
+        """Hand over the next batch.
+
+        Parameters
+        ----------
+        input_data : callable
+            Call it once, as `input_data(data=X, label=y, ...)`, with any fields of `DMatrix.set_info`.
+
+        Returns
+        -------
+        bool
+            True after handing over a batch, or False if none is left.
+        """
 
 
 def read_batches(
     source: DataIter, missing: float, enable_categorical: bool, copy: bool = False
 ) -> Iterator[tuple[Features, dict[str, Any]]]:
-    """One pass. Every batch has the codes of the first."""
+    """Yield the features and the fields of each batch, in one pass. Every batch gets the codes of the first."""
     batch: dict[str, Any] = {}
     first: Features | None = None
 
@@ -83,7 +118,7 @@ def _names_differ(names: Any, others: Any) -> bool:
 def join_batches(
     source: DataIter, missing: float, enable_categorical: bool, keeps_values: bool = True
 ) -> tuple[Features, dict[str, Any]]:
-    """All batches as one. Without their values the features have no rows, so the info has `n_rows`."""
+    """Return all batches as one. Unless `keeps_values`, the features have no rows, so the fields have `n_rows`."""
     blocks, fields, sizes = [], dict[str, list[np.ndarray]](), []
     for features, info in read_batches(source, missing, enable_categorical, copy=keeps_values):  # it may reuse buffers
         sizes.append(len(features.values))
@@ -98,6 +133,7 @@ def join_batches(
 
 
 def _join(blocks: list[Array]) -> Array:
+    """Stack blocks of rows on the first one's device. The result is sparse if any block is."""
     with device_of(first := stored(blocks[0])):
         if not any(isinstance(block, SparseMatrix) for block in blocks):
             return namespace(first).concatenate([beside(block, first) for block in blocks])

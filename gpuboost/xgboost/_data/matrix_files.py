@@ -23,6 +23,7 @@ Info = dict[str, Any]  # arrays, by the names of `set_float_info`
 
 
 def read_uri(uri: str | os.PathLike[str], missing: float | None) -> tuple[Features, Info]:
+    """Read the features and fields of a file, whose path may end in options such as `?format=csv&label_column=0`."""
     path, _, query = os.fspath(uri).partition("?")
     path, options = os.path.expanduser(path), dict(urllib.parse.parse_qsl(query.partition("#")[0]))
     kind = options.pop("format", None)
@@ -37,15 +38,18 @@ def read_uri(uri: str | os.PathLike[str], missing: float | None) -> tuple[Featur
 
 
 def write_binary(path: str | os.PathLike[str], features: Features, info: Info) -> None:
-    """A NumPy archive, which holds no code. The features' values are a CSR matrix of those that are present."""
+    """Write a NumPy archive, which holds no code. The features' values are a CSR matrix of those that are present."""
     rows, buffer = features.values, io.BytesIO()
     heading = [rows.shape, features.names, features.types, list(features.categories.items()), list(info)]
-    arrays = {name: getattr(rows, name) for name in SPARSE_PARTS} | {name: to_host(own) for name, own in info.items()}
+    arrays = {name: getattr(rows, name) for name in SPARSE_PARTS} | {
+        name: to_host(array) for name, array in info.items()
+    }
     np.savez(buffer, heading=json.dumps(heading), **arrays)  # type: ignore[arg-type]
     write_atomically(os.path.expanduser(path), buffer.getvalue())
 
 
 def _read_binary(path: str) -> tuple[Features, Info]:
+    """Read a file of `write_binary`. The values become dense if most are present."""
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file) as archive:

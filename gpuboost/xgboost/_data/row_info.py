@@ -16,7 +16,7 @@ GROUP_FIELDS = ("group", "qid", "group_ptr")
 
 
 def read_numbers(data: Any, name: str) -> Array:
-    """Of shape (n,) or (n, n_columns), where they live."""
+    """Read a field as an array of shape (n,) or (n, n_columns), on the device where it lives."""
     shape = shape_of(data := collected(data))
     if len(shape) not in (1, 2):
         raise XGBoostError(f"{name} must have one or two dimensions, not the shape {shape}.")
@@ -27,18 +27,32 @@ def read_numbers(data: Any, name: str) -> Array:
 
 
 class RowInfo:
-    """The getters and setters. An array is replaced and never changed, so `_info`'s entries tell what is new."""
+    """The part of `DMatrix` that holds labels, weights, margins, bounds and groups.
+
+    `_info` and its arrays are replaced and never changed, so a cache can tell by identity whether they are new.
+    """
 
     _info: dict[str, Array]
     _shape: tuple[int, int]
 
     def num_row(self) -> int:
+        """Return the number of rows."""
         return self._shape[0]
 
     def num_col(self) -> int:
+        """Return the number of features."""
         return self._shape[1]
 
     def set_float_info(self, field: str, data: Any) -> None:
+        """Set a field of floats by its name.
+
+        Parameters
+        ----------
+        field : str
+            "label", "weight", "base_margin", "label_lower_bound", "label_upper_bound" or "feature_weights".
+        data : array
+            The values, which are copied as float32. An empty array removes the field.
+        """
         if field not in FLOAT_FIELDS:
             raise XGBoostError(f"Unknown field {field!r}. The fields of floats are {', '.join(FLOAT_FIELDS)}.")
         values = read_numbers(data, field)
@@ -56,12 +70,13 @@ class RowInfo:
     set_float_info_npy2d = set_float_info
 
     def _shaped(self, field: str, values: Array) -> Array:
+        """Check a field's size, and give labels and margins a row for each row of the data."""
         n_rows = self.num_row()
         if field in ("label", "base_margin") and n_rows:
-            is_turned = values.ndim == 2 and len(values) != n_rows and values.size != n_rows
-            if field == "base_margin" and is_turned:
+            has_wrong_rows = values.ndim == 2 and len(values) != n_rows and values.size != n_rows
+            if field == "base_margin" and has_wrong_rows:
                 return values  # refused when it is used
-            if values.size % n_rows or is_turned:
+            if values.size % n_rows or has_wrong_rows:
                 raise XGBoostError(f"Invalid size for `{field}`: its shape is {values.shape}, for {n_rows} rows.")
             return values.reshape(-1) if values.size == n_rows else values.reshape(n_rows, -1)
         if values.ndim != 1 or (field == "feature_weights" and len(values) != self.num_col()):
@@ -69,6 +84,15 @@ class RowInfo:
         return values
 
     def set_uint_info(self, field: str, data: Any) -> None:
+        """Set the query groups.
+
+        Parameters
+        ----------
+        field : {"group", "qid", "group_ptr"}
+            Whether `data` has each group's size, each row's query, or where each group begins and the last ends.
+        data : array of int
+            The values.
+        """
         if field not in GROUP_FIELDS:
             raise XGBoostError(f"Unknown field {field!r}. The fields of integers are {', '.join(GROUP_FIELDS)}.")
         values = to_host(read_numbers(data, field))
@@ -79,10 +103,21 @@ class RowInfo:
         starts = values if field == "group_ptr" else np.concatenate([[0], np.cumsum(values)])
         if (starts[1:] < starts[:-1]).any():
             raise XGBoostError("A group cannot have a negative size.")
-        self._info = self._info | {"group_ptr": starts.astype(np.uint32)[: len(starts) * (len(starts) > 1)]}
+        self._info = self._info | {"group_ptr": starts.astype(np.uint32) if len(starts) > 1 else np.empty(0, np.uint32)}
 
     def get_float_info(self, field: str) -> np.ndarray:
-        """A copy on the host, which is empty if the field is not set."""
+        """Return a field by its name.
+
+        Parameters
+        ----------
+        field : str
+            A field of `set_float_info`, or "group_ptr".
+
+        Returns
+        -------
+        array
+            A copy on the host, which is empty if the field is not set. It is float32, or uint32 for "group_ptr".
+        """
         if field not in (*FLOAT_FIELDS, "group_ptr"):
             raise XGBoostError(f"Unknown field {field!r}. The fields are {', '.join(FLOAT_FIELDS)} and group_ptr.")
         return to_host(self._info.get(field, np.empty(0, "u4" if field == "group_ptr" else "f4"))).copy()
@@ -90,40 +125,70 @@ class RowInfo:
     get_uint_info = get_float_info
 
     def set_label(self, label: Any) -> None:
+        """Set the labels.
+
+        Parameters
+        ----------
+        label : array of shape (n_rows,) or (n_rows, n_targets)
+            Finite numbers.
+        """
         self.set_float_info("label", label)
 
     def set_weight(self, weight: Any) -> None:
-        """One for each row, or for ranking one for each group."""
+        """Set the weights.
+
+        Parameters
+        ----------
+        weight : array
+            One for each row, or for ranking one for each group. None of them may be negative.
+        """
         self.set_float_info("weight", weight)
 
     def set_base_margin(self, margin: Any) -> None:
+        """Set each row's starting margin, which replaces the base score.
+
+        Parameters
+        ----------
+        margin : array of shape (n_rows,) or (n_rows, n_outputs)
+            On the scale of margins, such as log-odds.
+        """
         self.set_float_info("base_margin", margin)
 
     def set_group(self, group: Any) -> None:
-        """The number of rows of each query."""
+        """Set the queries for ranking.
+
+        Parameters
+        ----------
+        group : array of shape (n_groups,)
+            Each query's number of rows, in the order of the rows.
+        """
         self.set_uint_info("group", group)
 
     def get_label(self) -> np.ndarray:
+        """Return the labels as a float32 array, which is empty if there are none."""
         return self.get_float_info("label")
 
     def get_weight(self) -> np.ndarray:
+        """Return the weights as a float32 array, which is empty if there are none."""
         return self.get_float_info("weight")
 
     def get_base_margin(self) -> np.ndarray:
+        """Return the starting margins as a float32 array, which is empty if there are none."""
         return self.get_float_info("base_margin")
 
     def get_group(self) -> np.ndarray:
+        """Return each query's number of rows, or an empty array if there are no groups."""
         return np.diff(self.get_uint_info("group_ptr"))
 
     def _queries(self) -> np.ndarray | None:
-        """Each row's group."""
+        """Return the index of each row's group, or None if there are no groups."""
         sizes = self.get_group()
         if len(sizes) and sizes.sum() != self.num_row():
             raise XGBoostError(f"Invalid group structure: the groups have {sizes.sum()} rows, not {self.num_row()}.")
         return np.repeat(np.arange(len(sizes)), sizes) if len(sizes) else None
 
     def _info_of_rows(self, rows: np.ndarray) -> dict[str, Array]:
-        """Without the groups, and with their weights only for the groups that the rows belong to."""
+        """Return the fields of some rows: no groups, and group weights only for the groups that they are in."""
         chosen = {}
         for name in self._info.keys() - {"group_ptr"}:
             values, picked = self._info[name], rows

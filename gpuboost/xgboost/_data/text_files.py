@@ -23,7 +23,7 @@ SEPARATORS = {";": ";", "\t": "%09", "|": "|", ",": ",", " ": "%20"}  # and how 
 
 
 def read_csv(path: str, options: dict[str, str]) -> tuple[np.ndarray, dict[str, Any]]:
-    """The features, and the label and weight columns. It takes the options that it knows out of `options`."""
+    """Return the features, and the label and weight columns. It removes the options that it knows from `options`."""
     delimiter = options.pop("delimiter", ",")
     if len(delimiter) != 1:
         raise XGBoostError(f"The delimiter must be one character, not {delimiter!r}. Write a tab as %09.")
@@ -39,7 +39,7 @@ def read_csv(path: str, options: dict[str, str]) -> tuple[np.ndarray, dict[str, 
 
 
 def read_libsvm(path: str, options: dict[str, str]) -> tuple[Any, dict[str, Any]]:
-    """The features, the labels and the queries. It takes the options that it knows out of `options`."""
+    """Return the features, the labels and the queries. It removes the options that it knows from `options`."""
     zero_based = {"0": True, "1": False}.get(options.pop("indexing_mode", "0"), "auto")
     text = io.BytesIO()
     with _open(path) as file:
@@ -65,7 +65,7 @@ def _fault(path: str, line: int, problem: str) -> XGBoostError:
 
 
 def _read_table(path: str, delimiter: str, keeps_empty_rows: bool) -> tuple[np.ndarray, list[int]]:
-    """The float32 table, without the columns that only trailing delimiters make, and each row's line."""
+    """Return the float32 table, without the columns that only trailing delimiters make, and each row's line number."""
     values, lines, n_fields, n_filled = array.array("f"), list[int](), [], []
     with _open(path) as file:
         texts = (text if text.strip(" \r\n") else "" for text in file)  # spaces would pass for ""
@@ -99,6 +99,7 @@ def _read_table(path: str, delimiter: str, keeps_empty_rows: bool) -> tuple[np.n
 
 
 def _numbers(fields: list[str], delimiter: str, is_first: bool) -> list[float]:
+    """Parse the fields of one line, with NaN for any spelling of a missing value."""
     numbers = []
     for field in fields:
         try:
@@ -112,6 +113,7 @@ def _numbers(fields: list[str], delimiter: str, is_first: bool) -> list[float]:
 
 
 def _likely_cause(field: str, n_fields: int, delimiter: str, starts_the_file: bool) -> str:
+    """Guess why a field is no number, and say what to do."""
     if "\0" in field:
         return "The file seems to be UTF-16 or binary. Save it as UTF-8."
     if starts_the_file and field.lstrip("#").lstrip()[:1].isalpha():
@@ -127,7 +129,7 @@ def _likely_cause(field: str, n_fields: int, delimiter: str, starts_the_file: bo
 
 
 def _plain_libsvm_line(path: str, number: int, line: str) -> bytes:
-    """The line as scikit-learn's parser needs it: with ascending indices, and `nan` for a missing value."""
+    """Rewrite a line as scikit-learn's parser needs it: with ascending indices, and `nan` for a missing value."""
     words = line.split()
     if words and words[0].lower() in MISSING:  # #N/A would pass for a comment
         raise _fault(path, number, "the label is missing.")
@@ -140,5 +142,5 @@ def _plain_libsvm_line(path: str, number: int, line: str) -> bytes:
 
 
 def _place(index: str) -> int:
-    """`qid` comes first."""
+    """Return an entry's sort key, by which `qid` comes first."""
     return int(index) if index.isdecimal() else -1

@@ -24,7 +24,7 @@ from gpuboost.xgboost_format.conventions import EXPECTILE_NAME, HINGE_NAME, MIN_
 
 @formula
 def bounded_tweedie(label: float, margin: float, settings: np.ndarray) -> Derivatives:
-    """The Tweedie loss with XGBoost 3.5's Hessian, which keeps every leaf's step within 3.
+    """Return the Tweedie loss's gradient with XGBoost 3.5's Hessian, which keeps every leaf's step within 3.
 
     `settings` holds the variance power. A power of 1 is the Poisson loss, and 2 the gamma loss.
     """
@@ -47,6 +47,8 @@ def is_positive(margin: float) -> float:
 
 
 class Hinge(Objective):
+    """`binary:hinge`: the hinge loss, which predicts 1 for a positive margin and else 0."""
+
     inverse_link: ClassVar[Any] = staticmethod(is_positive)
 
     def check_labels(self, targets: Targets) -> None:
@@ -71,9 +73,10 @@ def expectile(label: float, margin: float, settings: np.ndarray) -> Derivatives:
 
 @formula
 def add_gaps(line: int, row: int, margins: np.ndarray, n_outputs: int, n_rows: int) -> None:
+    """Turn one row's margins into ascending expectiles, in place."""
     for output in range(1, n_outputs):
-        at = (line * n_outputs + output) * n_rows + row
-        margins[at] = margins[at - n_rows] + MIN_GAP + softplus(margins[at])
+        index = (line * n_outputs + output) * n_rows + row
+        margins[index] = margins[index - n_rows] + MIN_GAP + softplus(margins[index])
 
 
 @formula
@@ -87,21 +90,24 @@ def expectile_gradients(
     n_rows: int,
     grad_hess: np.ndarray,
 ) -> None:
-    """A margin moves its own expectile and all higher ones."""
+    """Write one row's gradients and Hessians. A margin moves its own expectile and all higher ones."""
     gradient = 0.0
     hessian = 0.0
     for step in range(n_outputs):
         output = n_outputs - 1 - step
-        at = output * n_rows + row
-        weight = expectile_weight(labels[row], predictions[at], alphas[output])
-        gradient += weight * (predictions[at] - labels[row])
+        index = output * n_rows + row
+        weight = expectile_weight(labels[row], predictions[index], alphas[output])
+        gradient += weight * (predictions[index] - labels[row])
         hessian += weight
-        slope = sigmoid(margins[at]) if output > 0 else 1.0
-        write_grad_hess(grad_hess, at, slope * gradient, slope * slope * hessian)
+        slope = sigmoid(margins[index]) if output > 0 else 1.0
+        write_grad_hess(grad_hess, index, slope * gradient, slope * slope * hessian)
 
 
 class Expectiles(Quantiles):
-    """The first margin is the lowest expectile. Each other one is the gap to the next, before a softplus."""
+    """`reg:expectileerror`: asymmetric squared error, for expectiles that cannot cross.
+
+    The first margin is the lowest expectile. Each other one is the gap to the next, before a softplus.
+    """
 
     @property
     def repeats_launches(self) -> bool:
@@ -112,10 +118,13 @@ class Expectiles(Quantiles):
         require_one_column(self.name, targets)
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> Score:
-        """One Newton step from the mean."""
+        """Return the expectiles that one Newton step from the mean reaches."""
         alone = (Objective(self.name, expectile, settings=(alpha,)) for alpha in self.settings)
         slopes = np.array(
-            [bind_slopes(one, targets, 1, backend)(np.array([targets.global_mean()]))[:, 0] for one in alone]
+            [
+                bind_slopes(objective, targets, 1, backend)(np.array([targets.global_mean()]))[:, 0]
+                for objective in alone
+            ]
         )
         return as_score(np.maximum.accumulate(targets.global_mean() - slopes[:, 0] / slopes[:, 1]).tolist())
 
@@ -146,7 +155,7 @@ def root_of_residual(label: float, margin: float, setting: float) -> float:
 
 @formula
 def residual_scale(output: int, totals: np.ndarray, weights: np.ndarray, scales: np.ndarray) -> None:
-    """The square of the mean root, which outliers hardly move. Rounding hides the order of adding."""
+    """Store the square of the residuals' mean root, which outliers hardly move. Rounding hides the order of adding."""
     root = np.float64(np.float32(totals[output] / weights[output]))
     scales[output] = root * root
 
@@ -163,7 +172,7 @@ def smooth_gradients(
     scales: np.ndarray,
     grad_hess: np.ndarray,
 ) -> None:
-    """The exact subgradient, and the Hessian of reweighted least squares, both scaled so that Hessians are near 1.
+    """Write the exact subgradient and the Hessian of reweighted least squares, scaled so that Hessians are near 1.
 
     The Hessian is the same on both sides. If it followed the slope, the many rows on a tail quantile's gentle side
     would each pull it all the way to themselves, and it would overfit.
@@ -178,6 +187,8 @@ def smooth_gradients(
 
 
 class SmoothQuantiles(Quantiles):
+    """Fits quantiles by Newton steps on a smoothed Hessian. As in XGBoost 3.5, leaves are not refitted."""
+
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         rows, alphas = WeightedRows(targets, backend), put_floats(self.settings * targets.n_columns, backend)
         weights = backend.xp.concatenate([rows.known_weights()] * len(self.settings))

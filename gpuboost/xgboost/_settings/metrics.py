@@ -1,4 +1,4 @@
-"""XGBoost applies any metric to any objective's predictions. gpuboost's metrics do the work."""
+"""Finds the metric for each of XGBoost's names. XGBoost applies any metric to any objective's predictions."""
 
 import dataclasses
 import math
@@ -22,7 +22,7 @@ from gpuboost.xgboost._settings.parameters import METRIC_PARAMS, Settings
 from gpuboost.xgboost._settings.ranking import Precision, QueryArea, QueryPrecisionArea, Significance
 from gpuboost.xgboost.config import unsupported, warn
 
-SUREST = 1e-16
+MIN_PROBABILITY = 1e-16
 UNDEFINED_WITHOUT_ROWS = ("auc", "mlogloss", "merror")
 # The objective whose margins a metric reads. The others read plain numbers.
 READS = {
@@ -33,7 +33,10 @@ READS = {
 
 @dataclasses.dataclass(frozen=True)
 class OfPredictions(Metric):
-    """A metric of another objective, whose predictions those of this one are taken to be."""
+    """Applies a metric that was made for another objective to this objective's predictions.
+
+    Where `inner` reads logits, the predictions are taken as probabilities and turned into those.
+    """
 
     inner: Metric = dataclasses.field(kw_only=True)
 
@@ -43,7 +46,7 @@ class OfPredictions(Metric):
         def measure_predictions(trace: Array) -> Array:
             values = self.predictions(trace, backend)
             if not reader.predicts_margins and self.name != "merror":
-                values = values.clip(SUREST, np.inf if reader.is_softmax else 1 - SUREST)
+                values = values.clip(MIN_PROBABILITY, np.inf if reader.is_softmax else 1 - MIN_PROBABILITY)
                 values = values if reader.is_softmax else values / (1 - values)
                 backend.each(apply_link, values.size, log64, values)
             return measure(values)
@@ -53,12 +56,14 @@ class OfPredictions(Metric):
 
 @dataclasses.dataclass(frozen=True)
 class Undefined(Metric):
+    """A metric that is NaN in every round, such as the AUC of one class."""
+
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         return lambda trace: np.full(len(trace), math.nan)
 
 
 class WithinBounds(Metric):
-    """`interval-regression-accuracy`: the share of predicted times that lie within their bounds."""
+    """`interval-regression-accuracy`: the fraction of predicted times that lie within their bounds."""
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         rows = WeightedRows(targets, backend)
@@ -72,6 +77,7 @@ class WithinBounds(Metric):
 
 
 def metric_names(settings: Settings) -> list[str]:
+    """Return the metrics to report: those that were asked for, or the objective's default."""
     if settings["eval_metric"] or settings["disable_default_eval_metric"]:
         return list(settings["eval_metric"])
     objective = settings.native_objective()
@@ -82,18 +88,22 @@ def metric_names(settings: Settings) -> list[str]:
 
 
 def reads_queries(name: str, has_groups: bool) -> bool:
+    """Return whether a metric is computed query by query."""
     return _stem(name) in ("ndcg", "map", "pre") or (has_groups and name.startswith("auc"))
 
 
 def score_of_no_rows(name: str) -> float:
+    """Return the score that XGBoost reports for an empty set."""
     return {"ndcg": 1.0, "map": 1.0}.get(_stem(name), math.nan if name.startswith(UNDEFINED_WITHOUT_ROWS) else 0.0)
 
 
 def _stem(name: str) -> str:
+    """Return a metric's name without its `@k` and its trailing minus."""
     return name.removesuffix("-").partition("@")[0]
 
 
 def choose_metric(name: str, settings: Settings, targets: Targets, has_groups: bool) -> Metric:
+    """Return the metric that computes what XGBoost means by this name, for these settings and labels."""
     objective, stem = settings.native_objective(), _stem(name)
     if match := re.fullmatch(r"pre(?:@([1-9][0-9]*))?", name):
         return Precision(name, objective, float(match[1]) if match[1] else None)
@@ -118,7 +128,7 @@ def choose_metric(name: str, settings: Settings, targets: Targets, has_groups: b
 
 
 def _with_setting(metric: Metric, settings: Settings) -> Metric:
-    """A metric shares its parameter with an objective, also when that is not the one in use."""
+    """Give a metric the parameter that it has in common with an objective, also if that is not the one in use."""
     if metric.name.removesuffix("-") in ("ndcg", "map"):  # with no @k, they read whole queries
         return dataclasses.replace(metric, setting=MAX_ROWS)
     parameter = METRIC_PARAMS.get(metric.name)

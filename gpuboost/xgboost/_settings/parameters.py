@@ -1,4 +1,4 @@
-"""Each of XGBoost's parameters: passed on to gpuboost, accepted as harmless, or refused."""
+"""Reads XGBoost's parameters. Each is passed on to gpuboost, accepted as harmless, or refused."""
 
 import ast
 import contextlib
@@ -70,13 +70,13 @@ HARMLESS = {
 }
 KNOWN = {*DEFAULTS, *CHOICES, *ALIASES}
 METRIC_PARAMS = {"mphe": "huber_slope", "quantile": "quantile_alpha", "expectile": "expectile_alpha"}
-USERS = OBJECTIVE_PARAMS | {"expectile_alpha": [EXPECTILES.name]}
-TEXT = {"objective", "eval_metric", "device"}
+OBJECTIVES_BY_PARAM = OBJECTIVE_PARAMS | {"expectile_alpha": [EXPECTILES.name]}
+TEXT_PARAMS = {"objective", "eval_metric", "device"}
 MIN_GAIN = 1e-6
 
 
 class Settings:
-    """A booster's parameters, under scikit-learn's spellings."""
+    """A booster's parameters, under scikit-learn's spellings. Indexing gives the value that was set, or the default."""
 
     def __init__(self) -> None:
         self.given: dict[str, Any] = {}
@@ -87,8 +87,13 @@ class Settings:
         return self.given.get(name, DEFAULTS[name] if name in DEFAULTS else CHOICES[name][0])
 
     def update(self, params: Parameters) -> set[str]:
-        """Returns the names whose values have changed. Metrics add up, and None leaves a value as it is."""
-        given, unknown, pairs = dict(self.given), [], params.items() if isinstance(params, Mapping) else params
+        """Check and set parameters, and return the names whose values have changed.
+
+        New metrics join the earlier ones, and None leaves a value as it is.
+        """
+        given = dict(self.given)
+        unknown = []
+        pairs = params.items() if isinstance(params, Mapping) else params
         for spelling, value in sorted(pairs, key=lambda pair: pair[0]):  # of two spellings, XGBoost obeys the later one
             name = ALIASES.get(spelling, spelling)
             if value is None or name in HARMLESS:
@@ -98,7 +103,7 @@ class Settings:
             elif name in KNOWN:
                 given[name] = _check(name, _parse(name, value))
             elif name in ("default_direction", "gpu_id"):
-                raise unsupported(f"The parameter {name}", "Use device to choose a GPU." * (name == "gpu_id"))
+                raise unsupported(f"The parameter {name}", "Use device to choose a GPU." if name == "gpu_id" else "")
             else:
                 unknown.append(name)
         changed = {name for name, value in given.items() if value != self.given.get(name)}
@@ -111,7 +116,7 @@ class Settings:
         self.given = {key: value for key, value in self.given.items() if key != name}
 
     def for_saving(self) -> "Settings":
-        """A copy for a saved booster, which grows trees again after an update of its old ones."""
+        """Return a copy for a saved booster, which grows trees again after an update of its old ones."""
         settings = copy.copy(self)
         if self["process_type"] == "update":
             settings.unset("process_type")
@@ -152,13 +157,17 @@ class Settings:
         return select_backend(self["device"], self.n_jobs, near, or_cpu=True)
 
     def objective_params(self) -> dict[str, Any]:
-        """In gpuboost's terms."""
+        """Return the objective and its parameters in gpuboost's terms."""
         name = self.objective
-        own = {key: self[key] for key, users in OBJECTIVE_PARAMS.items() if name in users}
-        counted, name = name.startswith("multi:") and self["num_class"] > 1, "custom" if name in FOREIGN else name
-        return {"objective": name, "num_class": self["num_class"] if counted else None} | own
+        has_classes = name.startswith("multi:") and self["num_class"] > 1
+        return {
+            "objective": "custom" if name in FOREIGN else name,
+            "num_class": self["num_class"] if has_classes else None,
+            **{key: self[key] for key, users in OBJECTIVE_PARAMS.items() if name in users},
+        }
 
     def native_objective(self) -> Objective:
+        """Return the objective's object, before `emulate_objective` gives it XGBoost's Hessian."""
         name = self.objective
         return FOREIGN[name].configure(self.given) if name in FOREIGN else make_objective(self.objective_params())
 
@@ -169,7 +178,7 @@ class Settings:
         return self.given.get("max_delta_step", default)
 
     def tree_params(self, names: list[str] | None, n_features: int) -> dict[str, Any]:
-        """In gpuboost's terms."""
+        """Return the parameters of tree growth in gpuboost's terms, with features by index."""
         params = {name: self[name] for name in TREE_DEFAULTS} | {"random_state": self["random_state"] % 2**63}
         params |= {"gamma": max(params["gamma"], MIN_GAIN) / GAIN_FACTOR, "max_delta_step": self.max_delta_step}
         if params["max_leaves"] == 1:  # then no split may pay
@@ -184,7 +193,7 @@ class Settings:
         return params | {"monotone_constraints": directions or None, "interaction_constraints": groups or None}
 
     def check_for_training(self, backend: Backend, is_custom: bool) -> None:
-        """Speak of whatever will not be done as asked."""
+        """Refuse parameters that contradict each other, and warn of whatever will not be done as asked."""
         name = self.objective
         if (self["process_type"] == "update") != (self["updater"] in UPDATE_UPDATERS):
             raise XGBoostError("process_type=update and the updaters refresh and prune go only with each other.")
@@ -198,9 +207,9 @@ class Settings:
         if self["num_class"] < 2 and name.startswith("multi:"):
             raise XGBoostError(f"{name} needs num_class, the number of classes.")
         for key in ("quantile_alpha", "expectile_alpha"):
-            if name in USERS[key] and key not in self.given:
+            if name in OBJECTIVES_BY_PARAM[key] and key not in self.given:
                 raise XGBoostError(f"{name} needs {key}.")
-        unused = [key for key, users in USERS.items() if name not in users and self[key] != DEFAULTS[key]]
+        unused = [key for key, users in OBJECTIVES_BY_PARAM.items() if name not in users and self[key] != DEFAULTS[key]]
         self._warn_unused([key for key in unused if key not in map(METRIC_PARAMS.get, self["eval_metric"])])
         if self.tree_method == "approx":
             self.warn("gpuboost runs tree_method=approx as hist: it cuts the bins once, and not anew for each tree.")
@@ -222,16 +231,17 @@ def _read_metrics(value: Any) -> list[str]:
 
 
 def _parse(name: str, value: Any) -> Any:
-    """XGBoost passes every value on as text, so text may stand for any value."""
+    """Turn arrays and text into plain values. XGBoost passes every value on as text, so text may stand for any."""
     if hasattr(value, "tolist"):
         return to_host(value).tolist()
-    if isinstance(value, str) and name not in TEXT:
+    if isinstance(value, str) and name not in TEXT_PARAMS:
         with contextlib.suppress(ValueError, SyntaxError):
             return ast.literal_eval({"true": "1", "false": "0", "": "()"}.get(value.lower(), value))
     return value
 
 
 def _check(name: str, value: Any) -> Any:
+    """Return a parameter's value in its usual form, or raise `XGBoostError`."""
     if name in CHOICES and value not in CHOICES[name]:
         advice = " or ".join(map(str, CHOICES[name]))
         raise unsupported(f"{name}={value}", f"It must be {advice}.")

@@ -1,4 +1,7 @@
-"""The metrics that only XGBoost has."""
+"""The metrics of an order of rows that only XGBoost has: AUC and AUC-PR by query, precision at k, and AMS.
+
+A *stretch* is a short run of one query's rows, which is one unit of parallel work. A *line* is one round's margins.
+"""
 
 import numpy as np
 
@@ -31,7 +34,7 @@ def fold_stretches(
     n_stretches: int,
     values: np.ndarray,
 ) -> None:
-    """Every `FAN * gap`-th stretch of a query takes in the values of its next ones at `FAN - 1` gaps."""
+    """Do one step of a tree reduction: every `FAN * gap`-th stretch of a query adds its next ones at `FAN - 1` gaps."""
     group = groups[places[stretch]]
     if (places[stretch] - starts[group]) % (FAN * gap * STRETCH) == 0:
         for step in range(1, min((starts[group + 1] - places[stretch] - 1) // (gap * STRETCH) + 1, FAN)):
@@ -39,7 +42,7 @@ def fold_stretches(
 
 
 def _add_up_stretches(values: Array, queries: Queries) -> Array:
-    """Each query's sum of values of shape (n_lines, n_stretches), which are overwritten. It adds them as a tree."""
+    """Return each query's sum of values of shape (n_lines, n_stretches), which a tree reduction overwrites."""
     xp, layout, gap = queries.backend.xp, (queries.stretches, queries.of_rows, queries.starts), 1
     while gap * STRETCH < queries.largest:
         queries.backend.each(fold_stretches, Grid(*values.shape), gap, *layout, values.shape[1], values)
@@ -59,7 +62,7 @@ def count_ordered_pairs(
     n_stretches: int,
     halves: np.ndarray,
 ) -> None:
-    """Of margins by falling label, count the pairs that begin in the stretch: 2 if they fall too, and 1 if they tie."""
+    """Count the pairs that begin in a stretch of margins sorted by falling label: 2 if they fall too, and 1 if tied."""
     first = line * n_rows + places[stretch]
     total = 0
     for later in team_range(first + 1, line * n_rows + starts[groups[places[stretch]] + 1]):
@@ -109,9 +112,10 @@ def sweep_query(
     n_stretches: int,
     areas: np.ndarray,
 ) -> None:
-    """The area under a query's precision-recall curve, times its relevant rows, of the ties that end in the stretch.
+    """Compute a stretch's part of the area under its query's precision-recall curve, times the relevant rows.
 
-    `keys` fall within a query, and `running_hits` counts the relevant rows up to each of them, through all lines.
+    That part comes from the runs of tied keys that end in the stretch. `keys` fall within a query, and `running_hits`
+    counts the relevant rows up to each of them, through all lines.
     """
     first = line * n_rows + starts[groups[places[stretch]]]
     stop = line * n_rows + starts[groups[places[stretch]] + 1]
@@ -127,13 +131,15 @@ def sweep_query(
     earlier = running_hits[first - 1] if first > 0 else 0.0
     hits = running_hits[tie - 1] - earlier if tie > first else 0.0
     total = 0.0
-    for at in range(start, min(start + STRETCH, stop)):
-        if at + 1 == stop or keys[at + 1] != keys[at]:
-            new_hits = running_hits[at] - earlier - hits
+    for place in range(start, min(start + STRETCH, stop)):
+        if place + 1 == stop or keys[place + 1] != keys[place]:
+            new_hits = running_hits[place] - earlier - hits
             if new_hits > 0.0:
-                total += precision_area(hits, new_hits, float(tie - first) - hits, float(at + 1 - tie) - new_hits, 0.0)
+                total += precision_area(
+                    hits, new_hits, float(tie - first) - hits, float(place + 1 - tie) - new_hits, 0.0
+                )
             hits += new_hits
-            tie = at + 1
+            tie = place + 1
     areas[line * n_stretches + stretch] = total
 
 
@@ -159,7 +165,7 @@ class QueryPrecisionArea(Metric):
 
 
 class Significance(Metric):
-    """`ams@share`: the approximate median significance of that share of the rows, or at 0 of the best share."""
+    """`ams@fraction`: the approximate median significance of that top fraction of the rows, or at 0 of the best."""
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         rows = WeightedRows(targets, backend)
@@ -182,7 +188,7 @@ class Significance(Metric):
 
 
 class Precision(Metric):
-    """`pre@k`: the share of relevant rows among each query's best k."""
+    """`pre@k`: the fraction of relevant rows among each query's best k."""
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         check_labels(self.name, "labels that are 0 or 1", targets)

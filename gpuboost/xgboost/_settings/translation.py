@@ -1,4 +1,4 @@
-"""gpuboost's objectives as XGBoost sets them up: their labels, base scores and parallel trees."""
+"""Sets up the native engine to compute as XGBoost does: its labels, Hessians, base scores and parallel trees."""
 
 import dataclasses
 from typing import Any
@@ -34,7 +34,7 @@ VARIANCE_POWERS = {"count:poisson": 1.0, "reg:gamma": 2.0, "reg:tweedie": None} 
 
 
 def read_fields(matrix: DMatrix, settings: Settings, needs_queries: bool) -> dict[str, Any]:
-    """`y`, `weight`, `qid` and `base_margin`, as a Dataset takes them."""
+    """Return a matrix's `y`, `weight`, `qid` and `base_margin`, as a Dataset takes them."""
     info, queries = matrix._info, matrix._queries()
     names = BOUNDS if settings.objective == "survival:aft" else ("label",)
     if not info.keys() >= set(names):
@@ -59,6 +59,7 @@ def read_fields(matrix: DMatrix, settings: Settings, needs_queries: bool) -> dic
 
 
 def count_outputs(settings: Settings, matrix: DMatrix | None) -> int:
+    """Return the number of outputs of a new model: its classes, its quantiles or its columns of labels."""
     if settings["num_class"] > 1:
         return settings["num_class"]
     if isinstance(objective := settings.native_objective(), Quantiles) and len(objective.settings) > 1:
@@ -68,13 +69,13 @@ def count_outputs(settings: Settings, matrix: DMatrix | None) -> int:
 
 
 def emulate_objective(objective: Objective, settings: Settings) -> Objective:
-    """With XGBoost's Hessian, and the parameters that gpuboost itself does not offer for it."""
+    """Give a native objective XGBoost's Hessian, and the parameters that gpuboost itself does not offer for it."""
     if isinstance(objective, Pairwise):
         count = settings["lambdarank_num_pair_per_sample"]
         return dataclasses.replace(
             objective,
             settings=(count,),
-            n_draws=count * settings.draws_pairs,
+            n_draws=count if settings.draws_pairs else 0,
             seed=settings["random_state"] % 2**63,
             normalises=bool(settings["lambdarank_normalization"]),
             weighs_distance=bool(settings["lambdarank_score_normalization"]),
@@ -88,6 +89,7 @@ def emulate_objective(objective: Objective, settings: Settings) -> Objective:
 
 
 def estimate_base_score(objective: Objective, data: Dataset, n_outputs: int, backend: Backend) -> Score:
+    """Return the base score that XGBoost would estimate from the labels."""
     targets = data.targets.on(backend)
     if isinstance(objective, AcceleratedFailureTime):
         return PLAIN_BASE_SCORE
@@ -102,7 +104,7 @@ def estimate_base_score(objective: Objective, data: Dataset, n_outputs: int, bac
 def blank_model(
     settings: Settings, n_features: int, categorical: list[int], n_outputs: int, estimate: Score = PLAIN_BASE_SCORE
 ) -> Model:
-    """A model with no trees. It starts from `estimate` unless the settings have a base score."""
+    """Return a model with no trees. It starts from `estimate` unless the settings have a base score."""
     forest = Forest(np.empty(0, NODE), np.zeros(1, np.int64), np.zeros(n_outputs))
     params = {name: value for name, value in vars(Params()).items() if name not in MACHINE_PARAMS}
     params["learning_rate"] = settings["learning_rate"] or 1.0  # a file holds the splits' values without it
@@ -114,7 +116,7 @@ def blank_model(
 
 
 def restate(model: Model, settings: Settings, base_score: Score) -> Model:
-    """The model with the settings' objective and that base score."""
+    """Return the model with the settings' objective and that base score."""
     params, n_outputs = model.params | settings.objective_params(), model.forest.n_outputs
     make_objective(params).intercept(base_score, n_outputs)  # refuses one that the link does not take
     # As it will be read from a file, so that saving changes no prediction.
@@ -131,7 +133,7 @@ def with_settings(model: Model, settings: Settings, has_new_base_score: bool) ->
 
 
 def in_float32(forest: Forest, intercept: np.ndarray | None = None) -> Forest:
-    """The trees as XGBoost holds and adds them, so that saving a model changes no prediction and no later round."""
+    """Round trees as XGBoost holds and adds them, so that saving a model changes no prediction and no later round."""
     nodes, intercept = forest.nodes.copy(), forest.intercept if intercept is None else intercept
     for name in ("value", "gain", "cover"):
         nodes[name] = narrow(nodes[name])
@@ -140,7 +142,7 @@ def in_float32(forest: Forest, intercept: np.ndarray | None = None) -> Forest:
 
 @dataclasses.dataclass(frozen=True)
 class ParallelTrees(Objective):
-    """`num_parallel_tree`: that many of gpuboost's rounds share the gradients of the first."""
+    """Implements `num_parallel_tree`: that many native rounds all use the gradients of the first."""
 
     inner: Objective = dataclasses.field(kw_only=True)
     n_parallel: int = 1

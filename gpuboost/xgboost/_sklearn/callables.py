@@ -1,4 +1,4 @@
-"""An estimator's objective and metric take labels first. These turn them into the functions that `train` takes."""
+"""Wraps an estimator's custom objective and metrics, which take labels first, as the functions that `train` takes."""
 
 import inspect
 import itertools
@@ -17,7 +17,7 @@ def _weights(matrix: DMatrix) -> dict[str, np.ndarray]:
 
 
 def as_objective(function: Callable[..., Any]) -> CustomObjective:
-    """From `function(y_true, margins)`, which must also take `sample_weight` if there are weights."""
+    """Wrap `function(y_true, margins)`, which must also take `sample_weight` if there are weights."""
     if isinstance(function, Objective):
         return function
     takes_weights = "sample_weight" in inspect.signature(function).parameters
@@ -31,7 +31,7 @@ def as_objective(function: Callable[..., Any]) -> CustomObjective:
 
 
 def as_metric(function: Callable[..., Any], by_query: bool) -> CustomMetric:
-    """From `function(y_true, y_score)`. By query, the scores are averaged by weight, and a lone row scores 1."""
+    """Wrap `function(y_true, y_score)`. By query, the scores are averaged by weight, and a lone row scores 1."""
     name = getattr(function, "__name__", type(function).__name__)
 
     def metric(scores: np.ndarray, matrix: DMatrix) -> tuple[str, float]:
@@ -46,7 +46,7 @@ def as_metric(function: Callable[..., Any], by_query: bool) -> CustomMetric:
 
 
 def split_metrics(eval_metric: Any, by_query: bool) -> tuple[list[str], CustomMetric | None]:
-    """The names among an estimator's `eval_metric`, and its functions as one."""
+    """Return the names among an estimator's `eval_metric`, and its functions joined into one, or None."""
     listed = eval_metric if isinstance(eval_metric, list | tuple) else [] if eval_metric is None else [eval_metric]
     if strays := [metric for metric in listed if not (callable(metric) or isinstance(metric, str))]:
         raise TypeError(f"Invalid type for the `eval_metric`: {type(strays[0])}")

@@ -25,15 +25,17 @@ DEFAULTS = ESTIMATOR_DEFAULTS | dict.fromkeys(
 
 def spelled_out[Init: Callable[..., None]](init: Init) -> Init:
     """List every parameter in the signature, which scikit-learn, editors and `help` read."""
-    first, *own, rest = inspect.signature(init).parameters.values()
-    named = {name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=it) for name, it in DEFAULTS.items()}
-    named |= {parameter.name: parameter for parameter in own}
+    first, *declared, rest = inspect.signature(init).parameters.values()
+    named = {
+        name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in DEFAULTS.items()
+    }
+    named |= {parameter.name: parameter for parameter in declared}
     init.__signature__ = inspect.Signature([first, *named.values(), rest])  # type: ignore[attr-defined]
     return init
 
 
 class Parametrised(BaseEstimator):
-    """Keywords beyond the listed ones are kept in `kwargs`, and go to the booster."""
+    """An estimator with XGBoost's parameters. Other keywords are kept in `kwargs`, and go to the booster."""
 
     @spelled_out
     def __init__(self, **kwargs: Any) -> None:
@@ -48,15 +50,43 @@ class Parametrised(BaseEstimator):
 
     @classmethod
     def _get_param_names(cls) -> list[str]:
-        """Also those of the base classes, since a user's subclass passes them on as `**kwargs`."""
+        """List the parameters of all base classes too, since a user's subclass passes them on as `**kwargs`."""
         inits = [vars(base)["__init__"] for base in cls.__mro__[:-1] if "__init__" in vars(base)]
-        listed = [it for init in inits for it in list(inspect.signature(init).parameters.values())[1:]]
-        return sorted({it.name for it in listed if it.kind in (it.KEYWORD_ONLY, it.POSITIONAL_OR_KEYWORD)})
+        listed = [parameter for init in inits for parameter in list(inspect.signature(init).parameters.values())[1:]]
+        return sorted(
+            {
+                parameter.name
+                for parameter in listed
+                if parameter.kind in (parameter.KEYWORD_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+            }
+        )
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters, with those in `kwargs`.
+
+        Parameters
+        ----------
+        deep : bool, default True
+            Include the parameters of any that is itself an estimator.
+
+        Returns
+        -------
+        dict
+        """
         return super().get_params(deep) | vars(self).get("kwargs", {})
 
     def set_params(self, **params: Any) -> Self:
+        """Set parameters.
+
+        Parameters
+        ----------
+        **params
+            New values by name. A name that the constructor does not list is kept in `kwargs`.
+
+        Returns
+        -------
+        self
+        """
         listed = self._get_param_names()
         for name, value in params.items():
             if name in listed:
@@ -66,11 +96,12 @@ class Parametrised(BaseEstimator):
         return self
 
     def get_xgb_params(self) -> dict[str, Any]:
-        """The parameters for `train`."""
+        """Return the parameters that go to `train`, as a dict."""
         params = self.get_params(deep=False)
         if isinstance(source := params["random_state"], np.random.RandomState | np.random.Generator):
-            params["random_state"] = int.from_bytes(source.bytes(4)) >> 1
+            params["random_state"] = int.from_bytes(source.bytes(4)) >> 1  # 31 random bits
         return {name: value for name, value in params.items() if name not in ESTIMATOR_DEFAULTS and not callable(value)}
 
     def get_num_boosting_rounds(self) -> int:
+        """Return the number of rounds that `fit` asks for."""
         return 100 if self.n_estimators is None else self.n_estimators
