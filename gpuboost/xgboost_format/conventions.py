@@ -27,7 +27,7 @@ TREE_DEFAULTS: dict[str, Any] = {
     "colsample_bynode": 1.0,
 }
 # With those of the other parameters that an import reads from a booster's configuration.
-TRAINING_DEFAULTS = TREE_DEFAULTS | {
+TRAINING_DEFAULTS: dict[str, Any] = TREE_DEFAULTS | {
     "learning_rate": 0.3,
     "max_bin": 256,
     "monotone_constraints": (),

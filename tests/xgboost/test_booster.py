@@ -1,4 +1,4 @@
-"""The adapter's Booster: predictions, files, slices and reports."""
+"""The emulation's Booster: predictions, files, slices and reports."""
 
 import copy
 import json

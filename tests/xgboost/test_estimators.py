@@ -1,4 +1,4 @@
-"""The adapter's scikit-learn estimators."""
+"""The emulation's scikit-learn estimators."""
 
 import inspect
 import pickle

@@ -11,13 +11,16 @@ import gpuboost.xgboost as xgb
 
 
 @pytest.mark.parametrize("commit", ["2c3ff3b", "556aa9a"])
-def test_an_old_pickle_predicts_and_trains_on_as_it_did(commit):
+def test_an_old_pickle_predicts_as_it_did_and_trains_on_with_its_parameters(commit):
     old = pickle.loads((Path(__file__).parent / "old_pickles" / f"{commit}.pickle").read_bytes())
     X = pd.DataFrame(old["columns"]).astype({"town": "category"})
     matrix = xgb.DMatrix(X, old["y"])
 
     np.testing.assert_array_equal(old["booster"].predict(matrix), old["predictions"])
-    assert xgb.train({}, matrix, 1, xgb_model=old["booster"]).get_dump() == old["continued"]
+    continued = xgb.train({}, matrix, 1, xgb_model=old["booster"]).get_dump()
+    assert continued[:2] == old["continued"][:2]  # a new tree has today's thresholds
+    from_file = xgb.train({"max_depth": 3, "eta": 0.5}, matrix, 1, xgb_model=old["booster"].save_raw())
+    assert continued == from_file.get_dump()
     for estimator, margins in old["estimators"]:
         np.testing.assert_array_equal(estimator.predict(X, output_margin=True), margins)
         assert estimator.apply(X).shape == (len(X), 2)

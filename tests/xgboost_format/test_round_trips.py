@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-import gpuboost.xgboost as adapter
+import gpuboost.xgboost as emulation
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, train
 from tests.support.helpers import fit, make_table
 from tests.support.paths import CHECKOUT
@@ -128,13 +128,13 @@ def test_what_needs_xgboost_3_1_is_marked_for_older_ones_to_refuse(xgb, tmp_path
     assert_close(xgb.Booster(model_file=tmp_path / "model.json").inplace_predict(X), booster.predict(X))
 
 
-def test_the_adapter_refuses_numbers_for_numeric_labels_and_the_reverse():
+def test_the_emulation_refuses_numbers_for_numeric_categories_and_the_reverse():
     plain, y = pd.DataFrame({"store": [101, 270, 600] * 9}), [1, 2, 3] * 9
     typed = plain.astype("category")
 
     for fitted, given in ((typed, plain), (plain, typed)):
-        model = adapter.XGBRegressor(enable_categorical=True, **SMALL).fit(fitted, y)
-        matrix = adapter.DMatrix(given, y, enable_categorical=True)
+        model = emulation.XGBRegressor(enable_categorical=True, **SMALL).fit(fitted, y)
+        matrix = emulation.DMatrix(given, y, enable_categorical=True)
         for call, rows in (
             (model.predict, given),
             (model.get_booster().predict, matrix),
@@ -144,14 +144,14 @@ def test_the_adapter_refuses_numbers_for_numeric_labels_and_the_reverse():
                 call(rows)
 
 
-def test_the_adapter_takes_a_tweedie_power_of_1_as_poisson():
+def test_the_emulation_takes_a_tweedie_power_of_1_as_poisson():
     X, signal = make_table(200, 2)
-    rows, scores = adapter.DMatrix(X, np.exp(signal).round()), {}
+    rows, scores = emulation.DMatrix(X, np.exp(signal).round()), {}
     params = {"objective": "reg:tweedie", "tweedie_variance_power": 1}
 
-    booster = adapter.train(params, rows, 5, evals=[(rows, "train")], evals_result=scores, verbose_eval=False)
+    booster = emulation.train(params, rows, 5, evals=[(rows, "train")], evals_result=scores, verbose_eval=False)
 
-    means = adapter.train({"objective": "count:poisson"}, rows, 5).predict(rows)
-    np.testing.assert_array_equal(adapter.Booster(model_file=booster.save_raw()).predict(rows), means)
+    means = emulation.train({"objective": "count:poisson"}, rows, 5).predict(rows)
+    np.testing.assert_array_equal(emulation.Booster(model_file=booster.save_raw()).predict(rows), means)
     ((*_, last),) = scores["train"].values()
     assert last == pytest.approx(np.mean(means - rows.get_label() * np.log(means)), rel=1e-5)
