@@ -1,4 +1,4 @@
-"""Monotone and interaction constraints, from names and indices to arrays."""
+"""Limits on the splits of a fit. Monotone and interaction constraints are turned from names and indices into arrays."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,10 +8,11 @@ import numpy as np
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.schema import find_feature
 from gpuboost.data.input.traits import PLAIN
+from gpuboost.utils.arrays import ceil_div
 
 
 class SplitOptions(NamedTuple):
-    """Limits on the splits that a fit may choose from."""
+    """Limits on splits that no parameter of `train` exposes. The emulation of XGBoost sets them."""
 
     one_hot_features: Sequence[int] = ()  # categorical features whose splits part one category from the others
     max_set_apart: int | None = None  # how many categories a split on any other feature may part from the others
@@ -19,8 +20,9 @@ class SplitOptions(NamedTuple):
 
 
 def monotone_directions(constraints: Any, data: Dataset) -> np.ndarray:
-    """-1, 0 or 1 for each feature."""
-    directions, schema = np.zeros(data.n_features, np.int32), data.schema
+    """Return each feature's direction, -1, 0 or 1, as an int32 array of shape (n_features,)."""
+    schema = data.schema
+    directions = np.zeros(data.n_features, np.int32)
     if isinstance(constraints, dict):
         for feature, direction in constraints.items():
             directions[find_feature(feature, schema.names, data.n_features, "monotone_constraints")] = direction
@@ -39,7 +41,7 @@ def monotone_directions(constraints: Any, data: Dataset) -> np.ndarray:
 
 
 def order_categories(constraints: Any, data: Dataset) -> Dataset:
-    """The Dataset in which categories under a monotone constraint are split along their own order."""
+    """Return the Dataset in which categories under a monotone constraint are split along their own order."""
     if constraints is None or not data.codes:
         return data
     directions = monotone_directions(constraints, data)
@@ -48,9 +50,13 @@ def order_categories(constraints: Any, data: Dataset) -> Dataset:
 
 
 def interaction_groups(constraints: list[list[Any]] | None, data: Dataset) -> np.ndarray:
-    """Int64 (n_features, n_words), with a bit for each group that holds the feature. No words means no constraint."""
-    is_member = np.zeros((data.n_features, -(-len(constraints or ()) // 64) * 64), bool)
+    """Return, for each feature, a bit mask of the interaction groups that hold it.
+
+    The result is int64 of shape (n_features, n_words). With no constraint there are no words.
+    """
+    n_words = ceil_div(len(constraints or ()), 64)
+    is_member = np.zeros((data.n_features, 64 * n_words), bool)
     for index, group in enumerate(constraints or ()):
         for feature in group:
             is_member[find_feature(feature, data.schema.names, data.n_features, "interaction_constraints"), index] = 1
-    return np.packbits(is_member).view(np.int64).reshape(data.n_features, is_member.shape[1] // 64)
+    return np.packbits(is_member).view(np.int64).reshape(data.n_features, n_words)

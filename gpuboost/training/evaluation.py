@@ -19,16 +19,19 @@ from gpuboost.trees.forest import Forest
 from gpuboost.utils.arrays import Array, beside
 from gpuboost.utils.errors import blaming
 
-SCORED_ROUNDS = 1024
+SCORED_ROUNDS = 1024  # the most whose margins are kept and scored at once
 
 
 class HeldRows(NamedTuple):
+    """An evaluation set that has been read and checked."""
+
     table: Table
     targets: Targets
     rows: Array | None = None  # those of the table that the targets are for
 
 
 def read_eval_sets(eval_set: Any, data: Dataset, objective: Objective, backend: Backend) -> dict[str, HeldRows]:
+    """Read and check the user's evaluation sets, and return them by name. Collective."""
     sets = {}
     for name, entry in name_eval_sets(eval_set, data).items():
         with blaming(f"the eval_set {name}"):
@@ -51,15 +54,22 @@ def _read_entry(entry: EvalSet, data: Dataset, backend: Backend) -> HeldRows:
 
 
 def held_rows(data: Dataset, rows: Array | None, positive_weight: float = 1.0) -> HeldRows:
-    """Some or all of a Dataset's own rows."""
-    targets, factors = data.targets, None
+    """Make an evaluation set of some of a Dataset's own rows, or of all if `rows` is None.
+
+    With `rows`, positive labels weigh `positive_weight` times as much, as they do in the training loss.
+    """
+    targets = data.targets
+    factors = None
     if rows is not None and positive_weight != 1 and targets.labels.ndim == 1:
         factors = targets.xp.where(targets.labels[rows] > 0.5, positive_weight, 1.0)
     return HeldRows(data.table(rows), targets if rows is None else targets.select(rows, factors))
 
 
 def starting_margins(targets: Targets, intercept: np.ndarray, backend: Backend, adds_intercept: bool = False) -> Array:
-    """Float64 (n_outputs, n_rows). A base margin replaces the intercept, unless `adds_intercept`."""
+    """Return the margins before any tree, as float64 of shape (n_outputs, n_rows).
+
+    A base margin replaces the intercept, unless `adds_intercept`.
+    """
     margins = backend.xp.empty((len(intercept), len(targets)), np.float64)
     margins[...] = backend.put(intercept[:, None] if targets.base_margin is None else targets.offsets(len(intercept)))
     if adds_intercept and targets.base_margin is not None:
@@ -68,7 +78,17 @@ def starting_margins(targets: Targets, intercept: np.ndarray, backend: Backend, 
 
 
 class Evaluator:
-    """Keeps one evaluation set's margins."""
+    """Scores one evaluation set as trees are added. It is a prediction cache: each tree is applied only once.
+
+    Making one, and adding trees to it, are collective.
+
+    Attributes
+    ----------
+    margins : float64 array of shape (n_rows, n_outputs)
+        The sums so far, on the backend's device.
+    curves : dict of lists of float
+        By metric, the score after each round that `add_rounds` was given.
+    """
 
     def __init__(
         self,
@@ -79,23 +99,21 @@ class Evaluator:
         backend: Backend,
         adds_intercept: bool = False,
     ) -> None:
-        self.held, self.backend = held, backend
+        self.held = held
+        self.backend = backend
         self.table, self.rows = self._read(categories)
-        self.margins = backend.xp.ascontiguousarray(
-            starting_margins(held.targets, intercept, backend, adds_intercept).T
-        )
-        # The margins of so many rounds are scored at once.
+        margins = starting_margins(held.targets, intercept, backend, adds_intercept)
+        self.margins = backend.xp.ascontiguousarray(margins.T)
         max_values = chunk_values(backend, SCORED_ROUNDS * self.margins.size)
-        steps = held.targets.row_layout.allgather(
-            max_values // self.margins.size if self.margins.size else SCORED_ROUNDS
-        )
-        self.step = max(min(steps), 1)
+        fitting_rounds = max_values // self.margins.size if self.margins.size else SCORED_ROUNDS
+        self.rounds_at_once = max(min(held.targets.row_layout.allgather(fitting_rounds)), 1)
         self.scorers = {metric.name: metric.bind(held.targets, backend) for metric in metrics}
         self.curves: dict[str, list[float]] = {name: [] for name in self.scorers}
 
     def _read(self, categories: Categories) -> tuple[Table, Array | None]:
-        """The table and its rows that count: as one block on the device, or as they are if that would crowd it."""
-        table, backend = read_table(self.held.table, categories=categories), self.backend
+        """Return the table and which of its rows count: as one block on the device, unless that would crowd it."""
+        backend = self.backend
+        table = read_table(self.held.table, categories=categories)
         would_crowd = (
             not backend.holds(table.location) and backend.available_bytes(4 * table.n_bytes) < 4 * table.n_bytes
         )
@@ -108,32 +126,34 @@ class Evaluator:
     def _add(
         self, table: Table, rows: Array | None, forest: Forest, trace: Array | None = None, trees: range | None = None
     ) -> None:
+        """Add trees to the margins. `trace`, of shape (n_trees, n_rows), receives the margins after each tree."""
         backend = self.backend
         for start, block in table.blocks(backend, rows):
-            own = slice(start, start + len(block))
+            block_rows = slice(start, start + len(block))
             if trace is None or len(block) == len(self.margins):
-                backend.predict(block, forest, self.margins[own], trace, trees)
+                backend.predict(block, forest, self.margins[block_rows], trace, trees)
             else:
                 part = backend.xp.empty((len(trace), len(block)), np.float64)
-                backend.predict(block, forest, self.margins[own], part, trees)
-                trace[:, own] = part
+                backend.predict(block, forest, self.margins[block_rows], part, trees)
+                trace[:, block_rows] = part
 
     def add_model(self, model: Model) -> dict[str, float]:
-        """Add an earlier model's trees, and score only the result."""
+        """Add all trees of an earlier model, and return each metric after its last round only."""
         self._add(*self._read(model.categories), model.forest)
         trace = self.backend.xp.ascontiguousarray(self.margins.T)[None]
         return {name: float(score(trace)[0]) for name, score in self.scorers.items()}
 
     def add_rounds(self, forest: Forest) -> dict[str, np.ndarray]:
-        """Add trees, and give each metric after each of their rounds."""
+        """Add trees, and return each metric after each of their rounds."""
         return self.start_adding_rounds(forest)()
 
     def start_adding_rounds(self, forest: Forest) -> Callable[[], dict[str, np.ndarray]]:
-        """Queue the work of `follow`, and return a function that waits for the metrics."""
-        backend, (n_rows, n_outputs) = self.backend, self.margins.shape
+        """Queue the work of `add_rounds`, and return a function that waits for the metrics."""
+        backend = self.backend
+        n_rows, n_outputs = self.margins.shape
         scores = backend.xp.empty((len(self.scorers), forest.n_rounds), np.float64)
-        for start in range(0, forest.n_rounds, self.step):
-            stop = min(start + self.step, forest.n_rounds)
+        for start in range(0, forest.n_rounds, self.rounds_at_once):
+            stop = min(start + self.rounds_at_once, forest.n_rounds)
             trees = range(start * n_outputs, stop * n_outputs)
             trace = backend.xp.empty((len(trees), n_rows), np.float64)
             self._add(self.table, self.rows, forest, trace, trees)

@@ -41,19 +41,25 @@ def fit[Result](
     start: Start | None,
     finish: Callable[[Model, str, int], Result],
 ) -> Result:
-    """Run a whole fit: plan it, choose what is unset, and boost.
+    """Run a whole fit: plan it, choose what is unset, and boost. Collective.
 
-    `finish(model, device, n_jobs)` wraps each model that leaves the fit, checkpoints included.
+    Parameters
+    ----------
+    data : Dataset
+    given : dict
+        The parameters that are set, already checked.
+    eval_set
+        As the user gave it.
+    start : Start or None
+        A model to continue.
+    finish : function of (model, device, n_jobs)
+        Wraps each model that leaves the fit, checkpoints included, since `Booster` lies in a higher layer.
     """
-    is_open = start is not None and "n_estimators" not in given
-    plan, weighted, _ = prepare(data, given | {"n_estimators": MAX_ROUNDS} if is_open else given)
+    is_open_ended = start is not None and "n_estimators" not in given
+    plan, weighted, _ = prepare(data, given | {"n_estimators": MAX_ROUNDS} if is_open_ended else given)
     backend = select_backend(plan.params.device, plan.params.n_jobs, near=data.location)
     if start is not None:
-        check_continues(start.model, data)
-        if start.model.params["base_score"] is None and data.targets.base_margin is None:
-            raise ValueError("init_model was fitted with a base_margin, so a fit that continues it needs one too.")
-        if (own := start.model.forest.n_outputs) != plan.n_outputs:
-            raise ValueError(f"init_model has {own} outputs, but these labels and parameters make {plan.n_outputs}.")
+        _check_start(start.model, data, plan)
 
     def make_booster(run: BoostingRun, history: History, is_final: bool = False) -> Result:
         n_rounds = history.kept_rounds if is_final else history.n_rounds
@@ -65,7 +71,7 @@ def fit[Result](
         sets = read_eval_sets(eval_set, data, plan.objective, backend)
         if plan.params.early_stopping_rounds and not sets:
             weighted, sets[HELD_OUT] = _hold_rows_out(weighted, plan)
-        elif start is not None and is_open and not plan.params.early_stopping_rounds:
+        elif start is not None and is_open_ended and not plan.params.early_stopping_rounds:
             plan = search_length(weighted, plan, start.model, backend, make_booster)
         elif is_tuned(given, data) and not plan.params.early_stopping_rounds:
             plan = search(weighted, plan, given, backend, make_booster)
@@ -79,7 +85,18 @@ def fit[Result](
         return make_booster(run, history, is_final=True)
 
 
+def _check_start(model: Model, data: Dataset, plan: Plan) -> None:
+    """Refuse to continue a model whose columns, base margins or outputs differ from this fit's."""
+    check_continues(model, data)
+    if model.adds_intercept and data.targets.base_margin is None:
+        raise ValueError("init_model was fitted with a base_margin, so a fit that continues it needs one too.")
+    n_outputs = model.forest.n_outputs
+    if n_outputs != plan.n_outputs:
+        raise ValueError(f"init_model has {n_outputs} outputs, but these labels and parameters make {plan.n_outputs}.")
+
+
 def _hold_rows_out(data: Dataset, plan: Plan) -> tuple[Dataset, HeldRows]:
+    """Split off rows for early stopping to watch, when there is no evaluation set. Collective."""
     if (split := split_off(data, plan)) is None:
         raise ValueError(
             f"validation_fraction={plan.params.validation_fraction:g} holds out none of these {data.n_total} rows, "
@@ -90,7 +107,16 @@ def _hold_rows_out(data: Dataset, plan: Plan) -> tuple[Dataset, HeldRows]:
 
 
 def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array | None]:
-    """The plan, the Dataset under its class weights, and which rows that has if they are not the Dataset's own."""
+    """Plan a fit and apply its class weights. Collective.
+
+    Returns
+    -------
+    plan : Plan
+    weighted : Dataset
+        The rows to train on. Those of a class that weighs 0 are left out.
+    rows : integer array or None
+        Where the rows of `weighted` stand in `data`. None if there are no class weights.
+    """
     with device_of(data.location):
         data = order_categories(given.get("monotone_constraints"), data)
         plan = make_plan(given, data)
@@ -105,7 +131,10 @@ def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array 
 
 
 def make_model(run: BoostingRun, n_rounds: int, history: dict[str, Any] | None, start: Start | None = None) -> Model:
-    data, forest, schema = run.data, run.forest(max(n_rounds, run.first_round)), run.data.schema
+    """Make a model of a run's first `n_rounds` rounds, which count those of the model that it continues."""
+    data = run.data
+    schema = data.schema
+    forest = run.forest(max(n_rounds, run.first_round))
     if start is not None:
         forest, schema = extend_model(start.model, data, forest)
         forest = forest.rounds(0, n_rounds)

@@ -1,4 +1,4 @@
-"""Runs rounds in batches, until they are done, patience runs out or a callback says stop."""
+"""The boosting loop. It grows rounds in batches, until they are done, patience runs out or a callback says stop."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -18,15 +18,18 @@ MakeBooster = Callable[[BoostingRun, History], Any]  # wraps the model so far, f
 
 
 class Bar(tqdm):
+    """A progress bar that starts no monitoring thread."""
+
     monitor_interval = 0  # its thread would outlive the fit
 
 
 def boost(
     runs: Sequence[BoostingRun], params: Params, history: History, make_booster: MakeBooster | None, title: str
 ) -> None:
-    """Advance the runs side by side. `history` gets their mean scores.
+    """Grow the runs side by side, and record their mean scores in `history`. Collective.
 
-    A batch's callbacks are called once it has been grown, so `history` may stop before the runs do.
+    A batch's callbacks are called once it has been grown, so `history` may stop before the runs do. After Ctrl-C, the
+    exception's attribute `booster` has the rounds so far. `title` is shown on the progress bar.
     """
     snapshot = None if make_booster is None else functools.partial(make_booster, runs[0], history)
     try:
@@ -40,23 +43,26 @@ def boost(
 def _advance(
     runs: Sequence[BoostingRun], params: Params, history: History, snapshot: Callable[[], Any] | None, title: str
 ) -> None:
+    """Run the loop of `boost`. `snapshot` returns the model so far, for callbacks."""
     stop = history.n_rounds + params.n_estimators
     callbacks = params.callbacks or []
-    shown: dict[str, Any] = {"disable": None, "delay": QUIET_SECONDS, "leave": False}
+    bar_options: dict[str, Any] = {"disable": None, "delay": QUIET_SECONDS, "leave": False}
     if params.verbose is not None:
-        shown = {"disable": params.verbose is not True}
+        bar_options = {"disable": params.verbose is not True}
     period = 0 if isinstance(params.verbose, bool | None) else max(params.verbose, 0)
     total = None if history.patience else params.n_estimators
-    with Bar(total=total, desc=title, unit=" rounds", **shown) as bar:
+    with Bar(total=total, desc=title, unit=" rounds", **bar_options) as bar:
         while (count := int(min(stop - history.n_rounds, history.rounds_left, runs[0].job.batch_rounds))) > 0:
             rates = np.array([_learning_rate(params, history.n_rounds + index) for index in range(count)])
             results = grow_together(runs, rates)
             means = {
-                name: {metric: _mean([of[name][metric] for of in results]) for metric in metrics}
+                name: {metric: _mean([curves[name][metric] for curves in results]) for metric in metrics}
                 for name, metrics in results[0].items()
             }
             for index in range(count):
-                scores = {name: {metric: curve[index] for metric, curve in of.items()} for name, of in means.items()}
+                scores = {
+                    name: {metric: curve[index] for metric, curve in curves.items()} for name, curves in means.items()
+                }
                 history.add(scores)
                 progress = Progress(history.n_rounds - 1, scores, snapshot)
                 answers = [callback.after_round(progress) for callback in callbacks]  # each gets its turn
@@ -71,7 +77,9 @@ def _advance(
 
 
 def _log(progress: Progress) -> None:
-    scores = (f"{name}-{metric}:{score:.6g}" for name, of in progress.scores.items() for metric, score in of.items())
+    scores = (
+        f"{name}-{metric}:{score:.6g}" for name, metrics in progress.scores.items() for metric, score in metrics.items()
+    )
     print(f"[{progress.iteration}]", *scores, sep="\t", flush=True)
 
 
@@ -80,6 +88,7 @@ def _mean(curves: list[np.ndarray]) -> list[float]:
 
 
 def _learning_rate(params: Params, iteration: int) -> float:
+    """Return a round's rate: that of the last callback which gives one, or else the parameter."""
     rate = params.learning_rate
     for callback in params.callbacks or []:
         rate = check_params({"learning_rate": callback.learning_rate(iteration)}).get("learning_rate", rate)

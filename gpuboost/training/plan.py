@@ -1,4 +1,4 @@
-"""A fit's parameters, checked against its data and completed."""
+"""Checks a fit's parameters against its data, and completes them."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ STOPPING_PARAMS = ("early_stopping_rounds", "eval_metric")
 
 @dataclass(frozen=True)
 class Plan:
+    """What a fit will do: a value for every parameter, with the objective and metrics that those describe."""
+
     params: Params
     objective: Objective
     n_outputs: int
@@ -29,23 +31,28 @@ class Plan:
     options: SplitOptions = SplitOptions()
 
     def changed(self, **params: Any) -> "Plan":
+        """Return a copy with other values for some parameters."""
         return dataclasses.replace(self, params=dataclasses.replace(self.params, **params))
 
     def base_score(self, data: Dataset, backend: Backend) -> float | list[float] | None:
-        """None where the rows bring their own margins, and the intercept adds to those."""
+        """Return the given `base_score`, or else the best constant. Collective.
+
+        It is None if it is unset and the rows bring their own margins. The intercept then adds to those.
+        """
         if self.params.base_score is not None or data.targets.base_margin is not None:
             return self.params.base_score
         self.objective.count_outputs(data.targets, self.params.num_class)  # a fold may lack what the whole has
         return self.objective.best_constant(data.targets, self.n_outputs, backend)
 
     def intercept(self, base_score: float | list[float] | None, data: Dataset, backend: Backend) -> np.ndarray:
+        """Return `base_score` as a margin for each output, or for None the base margins' best shift. Collective."""
         if base_score is not None:
             return self.objective.intercept(base_score, self.n_outputs)
         self.objective.count_outputs(data.targets, self.params.num_class)
         return best_shift(self.objective, data.targets, self.n_outputs, backend)
 
     def recorded(self, data: Dataset) -> dict[str, Any]:
-        """The parameters as a model file can hold them."""
+        """Return the parameters as a model file can hold them: without functions or settings of the machine."""
         params = {name: value for name, value in vars(self.params).items() if name not in MACHINE_PARAMS}
         if callable(params["objective"]):
             params["objective"] = "custom"
@@ -57,9 +64,11 @@ class Plan:
 
 
 def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
+    """Check the `given` parameters against the data, and choose the others. Collective."""
     for name in BINNING_PARAMS:
-        if name in given and given[name] != (own := data.params.get(name)):
-            raise ValueError(f"The Dataset was binned with {name}={own}. Pass {name} to Dataset instead.")
+        binned_with = data.params.get(name)
+        if name in given and given[name] != binned_with:
+            raise ValueError(f"The Dataset was binned with {name}={binned_with}. Pass {name} to Dataset instead.")
     objective = make_objective(given)
     objective.check_labels(data.targets)
     n_outputs = objective.count_outputs(data.targets, given.get("num_class"))
@@ -69,7 +78,8 @@ def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
             f"and {MAX_ROWS} for their product."
         )
     for name, users in OBJECTIVE_PARAMS.items():
-        if given.get(name, default := getattr(Params, name)) != default and objective.name not in users:
+        default = getattr(Params, name)
+        if given.get(name, default) != default and objective.name not in users:
             raise ValueError(f"{name} goes only with {' or '.join(users)}, but the objective is {objective.name}.")
     if given.get("max_leaves") == 1:
         raise ValueError("max_leaves must be at least 2, or 0 for no limit.")
@@ -87,19 +97,22 @@ def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
 
 
 def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
-    """The parameters for continuing a model: its own, unless others are given.
+    """Return the parameters for continuing a model: its own, unless others are given.
 
-    `n_estimators` is the number to add. Unset, it finishes an interrupted fit, or else stays unset.
-    A checkpoint is only ever finished, also by the `n_estimators` that its fit was started with.
+    `n_estimators` is the number of rounds to add. Unset, it finishes an interrupted fit, or else stays unset.
+    A checkpoint is finished, and not lengthened, also by the `n_estimators` that its fit was started with.
     """
     for name in ("objective", "base_score", "num_class", "quantile_alpha"):
-        own = model.params.get(name)
-        if name in given and not callable(given[name]) and own not in (given[name], "custom"):
-            raise ValueError(f"init_model has {name}={own!r}, so a fit that continues it cannot use {given[name]!r}.")
-    n_rounds, planned = model.forest.n_rounds, model.params["n_estimators"]
+        earlier = model.params.get(name)
+        if name in given and not callable(given[name]) and earlier not in (given[name], "custom"):
+            raise ValueError(
+                f"init_model has {name}={earlier!r}, so a fit that continues it cannot use {given[name]!r}."
+            )
+    planned = model.params["n_estimators"]
     has_stopped = (model.history or {}).get("best_iteration") is not None
-    n_left = 0 if has_stopped else planned - n_rounds
-    if resumes := model.is_checkpoint and given.get("n_estimators", planned) == planned:
+    n_left = 0 if has_stopped else planned - model.forest.n_rounds
+    resumes = model.is_checkpoint and given.get("n_estimators", planned) == planned
+    if resumes:
         given = given | {"n_estimators": n_left}
     dropped = BINNING_PARAMS if n_left or resumes else BINNING_PARAMS + STOPPING_PARAMS
     kept = {name: value for name, value in model.training_params.items() if value is not None and name not in dropped}

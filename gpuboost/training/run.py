@@ -1,4 +1,4 @@
-"""One model in the making, with its grower and its evaluation sets."""
+"""One model in the making, with its tree grower and its evaluation sets."""
 
 import dataclasses
 import functools
@@ -35,7 +35,7 @@ class Start(NamedTuple):
 
 
 def plan_columns(data: Dataset, plan: Plan, margins: Array, backend: Backend) -> Columns:
-    """The columns of a fit that starts from these margins."""
+    """Make the columns of a fit that starts from `margins`, of shape (n_outputs, n_rows). Collective."""
 
     def take_gradients(columns: Columns | None) -> Array:
         reached = margins if columns is None else pilot_margins(data, columns, plan.objective, margins, backend)
@@ -43,27 +43,58 @@ def plan_columns(data: Dataset, plan: Plan, margins: Array, backend: Backend) ->
         plan.objective.bind(data.targets, backend)(reached, grad_hess, 0)
         return grad_hess
 
-    return make_columns(data, backend, take_gradients, plan.n_outputs, plan.params, plan.options)
+    return make_columns(data, backend, take_gradients, plan.params, plan.options)
 
 
 class BoostingRun:
+    """The state of one model while it is boosted. A fit has one run, and cross-validation one for each fold.
+
+    Making one, and growing it, are collective, and need the backend to be active.
+
+    Parameters
+    ----------
+    data : Dataset
+        The rows to train on.
+    plan : Plan
+    sets : mapping of HeldRows by name
+        The evaluation sets.
+    backend : Backend
+    start : Start, optional
+        A model to continue.
+
+    Attributes
+    ----------
+    first_round, n_rounds : int
+        The model's number of rounds when the run began, and now.
+    parts : list of Forest
+        The trees that this run has grown, in batches.
+    evaluators : dict of Evaluator by name
+    earlier_scores : dict of dicts of float
+        Only with `start`: that model's scores, by evaluation set and then by metric.
+    """
+
     def __init__(
         self, data: Dataset, plan: Plan, sets: Mapping[str, HeldRows], backend: Backend, start: Start | None = None
     ) -> None:
-        params, objective, targets = plan.params, plan.objective, data.targets
-        self.base_score = plan.base_score(data, backend) if start is None else start.model.params["base_score"]
-        self.intercept = (
-            plan.intercept(self.base_score, data, backend) if start is None else start.model.forest.intercept
-        )
+        self.data = data
+        self.plan = plan
+        self.backend = backend
+        if start is None:
+            self.base_score = plan.base_score(data, backend)
+            self.intercept = plan.intercept(self.base_score, data, backend)
+            self.first_round = 0
+        else:
+            self.base_score = start.model.params["base_score"]
+            self.intercept = start.model.forest.intercept
+            self.first_round = start.model.forest.n_rounds
+        self.n_rounds = self.first_round
         self.adds_intercept = self.base_score is None
-        self.n_rounds = 0 if start is None else start.model.forest.n_rounds
-        self.data, self.plan, self.backend, self.first_round = data, plan, backend, self.n_rounds
-        margins = starting_margins(targets, self.intercept, backend, self.adds_intercept)
+        margins = starting_margins(data.targets, self.intercept, backend, self.adds_intercept)
         self.columns = plan_columns(data, plan, margins, backend)
-        if start is not None:
-            self._resume(start, margins, backend)
+        if start is not None and start.model.forest.n_trees:
+            self.columns.resume(start.model, data, backend, margins, start.table)
         adds_in_float32 = start is not None and start.model.forest.adds_in_float32
-        self.job = make_job(data, self.columns, params, objective, margins, backend, adds_in_float32)
+        self.job = make_job(data, self.columns, plan.params, plan.objective, margins, backend, adds_in_float32)
         self.evaluators = {
             name: Evaluator(held, data.categories, plan.metrics, self.intercept, backend, self.adds_intercept)
             for name, held in sets.items()
@@ -79,10 +110,6 @@ class BoostingRun:
         with explaining_memory(backend, advice):
             self.grower = backend.grower(self.job)
 
-    def _resume(self, start: Start, margins: Array, backend: Backend) -> None:
-        if start.model.forest.n_trees:
-            self.columns.resume(start.model, self.data, backend, margins, start.table)
-
     def grow(self, learning_rates: np.ndarray) -> Curves:
         """Add a round for each rate, and return what the metrics were after each."""
         return grow_together([self], learning_rates)[0]
@@ -96,6 +123,7 @@ class BoostingRun:
         return self.grower.start(batch.rounds(0, self.job.batch_rounds))
 
     def _collect(self, batch: Batch, wait_for_trees: Callable[[], Grown]) -> Forest:
+        """Wait for a batch's trees and add them to the run. A grower may stop short, and then gets the rest again."""
         results = [_checked(wait_for_trees())]
         while (batch := batch.rounds(len(results[-1].roots))).n_rounds:
             results.append(_checked(self._start(batch)()))
@@ -107,7 +135,7 @@ class BoostingRun:
         return dataclasses.replace(forest)  # the run's own should not keep what backends derive for evaluation
 
     def forest(self, stop: int) -> Forest:
-        """The trees that this run grew before round `stop`."""
+        """Return the trees that this run grew before round `stop`."""
         self.parts = [join_forests(self.parts)]
         forest = self.parts[0].rounds(0, stop - self.first_round)
         if not has_finite_sums(forest):
@@ -116,12 +144,13 @@ class BoostingRun:
 
 
 def grow_together(runs: Sequence[BoostingRun], learning_rates: np.ndarray) -> list[Curves]:
-    """`BoostingRun.grow` for several runs on one backend.
+    """Do `BoostingRun.grow` for several runs on one backend. Collective.
 
     The host waits once for each run's trees, while a GPU goes on with the next run's, and once for all the scores.
     """
     scores = []
-    for run, wait_for_trees in [(run, run.start_growing(learning_rates)) for run in runs]:
+    started = [run.start_growing(learning_rates) for run in runs]
+    for run, wait_for_trees in zip(runs, started, strict=True):
         forest = wait_for_trees()
         scores.append({name: evaluator.start_adding_rounds(forest) for name, evaluator in run.evaluators.items()})
     runs[0].backend.wait()
@@ -129,6 +158,7 @@ def grow_together(runs: Sequence[BoostingRun], learning_rates: np.ndarray) -> li
 
 
 def _checked(grown: Grown) -> Grown:
+    """Return a grower's result, or raise an error if the fit has diverged."""
     if grown.diverged:
         raise FloatingPointError(DIVERGED.format("a gradient"))
     if not np.isfinite(grown.nodes["value"]).all():  # now, since the next gradients may sort the margins

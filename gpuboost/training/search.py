@@ -1,4 +1,4 @@
-"""Chooses the rounds, the rate and the depth by quick fits that hold rows out."""
+"""The search of an untuned fit: quick trial fits on held-out rows choose the rounds, the rate and the depth."""
 
 import dataclasses
 import math
@@ -19,12 +19,13 @@ from gpuboost.training.loop import MakeBooster, boost
 from gpuboost.training.plan import Plan
 from gpuboost.training.run import BoostingRun, Start
 
-ENOUGH_HELD_ROWS = 4000  # a smaller table is split in more ways, up to once for each part
+ENOUGH_HELD_ROWS = 4000  # a table that holds out fewer is split in more ways, up to full cross-validation
 MAX_SEARCHED_ROWS = 10_000_000  # a split copies its rows
 LARGE_ROWS = 10_000
 SMALL_TABLE_RATE, LARGE_TABLE_RATE = 0.15, 0.2
 SEARCH_ROUNDS = 500
-# A fit's path is its rate times its rounds. Noise ends a short one; a long one ends because its steps are too coarse.
+# A fit's path is its rate times its rounds. The final fit takes a longer path than the best trial, by a factor that is
+# small if noise ended the trial early, and larger if it went on until its steps were too coarse.
 SHORT_PATH = 15
 SHORT_STRETCH, LONG_STRETCH = 1.15, 1.5
 MIN_RATE = 0.02
@@ -33,6 +34,8 @@ CHEAP_ROUNDS, COSTLY_ROUNDS = 1400, 700  # the most for a small table with one o
 
 
 class Trial(NamedTuple):
+    """The result of a trial fit: its best mean held-out loss, its parameters, and the rounds that it took."""
+
     loss: float
     params: Params
     n_rounds: int
@@ -40,7 +43,7 @@ class Trial(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _RateOnly(Callback):
-    """A search follows the user's schedule, but its rounds are not the model's."""
+    """Passes on only a callback's learning rates. A trial follows the schedule, but its rounds are not the model's."""
 
     callback: Callback
 
@@ -49,7 +52,10 @@ class _RateOnly(Callback):
 
 
 def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, make_booster: MakeBooster) -> Plan:
-    """The plan for a fit on all rows."""
+    """Try the deep recipe and perhaps the shallow one, and return the plan for a fit on all rows. Collective.
+
+    Trials stop early at a high learning rate. The final fit covers a somewhat longer path in smaller steps.
+    """
     is_large = data.n_total >= LARGE_ROWS
     quick, splits = _prepare_trials(data, plan, backend)
     if not splits:
@@ -62,10 +68,12 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, m
         )
     rate = quick.params.learning_rate
 
-    best = _try(quick, splits, backend, make_booster)
+    best = _run_trial(quick, splits, backend, make_booster)
     shallow = defaults.adapt(defaults.SHALLOW, given, data)
     if shallow and (not is_large or best.n_rounds * rate < SHORT_PATH):
-        best = min(best, _try(quick.changed(**shallow), splits, backend, make_booster), key=lambda trial: trial.loss)
+        best = min(
+            best, _run_trial(quick.changed(**shallow), splits, backend, make_booster), key=lambda trial: trial.loss
+        )
     path = best.n_rounds * rate
     path *= SHORT_STRETCH if has_rate or path < SHORT_PATH else LONG_STRETCH  # more rows, too, bear a longer path
     if not has_rate:
@@ -76,30 +84,32 @@ def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, m
 
 
 def search_length(data: Dataset, plan: Plan, model: Model, backend: Backend, make_booster: MakeBooster) -> Plan:
-    """The plan for continuing a model on all rows: as many rounds as help on held-out ones, which may be none."""
+    """Plan to continue a model by as many rounds as help on held-out rows, which may be none. Collective."""
     has_loss = not callable(plan.params.objective) or plan.params.eval_metric is not None
     quick, splits = _prepare_trials(data, plan, backend) if has_loss else (plan, [])
     if not splits:
         return plan.changed(n_estimators=min(model.forest.n_rounds, Params.n_estimators))
-    return plan.changed(n_estimators=round(_try(quick, splits, backend, make_booster, model).n_rounds * SHORT_STRETCH))
+    return plan.changed(
+        n_estimators=round(_run_trial(quick, splits, backend, make_booster, model).n_rounds * SHORT_STRETCH)
+    )
 
 
 def _prepare_trials(data: Dataset, plan: Plan, backend: Backend) -> tuple[Plan, list[tuple[Dataset, HeldRows]]]:
-    """The plan of a quick fit, which watches the objective's own loss, and its splits."""
+    """Return the plan of a trial, which watches the objective's own loss, and its splits. Collective."""
     params, objective = plan.params, plan.objective
     if data.n_total > MAX_SEARCHED_ROWS:
-        is_chosen = params.validation_fraction == defaults.held_share(data)
+        is_chosen = params.validation_fraction == defaults.held_fraction(data)
         data = thin_out(data, MAX_SEARCHED_ROWS / data.n_total)
-        plan = plan.changed(validation_fraction=defaults.held_share(data)) if is_chosen else plan
-    own_loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
+        plan = plan.changed(validation_fraction=defaults.held_fraction(data)) if is_chosen else plan
+    loss = plan.metrics[-1] if callable(params.objective) else make_metric(objective.default_metric, objective)
     schedules = [_RateOnly(callback) for callback in params.callbacks or [] if callback.learning_rate(0) is not None]
     verbose = params.verbose if isinstance(params.verbose, bool | None) else False  # a log is of the model's rounds
-    quick = dataclasses.replace(plan, metrics=[own_loss]).changed(callbacks=schedules, verbose=verbose)
-    return quick, usable_splits(data, quick, own_loss, backend)
+    quick = dataclasses.replace(plan, metrics=[loss]).changed(callbacks=schedules, verbose=verbose)
+    return quick, usable_splits(data, quick, loss, backend)
 
 
 def usable_splits(data: Dataset, plan: Plan, metric: Metric, backend: Backend) -> list[tuple[Dataset, HeldRows]]:
-    """Rows to train on and rows to score, in as many ways as it takes to hold out enough."""
+    """Return pairs of training and held-out rows, as many as it takes to hold out enough. Collective."""
     fraction, units = plan.params.validation_fraction, find_units(data)
     # The rows of a query or a group each add some evidence, but copies add none.
     is_declared = data.targets.query_starts is not None or data.targets.group_keys is not None
@@ -112,7 +122,10 @@ def usable_splits(data: Dataset, plan: Plan, metric: Metric, backend: Backend) -
 
 
 def _is_usable(kept: Dataset, held: HeldRows, plan: Plan, metric: Metric, backend: Backend) -> bool:
-    """A part may lack what the whole has, such as an event. The user did not ask for it, so that is no error."""
+    """Return whether a split can be trained on and scored. Collective.
+
+    A part may lack what the whole has, such as an event. The user did not ask for the split, so that is no error.
+    """
     try:
         plan.objective.check_labels(kept.targets)
         plan.objective.count_outputs(kept.targets, plan.params.num_class)
@@ -122,13 +135,14 @@ def _is_usable(kept: Dataset, held: HeldRows, plan: Plan, metric: Metric, backen
     return True
 
 
-def _try(
+def _run_trial(
     plan: Plan,
     splits: list[tuple[Dataset, HeldRows]],
     backend: Backend,
     make_booster: MakeBooster,
     model: Model | None = None,
 ) -> Trial:
+    """Boost all splits side by side, from `model` if there is one, until their mean loss stops falling. Collective."""
     params, metric = plan.params, plan.metrics[0]
     start = None if model is None else Start(model)
     runs = [BoostingRun(kept, plan, {HELD_OUT: held}, backend, start) for kept, held in splits]

@@ -19,7 +19,7 @@ from gpuboost.model.model import Model
 from gpuboost.model.prediction import choose_backend
 from gpuboost.params import BINNING_PARAMS, check_params
 from gpuboost.training.class_weights import weigh_rows
-from gpuboost.training.defaults import held_share
+from gpuboost.training.defaults import held_fraction
 from gpuboost.training.evaluation import read_eval_sets
 from gpuboost.training.fitting import MEMORY_ADVICE, prepare
 from gpuboost.training.holdout.folds import HELD_OUT, split_off
@@ -39,7 +39,7 @@ def diagnose(
         sets = read_eval_sets(encode_eval_sets(model, eval_set), data, plan.objective, backend)
         if _stopped_on_its_own_rows(model) and HELD_OUT not in sets and (split := split_off(data, plan)):
             data, table, sets = split[0], None, {HELD_OUT: split[1]} | sets
-        plan = plan.changed(validation_fraction=held_share(data))
+        plan = plan.changed(validation_fraction=held_fraction(data))
         stops = find_stops(Replay(model, data, table, plan, backend))
         examination = Examination(model, data, table, plan, sets, backend)
         counts = np.bincount(stops.causes, minlength=len(CAUSES))

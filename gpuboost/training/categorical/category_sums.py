@@ -1,4 +1,4 @@
-"""Sums of the first gradients by category and fold, the same on every device."""
+"""Sums of gradients by category and fold, for target encoding. They are in fixed point, so every device agrees."""
 
 import math
 from typing import NamedTuple
@@ -12,13 +12,14 @@ from gpuboost.utils.arrays import Array, namespace, to_host
 from gpuboost.utils.hashing import random_bits
 
 N_FOLDS = 8
-FEW_UNITS = 64
+FEW_UNITS = 64  # fewer are dealt to the folds in turn
 FOLD_STREAM = 0x666F6C64  # keeps the folds apart from other draws of the same seed
+EXACT_BITS = 52  # float64 adds whole numbers of this size without rounding
 LARGEST_SHIFT = 120  # denormal float32 numbers, which CuPy reads as 0, round to 0 on the CPU too
 
 
 class Sums(NamedTuple):
-    """Whole numbers in float64, of shape (n_categories, N_FOLDS)."""
+    """The sums of gradients `g` and Hessians `h`: whole numbers in float64, of shape (n_categories, N_FOLDS)."""
 
     g: np.ndarray
     h: np.ndarray
@@ -27,22 +28,22 @@ class Sums(NamedTuple):
 
 
 def draw_folds(targets: Targets, numbers: Array | None, seed: int, backend: Backend) -> Array:
-    """`numbers` has each row's unit, if some rows must share their fold."""
+    """Assign each row a fold at random, as uint8. Rows with one unit in `numbers` share their fold. Collective."""
     n_units = 0 if numbers is None else targets.row_layout.global_bounds(backend.put(numbers))[1] + 1
     numbers = backend.put(numbers) if n_units > 1 else targets.row_layout.ids(len(targets), backend.xp)
     if 1 < n_units < FEW_UNITS:  # by chance they might all meet in one fold
         return (numbers % N_FOLDS).astype(np.uint8)
     bits = random_bits(seed, FOLD_STREAM, numbers)
-    return ((bits >> 32) * N_FOLDS >> 32).astype(np.uint8)
+    return (((bits >> 32) * N_FOLDS) >> 32).astype(np.uint8)  # scales 32 random bits to a fold
 
 
 def find_cells(codes: Array, folds: Array) -> Array:
-    """Each row's index into a flat table of categories by folds, whose last category is the missing one."""
+    """Return each row's index into a flat table of categories by folds, whose last category is the missing one."""
     return codes.astype(np.int64) * N_FOLDS + folds
 
 
 def add_by_cell(cells: Array, n_categories: int, row_layout: RowLayout, terms: Array | None = None) -> np.ndarray:
-    """Totals of `terms`, or counts of rows, of shape (n_categories + 1, N_FOLDS)."""
+    """Add up `terms`, or count rows, into an array of shape (n_categories + 1, N_FOLDS). Collective."""
     xp = namespace(cells)
     # Without weights, CuPy keeps a copy of all the counts for each block of threads: gigabytes for an ID column.
     totals = xp.bincount(cells, xp.ones(len(cells)) if terms is None else terms, minlength=(n_categories + 1) * N_FOLDS)
@@ -50,32 +51,33 @@ def add_by_cell(cells: Array, n_categories: int, row_layout: RowLayout, terms: A
 
 
 class Terms:
-    """One output's weighted gradients and Hessians as whole numbers, whose sums are exact in any order."""
+    """One output's weighted gradients and Hessians in fixed point, so that their sums are exact in any order.
+
+    `grad_hess` is float32 of shape (n_rows, 2), and unweighted. Making one is collective.
+    """
 
     def __init__(self, grad_hess: Array, targets: Targets, backend: Backend) -> None:
-        xp, self.row_layout = backend.xp, targets.row_layout
+        xp = backend.xp
+        self.row_layout = targets.row_layout
         weights = None if targets.weights is None else backend.put(targets.weights).astype(np.float64)
         total_weight = self.row_layout.global_sum(len(targets) if weights is None else int(xp.ceil(weights).sum()))
 
-        def fix(values: Array) -> tuple[Array, int]:
+        def to_fixed_point(values: Array) -> tuple[Array, int]:
             values = xp.where(xp.isfinite(values), values, 0)  # the first round will report these
-            shift = (
-                52
-                - total_weight.bit_length()
-                - math.frexp(max(self.row_layout.allgather(float(xp.abs(values).max()))))[1]
-            )
-            shift = min(shift, LARGEST_SHIFT)
+            largest = max(self.row_layout.allgather(float(xp.abs(values).max())))
+            shift = min(EXACT_BITS - total_weight.bit_length() - math.frexp(largest)[1], LARGEST_SHIFT)
             rounded = xp.rint(values * 2.0**shift)
             return rounded if weights is None else xp.rint(rounded * weights), shift
 
-        self.g, g_shift = fix(grad_hess[:, 0].astype(np.float64))
-        self.h, h_shift = fix(xp.maximum(grad_hess[:, 1].astype(np.float64), 0))
+        self.g, g_shift = to_fixed_point(grad_hess[:, 0].astype(np.float64))
+        self.h, h_shift = to_fixed_point(xp.maximum(grad_hess[:, 1].astype(np.float64), 0))
         self.loss_shift = 2 * g_shift - h_shift
         self.mean_h = self.row_layout.global_sum(float(self.h.sum())) / (
             total_weight if targets.weights_are_counts else targets.n_total
         )
 
     def add(self, cells: Array, n_categories: int) -> Sums:
+        """Sum the terms by category and fold, leaving out the missing values. Collective."""
         g, h = (add_by_cell(cells, n_categories, self.row_layout, terms)[:-1] for terms in (self.g, self.h))
         return Sums(g, h, self.mean_h, self.loss_shift)
 
@@ -85,5 +87,5 @@ class Terms:
         self.g = self.g + xp.rint(self.h * xp.asarray(np.append(effects, 0))[cells // N_FOLDS])
 
     def add_sizes(self, cells: Array, sums: Sums) -> Sums:
-        """`sums` again, with each gradient's size in place of the gradient."""
+        """Return `sums` with each gradient's absolute value in place of the gradient. Collective."""
         return sums._replace(g=add_by_cell(cells, len(sums.g), self.row_layout, abs(self.g))[:-1])

@@ -1,5 +1,6 @@
-"""Plans the columns of categorical features."""
+"""Decides how each categorical feature is encoded as columns of ordered bins."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
+from gpuboost.params import Params
 from gpuboost.training.categorical.category_sums import Terms, add_by_cell, draw_folds, find_cells
 from gpuboost.training.categorical.stand_ins import MIN_PROFILES, find_stand_ins
 from gpuboost.training.categorical.target_encoding import (
@@ -24,111 +26,169 @@ from gpuboost.training.constraints import SplitOptions
 from gpuboost.training.holdout.units import find_units
 from gpuboost.utils.arrays import Array
 
-SHARED = -1
+SHARED = -1  # in place of an output: the trees of all outputs may use the column
 
 
 class ColumnPlan(NamedTuple):
-    output: int
+    """One column that a grower will get: a numeric one of the Dataset, or an encoding of a categorical feature."""
+
+    output: int  # the one whose trees may use it, or SHARED
     feature: int
-    source: int = -1
+    source: int = -1  # a numeric column's index in the Dataset's bins
     encoding: Encoding | None = None
 
 
 class CategoryEncoder:
-    """A large feature has so many categories that their statistics need folds. The others are small.
+    """Plans the columns of a Dataset's categorical features, in two phases. Making one, and planning, are collective.
 
-    Late features are ordered by what the early ones leave unexplained. They are the large ones and the stand-ins.
+    *Early* features are target-encoded on the gradients at the starting margins. *Late* ones are encoded on the
+    residuals that a pilot fit on all other columns leaves. They are the *large* features, whose categories are so many
+    that their statistics need folds, and the stand-ins (see `stand_ins`).
+
+    `take_starting_gradients` returns unweighted gradients and Hessians, as float32 of shape (n_outputs, n_rows, 2).
+    It is called only if some feature needs them.
     """
 
-    def __init__(self, data: Dataset, backend: Backend, cat_smooth: float, seed: int, options: SplitOptions) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        backend: Backend,
+        take_starting_gradients: Callable[[], Array],
+        params: Params,
+        options: SplitOptions,
+    ) -> None:
+        self.data = data
+        self.backend = backend
+        self.take_starting_gradients = take_starting_gradients
+        self.cat_smooth = params.cat_smooth
         self.options = options
-        self.data, self.backend, self.cat_smooth = data, backend, cat_smooth
-        sizes = {feature: len(labels) for feature, labels in enumerate(data.categories) if labels is not None}
         self.folds = backend.xp.zeros(data.n_rows, np.uint8)
+        # For each categorical feature, the rows of each category, and last those of the missing value.
         self.counts = {
-            at: add_by_cell(self.cells(at), size, data.targets.row_layout).sum(axis=1) for at, size in sizes.items()
+            feature: add_by_cell(self.cells(feature), len(categories), data.targets.row_layout).sum(axis=1)
+            for feature, categories in enumerate(data.categories)
+            if categories is not None
         }
-        present = {at: np.count_nonzero(counts[:-1]) for at, counts in self.counts.items()}
-        self.limited = [
-            at for at in sizes if options.max_set_apart is not None and present[at] > 2 * options.max_set_apart + 1
-        ]
-        free = [at for at in sizes if at not in (*options.one_hot_features, *data.category_orders, *self.limited)]
-        self.large = [at for at in free if present[at] > FEW_CATEGORIES]
-        self.small = [at for at in sizes if at not in self.large]
-        self.stand_ins = find_stand_ins(data, [at for at in free if present[at] >= MIN_PROFILES], backend)
-        self.late = self.large + [at for at in self.stand_ins if at in self.small]
-        self.early = [at for at in sizes if at not in self.late]
-        if self.repeats:
+        n_present = {feature: np.count_nonzero(counts[:-1]) for feature, counts in self.counts.items()}
+        self.fixed = {*options.one_hot_features, *data.category_orders}  # their columns do not depend on the target
+        limit = math.inf if options.max_set_apart is None else 2 * options.max_set_apart + 1
+        self.limited = {feature for feature in n_present if n_present[feature] > limit}
+        free = [feature for feature in n_present if feature not in self.fixed and feature not in self.limited]
+        self.large = [feature for feature in free if n_present[feature] > FEW_CATEGORIES]
+        candidates = [feature for feature in free if n_present[feature] >= MIN_PROFILES]
+        self.stand_ins = find_stand_ins(data, candidates, backend)
+        self.late = self.large + [feature for feature in self.stand_ins if feature not in self.large]
+        self.early = [feature for feature in n_present if feature not in self.late]
+        self.effective: set[int] = set()  # the features that have shown some sign of an effect
+        if any(map(self._needs_target, self.large)):
             # The rows of a query are no copies, and their gradients cancel.
             has_units = data.targets.query_starts is None or data.targets.group_keys is not None
-            self.folds = draw_folds(data.targets, find_units(data).numbers if has_units else None, seed, backend)
-
-    @property
-    def repeats(self) -> list[int]:
-        """The large features that have a category of several rows, without which no effect can show."""
-        return [feature for feature in self.large if self.counts[feature][:-1].max() > 1]
+            units = find_units(data).numbers if has_units else None
+            self.folds = draw_folds(data.targets, units, params.random_state, backend)
 
     def cells(self, feature: int) -> Array:
+        """Return each row's cell in the feature's table of categories by folds."""
         return find_cells(self.backend.put(self.data.codes[feature]), self.folds)
 
-    def plan(
-        self, features: list[int], take_gradients: Callable[[], Array], take_plain: Callable[[], Array], n_outputs: int
-    ) -> list[ColumnPlan]:
-        """The pairs are what earlier features leave unexplained, and the plain ones those of the starting margins."""
-        counts, one_hot, ranks = self.counts, self.options.one_hot_features, self.data.category_orders
-        plans = [
-            ColumnPlan(SHARED, at, encoding=one)
-            for at in features
-            if at in one_hot
-            for one in Encoding.one_hot(counts[at][:-1])
-        ]
-        for at in (at for at in features if at in ranks):
-            plans += [ColumnPlan(SHARED, at, encoding=one) for one in Encoding.in_order(ranks[at], counts[at])]
-        features, effective = [at for at in features if at not in one_hot and at not in ranks], set[int]()
-        if ordered := [
-            at for at in features if at in self.repeats or (at in self.small and needs_statistic(counts[at][:-1]))
-        ]:
-            grad_hess, plain_grad_hess = take_gradients(), take_plain() if ordered[0] in self.large else None
-            for output in range(n_outputs):
-                terms = Terms(grad_hess[output], self.data.targets, self.backend)
-                plain = (
-                    None if plain_grad_hess is None else Terms(plain_grad_hess[output], self.data.targets, self.backend)
-                )
-                for feature in self._in_turn(ordered, terms):
-                    encodings, is_effective = self._encode(feature, terms, plain)
-                    plans += [
-                        ColumnPlan(output if n_outputs > 1 else SHARED, feature, encoding=one) for one in encodings
-                    ]
-                    effective |= {feature} if is_effective else set()
-        for feature in (at for at in features if at not in self.limited):
-            encodings = encode_by_frequency(counts[feature][:-1], bool(counts[feature][-1]), feature in effective)
-            plans += [ColumnPlan(SHARED, feature, encoding=encoding) for encoding in encodings]
+    def plan_early(self) -> list[ColumnPlan]:
+        """Plan the columns of the early features."""
+        plans = [plan for feature in self.early for plan in self._plan_fixed(feature)]
+        free = [feature for feature in self.early if feature not in self.fixed]
+        encoded = list(filter(self._needs_target, free))
+        if encoded:
+            for output, terms in self._by_output(self.take_starting_gradients()):
+                for feature in encoded:
+                    plans += self._plan_by_target(feature, output, terms)
+        return plans + self._plan_by_frequency(free)
+
+    def plan_late(self, take_residuals: Callable[[], Array]) -> list[ColumnPlan]:
+        """Plan the columns of the late features. `take_residuals` returns the gradients after the pilot fit."""
+        plans = []
+        encoded = list(filter(self._needs_target, self.late))
+        if any(feature in self.large for feature in encoded):
+            both = zip(self._by_output(take_residuals()), self._by_output(self.take_starting_gradients()), strict=True)
+            for (output, residuals), (_, plain) in both:
+                for feature in self._backfit(encoded, residuals):
+                    plans += self._plan_by_target(feature, output, residuals, plain)
+        elif encoded:
+            for output, residuals in self._by_output(take_residuals()):
+                for feature in encoded:
+                    plans += self._plan_by_target(feature, output, residuals)
+        return plans + self._plan_by_frequency(self.late)
+
+    def _needs_target(self, feature: int) -> bool:
+        """Return whether target encoding can help. A large feature shows no effect unless some category repeats."""
+        counts = self.counts[feature][:-1]
+        return bool(counts.max() > 1) if feature in self.large else needs_statistic(counts)
+
+    def _by_output(self, grad_hess: Array) -> Iterator[tuple[int, Terms]]:
+        """Yield each output with its gradients. The columns of a lone output are shared."""
+        for output in range(len(grad_hess)):
+            yield output if len(grad_hess) > 1 else SHARED, Terms(grad_hess[output], self.data.targets, self.backend)
+
+    def _plan_fixed(self, feature: int) -> list[ColumnPlan]:
+        """Plan the columns of a feature that is one-hot encoded or has an order of its own. Any other gets none."""
+        encodings = []
+        if feature in self.options.one_hot_features:
+            encodings += Encoding.one_hot(self.counts[feature][:-1])
+        if feature in self.data.category_orders:
+            encodings += Encoding.in_order(self.data.category_orders[feature], self.counts[feature])
+        return [ColumnPlan(SHARED, feature, encoding=encoding) for encoding in encodings]
+
+    def _plan_by_target(self, feature: int, output: int, terms: Terms, plain: Terms | None = None) -> list[ColumnPlan]:
+        encodings, is_effective = self._encode(feature, terms, plain)
+        if is_effective:
+            self.effective.add(feature)
+        return [ColumnPlan(output, feature, encoding=encoding) for encoding in encodings]
+
+    def _plan_by_frequency(self, features: list[int]) -> list[ColumnPlan]:
+        plans = []
+        for feature in features:
+            if feature not in self.limited:
+                counts = self.counts[feature]
+                encodings = encode_by_frequency(counts[:-1], bool(counts[-1]), feature in self.effective)
+                plans += [ColumnPlan(SHARED, feature, encoding=encoding) for encoding in encodings]
         return plans
 
-    def _in_turn(self, features: list[int], terms: Terms) -> Iterator[int]:
-        """Yield each feature while `terms` are those left by the other large features' effects: by backfitting."""
-        if len(features) == 1 or features[0] in self.small:
-            yield from features
+    def _backfit(self, features: list[int], terms: Terms) -> Iterator[int]:
+        """Run two passes of backfitting, which changes `terms` in place.
+
+        The first removes each feature's effect in turn. The second puts one back at a time, and yields that feature
+        while `terms` are its partial residuals: what the other features leave unexplained.
+        """
+        if len(features) == 1:
+            yield features[0]
             return
-        effects: dict[int, np.ndarray] = {}
-        for is_last in (False, True):
-            for feature in features:
-                if is_last:
-                    terms.shift(self.cells(feature), -effects[feature])
-                    yield feature
-                effects[feature] = shrunk_effects(terms.add(self.cells(feature), len(self.counts[feature]) - 1))
-                terms.shift(self.cells(feature), effects[feature])
+        effects = {feature: self._remove_effect(feature, terms) for feature in features}
+        for feature in features:
+            terms.shift(self.cells(feature), -effects[feature])
+            yield feature
+            self._remove_effect(feature, terms)
+
+    def _remove_effect(self, feature: int, terms: Terms) -> np.ndarray:
+        """Estimate each category's effect, take it out of `terms`, and return it."""
+        cells = self.cells(feature)
+        effects = shrunk_effects(terms.add(cells, len(self.counts[feature]) - 1))
+        terms.shift(cells, effects)
+        return effects
 
     def _encode(self, feature: int, terms: Terms, plain: Terms | None) -> tuple[list[Encoding], bool]:
-        """The columns in the order of a feature's statistic, and whether it shows any sign of an effect."""
-        cells, counts, most = self.cells(feature), self.counts[feature], self.options.max_set_apart
+        """Target-encode a feature, and return its columns and whether it shows any sign of an effect.
+
+        `plain` has the gradients at the starting margins, to fall back on if the residuals in `terms` are too noisy.
+        """
+        cells = self.cells(feature)
+        counts = self.counts[feature]
+        max_set_apart = self.options.max_set_apart
         sums = terms.add(cells, len(counts) - 1)
-        if most is not None and feature in self.limited:
-            return encode_in_windows(counts[:-1], sums, self.cat_smooth, most), False
-        if plain and feature not in self.stand_ins and prefers_plain(sums, whole := plain.add(cells, len(sums.g))):
-            encoding = encode_by_statistic(counts[:-1], whole, self.cat_smooth, True)
-            assert encoding is not None
-            return [encoding.partly_hidden()], True
+        if max_set_apart is not None and feature in self.limited:
+            return encode_in_windows(counts[:-1], sums, self.cat_smooth, max_set_apart), False
+        if plain is not None and feature not in self.stand_ins:
+            plain_sums = plain.add(cells, len(sums.g))
+            if prefers_plain(sums, plain_sums):
+                encoding = encode_by_statistic(counts[:-1], plain_sums, self.cat_smooth, True)
+                assert encoding is not None
+                return [encoding.partly_hidden()], True
         if encoding := encode_by_statistic(counts[:-1], sums, self.cat_smooth, bool(counts[-1])):
             return [encoding], True
         # An effect that changes sign with another feature shows only in the gradients' sizes.

@@ -1,6 +1,7 @@
-"""Finds the categorical features that fix other features, as a customer's ID fixes the customer's age.
+"""Finds *stand-ins*: categorical features that determine other features, as a customer's ID does the customer's age.
 
-Ordered by their plain effects they would stand in for those features, and a new customer's would count for nothing.
+Target-encoded on the labels, such a feature would take over the effects of the others. A new customer has an unseen ID,
+and would then be predicted as if the age said nothing.
 """
 
 import numpy as np
@@ -10,15 +11,17 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.training.holdout.copies import sample_bins, sample_rows
 from gpuboost.utils.arrays import to_host
 
-MIN_PROFILES = 8  # distinct rows of the fixed features; a feature of fewer kinds seldom meets a new one
+MIN_PROFILES = 8  # distinct rows of the fixed features; a feature with fewer seldom meets a new one
 
 
 def find_stand_ins(data: Dataset, features: list[int], backend: Backend) -> list[int]:
-    """Those of `features` within whose categories some numeric features are constant, judged by a sample of rows."""
+    """Return the `features` within whose categories some numeric features are constant, in a sample. Collective."""
     if not features or not len(data.bins.columns):
         return []
-    sample, row_layout = sample_rows(data), data.targets.row_layout
-    rows, bins = backend.put(sample), np.hstack(row_layout.allgather(sample_bins(data, sample, backend)))
+    row_layout = data.targets.row_layout
+    sample = sample_rows(data)
+    rows = backend.put(sample)
+    bins = np.hstack(row_layout.allgather(sample_bins(data, sample, backend)))
 
     def stands_in(feature: int) -> bool:
         codes = np.concatenate(row_layout.allgather(to_host(backend.put(data.codes[feature])[rows])))

@@ -1,4 +1,8 @@
-"""What a grower sees of a Dataset: columns of at most 256 ordered bins. It maps splits on them back to features."""
+"""Turns a Dataset's features into the columns that a grower splits on, and maps its splits back to features.
+
+A column has at most 256 ordered bins. A numeric feature with more bins takes several columns, and a categorical feature
+takes one for each of its encodings.
+"""
 
 import functools
 import itertools
@@ -20,7 +24,7 @@ from gpuboost.training.categorical.target_encoding import (
     Encoding,
 )
 from gpuboost.training.constraints import SplitOptions
-from gpuboost.training.growing.resume import Folded, replay
+from gpuboost.training.growing.resume import Folded, add_trees, forest_as_grown
 from gpuboost.trees.forest import CategorySet, Forest, assemble
 from gpuboost.utils.arrays import Array
 
@@ -42,7 +46,7 @@ class Columns:
     _sets: dict[tuple[int, int, bool], CategorySet] = field(default_factory=dict, init=False, repr=False)
 
     def assemble(self, batches: Sequence[tuple[np.ndarray, np.ndarray]], intercept: np.ndarray) -> Forest:
-        """The trees that a grower returned, with splits on thresholds and sets of categories."""
+        """Make a forest of a grower's batches of (nodes, roots), with thresholds and category sets for bins."""
         batches = [(self._route_unseen(nodes), roots) for nodes, roots in batches]
         return assemble(batches, intercept, self.features, self.sources, self.thresholds, self._make_set)
 
@@ -52,10 +56,12 @@ class Columns:
         `table` has the rows that `data` was made from, which must then be no selection. Without it, each row stands in
         the middle of its bins, which matters only where a threshold of the model falls inside one.
         """
-        replay(model, data, self.folded, backend, margins, table)
+        folded = self.folded
+        add_trees(forest_as_grown(model, data, folded), data, folded, backend, margins, table)
 
     @property
     def folded(self) -> Folded:
+        """The out-of-fold columns, in which a training row's bin depends on its fold as well as its category."""
         return {
             (int(self.features[column]), max(int(self.outputs[column]), 0)): (
                 encoding,
@@ -71,7 +77,8 @@ class Columns:
         averages[list(self.encodings)] = [encoding.average_bin for encoding in self.encodings.values()]
         if not averages.any():
             return nodes
-        nodes, average = nodes.copy(), averages[nodes["feature"].clip(-1, len(self.features))]
+        nodes = nodes.copy()
+        average = averages[nodes["feature"].clip(-1, len(self.features))]
         nodes["default_left"] = np.where(average > 0, average <= nodes["last_left_bin"], nodes["default_left"])
         return nodes
 
@@ -82,7 +89,8 @@ class Columns:
         return self._sets[key]
 
 
-# Unweighted gradients and Hessians, float32 (n_outputs, n_rows, 2): after a short fit on some columns, or at the start.
+# Returns unweighted gradients and Hessians, as float32 of shape (n_outputs, n_rows, 2): those after a pilot fit on the
+# given columns, or for None those at the starting margins.
 TakeGradients = Callable[[Columns | None], Array]
 
 
@@ -90,44 +98,54 @@ def make_columns(
     data: Dataset,
     backend: Backend,
     take_gradients: TakeGradients,
-    n_outputs: int,
     params: Params,
     options: SplitOptions,
 ) -> Columns:
-    """Some categorical features are ordered last, by what a short fit on the other columns leaves unexplained."""
+    """Make the columns of a fit: the numeric ones as they were binned, and the encoded categories. Collective."""
     numeric = data.bins
     if not data.codes:
         is_dense, sparse = _dense_and_sparse(data, backend)
-        sources, outputs = np.arange(len(is_dense), dtype=np.int32), np.full(len(is_dense), SHARED, np.int32)
-        stored = backend.put(numeric.columns), sparse, find_places(is_dense), numeric.counts, numeric.has_missing
-        return Columns(*stored, numeric.features, outputs, sources, numeric.thresholds, {})
+        return Columns(
+            bins=backend.put(numeric.columns),
+            sparse=sparse,
+            places=find_places(is_dense),
+            bin_counts=numeric.counts,
+            has_missing=numeric.has_missing,
+            features=numeric.features,
+            outputs=np.full(len(is_dense), SHARED, np.int32),
+            sources=np.arange(len(is_dense), dtype=np.int32),
+            thresholds=numeric.thresholds,
+            encodings={},
+        )
 
-    encoder = CategoryEncoder(data, backend, params.cat_smooth, params.random_state, options)
-    plans = [ColumnPlan(SHARED, feature, source) for source, feature in enumerate(numeric.features.tolist())]
-    take_plain = functools.partial(take_gradients, None)
-    plans += encoder.plan(encoder.early, take_plain, take_plain, n_outputs)
-    plans += encoder.plan(
-        encoder.late, lambda: take_gradients(_fill(plans, encoder) if plans else None), take_plain, n_outputs
-    )
+    encoder = CategoryEncoder(data, backend, functools.partial(take_gradients, None), params, options)
+    early = [ColumnPlan(SHARED, feature, source) for source, feature in enumerate(numeric.features.tolist())]
+    early += encoder.plan_early()
+    plans = early + encoder.plan_late(lambda: take_gradients(_fill(early, encoder) if early else None))
     return _fill(plans or [_blank_plan(data)], encoder)
 
 
 def _dense_and_sparse(data: Dataset, backend: Backend) -> tuple[np.ndarray, SparseBins | None]:
-    """Which numeric columns are dense, and the others."""
+    """Return a mask of the numeric columns that are dense, and the bins of the others."""
     if isinstance(data.bins, MixedBins):
         return data.bins.is_dense, data.bins.for_grower(backend)
     return np.ones(len(data.bins.features), bool), None
 
 
 def _fill(plans: list[ColumnPlan], encoder: CategoryEncoder) -> Columns:
-    data, backend, plans = encoder.data, encoder.backend, sorted(plans, key=lambda plan: plan[:2])
-    numeric, n_rows, counts, has_missing = data.bins, data.n_rows, data.bins.counts, data.bins.has_missing
+    """Allocate the planned columns on the device, and write each row's bins."""
+    data, backend = encoder.data, encoder.backend
+    plans = sorted(plans, key=lambda plan: (plan.output, plan.feature))
+    numeric = data.bins
+    n_rows = data.n_rows
     is_dense, sparse = _dense_and_sparse(data, backend)
     numeric_places = find_places(is_dense)
     advice = "Each output has its own column for each categorical feature, so use fewer of either."
     check_column_count(len(plans), advice)
-    outputs, features, sources = np.array([plan[:3] for plan in plans], np.int32).T.copy()
-    is_dense = np.append(is_dense, True)[sources]
+    outputs, features, sources = np.array(
+        [(plan.output, plan.feature, plan.source) for plan in plans], np.int32
+    ).T.copy()
+    is_dense = np.append(is_dense, True)[sources]  # a categorical column's source of -1 picks the appended entry
     places = find_places(is_dense)
     bins = allocate_columns(int(is_dense.sum()), n_rows, len(plans) > data.n_features, advice, backend)
     bins[:, n_rows:] = 0
@@ -140,8 +158,8 @@ def _fill(plans: list[ColumnPlan], encoder: CategoryEncoder) -> Columns:
         bins,
         sparse,
         places,
-        np.array([counts[plan.source] if plan.encoding is None else plan.encoding.n_bins for plan in plans]),
-        np.append(has_missing, True)[sources],
+        np.array([numeric.counts[plan.source] if plan.encoding is None else plan.encoding.n_bins for plan in plans]),
+        np.append(numeric.has_missing, True)[sources],
         features,
         outputs,
         sources,
@@ -151,7 +169,7 @@ def _fill(plans: list[ColumnPlan], encoder: CategoryEncoder) -> Columns:
 
 
 def _blank_plan(data: Dataset) -> ColumnPlan:
-    """A column that cannot split, since a grower needs at least one."""
-    labels = data.categories[0]
-    assert labels is not None
-    return ColumnPlan(SHARED, 0, encoding=Encoding(np.zeros(len(labels), np.uint8)))
+    """Plan a column that cannot split, since a grower needs at least one."""
+    categories = data.categories[0]
+    assert categories is not None
+    return ColumnPlan(SHARED, 0, encoding=Encoding(np.zeros(len(categories), np.uint8)))

@@ -1,6 +1,7 @@
-"""Restates a fit's parameters for a grower, and draws each tree's features."""
+"""Describes a fit to a backend's grower: the `Job` for the whole of it, and a `Batch` for each stretch of rounds."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,14 @@ from gpuboost.utils.hashing import random_bits
 BATCH_ROUNDS = 256
 
 
+class Settings(NamedTuple):
+    """The parts of a `Job` that follow from the parameters."""
+
+    columns: np.ndarray  # a COLUMN record for each column
+    groups: np.ndarray  # see `interaction_groups`
+    tree_params: np.ndarray  # one TREE_PARAMS record
+
+
 def make_job(
     data: Dataset,
     columns: Columns,
@@ -30,6 +39,7 @@ def make_job(
     backend: Backend,
     adds_in_float32: bool = False,
 ) -> Job:
+    """Describe a fit to a grower, which will update `margins`, of shape (n_outputs, n_rows), in place. Collective."""
     targets = data.targets
     row_layout = targets.row_layout
     n_trees = len(margins)
@@ -38,8 +48,9 @@ def make_job(
     tree_params["adds_in_float32"] = adds_in_float32
     labels = backend.put(targets.labels).reshape(-1, len(targets))
     labels = labels if len(labels) == n_trees else labels[:1]
-    widths = np.sort(np.unique(columns.features, return_counts=True)[1])[::-1]  # of the features that have columns
+    widths = np.sort(np.unique(columns.features, return_counts=True)[1])[::-1]  # each feature's columns, most first
     # One tree gets tiles of its own features; several share tiles of all.
+    tiled_widths = widths[: tree_params["n_tree_features"][0]] if n_trees == 1 else widths
     job = Job(
         bins=columns.bins,
         sparse=sort_entries(columns.sparse, np.flatnonzero(columns.places >= len(columns.bins)), backend),
@@ -51,9 +62,7 @@ def make_job(
         tree_params=tree_params,
         objective=objective,
         has_unknown_labels=targets.labels.ndim == 2 and row_layout.global_any(backend.xp.isnan(labels).any()),
-        n_tiled=min(
-            int(widths[: tree_params["n_tree_features"][0] if n_trees == 1 else None].sum()), len(columns.bins)
-        ),
+        n_tiled=min(int(tiled_widths.sum()), len(columns.bins)),
         batch_rounds=1,
         write_gradients=objective.bind(targets, backend) if objective.derivatives is None else None,
         worker_rows=worker_rows,
@@ -67,23 +76,21 @@ def make_job(
     return dataclasses.replace(job, batch_rounds=max(min(row_layout.allgather(rounds)), 1))
 
 
-def make_settings(
-    data: Dataset, columns: Columns, params: Params, objective: Objective
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A `Job`'s columns, groups and controls."""
+def make_settings(data: Dataset, columns: Columns, params: Params, objective: Objective) -> Settings:
+    """Translate the parameters and constraints into the records that a grower reads."""
     directions = monotone_directions(params.monotone_constraints, data)
     groups = interaction_groups(params.interaction_constraints, data)
-    described = columns.features, columns.places, columns.bin_counts, columns.has_missing, directions[columns.features]
-    tree_params = _controls(data, params, objective, len(np.unique(columns.features)))
-    tree_params["is_bounded"], tree_params["n_group_words"] = (
-        directions.any() or params.max_delta_step > 0,
-        groups.shape[1],
-    )
-    return np.rec.fromarrays(described, dtype=COLUMN).view(COLUMN, np.ndarray), groups, tree_params
+    tree_params = _make_tree_params(data, params, objective, len(np.unique(columns.features)))
+    tree_params["is_bounded"] = directions.any() or params.max_delta_step > 0
+    tree_params["n_group_words"] = groups.shape[1]
+    fields = columns.features, columns.places, columns.bin_counts, columns.has_missing, directions[columns.features]
+    return Settings(np.rec.fromarrays(fields, dtype=COLUMN).view(COLUMN, np.ndarray), groups, tree_params)
 
 
-def _controls(data: Dataset, params: Params, objective: Objective, n_features: int) -> np.ndarray:
-    targets, tree_params = data.targets, np.zeros(1, TREE_PARAMS)
+def _make_tree_params(data: Dataset, params: Params, objective: Objective, n_features: int) -> np.ndarray:
+    """Fill a TREE_PARAMS record, with limits tightened to what the rows allow. `n_features` have columns."""
+    targets = data.targets
+    tree_params = np.zeros(1, TREE_PARAMS)
     draws_by_gradient = params.sampling_method == "gradient_based" and params.subsample < 1
     min_rows, min_weight = params.min_samples_leaf, params.min_child_weight
     if objective.has_unit_hessian and targets.weights is None and not draws_by_gradient:  # then H counts the rows
@@ -100,7 +107,7 @@ def _controls(data: Dataset, params: Params, objective: Objective, n_features: i
     fields = {name: getattr(params, name) for name in ("reg_lambda", "reg_alpha", "gamma", "max_delta_step")} | {
         "seed": params.random_state,
         "max_depth": max_depth,
-        "max_leaves": params.max_leaves * can_bind,
+        "max_leaves": params.max_leaves if can_bind else 0,
         "is_best_first": params.grow_policy == "lossguide",
         "prunes_after": params.pruning == "post",
         "min_rows": min_rows,
@@ -118,26 +125,45 @@ def _controls(data: Dataset, params: Params, objective: Objective, n_features: i
     return tree_params
 
 
-def _count_drawn(worker_rows: float, n_features: int) -> int:
-    return max(int(worker_rows * n_features + 1e-9), 1)  # 0.29 * 100 is just under 29
+def _count_drawn(fraction: float, n_features: int) -> int:
+    return max(int(fraction * n_features + 1e-9), 1)  # 0.29 * 100 is just under 29
 
 
 def draw_features(
     tree_params: np.ndarray, columns: Columns, n_trees: int, first_round: int, n_rounds: int, weights: Array = None
 ) -> np.ndarray:
-    """Of shape (n_rounds, n_trees, n_columns): the rank of a column's feature among those a tree drew, or else -1."""
+    """Draw each tree's features for `colsample_bytree`, by random keys or, with `weights`, by systematic sampling.
+
+    Parameters
+    ----------
+    tree_params : TREE_PARAMS array of shape (1,)
+    columns : Columns
+    n_trees : int
+        The trees of one round.
+    first_round, n_rounds : int
+        The rounds to draw for.
+    weights : float64 array of shape (n_features,), optional
+
+    Returns
+    -------
+    int32 array of shape (n_rounds, n_trees, n_columns)
+        The draw order of a column's feature among those that the tree drew, or -1 if the tree may not use the column.
+        With `weights`, the packed interval of `draw_by_weight` stands in place of the order.
+    """
     features, places = np.unique(columns.features, return_inverse=True)
-    n_features, n_drawn = len(features), tree_params["n_tree_features"].item()
-    trees, draw_orders = np.arange(n_trees), np.arange(n_features, dtype=np.int32)
+    n_features = len(features)
+    n_drawn = tree_params["n_tree_features"].item()
+    trees = np.arange(n_trees)
+    draw_orders = np.arange(n_features, dtype=np.int32)
     if weights is not None:
         draw = weights[features], n_drawn, tree_params["n_node_features"].item(), tree_params["seed"].item()
         draw_orders = np.array(
-            [[draw_by_weight(*draw, first_round + at, tree) for tree in trees] for at in range(n_rounds)]
+            [[draw_by_weight(*draw, first_round + index, tree) for tree in trees] for index in range(n_rounds)]
         )
     elif n_drawn < n_features:
         rounds = np.arange(first_round, first_round + n_rounds)
-        lots = random_bits(tree_params["seed"].item(), rounds[:, None, None], trees[:, None], draw_orders)
-        is_drawn = lots <= np.partition(lots, n_drawn - 1)[..., n_drawn - 1 : n_drawn]  # a tree's lots all differ
+        keys = random_bits(tree_params["seed"].item(), rounds[:, None, None], trees[:, None], draw_orders)
+        is_drawn = keys <= np.partition(keys, n_drawn - 1)[..., n_drawn - 1 : n_drawn]  # a tree's keys all differ
         draw_orders = np.where(is_drawn, is_drawn.cumsum(axis=2, dtype=np.int32) - 1, -1)
     is_offered = (columns.outputs < 0) | (columns.outputs == trees[:, None])
     draw_orders = np.where(is_offered, draw_orders[..., places], -1)
@@ -147,12 +173,16 @@ def draw_features(
 def make_batch(
     job: Job, columns: Columns, first_round: int, learning_rates: np.ndarray, weights: Array = None
 ) -> Batch:
+    """Describe a round for each learning rate, with the columns that each tree draws. `weights` are by feature."""
     n_rounds = len(learning_rates)
     draw_orders = draw_features(job.tree_params, columns, job.n_trees, first_round, n_rounds, weights)
-    dense, sparse_draw_orders = job.dense_columns, draw_orders[..., job.scanned_columns]
-    tiled, draw_orders = np.broadcast_to(dense, (n_rounds, len(dense))), draw_orders[..., dense]
+    dense = job.dense_columns
+    sparse_draw_orders = draw_orders[..., job.scanned_columns]
+    tiled = np.broadcast_to(dense, (n_rounds, len(dense)))
+    draw_orders = draw_orders[..., dense]
     if job.n_tiled < len(dense):  # columns that were not drawn fill any room that is left
         chosen = np.sort(np.argsort(draw_orders[:, 0] < 0, kind="stable")[:, : job.n_tiled])
-        tiled, draw_orders = dense[chosen], np.take_along_axis(draw_orders, chosen[:, None], axis=2)
+        tiled = dense[chosen]
+        draw_orders = np.take_along_axis(draw_orders, chosen[:, None], axis=2)
     arrays = (np.array(array, np.int32, order="C") for array in (tiled, draw_orders, sparse_draw_orders))
     return Batch(first_round, learning_rates, *arrays)

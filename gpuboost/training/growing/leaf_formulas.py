@@ -1,4 +1,4 @@
-"""Numbers the leaves of a round's finished trees, and gives them new values.
+"""The formulas of `leaf_stage`, which number the leaves of a round's finished trees and give them new values.
 
 `span` says where in `nodes` the round's nodes start and stop. They lie in order of depth, with the roots first. Scratch
 arrays have an entry for each of them. The formulas that take a `team` go through the trees a level at a time.
@@ -37,7 +37,8 @@ def number_leaves(
 ) -> None:
     """Number the leaves from left to right and tree after tree, which does not depend on where a grower put them.
 
-    A split gets the number of its first leaf, and a node below an undone split gets -1.
+    It writes each node's count of leaves to `sizes`, its number to `numbers`, and each tree's first number to `starts`,
+    which has n_trees + 1 entries. A split gets the number of its first leaf, and a node below a pruned split gets -1.
     """
     first = span[0]
     n_levels = count_levels(nodes, span)
@@ -68,6 +69,7 @@ def number_leaves(
 
 @formula
 def renumber_row(entry: int, numbers: np.ndarray, leaves: np.ndarray) -> None:
+    """Replace the node that a row reached by that leaf's number."""
     leaves[entry] = numbers[leaves[entry]]
 
 
@@ -144,5 +146,6 @@ def write_values(
 def add_to_margin(
     entry: int, span: np.ndarray, leaves: np.ndarray, values: np.ndarray, in_float32: int, margins: np.ndarray
 ) -> None:
+    """Add the value of the leaf that a row reached to its margin, unless the round has no trees."""
     if span[1] > span[0]:
         margins[entry] = add_leaf(margins[entry], values[leaves[entry]], in_float32 != 0)

@@ -1,4 +1,4 @@
-"""The stage that replaces a round's Newton steps with leaf values that the objective finds itself."""
+"""Refits the leaves of a round's trees, for an objective such as quantiles whose best leaf value is no Newton step."""
 
 from collections.abc import Callable
 
@@ -13,17 +13,21 @@ from gpuboost.training.growing.leaf_formulas import add_to_margin, number_leaves
 from gpuboost.utils.arrays import to_host
 from gpuboost.utils.grid import Grid
 
-BLIND_LEAVES = 1024  # up to here, GPU workers sum for all the leaves that a round might have, and wait for no count
+# Up to here, GPU workers all-reduce the sums of every leaf that a round might have, and so need not wait for a count.
+BLIND_LEAVES = 1024
 
 
 def bind_leaf_stage(
     job: Job, fit_leaves: FitLeaves, max_delta_step: float, backend: Backend
 ) -> Callable[[FinishedTrees, int], None]:
-    """A function that sets the values of a round's trees, and adds them to the margins. It runs on the device."""
-    sizes, numbers = backend.xp.empty(job.round_nodes, np.int64), backend.xp.zeros(job.round_nodes, np.int64)
+    """Make the function that refits a round's leaves and adds them to the margins, on the device."""
+    sizes = backend.xp.empty(job.round_nodes, np.int64)
+    numbers = backend.xp.zeros(job.round_nodes, np.int64)
     starts = backend.xp.empty(job.n_trees + 1, np.int64)
-    one_team, rows = Grid(1, team_steps=ONE_BLOCK_STEPS), Grid(job.margins.size, cost=1)
-    largest_step, in_float32 = float(max_delta_step or HUGE), job.tree_params["adds_in_float32"]
+    one_team = Grid(1, team_steps=ONE_BLOCK_STEPS)
+    rows = Grid(job.margins.size, cost=1)
+    largest_step = float(max_delta_step or HUGE)
+    in_float32 = job.tree_params["adds_in_float32"]
     is_counted = backend.xp is np or (job.worker_rows is not None and job.round_leaves > BLIND_LEAVES)
 
     def set_leaves(trees: FinishedTrees, round_index: int) -> None:

@@ -1,4 +1,4 @@
-"""A short fit on the other features, which takes their effects out of the statistics of many categories."""
+"""The pilot fit: a few rounds on the other features, whose residuals are used to target-encode many categories."""
 
 import bisect
 from typing import Any
@@ -16,23 +16,29 @@ from gpuboost.training.growing.resume import add_trees
 from gpuboost.utils.arrays import Array
 
 ROUNDS, RATE = 16, 0.5
-MIN_DEPTH, DEEPER_FROM_ROWS = 2, (2000, 10_000, 40_000, 200_000)  # a deeper fit would absorb the categories' effects
+MIN_DEPTH = 2
+DEEPER_FROM_ROWS = (2000, 10_000, 40_000, 200_000)  # a deeper fit would absorb the categories' effects
 
 
 def pilot_margins(data: Dataset, columns: Columns, objective: Objective, margins: Array, backend: Backend) -> Array:
-    """The margins after it, or the given ones if it diverges.
+    """Return the margins after a pilot fit on `columns`, or the given ones if it diverges. Collective.
 
     Its settings are its own, so that a fit which is continued with other parameters finds the same orders.
     """
     if not objective.follows_margins:
         return margins
-    light = penalty(data, objective)
-    settings: dict[str, Any] = {"reg_lambda": light, "min_child_weight": light} | dict(objective.default_params)
+    weight_unit = penalty(data, objective)
+    settings: dict[str, Any] = {"reg_lambda": weight_unit, "min_child_weight": weight_unit} | dict(
+        objective.default_params
+    )
     params = Params(
         n_estimators=ROUNDS, max_depth=MIN_DEPTH + bisect.bisect(DEEPER_FROM_ROWS, data.n_total), **settings
     )
-    job = make_job(data, columns, params, objective, reached := margins.copy(), backend)
-    grower, batch, results = backend.grower(job), make_batch(job, columns, 0, np.full(ROUNDS, RATE)), []
+    reached = margins.copy()
+    job = make_job(data, columns, params, objective, reached, backend)
+    grower = backend.grower(job)
+    batch = make_batch(job, columns, 0, np.full(ROUNDS, RATE))
+    results = []
     while batch.n_rounds:
         grown = grower.start(batch.rounds(0, job.batch_rounds))()
         if grown.diverged or not np.isfinite(grown.nodes["value"]).all():

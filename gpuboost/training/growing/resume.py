@@ -1,7 +1,7 @@
-"""A model's margins on its training rows, for continued training.
+"""Recomputes a model's margins on its training rows exactly as its fit had them, for continued training.
 
-Where a set came from out-of-fold bins, the growers sent the rows by those bins and not by the set. Such columns join
-the table as extra features, and their splits become thresholds on them.
+Under out-of-fold target encoding, the growers sent a row by its fold's bin, and not by the set of categories that the
+model stores. To repeat that, such columns join the table as extra features, and their splits become thresholds on them.
 """
 
 import dataclasses
@@ -24,15 +24,10 @@ from gpuboost.utils.arrays import Array, beside, device_of, namespace
 type Folded = dict[tuple[int, int], tuple[Encoding, Array]]  # out-of-fold columns by feature and output
 
 
-def replay(model: Model, data: Dataset, folded: Folded, backend: Backend, margins: Array, table: Table | None) -> None:
-    """See `Columns.resume`."""
-    add_trees(forest_as_grown(model, data, folded), data, folded, backend, margins, table)
-
-
 def add_trees(
     forest: Forest, data: Dataset, folded: Folded, backend: Backend, margins: Array, table: Table | None
 ) -> None:
-    """Add trees that suit `blocks_as_grown` to margins of shape (n_outputs, n_rows)."""
+    """Add a forest's predictions on `blocks_as_grown` to margins of shape (n_outputs, n_rows)."""
     for rows, block in blocks_as_grown(data, folded, backend, table):
         sums = backend.xp.ascontiguousarray(margins[:, rows].T)
         backend.predict(block, forest, sums)
@@ -40,7 +35,7 @@ def add_trees(
 
 
 def forest_as_grown(model: Model, data: Dataset, folded: Folded) -> Forest:
-    """The model's trees, for the blocks of `blocks_as_grown`."""
+    """Return the model's trees, rewritten to read the blocks of `blocks_as_grown`."""
     check_continues(model, data)
     return _split_on_bins(recode_forest(model.forest, model.categories, data.categories), folded, data.n_features)
 
@@ -48,6 +43,7 @@ def forest_as_grown(model: Model, data: Dataset, folded: Folded) -> Forest:
 def blocks_as_grown(
     data: Dataset, folded: Folded, backend: Backend, table: Table | None
 ) -> Iterator[tuple[slice, Array]]:
+    """Yield the training rows in blocks, each with its slice, and with the out-of-fold columns as extra features."""
     xp = backend.xp
     for start, block in _blocks(data, table, len(folded), backend):
         rows = slice(start, start + len(block))
@@ -62,8 +58,10 @@ def blocks_as_grown(
 
 
 def _blocks(data: Dataset, table: Table | None, n_extra: int, backend: Backend) -> Iterator[tuple[int, Array]]:
+    """Yield each block's first row and its values: from `table` if there is one, or else rebuilt from the bins."""
     if table is not None:
-        table, rows = read_table(table, categories=data.categories), data.targets.rows
+        table = read_table(table, categories=data.categories)
+        rows = data.targets.rows
         with device_of(table.location):
             rows = None if rows is None else beside(rows, table.location)
         yield from table.blocks(backend, rows, extra=8 * (n_extra + 1))
@@ -78,18 +76,23 @@ def _blocks(data: Dataset, table: Table | None, n_extra: int, backend: Backend) 
 
 
 def _split_on_bins(forest: Forest, folded: Folded, n_features: int) -> Forest:
-    nodes, outputs = forest.nodes.copy(), forest.tree_of_node % forest.n_outputs
-    users = np.flatnonzero(nodes["set"] >= 0)
+    """Turn each split on a set that an out-of-fold column could have made into a threshold on that column."""
+    nodes = forest.nodes.copy()
+    outputs = forest.tree_of_node % forest.n_outputs
+    set_splits = np.flatnonzero(nodes["set"] >= 0)
     for extra, ((feature, output), (encoding, _)) in enumerate(folded.items()):
-        own = users[(forest.nodes["feature"][users] == feature) & (outputs[users] == output)]
-        keys, key_of_node = np.unique(2 * nodes["set"][own] + nodes["default_left"][own], return_inverse=True)
+        splits = set_splits[(forest.nodes["feature"][set_splits] == feature) & (outputs[set_splits] == output)]
+        keys, key_of_node = np.unique(2 * nodes["set"][splits] + nodes["default_left"][splits], return_inverse=True)
         last_left_bins = np.full(len(keys), -1)
         for position, key in enumerate(keys.tolist()):
-            chosen = forest.sets[key >> 1]
+            set_index, default_left = divmod(key, 2)
+            chosen = forest.sets[set_index]
             last_left_bin = int(encoding.bins[~chosen.members(len(encoding.bins))].max(initial=0))
-            if encoding.right_of(last_left_bin, bool(key & 1)) == chosen:
+            if encoding.right_of(last_left_bin, bool(default_left)) == chosen:
                 last_left_bins[position] = last_left_bin
         found = last_left_bins[key_of_node]
-        own, found = own[found >= 0], found[found >= 0]
-        nodes["feature"][own], nodes["set"][own], nodes["threshold"][own] = n_features + extra, -1, found + 0.5
+        splits, found = splits[found >= 0], found[found >= 0]
+        nodes["feature"][splits] = n_features + extra
+        nodes["set"][splits] = -1
+        nodes["threshold"][splits] = found + 0.5
     return dataclasses.replace(forest, nodes=nodes)

@@ -15,38 +15,44 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.data.input import tables
 from gpuboost.data.targets import Targets
 from gpuboost.formulas.cuts import MAX_BINS
-from gpuboost.training.holdout.copy_formulas import add_bin_values
 from gpuboost.training.holdout.first_rows import has_repeats, take_first
 from gpuboost.utils.arrays import Array, namespace, to_host
 from gpuboost.utils.grid import Grid
 from gpuboost.utils.hashing import random_bits
+from gpuboost.utils.jit import formula
 
 SAMPLE_ROWS = 2048
-STEPS_PER_BIT = 16
+STEPS_PER_BIT = 16  # surprisal is counted in whole steps, so that its sums are exact
 MAX_CHANCE_TWINS = 0.25  # that a row may expect among the others, if features were independent
-MAX_DISAGREEMENT = 0.25  # between the labels of equal rows, as a share of that between any two rows
+MAX_DISAGREEMENT = 0.25  # between the labels of equal rows, as a fraction of that between any two rows
 RARELY_EQUAL = 0.01  # labels that agree less often by chance can tell a copy from a row with the same features
 
-# From cells, which are column * MAX_BINS + bin, to whole numbers. It takes host and device arrays.
+# Maps cells, which are column * MAX_BINS + bin, to whole numbers. It takes host and device arrays.
 CellValues = Callable[[Array], Array]
 
 
 def find_copies(data: Dataset, backend: Backend) -> Array | None:
-    """An int64 key for each row, which only its copies share, or None if there are no copies."""
-    targets, xp, row_layout = data.targets, backend.xp, data.targets.row_layout
+    """Return an int64 key for each row, which only its copies share, or None if there are none. Collective.
+
+    Rows count as copies if their bins are equal, are too unusual to be equal by chance, and mostly agree in their labels.
+    """
+    xp = backend.xp
+    targets = data.targets
+    row_layout = targets.row_layout
     keys = _hash_features(data, backend)
     if not has_repeats(keys, row_layout):
         return None
     sample = sample_rows(data)
-    is_distinctive = _surprise(data, sample, backend) >= STEPS_PER_BIT * math.log2(data.n_total / MAX_CHANCE_TWINS)
-    ids, labels = row_layout.ids(len(targets), xp), _hash_labels(targets, backend)
-    keys = xp.where(is_distinctive, keys, -1 - ids)
-    if not (n_repeats := row_layout.global_sum(int((take_first(keys, ids, row_layout) != ids).sum()))):
+    is_distinctive = _surprisal(data, sample, backend) >= STEPS_PER_BIT * math.log2(data.n_total / MAX_CHANCE_TWINS)
+    ids = row_layout.ids(len(targets), xp)
+    labels = _hash_labels(targets, backend)
+    keys = xp.where(is_distinctive, keys, -1 - ids)  # any other row gets a key of its own
+    n_repeats = row_layout.global_sum(int((take_first(keys, ids, row_layout) != ids).sum()))
+    if not n_repeats:
         return None
-    counts = np.unique(np.concatenate(row_layout.allgather(to_host(labels[backend.put(sample)]))), return_counts=True)[
-        1
-    ]
-    agreement = int(counts @ counts) / int(counts.sum()) ** 2
+    sampled_labels = np.concatenate(row_layout.allgather(to_host(labels[backend.put(sample)])))
+    _, counts = np.unique(sampled_labels, return_counts=True)
+    agreement = int(counts @ counts) / int(counts.sum()) ** 2  # the probability that two rows have the same label
     n_disagreeing = row_layout.global_sum(int((take_first(keys, labels, row_layout) != labels).sum()))
     if n_disagreeing <= MAX_DISAGREEMENT * (1 - agreement) * n_repeats:
         return keys
@@ -55,53 +61,63 @@ def find_copies(data: Dataset, backend: Backend) -> Array | None:
 
 
 def sample_rows(data: Dataset) -> np.ndarray:
-    """This worker's share of rows that lie evenly along the whole table."""
+    """Return this worker's part of a sample of rows that lie evenly along the whole table."""
     return data.targets.row_layout.find(np.unique(np.linspace(0, data.n_total - 1, SAMPLE_ROWS).astype(np.int64)))
 
 
 def sample_bins(data: Dataset, sample: np.ndarray, backend: Backend) -> np.ndarray:
-    """The dense columns' bins in some of this worker's rows, on the host."""
+    """Return the dense columns' bins in some of this worker's rows, on the host, of shape (n_dense, n_sampled)."""
     return to_host(backend.xp.take(backend.put(data.bins.columns), backend.put(sample), axis=1))
 
 
 def _hash(stream: int, values: Array, n_bits: int = 62) -> Array:
-    return (random_bits(stream, values) >> 64 - n_bits).astype(np.int64)
+    return (random_bits(stream, values) >> (64 - n_bits)).astype(np.int64)
 
 
 def _hash_labels(targets: Targets, backend: Backend) -> Array:
     labels = backend.put(targets.labels).reshape(targets.n_columns, len(targets))
-    bits, keys = labels.view(f"i{labels.itemsize}"), backend.xp.zeros(len(targets), np.int64)
+    bits = labels.view(f"i{labels.itemsize}")
+    keys = backend.xp.zeros(len(targets), np.int64)
     for column in range(len(bits)):
         keys ^= _hash(column, bits[column].astype(np.int64))
     return keys
 
 
 def _hash_features(data: Dataset, backend: Backend) -> Array:
-    """Not negative."""
-    bins, n_dense = data.bins, len(data.bins.columns)
+    """Hash each row's bins and category codes to a non-negative int64, by tabulation hashing."""
+    bins = data.bins
+    n_dense = len(data.bins.columns)
     keys = _add_dense(data, lambda cells: _hash(0, cells, 62 - n_dense.bit_length()), backend)
     if isinstance(bins, MixedBins):
         for half in (0, 1):
-            keys ^= _add_listed(bins, functools.partial(_hash, half, n_bits=31), backend) << 11 * half
+            keys ^= _add_listed(bins, functools.partial(_hash, half, n_bits=31), backend) << (11 * half)
     for feature, codes in data.codes.items():
         keys ^= _hash(feature + 2, backend.put(codes))
     return keys
 
 
-def _surprise(data: Dataset, sample: np.ndarray, backend: Backend) -> Array:
-    """How unlikely each row would be if features were independent, in steps of a bit, judged by a sample of rows."""
-    bins, row_layout, xp = data.bins, data.targets.row_layout, backend.xp
-    n_sampled, rows = row_layout.global_sum(len(sample)), backend.put(sample)
-    by_count = np.rint(STEPS_PER_BIT * np.log2(n_sampled / np.arange(n_sampled + 1).clip(1))).astype(np.int64)
+def _surprisal(data: Dataset, sample: np.ndarray, backend: Backend) -> Array:
+    """Estimate -log2 of each row's probability if features were independent, in whole steps. Collective.
 
-    def bind(own_cells: Array) -> CellValues:
-        seen = np.sort(np.concatenate(row_layout.allgather(to_host(own_cells).astype(np.int64))))
+    The frequencies of bins and categories are those in `sample`.
+    """
+    xp = backend.xp
+    bins = data.bins
+    row_layout = data.targets.row_layout
+    n_sampled = row_layout.global_sum(len(sample))
+    rows = backend.put(sample)
+    surprisal_by_count = np.rint(STEPS_PER_BIT * np.log2(n_sampled / np.arange(n_sampled + 1).clip(1))).astype(np.int64)
+
+    def bind(local_cells: Array) -> CellValues:
+        seen = np.sort(np.concatenate(row_layout.allgather(to_host(local_cells).astype(np.int64))))
 
         def look_up(cells: Array) -> Array:
-            there = namespace(cells)
-            ascending = there.asarray(seen)
-            counts = there.searchsorted(ascending, cells, side="right") - there.searchsorted(ascending, cells)
-            return there.asarray(by_count)[counts]
+            array_module = namespace(cells)
+            ascending = array_module.asarray(seen)
+            counts = array_module.searchsorted(ascending, cells, side="right") - array_module.searchsorted(
+                ascending, cells
+            )
+            return array_module.asarray(surprisal_by_count)[counts]
 
         return look_up
 
@@ -114,16 +130,30 @@ def _surprise(data: Dataset, sample: np.ndarray, backend: Backend) -> Array:
         is_sampled = xp.zeros(data.n_rows, bool)
         is_sampled[rows] = True
         listed = listed.keep(is_sampled[listed.indices])
-        of_entry = bind(listed.owners().astype(np.int64) * MAX_BINS + listed.values)
-        common = by_count[n_sampled - row_layout.allreduce(listed.lengths)]
-        of_common = backend.put(common)
-        total += int(common.sum()) + _add_listed(bins, lambda at: of_entry(at) - of_common[at // MAX_BINS], backend)
+        entry_surprisal = bind(listed.owners().astype(np.int64) * MAX_BINS + listed.values)
+        common = surprisal_by_count[n_sampled - row_layout.allreduce(listed.lengths)]
+        common_on_device = backend.put(common)
+        total += int(common.sum()) + _add_listed(
+            bins, lambda cells: entry_surprisal(cells) - common_on_device[cells // MAX_BINS], backend
+        )
     return total
 
 
+@formula
+def add_bin_values(
+    row: int, columns: np.ndarray, n_columns: int, stride: int, values: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add the values of a row's bins to its sum. `values` has MAX_BINS entries for each column."""
+    total = sums[row]
+    for column in range(n_columns):
+        total += values[column * MAX_BINS + int(columns[column * stride + row])]
+    sums[row] = total
+
+
 def _add_dense(data: Dataset, values_of: CellValues, backend: Backend) -> Array:
-    """Each row's sum over its cells in the dense columns."""
-    columns, sums = backend.put(data.bins.columns), backend.xp.zeros(data.n_rows, np.int64)
+    """Sum the values of each row's cells in the dense columns."""
+    columns = backend.put(data.bins.columns)
+    sums = backend.xp.zeros(data.n_rows, np.int64)
     if len(columns):
         values = backend.put(values_of(np.arange(len(columns) * MAX_BINS)))
         backend.each(add_bin_values, Grid(data.n_rows, cost=len(columns)), columns, *columns.shape, values, sums)
@@ -131,8 +161,9 @@ def _add_dense(data: Dataset, values_of: CellValues, backend: Backend) -> Array:
 
 
 def _add_listed(bins: MixedBins, values_of: CellValues, backend: Backend) -> Array:
-    """Likewise for the entries of the other columns. The sums must stay below 2 ** 53."""
-    xp, sums = backend.xp, backend.xp.zeros(bins.listed.width, np.int64)
+    """Sum the values of each row's entries in the sparse columns. The sums must stay below 2 ** 53."""
+    xp = backend.xp
+    sums = xp.zeros(bins.listed.width, np.int64)
     for first, block in bins.listed.blocks(max(tables.BLOCK_BYTES // 4, 8 * len(sums))):
         block = block.moved(backend.put)
         if len(block.values):

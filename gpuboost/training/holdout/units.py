@@ -1,4 +1,4 @@
-"""The sets of rows that no fold or hold-out may part."""
+"""*Units* are the sets of rows that no fold or hold-out may part: groups, queries, or a row and its copies."""
 
 from typing import NamedTuple
 
@@ -13,26 +13,33 @@ from gpuboost.utils.arrays import Array, namespace
 
 
 class Units(NamedTuple):
-    """Units are numbered in the order of their first rows. With neither array, each row is one."""
+    """A division of the rows into units, numbered in the order of their first rows. With no arrays, each row is one."""
 
-    n_own: int  # those whose first row is here
+    n_local: int  # the units whose first row is on this worker
     row_layout: RowLayout  # of the units
-    firsts: Array | None = None  # int64 (count,): those rows
+    firsts: Array | None = None  # int64 (n_local,): those rows
     numbers: Array | None = None  # int64 (n_rows,): each row's unit among all workers'
 
     @classmethod
     def of_keys(cls, keys: Array, row_layout: RowLayout) -> "Units":
+        """Make a unit of the rows that share each int64 key. Collective."""
         xp = namespace(keys)
-        ids, numbers = row_layout.ids(len(keys), xp), xp.zeros(len(keys), np.int64)
+        ids = row_layout.ids(len(keys), xp)
+        numbers = xp.zeros(len(keys), np.int64)
         firsts = xp.flatnonzero(take_first(keys, ids, row_layout) == ids)
-        of_units = row_layout.global_subset(firsts)
-        numbers[firsts] = of_units.ids(len(firsts), xp)
-        return cls(len(firsts), of_units, firsts, take_first(keys, numbers, row_layout))
+        unit_layout = row_layout.global_subset(firsts)
+        numbers[firsts] = unit_layout.ids(len(firsts), xp)
+        return cls(len(firsts), unit_layout, firsts, take_first(keys, numbers, row_layout))
 
     @classmethod
     def declared(cls, targets: Targets) -> "Units":
-        """The user's groups, or else queries, or else rows. A query goes with the group of its first row."""
-        keys, starts, xp = targets.group_keys, targets.query_starts, targets.xp
+        """Make units of the user's groups, or else queries, or else rows. Collective.
+
+        A query goes with the group of its first row.
+        """
+        xp = targets.xp
+        keys = targets.group_keys
+        starts = targets.query_starts
         if starts is None:
             return cls(len(targets), targets.row_layout) if keys is None else cls.of_keys(keys, targets.row_layout)
         queries = xp.searchsorted(starts, xp.arange(len(targets)), side="right") - 1
@@ -43,25 +50,24 @@ class Units(NamedTuple):
 
     @property
     def n_total(self) -> int:
-        return self.row_layout.count(self.n_own)
+        return self.row_layout.count(self.n_local)
 
     def by_unit(self, values: Array) -> Array:
-        """From a value for each row, that of each unit's first."""
+        """Turn a value for each row into a value for each local unit: that of its first row."""
         return values if self.firsts is None else values[self.firsts]
 
     def by_row(self, values: Array) -> Array:
-        """From a value for each unit, that of each row."""
+        """Turn a value for each local unit into a value for each row. Collective."""
         return values if self.numbers is None else self.row_layout.allgather_rows(values)[self.numbers]
 
 
 def find_units(data: Dataset) -> Units:
-    """The user's groups or queries, or else each row with its copies. The arrays are where the Dataset lives."""
+    """Make units of the user's groups or queries, or else of each row with its copies. Collective.
+
+    The arrays are where the Dataset lives.
+    """
     targets, backend = data.targets, data.backend()
     with backend.active():
-        if (
-            targets.group_keys is None
-            and targets.query_starts is None
-            and (keys := find_copies(data, backend)) is not None
-        ):
-            return Units.of_keys(keys, targets.row_layout)
-        return Units.declared(targets)
+        is_declared = targets.group_keys is not None or targets.query_starts is not None
+        keys = None if is_declared else find_copies(data, backend)
+        return Units.declared(targets) if keys is None else Units.of_keys(keys, targets.row_layout)
