@@ -1,4 +1,9 @@
-"""Gradient-boosted trees on the GPU, with a CPU twin that gives the same model."""
+"""Gradient-boosted trees on the GPU, with a CPU twin that gives the same model.
+
+Start with the scikit-learn estimators `GPUBoostRegressor`, `GPUBoostClassifier` and `GPUBoostRanker`, or with `train`
+and `cv` on a `Dataset`. A fitted `Booster` predicts, explains and saves. `gpuboost.plot` draws it, `gpuboost.dask`
+trains on a cluster, and `gpuboost.xgboost` runs programs that were written for XGBoost.
+"""
 
 import importlib
 import sys

@@ -1,8 +1,7 @@
-"""The fitted model."""
+"""`Booster`, the public face of a fitted model. Each method hands its work to `gpuboost.model` or an analysis."""
 
 import copy
 import math
-import numbers
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,16 +11,13 @@ import numpy as np
 from gpuboost.analysis.explain.dependence import PartialDependence, partial_dependence
 from gpuboost.analysis.explain.importance import importances
 from gpuboost.analysis.explain.shap import Kind, explain
-from gpuboost.backends.protocol import Backend
 from gpuboost.data.eval_set import EvalSet
-from gpuboost.data.input.row_values import read_columns
-from gpuboost.data.input.tables import Table, read_table
 from gpuboost.model.file import read_model, write_model
 from gpuboost.model.frames import trees_to_dataframe
 from gpuboost.model.model import Model
-from gpuboost.model.prediction import check_machine, choose_backend, find_leaves, map_rows
-from gpuboost.trees.forest import Forest
-from gpuboost.utils.arrays import Array, device_of, namespace
+from gpuboost.model.prediction import check_machine, find_leaves
+from gpuboost.model.predictor import EXPLAINING_WALKS, Predictor
+from gpuboost.utils.arrays import Array, device_of
 
 if TYPE_CHECKING:
     from gpuboost.analysis.complexity.result import Complexity
@@ -30,20 +26,36 @@ if TYPE_CHECKING:
     from gpuboost.analysis.rules.table import Rules
     from gpuboost.plot.report import Report
 
-GPU_WORTHY_WALKS = 1 << 20  # rows times trees; fewer are done on the CPU before they could reach a GPU
-EXPLAINING_WALKS = 32  # about what SHAP values or a partial dependence cost, in predictions
-
 
 class Booster:
-    """A model, from `train`, `Booster.load` or an estimator's `booster_`.
+    """A fitted model, which predicts, explains itself and saves itself.
+
+    Get one from `train`, `Booster.load`, `Booster.from_xgboost` or an estimator's ``booster_``.
+
+    Parameters
+    ----------
+    model : Model
+        The trees, with the parameters and columns of their fit.
+    device : str, default "auto"
+        Where to predict for rows that are on the host. Every device gives the same predictions, so a model whose GPU
+        is absent uses the CPU. You may change this attribute at any time.
+    n_jobs : int, default -1
+        The number of CPU threads; -1 is one for each core. You may change this attribute too.
 
     Attributes
     ----------
-    device, n_jobs
-        Where `predict` works on host arrays, and with how many threads. You may change them. Every device gives the
-        same predictions, so a model whose GPU is absent uses the CPU.
     compression : Compression or None
         In a result of `compress`, how well that went. A saved file does not keep it.
+
+    Examples
+    --------
+    >>> from gpuboost import Dataset, train
+    >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+    >>> model = train(Dataset(X, y), n_estimators=50)
+    >>> model
+    <Booster: reg:squarederror, 50 trees, 2 features>
+    >>> model.n_rounds, model.params["learning_rate"]
+    (50, 0.1)
     """
 
     compression: "Compression | None" = None
@@ -55,38 +67,55 @@ class Booster:
 
     @property
     def params(self) -> dict[str, Any]:
-        """Every parameter that shaped the model, whether set or chosen."""
+        """A dict of every parameter that shaped the model, whether you set it or gpuboost chose it."""
         return dict(self.model.params)
 
     @property
     def feature_names(self) -> Sequence[str] | None:
-        """The column names of the fit, if all were text."""
+        """The column names of the training rows, or None unless all were text."""
         return self.model.feature_names
 
     @property
     def n_features(self) -> int:
+        """The number of columns of the training rows."""
         return self.model.n_features
 
     @property
     def n_trees(self) -> int:
+        """The number of trees: one for each output in each round."""
         return self.model.forest.n_trees
 
     @property
     def n_rounds(self) -> int:
+        """The number of boosting rounds."""
         return self.model.forest.n_rounds
 
     @property
     def best_iteration(self) -> int | None:
-        """After early stopping, the best round, counted from 0. The model ends with it."""
+        """The round, counted from 0, that early stopping found best and the model ends with. Otherwise None."""
         return (self.model.history or {}).get("best_iteration")
 
     @property
     def best_score(self) -> float | None:
-        """After early stopping, the deciding metric at the best round."""
+        """The metric that early stopping watched, at the best round. None without early stopping."""
         return (self.model.history or {}).get("best_score")
 
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
-        """Each evaluation set's metrics after each round."""
+        """Return the learning curves that were recorded during the fit.
+
+        Returns
+        -------
+        dict of dicts of lists of float
+            By evaluation set and then by metric, the score after each round. Empty if the fit had no such set.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=2, learning_rate=0.5, reg_lambda=0, eval_set=[(X, y)])
+        >>> model.evals_result()
+        {'validation_0': {'rmse': [2.0, 1.0]}}
+        """
         return copy.deepcopy((self.model.history or {}).get("evals", {}))
 
     def predict(
@@ -97,19 +126,33 @@ class Booster:
         base_margin: Any = None,
         iteration_range: tuple[int, int] | None = None,
     ) -> Array:
-        """Predict values or probabilities, or with `output_margin` the sums before the link.
+        """Predict a value, or the probabilities of classes, for each row.
 
         Parameters
         ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        output_margin : bool, default False
+            Return the margins: the sums of the trees, before the objective's link function.
         base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
             Starting margins. They replace the intercept, unless it was fitted on top of such margins.
-        iteration_range : (begin, end), optional
-            Use only the rounds from `begin` up to `end`; an end of 0 means all.
+        iteration_range : (int, int), optional
+            Use only the rounds from the first number up to, but not including, the second. An end of 0 means all.
 
         Returns
         -------
         float64 array of shape (n_rows,) for one output, else (n_rows, n_outputs)
             A CuPy array if X is on a GPU, else a NumPy array. The objective multi:softmax gives class indices instead.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=50)
+        >>> model.predict(X).round()
+        array([0., 0., 8., 8.])
+        >>> model.predict(X, iteration_range=(0, 10)).round()
+        array([2., 2., 6., 6.])
         """
         predictions = self.predict_outputs(X, output_margin, base_margin=base_margin, iteration_range=iteration_range)
         with device_of(predictions):
@@ -125,45 +168,76 @@ class Booster:
         base_margin: Any = None,
         iteration_range: tuple[int, int] | None = None,
     ) -> Array:
-        """Like `predict`, but always of shape (n_rows, n_outputs)."""
-        forest, objective = self.model.forest, None if output_margin else self.model.objective
-        n_outputs, trees = forest.n_outputs, None
-        if iteration_range is not None:  # of the whole forest, which backends keep ready
-            begin, end = _read_range(iteration_range, self.n_rounds)
-            trees = range(begin * n_outputs, end * n_outputs)
-        table, backend = self._read_rows(X, forest, forest.n_trees if trees is None else len(trees))
-        margins = self._starts(base_margin, table, iteration_range)
+        """Predict as `predict` does, but always with a column for each output.
 
-        def write(rows: slice, block: Array, outputs: Array) -> None:
-            outputs[...] = backend.put(forest.intercept if margins is None else margins[rows])
-            backend.predict(block, forest, outputs, None, trees)
-            if objective is not None:
-                objective.transform(outputs, backend)
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        output_margin : bool, default False
+            Return the margins: the sums of the trees, before the objective's link function.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Starting margins. They replace the intercept, unless it was fitted on top of such margins.
+        iteration_range : (int, int), optional
+            Use only the rounds from the first number up to, but not including, the second. An end of 0 means all.
 
-        return map_rows(write, table, n_outputs, np.dtype(np.float64), backend, for_kernels=True)
+        Returns
+        -------
+        float64 array of shape (n_rows, n_outputs)
+            Where X lives. The objective multi:softmax gives probabilities here.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=50)
+        >>> model.predict_outputs(X).shape
+        (4, 1)
+        """
+        return self._predictor.predict_outputs(X, output_margin, base_margin, iteration_range)
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
-        """The leaf that each row reaches in each tree, as `Node` in `trees_to_dataframe`: int32 (n_rows, n_trees)."""
-        return find_leaves(*self._prepare(X, iteration_range))
+        """Find the leaf that each row reaches in each tree.
 
-    def _prepare(self, X: Any, iteration_range: Any, walks: int = 1) -> tuple[Table, Forest, Backend]:
-        forest = self.model.forest.rounds(*_read_range(iteration_range, self.n_rounds))
-        table, backend = self._read_rows(X, forest, forest.n_trees * walks)
-        return table, forest, backend
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        iteration_range : (int, int), optional
+            Use only the rounds from the first number up to, but not including, the second. An end of 0 means all.
 
-    def _read_rows(self, X: Any, forest: Forest, walks_per_row: int) -> tuple[Table, Backend]:
-        """X as a table that the forest can read, and the backend that is worth using for it."""
-        table = read_table(X, self.model.schema)
-        table.check_width(self.n_features, "the model")
-        if forest.sets or not table.is_sparse:  # a look at every feature's labels takes longer than a sparse row
-            table = read_table(table, categories=self.model.categories)
-        is_small = table.n_rows * walks_per_row < GPU_WORTHY_WALKS
-        return table, choose_backend(table, self.device, self.n_jobs, is_small)
+        Returns
+        -------
+        int32 array of shape (n_rows, n_trees)
+            Where X lives. Leaves are numbered as in the column Node of `trees_to_dataframe`.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0)
+        >>> model.apply(X).tolist()
+        [[1], [1], [2], [2]]
+        """
+        return find_leaves(*self._predictor.prepare(X, iteration_range))
 
     def trees_to_dataframe(self) -> Any:
-        """One row for each node, as a pandas data frame with XGBoost's columns.
+        """List the nodes of all trees in a table with XGBoost's columns.
 
-        A leaf's Gain is its value. Category lists the labels that a split sends right, to No. Times show as times.
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each node, with the columns Tree, Target, Node, ID, Feature, Split, Yes, No, Missing, Gain, Cover
+            and Category. A leaf's Gain is its value. Category lists the categories that a split sends right, to No.
+            A threshold on a column of times is shown as a time.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0)
+        >>> model.trees_to_dataframe()["Feature"].tolist()
+        ['f0', 'Leaf', 'Leaf']
         """
         return trees_to_dataframe(self.model.forest, self.model.schema)
 
@@ -175,59 +249,128 @@ class Booster:
         iteration_range: tuple[int, int] | None = None,
         approximate: bool = False,
     ) -> Array:
-        """What each feature adds to each row's margin, by exact TreeSHAP. The last column is the bias.
+        """Compute what each feature adds to each row's margin, by exact TreeSHAP.
 
-        `approximate` credits each split on the row's own path with the change in the mean below it instead.
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Starting margins. They replace the intercept, unless it was fitted on top of such margins.
+        iteration_range : (int, int), optional
+            Use only the rounds from the first number up to, but not including, the second. An end of 0 means all.
+        approximate : bool, default False
+            Use Saabas's quicker method, which credits each split on the row's path with the change in the mean below.
 
         Returns
         -------
-        float64 array of shape (n_rows, n_features + 1), or (n_rows, n_outputs, n_features + 1), where X lives
+        float64 array of shape (n_rows, n_features + 1), or (n_rows, n_outputs, n_features + 1)
+            Where X lives. The last column is the bias, and each row adds up to its margin.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0)
+        >>> model.shap_values([[3, 0]])
+        array([[4., 0., 4.]])
         """
         return self._explain(X, base_margin, iteration_range, "path" if approximate else "values")
 
     def shap_interaction_values(
         self, X: Any, *, base_margin: Any = None, iteration_range: tuple[int, int] | None = None
     ) -> Array:
-        """Like `shap_values`, with one more axis of n_features + 1 over which each value is spread.
+        """Split each SHAP value into a main effect and interactions with the other features.
 
-        A pair's effect is halved between its two cells, and the diagonal has the main effects and the bias.
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Starting margins. They replace the intercept, unless it was fitted on top of such margins.
+        iteration_range : (int, int), optional
+            Use only the rounds from the first number up to, but not including, the second. An end of 0 means all.
+
+        Returns
+        -------
+        float64 array of shape (n_rows, n_features + 1, n_features + 1)
+            Where X lives. With several outputs, an axis for them follows the first. An interaction is halved between
+            its two cells, and the diagonal has the main effects and the bias. The last axis sums to `shap_values`.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0)
+        >>> model.shap_interaction_values([[3, 0]])[0].diagonal()
+        array([4., 0., 4.])
         """
         return self._explain(X, base_margin, iteration_range, "interactions")
 
     def _explain(self, X: Any, base_margin: Any, iteration_range: Any, kind: Kind) -> Array:
-        table, forest, backend = self._prepare(X, iteration_range, EXPLAINING_WALKS)
-        return explain(table, forest, backend, kind, self._starts(base_margin, table, iteration_range))
-
-    def _starts(self, base_margin: Any, table: Table, iteration_range: Any) -> Array | None:
-        """The rows' own starting margins. A constant that was fitted on top of such margins counts with round 0."""
-        forest = self.model.forest
-        margins = _read_base_margin(base_margin, table, forest)
-        if margins is None or not self.model.adds_intercept or (iteration_range is not None and iteration_range[0]):
-            return margins
-        with device_of(margins):
-            return margins + namespace(margins).asarray(forest.intercept)
+        table, forest, backend = self._predictor.prepare(X, iteration_range, EXPLAINING_WALKS)
+        return explain(
+            table, forest, backend, kind, self._predictor.starting_margins(base_margin, table, iteration_range)
+        )
 
     def feature_importances(self, kind: str = "gain") -> np.ndarray:
-        """Each feature's share of the splits' total "gain", "cover" or "count"."""
+        """Measure how much the trees rely on each feature.
+
+        Parameters
+        ----------
+        kind : {"gain", "cover", "count"}, default "gain"
+            What to add up over a feature's splits: their gains, their Hessian sums, or their number.
+
+        Returns
+        -------
+        array of shape (n_features,)
+            Each feature's fraction of the total.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0)
+        >>> model.feature_importances("count")
+        array([1., 0.])
+        """
         return importances(self.model, kind)
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """`feature_importances` by gain."""
+        """Each feature's fraction of the splits' total gain, as from `feature_importances`."""
         return self.feature_importances()
 
     def partial_dependence(
         self, X: Any, features: Any, grid: Any = None, *, output_margin: bool = False
     ) -> PartialDependence:
-        """The mean prediction for the rows of X with one or two features set to each point of a grid.
+        """Compute the mean prediction with one or two features set to each point of a grid.
 
         Parameters
         ----------
-        features : a column name or index, or a list of two
-        grid : int or values, or for two features an int or a list of one of those for each, optional
-            The values to try, or how many: quantiles of X, or its most frequent categories. 50, or 20 each for two.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            The rows to average over.
+        features : str, int, or a list of two
+            The columns to vary, by name or index.
+        grid : int or list of values, optional
+            The values to try, or how many to take from the quantiles of X or its most frequent categories. For two
+            features, an int or a list with such an entry for each. By default 50, or 20 each for two features.
+        output_margin : bool, default False
+            Return the margins: the sums of the trees, before the objective's link function.
+
+        Returns
+        -------
+        PartialDependence
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0)
+        >>> model.partial_dependence(X, 0, grid=[0, 3]).values
+        array([0., 8.])
         """
-        table, _, backend = self._prepare(X, None, EXPLAINING_WALKS)
+        table, _, backend = self._predictor.prepare(X, None, EXPLAINING_WALKS)
         return partial_dependence(self.model, table, features, grid, output_margin, backend)
 
     # The analyses below load on first use, which keeps `import gpuboost` quick.
@@ -245,18 +388,34 @@ class Booster:
         refit: bool = False,
         objective: Callable[..., Any] | None = None,
     ) -> "Diagnosis":
-        """Find what refused the best split of every leaf, and whether the model is under-fitting.
+        """Find what stopped each leaf from splitting, and judge whether the model is under-fitting.
 
         Parameters
         ----------
         X, y, sample_weight, qid, base_margin, groups
-            As they were given to the fit.
-        eval_set : as for `train`, optional
-            Each set gets curves. The last one that is not the training rows judges the verdict and the refits.
-        refit : bool
+            The training rows, as they were given to the fit.
+        eval_set : list or dict of (X, y) pairs or EvalSet, optional
+            Each set gets learning curves. The last one that is not the training rows decides the verdict.
+        refit : bool, default False
             Also fit again with one control loosened at a time, and base the verdict on that.
         objective : function, optional
             The loss of a model with a custom objective. An estimator passes its own.
+
+        Returns
+        -------
+        Diagnosis
+            Print it to read the verdict.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_diabetes
+        >>> from gpuboost import Dataset, train
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> X, y, held_out = X[:300], y[:300], (X[300:], y[300:])
+        >>> model = train(Dataset(X, y), n_estimators=20, max_depth=2)
+        >>> diagnosis = model.diagnose(X, y, eval_set=[held_out])
+        >>> "max_depth" in str(diagnosis)
+        True
         """
         from gpuboost.analysis.diagnosis.diagnose import diagnose
 
@@ -266,16 +425,28 @@ class Booster:
     def complexity(
         self, max_depth: int | None = None, anchor: Any = -math.inf, *, missing: bool | None = None
     ) -> "Complexity":
-        """Bound the least total |weight| over all ways to write the model's function as a sum of trees.
+        """Bound the model's complexity: the least total size of leaves of any trees with the same sum.
 
         Parameters
         ----------
         max_depth : int, optional
             The depth of those trees; 0 is no limit. By default the model's `max_depth`, or its deepest tree's.
-        anchor : -inf, inf, or a list of those with one for each feature
+        anchor : -inf, inf, or a list of those with one for each feature, default -inf
             Where the Hardy-Krause variation is anchored.
         missing : bool, optional
             Whether inputs with missing values count. By default they do if the splits show that training met some.
+
+        Returns
+        -------
+        Complexity
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0)
+        >>> round(float(model.complexity().upper), 6)
+        8.0
         """
         from gpuboost.analysis.complexity.result import complexity
 
@@ -293,19 +464,37 @@ class Booster:
         tolerance: float = 0.01,
         max_rules: int | None = None,
     ) -> "Booster":
-        """A model of few rules with about the same loss on new rows. Its `compression` says how well that went.
+        """Distil the model into few rules that have about the same loss on new rows.
 
         Parameters
         ----------
-        X, y, sample_weight, base_margin, groups
+        X, y
             The rows to fit the rules on; best those that the model was fitted on.
         eval_set : (X, y) or EvalSet, optional
             Rows that the model was not fitted on, to choose the number of rules by. Of a list, the last counts.
             Without it, the model is refitted on most of X and judged on the rest, up to five times.
+        sample_weight, base_margin, groups : arrays with an entry for each row of X, optional
+            As they were given to the fit.
         tolerance : float, default 0.01
-            The share by which the loss may rise. If no model meets it, a warning says so and the best is returned.
+            The fraction by which the loss may rise. If no model meets it, a warning says so and the best is returned.
         max_rules : int, optional
-            By default 4,000 for each output.
+            The most rules to keep. By default 4,000 for each output.
+
+        Returns
+        -------
+        Booster
+            A new model. Its `compression` says how well that went.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_diabetes
+        >>> from gpuboost import Dataset, train
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> X, y, held_out = X[:300], y[:300], (X[300:], y[300:])
+        >>> model = train(Dataset(X, y), n_estimators=20, max_depth=2)
+        >>> smaller = model.compress(X, y, eval_set=held_out, tolerance=0.05)
+        >>> len(smaller.rules()) < len(model.rules())
+        True
         """
         from gpuboost.analysis.compression.compress import compress
 
@@ -316,7 +505,21 @@ class Booster:
         return smaller
 
     def rules(self) -> "Rules":
-        """The leaves as a table of weighted rules, with equal ones merged and those that move the margin most first."""
+        """List the model's leaves as weighted rules.
+
+        Returns
+        -------
+        Rules
+            A table in which equal rules are merged, and those that move the margin most come first.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0)
+        >>> sorted(rule.weight for rule in model.rules())
+        [-4.0, 4.0]
+        """
         from gpuboost.analysis.rules.table import rules
 
         return rules(self.model)
@@ -334,9 +537,35 @@ class Booster:
         groups: Any = None,
         objective: Callable[..., Any] | None = None,
     ) -> "Report":
-        """Diagnose and explain the model on one HTML page, which a notebook shows and `path` is written to.
+        """Diagnose and explain the model on one HTML page. This needs matplotlib.
 
-        The other arguments are those of `diagnose`.
+        Parameters
+        ----------
+        X, y, sample_weight, qid, base_margin, groups
+            The training rows, as they were given to the fit.
+        eval_set : list or dict of (X, y) pairs or EvalSet, optional
+            Each set gets learning curves. The last one that is not the training rows decides the verdict.
+        path : str or path-like, optional
+            A file to write the page to.
+        objective : function, optional
+            The loss of a model with a custom objective. An estimator passes its own.
+
+        Returns
+        -------
+        Report
+            A notebook shows it as the page.
+
+        Examples
+        --------
+        >>> import os
+        >>> import tempfile
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0], [1], [2], [3]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=2)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     report = model.report(X, y, path=f"{folder}/report.html")
+        ...     os.listdir(folder)
+        ['report.html']
         """
         from gpuboost.plot.report import report
 
@@ -346,77 +575,197 @@ class Booster:
         return result
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON. A failed or interrupted save leaves an earlier file whole."""
+        """Write the model as JSON, with its parameters, feature names and classes.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. A failed or interrupted save leaves an earlier file whole.
+
+        Examples
+        --------
+        >>> import os
+        >>> import tempfile
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=50)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save_model(f"{folder}/model.json")
+        ...     os.listdir(folder)
+        ['model.json']
+        """
         write_model(self.model, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Booster":
-        """Read a file from `save_model`. A damaged, foreign or newer one raises `ValueError`."""
+        """Read a model that `save_model` wrote.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to read.
+
+        Returns
+        -------
+        Booster
+
+        Raises
+        ------
+        ValueError
+            If the file is damaged, is not a gpuboost model, or has a newer format.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from gpuboost import Booster, Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     train(Dataset(X, y), n_estimators=50).save_model(f"{folder}/model.json")
+        ...     model = Booster.load(f"{folder}/model.json")
+        >>> model.predict(X).round()
+        array([0., 0., 8., 8.])
+        """
         return cls(read_model(path))
 
-    def to_xgboost(self, **options: Any) -> Any:
-        """The model as an `xgboost.Booster`, which gives the same answers.
+    def to_xgboost(
+        self,
+        *,
+        categories: Any = None,
+        store_labels: bool = True,
+        store_intercepts: bool = True,
+        missing_as_zero: bool | None = None,
+        allow_merging: bool = False,
+    ) -> Any:
+        """Convert the model to XGBoost's own, which gives the same answers. This needs the xgboost package.
 
         Parameters
         ----------
         categories : data frame, or dict of lists by feature, optional
             The categories that XGBoost will meet, in the order of their codes. It refuses a frame with others.
         store_labels : bool, default True
-            Let XGBoost match a frame's categories by label. treelite refuses a model that does.
+            Let XGBoost match a frame's categories by name, which needs XGBoost 3.1. If False, it goes by their codes.
+            treelite needs False.
         store_intercepts : bool, default True
-            Give each class or target its own intercept, which needs XGBoost 3.1. If not, the first round adds them.
+            Give each class or target its own intercept, which needs XGBoost 3.1. If False, the first round adds them,
+            and a `base_margin` does not replace them.
         missing_as_zero : bool, optional
             Send missing values where 0 goes. XGBoost then scores sparse rows as gpuboost does, but not NaN.
-            By default, a model that was fitted on sparse rows does.
+            By default this is done for a model that was fitted on sparse rows.
         allow_merging : bool, default False
-            Export even if the model tells apart values that are one float32.
+            Export even if the model tells apart values that are equal in float32, to which XGBoost casts its input.
+
+        Returns
+        -------
+        xgboost.Booster
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0)
+        >>> model.to_xgboost().inplace_predict(np.array(X)).tolist()
+        [0.0, 0.0, 8.0, 8.0]
         """
         from gpuboost.xgboost_format.conversion import to_xgboost
 
-        return to_xgboost(self.model, **options)
+        return to_xgboost(
+            self.model,
+            categories=categories,
+            store_labels=store_labels,
+            store_intercepts=store_intercepts,
+            missing_as_zero=missing_as_zero,
+            allow_merging=allow_merging,
+        )
 
-    def save_xgboost(self, path: str | os.PathLike[str], **options: Any) -> None:
-        """Write XGBoost's .json or .ubj file, with the options of `to_xgboost`. It needs no xgboost installed."""
+    def save_xgboost(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        categories: Any = None,
+        store_labels: bool = True,
+        store_intercepts: bool = True,
+        missing_as_zero: bool | None = None,
+        allow_merging: bool = False,
+    ) -> None:
+        """Write the model as a file that XGBoost loads. This does not need the xgboost package.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. Its name must end in .json or .ubj, which chooses the format.
+        categories : data frame, or dict of lists by feature, optional
+            The categories that XGBoost will meet, in the order of their codes. It refuses a frame with others.
+        store_labels : bool, default True
+            Let XGBoost match a frame's categories by name, which needs XGBoost 3.1. If False, it goes by their codes.
+            treelite needs False.
+        store_intercepts : bool, default True
+            Give each class or target its own intercept, which needs XGBoost 3.1. If False, the first round adds them,
+            and a `base_margin` does not replace them.
+        missing_as_zero : bool, optional
+            Send missing values where 0 goes. XGBoost then scores sparse rows as gpuboost does, but not NaN.
+            By default this is done for a model that was fitted on sparse rows.
+        allow_merging : bool, default False
+            Export even if the model tells apart values that are equal in float32, to which XGBoost casts its input.
+
+        Examples
+        --------
+        >>> import os
+        >>> import tempfile
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=50)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save_xgboost(f"{folder}/model.ubj")
+        ...     os.listdir(folder)
+        ['model.ubj']
+        """
         from gpuboost.xgboost_format.conversion import save_xgboost
 
-        save_xgboost(self.model, path, **options)
+        save_xgboost(
+            self.model,
+            path,
+            categories=categories,
+            store_labels=store_labels,
+            store_intercepts=store_intercepts,
+            missing_as_zero=missing_as_zero,
+            allow_merging=allow_merging,
+        )
 
     @classmethod
     def from_xgboost(cls, model_or_path: Any, *, categories: Any = None) -> "Booster":
-        """Read an XGBoost Booster or estimator, or its JSON or UBJSON file by path or as bytes.
+        """Import a model from XGBoost.
 
-        `categories` is the training frame, or a dict of labels by feature, for a model that stores only their codes.
-        As in XGBoost, an entry that sparse rows do not store is missing to the result.
+        Parameters
+        ----------
+        model_or_path : xgboost.Booster, XGBoost estimator, path or bytes
+            A live model, or its JSON or UBJSON file. Reading a file does not need the xgboost package.
+        categories : data frame, or dict of lists by feature, optional
+            The training frame or its categories, for a model that stores only their codes.
+
+        Returns
+        -------
+        Booster
+            As in XGBoost, it reads an entry that sparse rows do not store as missing.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from gpuboost import Booster, Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     train(Dataset(X, y), n_estimators=50).save_xgboost(f"{folder}/model.ubj")
+        ...     model = Booster.from_xgboost(f"{folder}/model.ubj")
+        >>> model.predict(X).round()
+        array([0., 0., 8., 8.])
         """
         from gpuboost.xgboost_format.conversion import from_xgboost
 
         return cls(from_xgboost(model_or_path, categories))
 
+    @property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.model, self.device, self.n_jobs)
+
     def __repr__(self) -> str:
         return f"<Booster: {self.model.params['objective']}, {self.n_trees} trees, {self.n_features} features>"
-
-
-def _read_range(iteration_range: Any, n_rounds: int) -> tuple[int, int]:
-    if iteration_range is None:
-        return 0, n_rounds
-    is_pair = isinstance(iteration_range, tuple | list) and len(iteration_range) == 2
-    if not is_pair or not all(isinstance(bound, numbers.Integral) for bound in iteration_range):
-        raise TypeError(f"iteration_range must be two integers, (begin, end), not {iteration_range!r}.")
-    begin, end = int(iteration_range[0]), int(iteration_range[1]) or n_rounds
-    if not 0 <= begin <= end <= n_rounds:
-        raise ValueError(f"iteration_range {tuple(iteration_range)} does not lie within the model's {n_rounds} rounds.")
-    return begin, end
-
-
-def _read_base_margin(base_margin: Any, table: Table, forest: Forest) -> Array | None:
-    if base_margin is None:
-        return None
-    shape = table.n_rows, forest.n_outputs
-    margins = read_columns(base_margin, "base_margin", shape[0])
-    margins = margins[:, None] if margins.ndim == 1 else margins.T
-    if margins.shape != shape:
-        raise ValueError(f"base_margin must have shape {shape}, with a column for each output, not {margins.shape}.")
-    with device_of(margins):
-        if not bool(namespace(margins).isfinite(margins).all()):
-            raise ValueError("base_margin contains NaN or infinity.")
-    return margins

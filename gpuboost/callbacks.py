@@ -1,4 +1,7 @@
-"""Callbacks, for the `callbacks` parameter. These keep no state, so one object serves any number of fits."""
+"""Callbacks, which set the learning rate or act after each round. Pass a list of them as `callbacks`.
+
+The built-in ones keep no state, so one object serves any number of fits. Subclass `Callback` to write your own.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,34 +11,115 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Progress:
-    """What `Callback.after_round` is told."""
+    """The state of a fit after a round, as `Callback.after_round` receives it.
 
-    iteration: int  # of the round that has just ended; a model's first is 0
-    scores: dict[str, dict[str, float]]  # by evaluation set and then by metric
+    Attributes
+    ----------
+    iteration : int
+        The round that has just ended. A model's first is 0.
+    scores : dict of dicts of float
+        That round's scores, by evaluation set and then by metric.
+
+    Examples
+    --------
+    >>> from gpuboost import Dataset, train
+    >>> from gpuboost.callbacks import Callback
+    >>> class Show(Callback):
+    ...     def after_round(self, progress):
+    ...         print(progress.iteration, list(progress.scores), progress.booster().n_trees)
+    >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+    >>> model = train(Dataset(X, y), n_estimators=2, eval_set={"test": (X, y)}, callbacks=[Show()])
+    0 ['test'] 1
+    1 ['test'] 2
+    """
+
+    iteration: int
+    scores: dict[str, dict[str, float]]
     _snapshot: Callable[[], Any] | None
 
     def booster(self) -> Any:
-        """The `Booster` up to this round. Call it before `after_round` returns."""
+        """Return the model up to this round. Call it before `after_round` returns.
+
+        Returns
+        -------
+        Booster
+
+        Raises
+        ------
+        ValueError
+            In `cv`, which grows several models at once.
+        """
         if self._snapshot is None:
             raise ValueError("cv grows several models at once, so a callback cannot ask it for the booster.")
         return self._snapshot()
 
 
 class Callback:
-    """Override either method. Rounds are grown in batches, so the calls come a little before and after their round."""
+    """The base class of callbacks. Override either method, or both.
+
+    Rounds are grown in batches, so `learning_rate` may be called some rounds early, and `after_round` some rounds late.
+
+    Examples
+    --------
+    >>> from gpuboost import Dataset, train
+    >>> from gpuboost.callbacks import Callback
+    >>> class StopAfterThree(Callback):
+    ...     def after_round(self, progress):
+    ...         return progress.iteration == 2
+    >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+    >>> train(Dataset(X, y), n_estimators=50, callbacks=[StopAfterThree()]).n_rounds
+    3
+    """
 
     def learning_rate(self, iteration: int) -> float | None:
-        """The rate of a round, or None to leave it as it is."""
+        """Choose the learning rate of a round.
+
+        Parameters
+        ----------
+        iteration : int
+            The round, counted from 0.
+
+        Returns
+        -------
+        float or None
+            None leaves the rate as it is.
+        """
         return None
 
     def after_round(self, progress: Progress) -> bool | None:
-        """Return True to end the fit at this round."""
+        """Act on a round that has ended.
+
+        Parameters
+        ----------
+        progress : Progress
+            The round's number and scores.
+
+        Returns
+        -------
+        bool or None
+            True ends the fit at this round.
+        """
         return None
 
 
 @dataclass(frozen=True)
 class LearningRateSchedule(Callback):
-    """`rates` is a function of the round, or a list whose last rate holds for all later rounds."""
+    """Give each round its own learning rate.
+
+    Parameters
+    ----------
+    rates : function or list of float
+        A function from the round, counted from 0, to its rate; or a list whose last rate holds for all later rounds.
+
+    Examples
+    --------
+    >>> from gpuboost import Dataset, train
+    >>> from gpuboost.callbacks import LearningRateSchedule
+    >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+    >>> schedule = LearningRateSchedule([0.5, 1.0])
+    >>> train(Dataset(X, y), n_estimators=2, reg_lambda=0, callbacks=[schedule]).predict(X)
+    array([0., 0., 8., 8.])
+    """
 
     rates: Callable[[int], float] | Sequence[float]
 
@@ -49,7 +133,27 @@ class LearningRateSchedule(Callback):
 
 @dataclass(frozen=True)
 class Checkpoint(Callback):
-    """Saves the model to `path` after every `interval` rounds. Pass that file as `init_model` to finish the fit."""
+    """Save the model at regular intervals. Pass the file as `init_model` to finish an interrupted fit.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file, which each save replaces.
+    interval : int, default 100
+        The number of rounds between saves.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from gpuboost import Booster, Dataset, train
+    >>> from gpuboost.callbacks import Checkpoint
+    >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = f"{folder}/model.json"
+    ...     model = train(Dataset(X, y), n_estimators=25, callbacks=[Checkpoint(path, interval=10)])
+    ...     Booster.load(path).n_rounds, train(Dataset(X, y), init_model=path).n_rounds
+    (20, 25)
+    """
 
     path: str | os.PathLike[str]
     interval: int = 100
@@ -65,9 +169,26 @@ class Checkpoint(Callback):
 
 @dataclass(frozen=True)
 class OptunaPruning(Callback):
-    """Reports a metric of the last evaluation set to an Optuna trial, and raises `optuna.TrialPruned` when told to.
+    """Report each round's score to an Optuna trial, and raise ``optuna.TrialPruned`` if its pruner says so.
 
-    `metric` is by default the last one.
+    Parameters
+    ----------
+    trial : optuna.Trial
+        The trial that this fit belongs to.
+    metric : str, optional
+        Which metric of the last evaluation set to report. By default the last one.
+
+    Examples
+    --------
+    >>> import optuna
+    >>> from gpuboost import Dataset, train
+    >>> from gpuboost.callbacks import OptunaPruning
+    >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+    >>> study = optuna.create_study()
+    >>> pruning = OptunaPruning(study.ask())
+    >>> model = train(Dataset(X, y), n_estimators=3, eval_set=[(X, y)], callbacks=[pruning])
+    >>> list(study.trials[0].intermediate_values)
+    [0, 1, 2]
     """
 
     trial: Any

@@ -1,4 +1,4 @@
-"""Every parameter once: its name, default, range and help."""
+"""The table of training parameters, each with its name, default, valid values and help, and the checks against it."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost import peer_names
-from gpuboost.utils import param_domains as of
+from gpuboost.utils import param_domains as domains
 from gpuboost.utils.errors import ParameterError
 from gpuboost.utils.param_domains import Domain
 from gpuboost.utils.suggestions import suggest
@@ -19,138 +19,246 @@ MACHINE_PARAMS = ("device", "n_jobs", "verbose", "callbacks", "importance_type")
 BINNING_PARAMS = ("max_bin", "categorical_features")  # they belong to the Dataset
 
 
-def _param(default: Any, domain: Domain, help: str) -> Any:
-    return dataclasses.field(default=default, metadata={"domain": domain, "help": help})
+def _param(default: Any, domain: Domain, help: str, unset: str | None = None) -> Any:
+    """Declare a parameter. `unset` says what an unset one becomes, if that is not always `default`."""
+    return dataclasses.field(default=default, metadata={"domain": domain, "help": help, "unset": unset})
 
 
-_METRIC = of.TEXT | of.FUNCTION
-_VERBOSITY = Domain("True or False", lambda value: isinstance(value, bool | np.bool_), bool) | of.integers(-1, LARGEST)
+_METRIC = domains.TEXT | domains.FUNCTION
+_VERBOSITY = Domain("True or False", lambda value: isinstance(value, bool | np.bool_), bool) | domains.integers(
+    -1, LARGEST
+)
 _CALLBACK = Domain("a Callback", lambda value: hasattr(value, "after_round"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Params:
-    """The settings of one fit. `gpuboost.training.defaults` replaces the defaults that depend on the data."""
+    """The settings of one fit. Where a field has an `unset` text, `gpuboost.training.defaults` picks its value."""
 
     objective: Any = _param(
         "reg:squarederror",
-        of.TEXT | of.FUNCTION,
-        "The loss. The classifier picks it from the labels.",
+        domains.TEXT | domains.FUNCTION,
+        "The loss to minimise: a function that returns its gradient and Hessian, or a name.",
     )
-    n_estimators: int = _param(200, of.integers(0, LARGEST), "Boosting rounds; a round adds one tree for each output.")
-    learning_rate: float = _param(0.1, of.POSITIVE, "Multiplies every leaf value.")
+    n_estimators: int = _param(
+        200,
+        domains.integers(0, LARGEST),
+        "The number of boosting rounds. A round adds one tree for each output.",
+        unset="the fit is untuned. Held-out rows decide the number, or below 1,000 rows it is 150 to 550, by "
+        "objective.",
+    )
+    learning_rate: float = _param(
+        0.1,
+        domains.POSITIVE,
+        "The factor by which every leaf value is shrunk.",
+        unset="0.1 if n_estimators is set. An untuned fit searches for a rate of 0.02 or more, or uses 0.05 where it "
+        "does not search.",
+    )
 
-    max_depth: int = _param(6, of.integers(0, LARGEST), "The most splits between a root and a leaf; 0 is no limit.")
-    max_leaves: int = _param(0, of.integers(0, LARGEST), "The most leaves of a tree; 0 is no limit.")
+    max_depth: int = _param(
+        6,
+        domains.integers(0, LARGEST),
+        "The most splits between a root and a leaf; 0 is no limit.",
+        unset="6 if n_estimators is set. An untuned fit uses 3 below 1,000 rows, and otherwise 6, or 3 if the search "
+        "prefers that; both rise by 1 at 50,000, 200,000, 1,000,000 and 5,000,000 rows. Leaf-wise growth has no "
+        "limit.",
+    )
+    max_leaves: int = _param(
+        0,
+        domains.integers(0, LARGEST),
+        "The most leaves of a tree; 0 is no limit.",
+        unset='0, or 31 if grow_policy is "lossguide" and max_depth is unset.',
+    )
     grow_policy: str = _param(
-        "depthwise", of.one_of("depthwise", "lossguide"), "Which splits come first: the shallowest, or the best."
+        "depthwise",
+        domains.one_of("depthwise", "lossguide"),
+        "Split the shallowest nodes first, or those of the highest gain (leaf-wise growth).",
+        unset='"depthwise", or "lossguide" if max_leaves is set.',
     )
     pruning: str = _param(
-        "pre", of.one_of("pre", "post"), "Stop at a split that does not pay, or grow on and prune back by gamma."
+        "pre",
+        domains.one_of("pre", "post"),
+        "Stop at a split that gains less than gamma, or grow on and prune such splits afterwards.",
     )
     max_bin: int | None = _param(
         256,
-        of.integers(2, MAX_FEATURE_BINS),
-        "The most bins of a feature, counting its missing bin. None: every midpoint.",
+        domains.integers(2, MAX_FEATURE_BINS),
+        "The most bins of a feature, counting the one for missing values. None gives each distinct value its own bin. "
+        "It belongs to the Dataset, if you make one.",
     )
     categorical_features: list[Any] | None = _param(
-        None, of.MASK | of.FEATURES, "Columns of numbers to read as categories. Text and category columns always are."
+        None,
+        domains.MASK | domains.FEATURES,
+        "Columns of numbers to read as categories. Text and category columns always are. It belongs to the Dataset, "
+        "if you make one.",
     )
-    cat_smooth: float = _param(10.0, of.NOT_NEGATIVE, "The most rows of no effect added to a category's statistic.")
+    cat_smooth: float = _param(
+        10.0,
+        domains.NOT_NEGATIVE,
+        "The smoothing of target encoding, by which categories are ordered. A category's mean is pulled towards the "
+        "overall mean as if it had up to this many more average rows. Raise it to trust rare categories less.",
+    )
 
-    reg_lambda: float = _param(1.0, of.NOT_NEGATIVE, "L2 penalty on leaf values.")
-    reg_alpha: float = _param(0.0, of.NOT_NEGATIVE, "L1 penalty on leaf values.")
-    gamma: float = _param(0.0, of.NOT_NEGATIVE, "The price of one more leaf; half of XGBoost's gamma.")
-    min_child_weight: float = _param(1.0, of.NOT_NEGATIVE, "The least Hessian sum of a leaf.")
-    min_samples_leaf: int = _param(1, of.integers(1, LARGEST), "The fewest rows of a leaf, whatever they weigh.")
+    reg_lambda: float = _param(
+        1.0,
+        domains.NOT_NEGATIVE,
+        "The L2 penalty on leaf values.",
+        unset="1, or the mean sample weight if that is less. An untuned softmax fit halves it. Pseudo-Huber scales it "
+        "to the labels, and squared log error uses 0, as do quantiles with fractional weights.",
+    )
+    reg_alpha: float = _param(0.0, domains.NOT_NEGATIVE, "The L1 penalty on leaf values.")
+    gamma: float = _param(
+        0.0, domains.NOT_NEGATIVE, "The least gain for which a split is made. XGBoost's gamma is twice this."
+    )
+    min_child_weight: float = _param(
+        1.0,
+        domains.NOT_NEGATIVE,
+        "The least sum of weighted Hessians in a leaf. For squared error, that is the weight of its rows.",
+        unset="1, or the mean sample weight if that is less. An untuned softmax fit halves it, and from 1,000 rows "
+        "also divides it by the number of classes. Pseudo-Huber scales it to the labels, squared log error uses 0, "
+        "and absolute error and quantiles use up to 20.",
+    )
+    min_samples_leaf: int = _param(
+        1,
+        domains.integers(1, LARGEST),
+        "The fewest rows of a leaf, whatever they weigh.",
+        unset="1, or up to 20 for absolute error and quantiles with fractional weights.",
+    )
     max_delta_step: float = _param(
-        0.0, of.NOT_NEGATIVE, "The largest size of a leaf value before the learning rate; 0 is no limit."
+        0.0,
+        domains.NOT_NEGATIVE,
+        "The largest size of a leaf value before the learning rate; 0 is no limit.",
+        unset="0, but 0.7 for Poisson, 3 for gamma, 1 for Cox, and 5 or more for logistic or extreme AFT.",
     )
     monotone_constraints: Any = _param(
         None,
-        of.lists_of(of.DIRECTION, "a list of -1, 0 or 1 for each feature")
-        | of.dicts_of(of.FEATURE, of.DIRECTION, "a dict of those by column name or index"),
+        domains.lists_of(domains.DIRECTION, "a list of -1, 0 or 1 for each feature")
+        | domains.dicts_of(domains.FEATURE, domains.DIRECTION, "a dict of those by column name or index"),
         "Features along which the margin may only rise (1) or only fall (-1).",
     )
     interaction_constraints: Any = _param(
         None,
-        of.lists_of(of.FEATURES, "a list of lists of column names or indices"),
+        domains.lists_of(domains.FEATURES, "a list of lists of column names or indices"),
         "Groups of features; all splits on the way to a leaf lie in one group. An unlisted feature stays alone.",
     )
 
-    subsample: float = _param(1.0, of.FRACTION, "The share of rows that each round draws.")
-    sampling_method: str = _param(
-        "uniform", of.one_of("uniform", "gradient_based"), "Draw rows evenly, or by the size of their gradients."
+    subsample: float = _param(
+        1.0,
+        domains.FRACTION,
+        "The fraction of rows that each round draws.",
+        unset="1 if n_estimators is set or there are under 1,000 rows. Otherwise 0.7.",
     )
-    colsample_bytree: float = _param(1.0, of.FRACTION, "The share of features that each tree draws, rounded down.")
-    colsample_bylevel: float = _param(1.0, of.FRACTION, "The share of a tree's features that each level draws.")
-    colsample_bynode: float = _param(1.0, of.FRACTION, "The share of a level's features that each node draws.")
-    random_state: int = _param(0, of.SEED, "Seeds all sampling, hold-outs and folds.")
+    sampling_method: str = _param(
+        "uniform",
+        domains.one_of("uniform", "gradient_based"),
+        "Draw rows with equal probability, or favour those with large gradients.",
+        unset='"uniform". An untuned fit from 1,000 rows uses "gradient_based", unless subsample is set or the search '
+        "prefers shallow trees.",
+    )
+    colsample_bytree: float = _param(
+        1.0, domains.FRACTION, "The fraction of features that each tree draws, rounded down."
+    )
+    colsample_bylevel: float = _param(1.0, domains.FRACTION, "The fraction of a tree's features that each level draws.")
+    colsample_bynode: float = _param(
+        1.0,
+        domains.FRACTION,
+        "The fraction of a level's features that each node draws.",
+        unset="1 if n_estimators is set or there are under 1,000 rows. Otherwise 0.6, or 0.35 for softmax or if the "
+        "search prefers shallow trees.",
+    )
+    random_state: int = _param(0, domains.SEED, "The seed of all sampling, hold-outs and folds.")
 
     base_score: float | list[float] | None = _param(
         None,
-        of.FINITE | of.lists_of(of.FINITE, "a list of one for each output", 1),
-        "The prediction before any tree; for softmax, the margins. Unset: the best constant.",
+        domains.FINITE | domains.lists_of(domains.FINITE, "a list of one for each output", 1),
+        "The prediction before any tree; for softmax, the margins.",
+        unset="the constant with the least loss.",
     )
     num_class: int | None = _param(
-        None, of.integers(2, MAX_CLASSES), "The number of classes for softmax. Unset: the largest label plus 1."
+        None,
+        domains.integers(2, MAX_CLASSES),
+        "The number of classes, for softmax and custom objectives.",
+        unset="the largest label plus 1 for softmax, or a classifier's number of classes.",
     )
     softmax_hessian: str | None = _param(
         None,
-        of.one_of("diagonal", "residual", "doubled"),
-        "The Hessian of softmax: p(1 - p), |p - y| or 2p(1 - p). Unset: the first, or the second at rates above 0.5.",
+        domains.one_of("diagonal", "residual", "doubled"),
+        "The Hessian that softmax uses: p(1 - p), abs(p - y) or 2p(1 - p).",
+        unset='"diagonal", or "residual" if the learning rate may exceed 0.5.',
     )
     class_weight: Any = _param(
         None,
-        of.one_of("balanced")
-        | of.dicts_of(of.ANYTHING, of.NOT_NEGATIVE, "a dict of weights by label")
-        | of.lists_of(of.NOT_NEGATIVE, "a list of one weight for each class"),
-        "Multiplies the weights of each class's rows.",
+        domains.one_of("balanced")
+        | domains.dicts_of(domains.ANYTHING, domains.NOT_NEGATIVE, "a dict of weights by label")
+        | domains.lists_of(domains.NOT_NEGATIVE, "a list of one weight for each class"),
+        "Factors for the weights of each class's rows. With balanced, every class weighs the same in total.",
     )
-    scale_pos_weight: float = _param(1.0, of.POSITIVE, "Multiplies the logistic loss of positive labels.")
-    huber_slope: float = _param(1.0, of.POSITIVE, "Where the pseudo-Huber loss turns from square to straight.")
+    scale_pos_weight: float = _param(1.0, domains.POSITIVE, "The factor for the logistic loss of positive labels.")
+    huber_slope: float = _param(
+        1.0, domains.POSITIVE, "The size of residual at which the pseudo-Huber loss turns from quadratic to linear."
+    )
     quantile_alpha: float | list[float] = _param(
-        0.5, of.PROPER_FRACTION | of.lists_of(of.PROPER_FRACTION, "a list of those", 1), "The quantiles to predict."
+        0.5,
+        domains.PROPER_FRACTION | domains.lists_of(domains.PROPER_FRACTION, "a list of those", 1),
+        "The quantiles that reg:quantileerror predicts.",
     )
     tweedie_variance_power: float = _param(
-        1.5, of.reals("a number from 1 to below 2", lambda value: 1 <= value < 2), "From Poisson (1) to gamma (2)."
+        1.5,
+        domains.reals("a number from 1 to below 2", lambda value: 1 <= value < 2),
+        "How the variance of reg:tweedie grows with the mean: from Poisson (1) to gamma (2).",
     )
     aft_loss_distribution: str = _param(
-        "normal", of.one_of("normal", "logistic", "extreme"), "The noise in the logarithm of a survival time."
+        "normal",
+        domains.one_of("normal", "logistic", "extreme"),
+        "For survival:aft, the distribution of the noise in the logarithm of a survival time.",
     )
-    aft_loss_distribution_scale: float = _param(1.0, of.POSITIVE, "The scale of that noise.")
+    aft_loss_distribution_scale: float = _param(1.0, domains.POSITIVE, "For survival:aft, the scale of that noise.")
 
     eval_metric: Any = _param(
         None,
-        _METRIC | of.lists_of(_METRIC, "a list of those", 1),
-        "What to measure on each evaluation set; the last one stops a fit. Unset: the objective's own loss.",
+        _METRIC | domains.lists_of(_METRIC, "a list of those", 1),
+        "What to measure on each evaluation set. Early stopping watches the last one.",
+        unset="the objective's own loss.",
     )
     early_stopping_rounds: int | None = _param(
-        None, of.integers(1, LARGEST), "Stop after this many rounds without a new best, and keep the best."
+        None,
+        domains.integers(1, LARGEST),
+        "Stop after this many rounds without a new best score, and keep the best round. With no eval_set, rows are "
+        "held out for it.",
     )
-    validation_fraction: float = _param(0.2, of.PROPER_FRACTION, "The share of rows to hold out, with no eval_set.")
+    validation_fraction: float = _param(
+        0.2,
+        domains.PROPER_FRACTION,
+        "The fraction of rows held out for an untuned fit's search, or for early stopping with no eval_set.",
+        unset="0.2, or 100,000 rows if that is fewer.",
+    )
     validation_rows: str = _param(
-        "random", of.one_of("random", "last"), "Which rows to hold out: the last ones suit a table in time order."
+        "random", domains.one_of("random", "last"), "Which rows to hold out: the last ones suit a table in time order."
     )
-    callbacks: Any = _param(None, of.lists_of(_CALLBACK, "a list of Callback objects"), "See `gpuboost.callbacks`.")
+    callbacks: Any = _param(
+        None,
+        domains.lists_of(_CALLBACK, "a list of Callback objects"),
+        "Objects that set the learning rate or act after each round; see `gpuboost.callbacks`.",
+    )
     verbose: bool | int | None = _param(
         None,
         _VERBOSITY,
-        "Whether to show a progress bar, or the rounds between printed scores. Unset: a bar on long fits.",
+        "Whether to show a progress bar, or the number of rounds between printed scores.",
+        unset="a bar on long interactive fits.",
     )
     importance_type: str = _param(
-        "gain", of.one_of("gain", "cover", "count"), "What an estimator's `feature_importances_` adds up."
+        "gain", domains.one_of("gain", "cover", "count"), "What an estimator's `feature_importances_` adds up."
     )
-    device: str = _param("auto", of.DEVICE, 'Where to run; "auto" is the GPU if one works.')
-    n_jobs: int = _param(-1, of.JOBS, "CPU threads; -1 is one for each core, -2 one fewer, and so on.")
+    device: str = _param("auto", domains.DEVICE, 'Where to run; "auto" is the GPU if one works.')
+    n_jobs: int = _param(-1, domains.JOBS, "CPU threads; -1 is one for each core, -2 one fewer, and so on.")
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(Params)}
 
 
-def check_names(names: Iterable[str], own: Iterable[str] = ()) -> None:
-    """`own` are those that a subclass of an estimator adds."""
-    known = {*FIELDS, *own}
+def check_names(names: Iterable[str], extra_names: Iterable[str] = ()) -> None:
+    """Refuse an unknown parameter, and suggest what was meant. `extra_names` are those that a subclass adds."""
+    known = {*FIELDS, *extra_names}
     for name in names:
         if name not in known:
             advice = suggest(name, known | {"folds"} if name == "nfold" else known, peer_names.PARAMETERS)
@@ -158,7 +266,7 @@ def check_names(names: Iterable[str], own: Iterable[str] = ()) -> None:
 
 
 def check_params(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the parameters that are set, as plain Python values. None means unset, except for `max_bin`."""
+    """Check parameters, and return those that are set as plain Python values. None is unset, except for `max_bin`."""
     check_names(params)
     checked = {}
     for name, value in params.items():
@@ -170,12 +278,3 @@ def check_params(params: Mapping[str, Any]) -> dict[str, Any]:
         elif name == "max_bin":
             checked[name] = None
     return checked
-
-
-def describe_params() -> str:
-    """The Parameters section of a docstring."""
-    lines = ["Parameters", "----------"]
-    for name, field in FIELDS.items():
-        default = "" if field.default is None else f", default {field.default!r}"
-        lines += [f"{name} : {field.metadata['domain'].text}{default}", f"    {field.metadata['help']}"]
-    return "".join(f"\n    {line}" for line in lines) + "\n"

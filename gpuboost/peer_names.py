@@ -1,6 +1,7 @@
 """What XGBoost, LightGBM, CatBoost and scikit-learn call our parameters, objectives and metrics.
 
-Names listed under "" have no counterpart here, but are spelt like something that means another thing.
+The error for an unknown name uses these tables to suggest ours. Names listed under "" get no suggestion: they have no
+counterpart here, but are spelt like something that means another thing.
 """
 
 from gpuboost.utils.suggestions import by_alias

@@ -9,6 +9,7 @@ from gpuboost.booster import Booster
 from gpuboost.dask.launch import launch
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.eval_set import EvalSet, name_eval_sets
+from gpuboost.objectives import make_objective
 from gpuboost.params import BINNING_PARAMS, check_params
 
 
@@ -71,7 +72,10 @@ def train(
     ...     booster = gpuboost.dask.train(X, 2 * X[:, 0], n_estimators=5)
     """
     rows = EvalSet(X, y, weight, qid, base_margin, groups)
-    return launch(client, _train, rows, name_eval_sets(eval_set), init_model, check_params(params))
+    params = check_params(params)
+    if isinstance(params.get("objective"), str):
+        make_objective(params)  # refuses an unknown name before the workers load any rows
+    return launch(client, _train, rows, name_eval_sets(eval_set), init_model, params)
 
 
 def _train(rows: EvalSet, eval_sets: dict[str, EvalSet], init_model: Booster | None, params: dict[str, Any]) -> Booster:

@@ -1,4 +1,4 @@
-"""The estimator that solves the problem which boosting approximates."""
+"""The estimator that fits a lasso over all rules, which is the problem that boosting approximates."""
 
 import math
 import os
@@ -6,65 +6,94 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.row_values import read_column, read_weights
 from gpuboost.data.input.tables import read_table
-from gpuboost.estimators.regressor import GPUBoostRegressor
+from gpuboost.estimators.base import warn_of_column_vector
+from gpuboost.estimators.fitted import FittedModelMixin
+from gpuboost.estimators.regressor import score_r2
 from gpuboost.model.model import Model
 from gpuboost.params import BINNING_PARAMS, LARGEST, check_params
 from gpuboost.training.plan import make_plan
 from gpuboost.trees.forest import Forest
-from gpuboost.utils import param_domains as of
-from gpuboost.utils.arrays import shape_of, to_host
+from gpuboost.utils import param_domains as domains
+from gpuboost.utils.arrays import to_host
 from gpuboost.utils.errors import ParameterError
 
-ALPHA_SHARE = 0.5  # between what suits noisy labels, about 1, and precise ones
+ALPHA_FACTOR = 0.5  # between what suits noisy labels, about 1, and precise ones
 DOMAINS = {
-    "alpha": of.POSITIVE | of.Domain("None", lambda value: value is None),
-    "max_complexity": of.NOT_NEGATIVE | of.Domain("None", lambda value: value is None),
-    "max_depth": of.integers(1, LARGEST),
-    "tol": of.PROPER_FRACTION,
-    "max_iter": of.integers(1, LARGEST),
+    "alpha": domains.POSITIVE | domains.Domain("None", lambda value: value is None),
+    "max_complexity": domains.NOT_NEGATIVE | domains.Domain("None", lambda value: value is None),
+    "max_depth": domains.integers(1, LARGEST),
+    "tol": domains.PROPER_FRACTION,
+    "max_iter": domains.integers(1, LARGEST),
 }
 FIT_RESULTS = ("alpha_", "objective_", "duality_gap_", "gap_is_certified_", "n_iter_")
 
 
-class TreeLassoRegressor(GPUBoostRegressor):
-    """Minimises `sum of weight * (y - f(x))^2 + alpha * complexity(f)` over all sums of trees on the binned features.
+class TreeLassoRegressor(RegressorMixin, FittedModelMixin, BaseEstimator):
+    """Regression by few rules: a lasso over all sums of trees on the binned features.
+
+    It minimises ``sum of weight * (y - f(x))^2 + alpha * complexity(f)``, where the complexity is the total size of the
+    rules' weights. The result is an ordinary model with one tree for each rule. At depth 2 or more, an iteration takes
+    time in proportion to ``features^2 * (rows + max_bin^2)``, so it suits tables with tens of features.
 
     Parameters
     ----------
-    alpha : a number above 0, optional
-        Unset: half the square root of the squared error of the best constant.
+    alpha : float, optional
+        The price of complexity, above 0. By default ``sqrt(n) * std(y) / 2``, where n is the number of rows or the sum
+        of their weights; tune it on held-out rows. It is twice boosting's `reg_alpha`, and 2n times the alpha of
+        scikit-learn's Lasso.
     max_depth : int, default 2
-        The most conditions of a rule. Up to 2 the search for rules is exact.
-    max_complexity : a number, 0 or more, optional
+        The most conditions of a rule; an interval counts as two. Up to 2 the search for rules is exact.
+    max_complexity : float, optional
         In place of `alpha`: minimise the squared error among the functions of at most this complexity.
     tol : float, default 1e-6
-        Stop when the duality gap is at most this share of the objective.
+        Stop when the duality gap is at most this fraction of the objective. Rounding puts a floor near 1e-8.
     max_iter : int, default 1000
-        The most rounds of adding rules.
-    max_bin, categorical_features, device, n_jobs
-        As for `GPUBoostRegressor`.
+        The most iterations of adding rules. A fit that ends above `tol` gives a ConvergenceWarning.
+    max_bin : int or None, default 256
+        The most bins of a feature, counting the one for missing values. None gives each distinct value its own bin.
+    categorical_features : list of column names or indices, or a mask, optional
+        Columns of numbers to read as categories. Text and category columns always are.
+    device : str, default "auto"
+        "cpu", "cuda", "cuda:N", or "auto" for the GPU if one works. Every device gives the same rules.
+    n_jobs : int, optional
+        The number of CPU threads. By default one for each core.
 
     Attributes
     ----------
     booster_ : Booster
-        One tree for each rule.
+        The fitted model, with one tree for each rule.
     objective_ : float
-        With `max_complexity`, the squared error alone.
+        The squared error plus `alpha` times the complexity. With `max_complexity`, the squared error alone.
     duality_gap_ : float
-        How far `objective_` can be above the optimum, if `gap_is_certified_`. Else it speaks only of the rules tried.
+        If it is certified, no sum of trees on these bins has an objective below ``objective_ - duality_gap_``.
+        Otherwise it speaks only of the rules that were tried.
     gap_is_certified_ : bool
-        False if `max_depth` is above 2, or if it is 2 and two features have too many categories to try all subsets.
+        Whether the search for rules was exact. It is not if `max_depth` is above 2, or if it is 2 and two features
+        have too many categories to try all subsets.
     alpha_ : float
-        The penalty in effect; with `max_complexity`, the one that gives the same fit.
+        The penalty in effect. With `max_complexity`, the one that gives about the same fit.
     n_iter_ : int
+        The number of iterations.
+    n_features_in_ : int
+        The number of columns in the fit.
+    feature_names_in_ : object array of shape (n_features,)
+        Their names. It is defined only if all were text.
+
+    Examples
+    --------
+    >>> from gpuboost import TreeLassoRegressor
+    >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+    >>> model = TreeLassoRegressor(alpha=2).fit(X, y)
+    >>> len(model.rules()), model.predict(X).round(2)
+    (1, array([0.5, 0.5, 7.5, 7.5]))
     """
 
     def __init__(
@@ -80,26 +109,52 @@ class TreeLassoRegressor(GPUBoostRegressor):
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        self.alpha, self.max_depth, self.max_complexity = alpha, max_depth, max_complexity
-        self.tol, self.max_iter, self.max_bin = tol, max_iter, max_bin
-        self.categorical_features, self.device, self.n_jobs = categorical_features, device, n_jobs
-
-    set_params = BaseEstimator.set_params
-    importance_type = objective = None  # not parameters here, but the inherited methods read them
+        self.alpha = alpha
+        self.max_depth = max_depth
+        self.max_complexity = max_complexity
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_bin = max_bin
+        self.categorical_features = categorical_features
+        self.device = device
+        self.n_jobs = n_jobs
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.target_tags.multi_output = False
+        tags.input_tags.allow_nan = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
-        """Fit to an array or data frame, on the host or a GPU. NaN in X means missing."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the rules and their weights, by column generation.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            On the host or a GPU. NaN means missing, and categories are allowed. Sparse rows are refused.
+        y : array of shape (n_rows,)
+            The one target.
+        sample_weight : array of shape (n_rows,), optional
+            The rows' weights.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from gpuboost import TreeLassoRegressor
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = TreeLassoRegressor(max_complexity=4).fit(X, y)
+        >>> model.predict(X).round(2)
+        array([2., 2., 6., 6.])
+        """
         from gpuboost.analysis.lasso.cells import Cells  # so that `import gpuboost` stays quick
         from gpuboost.analysis.lasso.tree_lasso import TreeLasso
 
         given = self._check_params()
         data = self._read_data(X, y, sample_weight)
-        backend, weights = data.backend(), np.ones(data.n_rows)
+        backend = data.backend()
+        weights = np.ones(data.n_rows)
         with backend.active():
             if sample_weight is not None:  # the Dataset's are float32
                 weights = to_host(read_weights(sample_weight, data.n_given_rows)).astype(np.float64)
@@ -110,7 +165,7 @@ class TreeLassoRegressor(GPUBoostRegressor):
                 found = solver.constrained(given["max_complexity"])
             else:
                 found = solver.penalised(
-                    given["alpha"] or ALPHA_SHARE * math.sqrt(solver.constant_error + cells.merged_error)
+                    given["alpha"] or ALPHA_FACTOR * math.sqrt(solver.constant_error + cells.merged_error)
                 )
             forest = cells.boxes(found.rules).to_forest(found.values, np.array([found.intercept]))
             model = _make_model(forest, data, weights, found.alpha, given["max_depth"], backend)
@@ -126,6 +181,38 @@ class TreeLassoRegressor(GPUBoostRegressor):
             )
         return self
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
+        """Return the coefficient of determination, R², of the predictions.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        y : array of shape (n_rows,)
+            The true values.
+        sample_weight : array of shape (n_rows,), optional
+            The rows' weights.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Starting margins. They replace the intercept, unless it was fitted on top of such margins.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from gpuboost import TreeLassoRegressor
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> round(TreeLassoRegressor(alpha=2).fit(X, y).score(X, y), 2)
+        0.98
+        """
+        return score_r2(self.predict(X, base_margin=base_margin), y, sample_weight)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's fraction of the splits' total gain, as from `feature_importances`."""
+        return self.feature_importances()
+
     def _check_params(self) -> dict[str, Any]:
         for name, domain in DOMAINS.items():
             if not domain.holds(value := getattr(self, name)):
@@ -140,9 +227,7 @@ class TreeLassoRegressor(GPUBoostRegressor):
         table.check_trainable()
         if table.is_sparse:
             raise TypeError("TreeLassoRegressor does not take sparse X. Pass X.toarray().")
-        if shape_of(y)[1:] == (1,):
-            warning = "A column-vector y was passed when a 1d array was expected; it is read as one."
-            warnings.warn(warning, DataConversionWarning, stacklevel=3)
+        warn_of_column_vector(y)
         settings = {name: getattr(self, name) for name in (*BINNING_PARAMS, "device", "n_jobs")}
         return Dataset(table, read_column(y, "y", table.n_rows), sample_weight, **settings)
 
@@ -152,7 +237,29 @@ class TreeLassoRegressor(GPUBoostRegressor):
         super()._adopt(booster)
 
     def load_model(self, path: str | os.PathLike[str]) -> Self:
-        """Take over a saved model, its depth, its binning and its `alpha_` as `alpha`. A file holds no objective."""
+        """Read a saved model into this estimator, with its depth, its binning, and its ``alpha_`` as `alpha`.
+
+        A file does not hold ``objective_`` or the other results of the solver, so they are then undefined.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A file that `save_model` wrote, for one target under squared error.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from gpuboost import TreeLassoRegressor
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     TreeLassoRegressor(alpha=2).fit(X, y).save_model(f"{folder}/model.json")
+        ...     TreeLassoRegressor().load_model(f"{folder}/model.json").alpha
+        2.0
+        """
         booster = Booster.load(path)
         params = booster.params
         if params["objective"] != "reg:squarederror" or booster.model.forest.n_outputs > 1:
@@ -166,7 +273,7 @@ class TreeLassoRegressor(GPUBoostRegressor):
 def _make_model(
     forest: Forest, data: Dataset, weights: np.ndarray, alpha: float, depth: int, backend: Backend
 ) -> Model:
-    """Its parameters are those under which boosting has the same objective."""
+    """Wrap the rules' trees as a model, with the parameters under which boosting has the same objective."""
     from gpuboost.analysis.lasso.node_rows import fill_covers
 
     fill_covers(forest, data.table(), backend.put(weights[None]), backend)

@@ -3,14 +3,14 @@
 from typing import Any
 
 from gpuboost.booster import Booster
-from gpuboost.estimators.base import GPUBoostEstimator
+from gpuboost.estimators.fitted import FittedModelMixin
 from gpuboost.model.model import Model
 from gpuboost.params import LARGEST
 from gpuboost.utils import param_domains as domains
 
 
 def read_booster(model: Any) -> Booster:
-    if isinstance(model, GPUBoostEstimator):
+    if isinstance(model, FittedModelMixin):
         return model._fitted_booster()
     if not isinstance(model, Booster):
         raise TypeError(f"model must be a gpuboost Booster or fitted estimator, not {type(model).__name__}.")

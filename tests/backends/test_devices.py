@@ -182,7 +182,7 @@ def test_large_host_arrays_are_predicted_on_the_gpu(emulated, monkeypatch):
     X, y = make_table(500, 3)
     booster = fit(X, y, n_estimators=4)
     expected = booster.predict(X)
-    monkeypatch.setattr("gpuboost.booster.GPU_WORTHY_WALKS", 1000)
+    monkeypatch.setattr("gpuboost.model.predictor.GPU_WORTHY_WALKS", 1000)
     booster.device = "cuda"
 
     np.testing.assert_array_equal(booster.predict(X[:10]), expected[:10])

@@ -59,7 +59,7 @@ def test_auto_falls_back_to_the_cpu_and_cuda_names_the_reason(cuda, emulated, mo
     X, y = make_table(100, 3)
     expected = fit(X, y, n_estimators=2)
     monkeypatch.setattr(*FAULTS[reason](cuda))
-    monkeypatch.setattr("gpuboost.booster.GPU_WORTHY_WALKS", 0)
+    monkeypatch.setattr("gpuboost.model.predictor.GPU_WORTHY_WALKS", 0)
 
     booster = fit(X, y, device="auto", n_estimators=2)
 

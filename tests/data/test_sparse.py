@@ -183,7 +183,7 @@ def test_a_matrix_on_a_gpu_is_answered_there(cuda, form):
 
 
 def test_an_absent_entry_is_missing_where_zero_is_no_known_category(device, monkeypatch):
-    monkeypatch.setattr("gpuboost.booster.GPU_WORTHY_WALKS", 0)
+    monkeypatch.setattr("gpuboost.model.predictor.GPU_WORTHY_WALKS", 0)
     X = np.resize([1, 2, np.nan], (60, 1))
     booster = train(Dataset(X, np.nan_to_num(X, nan=9), categorical_features=[0], device=device), device=device, **FEW)
 

@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.linear_model import Lasso
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from examples.convergence_rate import CASES, measure_errors, slope_of
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor, TreeLassoRegressor
 from gpuboost.analysis.lasso import pricing
+from gpuboost.plot.arguments import read_booster
 from tests.support.boxes import all_boxes
 
 
@@ -178,6 +179,34 @@ def test_a_frame_with_text_survives_a_save(tmp_path):
     assert loaded.get_params() == model.get_params()
     assert not hasattr(loaded, "objective_")
     np.testing.assert_array_equal(loaded.predict(frame[["x", "town"]]), model.predict(frame))
+
+
+def test_it_has_none_of_the_members_that_only_boosting_can_fill():
+    assert not issubclass(TreeLassoRegressor, GPUBoostRegressor)
+    for name in ("from_xgboost", "evals_result", "best_iteration", "best_score", "objective", "importance_type"):
+        assert not hasattr(TreeLassoRegressor, name)
+
+
+def test_it_explains_and_exports_like_any_model(tmp_path):
+    X, y, _ = small_problem(0)
+    model = TreeLassoRegressor(20).fit(X, y)
+    model.save_xgboost(tmp_path / "model.json")
+
+    np.testing.assert_allclose(model.shap_values(X).sum(axis=1), model.predict(X), atol=1e-9)
+    exported = GPUBoostRegressor.from_xgboost(tmp_path / "model.json")
+    np.testing.assert_allclose(exported.predict(X), model.predict(X), atol=1e-5)
+    assert model.apply(X).shape == (len(X), len(model.rules()))
+    assert read_booster(model).model is model.booster_.model  # as every plot reads it
+
+
+@pytest.mark.parametrize("model", [TreeLassoRegressor(20), GPUBoostRegressor(n_estimators=1)])
+def test_the_warning_of_a_column_vector_points_at_the_caller(model):
+    X, y, _ = small_problem(0)
+
+    with pytest.warns(DataConversionWarning, match="column-vector") as caught:
+        model.fit(X, y[:, None])
+
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_a_classifier_is_not_loaded(tmp_path):

@@ -34,7 +34,7 @@ CellValues = Callable[[Array], Array]
 def find_copies(data: Dataset, backend: Backend) -> Array | None:
     """Return an int64 key for each row, which only its copies share, or None if there are none. Collective.
 
-    Rows count as copies if their bins are equal, are too unusual to be equal by chance, and mostly agree in their labels.
+    Rows count as copies if they have equal bins, too unusual to be equal by chance, and mostly equal labels.
     """
     xp = backend.xp
     targets = data.targets

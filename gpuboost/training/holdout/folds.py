@@ -49,8 +49,8 @@ def split_off(data: Dataset, plan: Plan, turn: int = 0, units: Units | None = No
 def thin_out(data: Dataset, fraction: float) -> Dataset:
     """Keep about `fraction` of the rows, queries or groups, by golden-ratio (Fibonacci) hashing. Collective.
 
-    Multiples of the golden ratio, modulo 1, are a low-discrepancy sequence: the kept rows are spread evenly, and follow no
-    period that the table may have. Only groups need a sort, and with it much memory.
+    Multiples of the golden ratio, modulo 1, are a low-discrepancy sequence: the kept rows are spread evenly, and follow
+    no period that the table may have. Only groups need a sort, and with it much memory.
     """
     with device_of(data.location):
         xp = data.targets.xp
@@ -67,7 +67,7 @@ def hold_out(
     """Mark the rows of about `fraction` of the units, chosen by stratified systematic sampling. Collective.
 
     The units of each class are shuffled, and one in every 1 / `fraction` is taken. Queries are not stratified. Turn 0
-    rounds down, so it leaves some of each class. Each later turn shifts the choice by one place, and so takes other rows.
+    rounds down, so it leaves some of each class. Each later turn shifts the choice by one place, to other rows.
     """
     xp = targets.xp
     units = units or Units.declared(targets)

@@ -19,8 +19,8 @@ def read_folds(
 ) -> list[tuple[Array, Array]]:
     """Return masks of the training rows and the held-out rows of each fold.
 
-    `folds`, `groups` and `stratified` are the arguments of `cv`. `user_rows` says where each of the Dataset's rows stood
-    among the `n_given` rows of X, since the user's indices count those.
+    `folds`, `groups` and `stratified` are the arguments of `cv`. `user_rows` says where each of the Dataset's rows
+    stood among the `n_given` rows of X, since the user's indices count those.
     """
     targets = data.targets
     queries = query_of_row(data.targets)

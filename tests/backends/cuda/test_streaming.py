@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 from gpuboost import Dataset, train
-from gpuboost import booster as booster_module
+from gpuboost.model import predictor
 from tests.support.binned import assert_same_data
 from tests.support.helpers import assert_same_model, fit, labels_for, make_table
 
@@ -18,7 +18,7 @@ FREE_BYTES = 1 << 20
 def crowded(emulated, monkeypatch):
     """Gives the most bytes that the test has had on the GPU at once."""
     monkeypatch.setattr(emulated, "free_bytes", FREE_BYTES)
-    monkeypatch.setattr(booster_module, "GPU_WORTHY_WALKS", 0)
+    monkeypatch.setattr(predictor, "GPU_WORTHY_WALKS", 0)
     before = emulated.bytes_in_use
     return lambda: emulated.peak_bytes - before
 

@@ -18,7 +18,7 @@ def small_buffers(cuda, monkeypatch):
     monkeypatch.setattr("gpuboost.backends.cuda.transfers.PIPELINED_BYTES", 4096)
     monkeypatch.setattr("gpuboost.backends.cuda.transfers.STAGING_BYTES", 16_384)
     monkeypatch.setattr("gpuboost.data.input.tables.BLOCK_BYTES", 32_768)
-    monkeypatch.setattr("gpuboost.booster.GPU_WORTHY_WALKS", 0)
+    monkeypatch.setattr("gpuboost.model.predictor.GPU_WORTHY_WALKS", 0)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,103 @@
+"""Prediction from what a user passes: reads the rows, the range of rounds and the base margins, and picks a device."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.input.row_values import read_columns
+from gpuboost.data.input.tables import Table, read_table
+from gpuboost.model.model import Model
+from gpuboost.model.prediction import choose_backend, map_rows
+from gpuboost.trees.forest import Forest
+from gpuboost.utils.arrays import Array, device_of, namespace
+
+GPU_WORTHY_WALKS = 1 << 20  # rows times trees; fewer are done on the CPU before they could reach a GPU
+EXPLAINING_WALKS = 32  # about what SHAP values or a partial dependence cost, in predictions
+
+
+class Predictor(NamedTuple):
+    """A model with the device and threads that it may use. `Booster` describes the methods' arguments."""
+
+    model: Model
+    device: str
+    n_jobs: int
+
+    def predict_outputs(self, X: Any, output_margin: bool, base_margin: Any, iteration_range: Any) -> Array:
+        """Return float64 predictions or margins of shape (n_rows, n_outputs), where X lives."""
+        forest = self.model.forest
+        objective = None if output_margin else self.model.objective
+        trees = None
+        if iteration_range is not None:  # a range of the whole forest, which backends keep ready, costs no copy
+            begin, end = _read_range(iteration_range, forest.n_rounds)
+            trees = range(begin * forest.n_outputs, end * forest.n_outputs)
+        table, backend = self._read_rows(X, forest, forest.n_trees if trees is None else len(trees))
+        margins = self.starting_margins(base_margin, table, iteration_range)
+
+        def write(rows: slice, block: Array, outputs: Array) -> None:
+            outputs[...] = backend.put(forest.intercept if margins is None else margins[rows])
+            backend.predict(block, forest, outputs, None, trees)
+            if objective is not None:
+                objective.transform(outputs, backend)
+
+        return map_rows(write, table, forest.n_outputs, np.dtype(np.float64), backend, for_kernels=True)
+
+    def prepare(self, X: Any, iteration_range: Any, walks_per_tree: int = 1) -> tuple[Table, Forest, Backend]:
+        """Return X as a table, the trees of the chosen rounds, and the backend to run them on.
+
+        `walks_per_tree` is the cost of the caller's work, in predictions.
+        """
+        forest = self.model.forest.rounds(*_read_range(iteration_range, self.model.forest.n_rounds))
+        table, backend = self._read_rows(X, forest, forest.n_trees * walks_per_tree)
+        return table, forest, backend
+
+    def starting_margins(self, base_margin: Any, table: Table, iteration_range: Any) -> Array | None:
+        """Return the rows' own starting margins, of shape (n_rows, n_outputs), or None if they have none.
+
+        An intercept that was fitted on top of such margins counts as part of round 0.
+        """
+        forest = self.model.forest
+        margins = _read_base_margin(base_margin, table, forest)
+        skips_first_round = iteration_range is not None and iteration_range[0] > 0
+        if margins is None or not self.model.adds_intercept or skips_first_round:
+            return margins
+        with device_of(margins):
+            return margins + namespace(margins).asarray(forest.intercept)
+
+    def _read_rows(self, X: Any, forest: Forest, walks_per_row: int) -> tuple[Table, Backend]:
+        """Return X as a table that the forest can read, and the backend that is worth using for it."""
+        table = read_table(X, self.model.schema)
+        table.check_width(self.model.n_features, "the model")
+        if forest.sets or not table.is_sparse:  # checking every feature's categories takes longer than a sparse row
+            table = read_table(table, categories=self.model.categories)
+        is_small = table.n_rows * walks_per_row < GPU_WORTHY_WALKS
+        return table, choose_backend(table, self.device, self.n_jobs, is_small)
+
+
+def _read_range(iteration_range: Any, n_rounds: int) -> tuple[int, int]:
+    """Check `iteration_range`, and return its first round and the round after its last."""
+    if iteration_range is None:
+        return 0, n_rounds
+    is_pair = isinstance(iteration_range, tuple | list) and len(iteration_range) == 2
+    if not is_pair or not all(isinstance(bound, numbers.Integral) for bound in iteration_range):
+        raise TypeError(f"iteration_range must be two integers, (begin, end), not {iteration_range!r}.")
+    begin, end = int(iteration_range[0]), int(iteration_range[1]) or n_rounds
+    if not 0 <= begin <= end <= n_rounds:
+        raise ValueError(f"iteration_range {tuple(iteration_range)} does not lie within the model's {n_rounds} rounds.")
+    return begin, end
+
+
+def _read_base_margin(base_margin: Any, table: Table, forest: Forest) -> Array | None:
+    """Check `base_margin`, and return it with shape (n_rows, n_outputs)."""
+    if base_margin is None:
+        return None
+    shape = table.n_rows, forest.n_outputs
+    margins = read_columns(base_margin, "base_margin", shape[0])
+    margins = margins[:, None] if margins.ndim == 1 else margins.T
+    if margins.shape != shape:
+        raise ValueError(f"base_margin must have shape {shape}, with a column for each output, not {margins.shape}.")
+    with device_of(margins):
+        if not bool(namespace(margins).isfinite(margins).all()):
+            raise ValueError("base_margin contains NaN or infinity.")
+    return margins
