@@ -52,7 +52,7 @@ def client():
 
 
 @pytest.mark.parametrize("size", [2, 3])
-@pytest.mark.parametrize("n_cells", [10_000, 100_000], ids=["in pairs", "scattered"])
+@pytest.mark.parametrize("n_cells", [10_000, 100_000], ids=["recursive doubling", "reduce-scatter"])
 def test_large_sums_do_not_deadlock(client, size, n_cells):
     def add(comm):
         comm.allreduce(array := np.arange(n_cells) << 30 + comm.rank)
