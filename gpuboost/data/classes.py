@@ -1,4 +1,4 @@
-"""Any class labels as the codes 0, 1, ..."""
+"""Encodes class labels of any type as the codes 0, 1, ..."""
 
 from typing import Any
 
@@ -13,7 +13,22 @@ from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host
 
 
 def encode_classes(labels: Array, weights: Any, row_layout: RowLayout = LOCAL) -> tuple[np.ndarray, Array]:
-    """Return the sorted classes of the rows that have weight, and each row's code as int16 where `labels` lives."""
+    """Find the classes of y, and encode each row's label. Collective.
+
+    Parameters
+    ----------
+    labels : array of shape (n_rows,)
+    weights : array-like of shape (n_rows,), or None
+        A label that only rows of weight 0 have is no class.
+    row_layout : RowLayout
+
+    Returns
+    -------
+    classes : host array of shape (n_classes,)
+        Sorted.
+    codes : int16 array of shape (n_rows,)
+        On the device where `labels` is.
+    """
     xp = namespace(labels)
     with device_of(labels):
         _check_not_missing(labels)
@@ -24,22 +39,28 @@ def encode_classes(labels: Array, weights: Any, row_layout: RowLayout = LOCAL) -
                 rows = weighted_rows(weights, row_layout)
             counted = labels if rows is None else labels[beside(rows, labels)]
         try:
-            found = [to_host(xp.unique(counted[at : at + CHUNK_ROWS])) for at in range(0, len(counted), CHUNK_ROWS)]
+            found = [
+                to_host(xp.unique(counted[start : start + CHUNK_ROWS])) for start in range(0, len(counted), CHUNK_ROWS)
+            ]
             classes = np.unique(np.concatenate([piece for pieces in row_layout.allgather(found) for piece in pieces]))
         except TypeError as error:
             raise TypeError(f"y mixes labels that cannot be ordered: {error}") from error
         _check_classes(classes)
 
-        codes, known = xp.empty(len(labels), np.int16), beside(classes, labels)
-        for at in range(0, len(labels), CHUNK_ROWS):
-            codes[at : at + CHUNK_ROWS] = xp.searchsorted(known, labels[at : at + CHUNK_ROWS])
+        codes = xp.empty(len(labels), np.int16)
+        known = beside(classes, labels)
+        for start in range(0, len(labels), CHUNK_ROWS):
+            codes[start : start + CHUNK_ROWS] = xp.searchsorted(known, labels[start : start + CHUNK_ROWS])
     return _narrowed(classes), codes
 
 
 def encode_known(
     labels: Array, classes: np.ndarray, allows_strays: bool = False, row_layout: RowLayout = LOCAL
 ) -> Array:
-    """Each label's index among a model's classes, where `labels` lives. If allowed, some may be -1 for none."""
+    """Return each label's int16 index among a model's classes, on the device where `labels` is. Collective.
+
+    An unknown label is an error. With `allows_strays` it becomes -1, unless all labels are unknown.
+    """
     with device_of(labels):
         _check_not_missing(labels)
         found, inverse = namespace(labels).unique(labels, return_inverse=True)
@@ -54,11 +75,14 @@ def encode_known(
 
 
 def _narrowed(classes: np.ndarray) -> np.ndarray:
-    """Numbers that came as Python objects get a type of their own, or scikit-learn's metrics would refuse them."""
+    """Give numbers that came as Python objects a numeric dtype, or scikit-learn's metrics would refuse them."""
     is_plain = classes.dtype == object and all(
         isinstance(label, int | float | np.number | np.bool_) for label in classes
     )
-    return plain if is_plain and (plain := np.array(classes.tolist())).tolist() == classes.tolist() else classes
+    if not is_plain:
+        return classes
+    plain = np.array(classes.tolist())
+    return plain if plain.tolist() == classes.tolist() else classes
 
 
 def _check_not_missing(labels: Array) -> None:

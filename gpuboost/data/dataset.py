@@ -1,4 +1,4 @@
-"""Training data, binned once."""
+"""`Dataset`, the training data, which is binned once and serves many fits."""
 
 import copy
 import dataclasses
@@ -39,14 +39,18 @@ BINNING_ADVICE = "Bins take a byte a value. Use fewer rows or features, or anoth
 
 
 class Dataset:
-    """A table reduced to bins, with its labels and weights. It keeps no reference to them and serves many fits.
+    """A table reduced to bins, with its labels and weights.
+
+    Binning is done once, so a Dataset serves many calls of `train` and `cv`. It keeps no reference to the arrays that
+    it was made from.
 
     Parameters
     ----------
     X : array, data frame or sparse matrix of shape (n_rows, n_features)
-        Numbers, with NaN for missing; a frame's text and category columns are categorical. A CuPy, PyTorch or JAX
-        array on a GPU is read in place. An entry that a sparse matrix does not store is 0.
+        Numbers, with NaN for missing; a frame's text and category columns are categorical. A CuPy, PyTorch or JAX array
+        on a GPU is read in place. An entry that a sparse matrix does not store is 0.
     y : array of shape (n_rows,) or (n_rows, n_targets)
+        The labels. With several targets, NaN means unknown.
     weight : array of shape (n_rows,), optional
         A row of weight 0 is as if absent; one of weight 3 is as if it stood three times.
     qid : array of shape (n_rows,), optional
@@ -58,15 +62,33 @@ class Dataset:
     categorical_features : list of column names or indices, or a mask, optional
         Columns of numbers to read as categories.
     max_bin : int or None, default 256
-        None cuts at every midpoint, for up to 65,536 distinct values a feature.
+        The most bins for a feature. None cuts at every midpoint, for up to 65,536 distinct values a feature.
     device : str, optional
         Where to bin and keep the bins. By default, where X lives.
-    n_jobs : int, default -1
+    n_jobs : int, optional
+        The CPU threads to bin with. By default, one for each core.
+
+    Attributes
+    ----------
+    n_features : int
+        The number of columns of X.
+    max_bin : int or None
+        As given.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost
+    >>> X = np.arange(12.0).reshape(6, 2)
+    >>> data = gpuboost.Dataset(X, [0, 0, 0, 1, 1, 1])
+    >>> data
+    <Dataset of 6 rows by 2 features>
+    >>> gpuboost.train({"n_estimators": 2, "device": "cpu"}, data).predict(X).shape
+    (6,)
     """
 
-    category_orders: Mapping[
-        int, np.ndarray
-    ] = {}  # by feature that `in_order` was given: each label's place in the order
+    # For each feature that `in_order` was given, the position of each of its categories in their order.
+    category_orders: Mapping[int, np.ndarray] = {}
 
     def __init__(
         self,
@@ -105,15 +127,32 @@ class Dataset:
         device: str | None = None,
         n_jobs: int | None = None,
     ) -> Self:
-        """The Dataset of all the batches' rows, made without holding more than one batch's X at a time.
+        """Build the Dataset of all the batches' rows, holding only one batch's X at a time.
 
         Parameters
         ----------
         source : iterable, or function that returns an iterator
-            It is read several times, and must give the same batches each time. A batch is (X, y), (X, y, weight) or
-            (X, y, weight, qid, base_margin, groups), or a dict with those keys. Weights are one for each row.
+            It is read several times, and must give the same batches each time. A batch is (X, y), (X, y, weight) or (X,
+            y, weight, qid, base_margin, groups), or a dict with those keys. Weights are one for each row.
+        categorical_features, max_bin, n_jobs : optional
+            As in `Dataset`.
         device : str, optional
-            By default, where the first batch lives.
+            Where to bin and keep the bins. By default, where the first batch lives.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpuboost import Dataset
+        >>> def batches():
+        ...     for start in (0, 4, 8):
+        ...         x = np.arange(start, start + 4.0)
+        ...         yield x.reshape(4, 1), x**2
+        >>> Dataset.from_batches(batches)
+        <Dataset of 12 rows by 1 features>
         """
         data = cls.__new__(cls)
         params = data._read_params(max_bin, categorical_features, n_jobs)
@@ -126,7 +165,8 @@ class Dataset:
         return data
 
     def _read_params(self, max_bin: int | None, categorical_features: Any, n_jobs: int | None) -> Params:
-        # These count as set in every fit.
+        """Check the parameters, and keep those that decide the bins in `self.params`."""
+        # The binning parameters count as set in every fit on this Dataset.
         self.params = check_params({"max_bin": max_bin, "categorical_features": categorical_features})
         params = Params(**self.params, **check_params({"n_jobs": n_jobs}))
         self.max_bin, self._n_jobs = params.max_bin, params.n_jobs
@@ -135,8 +175,9 @@ class Dataset:
     def _read_rows(
         self, header: Table, n_rows: int, fields: Sequence[Any], params: Params, backend: Backend
     ) -> list[int]:
-        """Take all but the values of X, and return the categorical features."""
-        self.n_given_rows, self.n_features = n_rows, header.values.shape[1]  # with the rows of weight 0
+        """Read the schema and the targets, and return the indices of the categorical features. Collective."""
+        self.n_given_rows = n_rows  # with the rows of weight 0
+        self.n_features = header.values.shape[1]
         check_size(header.row_layout.count(n_rows), self.n_features)
         categorical = _find_categorical(header, params.categorical_features)
         self.schema, self._dtype = header.schema, header.dtype
@@ -145,7 +186,9 @@ class Dataset:
         return categorical
 
     def _bin(self, source: Source, categorical: list[int], backend: Backend) -> None:
-        is_numeric, row_layout = np.ones(self.n_features, bool), self.targets.row_layout
+        """Bin the numeric features, encode the categorical ones, and complete the schema. Collective."""
+        row_layout = self.targets.row_layout
+        is_numeric = np.ones(self.n_features, bool)
         is_numeric[categorical] = False
         cutter = Cutter(source, self.targets, self.max_bin, backend)
         cuts = cutter.cut(is_numeric)
@@ -160,31 +203,70 @@ class Dataset:
             for feature in categorical:
                 pieces[feature].append(take_codes(part.column(feature), part.table.categories_of(feature)))
         self.bins: Bins = writer.finish() if source.order is None else writer.finish().select(source.order)
-        labels: Categories = [None] * self.n_features
+        categories: Categories = [None] * self.n_features
         self.codes: dict[int, Array] = {}  # int32 (n_rows,) for each categorical feature; missing is the last code + 1
         for feature in categorical:
-            codes, labels[feature] = unite_codes(pieces.pop(feature), source.header.describe(feature), row_layout)
+            codes, categories[feature] = unite_codes(pieces.pop(feature), source.header.describe(feature), row_layout)
             self.codes[feature] = codes if source.order is None else codes[source.order]
         gaps = np.flatnonzero(cutter.has_missing).tolist() if self.schema.absent != MISSING else ()
-        self.schema = Schema(self.schema.names, labels, _settle(source.header, labels), self.schema.absent, tuple(gaps))
+        self.schema = Schema(
+            self.schema.names, categories, _final_traits(source.header, categories), self.schema.absent, tuple(gaps)
+        )
 
     @property
     def feature_names(self) -> list[str] | None:
-        """The column names, if all are text."""
+        """The names of the columns.
+
+        Returns
+        -------
+        list of str or None
+            None unless all names are text.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from gpuboost import Dataset
+        >>> Dataset(pd.DataFrame({"age": [30, 40]}), [0, 1]).feature_names
+        ['age']
+        """
         return self.schema.text_names
 
     @property
     def categories(self) -> Categories:
+        """The sorted categories of each feature.
+
+        Returns
+        -------
+        list of array or None
+            None for a numeric feature.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset
+        >>> Dataset([[0.5, 7], [1.5, 3]], [0, 1], categorical_features=[1]).categories
+        [None, array([3., 7.])]
+        """
         return self.schema.categories
 
     @property
     def n_rows(self) -> int:
-        """The number of rows with a weight above 0."""
+        """The number of rows with a weight above 0.
+
+        Returns
+        -------
+        int
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset
+        >>> Dataset([[1.0], [2.0], [3.0]], [0, 1, 1], weight=[1, 0, 2]).n_rows
+        2
+        """
         return len(self.targets)
 
     @property
     def n_total(self) -> int:
-        """`n_rows`, of all workers if several share the table."""
+        """The sum of `n_rows` over all workers, if several share the table."""
         return self.targets.n_total
 
     @property
@@ -193,7 +275,15 @@ class Dataset:
         return self.targets.labels
 
     def select(self, rows: Array, factors: Array | None = None) -> Self:
-        """Some rows, by ascending index, with their weights times `factors`. Bins and categories stay the same."""
+        """Return a Dataset of some rows, with the same thresholds and categories. Collective.
+
+        Parameters
+        ----------
+        rows : integer array
+            Ascending indices below `n_rows`, on the Dataset's device.
+        factors : array of the same shape, optional
+            They multiply the rows' weights. A row whose factor is 0 is left out.
+        """
         selection = copy.copy(self)
         with self.backend().active():
             selection.targets = self.targets.select(rows, factors)
@@ -205,43 +295,60 @@ class Dataset:
     def relabel(
         self, y: Any, weight: Any = None, *, qid: Any = None, base_margin: Any = None, groups: Any = None
     ) -> Self:
-        """The same bins with other labels. Unless the Dataset has all rows of X, the same ones must have weight."""
+        """Return a Dataset of the same bins with other labels. It is for one process only.
+
+        The arguments are those of `Dataset`, for all rows of X. If the Dataset has left out or reordered rows, the new
+        weights and `qid` must do the same.
+        """
         backend = self.backend()
         with backend.active():
             targets = read_targets(self.n_given_rows, backend, y, weight, qid, base_margin, groups)
-            own, rows = self.targets.rows, targets.rows
-            if own is not None and (rows is None or not np.array_equal(to_host(own), to_host(rows))):
+            binned, rows = self.targets.rows, targets.rows
+            if binned is not None and (rows is None or not np.array_equal(to_host(binned), to_host(rows))):
                 raise ValueError("The rows were binned with other weights of 0, or in the order of another qid.")
             relabelled = copy.copy(self)
             relabelled.targets = targets
-            return relabelled if rows is None or own is not None else relabelled._keep(rows)
+            return relabelled if rows is None or binned is not None else relabelled._keep(rows)
 
     def in_order(self, features: Sequence[int]) -> Self:
-        """With these ordered categories split only along their order. Levels that no row has keep their places."""
-        ordered, labels, by_feature = copy.copy(self), list(self.categories), dict(self.category_orders)
-        ordered.codes, ordered.category_orders = dict(self.codes), by_feature
+        """Return a Dataset in which these ordered categorical features are split only along their order.
+
+        Their categories become all the levels of their type, so levels that no row has keep their places.
+        """
+        categories = list(self.categories)
+        orders = dict(self.category_orders)
+        ordered = copy.copy(self)
+        ordered.codes = dict(self.codes)
         for feature in features:
-            order, own = (self.schema.traits or {})[feature].order, self.categories[feature]
-            levels, ranks = sort_listed(order, f"feature {feature}")
-            assert own is not None
-            if ((places := match_categories(own, levels)) < 0).any():
+            levels, orders[feature] = sort_listed((self.schema.traits or {})[feature].order, f"feature {feature}")
+            seen = self.categories[feature]
+            assert seen is not None
+            places = match_categories(seen, levels)
+            if (places < 0).any():
                 name = self.schema.shown_names[feature]
                 raise ValueError(
-                    f"In X, column {name!r} holds {own[places.argmin()]!r}, which is not among its levels."
+                    f"In X, column {name!r} holds {seen[places.argmin()]!r}, which is not among its levels."
                 )
-            with device_of(codes := self.codes[feature]):
+            codes = self.codes[feature]
+            with device_of(codes):
                 ordered.codes[feature] = beside(np.append(places, len(levels)).astype(np.int32), codes)[codes]
-            labels[feature], by_feature[feature] = levels, ranks
-        ordered.schema = dataclasses.replace(self.schema, categories=labels)
+            categories[feature] = levels
+        ordered.category_orders = orders
+        ordered.schema = dataclasses.replace(self.schema, categories=categories)
         return ordered
 
     def _keep(self, rows: Array) -> Self:
+        """Drop all bins and codes but those of these rows, in place."""
         self.bins = self.bins.select(rows)
         self.codes = {feature: codes[rows] for feature, codes in self.codes.items()}
         return self
 
     def table(self, rows: Array | None = None) -> Table:
-        """Rows that fall in the same bins and categories as these, so that a model fitted here predicts them alike."""
+        """Rebuild a table of these rows, or of all, from their bins and codes.
+
+        Its values fall in the same bins and categories as the original ones, so a model that was fitted on this Dataset
+        predicts both alike.
+        """
         backend = self.backend()
         with backend.active():
             xp = backend.xp
@@ -250,9 +357,9 @@ class Dataset:
             values = self.bins.restore(rows, self.n_features, dtype, backend)
 
             def column(feature: int) -> Array:
-                codes, labels = self.codes[feature][rows], self.categories[feature]
-                assert labels is not None
-                return xp.where(codes == len(labels), np.nan, codes).astype(dtype)
+                codes, categories = self.codes[feature][rows], self.categories[feature]
+                assert categories is not None
+                return xp.where(codes == len(categories), np.nan, codes).astype(dtype)
 
             if not isinstance(values, SparseMatrix):
                 for feature in self.codes:
@@ -262,7 +369,7 @@ class Dataset:
         return Table(values, self.schema.names, self.categories)
 
     def backend(self) -> Backend:
-        """The backend of the device that holds the bins."""
+        """Return the backend of the device that holds the bins."""
         return backend_for(self.location, self._n_jobs)
 
     def __repr__(self) -> str:
@@ -270,25 +377,34 @@ class Dataset:
 
 
 def _choose_backend(device: str | None, params: Params, location: Array) -> Backend:
+    """Return the backend of `device`, or by default of the device that holds `location`."""
     if device is None:
         return backend_for(location, params.n_jobs)
     return select_backend(check_params({"device": device})["device"], params.n_jobs, near=location)
 
 
 def _find_categorical(table: Table, marked: Any) -> list[int]:
-    labelled = {feature for feature, labels in enumerate(table.categories or []) if labels is not None}
-    return sorted(find_marked(marked, table.names, table.values.shape[1]) | labelled)
+    """Return the features that are categorical by their type or by `categorical_features`, ascending."""
+    typed = {feature for feature, known in enumerate(table.categories or []) if known is not None}
+    return sorted(find_marked(marked, table.names, table.values.shape[1]) | typed)
 
 
-def _settle(header: Table, categories: Categories) -> Traits:
-    """The traits that a model keeps, with levels as labels. Text must first prove to be categories."""
+def _final_traits(header: Table, categories: Categories) -> Traits:
+    """Return the traits that a model keeps, with ordered levels in the form of categories.
+
+    Raise `ValueError` if a column that is categorical only for being text looks like numbers or dates.
+    """
     traits = {}
     for feature, (kind, order, is_guessed, _) in (header.traits or {}).items():
-        if is_guessed and is_text(labels := categories[feature]) and labels is not None:
-            check_undamaged(labels.tolist(), header.describe(feature))
+        known = categories[feature]
+        if is_guessed and known is not None and is_text(known):
+            check_undamaged(known.tolist(), header.describe(feature))
         if order:
-            levels, ranks = sort_listed([level for level in order if not is_missing(level)], header.describe(feature))
-            order = tuple(levels[np.argsort(ranks)].tolist())
-        if (trait := Trait(kind, order)) != PLAIN:
+            levels, positions = sort_listed(
+                [level for level in order if not is_missing(level)], header.describe(feature)
+            )
+            order = tuple(levels[np.argsort(positions)].tolist())
+        trait = Trait(kind, order)
+        if trait != PLAIN:
             traits[feature] = trait
     return traits

@@ -10,7 +10,7 @@ from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.metrics.formulas import curves
-from gpuboost.metrics.means import check_classes, check_labels
+from gpuboost.metrics.label_checks import BINARY, CLASSES, check_classes
 from gpuboost.objectives.base import require_one_column
 from gpuboost.utils.arrays import Array, namespace, to_host
 from gpuboost.utils.grid import Grid
@@ -19,7 +19,17 @@ from gpuboost.utils.jit import Formula
 
 @dataclasses.dataclass(frozen=True)
 class Area(Metric):
-    """The mean over columns of labels, or over classes. One that lacks either kind of row is left out."""
+    """The area under a curve, averaged over the columns of labels, or over the classes, each against the rest.
+
+    A column or class that lacks either positive or negative rows is left out.
+
+    Attributes
+    ----------
+    area : formula
+        `roc_area` or `precision_area`.
+    weighs_classes : bool
+        Whether a class counts in proportion to its rows' weight.
+    """
 
     area: Formula = dataclasses.field(kw_only=True)
     weighs_classes: bool = False
@@ -33,12 +43,11 @@ class Area(Metric):
         return True
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
-        xp, labels = backend.xp, targets.labels.reshape(targets.n_columns, -1)
+        xp = backend.xp
+        labels = targets.labels.reshape(targets.n_columns, -1)
         weights = None if targets.weights is None else xp.maximum(targets.whole_weights(), 1.0)
         by_class = self.objective.is_softmax
-        check_labels(
-            self.name, "labels that are the classes 0, 1, ..." if by_class else "labels that are 0 or 1", targets
-        )
+        (CLASSES if by_class else BINARY).require(self.name, targets)
         if by_class:
             require_one_column(self.name, targets)
         sides = _ClassSides(labels[0], weights) if by_class else _ColumnSides(labels, weights)
@@ -54,8 +63,9 @@ class Area(Metric):
             total, count = xp.zeros(len(trace), np.float64), 0.0
             for output, hits in sides.hits.items():
                 areas = self._sweep(scores, output, sides.rows(output), weights, backend)
-                share = hits if by_class and self.weighs_classes else 1.0
-                total, count = total + share * (areas / hits), count + share
+                factor = hits if by_class and self.weighs_classes else 1.0
+                total = total + factor * (areas / hits)
+                count += factor
             return total / count
 
         return measure
@@ -63,7 +73,7 @@ class Area(Metric):
     def _sweep(
         self, scores: Array, output: int, rows: tuple[Array, Array], weights: Array | None, backend: Backend
     ) -> Array:
-        """Each round's area times the weight of the positive rows."""
+        """Return each round's area times the weight of the positive rows. `rows` has the positive and the negative."""
         positives, negatives = (_sort_side(scores, output, side, weights, backend) for side in rows)
         shape = len(scores), math.ceil(len(rows[0]) / curves.STRETCH)
         areas, grid = backend.xp.empty(shape, np.float64), Grid(*shape, cost=16 * curves.STRETCH)
@@ -114,9 +124,12 @@ class _ClassSides:
 def _sort_side(
     scores: Array, output: int, rows: Array, weights: Array | None, backend: Backend
 ) -> tuple[Array, Array, int]:
-    """The rows' negated scores in ascending order, the running sums of their weights, and their number."""
-    xp, (n_rounds, n_outputs, n_rows), width = backend.xp, scores.shape, len(rows)
-    keys, placement = xp.empty((n_rounds, width), np.float64), (output * n_rows, n_outputs * n_rows)
+    """Return the rows' negated scores in ascending order, the running sums of their weights, and their number."""
+    xp = backend.xp
+    n_rounds, n_outputs, n_rows = scores.shape
+    width = len(rows)
+    keys = xp.empty((n_rounds, width), np.float64)
+    placement = output * n_rows, n_outputs * n_rows  # the output's first score, and the stride of rounds
     backend.each(curves.gather_negated, Grid(n_rounds, width, cost=1), scores, *placement, rows, width, keys)
     if weights is None:
         backend.sort_rows(keys)

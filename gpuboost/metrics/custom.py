@@ -1,4 +1,4 @@
-"""A user's own metric."""
+"""A user's own metric of labels and margins. `scoring` has those that take predictions."""
 
 import dataclasses
 import inspect
@@ -19,6 +19,8 @@ from gpuboost.utils.arrays import Array, on_gpu
 
 @dataclasses.dataclass(frozen=True)
 class CustomMetric(Metric):
+    """Calls a function of arrays on the device for each round, or averages one that is marked `scalar`."""
+
     function: Callable[..., Any] = dataclasses.field(kw_only=True)
 
     @property

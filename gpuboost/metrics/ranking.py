@@ -13,7 +13,10 @@ from gpuboost.utils.arrays import Array
 
 
 class RankingScore(Metric):
-    """A query with no relevant row scores 1, or 0 if the name ends in "-". It weighs what its rows do on average."""
+    """The mean over queries of NDCG or average precision, down to the rank that follows the @.
+
+    A query with no relevant row scores 1, or 0 if the name ends in "-". A query's weight is the mean of its rows'.
+    """
 
     @property
     def higher_is_better(self) -> bool:
@@ -21,9 +24,12 @@ class RankingScore(Metric):
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         check_queries(self.name, targets)
-        xp, queries, depth = backend.xp, Queries(targets, backend), int(self.setting or TOP)
+        xp = backend.xp
+        queries = Queries(targets, backend)
+        depth = int(self.setting or TOP)
         if self.name.startswith("ndcg"):
-            formula, (gains, discounts, ideals) = relevance.discounted_gain, queries.graded_gains(depth)
+            formula = relevance.discounted_gain
+            gains, discounts, ideals = queries.graded_gains(depth)
         else:
             formula, gains = relevance.summed_precision, queries.labels
             discounts = 1.0 / xp.arange(1, queries.largest + 1, dtype=np.float64)
@@ -31,8 +37,8 @@ class RankingScore(Metric):
         weights = xp.ones(len(ideals), np.float64)
         if targets.weights is not None:
             weights = queries.add_up(targets.whole_weights()) / queries.sizes
-        is_empty, divisors = ideals == 0, xp.where(ideals > 0, ideals, 1.0)
-        fillers = xp.where(is_empty, 0.0 if self.name.endswith("-") else 1.0, 0.0)
+        divisors = xp.where(ideals > 0, ideals, 1.0)
+        fillers = xp.where(ideals == 0, 0.0 if self.name.endswith("-") else 1.0, 0.0)
         row_layout = targets.row_layout.global_subset(queries.starts[:-1])
         total_weight = float(global_sum_lines(weights, backend, row_layout))
 

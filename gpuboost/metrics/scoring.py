@@ -27,29 +27,45 @@ LOSSES = re.compile(r"(loss|error|deviance)$")
 
 @dataclasses.dataclass(frozen=True)
 class Scoring:
-    """A function of labels and predictions, with what it expects."""
+    """A function of labels and predictions, with what gpuboost has inferred about it.
+
+    Attributes
+    ----------
+    function : function
+    keywords : mapping
+        Arguments that a scorer or `functools.partial` had bound.
+    response : str
+        What the function takes as its second argument.
+    higher_is_better : bool
+    sign : int
+        -1 for a scorer that negates a loss.
+    has_classes : bool
+        Whether it serves a classifier.
+    """
 
     function: Callable[..., Any]
     keywords: Mapping[str, Any]
     response: Response
     higher_is_better: bool
-    sign: int = 1  # a scorer negates a loss
-    has_classes: bool = False  # it serves a classifier
+    sign: int = 1
+    has_classes: bool = False
 
     def __call__(self, y: np.ndarray, predictions: np.ndarray, **more: Any) -> float:
         return self.sign * self.function(y, predictions, **{**more, **self.keywords})
 
     @property
     def name(self) -> str:
-        return "neg_" * (self.sign < 0) + getattr(self.function, "__name__", type(self.function).__name__)
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        return f"neg_{name}" if self.sign < 0 else name
 
     @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self.function).parameters
 
     def for_codes(self, classes: np.ndarray) -> "Scoring":
-        """For labels that are indices into `classes`."""
-        codes, keywords = {label: code for code, label in enumerate(classes.tolist())}, dict(self.keywords)
+        """Return a copy for labels that are indices into `classes`, with `pos_label` and `labels` translated."""
+        codes = {label: code for code, label in enumerate(classes.tolist())}
+        keywords = dict(self.keywords)
         default = getattr(self.parameters.get("pos_label"), "default", None)
         if len(codes) == 2 and default in codes:
             keywords.setdefault("pos_label", default)
@@ -64,7 +80,10 @@ class Scoring:
 
 
 def read_scoring(spec: Any) -> Scoring | None:
-    """None for a name, or for a function that takes margins."""
+    """Infer what a metric function or scorer takes, and whether higher is better, from its name and signature.
+
+    Return None for the name of a built-in metric, and for a function that takes margins.
+    """
     if isinstance(spec, Scoring):
         return spec
     if isinstance(spec, str) or is_scalar(spec):
@@ -94,12 +113,16 @@ def _names_a_gain(name: str) -> bool:
 
 
 def _rewards_the_truth(function: Callable[..., Any], otherwise: bool) -> bool:
-    """Whether good predictions of made-up labels score above bad ones, if it takes those of two classes or three."""
+    """Return whether the function scores good predictions of made-up labels above bad ones.
+
+    The result is `otherwise` if the function takes neither two classes nor three, or scores both alike.
+    """
     for n_classes in (2, 3):
         y = np.arange(12) % n_classes
         good = 0.1 + 0.8 * y if n_classes == 2 else 0.1 + 0.7 * np.eye(n_classes)[y]
         with contextlib.suppress(ValueError, IndexError, TypeError):
-            if abs(lead := float(function(y, good) - function(y, np.roll(good, 1, axis=0)))) > 0:
+            lead = float(function(y, good) - function(y, np.roll(good, 1, axis=0)))
+            if abs(lead) > 0:
                 return lead > 0
     return otherwise
 
@@ -112,12 +135,15 @@ def _second_parameter(function: Callable[..., Any]) -> str:
 
 
 def _scorer_response(methods: Any) -> Response:
-    if "predict_proba" in (methods := np.atleast_1d(methods).tolist()):
+    """Return what a scorer's function takes, from the estimator methods that the scorer would call."""
+    methods = np.atleast_1d(methods).tolist()
+    if "predict_proba" in methods:
         return "probabilities"
     return "margins" if "decision_function" in methods else "classes"
 
 
 def _scikit_response(module: str, name: str, second: str) -> Response:
+    """Return what a function of `sklearn.metrics` takes, from its module, its name and its second parameter."""
     if second == "pred_decision":
         return "margins"
     if "log_loss" in name or "prob" in second or "score" in second:
@@ -127,7 +153,7 @@ def _scikit_response(module: str, name: str, second: str) -> Response:
 
 @dataclasses.dataclass(frozen=True)
 class ScoredMetric(Metric):
-    """Computed on the host, where scikit-learn works."""
+    """A metric that calls a `Scoring` for each round, on the host, where scikit-learn works."""
 
     scoring: Scoring = dataclasses.field(kw_only=True)
 
@@ -140,7 +166,8 @@ class ScoredMetric(Metric):
         return True
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
-        scoring, extra = self.scoring, dict[str, Any]()
+        scoring = self.scoring
+        extra: dict[str, Any] = {}
         y = for_user(to_host(targets.labels).astype(np.float64).reshape(targets.n_columns, -1))
         if self._reads_log_odds and not np.isnan(y).any() and (y == np.rint(y)).all():
             y = y.astype(np.int64)
@@ -167,17 +194,21 @@ class ScoredMetric(Metric):
     @property
     def _reads_log_odds(self) -> bool:
         """Whether `_respond` turns margins into classes or probabilities. A custom objective has no link."""
-        objective, has_classes = self.objective, self.scoring.has_classes or self.scoring.response == "probabilities"
+        objective = self.objective
+        has_classes = self.scoring.has_classes or self.scoring.response == "probabilities"
         is_classifier = objective.is_classifier or (isinstance(objective, Custom) and has_classes)
         return is_classifier or (isinstance(objective, Logistic) and self.scoring.response == "probabilities")
 
     def _class_options(self, n_outputs: int) -> dict[str, Any]:
+        """Return the keywords that tell the function all classes, as far as it takes them."""
         options = {"labels": np.arange(max(n_outputs, 2)), "multi_class": "ovr"}
         return {name: value for name, value in options.items() if name in self.scoring.parameters}
 
     def _respond(self, values: np.ndarray, n_columns: int) -> np.ndarray:
-        """What the function expects, from one round's values of shape (n_outputs, n_rows)."""
-        values, response, has_classes = for_user(values), self.scoring.response, len(values) > n_columns
+        """Convert one round's values, of shape (n_outputs, n_rows), to what the function takes."""
+        response = self.scoring.response
+        has_classes = len(values) > n_columns  # an output for each class
+        values = for_user(values)
         if not self._reads_log_odds:
             return values
         if response == "classes":

@@ -17,7 +17,7 @@ from gpuboost.utils.grid import Grid
 
 
 class CoxLoss(Metric):
-    """The mean is over events."""
+    """Minus the logarithm of Cox's partial likelihood, as a weighted mean over the events."""
 
     @property
     def needs_all_rows(self) -> bool:
@@ -30,7 +30,8 @@ class CoxLoss(Metric):
 
         def measure(trace: Array) -> Array:
             self.check_outputs(trace, 1)
-            (hazards, risks), odds = sets.hazards_and_risks(trace), backend.xp.empty((len(trace), n_rows), np.float64)
+            hazards, risks = sets.hazards_and_risks(trace)
+            odds = backend.xp.empty((len(trace), n_rows), np.float64)
             arguments = hazards, sets.order, sets.last_tied, risks, n_rows, odds
             backend.each(cox.odds_against_event, Grid(*odds.shape), *arguments)
             backend.each(apply_link, Grid(odds.size, cost=1), log64, odds)
@@ -40,6 +41,8 @@ class CoxLoss(Metric):
 
 
 class FailureTimeLoss(Metric):
+    """Minus the log likelihood of the accelerated failure time model, as a weighted mean over the rows."""
+
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         objective, rows = self.objective, WeightedRows(targets, backend)
         assert isinstance(objective, AcceleratedFailureTime)

@@ -1,1 +1,6 @@
-"""The fitted model: its trees, its file and the Booster."""
+"""A fitted model as plain data, its file, and the loop that runs it over a table.
+
+Start with `model.Model`. `file` saves and loads it, with the codecs of `fields` and `schema_fields`. `prediction` works
+through a table in blocks, `extension` joins a model with further trees, and `frames` lists the trees for pandas. The
+class that users hold is `gpuboost.Booster`.
+"""

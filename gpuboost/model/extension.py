@@ -1,4 +1,4 @@
-"""Old trees on new data, whose categories may have other codes."""
+"""Continued training: joins a model's trees with trees fitted on new data, whose categories may have other codes."""
 
 import dataclasses
 
@@ -15,28 +15,33 @@ from gpuboost.trees.forest import CategorySet, Forest, join_forests, pool_sets
 
 
 def extend_model(model: Model, data: Dataset, forest: Forest) -> tuple[Forest, Schema]:
-    """The model's trees and then those fitted on `data`, with the categories of both. Each predicts as before."""
+    """Return the model's trees followed by `forest`, which was fitted on `data`, and the schema of both.
+
+    The schema has the union of their categories, and each tree predicts as before.
+    """
     check_continues(model, data)
     old, new = model.schema, data.schema
-    united = [
-        own
-        if other is None or len(other) == 0
-        else other
-        if own is None or len(own) == 0
-        else unite_categories([own, other])
-        for own, other in zip(old.categories, new.categories, strict=True)
-    ]
+    united = [_unite(*both) for both in zip(old.categories, new.categories, strict=True)]
     parts = [recode_forest(model.forest, old.categories, united), recode_forest(forest, new.categories, united)]
     traits = None if old.traits is None else old.traits | (new.traits or {})
     gaps = tuple(sorted({*old.gaps, *new.gaps}))
     return join_forests(parts), Schema(old.names, united, traits, old.absent or new.absent, gaps)
 
 
+def _unite(old: np.ndarray | None, new: np.ndarray | None) -> np.ndarray | None:
+    if new is None or len(new) == 0:
+        return old
+    if old is None or len(old) == 0:
+        return new
+    return unite_categories([old, new])
+
+
 def check_continues(model: Model, data: Dataset) -> None:
-    """Refuse data whose features are not the model's."""
+    """Raise `ValueError` unless the data has the model's features: the same number, names and kinds."""
     if data.n_features != model.n_features:
         raise ValueError(f"X has {data.n_features} features, but the model to continue has {model.n_features}.")
-    given, schema = given_names(data.schema.names), model.schema
+    schema = model.schema
+    given = given_names(data.schema.names)
     names = given_names(schema.names) or given
     if given and list(map(spell, given)) != list(map(spell, names or ())):
         raise ValueError(f"X has the columns {given}, but the model to continue has {names}.")
@@ -45,9 +50,10 @@ def check_continues(model: Model, data: Dataset) -> None:
             f"An entry that sparse rows do not store is {schema.absent} to the model to continue, but "
             f"{data.schema.absent} in this Dataset. Use an estimator's fit, or dense rows."
         )
-    for feature in {*schema.traits, *(data.schema.traits or ())} if schema.traits is not None else ():
+    with_traits = set() if schema.traits is None else {*schema.traits, *(data.schema.traits or ())}
+    for feature in with_traits:
         is_blank = any(
-            labels is not None and not len(labels) for labels in (model.categories[feature], data.categories[feature])
+            known is not None and not len(known) for known in (model.categories[feature], data.categories[feature])
         )
         if schema.kind(feature) != data.schema.kind(feature) and not is_blank:
             raise ValueError(
@@ -67,7 +73,10 @@ def check_continues(model: Model, data: Dataset) -> None:
 
 
 def recode_forest(forest: Forest, known: Categories, wanted: Categories) -> Forest:
-    """The same trees for the codes of `wanted`. Labels that they do not know follow the missing values."""
+    """Rewrite the trees' category sets from the codes of `known` to those of `wanted`.
+
+    A category that the trees do not know goes where missing values do.
+    """
     places = {
         feature: (match_categories(new, old), len(old))
         for feature, (old, new) in enumerate(zip(known, wanted, strict=True))

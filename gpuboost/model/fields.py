@@ -1,4 +1,4 @@
-"""The parts of a model file that JSON has no type for. Decoding checks them."""
+"""Encodes and decodes the parts of a model file that JSON has no type for. Decoding also checks them."""
 
 import base64
 import math
@@ -16,17 +16,20 @@ MAX_CLASS_CHARACTERS = 1 << 25
 
 
 def require(condition: Any, complaint: str) -> None:
+    """Raise `ValueError(complaint)` unless the condition holds."""
     if not condition:
         raise ValueError(complaint)
 
 
 def decode_vector(values: Any, dtype: Any, name: str) -> np.ndarray:
+    """Return a JSON list of numbers as an array. `name` is what an error calls it."""
     kinds = {int} if np.dtype(dtype).kind == "i" else {int, float}
     require(isinstance(values, list) and set(map(type, values)) <= kinds, f"{name} is not a list of numbers")
     return np.array(values, dtype)
 
 
 def encode_reals(values: Any) -> list[float | str]:
+    """Return floats as a JSON list, with the text "inf", "-inf" or "nan" for those that are not finite."""
     array = np.asarray(values, np.float64)
     encoded = array.tolist()
     for index in np.flatnonzero(~np.isfinite(array)):
@@ -40,6 +43,7 @@ def decode_reals(values: Any, name: str) -> list[float]:
 
 
 def encode_sets(sets: Sequence[CategorySet]) -> list[dict[str, Any]]:
+    """Return category sets as JSON objects, with their bits in base64."""
     return [{"bits": base64.b64encode(bits).decode(), "out_of_fold": is_out_of_fold} for bits, is_out_of_fold in sets]
 
 
@@ -60,6 +64,7 @@ def decode_history(encoded: dict[str, Any]) -> dict[str, Any]:
 
 
 def _convert_history(history: dict[str, Any], convert: Any) -> dict[str, Any]:
+    """Copy a history, with `convert` applied to each list of scores."""
     evals = {
         name: {metric: convert(scores) for metric, scores in curves.items()}
         for name, curves in history["evals"].items()
@@ -69,6 +74,7 @@ def _convert_history(history: dict[str, Any], convert: Any) -> dict[str, Any]:
 
 
 def encode_classes(classes: np.ndarray) -> dict[str, Any]:
+    """Return a classifier's classes as a JSON object with their dtype and values."""
     kind = classes.dtype.kind
     if kind == "O":
         values = [label.item() if isinstance(label, np.generic) else label for label in classes]
@@ -82,6 +88,7 @@ def encode_classes(classes: np.ndarray) -> dict[str, Any]:
 
 
 def decode_classes(encoded: dict[str, Any]) -> np.ndarray:
+    """Undo `encode_classes`, and check that the classes are ascending and survive the round trip."""
     name, values = encoded["dtype"], encoded["values"]
     require(CLASS_TYPES.fullmatch(name), "classes has an unknown dtype")
     is_plain = isinstance(values, list) and all(isinstance(label, str | int | float) for label in values)

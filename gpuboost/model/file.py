@@ -1,4 +1,7 @@
-"""The model file, as docs/model-format.md describes it."""
+"""Writes and reads the JSON model file, which docs/reference/model-format.md describes.
+
+A file may come from anywhere and kernels trust the trees, so reading checks everything that they rely on.
+"""
 
 import codecs
 import contextlib
@@ -27,6 +30,7 @@ from gpuboost.model.model import Model
 from gpuboost.model.schema_fields import decode_schema, encode_schema
 from gpuboost.params import MACHINE_PARAMS, check_params
 from gpuboost.trees.forest import MAX_OUTPUTS, NODE, Forest
+from gpuboost.utils.arrays import ceil_div
 from gpuboost.utils.files import write_atomically
 
 FORMAT = "gpuboost"
@@ -36,6 +40,7 @@ FOREIGN = "it is not a gpuboost model"
 
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:
+    """Save a model, replacing the file atomically."""
     forest = model.forest
     nodes = {name: forest.nodes[name].tolist() for name in NODE.names or ()}
     nodes["threshold"] = encode_reals(forest.nodes["threshold"])
@@ -57,6 +62,7 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
+    """Load and check a model. A damaged or foreign file raises `ValueError`."""
     with explaining_damage(f"the model file {os.fspath(path)!r}"):
         return _decode(_parse(Path(path)))
 
@@ -72,7 +78,7 @@ def explaining_damage(source: str) -> Iterator[None]:
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    """A foreign file may be huge, so it is told by cheap signs first."""
+    """Parse the file as JSON. A foreign file may be huge, so cheap signs of one are looked for first."""
     with path.open("rb") as file:
         start = file.peek().removeprefix(codecs.BOM_UTF8).lstrip()
         require(start, "it is empty")
@@ -86,6 +92,7 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 def _decode(document: dict[str, Any]) -> Model:
+    """Build a checked model from a parsed file of any supported version."""
     require(document.get("format") == FORMAT, FOREIGN)
     version = document["version"]
     require(type(version) is int and version > 0, "its version is not a positive integer")
@@ -116,7 +123,7 @@ def check_model(model: Model) -> None:
 
 
 def _check_outputs(model: Model) -> None:
-    """The objective and the classes decide how the outputs are read."""
+    """Check that the objective, its parameters and the classes agree with the number of outputs."""
     params, n_outputs = model.params, model.forest.n_outputs
     require(params["objective"] is not None, "its params name no objective")
     objective, is_custom = model.objective, params["objective"] == "custom"
@@ -134,6 +141,7 @@ def _check_outputs(model: Model) -> None:
 
 
 def _check_rounds(model: Model) -> None:
+    """Check that the trees make whole rounds, and that `n_estimators` and `best_iteration` agree with them."""
     forest, planned = model.forest, model.params["n_estimators"]
     require(forest.n_trees % forest.n_outputs == 0, "its last round is incomplete")
     require(planned is not None and forest.n_rounds <= planned, "it has more rounds than n_estimators")
@@ -142,7 +150,9 @@ def _check_rounds(model: Model) -> None:
 
 
 def _decode_forest(document: dict[str, Any]) -> Forest:
-    lists, sizes = dict(document["nodes"]), decode_vector(document["tree_sizes"], np.int32, "tree_sizes")
+    """Build the forest from the file's columns of node fields."""
+    lists = dict(document["nodes"])
+    sizes = decode_vector(document["tree_sizes"], np.int32, "tree_sizes")
     lists["threshold"] = decode_reals(lists["threshold"], "threshold")
     offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
     columns = {name: decode_vector(lists[name], NODE[name], name) for name in NODE.names or ()}
@@ -154,7 +164,7 @@ def _decode_forest(document: dict[str, Any]) -> Forest:
 
 
 def _check_trees(forest: Forest, n_features: int) -> None:
-    """Kernels trust the trees, so everything that they rely on is checked here."""
+    """Check that each tree is a full binary tree in breadth-first order, with valid features and finite numbers."""
     nodes, offsets, sizes = forest.nodes, forest.offsets, np.diff(forest.offsets)
     is_split = nodes["left"] != -1
     root = offsets[forest.tree_of_node]
@@ -171,19 +181,19 @@ def _check_trees(forest: Forest, n_features: int) -> None:
 
 
 def has_finite_sums(forest: Forest) -> bool:
-    """Whether no row's margin can overflow."""
+    """Return whether the intercept plus each tree's largest value is finite, so that no margin can overflow."""
     largest = np.maximum.reduceat(np.abs(forest.nodes["value"]), forest.offsets[:-1])
     with np.errstate(over="ignore"):
         return bool(np.isfinite(np.abs(forest.intercept).max(initial=0) + largest.sum()))
 
 
 def _check_sets(forest: Forest, categories: Categories) -> None:
-    """A kernel reads the bit of any code that the split's feature can have."""
+    """Check that each split's set has a bit for every category of its feature, since a kernel may read any."""
     splits = forest.nodes[forest.nodes["left"] != -1]
     indices = splits["set"]
     require((forest.nodes["set"][forest.nodes["left"] == -1] == -1).all(), "a leaf has a set")
     require(((indices >= -1) & (indices < len(forest.sets))).all(), "a set is out of range")
     held = np.array([*(len(chosen.bits) for chosen in forest.sets), -1])[indices]
-    sizes = [-1 if labels is None else -(-len(labels) // 8) for labels in categories]
+    sizes = [-1 if known is None else ceil_div(len(known), 8) for known in categories]
     needed = np.array(sizes)[splits["feature"]]
     require((held == needed).all(), "a split's set does not match its feature's categories")

@@ -11,6 +11,7 @@ from gpuboost.trees.forest import Forest
 
 
 def trees_to_dataframe(forest: Forest, schema: Schema) -> Any:
+    """Return a data frame with a row for each node, in the columns of XGBoost's `trees_to_dataframe`."""
     import pandas as pd
 
     nodes, tree = forest.nodes, forest.tree_of_node
@@ -41,23 +42,25 @@ def trees_to_dataframe(forest: Forest, schema: Schema) -> Any:
 
 
 def _list_thresholds(nodes: np.ndarray, schema: Schema) -> np.ndarray:
-    """Floats, or objects if some features hold times."""
+    """Return each node's threshold, or NaN if it has none. They are objects if some features hold times."""
     thresholds = np.where((nodes["left"] >= 0) & (nodes["set"] < 0), nodes["threshold"], np.nan)
     for feature in schema.traits or ():
-        if (kind := schema.kind(feature)) != NUMBER:
-            thresholds, own = thresholds.astype(object, copy=False), nodes["feature"] == feature
-            thresholds[own] = [as_time(threshold, kind) for threshold in thresholds[own]]
+        kind = schema.kind(feature)
+        if kind != NUMBER:
+            thresholds = thresholds.astype(object, copy=False)
+            uses_feature = nodes["feature"] == feature
+            thresholds[uses_feature] = [as_time(threshold, kind) for threshold in thresholds[uses_feature]]
     return thresholds
 
 
 def _list_categories(forest: Forest, schema: Schema) -> np.ndarray:
-    """The labels that each node sends right, or None. Nodes with the same split share a list."""
+    """Return the categories that each node sends right, or None. Nodes with the same split share a list."""
 
     @functools.cache
     def listed(feature: int, index: int) -> list[Any]:
-        labels = schema.categories[feature]
-        assert labels is not None
-        return schema.show(feature, labels[forest.sets[index].members(len(labels))])
+        categories = schema.categories[feature]
+        assert categories is not None
+        return schema.show(feature, categories[forest.sets[index].members(len(categories))])
 
     lists = np.full(len(forest.nodes), None)
     for node in np.flatnonzero(forest.nodes["set"] >= 0):

@@ -15,24 +15,24 @@ from gpuboost.trees.forest import Forest
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """All that a file holds."""
+    """Everything that a model file holds: the trees, and how to read a table and interpret the outputs."""
 
     forest: Forest
-    params: dict[str, Any]
+    params: dict[str, Any]  # those of the fit, but for the device and the threads
     unset: list[str]  # the parameters that gpuboost chose
     schema: Schema
-    classes: np.ndarray | None = None
+    classes: np.ndarray | None = None  # a classifier's, sorted
     history: dict[str, Any] | None = None  # "evals", "best_iteration" and "best_score"
     is_checkpoint: bool = False  # its fit had not returned, even if no rounds were left
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what is cached, so that predicting changes no pickle."""
+        """Leave out cached properties, so that predicting changes no pickle."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "schema" not in state:  # from version 0.1.0
-            labels = state["categories"] or [None] * state["n_features"]
-            state = state | {"schema": Schema(state["feature_names"], labels, None)}
+            known = state["categories"] or [None] * state["n_features"]
+            state = state | {"schema": Schema(state["feature_names"], known, None)}
         vars(self).update({field.name: state[field.name] for field in dataclasses.fields(self) if field.name in state})
 
     @property
@@ -48,11 +48,15 @@ class Model:
         return self.schema.categories
 
     def replace_schema(self, **changes: Any) -> "Model":
+        """Return a copy with these fields of the schema changed."""
         return dataclasses.replace(self, schema=dataclasses.replace(self.schema, **changes))
 
     @property
     def training_params(self) -> dict[str, Any]:
-        """`params`, for growing or replaying trees. Version 0.1.0 had one softmax Hessian and did not record it."""
+        """The parameters for growing or replaying trees.
+
+        They add to `params` the one softmax Hessian of version 0.1.0, which did not record it.
+        """
         is_softmax = make_objective(self.params).is_softmax
         return {"softmax_hessian": "doubled" if is_softmax else None} | self.params
 
@@ -67,4 +71,5 @@ class Model:
 
     @property
     def names(self) -> list[str]:
+        """The features' names as text, or else f0, f1, ..."""
         return self.schema.shown_names

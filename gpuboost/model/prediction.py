@@ -1,4 +1,4 @@
-"""Results for each row of a table, which lives and is answered on either side of the bus."""
+"""Computes results for each row of a table, block by block, and returns them on the device where the table is."""
 
 import functools
 from collections.abc import Callable
@@ -24,9 +24,28 @@ def map_rows(
     scratch_bytes: int = 0,
     for_kernels: bool = False,
 ) -> Array:
-    """An array of shape (n_rows, width) beside the table, which `write(rows, block, results)` fills block by block.
+    """Build an array of results for each row, on the device where the table is.
 
-    A GPU holds only a block of a host table and of its results. `write` may take `scratch_bytes` for each row.
+    A GPU holds only a block of a host table and of its results at a time.
+
+    Parameters
+    ----------
+    write : function
+        `write(rows, block, results)` fills in the results of one block. `rows` is the block's slice of the table, and
+        both arrays are on the backend's device.
+    table : Table
+    width : int
+        The number of results for each row.
+    dtype : dtype
+    backend : Backend
+    scratch_bytes : int
+        What `write` may allocate for each row.
+    for_kernels : bool
+        As in `Table.blocks`.
+
+    Returns
+    -------
+    array of shape (n_rows, width)
     """
     with backend.active(), explaining_memory(backend, "Predict fewer rows at a time."):
         is_local = backend.holds(table.location)
@@ -46,13 +65,18 @@ def map_rows(
 
 
 def _store(arriving: tuple[slice, Callable[[], np.ndarray]] | None, results: np.ndarray) -> None:
+    """Wait for a block's results to reach the host, and copy them to their rows."""
     if arriving is not None:
         rows, fetched = arriving
         results[rows] = fetched()
 
 
 def choose_backend(table: Table, device: str, n_jobs: int, is_small: bool = False) -> Backend:
-    """Where a fitted model works on a table: on the GPU that holds it, or else on `device` if that is worth it."""
+    """Return the backend on which a fitted model works on a table.
+
+    It is the GPU that holds the table, if one does. Otherwise it is `device`, or the CPU if the work `is_small` or that
+    device is not there.
+    """
     params = check_machine(device, n_jobs)
     if table.is_on_gpu:
         return backend_for(table.location, params.n_jobs)
@@ -61,6 +85,7 @@ def choose_backend(table: Table, device: str, n_jobs: int, is_small: bool = Fals
 
 @functools.lru_cache(typed=True)  # checking them takes as long as predicting a row
 def check_machine(device: Any, n_jobs: Any) -> Params:
+    """Check `device` and `n_jobs`, and return them as `Params`."""
     return Params(**check_params({"device": device, "n_jobs": n_jobs}))
 
 
@@ -68,7 +93,11 @@ GROUP_TREES = 256
 
 
 def find_leaves(table: Table, forest: Forest, backend: Backend) -> Array:
-    """Int32 indices within each tree, of shape (n_rows, n_trees), beside the table."""
+    """Return the leaf that each row reaches in each tree: int32 (n_rows, n_trees), on the table's device.
+
+    A leaf is given by its index within its tree. The prediction kernels do the work, on a copy of the forest in which
+    every tree is its own output and a leaf's value is its index.
+    """
     groups = {}
     for first in range(0, forest.n_trees, GROUP_TREES):
         count = min(GROUP_TREES, forest.n_trees - first)

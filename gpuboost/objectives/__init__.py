@@ -1,4 +1,9 @@
-"""The objectives, under XGBoost's names."""
+"""The objectives: the losses that a fit can minimise, under XGBoost's names.
+
+Start with `base.Objective`, the interface, and the table `OBJECTIVES` below, which is the only place that lists them. A
+pointwise loss needs a formula in `gpuboost.formulas.losses` and a line in that table. `formulas` has the kernels of the
+other objectives, and `user` the support for a user's own loss.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -86,7 +91,7 @@ OBJECTIVE_PARAMS: dict[str, list[str]] = {
 
 
 def make_objective(params: Mapping[str, Any]) -> Objective:
-    """The objective that checked parameters describe. Absent ones have their defaults."""
+    """Return the objective that checked parameters describe. Absent parameters have their defaults."""
     chosen = params.get("objective", "reg:squarederror")
     if isinstance(chosen, str) and chosen != "custom":
         if chosen not in OBJECTIVES:

@@ -1,4 +1,4 @@
-"""What an objective is: the formulas it uses, the labels it takes and the place it starts from."""
+"""`Objective`, the interface of a loss: its gradients, the labels that it takes, its starting point and its link."""
 
 import dataclasses
 import math
@@ -24,35 +24,59 @@ Score = float | list[float]
 
 
 class Leaves(NamedTuple):
-    """The leaves of a round's trees, numbered alike on every device and worker."""
+    """Which leaf each row reaches in a round's trees. Leaves are numbered alike on every device and worker."""
 
     of_rows: Array  # int32 (n_outputs, n_rows): the leaf that each row reaches
     starts: Array  # int64 (n_outputs + 1,): the number of each tree's first leaf
     max_count: int  # at least the number of leaves
 
 
-# From the margins before a round, finds each leaf's best step: float64 (max_count,).
+# (leaves, the margins before the round, the round's index) -> each leaf's best step, as float64 (max_count,).
 FitLeaves = Callable[[Leaves, Array, int], Array]
 
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """A loss with one output for each column of labels and no link; the others override what differs.
+    """A loss to minimise. This class has one output for each column of labels and no link; subclasses override that.
+
+    A fit calls `configure`, `check_labels`, `count_outputs`, `best_constant` and then `bind`. In a distributed fit,
+    treat every method that takes `targets` as collective.
 
     Attributes
     ----------
-    derivatives
-        A formula `(label, margin, settings) -> (gradient, hessian)` that growers compile into their own kernel, or
-        None if a gradient depends on more. `bind` works either way.
-    default_params
+    name : str
+        What the user passes as `objective`.
+    derivatives : formula or None
+        `(label, margin, settings) -> (gradient, hessian)`, which growers compile into their own kernel. None if a
+        gradient depends on more than that. `bind` works either way.
+    default_metric : str
+        The metric that measures this loss.
+    settings : tuple of float
+        The numbers that `derivatives` gets, such as the slope of the Huber loss.
+    setting_name : str or None
+        The parameter whose value `settings` holds.
+    default_params : mapping
         Values for unset parameters, without which the objective would be unsafe.
+    has_unit_hessian : bool
+        Whether every Hessian is 1, which saves the growers work.
+    is_classifier : bool
+        Whether the labels are classes. Hold-outs and folds are then stratified.
+    predicts_class : bool
+        Whether `predict` returns the likeliest class in place of the probabilities.
+    predicts_labels : bool
+        Whether a prediction estimates the label itself. If not, a regressor's `score` is minus the loss, not R².
+    deviance_metric : str or None
+        The form of the loss that is 0 for a perfect fit, if `default_metric` is not. Compression needs it, since only
+        then does a fraction of the loss mean something.
+    small_table_rounds : int
+        The default number of rounds for a table that is too small to hold rows out.
     """
 
     name: str
     derivatives: Formula | None = None
     default_metric: str = "rmse"
     settings: tuple[float, ...] = (0.0,)
-    setting_name: str | None = None  # the parameter that `settings` holds
+    setting_name: str | None = None
     default_params: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
     has_unit_hessian: bool = False
     is_classifier: bool = False
@@ -63,14 +87,15 @@ class Objective:
 
     other_params: ClassVar[tuple[str, ...]] = ()  # the parameters that `configure` reads, beside `setting_name`
     has_quantile_leaves: ClassVar[bool] = False  # a leaf's value is a quantile of its rows, so it needs several
-    inverse_link: ClassVar[Any] = None  # a formula
-    spare_bits: ClassVar[int] = 64  # see `choose_scale`
-    is_softmax: ClassVar[bool] = False  # the kernels turn a row's margins into shares before `derivatives` sees them
+    inverse_link: ClassVar[Any] = None  # a formula from margin to prediction; None is the identity
+    spare_bits: ClassVar[int] = 64  # see `gpuboost.formulas.fixed_point.choose_scale`
+    is_softmax: ClassVar[bool] = False  # kernels turn a row's margins into probabilities before `derivatives` sees them
     is_ranking: ClassVar[bool] = False
     follows_margins: ClassVar[bool] = True  # whether every round takes its gradients anew
 
     @property
     def is_builtin(self) -> bool:
+        """Whether its code is all gpuboost's own, with none from a user's function."""
         return self.derivatives is None or not is_generated(self.derivatives)
 
     @property
@@ -87,12 +112,13 @@ class Objective:
         return False
 
     def configure(self, params: Mapping[str, Any]) -> Self:
-        """The objective with the settings that `params` gives it."""
+        """Return a copy with the settings that `params` gives it."""
         if self.setting_name is None or (value := params.get(self.setting_name)) is None:
             return self
         return dataclasses.replace(self, settings=tuple(map(float, np.atleast_1d(value))))
 
     def check_labels(self, targets: Targets) -> None:
+        """Raise `ValueError` if the labels are outside the loss's domain."""
         if targets.highest == math.inf:
             raise ValueError("y contains infinity.")
         if max(-targets.lowest, targets.highest) > LARGEST_LABEL or 0 < targets.span < SMALLEST_SPAN:
@@ -102,7 +128,7 @@ class Objective:
             )
 
     def count_outputs(self, targets: Targets, num_class: int | None) -> int:
-        """Also checks that the labels suffice to train each output."""
+        """Return the number of margins for each row, after checking that the labels suffice to train each one."""
         if num_class is not None:
             raise ValueError("num_class goes only with multi:softprob, multi:softmax and custom objectives.")
         if targets.n_columns > 1:
@@ -112,14 +138,15 @@ class Objective:
         return targets.n_columns
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> Score:
-        """The `base_score` with the least weighted loss."""
+        """Return the `base_score` with the least weighted loss: one number, or a list with one for each output."""
         return as_score([self.best_for_column(column, backend) for column in targets.on(backend).columns()])
 
     def best_for_column(self, column: Targets, backend: Backend) -> float:
+        """Return the constant prediction with the least weighted loss, for one column of known labels."""
         return column.global_mean()
 
     def penalty_unit(self, targets: Targets) -> float:
-        """The default `reg_lambda` and `min_child_weight`, for rows of weight 1."""
+        """Return the default `reg_lambda` and `min_child_weight`, for rows of weight 1."""
         return 1.0
 
     def strata(self, targets: Targets) -> Array | None:
@@ -129,16 +156,22 @@ class Objective:
         return targets.xp.rint(targets.labels).astype(np.int64)
 
     def link(self, score: float) -> float:
+        """Return the margin of a prediction. It is the inverse of `inverse_link`."""
         return score
 
     def intercept(self, base_score: Score, n_outputs: int) -> np.ndarray:
-        """The margins, of shape (n_outputs,), that `base_score` stands for."""
+        """Return the margins, of shape (n_outputs,), that `base_score` stands for."""
         scores = np.atleast_1d(base_score)
         if len(scores) not in (1, n_outputs):
             raise ValueError(f"base_score has {len(scores)} values, but the model has {n_outputs} outputs.")
         return np.resize(np.array([self.link(score) for score in scores.tolist()], np.float64), n_outputs)
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
+        """Do the work that all rounds share, and return the function that computes a round's gradients.
+
+        That function takes float64 `margins` of shape (n_outputs, n_rows) and the round's index. It writes to float32
+        `grad_hess` of shape (n_outputs, n_rows, 2), without the rows' weights, which the grower applies.
+        """
         rows, settings = WeightedRows(targets, backend), put_floats(self.settings, backend)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
@@ -148,11 +181,12 @@ class Objective:
         return write_gradients
 
     def bind_leaves(self, targets: Targets, backend: Backend) -> FitLeaves | None:
-        """A function that finds the leaves' steps once a tree is grown, or None if Newton's will do."""
+        """Return a function that finds the leaves' values once a tree is grown, or None if Newton steps will do."""
         return None
 
     @property
     def predicts_margins(self) -> bool:
+        """Whether predictions equal margins, so that `transform` has nothing to do."""
         return self.inverse_link is None
 
     def transform(self, margins: Array, backend: Backend) -> None:
@@ -161,15 +195,17 @@ class Objective:
             self.transform_trace(margins[:, :, None], backend)
 
     def transform_trace(self, trace: Array, backend: Backend) -> None:
-        """Like `transform`, for the shape (n_rounds, n_outputs, n_rows)."""
+        """Turn a trace, which is margins of shape (n_rounds, n_outputs, n_rows), into predictions, in place."""
         backend.each(apply_link, Grid(trace.size, cost=1), self.inverse_link, trace)
 
 
 def as_score(values: list[float]) -> Score:
+    """Return the values in the form of `base_score`: a single one is not in a list."""
     return values[0] if len(values) == 1 else values
 
 
 def require_labels(holds: bool, name: str, wanted: str, targets: Targets, advice: str = "") -> None:
+    """Unless `holds`, raise a `ValueError` which says that the objective or metric `name` needs `wanted`."""
     if not holds:
         found = f"y runs from {targets.lowest:g} to {targets.highest:g}"
         raise ValueError(f"{name} needs {wanted}, but {found}. {advice}".rstrip())

@@ -24,6 +24,8 @@ SOFTMAX_HESSIANS = {"diagonal": losses.softmax, "residual": losses.softmax_resid
 
 
 class Logistic(Objective):
+    """The binary cross-entropy, with the logit link. `settings` holds `scale_pos_weight`."""
+
     inverse_link: ClassVar[Any] = staticmethod(sigmoid)
     spare_bits = SPARE_BITS
 
@@ -42,7 +44,7 @@ class Logistic(Objective):
 
 
 class RawLogistic(Logistic):
-    """Predicts the margin, which `base_score` is too."""
+    """The logistic loss, but predictions and `base_score` are margins, not probabilities."""
 
     inverse_link = None
 
@@ -54,6 +56,8 @@ class RawLogistic(Logistic):
 
 
 class Softmax(Objective):
+    """The multiclass cross-entropy, with one output for each class."""
+
     is_softmax = True
     other_params = ("softmax_hessian",)
     spare_bits = SPARE_BITS
@@ -75,9 +79,10 @@ class Softmax(Objective):
         return num_class or max(int(targets.highest) + 1, 2)
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> list[float]:
+        """Return the logarithms of the classes' fractions, centred on 0."""
         logs = [
-            log(max(share, MIN_CLASS_FRACTION))
-            for share in targets.on(backend).global_class_fractions(n_outputs).tolist()
+            log(max(fraction, MIN_CLASS_FRACTION))
+            for fraction in targets.on(backend).global_class_fractions(n_outputs).tolist()
         ]
         centre = math.fsum(logs) / n_outputs
         return [value - centre for value in logs]

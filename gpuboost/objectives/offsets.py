@@ -1,4 +1,4 @@
-"""The best constant to add to margins that the rows bring with them."""
+"""Finds the best intercept for rows that come with a `base_margin`."""
 
 import numpy as np
 
@@ -13,18 +13,20 @@ from gpuboost.objectives.survival import Cox
 from gpuboost.objectives.user.custom import Custom
 
 MAX_SCALINGS, SCALING_TOLERANCE = 200, 1e-5
-MIN_RATIO = 1e-4  # of a class's predicted share to its true one; float32 gradients resolve little more
+MIN_RATIO = 1e-4  # of a class's predicted fraction to its true one; float32 gradients resolve little more
 
 
 def best_shift(objective: Objective, targets: Targets, n_outputs: int, backend: Backend) -> np.ndarray:
-    """What to add to each column of `targets.base_margin` for the least weighted loss."""
+    """Return what to add to each output's `base_margin` for the least weighted loss, of shape (n_outputs,). Collective."""
     targets = targets.on(backend)
     offsets = targets.offsets(n_outputs)
     if objective.is_ranking or isinstance(objective, Cox):  # every constant has the same loss
         return np.zeros(n_outputs)
     if isinstance(objective, Quantiles):
-        lines = zip(np.resize(objective.settings, n_outputs).tolist(), range(n_outputs), strict=True)
-        return np.array([targets.residuals(output).global_quantiles([alpha])[0] for alpha, output in lines])
+        alphas = np.resize(objective.settings, n_outputs).tolist()
+        return np.array(
+            [targets.residuals(output).global_quantiles([alphas[output]])[0] for output in range(n_outputs)]
+        )
     slopes = bind_slopes(objective, targets, n_outputs, backend, offsets)
     if isinstance(objective, Custom):
         return np.array(objective.solve(slopes, np.zeros(n_outputs), targets))
@@ -36,10 +38,10 @@ def best_shift(objective: Objective, targets: Targets, n_outputs: int, backend: 
     ]
     if not objective.is_softmax:
         return np.array([find_root(slopes, starts.tolist(), output) for output in range(n_outputs)])
-    # Iterative scaling: a class's mean gradient is its predicted share less its true one.
-    shares = targets.global_class_fractions(n_outputs)
+    # Iterative scaling: a class's mean gradient is its predicted fraction less its true one.
+    fractions = targets.global_class_fractions(n_outputs)
     for _ in range(MAX_SCALINGS):
-        ratios = np.maximum((shares + slopes(starts)[0]) / np.maximum(shares, MIN_CLASS_FRACTION), MIN_RATIO)
+        ratios = np.maximum((fractions + slopes(starts)[0]) / np.maximum(fractions, MIN_CLASS_FRACTION), MIN_RATIO)
         if np.abs(ratios - 1).max() < SCALING_TOLERANCE:
             break
         starts -= [log(ratio) for ratio in ratios.tolist()]

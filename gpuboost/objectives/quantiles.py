@@ -1,4 +1,4 @@
-"""Quantiles, of which the absolute error is the median."""
+"""Quantile regression with the pinball loss. The absolute error is its special case, the median."""
 
 import math
 
@@ -11,7 +11,7 @@ from gpuboost.data.weighted_rows import WeightedRows, put_floats
 from gpuboost.objectives.base import FitLeaves, Leaves, Objective, Score, as_score, require_one_column
 from gpuboost.objectives.formulas import quantiles
 from gpuboost.objectives.formulas.links import sort_outputs
-from gpuboost.utils.arrays import Array
+from gpuboost.utils.arrays import Array, ceil_div
 from gpuboost.utils.grid import Grid
 
 WEIGHT_BITS = 51  # of the sum of all weights, so that float64 holds any part of it
@@ -20,7 +20,7 @@ MAX_SHARDS = 16  # copies of the sums, which keep a CPU's threads apart and spre
 
 
 class Quantiles(Objective):
-    """`settings` holds the alphas: one for all columns of labels, or several for one column."""
+    """The pinball loss. `settings` holds the alphas: one for all columns of labels, or several for one column."""
 
     has_quantile_leaves = True
 
@@ -39,7 +39,8 @@ class Quantiles(Objective):
         )
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
-        rows, alphas = WeightedRows(targets, backend), put_floats(self.settings * targets.n_columns, backend)
+        rows = WeightedRows(targets, backend)
+        alphas = put_floats(self.settings * targets.n_columns, backend)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             arguments = rows.labels, rows.n_columns, margins, rows.n_rows, alphas, grad_hess
@@ -55,42 +56,51 @@ class Quantiles(Objective):
         return len(self.settings) == 1
 
     def transform_trace(self, trace: Array, backend: Backend) -> None:
-        """Sorting each row's quantiles uncrosses them, and never raises their summed loss."""
-        (n_lines, n_outputs, n_rows), order = trace.shape, backend.put(np.argsort(self.settings, kind="stable"))
+        """Sort each row's quantiles. That uncrosses them, and never raises their summed loss."""
+        n_lines, n_outputs, n_rows = trace.shape
+        order = backend.put(np.argsort(self.settings, kind="stable"))
         if n_outputs != len(self.settings):
             raise ValueError(f"The model has {n_outputs} outputs, but quantile_alpha has {len(self.settings)} values.")
         backend.each(sort_outputs, Grid(n_lines, n_rows, cost=n_outputs), trace, n_outputs, n_rows, order)
 
 
 class LeafQuantiles:
-    """Finds the weighted quantile of the residuals in each leaf, as gpuboost/objectives/formulas/quantiles.py describes."""
+    """Finds the weighted quantile of the residuals in each leaf, by radix selection.
+
+    `gpuboost.objectives.formulas.quantiles` describes the method. The constructor and each call are collective.
+    """
 
     def __init__(self, targets: Targets, alphas: tuple[float, ...], backend: Backend) -> None:
-        self.rows, self.alphas, self.backend = WeightedRows(targets, backend), put_floats(alphas, backend), backend
-        self.n_total, xp = targets.n_total, backend.xp
+        xp = backend.xp
+        self.backend = backend
+        self.rows = WeightedRows(targets, backend)
+        self.alphas = put_floats(alphas, backend)
+        self.n_total = targets.n_total
         self.entries = xp.empty((len(alphas), len(targets)), np.int64)
-        self.weights, self.weight_stride = xp.ones(1, np.int64), 0
+        self.weights, self.weight_stride = xp.ones(1, np.int64), 0  # with a stride of 0, every row reads this weight
         if targets.weights is not None:
             total_bits = math.frexp(targets.global_mean_weight() * targets.weight_scale * targets.n_total)[1]
             scaled = self.rows.weights.astype(np.float64) * 2.0 ** (WEIGHT_BITS - total_bits)
             self.weights, self.weight_stride = xp.maximum(xp.rint(scaled), 1).astype(np.int64), 1
 
     def __call__(self, leaves: Leaves, margins: Array, round_index: int) -> Array:
+        """Return each leaf's step, as float64 of shape (leaves.max_count,)."""
         rows, each, xp = self.rows, self.backend.each, self.backend.xp
         residuals = rows.labels, rows.n_columns, margins, rows.n_rows
         each(quantiles.write_entry, Grid(*margins.shape, cost=1), *residuals, leaves.of_rows, self.entries)
 
         # Shorter digits take more passes over the rows, and far less memory for each leaf.
-        digit_bits = 8 if leaves.max_count << 8 <= max(CELLS_PER_ROW * len(margins) * self.n_total, FEW_CELLS) else 4
-        n_cells, by_leaf = leaves.max_count << digit_bits, Grid(leaves.max_count, cost=1 << digit_bits)
+        digit_bits = 8 if (leaves.max_count << 8) <= max(CELLS_PER_ROW * len(margins) * self.n_total, FEW_CELLS) else 4
+        n_cells = leaves.max_count << digit_bits
+        by_leaf = Grid(leaves.max_count, cost=1 << digit_bits)
         n_shards = min(max(margins.size // max(4 * n_cells, FEW_CELLS), 1), MAX_SHARDS)
-        shard_rows = -(-rows.n_rows // n_shards)
+        shard_rows = ceil_div(rows.n_rows, n_shards)
         by_shard = Grid(len(margins), n_shards, cost=2 * shard_rows, team_steps=shard_rows)
         part_cells = quantiles.MERGED_CELLS
-        by_part = Grid(-(-n_cells // part_cells), cost=n_shards * part_cells // 4, team_steps=part_cells)
+        by_part = Grid(ceil_div(n_cells, part_cells), cost=n_shards * part_cells // 4, team_steps=part_cells)
         shard_sums = xp.zeros(n_shards * n_cells, np.int64)
         sums = shard_sums[:n_cells]
-        found, ranks = xp.empty(leaves.max_count, np.int64), xp.empty(leaves.max_count, np.int64)
+        found, remaining = xp.empty(leaves.max_count, np.int64), xp.empty(leaves.max_count, np.int64)
         weighed = self.entries, rows.n_rows, shard_rows, self.weights, self.weight_stride
 
         for shift in reversed(range(0, quantiles.KEY_BITS, digit_bits)):
@@ -100,8 +110,8 @@ class LeafQuantiles:
             rows.row_layout.allreduce_in_place(sums)
             if shift + digit_bits == quantiles.KEY_BITS:
                 goals = leaves.starts, self.alphas, len(margins)
-                each(quantiles.start_selection, by_leaf, sums, digit_bits, *goals, found, ranks)
-            each(quantiles.pick_digit, by_leaf, sums, digit_bits, found, ranks)
+                each(quantiles.start_selection, by_leaf, sums, digit_bits, *goals, found, remaining)
+            each(quantiles.pick_digit, by_leaf, sums, digit_bits, found, remaining)
         steps = xp.empty(leaves.max_count, np.float64)
-        each(quantiles.read_quantile, leaves.max_count, found, ranks, steps)
+        each(quantiles.read_quantile, leaves.max_count, found, remaining, steps)
         return steps

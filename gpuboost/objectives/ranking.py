@@ -1,7 +1,12 @@
-"""LambdaMART, which pushes apart the pairs of a query that are in the wrong order."""
+"""LambdaMART, which pushes apart the pairs of a query's rows that are in the wrong order.
+
+A *place* is an index into the rows once each query is sorted by falling margin. The work is divided into *tasks*, each
+of which pairs one place with a range of others. `gpuboost.objectives.formulas.ranking` describes the `table`.
+"""
 
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +18,26 @@ from gpuboost.objectives.base import Objective
 from gpuboost.objectives.formulas import ranking
 from gpuboost.objectives.formulas.ranking import TASK_PAIRS, TOP
 from gpuboost.objectives.queries import Queries, check_queries
-from gpuboost.utils.arrays import Array
+from gpuboost.utils.arrays import Array, ceil_div
 from gpuboost.utils.grid import Grid
 from gpuboost.utils.hashing import random_bits
 
-Tasks = tuple[Array, Array, Array, Array]
+
+class Tasks(NamedTuple):
+    """Which pairs to visit. The arrays are int64."""
+
+    first_tasks: Array  # (n_rows + 1,): each place's first task
+    places: Array  # (n_tasks,): the place that each task works for
+    firsts: Array  # (n_tasks,): the first of the places that it pairs that one with
+    stops: Array  # (n_tasks,): one past the last of them
 
 
 @dataclasses.dataclass(frozen=True)
 class Pairwise(Objective):
-    """All pairs count alike. The others weigh a pair by what swapping it would change."""
+    """The pairwise logistic loss, in which all pairs count alike.
+
+    Subclasses weigh a pair by how much swapping it would change their metric.
+    """
 
     n_draws: int = 0  # if above 0, each row draws this many partners of another label, whatever their places
     seed: int = 0
@@ -33,7 +48,7 @@ class Pairwise(Objective):
 
     @property
     def top(self) -> int:
-        """A pair has a row among this many best of its query."""
+        """The truncation level: a pair has at least one row among this many best of its query."""
         return int(self.settings[0]) or TOP
 
     @property
@@ -55,37 +70,45 @@ class Pairwise(Objective):
         """Fill in the discounts that depend on the round's order."""
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
-        xp, queries, n_rows = backend.xp, Queries(targets, backend), len(targets)
-        groups, starts, table = queries.of_rows, queries.starts, xp.zeros((5, n_rows), np.float64)
-        gains, is_plain = self.prepare(queries, table), int(type(self) is Pairwise)
+        xp, n_rows = backend.xp, len(targets)
+        queries = Queries(targets, backend)
+        query_of, starts = queries.of_rows, queries.starts
+        table = xp.zeros((5, n_rows), np.float64)
+        gains = self.prepare(queries, table)
+        is_plain = int(type(self) is Pairwise)
         if self.n_draws:
             draw_tasks = _bind_draws(queries, self.n_draws, self.seed)
         else:
             fixed_tasks = _plan_tasks(queries, self.top)
-            task_starts, task_spread = fixed_tasks[0][starts], targets.row_layout.global_regroup(fixed_tasks[0][1:])
-        factors = xp.full(len(queries.sizes), 1 / max(self.n_draws * self.normalises, 1), np.float64)
+            task_starts = fixed_tasks.first_tasks[starts]
+            task_layout = targets.row_layout.global_regroup(fixed_tasks.first_tasks[1:])
+        factor = 1 / self.n_draws if self.n_draws and self.normalises else 1.0
+        factors = xp.full(len(queries.sizes), factor, np.float64)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             keys, order = queries.sort(margins)
-            backend.each(ranking.fill_table, n_rows, order, gains, groups, starts, keys, n_rows, table)
+            backend.each(ranking.fill_table, n_rows, order, gains, query_of, starts, keys, n_rows, table)
             self.update(queries, table)
             if not self.weighs_distance:
                 table[0] = 0
             first_tasks, *tasks = draw_tasks(order[0], round_index) if self.n_draws else fixed_tasks
             n_tasks = len(tasks[0])
-            sums, grid = xp.empty((3, n_tasks), np.float64), Grid(n_tasks, cost=1 if self.n_draws else self.top)
-            backend.each(ranking.visit_pairs, grid, *tasks, groups, starts, table, n_rows, is_plain, n_tasks, sums)
+            sums = xp.empty((3, n_tasks), np.float64)
+            grid = Grid(n_tasks, cost=1 if self.n_draws else self.top)
+            backend.each(ranking.visit_pairs, grid, *tasks, query_of, starts, table, n_rows, is_plain, n_tasks, sums)
             if self.normalises and not self.n_draws:
-                earlier = global_accumulate_queries(sums[2], task_starts[:-1], backend, task_spread)
+                earlier = global_accumulate_queries(sums[2], task_starts[:-1], backend, task_layout)
                 backend.each(ranking.damp_query, len(factors), task_starts, sums[2], earlier, factors)
             backend.each(
-                ranking.ranking_gradients, n_rows, order, groups, first_tasks, sums, n_tasks, factors, grad_hess
+                ranking.ranking_gradients, n_rows, order, query_of, first_tasks, sums, n_tasks, factors, grad_hess
             )
 
         return write_gradients
 
 
 class Ndcg(Pairwise):
+    """LambdaMART for the normalised discounted cumulative gain."""
+
     def prepare(self, queries: Queries, table: Array) -> Array:
         gains, discounts, ideals = queries.graded_gains(queries.largest if self.n_draws else self.top)
         table[3:] = discounts[queries.ranks]
@@ -93,6 +116,8 @@ class Ndcg(Pairwise):
 
 
 class AveragePrecision(Pairwise):
+    """LambdaMART for the mean average precision, whose discounts change with the order of the relevant rows."""
+
     def prepare(self, queries: Queries, table: Array) -> Array:
         return queries.labels / queries.backend.xp.maximum(queries.add_up(queries.labels), 1.0)[queries.of_rows]
 
@@ -107,25 +132,30 @@ class AveragePrecision(Pairwise):
 
 
 def _plan_tasks(queries: Queries, top: int) -> Tasks:
-    """Each place's first task, then each task's place and the start and stop of the places that it pairs it with.
+    """Build the tasks of the truncated loss, which are the same in every round.
 
-    A top place meets its whole group, in as many tasks as that takes. Any other meets only the top.
+    A place among the `top` best is paired with its whole query, in as many tasks as that takes. Any other is paired
+    only with those best.
     """
     xp, sizes, starts = queries.backend.xp, queries.sizes[queries.of_rows], queries.starts[queries.of_rows]
     n_partners = xp.where(queries.ranks < top, sizes, top)
-    first_tasks = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum((n_partners + TASK_PAIRS - 1) // TASK_PAIRS)])
+    first_tasks = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(ceil_div(n_partners, TASK_PAIRS))])
     tasks = xp.arange(int(first_tasks[-1]))
     places = xp.searchsorted(first_tasks, tasks, side="right") - 1
     firsts = starts[places] + (tasks - first_tasks[places]) * TASK_PAIRS
-    return first_tasks, places, firsts, xp.minimum(firsts + TASK_PAIRS, (starts + n_partners)[places])
+    return Tasks(first_tasks, places, firsts, xp.minimum(firsts + TASK_PAIRS, (starts + n_partners)[places]))
 
 
 def _bind_draws(queries: Queries, n_draws: int, seed: int) -> Callable[[Array, int], Tasks]:
-    """From a round's order and index to tasks like those of `_plan_tasks`: one for each end of each drawn pair."""
-    xp, (labels, by_label) = queries.backend.xp, queries.sort(queries.labels)
+    """Return a function that draws a round's pairs: for each row, `n_draws` partners of another label in its query.
+
+    The function takes the round's order and index, and returns a task for each end of each pair.
+    """
+    xp = queries.backend.xp
+    labels, by_label = queries.sort(queries.labels)
     is_first = queries.ranks == 0
     is_first[1:] |= labels[1:] != labels[:-1]
-    tiers = xp.cumsum(is_first)  # of rows that share a group and a label
+    tiers = xp.cumsum(is_first)  # of rows that share a query and a label
     tier_starts, tier_stops = (xp.searchsorted(tiers, tiers, side=side) for side in ("left", "right"))
     n_others = queries.sizes[queries.of_rows] - (tier_stops - tier_starts)
     drawers = xp.concatenate([xp.flatnonzero(n_others)] * n_draws)
@@ -133,14 +163,16 @@ def _bind_draws(queries: Queries, n_draws: int, seed: int) -> Callable[[Array, i
     tier_starts, tier_sizes = tier_starts[drawers], (tier_stops - tier_starts)[drawers]
 
     def draw_tasks(order: Array, round_index: int) -> Tasks:
-        lots = (random_bits(seed, round_index, xp.arange(len(drawers))) >> 1).astype(np.int64)
-        drawn, places = query_starts + lots % n_others, xp.empty(queries.n_rows, np.int64)
-        drawn += tier_sizes * (drawn >= tier_starts)
+        random_keys = (random_bits(seed, round_index, xp.arange(len(drawers))) >> 1).astype(np.int64)
+        drawn = query_starts + random_keys % n_others
+        drawn += xp.where(drawn >= tier_starts, tier_sizes, 0)  # skip the drawer's own tier
+        places = xp.empty(queries.n_rows, np.int64)
         places[order] = xp.arange(queries.n_rows)
-        one, other = places[by_label[drawers]], places[by_label[drawn]]
-        links = xp.concatenate([one << 32 | other, other << 32 | one])
-        links.sort()
-        owners, partners = links >> 32, links & 2**32 - 1
-        return xp.searchsorted(owners, xp.arange(queries.n_rows + 1)), owners, partners, partners + 1
+        drawer_places, drawn_places = places[by_label[drawers]], places[by_label[drawn]]
+        # With the owner's place in the high half, one sort puts each place's tasks together.
+        packed_pairs = xp.concatenate([(drawer_places << 32) | drawn_places, (drawn_places << 32) | drawer_places])
+        packed_pairs.sort()
+        owners, partners = packed_pairs >> 32, packed_pairs & (2**32 - 1)
+        return Tasks(xp.searchsorted(owners, xp.arange(queries.n_rows + 1)), owners, partners, partners + 1)
 
     return draw_tasks

@@ -18,19 +18,25 @@ HUBER_PENALTY = 0.05  # more would hold back the few large labels of a long tail
 
 
 class PseudoHuber(Objective):
+    """The pseudo-Huber loss: squared near 0, and linear far from it. `settings` holds `huber_slope`."""
+
     def best_for_column(self, column: Targets, backend: Backend) -> float:
         return find_root(bind_slopes(self, column, 1, backend), column.global_quantiles([0.5]))
 
     def penalty_unit(self, targets: Targets) -> float:
-        """A share of a typical row's Hessian. An outlier has next to none, so alone it would step all the way."""
+        """Return a fraction of a typical row's Hessian.
+
+        An outlier's Hessian is next to 0, so with no penalty a leaf of outliers would step all the way to them.
+        """
         if targets.base_margin is not None:
             targets.offsets(targets.n_columns)
-        steepness = max(_typical_distance(targets.residuals(at)) for at in range(targets.n_columns)) / self.settings[0]
+        distance = max(_typical_distance(targets.residuals(output)) for output in range(targets.n_columns))
+        steepness = distance / self.settings[0]
         return HUBER_PENALTY / (1 + steepness)
 
 
 def _typical_distance(column: Targets) -> float:
-    """The median distance from the median, of the labels that have any."""
+    """Return the median absolute deviation of the labels that differ from the median. Collective."""
     distances = abs(column.labels.astype(np.float64) - column.global_quantiles([0.5])[0])
     if column.span == 0:
         return 0.0
@@ -38,6 +44,8 @@ def _typical_distance(column: Targets) -> float:
 
 
 class SquaredLog(Objective):
+    """The squared difference of log(1 + prediction) and log(1 + label)."""
+
     def check_labels(self, targets: Targets) -> None:
         super().check_labels(targets)
         require_labels(targets.lowest > -1, self.name, "labels above -1", targets)
@@ -49,7 +57,7 @@ class SquaredLog(Objective):
 
 
 class LogLink(Objective):
-    """Predicts a positive number, whose logarithm is the margin."""
+    """The base of the objectives that predict a positive number, whose logarithm is the margin."""
 
     inverse_link = staticmethod(exp64)
 
@@ -60,6 +68,8 @@ class LogLink(Objective):
 
 
 class Poisson(LogLink):
+    """The negative log likelihood of counts."""
+
     def check_labels(self, targets: Targets) -> None:
         super().check_labels(targets)
         require_labels(targets.lowest >= 0, self.name, "labels of 0 or more", targets)
@@ -69,12 +79,16 @@ class Poisson(LogLink):
 
 
 class Tweedie(Poisson):
+    """The negative log likelihood of a compound Poisson-gamma distribution. `settings` holds the variance power."""
+
     def configure(self, params: Mapping[str, Any]) -> Self:
         tweedie = super().configure(params)
         return dataclasses.replace(tweedie, default_metric=f"tweedie-nloglik@{tweedie.settings[0]}")
 
 
 class Gamma(LogLink):
+    """The negative log likelihood of positive amounts under a gamma distribution."""
+
     def check_labels(self, targets: Targets) -> None:
         super().check_labels(targets)
         require_labels(targets.lowest > 0, self.name, "labels above 0", targets, "reg:tweedie takes zeros.")

@@ -20,15 +20,15 @@ Slopes = Callable[[np.ndarray], np.ndarray]
 def bind_slopes(
     objective: Objective, targets: Targets, n_outputs: int, backend: Backend, offsets: Array | None = None
 ) -> Slopes:
-    """A function from each output's constant to its mean gradient, mean Hessian and mean size of a gradient.
+    """Return a function that gives the mean derivatives of the loss at constant margins. Collective, as is that.
 
-    The margins are the constants plus `offsets`, of shape (n_outputs, n_rows).
+    The function takes a constant for each output. It returns shape (3, n_outputs): the weighted means of the gradient,
+    the Hessian and the absolute gradient. The margins are the constants plus `offsets`, of shape (n_outputs, n_rows).
     """
-    xp, write_gradients, rows = backend.xp, objective.bind(targets, backend), WeightedRows(targets, backend)
-    margins, grad_hess = (
-        xp.empty((n_outputs, len(targets)), np.float64),
-        xp.empty((n_outputs, len(targets), 2), np.float32),
-    )
+    write_gradients = objective.bind(targets, backend)
+    rows = WeightedRows(targets, backend)
+    margins = backend.xp.empty((n_outputs, len(targets)), np.float64)
+    grad_hess = backend.xp.empty((n_outputs, len(targets), 2), np.float32)
     weights = to_host(rows.known_weights())[:n_outputs]
 
     def slopes(constants: np.ndarray) -> np.ndarray:
@@ -46,15 +46,17 @@ def bind_slopes(
 
 
 def find_root(slopes: Slopes, starts: list[float], output: int = 0) -> float:
-    """Stride downhill until the gradient turns, then close in. If it never turns, return the start.
+    """Return the margin of one output at which its mean gradient vanishes. The other outputs stay at their `starts`.
 
-    Plain Newton steps would fly off wherever the loss is nearly straight. Only `output` leaves its start.
+    It brackets the root with growing strides downhill, and then closes in by regula falsi, with bisection where that
+    stalls. Plain Newton steps would fly off wherever the loss is nearly straight. If the gradient never changes sign,
+    the result is the start.
     """
 
     def probe(margin: float) -> tuple[float, float, bool]:
-        gradient, hessian, size = slopes(np.array([*starts[:output], margin, *starts[output + 1 :]]))[
-            :, output
-        ].tolist()
+        constants = np.array(starts, np.float64)
+        constants[output] = margin
+        gradient, hessian, size = slopes(constants)[:, output].tolist()
         return gradient, hessian, abs(gradient) <= TOLERANCE * size < math.inf
 
     near = starts[output]
@@ -62,9 +64,8 @@ def find_root(slopes: Slopes, starts: list[float], output: int = 0) -> float:
     if is_root or not math.isfinite(near_gradient):
         return near
     longest = max(abs(near), 1.0)
-    stride = -math.copysign(
-        min(abs(near_gradient) / hessian, longest) if 0 < hessian < math.inf else longest, near_gradient
-    )
+    length = min(abs(near_gradient) / hessian, longest) if 0 < hessian < math.inf else longest
+    stride = -math.copysign(length, near_gradient)
     for _ in range(MAX_STRIDES):
         far = near + stride
         far_gradient, _, is_root = probe(far)
@@ -72,14 +73,15 @@ def find_root(slopes: Slopes, starts: list[float], output: int = 0) -> float:
             break
         if is_root:
             return far
-        near, near_gradient, stride = far, far_gradient, 4 * stride
+        near, near_gradient = far, far_gradient
+        stride *= 4
     else:
         return starts[output]
 
     trusts_secant = True
     for _ in range(MAX_REFINEMENTS):
-        share = near_gradient / (near_gradient - far_gradient)
-        middle = near + (far - near) * (share if trusts_secant and 0 < share <= 1 else 0.5)
+        fraction = near_gradient / (near_gradient - far_gradient)
+        middle = near + (far - near) * (fraction if trusts_secant and 0 < fraction <= 1 else 0.5)
         gradient, _, is_root = probe(middle)
         if is_root or (middle in (near, far) and not trusts_secant):
             break

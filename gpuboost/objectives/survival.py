@@ -1,4 +1,4 @@
-"""Censored times: Cox's proportional hazards, and the accelerated failure time model."""
+"""Objectives for censored times: Cox's proportional hazards, and the accelerated failure time (AFT) model."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -25,11 +25,16 @@ AFT_COST = 20
 
 
 class RiskSets:
-    """The rows from the latest time to the earliest; `gpuboost.objectives.formulas.cox` describes the arrays."""
+    """The rows sorted from the latest time to the earliest, so that each row's risk set is a prefix.
+
+    `gpuboost.objectives.formulas.cox` describes the arrays.
+    """
 
     def __init__(self, targets: Targets, backend: Backend) -> None:
-        xp, rows = backend.xp, WeightedRows(targets, backend)
-        self.backend, keys = backend, -abs(rows.labels[0])
+        xp = backend.xp
+        self.backend = backend
+        rows = WeightedRows(targets, backend)
+        keys = -abs(rows.labels[0])
         self.order = xp.argsort(keys, kind="stable")
         keys = keys[self.order]
         self.first_tied = xp.searchsorted(keys, keys, side="left")
@@ -38,7 +43,10 @@ class RiskSets:
         self.events = self.weights * (rows.labels[0][self.order] > 0)
 
     def hazards_and_risks(self, margins: Array) -> tuple[Array, Array]:
-        """For margins of shape (..., n_rows): each row's hazard, and the weighted sum of those up to each place."""
+        """Return each row's hazard, and the weighted sum of the hazards up to each place in `order`.
+
+        Both have the shape of `margins`, which is (..., n_rows).
+        """
         backend, n_rows = self.backend, len(self.order)
         hazards, risks = (backend.xp.empty(margins.shape, np.float64) for _ in range(2))
         backend.each(cox.take_hazard, Grid(margins.size, cost=1), margins, hazards)
@@ -49,7 +57,7 @@ class RiskSets:
 
 
 class Cox(LogLink):
-    """Predicts the hazard ratio."""
+    """Cox's partial likelihood. It predicts the hazard ratio. A label is a time, negated if it is censored."""
 
     @property
     def repeats_launches(self) -> bool:
@@ -73,21 +81,24 @@ class Cox(LogLink):
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         sets, n_rows = RiskSets(targets, backend), len(targets)
-        shares = backend.xp.empty((2, n_rows), np.float64)
+        event_terms = backend.xp.empty((2, n_rows), np.float64)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             hazards, risks = sets.hazards_and_risks(margins)
-            backend.each(cox.share_events, n_rows, risks, sets.last_tied, sets.events, n_rows, shares)
-            accumulate_lines(shares, backend)
+            backend.each(cox.share_events, n_rows, risks, sets.last_tied, sets.events, n_rows, event_terms)
+            accumulate_lines(event_terms, backend)
             layout = sets.order, sets.first_tied, sets.weights, sets.events
-            backend.each(cox.cox_gradients, n_rows, hazards, *layout, shares, n_rows, grad_hess)
+            backend.each(cox.cox_gradients, n_rows, hazards, *layout, event_terms, n_rows, grad_hess)
 
         return write_gradients
 
 
 @dataclasses.dataclass(frozen=True)
 class AcceleratedFailureTime(LogLink):
-    """`settings` holds the scale of the noise."""
+    """The likelihood of log(time) = margin + scale * noise. `settings` holds the scale.
+
+    The labels are exact times, or two columns with a lower and an upper bound.
+    """
 
     noise: int = aft.NORMAL
 
@@ -98,7 +109,8 @@ class AcceleratedFailureTime(LogLink):
         return True
 
     def configure(self, params: Mapping[str, Any]) -> Self:
-        scaled, noise = super().configure(params), NOISES[params.get("aft_loss_distribution") or "normal"]
+        scaled = super().configure(params)
+        noise = NOISES[params.get("aft_loss_distribution") or "normal"]
         # The other two losses run straight in a tail, where Newton steps have no bound.
         limit = {} if noise == aft.NORMAL else {"max_delta_step": LONGEST_STEP * max(scaled.settings[0], 1.0)}
         return dataclasses.replace(scaled, noise=noise, default_params=limit)
@@ -106,7 +118,7 @@ class AcceleratedFailureTime(LogLink):
     def check_labels(self, targets: Targets) -> None:
         if targets.n_columns > 2:
             raise ValueError(f"{self.name} needs exact times, or two columns of bounds; y has {targets.n_columns}.")
-        lower, upper = (targets.labels if targets.n_columns == 1 else targets.labels[index] for index in (0, 1))
+        lower, upper = (targets.labels, targets.labels) if targets.n_columns == 1 else targets.labels
         if bool(targets.xp.isnan(targets.labels).any()):
             raise ValueError(f"y contains NaN. For {self.name}, an unknown lower bound is 0 and an upper one inf.")
         require_labels(targets.lowest >= 0 and not bool((upper <= 0).any()), self.name, "times above 0", targets)
@@ -118,8 +130,9 @@ class AcceleratedFailureTime(LogLink):
         return 1
 
     def log_bounds(self, targets: Targets, backend: Backend) -> Array:
-        """Of shape (2, n_rows)."""
-        times = backend.xp.concatenate([WeightedRows(targets, backend).labels] * (2 // targets.n_columns))
+        """Return the logarithms of each time's lower and upper bound, as float64 of shape (2, n_rows)."""
+        labels = WeightedRows(targets, backend).labels
+        times = backend.xp.stack([labels[0], labels[-1]])  # an exact time is both of its bounds
         backend.each(aft.log_bound, times.size, times, times)
         return times
 

@@ -1,4 +1,4 @@
-"""Arrays on either side of the bus: NumPy's on the host, CuPy's on a GPU."""
+"""Helpers that treat NumPy arrays on the host and CuPy arrays on a GPU alike, and import CuPy only when needed."""
 
 import contextlib
 import importlib
@@ -17,10 +17,12 @@ MEMORY_ADVICE = "Use fewer rows or folds, or pass host arrays, which go to the G
 
 
 def on_gpu(array: Any) -> bool:
+    """Return whether the array, of any library, is in a GPU's memory."""
     return hasattr(array, "__cuda_array_interface__")
 
 
 def import_cupy() -> ModuleType:
+    """Import CuPy, or raise an `ImportError` that says how to install it."""
     try:
         return importlib.import_module("cupy")
     except ImportError as error:
@@ -28,12 +30,16 @@ def import_cupy() -> ModuleType:
 
 
 def namespace(array: Array) -> ModuleType:
-    """numpy or cupy, whichever the array belongs to."""
+    """Return the module `numpy` or `cupy`, whichever the array belongs to."""
     return import_cupy() if on_gpu(array) else np
 
 
 def device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
-    """CuPy computes on the current GPU, so work on an array goes inside this context."""
+    """Return a context in which the array's GPU is the current one. For a host array it does nothing.
+
+    CuPy computes on the current GPU, so all work on an array goes inside this context. Running out of GPU memory there
+    raises `OutOfMemoryError`.
+    """
     return _using(array.device) if on_gpu(array) else contextlib.nullcontext()
 
 
@@ -47,32 +53,41 @@ def _using(device: Any) -> Iterator[None]:
 
 
 def free_gpu_bytes(device: Any) -> int:
-    """What the driver and CuPy's own pool have left. Another allocator's pool, such as RMM's, counts as taken."""
+    """Return the bytes that the driver and CuPy's own pool have left.
+
+    Another allocator's pool, such as RMM's, counts as taken.
+    """
     return device.mem_info[0] + import_cupy().get_default_memory_pool().free_bytes()
 
 
 def ceil_div(count: Any, size: Any) -> Any:
-    """How many groups of `size` it takes to hold `count` things. Either may be an array."""
+    """Return `count / size` rounded up, in integer arithmetic. Either may be an array."""
     return (count + size - 1) // size
 
 
 def wait_for(array: Array) -> None:
-    """Return when the current stream of the array's GPU has done its work. A host array has none."""
+    """Block until the current stream of the array's GPU has done its work. A host array needs no wait."""
     if on_gpu(array):
         with array.device:
             import_cupy().cuda.get_current_stream().synchronize()
 
 
 def shape_of(data: Any) -> tuple[int, ...]:
+    """Return the shape of an array, a data frame or nested lists."""
     return tuple(data.shape if hasattr(data, "shape") else np.asarray(data).shape)
 
 
 def to_host(array: Array) -> np.ndarray:
+    """Copy a GPU array to the host. A host array is returned as it is."""
     return array.get() if on_gpu(array) else array
 
 
 def as_array(data: Any) -> Array:
-    """View any library's array as NumPy's or CuPy's, where it lives and without a copy."""
+    """View any library's array as a NumPy or CuPy array, on the device where it lives.
+
+    There is no copy, unless the input is a list, PyTorch's bfloat16, or has masked entries, which become missing
+    values.
+    """
     if getattr(data, "requires_grad", None) is True:
         data = data.detach()
     if not isinstance(data, np.ndarray) and str(getattr(data, "dtype", None)) == "torch.bfloat16":
@@ -109,24 +124,24 @@ def as_numbers(array: Array, name: str) -> Array:
 
 
 def float_type(dtype: np.dtype) -> np.dtype:
-    """float32 if it holds every value of `dtype`, else float64."""
+    """Return float32 if it holds every value of `dtype` exactly, and float64 otherwise."""
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
 def round_up(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """float64 thresholds in `dtype`, such that `x < threshold` keeps its outcome for every x of that type."""
+    """Round float64 thresholds up to `dtype`, so that `x < threshold` keeps its outcome for every x of that type."""
     with np.errstate(over="ignore"):
         nearest = values.astype(dtype)
         return np.where(nearest < values, np.nextafter(nearest, dtype.type(np.inf)), nearest)
 
 
 def count_values(indices: Array, weights: Array | None = None, min_length: int = 0) -> np.ndarray:
-    """`bincount` on the host. CuPy's takes no empty array."""
+    """Return `bincount` of the indices as a host array. Unlike CuPy's own, it takes an empty array."""
     if not len(indices):
         return np.zeros(min_length, np.int64 if weights is None else np.float64)
     return to_host(namespace(indices).bincount(indices, weights, minlength=min_length))
 
 
 def beside(array: Array, other: Array) -> Array:
-    """`array` on the side of the bus where `other` is."""
+    """Return `array` on the host if `other` is there, and on the current GPU if `other` is on a GPU."""
     return array.get() if on_gpu(array) and not on_gpu(other) else namespace(other).asarray(array)

@@ -7,11 +7,46 @@ from typing import NoReturn, Protocol
 
 
 class ParameterError(ValueError, TypeError):
-    """A parameter has an unknown name, a wrong type or a value out of range."""
+    """A parameter has an unknown name, a wrong type or a value out of range.
+
+    It is both a `ValueError` and a `TypeError`, so a handler for either catches it.
+
+    Attributes
+    ----------
+    args : tuple of (str,)
+        The message, which names the parameter and what it takes.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> try:
+    ...     gpuboost.Dataset([[0.0], [1.0]], [0, 1], max_bin=-1)
+    ... except gpuboost.ParameterError as error:
+    ...     print("max_bin" in str(error))
+    True
+    """
 
 
 class NoGpuError(RuntimeError, ValueError):
-    """CUDA was asked for, but this machine cannot run it."""
+    """CUDA was asked for, but this machine cannot run it.
+
+    It is both a `RuntimeError` and a `ValueError`. A fit with `device="auto"` uses the CPU instead of raising it.
+
+    Attributes
+    ----------
+    args : tuple of (str,)
+        The message, which says what is lacking.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> try:
+    ...     data = gpuboost.Dataset([[0.0], [1.0]], [0, 1], device="cuda:99")
+    ... except gpuboost.NoGpuError:
+    ...     data = gpuboost.Dataset([[0.0], [1.0]], [0, 1], device="cpu")
+    >>> data.n_rows
+    2
+    """
 
 
 class UnusableGpuError(NoGpuError):
@@ -19,11 +54,29 @@ class UnusableGpuError(NoGpuError):
 
 
 class OutOfMemoryError(MemoryError):
-    """A device has too little memory. The text has the bytes needed, the bytes free and what to lower."""
+    """A device has too little memory for the work. It is a `MemoryError`.
+
+    Attributes
+    ----------
+    args : tuple of (str,)
+        The message, which has the bytes needed, the bytes free and what to lower.
+
+    Examples
+    --------
+    Bin on a GPU if there is one, and on the host if the bins do not fit there:
+
+    >>> import gpuboost
+    >>> try:
+    ...     data = gpuboost.Dataset([[0.0], [1.0]], [0, 1], device="auto")
+    ... except gpuboost.OutOfMemoryError:
+    ...     data = gpuboost.Dataset([[0.0], [1.0]], [0, 1], device="cpu")
+    >>> data.n_rows
+    2
+    """
 
 
 class Device(Protocol):
-    """What an out-of-memory error reports of a backend."""
+    """The part of a backend that an out-of-memory error reports."""
 
     name: str
 

@@ -1,4 +1,4 @@
-"""Writing a file so that a reader, or a crash, never meets half of it."""
+"""Atomic file writes: neither a reader nor a crash ever meets half of a file."""
 
 import os
 import shutil
@@ -7,6 +7,10 @@ from pathlib import Path
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    """Write to a temporary file in the same folder, and then rename it to `path`.
+
+    An existing file keeps its permissions, and a symbolic link is followed.
+    """
     if os.path.exists(path):
         with open(path, "ab") as file:  # a rename alone would override a read-only file
             if not os.path.isfile(path):  # a pipe or a device must not be replaced

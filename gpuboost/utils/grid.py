@@ -1,4 +1,4 @@
-"""What `Backend.each` takes besides a plain count."""
+"""The index space over which `Backend.each` runs a formula in parallel."""
 
 import math
 from typing import Self
@@ -7,14 +7,18 @@ TYPICAL_COST = 4
 
 
 class Grid(int):
-    """A count of indices that knows its shape and its cost.
+    """A count of indices that also has a shape and a cost. `Backend.each` takes it in place of a plain count.
 
-    With a shape of (n_lines, width) the formula gets two indices, the line and the place in it. The CPU vectorises
-    along a line, which a formula that divided one index into two would prevent. `cost` is about the nanoseconds that
-    a core spends on an index; it decides how many threads are worth starting.
-
-    A formula that uses `gpuboost.formulas.teams` needs `team_steps`, about the length of its longest `team_range`.
-    From that a GPU decides how many threads share each index.
+    Attributes
+    ----------
+    shape : tuple of int
+        With (n_lines, width) the formula gets two indices: the line, and the position in it. The CPU vectorises along a
+        line, which a formula that divided one index into two would prevent.
+    cost : int
+        About the nanoseconds that a core spends on one index. It decides how many threads are worth starting.
+    team_steps : int or None
+        For a formula that uses `gpuboost.formulas.teams`, about the length of its longest `team_range`. From that a GPU
+        decides how many threads work on each index together.
     """
 
     shape: tuple[int, ...]

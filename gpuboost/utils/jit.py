@@ -1,4 +1,7 @@
-"""The ways in which this package hands a function to Numba."""
+"""Decorators that compile functions with Numba, and the naming that keeps Numba's disk cache valid.
+
+`formula` marks code that runs on both devices. `entry`, `inner`, `inlined` and `c_function` are for the CPU alone.
+"""
 
 import functools
 import hashlib
@@ -24,10 +27,13 @@ _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)
 
 @functools.cache
 def announce_compiling() -> None:
+    """Log, once in a process, why the first fit on a machine is slow."""
     logging.getLogger("gpuboost").warning("gpuboost is compiling kernels for this machine; later runs reuse them.")
 
 
 class _Announcer(event.Listener):
+    """Calls `announce_compiling` when Numba starts to compile one of this package's cached functions."""
+
     def on_start(self, started: event.Event) -> None:
         dispatcher = started.data["dispatcher"]
         if dispatcher.py_func.__qualname__.endswith(_SOURCE_DIGEST) and dispatcher.stats.cache_path:
@@ -51,7 +57,7 @@ def is_formula(value: Any) -> bool:
 
 
 def is_generated(function: Formula) -> bool:
-    """Whether it stems from a user's function. It then has no file that a cache could watch."""
+    """Return whether a formula was generated from a user's function. It then has no file that a cache could watch."""
     return not Path(function.__code__.co_filename).is_file()
 
 
@@ -78,7 +84,7 @@ def c_function(function: Callable[..., Any], signature: Any, variant: str = "", 
 
 
 def can_cache(function: Callable[..., Any]) -> bool:
-    """Numba raises if it finds no folder to write to, as in a read-only install with no home."""
+    """Return whether Numba finds a folder for its cache. A read-only install with no home folder has none."""
     try:
         FunctionCache(function)
     except RuntimeError:
@@ -87,6 +93,9 @@ def can_cache(function: Callable[..., Any]) -> bool:
 
 
 def named_for_cache(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
-    """Numba files its cache by name and watches only the function's own file, so the name covers the others."""
+    """Append the variant and a digest of the package's source to the function's name.
+
+    Numba files its cache by name and watches only the function's own file, so the name must cover the other files.
+    """
     function.__qualname__ += f"_{variant}_{_SOURCE_DIGEST}"
     return function

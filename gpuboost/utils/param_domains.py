@@ -1,4 +1,4 @@
-"""The sets of values that parameters take."""
+"""Domains, the sets of values that parameters take. `gpuboost.params` gives one to each parameter."""
 
 import math
 import numbers
@@ -12,7 +12,17 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Domain:
-    """The values that a parameter may take, and how to make one a plain Python value."""
+    """The values that a parameter may take. `first | second` is the union of two domains.
+
+    Attributes
+    ----------
+    text : str
+        The values in words, for error messages and `help`.
+    holds : function
+        Returns whether a value is in the domain.
+    convert : function
+        Turns such a value into plain Python, which a model file can store.
+    """
 
     text: str
     holds: Callable[[Any], bool]
@@ -27,7 +37,7 @@ class Domain:
 
 
 class Mask(list[int]):
-    """The indices at which a mask is true."""
+    """A boolean mask, kept as the indices at which it is true. `width` is the mask's length."""
 
     width: int
 
@@ -40,7 +50,7 @@ class Mask(list[int]):
 
 def _is_real(value: Any) -> bool:
     if isinstance(value, numbers.Integral):
-        return _is_integer(value) and int(value).bit_length() < 1024
+        return _is_integer(value) and int(value).bit_length() < 1024  # a larger one overflows float64
     return isinstance(value, numbers.Real) and math.isfinite(value)
 
 
@@ -49,10 +59,12 @@ def _is_integer(value: Any) -> bool:
 
 
 def integers(low: int, high: int) -> Domain:
+    """Return the domain of the integers from `low` to `high`, both included. A bool is not one of them."""
     return Domain(f"an integer from {low} to {high}", lambda value: _is_integer(value) and low <= value <= high, int)
 
 
 def reals(text: str, holds: Callable[[float], bool]) -> Domain:
+    """Return the domain of the finite numbers for which `holds` is true."""
     return Domain(text, lambda value: _is_real(value) and holds(value), float)
 
 
@@ -61,6 +73,8 @@ def one_of(*names: str) -> Domain:
 
 
 def lists_of(item: Domain, text: str, shortest: int = 0) -> Domain:
+    """Return the domain of the sequences, sets and arrays with at least `shortest` members, all from `item`."""
+
     def holds(value: Any) -> bool:
         is_sequence = isinstance(value, list | tuple | range | set) or getattr(value, "ndim", 0) > 0
         return is_sequence and len(value) >= shortest and all(map(item.holds, value))
@@ -69,6 +83,7 @@ def lists_of(item: Domain, text: str, shortest: int = 0) -> Domain:
 
 
 def dicts_of(key: Domain, item: Domain, text: str) -> Domain:
+    """Return the domain of the mappings whose keys are from `key` and whose values are from `item`."""
     return Domain(
         text,
         lambda value: isinstance(value, Mapping) and all(key.holds(k) and item.holds(v) for k, v in value.items()),

@@ -1,6 +1,7 @@
-"""Thresholds that part float64 values just as they part the values' float32 roundings.
+"""Thresholds that split float64 values exactly as they split the float32 roundings of those values.
 
-Such a threshold is an *edge*: the least float64 number that rounds to some float32 number.
+With them a model predicts alike whether X comes as float64 or has been rounded to float32. Such a threshold is called
+an *edge*: the least float64 number that rounds to some float32 number. "Singles" are float32 numbers.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ HALF_STEP_BIT = 1 << 28  # of a float64 number, the first that float32 lacks
 
 
 def edges_of(singles: np.ndarray) -> np.ndarray:
-    """For each float32 number, the least float64 number whose rounding reaches it."""
+    """Return for each float32 number the least float64 number whose rounding reaches it."""
     with np.errstate(over="ignore"):
         middles = 0.5 * np.nextafter(singles, np.float32(-np.inf)).astype(float) + 0.5 * singles.astype(float)
         is_reached = middles.astype(np.float32) >= singles
@@ -18,7 +19,7 @@ def edges_of(singles: np.ndarray) -> np.ndarray:
 
 
 def nearest_singles(thresholds: np.ndarray) -> np.ndarray:
-    """The nearest float32 numbers. An edge gives the one that it is the edge of."""
+    """Round thresholds to float32, with no negative zero. For an edge this undoes `edges_of`."""
     with np.errstate(over="ignore"):
         return thresholds.astype(np.float32) + np.float32(0)
 
@@ -28,22 +29,32 @@ def is_edge(thresholds: np.ndarray) -> np.ndarray:
 
 
 def nominal(thresholds: np.ndarray) -> np.ndarray:
-    """For people to read: an edge becomes its float32 number, unless a whole number lies between the two."""
+    """Return thresholds as they are shown to people.
+
+    An edge becomes its float32 number, which has fewer digits, unless a whole number lies between the two.
+    """
     singles = nearest_singles(thresholds).astype(float)
     return np.where(is_edge(thresholds) & (np.ceil(singles) == np.ceil(thresholds)), singles, thresholds)
 
 
 def move_to_edges(cuts: np.ndarray) -> None:
-    """Move quantiles that fell between two values with one rounding to that rounding's edge, unless they are crowded.
+    """Move each cut that lies between two values with the same float32 rounding to that rounding's edge, in place.
 
-    `cuts` has an ascending float64 row for each feature, padded with NaN.
+    A cut stays if a neighbour is within `CROWDED_STEPS` float32 steps, since the feature then needs float64's
+    precision.
+
+    Parameters
+    ----------
+    cuts : float64 array of shape (n_features, max_cuts)
+        Each row ascends, and is padded with NaN.
     """
     # The last bits tell nearly all edges at a tenth of the cost of `is_edge`.
-    is_odd = (cuts.view(np.int64) + 1 - HALF_STEP_BIT) & (2 * HALF_STEP_BIT - 1) > 2
-    rows, places = np.divmod(np.flatnonzero(is_odd & np.isfinite(cuts)), max(cuts.shape[1], 1))
+    is_off_edge = ((cuts.view(np.int64) + 1 - HALF_STEP_BIT) & (2 * HALF_STEP_BIT - 1)) > 2
+    rows, places = np.divmod(np.flatnonzero(is_off_edge & np.isfinite(cuts)), max(cuts.shape[1], 1))
     if len(rows):
-        own, singles = cuts[rows, places], nearest_singles(cuts[rows, places])
+        chosen = cuts[rows, places]
+        singles = nearest_singles(chosen)
         with np.errstate(all="ignore"):
-            gaps = np.fmin(*(np.abs(cuts[rows, (places + side) % cuts.shape[1]] - own) for side in (-1, 1)))
+            gaps = np.fmin(*(np.abs(cuts[rows, (places + side) % cuts.shape[1]] - chosen) for side in (-1, 1)))
             has_room = gaps > CROWDED_STEPS * np.abs(np.spacing(singles))
-        cuts[rows, places] = np.where(has_room, edges_of(singles), own)
+        cuts[rows, places] = np.where(has_room, edges_of(singles), chosen)

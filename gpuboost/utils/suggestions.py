@@ -1,4 +1,4 @@
-"""What an error offers in place of an unknown name."""
+""" "Did you mean ...?" hints for unknown names."""
 
 import difflib
 from collections.abc import Collection, Mapping
@@ -7,8 +7,11 @@ MIN_LIKENESS = 0.75  # below it, the nearest spelling is seldom what was meant
 
 
 def suggest(name: str, known: Collection[str], aliases: Mapping[str, str]) -> str:
-    """A sentence after a space, or nothing if there is no fair guess. `aliases` maps other libraries' names to ours."""
-    spellings = {alias: own for alias, own in aliases.items() if own in known} | {own: own for own in known}
+    """Return " Did you mean 'x'?" for the known name that is closest to `name`, or "" if none is close.
+
+    `aliases` maps other libraries' names to ours. An alias whose meaning is not among `known` gets no hint.
+    """
+    spellings = {alias: ours for alias, ours in aliases.items() if ours in known} | {ours: ours for ours in known}
     if name.lower() in aliases and name.lower() not in spellings:
         return ""
     found = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=MIN_LIKENESS)
@@ -16,5 +19,5 @@ def suggest(name: str, known: Collection[str], aliases: Mapping[str, str]) -> st
 
 
 def by_alias(spellings: Mapping[str, str]) -> dict[str, str]:
-    """From each of our names and its aliases, parted by spaces."""
-    return {alias: own for own, aliases in spellings.items() for alias in aliases.split()}
+    """Turn `{our_name: "alias other_alias"}` into `{alias: our_name}`."""
+    return {alias: ours for ours, aliases in spellings.items() for alias in aliases.split()}

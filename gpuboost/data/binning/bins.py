@@ -1,4 +1,4 @@
-"""Numeric features as columns of one byte a value."""
+"""The thresholds of numeric features, and dense features as columns of one-byte bins."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -10,12 +10,12 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.binning.parts import Part
 from gpuboost.data.input.tables import MAX_FEATURES, ROW_ALIGNMENT
 from gpuboost.formulas.cuts import MAX_BINS, restore_row
-from gpuboost.utils.arrays import Array, namespace, round_up
+from gpuboost.utils.arrays import Array, ceil_div, namespace, round_up
 from gpuboost.utils.grid import Grid
 
 STAND_IN_COLUMNS = 4096  # bounds the temporaries
 LOWER_MAX_BIN = "Lower max_bin."
-LEVEL = np.dtype([("feature", "i4"), ("rank", "i4"), ("value", "f8")])  # a value that has a bin to itself
+LEVEL = np.dtype([("feature", "i4"), ("position", "i4"), ("value", "f8")])  # a value that has a bin to itself
 
 
 class CutGroup(NamedTuple):
@@ -27,11 +27,11 @@ class CutGroup(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Cuts:
-    """A value's bin is the number of its column's thresholds at or below it.
+    """The thresholds of all numeric features. A value's bin is the number of its column's thresholds at or below it.
 
-    A feature with more than 256 bins has several adjacent columns, each with the next run of its thresholds. Together
-    they offer the same splits in the same order. If a feature has missing values, each of its columns has -inf as its
-    first threshold, which leaves bin 0 to them alone.
+    A feature with more than 256 bins is *widened*: it has several adjacent columns, each with the next run of its
+    thresholds. Together they offer the same splits in the same order. If a feature has missing values, each of its
+    columns has -inf as its first threshold, which leaves bin 0 to them alone.
     """
 
     features: np.ndarray  # int32 (n_columns,), ascending
@@ -40,11 +40,15 @@ class Cuts:
 
     @staticmethod
     def in_columns(groups: Sequence[CutGroup], has_missing: np.ndarray, levels: np.ndarray) -> "Cuts":
-        """From the thresholds of each numeric feature."""
+        """Lay out each numeric feature's thresholds in as many columns as they need.
+
+        `has_missing` has shape (n_features,). `levels` is the result of `list_levels`.
+        """
         runs = [run for group in groups for run in _split_into_runs(group, has_missing)]
         features = np.concatenate([np.empty(0, np.int32), *(run.features for run in runs)]).astype(np.int32)
         check_column_count(len(features), LOWER_MAX_BIN)
-        thresholds, start = np.full((len(features), MAX_BINS), np.nan), 0
+        thresholds = np.full((len(features), MAX_BINS), np.nan)
+        start = 0
         places = np.argsort(features, kind="stable").argsort()  # a feature's runs stay in their order
         for run in runs:
             first = int(has_missing[run.features[0]])
@@ -56,6 +60,7 @@ class Cuts:
 
     @property
     def has_missing(self) -> np.ndarray:
+        """Whether each column keeps bin 0 for missing values."""
         return self.thresholds[:, 0] == -np.inf
 
     @property
@@ -65,21 +70,27 @@ class Cuts:
 
     @property
     def continues(self) -> np.ndarray:
-        """Whether a column has the feature of the one before it."""
+        """Whether each column has the same feature as the one before it."""
         return np.diff(self.features, prepend=-1) == 0
 
     @property
     def is_widened(self) -> bool:
+        """Whether some feature has several columns."""
         return bool(self.continues.any())
 
     @property
     def own_bins(self) -> np.ndarray:
         """Each column's first bin for values that no earlier column tells apart better."""
-        return (self.continues * (1 + self.has_missing)).astype(np.int32)
+        return np.where(self.continues, 1 + self.has_missing, 0).astype(np.int32)
 
     def stand_ins(self, dtype: np.dtype) -> np.ndarray:
-        """A bin's one value if that is known, else its middle, or the inner edge of an outer one."""
-        stand_ins, later = np.empty(self.thresholds.shape, dtype), np.flatnonzero(self.continues)
+        """Return a representative value for each bin, of shape (n_columns, 256).
+
+        It is the bin's only value if that is known. Otherwise it is the bin's middle, or the inner edge of an outer
+        bin.
+        """
+        stand_ins = np.empty(self.thresholds.shape, dtype)
+        later = np.flatnonzero(self.continues)
         shared_bins = self.has_missing[later].astype(int)  # each is also the last bin of the column before
         last_edges = np.full(len(stand_ins), np.nan)
         last_edges[later - 1] = self.thresholds[later, shared_bins]
@@ -95,7 +106,7 @@ class Cuts:
             inside = np.where((lower <= middle) & (middle < upper) & ~is_lowest, middle, edge)
             stand_ins[window] = np.where(np.isnan(inside), 0, inside)  # the only value of a constant feature
         columns = np.searchsorted(self.features, self.levels["feature"])
-        stand_ins[columns, self.levels["rank"] + self.has_missing[columns]] = self.levels["value"]
+        stand_ins[columns, self.levels["position"] + self.has_missing[columns]] = self.levels["value"]
         stand_ins[self.has_missing, 0] = np.nan
         stand_ins[later, shared_bins] = stand_ins[later - 1, -1]
         return stand_ins
@@ -103,15 +114,21 @@ class Cuts:
 
 @dataclasses.dataclass(frozen=True)
 class Bins(Cuts):
+    """Binned rows, with the thresholds that made them."""
+
     columns: Array  # uint8 (n_columns, n_rows rounded up to 32)
 
     def select(self, rows: Array) -> Self:
+        """Return the bins of these rows."""
         xp = namespace(self.columns)
         padded = xp.concatenate([rows, xp.zeros(-len(rows) % ROW_ALIGNMENT, rows.dtype)])
         return dataclasses.replace(self, columns=xp.take(self.columns, padded, axis=1))
 
     def restore(self, rows: Array, n_features: int, dtype: np.dtype, backend: Backend) -> Array:
-        """Values of shape (len(rows), n_features), whose numeric features have stand-ins for their bins."""
+        """Return values of shape (len(rows), n_features) that fall in these rows' bins.
+
+        Numeric features get their bins' `stand_ins`. The other features are left for the caller to fill.
+        """
         values = backend.xp.empty((len(rows), n_features), dtype)
         if len(self.features):
             tables = map(backend.put, (self.features, self.own_bins, self.stand_ins(dtype)))
@@ -121,10 +138,11 @@ class Bins(Cuts):
 
 
 class BinWriter:
-    """Bins dense parts, one after another."""
+    """Bins dense parts: `add` each in order, and then `finish`."""
 
     def __init__(self, cuts: Cuts, n_rows: int, backend: Backend) -> None:
-        self.cuts, self.backend, self.n_written = cuts, backend, 0
+        self.cuts, self.backend = cuts, backend
+        self.n_written = 0
         self.columns = allocate_columns(len(cuts.features), n_rows, cuts.is_widened, LOWER_MAX_BIN, backend)
         self._placed: dict[np.dtype, tuple[Array, Array]] = {}
 
@@ -149,9 +167,13 @@ class BinWriter:
 
 
 def _split_into_runs(group: CutGroup, has_missing: np.ndarray) -> Iterator[CutGroup]:
-    """Groups whose thresholds fit one column. In each, all features have missing values or none has."""
-    for misses in (False, True):
-        chosen, length = np.flatnonzero(has_missing[group.features] == misses), MAX_BINS - 1 - misses
+    """Split a group into groups whose thresholds fit one column.
+
+    In each of them, either all features have missing values or none has.
+    """
+    for with_missing in (False, True):
+        chosen = np.flatnonzero(has_missing[group.features] == with_missing)
+        length = MAX_BINS - 2 if with_missing else MAX_BINS - 1
         for start in range(0, group.cuts.shape[1], length):
             if start:
                 chosen = chosen[~np.isnan(group.cuts[chosen, start])]
@@ -160,12 +182,15 @@ def _split_into_runs(group: CutGroup, has_missing: np.ndarray) -> Iterator[CutGr
 
 
 def list_levels(features: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`values` has an ascending row for each feature, padded with NaN."""
+    """Return a `LEVEL` record for each distinct value of these features.
+
+    `values` has an ascending row for each feature, padded with NaN.
+    """
     is_new = ~np.isnan(values)
     is_new[:, 1:] &= values[:, 1:] != values[:, :-1]
     rows = np.repeat(np.arange(len(values)), is_new.sum(axis=1))
-    ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    return np.rec.fromarrays([features[rows], ranks, values[is_new] + 0.0], dtype=LEVEL)
+    positions = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    return np.rec.fromarrays([features[rows], positions, values[is_new] + 0.0], dtype=LEVEL)
 
 
 def check_column_count(n_columns: int, advice: str) -> None:
@@ -174,11 +199,10 @@ def check_column_count(n_columns: int, advice: str) -> None:
 
 
 def allocate_columns(n_columns: int, n_rows: int, is_widened: bool, advice: str, backend: Backend) -> Array:
-    """Room for bins. If features have been widened to several columns, first check that a fit can hold them."""
-    stride = -(-n_rows // ROW_ALIGNMENT) * ROW_ALIGNMENT
-    if is_widened and (needed := 2 * n_columns * stride) > (
-        room := backend.available_bytes(needed)
-    ):  # a fit adds a copy
+    """Allocate uninitialised bins. If features are widened, first check that a fit has the memory for them."""
+    stride = ceil_div(n_rows, ROW_ALIGNMENT) * ROW_ALIGNMENT
+    needed = 2 * n_columns * stride  # a fit adds a copy
+    if is_widened and (room := backend.available_bytes(needed)) < needed:
         raise MemoryError(
             f"{n_rows} rows in {n_columns} columns of 256 bins need {needed:,} bytes, but {backend.name} has room for "
             f"{room:,}. {advice}"

@@ -1,4 +1,4 @@
-"""Binning the stored entries of sparse columns."""
+"""Formulas that bin the stored entries of sparse columns, and unpack them for sorting."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ HALVES = (128, 64, 32, 16, 8, 4, 2, 1)
 
 @formula
 def bin_entry(entry: int, columns: np.ndarray, values: np.ndarray, thresholds: np.ndarray, bins: np.ndarray) -> None:
-    """Count the float64 thresholds of the entry's column that are at or below its value."""
+    """Find one entry's bin by binary search: the number of its column's float64 thresholds at or below its value."""
     value = np.float64(values[entry])
     first = int(columns[entry]) * MAX_BINS
     found = 0

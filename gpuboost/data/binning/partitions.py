@@ -1,4 +1,4 @@
-"""A worker's partitions of X as one table, with no copy of their values."""
+"""A worker's partitions of a distributed X, presented as one table with no copy of their values."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import stack
 from gpuboost.comm.row_layout import ClusterLayout
 from gpuboost.data.binning.batches import merge_seen_categories
-from gpuboost.data.binning.parts import Part, make_part
+from gpuboost.data.binning.parts import Part, make_part, rows_between
 from gpuboost.data.input.categories import Categories
 from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.tables import Table, check_size
@@ -19,28 +19,34 @@ from gpuboost.utils.arrays import Array, beside, device_of, to_host
 
 @dataclasses.dataclass(frozen=True)
 class Partitions(Table):
-    """Its own `values` are on the host and have no rows. They and its labels describe all workers' partitions."""
+    """A table whose rows are in the `tables` of several workers.
 
-    tables: Sequence[Table] = dataclasses.field(kw_only=True)  # each with its own labels
+    Its own `values` are on the host and have no rows. They and its `categories` describe all workers' partitions.
+    """
+
+    tables: Sequence[Table] = dataclasses.field(kw_only=True)  # each with its own categories
     row_layout: ClusterLayout = dataclasses.field(kw_only=True)  # type: ignore[misc]
 
     @classmethod
     def of(cls, tables: Sequence[Table], row_layout: ClusterLayout) -> "Partitions":
-        headings = row_layout.allgather_partitions([_heading(table) for table in tables])
+        """Check that all workers' partitions have the same columns, and wrap this worker's. Collective."""
+        headers = row_layout.allgather_partitions([_header(table) for table in tables])
         # A partition with no rows may not know the types of its columns.
-        first, *others = [headings[index] for index in np.flatnonzero(row_layout.sizes)] or headings[:1]
-        labelled, dtype, traits = merge_seen_categories({}, first, is_first=True), first.dtype, first.traits or {}
+        first, *others = [headers[index] for index in np.flatnonzero(row_layout.sizes)] or headers[:1]
+        seen = merge_seen_categories({}, first, is_first=True)
+        dtype = first.dtype
+        traits = first.traits or {}
         for header in others:
             if _form(header) != _form(first):
                 raise ValueError("All partitions of X must have the same columns, and be all dense or all sparse.")
-            labelled, dtype = (
-                merge_seen_categories(labelled, header, is_first=False),
+            seen, dtype = (
+                merge_seen_categories(seen, header, is_first=False),
                 np.promote_types(dtype, header.dtype),
             )
             traits = merge_traits(traits, header.traits, header.describe)
         values = first.values.moved(to_host, dtype) if first.is_sparse else first.values.astype(dtype)
-        categories = [labelled.get(feature) for feature in range(values.shape[1])]
-        whole = cls(values, first.names, categories if labelled else None, traits, tables=tables, row_layout=row_layout)
+        categories = [seen.get(feature) for feature in range(values.shape[1])]
+        whole = cls(values, first.names, categories if seen else None, traits, tables=tables, row_layout=row_layout)
         whole.check_kinds(whole.schema)
         return whole
 
@@ -66,22 +72,28 @@ class Partitions(Table):
         return dataclasses.replace(self, categories=categories, tables=tables)
 
     def pick(self, rows: Array | None) -> Iterator[tuple[Table, Array | None]]:
-        """Each table that has some of `rows`, and where in it they are. Those of a table come before the next's."""
+        """Yield each partition that has some of `rows`, with their indices in it, or every one with None.
+
+        The rows of a partition must come before those of the next.
+        """
         rows, starts = None if rows is None else to_host(rows), self.row_layout.local_starts
         for index, table in enumerate(self.tables):
             if rows is None:
-                yield from [(table, None)] if table.n_rows else []
-            elif len(own := rows[slice(*np.searchsorted(rows, starts[index : index + 2]))] - starts[index]):
+                if table.n_rows:
+                    yield table, None
+                continue
+            picked = rows_between(rows, starts[index], starts[index + 1])
+            if len(picked):
                 with device_of(table.location):
-                    own = beside(own, table.location)
-                yield table, own
+                    picked = beside(picked, table.location)
+                yield table, picked
 
     def blocks(
         self, backend: Backend, rows: Array | None = None, extra: int = 0, for_kernels: bool = False
     ) -> Iterator[tuple[int, Array]]:
         first = 0
-        for table, own in self.pick(rows):
-            for _, block in table.blocks(backend, own, extra, for_kernels):
+        for table, picked in self.pick(rows):
+            for _, block in table.blocks(backend, picked, extra, for_kernels):
                 yield first, block
                 first += len(block)
 
@@ -94,15 +106,16 @@ class PartitionSource:
     def __init__(self, partitions: Partitions, rows: Array | None, backend: Backend) -> None:
         self.header: Table = partitions
         self._partitions, self._backend = partitions, backend
-        self._parts = [make_part(table, own, backend) for table, own in partitions.pick(rows)]
+        self._parts = [make_part(table, picked, backend) for table, picked in partitions.pick(rows)]
 
     def parts(self) -> list[Part]:
         return self._parts
 
     def sample(self, rows: Array) -> Part:
+        """Gather the chosen rows of all workers into one part. Collective."""
         header = self._partitions
-        own = [_on_host(table, picked) for table, picked in header.pick(rows)]
-        pieces = [header.values, *(piece for pieces in header.row_layout.allgather(own) for piece in pieces)]
+        local = [_on_host(table, picked) for table, picked in header.pick(rows)]
+        pieces = [header.values, *(piece for pieces in header.row_layout.allgather(local) for piece in pieces)]
         return make_part(Table((stack if header.is_sparse else np.concatenate)(pieces), None), None, self._backend)
 
 
@@ -112,11 +125,12 @@ def _on_host(table: Table, rows: Array | slice) -> Array:
         return values.moved(to_host) if table.is_sparse else to_host(values).astype(table.dtype)
 
 
-def _heading(table: Table) -> Table:
-    """One label of a feature is enough to show that it has some."""
-    categories = table.categories and [None if labels is None else labels[:1] for labels in table.categories]
+def _header(table: Table) -> Table:
+    """Return a table's columns with no rows. One category is enough to show that a feature is categorical."""
+    categories = table.categories and [None if known is None else known[:1] for known in table.categories]
     return Table(_on_host(table, slice(0)), table.names, categories, table.traits)
 
 
 def _form(table: Table) -> tuple[object, ...]:
+    """Return what all partitions must have in common."""
     return table.names, table.values.shape[1], table.is_sparse

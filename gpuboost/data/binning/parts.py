@@ -1,4 +1,4 @@
-"""What binning reads: a source of parts, each some rows of one dense or sparse table."""
+"""The interface through which binning reads its rows: a `Source` of parts, each some rows of one table."""
 
 import dataclasses
 import functools
@@ -16,23 +16,30 @@ from gpuboost.utils.grid import Grid
 
 
 class DensePart:
+    """Some rows of a dense table, or all if `rows` is None. Its methods return arrays on the backend's device."""
+
     def __init__(self, table: Table, rows: Array | None, backend: Backend) -> None:
         self.table, self.rows, self.backend = table, rows, backend
         self.n_rows = table.n_rows if rows is None else len(rows)
 
     def summarise(self, window: slice, summary: Summary, max_bin: int) -> None:
+        """Add the values of the features in `window` to their summary."""
         for _, block in Table(self.table.values[:, window], None).blocks(self.backend, self.rows, for_kernels=True):
             self.backend.summarise(block, summary, max_bin)
 
     def column(self, feature: int) -> Array:
+        """Return one feature's values, of shape (n_rows,)."""
         return self.table.prepare(self._pick(self.table.values[:, feature]), self.backend)
 
     def values_to_cut(self, feature: int, n_joining: int) -> Array:
-        """The feature's values, or fewer that get the same cuts when up to `n_joining` others join them."""
+        """Return the feature's values, or fewer that get the same cuts when up to `n_joining` others join them."""
         return self.column(feature)
 
     def strips(self, features: np.ndarray, n_joining: int, max_values: int) -> Iterator[tuple[np.ndarray, Array]]:
-        """Some of `features` at a time, with a row of `values_to_cut` for each, in which NaN counts for nothing."""
+        """Yield some of `features` at a time, with a matrix that has a row of `values_to_cut` for each.
+
+        NaN in the matrix counts for nothing. `max_values` bounds the matrix's size.
+        """
         width = max(max_values // self.n_rows, 1)
         for group in np.split(features, np.flatnonzero(np.diff(features // width)) + 1):
             values = self.table.prepare(self._pick(self.table.values[:, group[0] : group[-1] + 1]), self.backend)
@@ -44,7 +51,7 @@ class DensePart:
 
 
 class SparsePart:
-    """Its methods mean what those of `DensePart` do."""
+    """Some rows of a sparse table. Its methods mean what those of `DensePart` do."""
 
     def __init__(self, table: Table, rows: Array | None, backend: Backend) -> None:
         self.table, self.rows, self.backend = table, rows, backend
@@ -54,12 +61,13 @@ class SparsePart:
 
     @functools.cached_property
     def columns(self) -> SparseMatrix:
-        """They stay where the table is, and go to the backend in blocks."""
+        """The rows as CSC columns. They stay where the table is, and go to the backend in blocks."""
         with device_of(self.table.location):
             columns = (self.table.values if self.rows is None else self.table.values[self.rows]).transpose()
         return columns.moved(self.backend.put) if self.table.is_on_gpu else columns
 
     def blocks(self, features: slice | np.ndarray) -> Iterator[tuple[int, SparseMatrix]]:
+        """Yield blocks of these features' columns on the backend's device, each with the index of its first."""
         chosen = features if isinstance(features, slice) else beside(features, self.columns.starts)
         for first, block in self.columns[chosen].blocks(block_bytes(self.backend) // 4):
             yield first, block.moved(self.backend.put)
@@ -75,11 +83,13 @@ class SparsePart:
         return self.backend.put(self.columns.dense_row(feature, np.nan if self.absent_is_missing else 0.0))
 
     def values_to_cut(self, feature: int, n_joining: int) -> Array:
-        xp, stored = self.backend.xp, self.backend.put(self.columns[feature : feature + 1].values)
+        xp = self.backend.xp
+        stored = self.backend.put(self.columns[feature : feature + 1].values)
         return xp.concatenate([stored, xp.zeros(int(self._size(len(stored), n_joining)) - len(stored), stored.dtype)])
 
     def strips(self, features: np.ndarray, n_joining: int, max_values: int) -> Iterator[tuple[np.ndarray, Array]]:
-        backend, sizes = self.backend, self._size(self.columns.lengths, n_joining)
+        backend = self.backend
+        sizes = self._size(self.columns.lengths, n_joining)
         longest_first = features[np.argsort(-sizes[features], kind="stable")]
         while len(longest_first):
             width = max(int(sizes[longest_first[0]]), 1)
@@ -91,7 +101,10 @@ class SparsePart:
             yield group, strip
 
     def _size(self, n_stored: Array, n_joining: int) -> Array:
-        """Bins never part equal values, so once the zeros outnumber all other values, more of them move no cut."""
+        """Return how many of a column's values, stored ones and then zeros, are enough to choose its cuts.
+
+        Bins never separate equal values, so once the zeros outnumber all other values, more of them move no cut.
+        """
         return n_stored if self.absent_is_missing else np.minimum(self.n_rows, 2 * n_stored + n_joining + 2)
 
 
@@ -99,22 +112,29 @@ type Part = DensePart | SparsePart
 
 
 def make_part(table: Table, rows: Array | None, backend: Backend) -> Part:
-    """`rows` picks rows, and may repeat them."""
+    """Return the dense or sparse part that has these rows of the table. They may repeat; None means all."""
     with device_of(table.location):
         rows = None if rows is None else beside(rows, table.location)
     return (SparsePart if table.is_sparse else DensePart)(table, rows, backend)
 
 
-class Source(Protocol):
-    """The rows that count, which may be read many times."""
+def rows_between(rows: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Return those of the ascending `rows` from `start` to before `stop`, counted from `start`."""
+    first, last = np.searchsorted(rows, [start, stop])
+    return rows[first:last] - start
 
-    header: Table  # has the source's names, width and type, and labels wherever any part does
+
+class Source(Protocol):
+    """The rows to bin, which may be read many times."""
+
+    header: Table  # has the source's names, width and type, and categories wherever any part does
     order: Array | None  # where each row of the targets is among the rows of the parts, if not in their order
 
-    def parts(self) -> Iterable[Part]: ...
+    def parts(self) -> Iterable[Part]:
+        """Return the parts in order, for one more pass."""
 
     def sample(self, rows: Array) -> Part:
-        """Some rows in any order, numbered as the user gave them."""
+        """Return one part with these rows, in any order. They are numbered as the user gave them."""
 
 
 class WholeTable:
@@ -123,7 +143,8 @@ class WholeTable:
     order = None
 
     def __init__(self, table: Table, rows: Array | None, backend: Backend) -> None:
-        self.header, self._backend = table.put_if_room(backend), backend  # binning reads it more than once
+        self.header = table.put_if_room(backend)  # binning reads it more than once
+        self._backend = backend
         self._part = make_part(self.header, rows, backend)
 
     def parts(self) -> Iterable[Part]:

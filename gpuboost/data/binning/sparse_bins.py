@@ -1,4 +1,8 @@
-"""The bins of a sparse table. Most columns list only their rows outside the common bin, that of an absent entry."""
+"""The bins of a sparse table.
+
+A column's *common bin* is that of an absent entry. Most columns list only their rows outside it; those with many such
+rows are stored densely.
+"""
 
 import dataclasses
 from typing import Self
@@ -21,18 +25,19 @@ DENSE_ONE_IN = 4  # a column is dense if more than one row in this many is outsi
 
 @dataclasses.dataclass(frozen=True)
 class MixedBins(Bins):
-    """`columns` has only the dense columns, of which there is at least one."""
+    """Bins with some columns dense and the others sparse. `columns` has only the dense ones, at least one."""
 
     listed: SparseMatrix  # a line of uint8 bins for each of the others
     is_dense: np.ndarray  # (n_columns,)
     common_bins: np.ndarray  # uint8 (n_columns,)
 
     def for_grower(self, backend: Backend) -> SparseBins | None:
+        """Return the sparse columns on the backend's device, or None if all columns are dense."""
         arrays = self.listed.starts, self.listed.indices, self.listed.values, self.common_bins[~self.is_dense]
         return SparseBins(*map(backend.put, arrays)) if len(self.listed) else None
 
     def select(self, rows: Array) -> Self:
-        """No row may come twice."""
+        """Return the bins of these rows. No row may come twice."""
         xp = namespace(rows)
         renumbered = xp.full(self.listed.width, -1, np.int32)
         renumbered[rows] = xp.arange(len(rows), dtype=np.int32)
@@ -46,39 +51,45 @@ class MixedBins(Bins):
         return dataclasses.replace(super().select(rows), listed=listed)
 
     def restore(self, rows: Array, n_features: int, dtype: np.dtype, backend: Backend) -> SparseMatrix:
-        by_row, stand_ins = self.select(rows)._by_row(backend), self.stand_ins(dtype)
+        """Return sparse rows whose values fall in these rows' bins, as `Bins.restore` does for dense ones."""
+        by_row = self.select(rows)._by_row(backend)
+        stand_ins = self.stand_ins(dtype)
         features = backend.put(self.features)
         if self.is_widened:
             # Where the common bin is the missing one, a value has an entry in every column, even those above it.
             min_bins = backend.put(np.where(self.common_bins == 0, self.own_bins, 0))
             by_row = by_row.keep(by_row.values >= min_bins[by_row.indices])
             by_row = by_row.keep(self._is_decisive(by_row, features, backend))
-        fills, telling = np.zeros(n_features, dtype), np.flatnonzero(self.common_bins >= self.own_bins)
+        fills = np.zeros(n_features, dtype)
+        telling = np.flatnonzero(self.common_bins >= self.own_bins)
         fills[self.features[telling]] = stand_ins[telling, self.common_bins[telling]]  # a feature's last one stays
         values = backend.put(stand_ins)[by_row.indices, by_row.values]
         return SparseMatrix(by_row.starts, features[by_row.indices], values, n_features, backend.put(fills))
 
     def _by_row(self, backend: Backend) -> SparseMatrix:
-        """Each row's columns outside their common bins."""
+        """Return as CSR rows the bins that are not their column's common bin."""
         dense, common = self.columns[:, : self.listed.width], backend.put(self.common_bins[self.is_dense])
         lines = stack([SparseMatrix.from_dense(dense, dense != common[:, None]), self.listed])
         return lines[backend.put(find_places(self.is_dense))].transpose()
 
     def _is_decisive(self, by_row: SparseMatrix, features: Array, backend: Backend) -> Array:
-        """Of a row's entries for one feature, the one furthest from the common bin says where the value lies."""
-        xp, owners, own_features = backend.xp, by_row.owners(), features[by_row.indices]
+        """Mark, among a row's entries for one widened feature, the entry that says where the value lies.
+
+        It is the one furthest from the common bin.
+        """
+        xp, owners, entry_features = backend.xp, by_row.owners(), features[by_row.indices]
         is_new = xp.ones(len(owners) + 1, bool)
-        is_new[1:-1] = (owners[1:] != owners[:-1]) | (own_features[1:] != own_features[:-1])
+        is_new[1:-1] = (owners[1:] != owners[:-1]) | (entry_features[1:] != entry_features[:-1])
         return xp.where(by_row.values < backend.put(self.common_bins)[by_row.indices], is_new[:-1], is_new[1:])
 
 
 def find_places(is_dense: np.ndarray) -> np.ndarray:
-    """Each column's index when the dense ones come first."""
+    """Return each column's index in an order that has the dense ones first."""
     return np.argsort(~is_dense, kind="stable").argsort().astype(np.int32)
 
 
 class SparseBinWriter:
-    """Bins sparse parts, one after another."""
+    """Bins sparse parts: `add` each in order, and then `finish`."""
 
     def __init__(
         self, cuts: Cuts, n_rows: int, backend: Backend, absent: float = 0.0, row_layout: RowLayout = LOCAL
@@ -87,7 +98,7 @@ class SparseBinWriter:
         self.common_bins = (cuts.thresholds <= absent).sum(axis=1).astype(np.uint8)
         self._placed = backend.put(cuts.thresholds), backend.put(self.common_bins)
         self._by_row: list[SparseMatrix] = []
-        self._by_column: SparseMatrix | None = None  # a part that has all the rows need not be turned twice
+        self._by_column: SparseMatrix | None = None  # a part that has all the rows need not be transposed twice
 
     def add(self, part: Part) -> None:
         assert isinstance(part, SparsePart)
@@ -100,12 +111,14 @@ class SparseBinWriter:
             self._by_row.append(lines.transpose())
 
     def _bin(self, first: int, block: SparseMatrix) -> SparseMatrix:
+        """Bin a block of columns that begins with column `first`, and drop the entries in their common bin."""
         thresholds, common_bins = (array[first:] for array in self._placed)
         owners, bins = block.owners(), self.backend.xp.empty(len(block.values), np.uint8)
         self.backend.each(bin_entry, Grid(len(bins), cost=8), owners, block.values, thresholds, bins)
         return dataclasses.replace(block, values=bins).keep(bins != common_bins[owners])
 
     def finish(self) -> MixedBins:
+        """Choose the columns to store densely, alike on all workers, and return the bins. Collective."""
         backend, lines = self.backend, self._by_column
         if lines is None:
             lines = stack(self._by_row)

@@ -1,4 +1,4 @@
-"""Tells text that is plainly damaged numbers, or dates, from codes such as postcodes.
+"""Refuses a text column that plainly holds numbers or dates which failed to parse. Codes such as postcodes pass.
 
 As categories such values would lose their order, and each new value would count as missing.
 """
@@ -25,35 +25,45 @@ _DATE = "|".join([*map("[-/., ]{1,2}".join, _DATES), r"\d\d?/\d\d?/\d\d"])
 DATE = re.compile(rf"\s*({_DATE})([T, ]+\d\d?:\d\d.*)?\s*", re.I)
 
 
-def check_undamaged(labels: list[str], name: str) -> None:
-    """`labels` are the distinct values of a text column."""
-    max_strays = max(MAX_STRAYS, STRAY_FRACTION * len(labels))
-    _check_numbers(labels, max_strays, name)
-    _check_dates(labels, max_strays, name)
+def check_undamaged(texts: list[str], name: str) -> None:
+    """Raise `ValueError` if `texts`, the distinct values of a text column, look like numbers or dates."""
+    max_strays = max(MAX_STRAYS, STRAY_FRACTION * len(texts))
+    _check_numbers(texts, max_strays, name)
+    _check_dates(texts, max_strays, name)
 
 
-def _check_dates(labels: list[str], max_strays: float, name: str) -> None:
-    others = list(itertools.islice(itertools.filterfalse(DATE.fullmatch, labels), int(max_strays) + 1))
-    if len(others) <= max_strays and len(labels) - len(others) >= MIN_CLEAN:
+def _check_dates(texts: list[str], max_strays: float, name: str) -> None:
+    others = list(itertools.islice(itertools.filterfalse(DATE.fullmatch, texts), int(max_strays) + 1))
+    if len(others) <= max_strays and len(texts) - len(others) >= MIN_CLEAN:
         raise ValueError(
-            f"In X, {name} holds dates as text, such as {next(filter(DATE.fullmatch, labels))!r}. Convert it to times, "
+            f"In X, {name} holds dates as text, such as {next(filter(DATE.fullmatch, texts))!r}. Convert it to times, "
             f"with pandas.to_datetime or with the parse_dates of read_csv. {AS_CODES}"
         )
 
 
-def _check_numbers(labels: list[str], max_strays: float, name: str) -> None:
-    wholes = list(filter(str.isdecimal, labels))
+def _check_numbers(texts: list[str], max_strays: float, name: str) -> None:
+    """Raise `ValueError` if there are many numbers, and at most `max_strays` words that are neither numbers nor blanks.
+
+    Text that is all clean integers passes, since it may well be codes.
+    """
+    wholes = list(filter(str.isdecimal, texts))
     decimals, formatted, blanks, strays = (list[str]() for _ in range(4))
-    for label in labels if len(wholes) < len(labels) else ():
-        if not label.isdecimal():
-            patterns = (CLEAN, decimals), (FORMATTED, formatted), (BLANK, blanks)
-            next((found for pattern, found in patterns if pattern.fullmatch(label)), strays).append(label)
+    for text in itertools.filterfalse(str.isdecimal, texts):
+        if CLEAN.fullmatch(text):
+            decimals.append(text)
+        elif FORMATTED.fullmatch(text):
+            formatted.append(text)
+        elif BLANK.fullmatch(text):
+            blanks.append(text)
+        else:
+            strays.append(text)
             if len(strays) > max_strays:
                 return
-    odd, numbers = strays + blanks + formatted, wholes + decimals + formatted
+    odd = strays + blanks + formatted
+    numbers = wholes + decimals + formatted
     if len(numbers) < (MIN_CLEAN if strays or not odd else MIN_DAMAGED) or _are_codes(numbers):
         return
-    if odd or any("." in label for label in decimals):
+    if odd or any("." in text for text in decimals):
         examples = ", ".join(map(repr, (odd or decimals)[:SHOWN]))
         found = f"but some are damaged, such as {examples}" if odd else f"as text, such as {examples}"
         raise ValueError(
@@ -63,6 +73,7 @@ def _check_numbers(labels: list[str], max_strays: float, name: str) -> None:
 
 
 def _are_codes(numbers: list[str]) -> bool:
-    if any(label[:1] == "0" and label[:2].isdecimal() and len(label) > 1 for label in numbers):
+    """Return whether numerals look like identifiers: some have a leading zero, or all have as many digits."""
+    if any(text[:1] == "0" and text[:2].isdecimal() and len(text) > 1 for text in numbers):
         return True
     return len(set(map(len, numbers))) == 1 and len(numbers[0]) >= SHORTEST_CODE and all(map(str.isdecimal, numbers))

@@ -1,4 +1,7 @@
-"""Data frames of any library, arrays and lists, as a matrix of numbers and category codes."""
+"""Reads data frames of any library, arrays and lists as a matrix of numbers and category codes.
+
+Narwhals gives pandas, polars, PyArrow and cuDF frames one interface.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Set
@@ -21,6 +24,7 @@ type Fields = tuple[Array, Names | None, Categories | None, Traits]  # of a `Tab
 
 
 def as_frame(X: Any) -> nw.DataFrame[Any] | None:
+    """Wrap X as a Narwhals frame, or return None if it is not a data frame."""
     if isinstance(X, np.ndarray):
         return None
     if nw.dependencies.is_polars_lazyframe(X):
@@ -37,14 +41,16 @@ def as_frame(X: Any) -> nw.DataFrame[Any] | None:
 
 
 def read_frame(frame: nw.DataFrame[Any], schema: Schema | None, marked: Any) -> Fields:
-    """With a schema that has names, those columns in that order."""
+    """Read a data frame as the fields of a `Table`. If the schema has names, read those columns, in that order."""
     given = frame.columns
     names: Names = list(given) if set(map(type, given)) <= {str, int} else list(map(plain_name, given))
     if names != given and len(set(names)) < len(names):
         raise ValueError(f"X has more than one column named {Counter(names).most_common(1)[0][0]!r}.")
-    places = None
-    if schema is not None and schema.names is not None and (places := find_columns(names, schema.names)) is not None:
-        given, names = [given[place] for place in places], schema.names
+    fitted_names = [] if schema is None or schema.names is None else schema.names
+    places = find_columns(names, fitted_names) if fitted_names else None
+    if places is not None:
+        given = [given[place] for place in places]
+        names = fitted_names
     declared = _find_declared(schema, marked, names, len(names))
     if places is None and (values := _read_at_once(frame, declared)) is not None:
         return values, names, None, {}
@@ -56,7 +62,7 @@ def read_frame(frame: nw.DataFrame[Any], schema: Schema | None, marked: Any) -> 
 
 
 def _find_declared(schema: Schema | None, marked: Any, names: Names | None, width: int) -> Set[int]:
-    """The features that are categorical whatever they hold, as far as that can change how they are read."""
+    """Return the features that are categorical whatever they hold, as far as that can change how they are read."""
     known = schema.exact_features if schema is not None and len(schema.categories) == width else frozenset()
     return known if marked is None else known | find_marked(marked, names, width)
 
@@ -66,14 +72,18 @@ def _needs_exact_categories(values: Array, declared: Set[int]) -> bool:
 
 
 def _read_at_once(frame: nw.DataFrame[Any], declared: Set[int]) -> np.ndarray | None:
-    """The library's own matrix, if the columns are plain numbers. It may need no copy, and is quick for one row."""
+    """Return the library's own matrix if all columns are plain numbers, and otherwise None.
+
+    That matrix may need no copy, and is quick to get for one row.
+    """
     native = frame.to_native()
     if frame.implementation.is_pandas():
         given = set(native.dtypes.tolist())
         dtypes = {getattr(dtype, "numpy_dtype", dtype) for dtype in given}  # what a nullable type holds
         if not dtypes or not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
             return None
-        common, has_int64 = np.result_type(*dtypes), any(map(is_wide_integer, dtypes))
+        common = np.result_type(*dtypes)
+        has_int64 = any(map(is_wide_integer, dtypes))
         values = native.to_numpy(common) if dtypes == given else native.to_numpy(float_type(common), na_value=np.nan)
     elif frame.implementation.is_polars():
         polars = nw.get_native_namespace(frame)
@@ -88,7 +98,10 @@ def _read_at_once(frame: nw.DataFrame[Any], declared: Set[int]) -> np.ndarray | 
 
 
 def read_array(X: Any, schema: Schema | None, marked: Any) -> Fields:
-    """Columns of Python objects are read as in a frame. Whatever is not a matrix is left for the caller to refuse."""
+    """Read an array or nested lists as the fields of a `Table`.
+
+    Columns of Python objects are read as in a frame. Whatever is not a matrix is left for the caller to refuse.
+    """
     array = as_array(X)
     if array.ndim != 2:
         return array, None, None, {}
@@ -98,7 +111,10 @@ def read_array(X: Any, schema: Schema | None, marked: Any) -> Fields:
         declared = _find_declared(schema, marked, None, array.shape[1])
         with device_of(array):
             if array.dtype.kind in "OmM" or _needs_exact_categories(array, declared):
-                columns = (_read_line(array[:, at], f"column {at}", at in declared) for at in range(array.shape[1]))
+                columns = (
+                    _read_array_column(array[:, index], f"column {index}", index in declared)
+                    for index in range(array.shape[1])
+                )
                 return _stack(columns, len(array), None)
             if has_wide_values(array):
                 for index in range(array.shape[1]):
@@ -106,7 +122,7 @@ def read_array(X: Any, schema: Schema | None, marked: Any) -> Fields:
     return as_numbers(array, "X"), None, None, {}
 
 
-def _read_line(values: Array, name: str, is_declared: bool) -> Column:
+def _read_array_column(values: Array, name: str, is_declared: bool) -> Column:
     if values.dtype.kind == "O":
         return read_objects(values.tolist(), name, is_declared)
     if values.dtype.kind in "mM":
@@ -115,11 +131,15 @@ def _read_line(values: Array, name: str, is_declared: bool) -> Column:
 
 
 def _may_be_coerced(array: np.ndarray) -> bool:
-    """NumPy gives all entries of a list one type: numbers may turn into text or durations, or be rounded."""
+    """Return whether NumPy may have changed values when it gave all entries of a list one type.
+
+    Numbers may have turned into text or durations, or been rounded.
+    """
     return array.dtype.kind in "Um" or (array.dtype == np.float64 and has_wide_values(array))
 
 
 def _stack(columns: Iterable[Column], n_rows: int, names: Names | None) -> Fields:
+    """Copy columns into one column-major matrix, whose float type holds them all."""
     parts = list(columns)
     if not parts:
         return np.empty((n_rows, 0)), None, None, {}
@@ -130,4 +150,4 @@ def _stack(columns: Iterable[Column], n_rows: int, names: Names | None) -> Field
     while parts:  # so that each column's copy is freed as the matrix is filled
         column = parts.pop().values
         copy_exactly(values[:, len(parts)], column)
-    return values, names, categories if any(labels is not None for labels in categories) else None, traits
+    return values, names, categories if any(known is not None for known in categories) else None, traits

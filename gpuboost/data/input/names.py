@@ -9,7 +9,7 @@ type Names = list[Hashable]  # results of `plain_name`
 
 
 def plain_name(name: Hashable) -> Hashable:
-    """A name as a file can hold it: text, a number, or a tuple of those. Any other goes by its text."""
+    """Return a name as a model file can hold it: text, a number, or a tuple of those. Any other becomes its text."""
     if isinstance(name, str):
         return str(name)
     if isinstance(name, tuple):
@@ -19,17 +19,20 @@ def plain_name(name: Hashable) -> Hashable:
 
 
 def spell(name: Hashable) -> str:
-    """A name as text, in the way of XGBoost."""
+    """Return a name as text. A tuple's parts are joined by spaces, as XGBoost does."""
     return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
 
 
 def given_names(names: Names | None) -> Names | None:
-    """None for 0, 1, 2, ..., which pandas gives to columns that nobody named."""
+    """Return the names, or None if they are 0, 1, 2, ..., which pandas gives to columns that nobody named."""
     return None if not names or (names[0] == 0 and names == list(range(len(names)))) else names
 
 
 def find_columns(names: Names, wanted: Names) -> list[int] | None:
-    """The place among `names` of each wanted column, or None if they go by position. 2019 also matches "2019"."""
+    """Return the index in `names` of each wanted column, or None if the columns are to be taken by position.
+
+    Names also match by their text, so 2019 matches "2019". A column that is lacking raises `ValueError`.
+    """
     is_numbered = given_names(wanted) is None
     if names == wanted or (is_numbered and len(names) != len(wanted)):
         return None
@@ -37,7 +40,8 @@ def find_columns(names: Names, wanted: Names) -> list[int] | None:
     if not all(name in places for name in wanted):
         spelt = {spell(name): place for place, name in enumerate(names)}
         places = {name: spelt[spell(name)] for name in wanted if spell(name) in spelt} | places
-    if not (absent := [name for name in wanted if name not in places]):
+    absent = [name for name in wanted if name not in places]
+    if not absent:
         return [places[name] for name in wanted]
     if given_names(names) is None or (is_numbered and all(isinstance(name, str) for name in names)):
         return None

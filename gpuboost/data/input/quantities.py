@@ -1,4 +1,8 @@
-"""Times and wide integers as float64. A time counts microseconds: since 1970 in UTC, since midnight, or of its span."""
+"""Converts times and wide integers to float64, and warns if that makes distinct values equal.
+
+A time counts microseconds: since 1970 in UTC, since midnight, or of its duration. A number is *wide* if it is 2**53 or
+more in size, where float64 no longer has every integer.
+"""
 
 import datetime as dt
 import numbers
@@ -14,12 +18,12 @@ from gpuboost.utils.arrays import Array, to_host
 QUANTITIES = (float, int, np.bool_, Decimal, dt.date, dt.time, dt.timedelta, np.datetime64, numbers.Real)
 EXACT_INTEGERS = 2.0**53
 SAMPLE_ROWS = 4096  # far more than a feature has bins, so merges that a sample lacks would share a bin anyway
-HARMLESS_MERGES = 0.01  # as a share of the distinct values
+HARMLESS_MERGES = 0.01  # as a fraction of the distinct values
 MICROSECOND = np.timedelta64(1, "us")
 
 
 def read_times(times: np.ndarray, name: str) -> np.ndarray:
-    """datetime64 or timedelta64 of any unit, with NaN for NaT."""
+    """Convert datetime64 or timedelta64 of any unit to float64 microseconds, with NaN for NaT."""
     if times.dtype.kind == "M" and np.datetime_data(times.dtype)[0] in ("Y", "M"):  # these vary in length
         times = times.astype("M8[D]")
     unit, count = np.datetime_data(times.dtype)
@@ -31,7 +35,10 @@ def read_times(times: np.ndarray, name: str) -> np.ndarray:
 
 
 def scale_ticks(ticks: Array, tick: np.timedelta64, name: str) -> Array:
-    """Int64 counts of `tick` as microseconds. Whole ones are split off first, so that every unit rounds alike."""
+    """Convert int64 counts of `tick` to float64 microseconds.
+
+    Whole microseconds are split off first, so that every unit rounds alike.
+    """
     if tick >= MICROSECOND:
         return ticks.astype(np.float64) * float(tick / MICROSECOND)
     per_microsecond = int(MICROSECOND // tick)
@@ -42,7 +49,7 @@ def scale_ticks(ticks: Array, tick: np.timedelta64, name: str) -> Array:
 
 
 def find_kind(found: list[Any], name: str) -> str:
-    """The one kind of some objects of the types in `QUANTITIES`."""
+    """Return the kind (number, time, ...) that all of these `QUANTITIES` have, or raise `ValueError` for a mix."""
     kinds = sorted(set(map(kind_of, set(map(type, found))))) or [NUMBER]
     if len(kinds) > 1:
         raise ValueError(f"In X, {name} mixes {' and '.join(map(PLURALS.__getitem__, kinds))}.")
@@ -50,7 +57,7 @@ def find_kind(found: list[Any], name: str) -> str:
 
 
 def read_quantities(found: list[Any], name: str) -> np.ndarray:
-    """Python objects of the types in `QUANTITIES`."""
+    """Convert Python objects of the types in `QUANTITIES` to a float64 array."""
     try:
         values = np.array([_read_quantity(value, name) for value in found], np.float64) + 0.0
     except OverflowError as error:
@@ -61,6 +68,7 @@ def read_quantities(found: list[Any], name: str) -> np.ndarray:
 
 
 def _read_quantity(value: Any, name: str) -> Any:
+    """Return a time or duration as microseconds, and a number as it is."""
     if isinstance(value, float | int):
         return value
     if isinstance(value, np.datetime64 | np.timedelta64):
@@ -82,12 +90,12 @@ def is_wide_integer(dtype: np.dtype) -> bool:
 
 
 def has_wide_values(values: Array) -> bool:
-    """Whether some rows lie where float64 no longer has every integer."""
+    """Return whether a sample of the rows has a wide value."""
     return any_wide(_sample(values))
 
 
 def any_wide(values: Array) -> bool:
-    """Like `has_wide_values`, but it looks at every row."""
+    """Return whether any row has a wide value."""
     return bool(is_wide(values).any())
 
 
@@ -96,7 +104,10 @@ def is_wide(values: Array) -> Array:
 
 
 def warn_of_merges(given: Array, rounded: Array, name: str) -> None:
-    """No error, since a batch to predict must not fail for holding two close values."""
+    """Warn if rounding has made more than a few distinct values equal.
+
+    It is no error, since a batch to predict must not fail for holding two close values.
+    """
     n_given, n_rounded = (len(set(to_host(_sample(values)).tolist())) for values in (given, rounded))
     if n_rounded < (1 - HARMLESS_MERGES) * n_given:
         warnings.warn(

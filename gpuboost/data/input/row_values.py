@@ -1,4 +1,4 @@
-"""Reads what a user gives beside X: labels and margins of one column or several, and query groups."""
+"""Reads what a user gives beside X for each row: labels, weights, base margins, `qid` and `groups`."""
 
 import hashlib
 from typing import Any
@@ -39,11 +39,15 @@ def read_column(data: Any, name: str, n_rows: int) -> Array:
 
 
 def read_weights(weights: Any, n_rows: int) -> Array:
+    """Check that there is one number for each row, and view them as a vector."""
     return as_numbers(read_column(weights, "The sample weight", n_rows), "The sample weight")
 
 
 def read_columns(data: Any, name: str, n_rows: int) -> Array:
-    """Numbers of shape (n_rows,), or (n_columns, n_rows) if there are several columns. Nulls in those become NaN."""
+    """Read numbers as shape (n_rows,), or (n_columns, n_rows) if there are several columns.
+
+    A null is an error in a single column, and becomes NaN in several.
+    """
     if scipy.sparse.issparse(data):
         data = data.toarray()
     shape = shape_of(data)
@@ -63,7 +67,7 @@ def _read_series(series: nw.Series[Any], name: str) -> np.ndarray:
 
 
 def number_queries(qid: Any, n_rows: int) -> np.ndarray:
-    """Number each row's group 0, 1, ... in the order in which groups first appear."""
+    """Return each row's query as a number 0, 1, ..., in the order in which the queries first appear."""
     names = to_host(read_column(qid, "qid", n_rows))
     if (names != names).any():
         raise ValueError("qid contains NaN or missing values.")
@@ -72,21 +76,25 @@ def number_queries(qid: Any, n_rows: int) -> np.ndarray:
         _, first_runs, sorted_numbers = np.unique(names[opens_run], return_index=True, return_inverse=True)
     except TypeError as error:
         raise TypeError(f"qid has missing values, or mixes values that cannot be ordered: {error}") from error
-    return first_runs.argsort().argsort()[sorted_numbers][opens_run.cumsum() - 1]
+    query_of_run = first_runs.argsort().argsort()[sorted_numbers]
+    return query_of_run[opens_run.cumsum() - 1]
 
 
 def read_group_keys(groups: Any, n_rows: int) -> np.ndarray:
-    """An int64 for each row, equal where the labels are."""
+    """Read `groups` as an int64 key for each row, equal where the groups are.
+
+    Text is hashed, so workers agree on the keys without seeing each other's values.
+    """
     column = read_column(groups, "groups", n_rows)
     with device_of(column):
-        labels = to_host(column)
-    if (labels != labels).any():
+        values = to_host(column)
+    if (values != values).any():
         raise ValueError("groups contains NaN or missing values.")
-    if labels.dtype.kind in "biumM":
-        return labels.astype(np.int64)
-    if labels.dtype.kind == "f":
-        return (labels.astype(np.float64) + 0.0).view(np.int64)
-    names = labels.tolist()
+    if values.dtype.kind in "biumM":
+        return values.astype(np.int64)
+    if values.dtype.kind == "f":
+        return (values.astype(np.float64) + 0.0).view(np.int64)
+    names = values.tolist()
     keys = {name: _digest(name) for name in set(names)}
     if None in keys:
         raise ValueError("groups contains NaN or missing values.")
@@ -94,5 +102,5 @@ def read_group_keys(groups: Any, n_rows: int) -> np.ndarray:
 
 
 def _digest(name: Any) -> int:
-    """Python's own hash of text differs between processes."""
+    """Hash a value to an int64 that is the same in every process, unlike Python's own hash of text."""
     return int.from_bytes(hashlib.blake2b(repr(name).encode(), digest_size=8).digest(), "little", signed=True)

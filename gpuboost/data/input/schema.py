@@ -1,4 +1,4 @@
-"""What each column meant at the fit. Every later table is read by it."""
+"""The schema, which records what each column meant at the fit. Every later table is read by it."""
 
 import functools
 import numbers
@@ -18,6 +18,8 @@ ZERO, MISSING = "zero", "missing"
 
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """The names, categories and types of a table's columns, as a model keeps them."""
+
     names: Names | None
     categories: Categories  # with an entry for each feature
     traits: Traits | None = field(default_factory=dict)  # None in a model of version 0.1.0, which recorded none
@@ -35,9 +37,9 @@ class Schema:
 
     @functools.cached_property
     def exact_features(self) -> frozenset[int]:
-        """Those with labels that float64 cannot hold: text, and wide integers."""
+        """The features whose categories float64 cannot hold: text, and wide integers."""
         return frozenset(
-            at for at, labels in enumerate(self.categories) if labels is not None and labels.dtype == object
+            feature for feature, known in enumerate(self.categories) if known is not None and known.dtype == object
         )
 
     @property
@@ -47,41 +49,53 @@ class Schema:
         return list(map(spell, names)) if names else [f"f{feature}" for feature in range(len(self.categories))]
 
     def kind(self, feature: int) -> str:
+        """Return what a feature's numbers count: one of `gpuboost.data.input.times.KINDS`."""
         return (self.traits or {}).get(feature, PLAIN).kind
 
     def codes_in_order(self, feature: int) -> np.ndarray:
-        """The codes of an ordered category's levels, from the lowest."""
-        labels, order = self.categories[feature], (self.traits or {}).get(feature, PLAIN).order
-        assert labels is not None
-        codes = match_categories(np.array(order, labels.dtype), labels)
+        """Return the codes of an ordered category's levels, from the lowest."""
+        categories = self.categories[feature]
+        order = (self.traits or {}).get(feature, PLAIN).order
+        assert categories is not None
+        codes = match_categories(np.array(order, categories.dtype), categories)
         return codes[codes >= 0]
 
-    def show(self, feature: int, labels: np.ndarray) -> list[Any]:
-        """Some of a feature's labels as Python's text, numbers and times."""
+    def show(self, feature: int, categories: np.ndarray) -> list[Any]:
+        """Return some of a feature's categories as Python's text, numbers and times."""
         kind = self.kind(feature)
-        return plain_categories(labels) if kind == NUMBER else [as_time(label, kind) for label in labels.tolist()]
+        return (
+            plain_categories(categories)
+            if kind == NUMBER
+            else [as_time(category, kind) for category in categories.tolist()]
+        )
 
     def only(self, features: Iterable[int]) -> "Schema":
-        """For a table of these features."""
+        """Return the schema of a table that has just these features, in this order."""
         features = list(features)
         traits = self.traits and {new: self.traits[old] for new, old in enumerate(features) if old in self.traits}
         names = self.names and [self.names[feature] for feature in features]
-        return replace(self, names=names, categories=[self.categories[at] for at in features], traits=traits, gaps=())
+        return replace(
+            self, names=names, categories=[self.categories[feature] for feature in features], traits=traits, gaps=()
+        )
 
 
 def find_feature(feature: Hashable, names: Any, n_features: int, parameter: str) -> int:
-    """The index of a feature that a user gave by name or by index. An integer that can be an index is one."""
+    """Return the index of a feature that a user gave by name or by index.
+
+    An integer that can be an index counts as one. `parameter` is the argument that an error blames.
+    """
     if isinstance(feature, numbers.Integral) and 0 <= int(feature) < n_features:
         return int(feature)
     if names is not None and feature in names:
         return names.index(feature)
-    if spell(feature) in (spelt := list(map(spell, names or ()))):
+    spelt = list(map(spell, names or ()))
+    if spell(feature) in spelt:
         return spelt.index(spell(feature))
     raise ValueError(f"{parameter} names {feature!r}, which is not among the {n_features} features of X.")
 
 
 def find_marked(marked: Any, names: Names | None, n_features: int) -> set[int]:
-    """The features in a checked `categorical_features`."""
+    """Return the indices of the features in a checked `categorical_features`, which is a list or a `Mask`."""
     if (width := getattr(marked, "width", n_features)) != n_features:
         raise ValueError(f"categorical_features is a mask of {width} values, but X has {n_features} features.")
     return {find_feature(feature, names, n_features, "categorical_features") for feature in marked or ()}

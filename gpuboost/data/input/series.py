@@ -1,4 +1,4 @@
-"""One column of a data frame, as numbers or as category codes. A cuDF column stays on its GPU."""
+"""Reads one column of a data frame as numbers or as category codes. A cuDF column stays on its GPU."""
 
 from typing import Any
 
@@ -20,7 +20,10 @@ from gpuboost.utils.arrays import Array, namespace, to_host
 
 
 def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) -> Column:
-    """`is_declared` says that the column is categorical whatever its type, so its labels must stay exact."""
+    """Read a column of any type and library.
+
+    `is_declared` says that the column is categorical whatever its type, so its values must stay exact.
+    """
     native = column.to_native()
     if column.implementation.is_polars():
         column = column.alias("column")  # polars reads some names as patterns
@@ -40,10 +43,9 @@ def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) ->
     if dtype == nw.String:
         return read_categories(*_factorize(column), is_declared, name)
     if dtype in (nw.Categorical, nw.Enum):
-        values, labels, trait = read_categories(*_factorize(column), True, name)
-        return Column(
-            values, labels, trait._replace(order=tuple(declared_categories(column)) if _is_ordered(column) else ())
-        )
+        values, categories, trait = read_categories(*_factorize(column), True, name)
+        order = tuple(declared_categories(column)) if _is_ordered(column) else ()
+        return Column(values, categories, trait._replace(order=order))
     if dtype in (nw.Datetime, nw.Date, nw.Duration):
         return Column(_read_times(column, name), None, Trait(DURATION if dtype == nw.Duration else TIME))
     if dtype in (nw.Int128, nw.UInt128) or (is_declared and _may_hold_ids(column)):
@@ -56,7 +58,7 @@ def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) ->
 
 
 def read_numbers(values: Array, name: str, is_declared: bool) -> Column:
-    """An array as it is, unless it holds categories that float64 would round."""
+    """Return an array of numbers as it is, unless it holds categories that float64 would round."""
     if is_declared and is_wide_integer(values.dtype) and any_wide(values):
         found, indices = namespace(values).unique(values, return_inverse=True)
         return read_categories(indices, to_host(found).tolist(), True, name)
@@ -64,19 +66,23 @@ def read_numbers(values: Array, name: str, is_declared: bool) -> Column:
 
 
 def _may_hold_ids(column: nw.Series[Any]) -> bool:
+    """Return whether the column may have numbers that float64 would round."""
     is_long = column.dtype in (nw.Int64, nw.UInt64)
     return column.dtype == nw.Decimal or (is_long and any_wide(series_values(column.drop_nulls())))
 
 
 def declared_categories(column: nw.Series[Any]) -> list[Any]:
-    """The labels of a category type, in the order of their codes. polars' Categorical has no order of its own."""
+    """Return the categories that a column's type lists, in the order of their codes.
+
+    The list is empty for polars' Categorical, which has no order of its own.
+    """
     native = column.to_native()
     if column.implementation.is_polars():
         return list(column.dtype.categories) if isinstance(column.dtype, nw.Enum) else []
     if column.implementation.is_pyarrow():
         return native.combine_chunks().dictionary.to_pylist()
-    labels: Any = getattr(native.dtype, "categories", [])
-    return list(labels.to_pandas() if column.implementation.is_cudf() else labels)
+    categories: Any = getattr(native.dtype, "categories", [])
+    return list(categories.to_pandas() if column.implementation.is_cudf() else categories)
 
 
 def _is_ordered(column: nw.Series[Any]) -> bool:
@@ -87,13 +93,13 @@ def _is_ordered(column: nw.Series[Any]) -> bool:
 
 
 def series_values(column: nw.Series[Any]) -> Array:
-    """A column with no nulls as an array. cuDF's numbers stay on their GPU."""
+    """Return a column with no nulls as an array. cuDF's numbers stay on their GPU."""
     is_number = column.dtype.is_integer() or column.dtype.is_float() or column.dtype == nw.Boolean
     return cudf_values(column.to_native()) if column.implementation.is_cudf() and is_number else column.to_numpy()
 
 
 def cudf_values(native: Any) -> Array:
-    """A cuDF series or frame with no nulls as a CuPy array. `to_cupy` alone refuses nullable types such as Int64."""
+    """Return a cuDF series or frame with no nulls as a CuPy array. `to_cupy` refuses nullable types such as Int64."""
 
     def plain(dtype: Any) -> Any:
         return getattr(dtype, "numpy_dtype", dtype)
@@ -103,6 +109,7 @@ def cudf_values(native: Any) -> Array:
 
 
 def _read_numbers(column: nw.Series[Any], name: str) -> Array:
+    """Return a numeric or boolean column as an array, with NaN for nulls."""
     dtype = column.dtype
     if dtype == nw.Decimal:  # only by way of text do all libraries round to the nearest float
         column = column.cast(nw.String).cast(nw.Float64)
@@ -117,12 +124,14 @@ def _read_numbers(column: nw.Series[Any], name: str) -> Array:
 
 
 def _check_width(values: Array, name: str) -> Array:
+    """Return the values, with a warning if they are integers that float64 cannot tell apart."""
     if is_wide_integer(values.dtype) and has_wide_values(values):
         warn_of_merges(values, values.astype(np.float64), name)
     return values
 
 
 def _read_times(column: nw.Series[Any], name: str) -> Array:
+    """Return a column of times or durations as float64 microseconds, with NaN for nulls."""
     if not column.implementation.is_cudf():
         return read_times(column.to_numpy(), name)  # in UTC
     if getattr(column.dtype, "time_zone", None):
@@ -134,7 +143,10 @@ def _read_times(column: nw.Series[Any], name: str) -> Array:
 
 
 def _factorize(column: nw.Series[Any]) -> tuple[Array, list[Any]]:
-    """Each row's index, or -1 for a null, into a list of labels. The column's own library does the hashing."""
+    """Dictionary-encode a column: return each row's index, or -1 for a null, and the list of distinct values.
+
+    The column's own library does the hashing.
+    """
     native = column.to_native()
     if column.implementation.is_polars():
         polars = nw.get_native_namespace(column)

@@ -1,4 +1,4 @@
-"""SciPy's and CuPy's sparse matrices of any format, as checked rows."""
+"""Reads SciPy's and CuPy's sparse matrices of any format as checked CSR rows."""
 
 import sys
 from typing import Any
@@ -12,14 +12,15 @@ from gpuboost.utils.arrays import as_numbers, device_of, float_type, to_host
 
 
 def is_sparse(X: Any) -> bool:
+    """Return whether X is a sparse matrix of SciPy or CuPy, without importing CuPy."""
     on_device = sys.modules.get("cupyx.scipy.sparse")
     return scipy.sparse.issparse(X) or (on_device is not None and on_device.issparse(X))
 
 
 def read_sparse(X: Any, marked: Any = None) -> SparseMatrix:
-    """Float rows with sorted indices and no duplicates. They share X's memory if it has that form already.
+    """Return X as CSR rows of floats, with sorted indices and no duplicates.
 
-    `marked` is a fit's checked `categorical_features`.
+    They share X's memory if it has that form already. `marked` is a fit's checked `categorical_features`.
     """
     with device_of(getattr(X, "data", None)):
         if X.format in ("csr", "csc"):
@@ -37,6 +38,7 @@ def read_sparse(X: Any, marked: Any = None) -> SparseMatrix:
 
 
 def _check_ids(rows: Any, features: set[int]) -> None:
+    """Raise `ValueError` if one of these categorical features holds integers that float64 would round."""
     if wide := features.intersection(to_host(rows.indices[is_wide(rows.data)]).tolist()):
         raise ValueError(
             f"In X, column {min(wide)} holds IDs beyond 2**53, which stay exact only in a dense array or a data frame. "
@@ -45,9 +47,13 @@ def _check_ids(rows: Any, features: set[int]) -> None:
 
 
 def _check_structure(X: Any) -> None:
-    """Neither library's constructor looks at the indices, and kernels would follow them out of bounds."""
+    """Raise `ValueError` if the index arrays of a CSR or CSC matrix are inconsistent.
+
+    Neither library's constructor looks at the indices, and kernels would follow them out of bounds.
+    """
     n_lines, width = X.shape if X.format == "csr" else X.shape[::-1]
-    starts, n_entries = X.indptr, min(len(X.indices), len(X.data))
+    starts = X.indptr
+    n_entries = min(len(X.indices), len(X.data))
     is_framed = len(starts) == n_lines + 1 and int(starts[0]) == 0 and int(starts[-1]) <= n_entries
     if not is_framed or bool((starts[1:] < starts[:-1]).any()):
         raise ValueError(f"X is a damaged sparse matrix: its indptr does not rise from 0 to its {n_entries} entries.")

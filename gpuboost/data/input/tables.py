@@ -1,4 +1,4 @@
-"""A user's X as a matrix of numbers, handed to a backend in blocks of rows."""
+"""`Table`, a user's X as a matrix of numbers, which is handed to a backend in blocks of rows."""
 
 import itertools
 import operator
@@ -30,9 +30,11 @@ ROW_ALIGNMENT = 32  # binning kernels write whole 32-byte sectors
 
 @dataclass(frozen=True)
 class Table:
+    """A checked X, still on the device where the user had it. `read_table` makes one."""
+
     values: Array  # (n_rows, n_features), on the host or a GPU: of any real type and layout, or `SparseMatrix`
     names: Names | None
-    categories: Categories | None = None  # a feature with labels holds their indices; None if no feature has any
+    categories: Categories | None = None  # a categorical feature's column holds codes; None if there is none
     traits: Traits | None = None  # None in a table that gpuboost made itself, whose kinds need no check
     row_layout: ClassVar[RowLayout] = LOCAL
 
@@ -42,7 +44,7 @@ class Table:
 
     @property
     def n_bytes(self) -> int:
-        """Of the values in `dtype`."""
+        """The size of the values once they are converted to `dtype`."""
         return self.values.nbytes // self.values.dtype.itemsize * self.dtype.itemsize
 
     @property
@@ -65,7 +67,7 @@ class Table:
 
     @property
     def schema(self) -> Schema:
-        """What this table's own columns mean."""
+        """The schema of this table's own columns."""
         absent = None
         if self.is_sparse:
             with device_of(self.location):
@@ -76,27 +78,35 @@ class Table:
         return None if self.categories is None else self.categories[feature]
 
     def describe(self, feature: int) -> str:
+        """Return what an error message calls a feature, such as "column 'age'"."""
         return f"column {feature if self.names is None else self.names[feature]!r}"
 
     def check_trainable(self) -> None:
         check_size(*self.values.shape)
 
     def check_width(self, n_features: int, reader: str) -> None:
+        """Raise `ValueError`, in scikit-learn's words, unless the table has as many features as `reader` expects."""
         if (found := self.values.shape[1]) != n_features:
             raise ValueError(f"X has {found} features, but {reader} is expecting {n_features} features as input.")
 
     def check_kinds(self, schema: Schema) -> None:
-        """Refuse times in place of numbers, and the like. A column that is or was all missing has no kind."""
-        for feature in sorted({*(self.traits or ()), *(schema.traits or ())}) if self.traits is not None else ():
-            kind, fitted = (self.traits or {}).get(feature, PLAIN).kind, schema.categories[feature]
+        """Raise `ValueError` if a column holds another kind than at the fit, such as times in place of numbers.
+
+        A column that is or was all missing has no kind.
+        """
+        if self.traits is None:
+            return
+        for feature in sorted({*self.traits, *(schema.traits or ())}):
+            kind = self.traits.get(feature, PLAIN).kind
+            given, fitted = self.categories_of(feature), schema.categories[feature]
             takes_codes = (schema.traits or {}).get(feature, PLAIN).takes_codes
-            if takes_codes and (labels := self.categories_of(feature)) is not None and len(labels):
+            if takes_codes and given is not None and len(given):
                 raise ValueError(
                     f"In X, {self.describe(feature)} holds labels, but the XGBoost model stores only their codes. "
                     "Pass the codes, or give from_xgboost the training frame as categories."
                 )
             if kind != schema.kind(feature) and (fitted is None or len(fitted)) and not self._is_blank(feature):
-                held = "text" if is_text(self.categories_of(feature)) else PLURALS[kind]
+                held = "text" if is_text(given) else PLURALS[kind]
                 wanted = "text" if is_text(fitted) else PLURALS[schema.kind(feature)]
                 name = replace(self, names=self.names or schema.names).describe(feature)
                 raise ValueError(f"In X, {name} holds {held}, but the model was fitted on {wanted} there.")
@@ -106,11 +116,11 @@ class Table:
             return not self.is_sparse and bool(namespace(self.values).isnan(self.values[:, feature]).all())
 
     def encoded(self, categories: Categories) -> "Table":
-        """With the codes of these labels."""
+        """Return the table with its categorical features recoded for `categories`. Other categories become NaN."""
         return _encode(self, categories)
 
     def put_if_room(self, backend: Backend) -> "Table":
-        """On the backend's device, unless the values and the work on them would crowd it."""
+        """Return the table on the backend's device, or as it is if the values and the work on them would crowd that."""
         if not self.is_sparse:
             return replace(self, values=backend.put_if_room(self.values))
         wanted = 16 * self.values.nbytes  # a GPU transposes by sorting
@@ -120,16 +130,32 @@ class Table:
     def blocks(
         self, backend: Backend, rows: Array | None = None, extra: int = 0, for_kernels: bool = False
     ) -> Iterator[tuple[int, Array]]:
-        """Yield each block's first index and its values, C-ordered or sparse, in `self.dtype` on the backend's device.
+        """Yield the rows in blocks that fit on the backend's device.
 
-        `rows` picks rows, and must live where the values do. `extra` is the bytes that the caller needs for a row.
-        Blocks `for_kernels` stay in any layout that the backend's own kernels read.
+        Parameters
+        ----------
+        backend : Backend
+        rows : integer array, optional
+            The rows to pick, on the device where the values are. By default, all.
+        extra : int
+            The bytes that the caller needs on the device for each row of a block.
+        for_kernels : bool
+            Whether a block may stay in any layout that the backend's own kernels read.
+
+        Yields
+        ------
+        start : int
+            The number of rows in the earlier blocks.
+        block : C-ordered array or SparseMatrix of shape (n_block_rows, n_features)
+            In `self.dtype`, on the backend's device.
         """
-        values, keeps_layout = self.values, for_kernels and backend.reads_any_layout
+        values = self.values
+        keeps_layout = for_kernels and backend.reads_any_layout
         n_rows = len(values if rows is None else rows)
         is_ready = rows is None and values.dtype == self.dtype and backend.holds(self.location)
         if is_ready and not extra and (self.is_sparse or keeps_layout or values.flags.c_contiguous):
-            yield from [(0, values)] if n_rows else []
+            if n_rows:
+                yield 0, values
         elif self.is_sparse:
             n_bytes = block_bytes(backend)
             for start, block in (values if rows is None else values[rows]).blocks(n_bytes, n_bytes // (8 + extra) + 1):
@@ -142,17 +168,19 @@ class Table:
                 yield start, self.prepare(block, backend)
 
     def prepare(self, block: Array, backend: Backend) -> Array:
-        """Some of the values, as kernels read them."""
+        """Return some of the values as kernels read them: on the backend's device, in `self.dtype`, row by row."""
         if isinstance(block, SparseMatrix):
             return block.moved(backend.put, self.dtype)
         return backend.xp.ascontiguousarray(backend.put(block), dtype=self.dtype)
 
 
 def row_layout_of(X: Any) -> RowLayout:
+    """Return which workers hold the rows of X. It is `LOCAL` for anything but a distributed table."""
     return X.row_layout if isinstance(X, Table) else LOCAL
 
 
 def check_size(n_rows: int, n_features: int) -> None:
+    """Raise `ValueError` if a table to train on is empty or beyond the limits."""
     shape = n_rows, n_features
     if n_rows == 0:
         raise ValueError(f"X has 0 rows (shape={shape}) while a minimum of 1 is required.")
@@ -161,32 +189,45 @@ def check_size(n_rows: int, n_features: int) -> None:
 
 
 def block_bytes(backend: Backend) -> int:
-    """A block, its copy in another layout and the two before them must fit on the device with room to spare."""
+    """Return the size of a block of rows.
+
+    A block, its copy in another layout and the two before them must fit on the device with room to spare.
+    """
     return backend.available_bytes(8 * BLOCK_BYTES) // 8
 
 
 def chunk_values(backend: Backend, n_values: int) -> int:
-    """How many of `n_values` to sort or score at once, with room for the temporaries of each."""
+    """Return how many of `n_values` to sort or score at once, leaving room for the temporaries of each."""
     return backend.available_bytes(TEMPORARY_BYTES * min(n_values, backend.chunk_values)) // TEMPORARY_BYTES
 
 
 def read_table(
     X: Any, schema: Schema | None = None, categories: Categories | None = None, *, marked: Any = None
 ) -> Table:
-    """Check X and view it as a matrix.
+    """Check X and view it as a matrix, with no copy where that is possible.
 
-    With `schema`, the columns are found by its names and must be of its kinds. `marked` is a fit's checked
-    `categorical_features`. With `categories`, the result holds their codes, and NaN for other labels; without, text
-    and category columns get the codes of their own sorted labels.
+    Parameters
+    ----------
+    X : array, data frame, sparse matrix, nested lists or Table
+    schema : Schema, optional
+        That of a fit. The columns are found by its names and must be of its kinds.
+    categories : list of array or None, optional
+        If given, the result holds their codes, and NaN for other categories. Otherwise text and category columns get
+        the codes of their own sorted categories.
+    marked : list or Mask, optional
+        A fit's checked `categorical_features`.
     """
     table = X if isinstance(X, Table) else _read(X, schema, marked)
     if schema is not None and (schema.traits or table.traits or schema.absent == MISSING):
-        table = _follow(table, schema)
+        table = _apply_schema(table, schema)
     return table if categories is None or table.categories is categories else table.encoded(categories)
 
 
-def _follow(table: Table, schema: Schema) -> Table:
-    """With the schema's meanings. A table of another width is left for the caller to refuse."""
+def _apply_schema(table: Table, schema: Schema) -> Table:
+    """Check the table's kinds, and give it the schema's traits and its meaning of absent entries.
+
+    A table of another width is left for the caller to refuse.
+    """
     if table.values.shape[1] != len(schema.categories):
         return table
     if schema.absent == MISSING and table.is_sparse and table.values.fills is None:
@@ -202,6 +243,7 @@ def _follow(table: Table, schema: Schema) -> Table:
 def _encode(table: Table, categories: Categories) -> Table:
     table.check_width(len(categories), "the model")
     known = table.categories or [None] * len(categories)
+    # The features whose categories are other objects. This form is quick enough for one row of a wide table.
     changed = list(itertools.compress(range(len(known)), map(operator.is_not, categories, known)))
     if not changed:
         return Table(table.values, table.names, categories, table.traits)

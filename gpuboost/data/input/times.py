@@ -1,4 +1,4 @@
-"""The kinds of quantity that a column holds, and microseconds as times again."""
+"""The kinds of quantity that a column can hold, and the conversion of microseconds back to times for display."""
 
 import datetime as dt
 import math
@@ -12,6 +12,7 @@ EPOCH = dt.datetime(1970, 1, 1)
 
 
 def kind_of(value_type: type) -> str:
+    """Return which of `KINDS` a Python or NumPy type is."""
     if issubclass(value_type, dt.date | np.datetime64):
         return TIME
     if issubclass(value_type, dt.timedelta | np.timedelta64):
@@ -20,21 +21,23 @@ def kind_of(value_type: type) -> str:
 
 
 def as_time(value: float, kind: str) -> Any:
-    """Microseconds as Python's `datetime` in UTC, `timedelta` or `time`. What these cannot hold stays a number.
+    """Convert microseconds to Python's `datetime` in UTC, `timedelta` or `time`. What these cannot hold stays a number.
 
-    A fraction rounds up, so a threshold parts whole microseconds as before.
+    A fraction rounds up, so a threshold splits whole microseconds as before.
     """
     if kind == NUMBER or not math.isfinite(value):
         return value
     try:
         span = dt.timedelta(microseconds=math.ceil(value))
-        return span if kind == DURATION else EPOCH + span if kind == TIME else (EPOCH + span).time()
+        if kind == DURATION:
+            return span
+        return EPOCH + span if kind == TIME else (EPOCH + span).time()
     except OverflowError:
         return value
 
 
 def time_text(time: Any) -> str:
-    """Like `str`, but with no midnight, and with a sign for a negative span."""
+    """Return `str(time)`, but with no " 00:00:00", and with a minus sign for a negative duration."""
     if isinstance(time, dt.timedelta) and time.days < 0:
         return f"-{-time}"
     return str(time).removesuffix(" 00:00:00")

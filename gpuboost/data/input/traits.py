@@ -1,4 +1,4 @@
-"""What a column is, beyond its numbers and labels."""
+"""Traits: what is known of a column's type beyond its values and categories."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,10 +10,12 @@ from gpuboost.utils.arrays import Array
 
 
 class Trait(NamedTuple):
-    kind: str = NUMBER  # what its numbers or numeric labels count
+    """What a column's type said, and a matrix of numbers cannot."""
+
+    kind: str = NUMBER  # what its numbers or numeric categories count
     order: tuple[Any, ...] = ()  # the levels of an ordered category type, from the lowest
     is_guessed: bool = False  # it is categorical only because it holds text
-    takes_codes: bool = False  # its labels are the codes of a model from XGBoost that stores no others
+    takes_codes: bool = False  # its categories are the codes of a model from XGBoost that stores no others
 
 
 PLAIN = Trait()
@@ -21,15 +23,17 @@ type Traits = dict[int, Trait]  # of the features that are not PLAIN
 
 
 class Column(NamedTuple):
+    """One column of X, once it is read."""
+
     values: Array  # of a real type, with NaN for null
     categories: np.ndarray | None = None  # what the values index, if the column is categorical
     trait: Trait = PLAIN
 
 
-def merge_traits(earlier: Traits, own: Traits | None, describe: Callable[[int], str]) -> Traits:
-    """The traits of two parts of a table together. Levels count as ordered only if the parts agree on them."""
+def merge_traits(earlier: Traits, later: Traits | None, describe: Callable[[int], str]) -> Traits:
+    """Combine the traits of two parts of a table. Levels count as ordered only if the parts agree on them."""
     merged = dict(earlier)
-    for feature, trait in (own or {}).items():
+    for feature, trait in (later or {}).items():
         first = merged.setdefault(feature, trait)
         if first.kind != trait.kind:
             raise ValueError(f"In X, {describe(feature)} has the kind {first.kind} in some parts, and {trait.kind}.")

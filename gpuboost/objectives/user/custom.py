@@ -20,13 +20,16 @@ COUPLED_STEPS = 32
 
 
 def for_user(array: Array) -> Array:
-    """A copy of an array of shape (n_columns, n_rows), in the shape (n_rows, n_columns) or (n_rows,)."""
+    """Copy an array of shape (n_columns, n_rows) into the shape that users see: (n_rows, n_columns) or (n_rows,)."""
     return array[0].copy() if len(array) == 1 else array.T.copy()
 
 
 @dataclasses.dataclass(frozen=True)
 class Custom(Objective):
-    """In a loaded model there is neither `function` nor `derivatives`."""
+    """A user's function as an objective. It has no link.
+
+    `derivatives` is set if the function is marked `scalar`. A loaded model has neither it nor `function`.
+    """
 
     function: Callable[..., Any] | None = dataclasses.field(default=None, hash=False)
 
@@ -54,7 +57,7 @@ class Custom(Objective):
         return as_score(self.solve(slopes, starts, targets))
 
     def solve(self, slopes: Slopes, starts: np.ndarray, targets: Targets) -> list[float]:
-        """The constants at which the mean gradients vanish."""
+        """Return the constant for each output at which the mean gradients vanish. Collective."""
         if len(starts) == targets.n_columns:
             return [find_root(slopes, starts.tolist(), output) for output in range(len(starts))]
         # Outputs that share a label pull on each other, so they move together, by short steps.
@@ -77,32 +80,29 @@ class Custom(Objective):
             result = function(for_user(rows.labels), for_user(margins))
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError(f"A custom objective must return (gradient, hessian), not {type(result).__name__}.")
-            derivatives = [
-                _read(*named, margins, backend) for named in zip(result, ("gradient", "hessian"), strict=True)
-            ]
+            derivatives = _read(result[0], "gradient", margins, backend), _read(result[1], "hessian", margins, backend)
             grid = Grid(*margins.shape, cost=1)
             backend.each(copy_gradients, grid, *derivatives, rows.labels, rows.n_columns, *margins.shape, grad_hess)
 
         return write_gradients
 
     def _bind_all_rows(self, targets: Targets, backend: Backend) -> WriteGradients:
-        """A function of arrays may relate any rows, so every worker calls it on all."""
-        write_all, own = (
-            self.bind(targets.on(backend).allgather(), backend),
-            targets.row_layout.ids(len(targets), backend.xp),
-        )
+        """Bind a function of arrays in a distributed fit. It may relate any rows, so every worker calls it on all."""
+        write_all = self.bind(targets.on(backend).allgather(), backend)
+        row_ids = targets.row_layout.ids(len(targets), backend.xp)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
-            all_pairs = backend.xp.empty((len(margins), targets.n_total, 2), np.float32)
-            write_all(targets.row_layout.allgather_rows(margins), all_pairs, round_index)
-            grad_hess[...] = all_pairs[:, own]
+            all_grad_hess = backend.xp.empty((len(margins), targets.n_total, 2), np.float32)
+            write_all(targets.row_layout.allgather_rows(margins), all_grad_hess, round_index)
+            grad_hess[...] = all_grad_hess[:, row_ids]
 
         return write_gradients
 
 
 def _read(returned: Any, name: str, margins: Array, backend: Backend) -> Array:
-    """What a user's function returned, as C-ordered float64 of shape (n_rows, n_outputs) on the device."""
-    values, (n_outputs, n_rows) = as_numbers(as_array(returned), f"A custom objective's {name}"), margins.shape
+    """Check what a user's function returned, and put it on the device as C-ordered float64 (n_rows, n_outputs)."""
+    values = as_numbers(as_array(returned), f"A custom objective's {name}")
+    n_outputs, n_rows = margins.shape
     if values.ndim == 0 and name == "hessian":
         return backend.xp.ones((n_rows, n_outputs), np.float64) * backend.put(values)
     wanted = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)

@@ -1,4 +1,8 @@
-"""The functions of `math` that users' scalar functions may call, with its answers for NaN and the infinities."""
+"""Formulas for the `math` functions that a user's scalar function may call.
+
+Unlike those of `gpuboost.formulas.elementary`, they take any argument, NaN and the infinities included: hence the
+prefix `any_`.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""Rewrites ordinary Python as the source of a formula, in which every number is a float64 and every name is new."""
+"""Translates a user's scalar Python function into the source of a formula, by walking its syntax tree.
+
+In the result every number is a float64, every variable has a generated name, and constants are written out.
+"""
 
 import ast
 import builtins
@@ -19,6 +22,7 @@ RESULTS = {1: "float", 2: "tuple[float, float]", 3: "tuple[float, float, float]"
 DEEPEST_CALL = 16
 
 
+# What each call that a scalar function may make becomes in a formula.
 _SPELLINGS: dict[str, tuple[Any, ...]] = {
     "{0}": (float, np.float64),
     "np.float64(np.float32({0}))": (np.float32,),
@@ -59,7 +63,7 @@ TEMPLATES = {function: template for template, functions in _SPELLINGS.items() fo
 
 
 def spell_call(function: Any, arguments: list[str]) -> str | None:
-    """None if the function is unknown, or does not take that many arguments."""
+    """Return the source of a call, or None if the function is unknown or does not take that many arguments."""
     template = TEMPLATES.get(function)
     if template is not None and function in (min, max) and len(arguments) > 2:
         return spell_call(function, [template.format(*arguments), *arguments[2:]])
@@ -69,8 +73,9 @@ def spell_call(function: Any, arguments: list[str]) -> str | None:
 
 
 def keep_source(function: Callable[..., Any]) -> str:
-    """The function's definition. It is stored on the function, and so reaches workers that lack the file."""
-    code, found = function.__code__, []
+    """Return the source of a function, and store it on the function, so that it reaches workers that lack the file."""
+    code = function.__code__
+    found = []
     key = f"source of {code.co_name}"  # `functools.wraps` hands attributes on to another function
     if key not in vars(function):
         with contextlib.suppress(OSError, SyntaxError):
@@ -91,7 +96,10 @@ def keep_source(function: Callable[..., Any]) -> str:
 
 
 class Rewriter:
-    """Appends a function, after those that it calls, to `definitions`."""
+    """Translates one function, and appends its source to `definitions`, after that of the functions which it calls.
+
+    The methods from `block` on take syntax nodes and return source text. What is not supported raises `TypeError`.
+    """
 
     def __init__(self, function: Callable[..., Any], definitions: list[str], depth: int = 0) -> None:
         self.function, self.definitions, self.depth = function, definitions, depth
@@ -102,10 +110,14 @@ class Rewriter:
         self.namespace = vars(builtins) | function.__globals__ | {name: cell.cell_contents for name, cell in cells}
 
     def define(self, n_arguments: int, n_results: int) -> str:
-        """Return the formula's name. Parameters after the first `n_arguments` have their default values."""
+        """Translate the function, and return the formula's name.
+
+        Parameters after the first `n_arguments` become variables that start with their default values.
+        """
         tree: Any = ast.parse(keep_source(self.function)).body[0]
         body: list[ast.stmt] = tree.body if isinstance(tree, ast.FunctionDef) else [ast.Return(tree.value.body)]
-        self.n_results, names = n_results, [self.variable(name) for name in self.variables]
+        self.n_results = n_results
+        names = [self.variable(name) for name in self.variables]
         try:
             bound = inspect.signature(self.function, follow_wrapped=False).bind(*range(n_arguments))
         except TypeError as error:
@@ -118,7 +130,8 @@ class Rewriter:
             f"{name} = {self.number(first, tree)}" for name, first in zip(names[n_arguments:], firsts, strict=True)
         ]
         lines += [*self.block(body), "return " + ", ".join(["np.nan"] * n_results)]
-        name, parameters = f"user{len(self.definitions)}", ", ".join(f"{name}: float" for name in names[:n_arguments])
+        parameters = ", ".join(f"{name}: float" for name in names[:n_arguments])
+        name = f"user{len(self.definitions)}"
         head = f"@formula\ndef {name}({parameters}) -> {RESULTS[n_results]}:"
         self.definitions.append("\n    ".join([head, *lines]) + "\n")
         return name
@@ -133,6 +146,7 @@ class Rewriter:
         return self.block(statements, "    ") or ["    pass"]
 
     def statement(self, node: ast.stmt) -> Iterator[str]:
+        """Yield the lines that one statement becomes."""
         match node:
             case ast.Pass() | ast.Expr(ast.Constant()) | ast.AnnAssign(value=None):
                 pass
@@ -162,6 +176,7 @@ class Rewriter:
                 raise self.refusal(node)
 
     def assign(self, target: ast.expr, value: ast.expr) -> Iterator[str]:
+        """Yield the lines of an assignment. It goes through temporaries, so that `a, b = b, a` works."""
         targets = target.elts if isinstance(target, ast.Tuple) else [target]
         if not all(isinstance(name, ast.Name) and name.id in self.variables for name in targets):
             raise self.refusal(target)
@@ -173,6 +188,7 @@ class Rewriter:
         yield from (f"{self.value(name)} = {part}" for name, part in zip(targets, parts, strict=True))
 
     def values(self, node: ast.expr, count: int) -> str:
+        """Translate an expression that must give `count` numbers."""
         match node:
             case ast.Tuple(items) if len(items) == count > 1:
                 return ", ".join(map(self.value, items))
@@ -180,9 +196,10 @@ class Rewriter:
                 return self.call(node, count)
             case _ if count == 1 and not isinstance(node, ast.Tuple):
                 return self.value(node)
-        raise self.refusal(node, f"where it needs {count} number{'s' * (count > 1)}")
+        raise self.refusal(node, f"where it needs {count} {'numbers' if count > 1 else 'number'}")
 
     def value(self, node: ast.expr) -> str:
+        """Translate an expression into one that gives a float64. True and False become 1.0 and 0.0."""
         if self.is_constant(node):
             return self.number(self.constant(node), node)
         match node:
@@ -204,9 +221,8 @@ class Rewriter:
                 return f"(1.0 if {self.condition(node)} else 0.0)"
             case ast.BoolOp(operator, [first, *others]):
                 rest = others[0] if len(others) == 1 else ast.BoolOp(operator, others)
-                return self.value(
-                    ast.IfExp(first, *((rest, first) if isinstance(operator, ast.And) else (first, rest)))
-                )
+                if_true, if_false = (rest, first) if isinstance(operator, ast.And) else (first, rest)
+                return self.value(ast.IfExp(first, if_true, if_false))
             case ast.IfExp(test, chosen, otherwise):
                 return f"({self.value(chosen)} if {self.condition(test)} else {self.value(otherwise)})"
             case ast.Call():
@@ -214,6 +230,7 @@ class Rewriter:
         raise self.refusal(node)
 
     def condition(self, node: ast.expr) -> str:
+        """Translate an expression into one that gives a bool."""
         match node:
             case ast.Compare(left, operators, rights) if not self.is_constant(node):
                 if not COMPARISONS.keys() >= set(map(type, operators)):
@@ -226,14 +243,18 @@ class Rewriter:
         return f"({self.value(node)} != 0.0)"
 
     def power(self, base: str, exponent: ast.expr) -> str:
-        """Small whole and half exponents need no logarithm."""
+        """Translate a power. Small whole and half exponents become products, which need no logarithm."""
         size = float(self.constant(exponent)) if self.is_constant(exponent) else math.nan
         if not (0 < abs(size) <= 4 and (2 * size).is_integer()):
             return f"any_power({base}, {self.value(exponent)})"
-        product = " * ".join([base] * int(abs(size)) + [f"np.sqrt({base})"] * (not size.is_integer()))
+        factors = [base] * int(abs(size))
+        if not size.is_integer():
+            factors.append(f"np.sqrt({base})")
+        product = " * ".join(factors)
         return f"({product})" if size > 0 else f"(1.0 / ({product}))"
 
     def call(self, node: ast.Call, n_results: int) -> str:
+        """Translate a call of a library function, or of another Python function, which is then translated too."""
         function, arguments = self.constant(node.func), [self.value(argument) for argument in node.args]
         if node.keywords:
             raise self.refusal(node, "with keywords")
@@ -245,14 +266,17 @@ class Rewriter:
         return f"{callee}({', '.join(arguments)})"
 
     def is_constant(self, node: ast.expr) -> bool:
+        """Return whether an expression uses none of the function's own variables."""
         return not any(isinstance(part, ast.Name) and part.id in self.variables for part in ast.walk(node))
 
     def constant(self, node: ast.expr) -> Any:
+        """Evaluate a constant expression now, in the function's globals and closure."""
         if not self.is_constant(node):
             raise self.refusal(node)
         return eval(ast.unparse(node), self.namespace)
 
     def number(self, value: Any, node: ast.AST) -> str:
+        """Return the source of a constant as a float."""
         if not isinstance(value, numbers.Real | np.bool_):
             raise self.refusal(node, f"as a number, for it holds a {type(value).__name__}")
         return f"({float(value)!r})".replace("inf", "np.inf").replace("nan", "np.nan")
