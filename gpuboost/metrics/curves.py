@@ -123,8 +123,8 @@ class _ClassSides:
 
 def _sort_side(
     scores: Array, output: int, rows: Array, weights: Array | None, backend: Backend
-) -> tuple[Array, Array, int]:
-    """Return the rows' negated scores in ascending order, the running sums of their weights, and their number."""
+) -> tuple[curves.Side, int]:
+    """Sort the positive or the negative rows by one output's score in each round, and also return their number."""
     xp = backend.xp
     n_rounds, n_outputs, n_rows = scores.shape
     width = len(rows)
@@ -133,7 +133,8 @@ def _sort_side(
     backend.each(curves.gather_negated, Grid(n_rounds, width, cost=1), scores, *placement, rows, width, keys)
     if weights is None:
         backend.sort_rows(keys)
-        return keys, xp.arange(width + 1, dtype=np.float64)[None], width
-    order, running = backend.argsort_rows(keys), xp.zeros((n_rounds, width + 1), np.float64)
+        return curves.Side(keys, xp.arange(width + 1, dtype=np.float64)[None]), width
+    order = backend.argsort_rows(keys)
+    running = xp.zeros((n_rounds, width + 1), np.float64)
     running[:, 1:] = xp.cumsum(weights[rows][order], axis=1)  # whole numbers, so the order of ties does not matter
-    return xp.ascontiguousarray(xp.take_along_axis(keys, order, axis=1)), running, width
+    return curves.Side(xp.ascontiguousarray(xp.take_along_axis(keys, order, axis=1)), running), width

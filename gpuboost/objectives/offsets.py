@@ -17,7 +17,7 @@ MIN_RATIO = 1e-4  # of a class's predicted fraction to its true one; float32 gra
 
 
 def best_shift(objective: Objective, targets: Targets, n_outputs: int, backend: Backend) -> np.ndarray:
-    """Return what to add to each output's `base_margin` for the least weighted loss, of shape (n_outputs,). Collective."""
+    """Return the constant to add to each output's `base_margin` for the least weighted loss. Collective."""
     targets = targets.on(backend)
     offsets = targets.offsets(n_outputs)
     if objective.is_ranking or isinstance(objective, Cox):  # every constant has the same loss

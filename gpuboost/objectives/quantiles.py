@@ -101,7 +101,7 @@ class LeafQuantiles:
         shard_sums = xp.zeros(n_shards * n_cells, np.int64)
         sums = shard_sums[:n_cells]
         found, remaining = xp.empty(leaves.max_count, np.int64), xp.empty(leaves.max_count, np.int64)
-        weighed = self.entries, rows.n_rows, shard_rows, self.weights, self.weight_stride
+        weighed = quantiles.WeightedEntries(self.entries, self.weights), rows.n_rows, shard_rows, self.weight_stride
 
         for shift in reversed(range(0, quantiles.KEY_BITS, digit_bits)):
             each(quantiles.weigh_digits, by_shard, *weighed, found, shift, digit_bits, n_cells, shard_sums)

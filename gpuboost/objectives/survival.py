@@ -85,7 +85,7 @@ class Cox(LogLink):
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             hazards, risks = sets.hazards_and_risks(margins)
-            backend.each(cox.share_events, n_rows, risks, sets.last_tied, sets.events, n_rows, event_terms)
+            backend.each(cox.write_event_terms, n_rows, risks, sets.last_tied, sets.events, n_rows, event_terms)
             accumulate_lines(event_terms, backend)
             layout = sets.order, sets.first_tied, sets.weights, sets.events
             backend.each(cox.cox_gradients, n_rows, hazards, *layout, event_terms, n_rows, grad_hess)

@@ -76,7 +76,8 @@ class Partitions(Table):
 
         The rows of a partition must come before those of the next.
         """
-        rows, starts = None if rows is None else to_host(rows), self.row_layout.local_starts
+        rows = None if rows is None else to_host(rows)
+        starts = self.row_layout.local_starts
         for index, table in enumerate(self.tables):
             if rows is None:
                 if table.n_rows:

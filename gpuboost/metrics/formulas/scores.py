@@ -1,4 +1,8 @@
-"""What the metrics average, in float64: one row's loss, from its label, its prediction or margin, and one setting."""
+"""The float64 losses that metrics average: functions of one label, its prediction or margin, and a setting.
+
+The formulas from `pick_label` on reduce a multiclass model's margins, of shape (n_lines, n_classes, n_rows), to one
+number for each row.
+"""
 
 import numpy as np
 
@@ -7,7 +11,7 @@ from gpuboost.formulas.sums import quotient_of
 from gpuboost.utils.jit import formula
 
 MIN_MEAN = 1e-100  # stands in for a prediction that should be positive and is not
-MIN_SHIFTED = 1e-6
+MIN_SHIFTED = 1e-6  # the least 1 + prediction whose logarithm is taken
 
 
 @formula
@@ -54,13 +58,13 @@ def misclassified(label: float, margin: float, threshold: float) -> float:
 
 @formula
 def poisson_loss(label: float, prediction: float, setting: float) -> float:
-    """The likelihood without its `log_factorial`."""
+    """Return the negative log likelihood without its `log_factorial`."""
     return max(prediction, MIN_MEAN) - label * log64(max(prediction, MIN_MEAN))
 
 
 @formula
 def log_factorial(label: float, prediction: float, setting: float) -> float:
-    """Stirling's series at label + 13, where five terms give 14 digits."""
+    """Return log(label!), by Stirling's series at label + 13, where five terms give 14 digits."""
     shifted = label + 1.0
     product = 1.0
     for _ in range(12):
@@ -98,28 +102,30 @@ def tweedie_loss(label: float, prediction: float, power: float) -> float:
 
 @formula
 def tweedie_deviance(label: float, prediction: float, power: float) -> float:
-    least = tweedie_loss(label, label, power) if label > 0.0 else 0.0
-    return 2.0 * (tweedie_loss(label, prediction, power) - least)
+    min_loss = tweedie_loss(label, label, power) if label > 0.0 else 0.0
+    return 2.0 * (tweedie_loss(label, prediction, power) - min_loss)
 
 
 @formula
 def pick_label(
-    line: int, row: int, labels: np.ndarray, margins: np.ndarray, n_classes: int, n_rows: int, own: np.ndarray
+    line: int, row: int, labels: np.ndarray, margins: np.ndarray, n_classes: int, n_rows: int, label_margins: np.ndarray
 ) -> None:
-    own[line * n_rows + row] = margins[(line * n_classes + int(labels[row])) * n_rows + row]
+    """Write the margin of the row's own class."""
+    label_margins[line * n_rows + row] = margins[(line * n_classes + int(labels[row])) * n_rows + row]
 
 
 @formula
 def odds_against_label(
-    line: int, row: int, own: np.ndarray, margins: np.ndarray, n_classes: int, n_rows: int, odds: np.ndarray
+    line: int, row: int, label_margins: np.ndarray, margins: np.ndarray, n_classes: int, n_rows: int, odds: np.ndarray
 ) -> None:
-    """A line is one class in one round."""
-    lead = margins[line * n_rows + row] - own[quotient_of(line, n_classes) * n_rows + row]
+    """Write the ratio of one class's probability to that of the row's label. Here a line is one class in one round."""
+    lead = margins[line * n_rows + row] - label_margins[quotient_of(line, n_classes) * n_rows + row]
     odds[line * n_rows + row] = exp64(min(lead, 690.0))
 
 
 @formula
 def add_classes(line: int, row: int, odds: np.ndarray, n_classes: int, n_rows: int, totals: np.ndarray) -> None:
+    """Add up a row's odds over the classes, which gives the inverse of its label's probability."""
     total = 0.0
     for output in range(n_classes):
         total += odds[(line * n_classes + output) * n_rows + row]
@@ -133,6 +139,7 @@ def log_of_total(label: float, total: float, setting: float) -> float:
 
 @formula
 def pick_class(line: int, row: int, margins: np.ndarray, n_classes: int, n_rows: int, picked: np.ndarray) -> None:
+    """Write the row's likeliest class, the first of any that tie."""
     best = 0
     top = margins[line * n_classes * n_rows + row]
     for output in range(1, n_classes):

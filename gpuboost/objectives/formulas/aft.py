@@ -1,7 +1,7 @@
 """The accelerated failure time model: log(time) = margin + scale * z, where z is the noise.
 
 `bounds` has shape (2, n_rows): the logarithms of each time's lower and upper bound, which may be infinite.
-Likelihoods are kept as logarithms and hazards, so that neither tail underflows.
+Likelihoods are kept as logarithms and hazard rates, so that neither tail underflows.
 """
 
 import numpy as np
@@ -27,13 +27,14 @@ EXTREME_LOW, EXTREME_HIGH = -600.0, 15.0
 
 @formula
 def log_bound(index: int, times: np.ndarray, bounds: np.ndarray) -> None:
+    """Write the logarithm of a time, which may be 0 or infinite."""
     time = times[index]
     bounds[index] = -np.inf if time == 0.0 else np.inf if time == np.inf else log64(time)
 
 
 @formula
 def point_loss(noise: int, z: float) -> tuple[float, float, float]:
-    """Minus the log density, and its first two derivatives."""
+    """Return minus the log density of the noise at z, and its first two derivatives."""
     if noise == NORMAL:
         return 0.5 * z * z + LOG_ROOT_TWO_PI, z, 1.0
     if noise == LOGISTIC:
@@ -46,7 +47,7 @@ def point_loss(noise: int, z: float) -> tuple[float, float, float]:
 
 @formula
 def upper_tail(noise: int, z: float) -> tuple[float, float, float]:
-    """Minus the log probability of exceeding z; its derivative, the hazard; and the slope of `point_loss`."""
+    """Return minus the log probability of exceeding z, its derivative (the hazard), and the slope of `point_loss`."""
     if z == -np.inf:
         return 0.0, 0.0, 0.0
     if noise == NORMAL:
@@ -64,7 +65,10 @@ def upper_tail(noise: int, z: float) -> tuple[float, float, float]:
 
 @formula
 def interval_loss(noise: int, low: float, high: float) -> tuple[float, float, float]:
-    """Minus the log probability of an interval, and its two derivatives by a shift. It must not lie far to the left."""
+    """Return minus the log probability of an interval, and its first two derivatives as the interval shifts.
+
+    It is a difference of upper tails, so the interval must not lie far to the left.
+    """
     low_loss, low_hazard, low_slope = upper_tail(noise, low)
     if high == np.inf:
         return low_loss, low_hazard, low_hazard * (low_hazard - low_slope)
@@ -78,7 +82,7 @@ def interval_loss(noise: int, low: float, high: float) -> tuple[float, float, fl
 
 @formula
 def aft_loss(noise: int, scale: float, lower: float, upper: float, margin: float) -> tuple[float, float, float]:
-    """One row's loss, gradient and Hessian."""
+    """Return one row's loss, gradient and Hessian. `lower` and `upper` are the logarithms of its bounds."""
     low = (lower - margin) / scale
     high = (upper - margin) / scale
     beyond = max(low - EXTREME_HIGH, 0.0) + min(high - EXTREME_LOW, 0.0) if noise == EXTREME else 0.0
@@ -112,5 +116,6 @@ def aft_losses(
     n_rows: int,
     losses: np.ndarray,
 ) -> None:
+    """Write one row's loss in one round. `margins` and `losses` have shape (n_lines, n_rows)."""
     loss, _gradient, _hessian = aft_loss(noise, scale, bounds[row], bounds[n_rows + row], margins[line * n_rows + row])
     losses[line * n_rows + row] = loss

@@ -1,8 +1,16 @@
-"""LambdaMART's gradients, over the pairs of a group that have a row among its `TOP` best margins.
+"""LambdaMART's gradients, over the pairs of a query that have a row among its `TOP` best margins.
 
-All arrays go by place in the order of `gpuboost.objectives.formulas.ordering`. `table` has five lines of `n_rows`: the margin, its
-exponential, the gain, and two discounts. Swapping two rows changes the metric by the difference of their gains times
-that of their discounts: the first discount if the earlier row has the higher gain, else the second.
+Arrays go by place, in the order that `ordering` gives. `query_of[place]` is a place's query, and `starts[query]` a
+query's first place. `table` is float64 of shape (5, n_rows), with these lines:
+
+0. the margin
+1. its exponential, relative to the query's best
+2. the gain
+3. the first discount
+4. the second discount
+
+Swapping two rows changes the metric by the difference of their gains times that of their discounts. It is the first
+discount if the earlier row has the higher gain, and otherwise the second.
 """
 
 import numpy as np
@@ -26,47 +34,53 @@ def fill_table(
     place: int,
     order: np.ndarray,
     gains: np.ndarray,
-    groups: np.ndarray,
+    query_of: np.ndarray,
     starts: np.ndarray,
     keys: np.ndarray,
     n_rows: int,
     table: np.ndarray,
 ) -> None:
+    """Write one place's margin, its exponential and its gain to the table. `keys` has the sorted margins."""
     table[place] = min(max(keys[place], -LARGEST_MARGIN), LARGEST_MARGIN)
-    best = min(max(keys[starts[groups[place]]], -LARGEST_MARGIN), LARGEST_MARGIN)
+    best = min(max(keys[starts[query_of[place]]], -LARGEST_MARGIN), LARGEST_MARGIN)
     table[n_rows + place] = exp64(max(table[place] - best, -600.0))
     table[2 * n_rows + place] = gains[order[place]]
 
 
 @formula
 def list_hits(
-    place: int, groups: np.ndarray, starts: np.ndarray, table: np.ndarray, n_rows: int, hits: np.ndarray
+    place: int, query_of: np.ndarray, starts: np.ndarray, table: np.ndarray, n_rows: int, hits: np.ndarray
 ) -> None:
+    """Write whether a place is relevant, and that divided by its rank, to `hits` of shape (2, n_rows)."""
     hits[place] = 1.0 if table[2 * n_rows + place] > 0.0 else 0.0
-    hits[n_rows + place] = hits[place] / np.float64(place - starts[groups[place]] + 1)
+    hits[n_rows + place] = hits[place] / np.float64(place - starts[query_of[place]] + 1)
 
 
 @formula
 def fill_precisions(
     place: int,
-    groups: np.ndarray,
+    query_of: np.ndarray,
     starts: np.ndarray,
     sums: np.ndarray,
     n_rows: int,
     earlier: np.ndarray,
-    n_groups: int,
+    n_queries: int,
     table: np.ndarray,
 ) -> None:
-    """Average precision's discounts. `sums` has the running sums of `list_hits`, and `earlier` those before a group."""
-    group = groups[place]
-    inverse_rank = 1.0 / np.float64(place - starts[group] + 1)
-    discount = (sums[place] - earlier[group]) * inverse_rank - (sums[n_rows + place] - earlier[n_groups + group])
+    """Write one place's two discounts for average precision to the table.
+
+    `sums` has the running sums of `list_hits`, and `earlier`, of shape (2, n_queries), their values before each query.
+    """
+    query = query_of[place]
+    inverse_rank = 1.0 / np.float64(place - starts[query] + 1)
+    discount = (sums[place] - earlier[query]) * inverse_rank - (sums[n_rows + place] - earlier[n_queries + query])
     table[3 * n_rows + place] = discount
     table[4 * n_rows + place] = discount + inverse_rank
 
 
 @formula
 def in_units(value: float) -> int:
+    """Round to the nearest integer, in a way that vectorises."""
     return int(np.float64(value + ROUNDER).view(np.int64)) - ROUNDER_BITS
 
 
@@ -76,7 +90,7 @@ def visit_pairs(
     places: np.ndarray,
     firsts: np.ndarray,
     stops: np.ndarray,
-    groups: np.ndarray,
+    query_of: np.ndarray,
     starts: np.ndarray,
     table: np.ndarray,
     n_rows: int,
@@ -84,9 +98,13 @@ def visit_pairs(
     n_tasks: int,
     sums: np.ndarray,
 ) -> None:
-    """Pair one place with a span of others. `sums` has three lines: gradients, Hessians and sizes of gradients."""
+    """Add up what one place gets from its pairs with the places from `firsts[task]` to before `stops[task]`.
+
+    `sums` has shape (3, n_tasks): gradients, Hessians and absolute gradients. They are added in fixed point, so the
+    order does not matter. With `is_plain`, every pair of unequal gains has the same weight.
+    """
     place = places[task]
-    is_flat = table[starts[groups[place]]] == table[starts[groups[place] + 1] - 1]
+    is_flat = table[starts[query_of[place]]] == table[starts[query_of[place] + 1] - 1]
     closest = 1.0 if is_flat else CLOSEST
     margin = table[place]
     strength = table[n_rows + place]
@@ -117,27 +135,31 @@ def visit_pairs(
 
 @formula
 def damp_query(
-    group: int, task_starts: np.ndarray, running_sizes: np.ndarray, earlier: np.ndarray, factors: np.ndarray
+    query: int, task_starts: np.ndarray, running_sizes: np.ndarray, earlier: np.ndarray, factors: np.ndarray
 ) -> None:
-    """A group's pull grows only with the logarithm of its total, so that large groups do not drown the rest."""
-    total = running_sizes[task_starts[group + 1] - 1] - earlier[group]
-    factors[group] = log1p_64(total) * LOG2_E / total if total > 0.0 else 1.0
+    """Write a query's factor, log2(1 + total) / total, where the total is that of its absolute gradients.
+
+    A query's pull then grows only with the logarithm, so large queries do not drown the rest.
+    """
+    total = running_sizes[task_starts[query + 1] - 1] - earlier[query]
+    factors[query] = log1p_64(total) * LOG2_E / total if total > 0.0 else 1.0
 
 
 @formula
 def ranking_gradients(
     place: int,
     order: np.ndarray,
-    groups: np.ndarray,
+    query_of: np.ndarray,
     first_tasks: np.ndarray,
     sums: np.ndarray,
     n_tasks: int,
     factors: np.ndarray,
     grad_hess: np.ndarray,
 ) -> None:
+    """Add up one place's tasks, and write its row's gradient and Hessian, times the query's factor."""
     gradient = 0.0
     hessian = 0.0
     for task in range(first_tasks[place], first_tasks[place + 1]):
         gradient += sums[task]
         hessian += sums[n_tasks + task]
-    write_grad_hess(grad_hess, order[place], gradient * factors[groups[place]], hessian * factors[groups[place]])
+    write_grad_hess(grad_hess, order[place], gradient * factors[query_of[place]], hessian * factors[query_of[place]])

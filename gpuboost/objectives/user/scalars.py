@@ -79,7 +79,10 @@ def compile_loss(function: Callable[..., Any]) -> Formula:
 
 
 def _compile(function: Callable[..., Any], template: str, n_results: int) -> Formula:
-    """Translate the function and wrap it in `template`. Constants are read now, so each fit sees their current values."""
+    """Translate the function and wrap it in `template`.
+
+    Constants are read now, so a change to one between two fits takes effect.
+    """
     definitions: list[str] = []
     callee = Rewriter(function, definitions).define(n_arguments=2, n_results=n_results)
     return _load("\n".join(definitions), template, callee)

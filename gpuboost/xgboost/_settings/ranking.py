@@ -12,7 +12,7 @@ from gpuboost.formulas.sums import FAN
 from gpuboost.formulas.teams import add_to, team_range
 from gpuboost.metrics.base import Measure, Metric
 from gpuboost.metrics.formulas.curves import precision_area
-from gpuboost.metrics.means import check_labels
+from gpuboost.metrics.label_checks import BINARY
 from gpuboost.objectives.formulas.ordering import STRETCH
 from gpuboost.objectives.formulas.relevance import discounted_gain
 from gpuboost.objectives.queries import Queries
@@ -147,7 +147,7 @@ class QueryPrecisionArea(Metric):
     """`aucpr` for rows in groups. A query that lacks either kind of row is left out."""
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
-        check_labels(self.name, "labels that are 0 or 1", targets)
+        BINARY.require(self.name, targets)
         queries = Queries(targets, backend)
         sizes, n_relevant = to_host(queries.sizes), to_host(queries.add_up(queries.labels))
 
@@ -191,7 +191,7 @@ class Precision(Metric):
     """`pre@k`: the fraction of relevant rows among each query's best k."""
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
-        check_labels(self.name, "labels that are 0 or 1", targets)
+        BINARY.require(self.name, targets)
         queries, depth = Queries(targets, backend), int(self.setting or len(targets))
         sizes, ones = np.minimum(to_host(queries.sizes), depth), backend.xp.ones(queries.largest, np.float64)
         weights = to_host(queries.rows.weights[queries.starts[:-1]]).astype(np.float64)
