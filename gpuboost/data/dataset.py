@@ -83,7 +83,7 @@ class Dataset:
     >>> data = gpuboost.Dataset(X, [0, 0, 0, 1, 1, 1])
     >>> data
     <Dataset of 6 rows by 2 features>
-    >>> gpuboost.train({"n_estimators": 2, "device": "cpu"}, data).predict(X).shape
+    >>> gpuboost.train(data, n_estimators=2, device="cpu").predict(X).shape
     (6,)
     """
 

@@ -28,7 +28,7 @@ class EvalSet(NamedTuple):
     >>> X, y = np.arange(8.0).reshape(8, 1), np.arange(8.0)
     >>> held = EvalSet(X[::2], y[::2], weight=[1, 1, 2, 2])
     >>> model = GPUBoostRegressor(n_estimators=3, device="cpu").fit(X[1::2], y[1::2], eval_set={"held": held})
-    >>> len(model.evals_result_["held"]["rmse"])
+    >>> len(model.evals_result()["held"]["rmse"])
     3
     """
 
