@@ -55,6 +55,7 @@ class FittedModelMixin:
 
     device: str
     n_jobs: Any
+    score: Callable[..., float]  # each estimator has its own
 
     def _adopt(self, booster: Booster) -> None:
         """Make `booster` the estimator's model, and set the fitted attributes from it."""
