@@ -10,7 +10,7 @@ from gpuboost.analysis.diagnosis.diagnose import diagnose
 from gpuboost.analysis.diagnosis.result import Diagnosis
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.analysis.explain.dependence import PartialDependence
-from gpuboost.analysis.rows import encode_rows
+from gpuboost.analysis.rebuild import encode_rows
 from gpuboost.booster import Booster
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.data.input.tables import Table

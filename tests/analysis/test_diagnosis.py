@@ -395,10 +395,10 @@ def as_plain(found):
     return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(found).items()}
 
 
-def test_the_result_does_not_depend_on_threads_shards_or_stretches(monkeypatch):
+def test_the_result_does_not_depend_on_threads_shards_or_batches(monkeypatch):
     booster = fit(X, Y, n_estimators=12, gamma=1, min_samples_leaf=5, monotone_constraints={0: 1}, n_jobs=1, **SAMPLED)
     whole = as_plain(booster.diagnose(X, Y))
-    monkeypatch.setattr(replay, "STRETCH_BYTES", 1 << 20)
+    monkeypatch.setattr(replay, "BATCH_BYTES", 1 << 20)
     monkeypatch.setattr(replay, "CELLS_PER_BYTE", 1 << 40)
     monkeypatch.setattr(replay, "SHARD_ROWS", 1)
     monkeypatch.setattr(search, "PIECE_ROWS", 50)
@@ -436,10 +436,14 @@ def test_the_kernels_compile_with_nvrtc(cuda, monkeypatch):
 
     units, run_on_cpu = set(), CpuBackend.each
 
+    def move(value):
+        if isinstance(value, tuple):
+            return type(value)(*map(move, value))
+        return cuda.asarray(value) if isinstance(value, np.ndarray) and not value.dtype.names else value
+
     def record(backend, kernel, count, *arguments):
         if ".leaf_" in kernel.__module__:
-            moved = [cuda.asarray(of) if isinstance(of, np.ndarray) and not of.dtype.names else of for of in arguments]
-            units.add(describe(kernel, count, moved)[0])
+            units.add(describe(kernel, count, list(map(move, arguments)))[0])
         run_on_cpu(backend, kernel, count, *arguments)
 
     monkeypatch.setattr(CpuBackend, "each", record)

@@ -9,7 +9,7 @@ from gpuboost.analysis.compression.distillation import Recipe, Student
 from gpuboost.analysis.compression.path import Compression, Goal, Step
 from gpuboost.analysis.compression.refits import Fold, make_folds, seen_weight
 from gpuboost.analysis.compression.samples import Judge, Sample, Score, own_loss, with_class_weights
-from gpuboost.analysis.rows import encode_eval_sets, encode_rows
+from gpuboost.analysis.rebuild import encode_eval_sets, encode_rows
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.model.model import Model
 from gpuboost.model.prediction import choose_backend

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.analysis.compression.samples import Judge, Sample
+from gpuboost.analysis.rebuild import bin_rows, refit_params
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.eval_set import EvalSet
-from gpuboost.data.input.tables import read_table
 from gpuboost.data.reductions import sum_lines
 from gpuboost.model.model import Model
 from gpuboost.params import check_params
@@ -49,7 +49,7 @@ def make_folds(whole: Fold, rows: EvalSet, n_jobs: int) -> tuple[str, list[Fold]
     model, sample = whole.model, whole.sample
     fraction = min(1 / MAX_FOLDS, MAX_HELD_ROWS / len(sample))
     n_folds = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * len(sample))), MAX_FOLDS)
-    data = _bin(model, rows, sample.backend.name, n_jobs)
+    data = bin_rows(model, rows, sample.backend.name, n_jobs)
     units = find_units(data)
     masks = [sample.draw(fraction, model.params["random_state"], turn, units) for turn in range(n_folds)]
     splits = [(~mask, sample.select(~mask), sample.select(mask)) for mask in masks if 0 < int(mask.sum()) < len(sample)]
@@ -65,26 +65,10 @@ def make_folds(whole: Fold, rows: EvalSet, n_jobs: int) -> tuple[str, list[Fold]
     return "held_out", [Fold(model, kept, whole.seen_weight, Judge(model, held)) for _, kept, held in splits]
 
 
-def _bin(model: Model, rows: EvalSet, device: str, n_jobs: int) -> Dataset:
-    return Dataset(
-        read_table(rows.X, model.schema),
-        rows.y,
-        rows.weight,
-        base_margin=rows.base_margin,
-        groups=rows.groups,
-        categorical_features=[feature for feature, labels in enumerate(model.categories) if labels is not None],
-        max_bin=model.params["max_bin"],
-        device=device,
-        n_jobs=n_jobs,
-    )
-
-
 def _refit(model: Model, data: Dataset, device: str, n_jobs: int) -> Model:
-    params = model.training_params | data.params | dict.fromkeys([*STOPPING_PARAMS, "class_weight"])
-    if groups := params["interaction_constraints"]:  # X may lack the names
-        indices = {name: index for index, name in enumerate(model.names)}
-        params["interaction_constraints"] = [[indices.get(feature, feature) for feature in group] for group in groups]
-    params |= {"n_estimators": model.forest.n_rounds, "device": device, "n_jobs": n_jobs, "verbose": False}
+    """Fit a model with the same parameters on `data`, whose weights include any class weights."""
+    params = refit_params(model) | dict.fromkeys([*STOPPING_PARAMS, "class_weight"])
+    params |= {"device": device, "n_jobs": n_jobs}
     return fit(data, check_params(params), None, None, lambda refitted, *_: refitted)
 
 

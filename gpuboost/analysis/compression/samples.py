@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.analysis.rebuild import check_targets_match
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.data.input.row_values import read_weights
@@ -51,13 +52,10 @@ class Sample:
 
     @staticmethod
     def read(model: Model, rows: EvalSet, backend: Backend) -> "Sample":
-        objective, n_outputs = make_objective(model.training_params), model.forest.n_outputs
-        targets = read_targets(rows.X.n_rows, backend, *rows[1:])
+        objective = make_objective(model.training_params)
+        targets = read_targets(rows.X.n_rows, backend, rows.y, rows.weight, rows.qid, rows.base_margin, rows.groups)
         objective.check_labels(targets)
-        if (found := objective.count_outputs(targets, model.params["num_class"])) != n_outputs:
-            raise ValueError(f"The model has {n_outputs} outputs, but this y makes {found}.")
-        if targets.base_margin is None and model.params["base_score"] is None:
-            raise ValueError("The model was fitted with a base_margin, so these rows need one too.")
+        check_targets_match(model, rows, objective.count_outputs(targets, model.params["num_class"]))
         return Sample(rows.X, targets.rows, targets, objective, backend, model.adds_intercept)
 
     def __len__(self) -> int:

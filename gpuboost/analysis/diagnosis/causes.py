@@ -1,14 +1,17 @@
-"""Which rule to blame for each leaf. docs/diagnosis.md gives the order."""
+"""Find the control that stopped each leaf, by lifting the controls and searching the leaf again.
+
+docs/dev/analysis-methods.md gives the order of blame.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.analysis.diagnosis.replay import Replay, Stretch
+from gpuboost.analysis.diagnosis.replay import Replay, RoundBatch
 from gpuboost.analysis.diagnosis.search import LeafSearch, Variant
 
 DRAW, NO_SIGNAL, UNEXPLAINED = "colsample", "no_signal", "unexplained"
-# The rules that can refuse a split, in the order in which they are lifted together, with the values that lift them.
+# The controls that can refuse a split, in the order in which they are lifted together, and the values that lift them.
 LIFTS: dict[str, dict[str, Any]] = {
     "reg_lambda": {"reg_lambda": 0.0},
     "reg_alpha": {"reg_alpha": 0.0},
@@ -26,45 +29,57 @@ TOLERANCE = 1e-6
 
 
 class Stops(NamedTuple):
+    """Why each leaf stopped, and the depth of each tree."""
+
     causes: np.ndarray  # (n_leaves,): indices into CAUSES
     gains: np.ndarray  # (n_leaves,): of the best legal split
     depths: np.ndarray  # (n_trees,)
-    is_replayed: np.ndarray  # (n_trees,): whether these rows and rules account for the tree
+    is_replayed: np.ndarray  # (n_trees,): whether these rows and parameters account for the tree
 
 
 def find_stops(replay: Replay) -> Stops:
+    """Blame every leaf of the replayed model."""
     blame = Blame(LeafSearch(replay))
-    none = Stops(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64), np.zeros(0, bool))
-    return Stops(*map(np.concatenate, zip(none, *map(blame.stops, replay.stretches()), strict=True)))
+    empty = Stops(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64), np.zeros(0, bool))
+    parts = [empty, *(blame.stops(batch) for batch in replay.batches())]
+    return Stops(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
 
 class Blame:
+    """Searches leaves with the fit's controls in force, with each one lifted, and with more and more lifted."""
+
     def __init__(self, search: LeafSearch) -> None:
-        self.search, self.params = search, search.replay.plan.params
+        self.search = search
+        self.params = search.replay.plan.params
         lifts = {name: lift for name, lift in LIFTS.items() if not lift.items() <= vars(self.params).items()}
         self.codes = np.array([CODES[name] for name in lifts], np.int64)
-        self.real, self.singles, self.chain = search.variant(), [], []
+        self.real = search.variant()
+        self.singles: list[Variant] = []
+        self.cumulative: list[Variant] = []
         lifted: dict[str, Any] = {}
         for lift in lifts.values():
             lifted |= lift
             self.singles.append(search.variant(**lift))
-            self.chain.append(search.variant(**lifted))
+            self.cumulative.append(search.variant(**lifted))
 
-    def stops(self, stretch: Stretch) -> Stops:
-        forest, gamma = stretch.forest, self.params.gamma
-        (nodes,), _ = self.search.place(stretch, [self.real])
+    def stops(self, batch: RoundBatch) -> Stops:
+        """Blame a batch's leaves, and check that the replay gives its trees' stored covers and gains."""
+        forest, gamma = batch.forest, self.params.gamma
+        (nodes,), _ = self.search.place(batch, [self.real])
         leaves = np.flatnonzero(forest.nodes["left"] < 0)
-        caps = self._caps(nodes["depth"][leaves], (np.diff(forest.offsets)[forest.tree_of_node[leaves]] + 1) // 2)
-        gains, can_part = np.zeros(len(leaves)), stretch.n_rows[leaves] > 1
-        gains[can_part] = self.search.gains(stretch, leaves[can_part], [self.real])[:, 0]
+        leaves_per_tree = (np.diff(forest.offsets) + 1) // 2
+        caps = self._caps(nodes["depth"][leaves], leaves_per_tree[forest.tree_of_node[leaves]])
+        gains = np.zeros(len(leaves))
+        can_split = batch.n_rows[leaves] > 1
+        gains[can_split] = self.search.gains(batch, leaves[can_split], [self.real])[:, 0]
         # Pruning takes leaves from a tree that had reached its cap.
         was_full = self.params.max_leaves and self.params.pruning == "post"
         causes = np.where(gains > gamma, CODES["max_leaves" if was_full else UNEXPLAINED], CODES["gamma"])
         causes[gains == 0] = CODES[NO_SIGNAL]
-        refused = can_part & (gains <= gamma) & (caps < 0)
-        causes[refused] = self._lift_each(stretch, leaves[refused], causes[refused])
-        left = can_part & (causes == CODES[NO_SIGNAL])
-        causes[left] = self._lift_in_turn(stretch, leaves[left])
+        refused = can_split & (gains <= gamma) & (caps < 0)
+        causes[refused] = self._lift_each(batch, leaves[refused], causes[refused])
+        has_no_gain = can_split & (causes == CODES[NO_SIGNAL])
+        causes[has_no_gain] = self._lift_in_turn(batch, leaves[has_no_gain])
         causes = np.where((caps >= 0) & (causes != CODES[NO_SIGNAL]), caps, causes)
 
         matches = np.isclose(nodes["cover"], forest.nodes["cover"], TOLERANCE, 0)
@@ -74,27 +89,32 @@ class Blame:
         return Stops(causes, gains, np.maximum.reduceat(nodes["depth"], roots), np.logical_and.reduceat(matches, roots))
 
     def _caps(self, depths: np.ndarray, n_leaves: np.ndarray) -> np.ndarray:
-        """The code of the cap that each leaf has reached, or -1."""
+        """Return the code of the cap, `max_depth` or `max_leaves`, that each leaf has reached, or -1."""
         reached = [depths >= (self.params.max_depth or np.inf), n_leaves >= (self.params.max_leaves or np.inf)]
         return np.select(reached, [CODES["max_depth"], CODES["max_leaves"]], -1)
 
-    def _lift_each(self, stretch: Stretch, leaves: np.ndarray, causes: np.ndarray) -> np.ndarray:
-        """The one rule without which the leaf would gain most, if that pays. The draw counts only if no other does."""
+    def _lift_each(self, batch: RoundBatch, leaves: np.ndarray, causes: np.ndarray) -> np.ndarray:
+        """Blame the one control without which a leaf would gain most, if that gain exceeds gamma.
+
+        Column sampling counts only if no other control does. Other leaves keep their `causes`.
+        """
         if not self.singles:
             return causes
-        gains = self._gains(stretch, leaves, self.singles)
+        gains = self._gains(batch, leaves, self.singles)
         pays = gains > self.params.gamma
         merits = np.where(pays, np.where(self.codes == CODES[DRAW], 0, gains), -1)
         return np.where(pays.any(axis=1), self.codes[merits.argmax(axis=1)], causes)
 
-    def _lift_in_turn(self, stretch: Stretch, leaves: np.ndarray) -> np.ndarray:
-        """Lift one rule after another, gamma last, and blame the one that lets a split through."""
-        gains = self._gains(stretch, leaves, self.chain)
+    def _lift_in_turn(self, batch: RoundBatch, leaves: np.ndarray) -> np.ndarray:
+        """Lift one control after another, gamma last, and blame the one that lets a split through."""
+        gains = self._gains(batch, leaves, self.cumulative)
         passes = np.column_stack([gains > self.params.gamma, (gains > 0).any(axis=1), np.ones(len(leaves), bool)])
         return np.append(self.codes, [CODES["gamma"], CODES[NO_SIGNAL]])[passes.argmax(axis=1)]
 
-    def _gains(self, stretch: Stretch, leaves: np.ndarray, variants: list[Variant]) -> np.ndarray:
-        gains, (g, h) = self.search.gains(stretch, leaves, variants), stretch.sums[leaves].T
-        units = stretch.scales["gain_unit"][stretch.forest.tree_of_node[leaves]]
-        floors = ROUNDING_GAIN * (1 + (g / h) ** 2) * stretch.n_rows[leaves] / h * units
+    def _gains(self, batch: RoundBatch, leaves: np.ndarray, variants: list[Variant]) -> np.ndarray:
+        """Return the leaves' gains under the variants, with 0 for those that rounding could explain."""
+        gains = self.search.gains(batch, leaves, variants)
+        g, h = batch.sums[leaves].T
+        units = batch.scales["gain_unit"][batch.forest.tree_of_node[leaves]]
+        floors = ROUNDING_GAIN * (1 + (g / h) ** 2) * batch.n_rows[leaves] / h * units
         return np.where(gains > floors[:, None], gains, 0)

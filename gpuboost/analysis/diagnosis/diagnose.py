@@ -1,4 +1,4 @@
-"""Why a model's trees stopped, and whether it would gain from a looser control."""
+"""The entry point of the diagnosis: rebuild the fit, blame the leaves, run the trials and word the result."""
 
 import dataclasses
 from typing import Any
@@ -10,14 +10,14 @@ from gpuboost.analysis.diagnosis.causes import CAUSES, UNEXPLAINED, find_stops
 from gpuboost.analysis.diagnosis.examination import Examination
 from gpuboost.analysis.diagnosis.replay import Replay
 from gpuboost.analysis.diagnosis.result import Diagnosis
-from gpuboost.analysis.rows import encode_eval_sets, encode_rows
+from gpuboost.analysis.rebuild import bin_rows, check_targets_match, encode_eval_sets, encode_rows, refit_params
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.data.input.tables import Table
 from gpuboost.model.model import Model
 from gpuboost.model.prediction import choose_backend
-from gpuboost.params import BINNING_PARAMS, check_params
+from gpuboost.params import check_params
 from gpuboost.training.class_weights import weigh_rows
 from gpuboost.training.defaults import held_fraction
 from gpuboost.training.evaluation import read_eval_sets
@@ -30,6 +30,7 @@ from gpuboost.utils.errors import explaining_memory
 def diagnose(
     model: Model, given: EvalSet, eval_set: Any, refit: Any, objective: Any, device: str, n_jobs: int
 ) -> Diagnosis:
+    """Diagnose a model on its training rows, `given`. `Booster.diagnose` describes the other arguments."""
     if not isinstance(refit, bool | np.bool_):
         raise TypeError(f"refit must be True or False, not {refit!r}.")
     rows = encode_rows(model, given)
@@ -38,14 +39,17 @@ def diagnose(
     with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
         sets = read_eval_sets(encode_eval_sets(model, eval_set), data, plan.objective, backend)
         if _stopped_on_its_own_rows(model) and HELD_OUT not in sets and (split := split_off(data, plan)):
-            data, table, sets = split[0], None, {HELD_OUT: split[1]} | sets
+            data, held = split
+            table = None  # its rows no longer line up
+            sets = {HELD_OUT: held} | sets
         plan = plan.changed(validation_fraction=held_fraction(data))
         stops = find_stops(Replay(model, data, table, plan, backend))
         examination = Examination(model, data, table, plan, sets, backend)
         counts = np.bincount(stops.causes, minlength=len(CAUSES))
         causes = {CAUSES[code]: int(counts[code]) for code in np.argsort(-counts, kind="stable") if counts[code]}
         finding, opening, refits = examination.judge(causes, bool(refit))
-    nodes, n_foreign = model.forest.nodes, int((~stops.is_replayed).sum())
+    nodes = model.forest.nodes
+    n_foreign = int((~stops.is_replayed).sum())
     sentences = [opening, result.describe_stops(causes, stops.depths)]
     control = finding.control if finding and finding.is_clear else None
     if n_foreign:
@@ -69,29 +73,25 @@ def diagnose(
 
 
 def _stopped_on_its_own_rows(model: Model) -> bool:
-    """Early stopping with no eval_set holds some rows out, and never grows trees on them."""
+    """Whether early stopping, for want of an eval_set, held out some of X and grew no tree on those rows."""
     return bool(model.params["early_stopping_rounds"]) and list((model.history or {}).get("evals", {})) == [HELD_OUT]
 
 
 def _rebuild_fit(
     model: Model, rows: EvalSet, objective: Any, backend: Backend, n_jobs: int
 ) -> tuple[Dataset, Table | None, Plan]:
-    """The Dataset and the plan that the fit had, and X if its rows still line up with the Dataset's."""
-    given = {name: value for name, value in model.training_params.items() if name not in BINNING_PARAMS}
+    """Return the Dataset and the plan that the fit had, and X if its rows still line up with the Dataset's."""
+    given = refit_params(model)
     if (given["objective"] == "custom") != callable(objective):
         raise ValueError(
             f"The model's objective is {given['objective']}. Pass objective=, the function that it was fitted with, "
             "for a custom one and for no other."
         )
-    if given["base_score"] is None and rows.base_margin is None:
-        raise ValueError("The model was fitted with a base_margin, so diagnose needs it too.")
-    given |= {"objective": objective or given["objective"], "n_estimators": model.forest.n_rounds}
-    given |= {"early_stopping_rounds": None, "verbose": False}
+    given["objective"] = objective or given["objective"]
     if model.classes is not None and (class_weight := given.pop("class_weight")) is not None:
         rows = weigh_rows(rows, class_weight, model.classes)[0]  # an estimator weighs before it bins
-    data = Dataset(**rows._asdict(), max_bin=model.params["max_bin"], device=backend.name, n_jobs=n_jobs)
+    data = bin_rows(model, rows, backend.name, n_jobs)
     data.schema = dataclasses.replace(model.schema, categories=data.categories)
     plan, weighted, _ = prepare(data, check_params(given))
-    if plan.n_outputs != model.forest.n_outputs:
-        raise ValueError(f"The model has {model.forest.n_outputs} outputs, but y makes {plan.n_outputs}.")
+    check_targets_match(model, rows, plan.n_outputs)
     return weighted, rows.X if weighted.targets is data.targets else None, plan

@@ -1,12 +1,13 @@
-"""A model's curves, and the trials that its verdict rests on."""
+"""Score a model after each round, and run the trials that its verdict rests on."""
 
 import copy
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.analysis.diagnosis import result, verdict
 from gpuboost.analysis.diagnosis.result import TRAIN, UNCHANGED, Refit
-from gpuboost.analysis.diagnosis.trials import Bench, IntegratedLoss, Split, from_margins
+from gpuboost.analysis.diagnosis.trials import IntegratedLoss, Split, Trials, from_margins
 from gpuboost.analysis.diagnosis.verdict import Finding, Judge
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
@@ -23,28 +24,48 @@ from gpuboost.utils.arrays import Array, beside
 TOO_FEW_ROWS = "There are too few rows or queries to hold any out"
 
 
+class ValidationSet(NamedTuple):
+    name: str
+    rows: HeldRows
+    margins: Array  # the model's, float64 (n_outputs, n_rows)
+
+
 class Examination:
+    """A model's learning curves on its training rows and evaluation sets, and the trials that `judge` runs.
+
+    Attributes
+    ----------
+    metric : Metric
+        The loss by which trials are compared.
+    curves : dict
+        As in `Diagnosis`.
+    margins : float64 array of shape (n_outputs, n_rows)
+        The model's, on its training rows.
+    held : ValidationSet or None
+        The last evaluation set that is not the training rows. Without one, trials hold out some training rows.
+    """
+
     def __init__(
         self, model: Model, data: Dataset, table: Table | None, plan: Plan, sets: dict[str, HeldRows], backend: Backend
     ) -> None:
         self.model, self.data, self.plan, self.backend = model, data, plan, backend
-        self.metric = self._own_loss()
+        self.metric = self._choose_metric()
         self.curves: dict[str, dict[str, list[float]]] = {}
         rows = data.targets.rows
-        own = (
-            held_rows(data, None)
-            if table is None
-            else HeldRows(table, data.targets, None if rows is None else beside(rows, table.location))
-        )
-        self.margins = self._follow(TRAIN, own)
-        self.held: tuple[str, HeldRows, Array] | None = None
+        if table is None:
+            training = held_rows(data, None)
+        else:
+            training = HeldRows(table, data.targets, None if rows is None else beside(rows, table.location))
+        self.margins = self._follow(TRAIN, training)
+        self.held: ValidationSet | None = None
         for name, held in sets.items():
             name = f"{name} (eval_set)" if name == TRAIN else name
             margins = self._follow(name, held)
-            if not _same_rows(held, margins, own, self.margins, backend):
-                self.held = name, held, margins
+            if not _same_rows(held, margins, training, self.margins, backend):
+                self.held = ValidationSet(name, held, margins)
 
-    def _own_loss(self) -> Metric:
+    def _choose_metric(self) -> Metric:
+        """Return the objective's own loss. For a custom one, use the user's metric, or else integrate its gradient."""
         objective = self.plan.objective
         if not callable(self.plan.params.objective):
             return make_metric(objective.default_metric, objective)
@@ -66,43 +87,44 @@ class Examination:
         return usable_splits(data, self.plan, self.metric, self.backend) if held is None else [(data, held)]
 
     def judge(self, causes: dict[str, int], refit: bool) -> tuple[Finding | None, str, dict[str, Refit] | None]:
-        """The best that loosening a control did; the verdict in words; and the refits."""
-        plan, intercept, further = self.plan, self.model.forest.intercept, self._bench_from_here()
+        """Run the trials. Return the best finding, the verdict in words, and with `refit` each refit's loss.
+
+        `causes` counts the leaves that each control stopped.
+        """
+        plan, intercept = self.plan, self.model.forest.intercept
+        further = self._trials_from_model()
         if not further.splits:
             if refit:
                 raise ValueError(f"{TOO_FEW_ROWS}, so refit=True needs an eval_set.")
             return None, f"{TOO_FEW_ROWS}, so a verdict needs an eval_set.", None
-        bench = Bench(self._splits(self.data, self.held and self.held[1]), plan, self.metric, self.backend)
-        usual = Params(**choose_defaults({verdict.ROUNDS: 1}, self.data, plan.objective, plan.n_outputs))
-        loosened, constant = (
-            verdict.loosened_values(plan.params, usual),
-            bench.start(intercept, self.model.adds_intercept).loss,
-        )
-        curve = self.curves[self.held[0]].get(self.metric.name, []) if self.held else []
-        least = min((bench.sign * score for score in curve), default=np.inf)
-        suspects, tight = verdict.find_suspects(loosened, causes), verdict.find_tight(loosened, plan.params, usual)
-        finding, refits = (
-            Judge(further, further.start(intercept), constant, loosened, least).probe(suspects, tight),
-            None,
-        )
+        trials = Trials(self._splits(self.data, self.held.rows if self.held else None), plan, self.metric, self.backend)
+        defaults = Params(**choose_defaults({verdict.ROUNDS: 1}, self.data, plan.objective, plan.n_outputs))
+        loosened = verdict.loosened_values(plan.params, defaults)
+        constant_loss = trials.start(intercept, self.model.adds_intercept).loss
+        curve = self.curves[self.held.name].get(self.metric.name, []) if self.held else []
+        min_loss = min((trials.sign * score for score in curve), default=np.inf)
+        suspects = verdict.find_suspects(loosened, causes)
+        tight = verdict.find_tight(loosened, plan.params, defaults)
+        finding = Judge(further, further.start(intercept), constant_loss, loosened, min_loss).probe(suspects, tight)
+        refits = None
         if refit:
-            finding, refits = _refit(Judge(bench, bench.fit({}), constant, loosened, least), finding)
+            finding, refits = _refit(Judge(trials, trials.fit({}), constant_loss, loosened, min_loss), finding)
         return finding, result.describe_verdict(finding, self._overshoot(), vars(plan.params), self.metric.name), refits
 
-    def _bench_from_here(self) -> Bench:
-        """Fits on it start from the model's margins."""
+    def _trials_from_model(self) -> Trials:
+        """Return trials that boost on from the model's margins, which act as their base margin."""
         data, held = copy.copy(self.data), None
         data.targets = from_margins(data.targets, self.margins)
         if self.held:
             _, rows, margins = self.held
             held = rows._replace(targets=from_margins(rows.targets, margins))
-        return Bench(self._splits(data, held), self.plan, self.metric, self.backend)
+        return Trials(self._splits(data, held), self.plan, self.metric, self.backend)
 
     def _overshoot(self) -> str:
-        """A sentence if the last metric of the deciding set has turned round."""
+        """Return a sentence on over-fitting if the validation set's last metric got worse again, and else nothing."""
         if self.held is None or not self.model.forest.n_rounds:
             return ""
-        name, metric = self.held[0], self.plan.metrics[-1]
+        name, metric = self.held.name, self.plan.metrics[-1]
         curve = self.curves[name][metric.name]
         losses = np.array(curve) * (-1 if metric.higher_is_better else 1)
         best = int(losses.argmin())
@@ -111,9 +133,13 @@ class Examination:
 
 
 def _refit(judge: Judge, probed: Finding | None) -> tuple[Finding | None, dict[str, Refit]]:
-    bench, loosened = judge.bench, judge.loosened
-    outcomes = {name: bench.fit({name: value}) for name, value in loosened.items()}
-    losses = {name: bench.sign * outcome.loss for name, outcome in ({UNCHANGED: judge.present} | outcomes).items()}
+    """Refit with each control loosened in turn. Return the finding that stands, and each refit's loss.
+
+    `probed` is the finding of the quick trials that added rounds to the model.
+    """
+    trials, loosened = judge.trials, judge.loosened
+    outcomes = {name: trials.fit({name: value}) for name, value in loosened.items()}
+    losses = {name: trials.sign * outcome.loss for name, outcome in ({UNCHANGED: judge.present} | outcomes).items()}
     refits = {name: Refit(loosened.get(name), loss) for name, loss in losses.items()}
     if not judge.present.margins:  # it diverged on these rows
         return probed, refits
@@ -125,9 +151,9 @@ def _refit(judge: Judge, probed: Finding | None) -> tuple[Finding | None, dict[s
     return finding, refits
 
 
-def _same_rows(held: HeldRows, margins: Array, own: HeldRows, own_margins: Array, backend: Backend) -> bool:
-    """The training rows, given as an eval_set, must not pass for held-out ones."""
-    if margins.shape != own_margins.shape:
+def _same_rows(held: HeldRows, margins: Array, training: HeldRows, training_margins: Array, backend: Backend) -> bool:
+    """Whether an evaluation set is the training rows, which must not pass for held-out ones."""
+    if margins.shape != training_margins.shape:
         return False
-    labels, own_labels = (backend.put(rows.targets.labels) for rows in (held, own))
-    return bool(((labels == own_labels) | (labels != labels)).all()) and bool((margins == own_margins).all())
+    labels, training_labels = (backend.put(rows.targets.labels) for rows in (held, training))
+    return bool(((labels == training_labels) | (labels != labels)).all()) and bool((margins == training_margins).all())

@@ -1,4 +1,4 @@
-"""A fit, gone through again with its trees known: which rows each leaf had, and with what gradients."""
+"""Replay a fit whose trees are known, to recover which rows each leaf had and with what gradients."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.analysis.diagnosis.formulas import leaf_rows
+from gpuboost.analysis.diagnosis.formulas.leaf_rows import GroupedRows
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.tables import Table
@@ -21,32 +22,34 @@ from gpuboost.training.growing.resume import blocks_as_grown, forest_as_grown
 from gpuboost.training.plan import Plan
 from gpuboost.training.run import plan_columns
 from gpuboost.trees.forest import Forest
-from gpuboost.utils.arrays import Array, to_host
+from gpuboost.utils.arrays import Array, ceil_div, to_host
 from gpuboost.utils.grid import Grid
 from gpuboost.utils.jit import entry
 
-# About what a tree takes while it is searched, for each row, and for each node or column and word of bins.
+# About how much memory a tree takes while it is searched: for each row, each node, and each node's word of bins.
 ROW_BYTES, NODE_BYTES, WORD_BYTES = 52, 1024, 32
-STRETCH_BYTES = 64 << 20
+BATCH_BYTES = 64 << 20
 CELLS_PER_BYTE = 64  # of `Backend.batch_cells`: a wider device needs more trees at once to be busy
 SHARD_ROWS = 4096
 
 
-class Stretch(NamedTuple):
-    """Some rounds. The arrays from `leaves` on are on the device, and the next stretch overwrites them."""
+class RoundBatch(NamedTuple):
+    """Consecutive replayed rounds, as many as fit in memory together."""
 
     first_round: int
     forest: Forest
     scales: np.ndarray  # SCALED_PARAMS (n_trees,)
     n_rows: np.ndarray  # int64 (n_nodes,): those drawn; 0 in a split
     sums: np.ndarray  # int64 (n_nodes, 2): their fixed-point G and H; 0 in a split
-    leaves: Array  # int32 (n_trees, n_rows): each row's node, or -1 if it was not drawn
-    places: Array  # int32 (n_trees, n_rows): where a drawn row is in the next two
-    rows: Array  # int32: the drawn rows, leaf after leaf, in any order within a leaf
-    terms: Array  # int64 (..., 2): their G and H
+    grouped: GroupedRows  # on the device; the next batch overwrites it
 
 
 class Replay:
+    """Steps through a model's rounds on its training rows.
+
+    `table` is the raw X if its rows line up with those of `data`. Use it inside `backend.active()`.
+    """
+
     def __init__(self, model: Model, data: Dataset, table: Table | None, plan: Plan, backend: Backend) -> None:
         self.model, self.data, self.plan, self.backend = model, data, plan, backend
         self.margins = starting_margins(data.targets, model.forest.intercept, backend, model.adds_intercept)
@@ -55,33 +58,37 @@ class Replay:
         self.blocks = list(blocks_as_grown(data, self.columns.folded, backend, table))
         self.targets = WeightedRows(data.targets, backend)
         self.write_gradients = plan.objective.bind(data.targets, backend)
-        self.widest = int(np.diff(model.forest.offsets).max(initial=1))
+        self.max_tree_nodes = int(np.diff(model.forest.offsets).max(initial=1))
 
-    def stretches(self) -> Iterator[Stretch]:
-        forest, xp, step = self.model.forest, self.backend.xp, self._count_rounds()
-        walked = forest_as_grown(self.model, self.data, self.columns.folded)
-        shape = step * self.plan.n_outputs, self.data.n_rows
-        grad_hess, terms = xp.empty((*shape, 2), np.float32), xp.empty((*shape, 2), np.int64)
+    def batches(self) -> Iterator[RoundBatch]:
+        """Yield the rounds in order, advancing `margins` as training did."""
+        forest, xp, n_outputs = self.model.forest, self.backend.xp, self.plan.n_outputs
+        step = self._count_rounds()
+        as_grown = forest_as_grown(self.model, self.data, self.columns.folded)
+        shape = step * n_outputs, self.data.n_rows
+        grad_hess = xp.empty((*shape, 2), np.float32)
         leaves, places, rows = (xp.empty(shape, np.int32) for _ in range(3))
+        grouped = GroupedRows(leaves, places, rows, terms=xp.empty((*shape, 2), np.int64))
         for first in range(0, forest.n_rounds, step):
             stop = min(first + step, forest.n_rounds)
             part = forest.rounds(first, stop)
-            self._find_leaves(
-                walked.trees(first * self.plan.n_outputs, stop * self.plan.n_outputs, np.zeros(1)), leaves
-            )
+            self._find_leaves(as_grown.trees(first * n_outputs, stop * n_outputs, np.zeros(1)), leaves)
             self._take_gradients(part, first, leaves, grad_hess)
-            yield self._group(part, first, grad_hess, leaves, places, rows, terms)
+            yield self._group(part, first, grad_hess, grouped)
 
     def _count_rounds(self) -> int:
+        """Return how many rounds fit in one batch."""
         columns, sparse = self.columns, self.columns.sparse
-        n_bytes = ROW_BYTES * self.data.n_rows + self.widest * (NODE_BYTES + WORD_BYTES * (len(columns.bins) // 8))
+        n_bytes = ROW_BYTES * self.data.n_rows + self.max_tree_nodes * (
+            NODE_BYTES + WORD_BYTES * (len(columns.bins) // 8)
+        )
         n_bytes += WORD_BYTES * len(columns.features) + (0 if sparse is None else 8 * len(sparse.rows))
         n_bytes += self.data.n_rows * len(columns.bins) // 2  # the histograms of large leaves' pieces
-        budget = self.backend.available_bytes(4 * max(STRETCH_BYTES, self.backend.batch_cells // CELLS_PER_BYTE)) // 4
+        budget = self.backend.available_bytes(4 * max(BATCH_BYTES, self.backend.batch_cells // CELLS_PER_BYTE)) // 4
         return max(min(budget // (n_bytes * self.plan.n_outputs), self.model.forest.n_rounds), 1)
 
     def _find_leaves(self, forest: Forest, leaves: Array) -> None:
-        """By prediction, with each leaf's index as its value."""
+        """Write each row's leaf in each tree, by predicting with each node's index as its value."""
         xp = self.backend.xp
         forest.nodes["value"] = np.arange(len(forest.nodes))
         for rows, block in self.blocks:
@@ -90,71 +97,82 @@ class Replay:
             leaves[: forest.n_trees, rows] = xp.diff(running, axis=0)
 
     def _take_gradients(self, forest: Forest, first_round: int, leaves: Array, grad_hess: Array) -> None:
-        values, n_outputs = self.backend.put(np.ascontiguousarray(forest.nodes["value"])), self.plan.n_outputs
+        """Write each round's gradients to `grad_hess`, and then add its trees to the margins."""
+        values = self.backend.put(np.ascontiguousarray(forest.nodes["value"]))
+        n_outputs = self.plan.n_outputs
         for index in range(forest.n_rounds):
-            own = slice(index * n_outputs, (index + 1) * n_outputs)
-            self.write_gradients(self.margins, grad_hess[own], first_round + index)
+            trees = slice(index * n_outputs, (index + 1) * n_outputs)
+            self.write_gradients(self.margins, grad_hess[trees], first_round + index)
             self.backend.each(
-                leaf_rows.add_leaf_values, Grid(self.margins.size, cost=1), leaves[own], values, self.margins
+                leaf_rows.add_leaf_values, Grid(self.margins.size, cost=1), leaves[trees], values, self.margins
             )
 
-    def _group(self, forest: Forest, first_round: int, grad_hess: Array, leaves: Array, *grouped: Array) -> Stretch:
-        backend, xp, targets, n_nodes = self.backend, self.backend.xp, self.targets, len(forest.nodes)
-        shard_rows = max(SHARD_ROWS, 8 * self.widest)
-        n_shards = -(-targets.n_rows // shard_rows)
+    def _group(self, forest: Forest, first_round: int, grad_hess: Array, grouped: GroupedRows) -> RoundBatch:
+        """Choose the trees' fixed-point scales, repeat their row sampling, and sort the drawn rows by leaf."""
+        backend, xp, targets = self.backend, self.backend.xp, self.targets
+        n_nodes = len(forest.nodes)
+        shard_rows = max(SHARD_ROWS, 8 * self.max_tree_nodes)
+        n_shards = ceil_div(targets.n_rows, shard_rows)
         sizes = np.array(
             [(targets.n_rows, shard_rows, n_shards, n_nodes, self.plan.n_outputs, targets.n_columns)],
             leaf_rows.SHARDING,
         )
         longest = min(shard_rows, targets.n_rows)
         grid = Grid(forest.n_trees, n_shards, cost=3 * longest, team_steps=longest)
-        fields = xp.zeros((*grid.shape, 2, N_EXPONENTS), np.int64)
-        backend.each(leaf_rows.count_fields, grid, sizes, grad_hess, targets.weights, fields)
-        scales = self._choose_scales(to_host(fields.sum(axis=1)), first_round)
+        exponents = xp.zeros((*grid.shape, 2, N_EXPONENTS), np.int64)
+        backend.each(leaf_rows.count_exponents, grid, sizes, grad_hess, targets.weights, exponents)
+        scales = self._choose_scales(to_host(exponents.sum(axis=1)), first_round)
 
         counts, sums = xp.zeros((n_shards, n_nodes), np.int64), xp.zeros((n_shards, n_nodes, 2), np.int64)
         backend.each(
-            leaf_rows.count_drawn_rows, grid, sizes, scales, self.tree_params, targets.labels, grad_hess, leaves, counts
+            leaf_rows.count_drawn_rows,
+            grid,
+            sizes,
+            scales,
+            self.tree_params,
+            targets.labels,
+            grad_hess,
+            grouped.leaves,
+            counts,
         )
         n_rows = counts.sum(axis=0)
         next_places = xp.ascontiguousarray(xp.cumsum(counts, axis=0) - counts + (xp.cumsum(n_rows) - n_rows))
-        backend.each(
-            leaf_rows.group_rows, grid, sizes, scales, targets.weights, grad_hess, leaves, next_places, *grouped, sums
-        )
-        return Stretch(first_round, forest, scales, to_host(n_rows), to_host(sums.sum(axis=0)), leaves, *grouped)
+        backend.each(leaf_rows.group_rows, grid, sizes, scales, targets.weights, grad_hess, next_places, grouped, sums)
+        return RoundBatch(first_round, forest, scales, to_host(n_rows), to_host(sums.sum(axis=0)), grouped)
 
-    def _choose_scales(self, fields: np.ndarray, first_round: int) -> np.ndarray:
-        if fields[..., NOT_FINITE].any():
+    def _choose_scales(self, exponents: np.ndarray, first_round: int) -> np.ndarray:
+        """Return each tree's SCALED_PARAMS, from the counts of its gradients' and Hessians' binary exponents."""
+        if exponents[..., NOT_FINITE].any():
             raise FloatingPointError("The model's gradients on these rows are not finite. Is it their model?")
         n_outputs = self.plan.n_outputs
         if self.plan.objective.is_softmax:  # classes share their scales
-            fields = np.repeat(fields.reshape(-1, n_outputs, 2, N_EXPONENTS).sum(axis=1), n_outputs, axis=0)
-        scales = np.zeros(len(fields), SCALED_PARAMS)
-        _write_scales(fields, scales, self.tree_params)
-        return rules_for(scales, self.tree_params, first_round, n_outputs)
+            exponents = np.repeat(exponents.reshape(-1, n_outputs, 2, N_EXPONENTS).sum(axis=1), n_outputs, axis=0)
+        scales = np.zeros(len(exponents), SCALED_PARAMS)
+        _write_scales(exponents, scales, self.tree_params)
+        return scale_params(scales, self.tree_params, first_round, n_outputs)
 
 
-def rules_for(scales: np.ndarray, tree_params: np.ndarray, first_round: int, n_outputs: int) -> np.ndarray:
-    """Each tree's SCALED_PARAMS under these controls."""
+def scale_params(scales: np.ndarray, tree_params: np.ndarray, first_round: int, n_outputs: int) -> np.ndarray:
+    """Return each tree's SCALED_PARAMS for these `tree_params`, with the fixed-point scales of `scales`."""
     scaled_params = scales.copy()
-    _write_rules(scaled_params, tree_params, first_round, n_outputs)
+    _write_scaled_params(scaled_params, tree_params, first_round, n_outputs)
     return scaled_params
 
 
 @entry
-def _write_scales(fields: np.ndarray, scaled_params: np.ndarray, tree_params: np.ndarray) -> None:
+def _write_scales(exponents: np.ndarray, scaled_params: np.ndarray, tree_params: np.ndarray) -> None:
     for tree in range(len(scaled_params)):
         for channel in range(2):
-            counts, lowest, highest = fields[tree, channel], NOT_FINITE, 0
-            for field in range(1, N_EXPONENTS):
-                if counts[field]:
-                    lowest, highest = min(lowest, field), field
+            counts, lowest, highest = exponents[tree, channel], NOT_FINITE, 0
+            for exponent in range(1, N_EXPONENTS):
+                if counts[exponent]:
+                    lowest, highest = min(lowest, exponent), exponent
             set_scale(scaled_params[tree], channel == 1, counts, lowest, highest, tree_params[0])
             if channel == 0 and tree_params[0].draws_by_gradient:
                 scaled_params[tree].chance_scale = choose_chance_scale(counts, lowest, highest, tree_params[0])
 
 
 @entry
-def _write_rules(scaled_params: np.ndarray, tree_params: np.ndarray, first_round: int, n_outputs: int) -> None:
+def _write_scaled_params(scaled_params: np.ndarray, tree_params: np.ndarray, first_round: int, n_outputs: int) -> None:
     for tree in range(len(scaled_params)):
         set_scaled_params(scaled_params[tree], tree_params[0], first_round + tree // n_outputs, 1.0)

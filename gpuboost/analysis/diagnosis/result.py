@@ -1,4 +1,4 @@
-"""A diagnosis as plain data, and in words."""
+"""The result of a diagnosis, as plain data and in words."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,33 +18,57 @@ REASON_OF = dict.fromkeys([*SILENT, DRAW], "constraint") | {UNEXPLAINED: NO_SIGN
 
 
 class Refit(NamedTuple):
+    """The held-out loss of a fit with one control loosened."""
+
     value: Any  # of the loosened control; None for "unchanged"
     loss: float  # on held-out rows
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Diagnosis(Displayed):
-    """What `diagnose` found.
+    """Why a model's trees stopped growing, and whether it under-fits. `Booster.diagnose` returns it.
+
+    Print it, or show it in a notebook, to read the verdict and its tables.
 
     Attributes
     ----------
-    stop_reasons : dict
-        Leaves by what refused their best split. All nine reasons are there, and they add up to all leaves.
-    leaves_per_tree, depth_per_tree : int64 arrays of shape (n_trees,)
-    accepted_gains : float64 array of shape (n_splits,)
-        Before `gamma`. With post-pruning some may be 0 or below.
-    refused_gains : float64 array of shape (n_leaves,)
-        The gain of each leaf's best legal split, or 0 if none gains. It is above `gamma` only where a cap refused it.
-    curves : dict
-        {set: {metric: a value after each round}}. The rows given as X and y are "train".
+    verdict : str
+        The finding and the advice, in a few sentences.
+    is_underfitting : bool
+        Whether loosening a parameter clearly lowered the loss on held-out rows.
     loosen_first : str or None
-        A parameter's name, if the model is under-fitting.
-    refits : dict or None
-        A `Refit` for "unchanged" and then for each loosened parameter. `loss_name` names their metric.
+        That parameter's name, if the model is under-fitting.
+    stop_reasons : dict
+        The number of leaves by what refused their best split. All nine reasons are there, and add up to all leaves.
     causes : dict
         The counts above 0 of `stop_reasons`, with each constraint under its own name and "unexplained" leaves apart.
+    leaves_per_tree, depth_per_tree : int64 arrays of shape (n_trees,)
+        The size of each tree.
+    accepted_gains : float64 array of shape (n_splits,)
+        The gain of each split, before `gamma`. With post-pruning some may be 0 or below.
+    refused_gains : float64 array of shape (n_leaves,)
+        The gain of each leaf's best legal split, or 0 if none gains. It is above `gamma` only where a cap refused it.
+    gamma : float
+        The model's minimum gain for a split.
+    curves : dict
+        ``{set: {metric: a value after each round}}``. The rows given as X and y are "train".
+    refits : dict or None
+        With ``refit=True``, a named tuple ``(value, loss)`` for "unchanged" and then for each loosened parameter.
+    loss_name : str
+        The metric of those losses.
     n_foreign_trees : int
-        Those that were not grown on these rows with the model's parameters.
+        The number of trees that were not grown on these rows with the model's parameters.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuboost
+    >>> X = np.linspace(0, 1, 200)[:, None]
+    >>> y = X[:, 0]
+    >>> booster = gpuboost.train(gpuboost.Dataset(X, y), n_estimators=3, gamma=1000, device="cpu")
+    >>> diagnosis = booster.diagnose(X, y)
+    >>> diagnosis.stop_reasons["gamma"], diagnosis.loosen_first
+    (3, 'gamma')
     """
 
     stop_reasons: dict[str, int]
@@ -66,30 +90,42 @@ class Diagnosis(Displayed):
         parts: list[str | Listing] = [self.verdict]
         if n_leaves := sum(self.causes.values()):
             stops = [(name, count, f"{count / n_leaves:.1%}") for name, count in self.causes.items()]
-            spreads = {
+            sizes_and_gains = {
                 "leaves per tree": self.leaves_per_tree,
                 "depth per tree": self.depth_per_tree,
                 "accepted gain": self.accepted_gains,
                 "refused gain": self.refused_gains,
             }
-            spread = [(name, of.min(), np.median(of), of.max()) for name, of in spreads.items() if len(of)]
-            ends = [(name, key, of[0], of[-1]) for name, curves in self.curves.items() for key, of in curves.items()]
+            ranges = [
+                (name, values.min(), np.median(values), values.max())
+                for name, values in sizes_and_gains.items()
+                if len(values)
+            ]
+            ends = [
+                (name, metric, curve[0], curve[-1])
+                for name, curves in self.curves.items()
+                for metric, curve in curves.items()
+            ]
             parts += [
                 Listing(["Stopped by", "Leaves", "Share"], stops),
-                Listing([f"With gamma {self.gamma:g}", "Least", "Median", "Most"], spread),
+                Listing([f"With gamma {self.gamma:g}", "Least", "Median", "Most"], ranges),
                 Listing(["Rows", "Metric", "First round", "Last round"], ends),
             ]
         if self.refits:
-            refits = [(name, "" if name == UNCHANGED else str(of.value), of.loss) for name, of in self.refits.items()]
+            refits = [
+                (name, "" if name == UNCHANGED else str(refit.value), refit.loss) for name, refit in self.refits.items()
+            ]
             parts.append(Listing(["Refit", "Value", f"Held-out {self.loss_name}"], refits))
         return parts
 
 
 def count_reasons(causes: dict[str, int]) -> dict[str, int]:
+    """Fold the counts by cause into the nine public reasons."""
     return {name: sum(n for cause, n in causes.items() if REASON_OF.get(cause, cause) == name) for name in REASONS}
 
 
 def describe_verdict(finding: Finding | None, overshoot: str, params: dict[str, Any], loss_name: str) -> str:
+    """Word the verdict. `overshoot` is the sentence on over-fitting, or empty."""
     if finding and finding.is_clear:
         advice = _advise(finding, params[finding.control])
         return f"The model is under-fitting. {advice}: {_describe_trial(finding, loss_name)}."
@@ -104,20 +140,24 @@ def describe_verdict(finding: Finding | None, overshoot: str, params: dict[str, 
     )
 
 
-def _advise(finding: Finding, own: Any) -> str:
+def _advise(finding: Finding, current: Any) -> str:
     if finding.control == ROUNDS:
-        return f"It ran out of rounds, so raise {ROUNDS} first, from {own} to {finding.value} or more"
-    values = "" if finding.value is None else f", from {own:g} towards {finding.value:g}"
+        return f"It ran out of rounds, so raise {ROUNDS} first, from {current} to {finding.value} or more"
+    values = "" if finding.value is None else f", from {current:g} towards {finding.value:g}"
     others = f", together with {' and '.join(finding.others)}" if finding.others else ""
     return f"Loosen {finding.control} first{values}{others}"
 
 
 def _describe_trial(finding: Finding, loss_name: str) -> str:
-    trial = "a refit" if finding.is_refit else "a few more rounds" + " with it loosened" * (finding.control != ROUNDS)
+    if finding.is_refit:
+        trial = "a refit"
+    else:
+        trial = "a few more rounds" if finding.control == ROUNDS else "a few more rounds with it loosened"
     return f"{trial} took {loss_name} from {finding.before:.4g} to {finding.after:.4g} on rows kept from that trial"
 
 
 def describe_stops(causes: dict[str, int], depths: np.ndarray) -> str:
+    """Word the trees' depth and the commonest cause, which must come first in `causes`."""
     if not causes:
         return "It has no trees."
     name, count = next(iter(causes.items()))
@@ -126,19 +166,20 @@ def describe_stops(causes: dict[str, int], depths: np.ndarray) -> str:
         UNEXPLAINED: "have a split that no rule refuses",
         DRAW: "did not draw a column that would have paid",
     }.get(name, f"were stopped by {name}")
-    share = count / sum(causes.values())
-    return f"Its trees are {depths.mean():.1f} deep on average, and {share:.0%} of their leaves {how}."
+    fraction = count / sum(causes.values())
+    return f"Its trees are {depths.mean():.1f} deep on average, and {fraction:.0%} of their leaves {how}."
 
 
 def describe_foreign(n_foreign: int, n_trees: int, n_unexplained: int) -> str:
+    """Word the warning that the replay does not account for some trees."""
     text = (
         f"{n_foreign:,} of the {n_trees:,} trees were not grown on these rows with the model's parameters: the rows, "
         "their order or their weights differ, or the model was continued, compressed or imported. Their counts say "
         "what would refuse a split now, not what did, and any advice is for boosting on from here."
     )
-    return text + f" Nothing refuses {n_unexplained:,} of their leaves, which count as {NO_SIGNAL}." * bool(
-        n_unexplained
-    )
+    if n_unexplained:
+        text += f" Nothing refuses {n_unexplained:,} of their leaves, which count as {NO_SIGNAL}."
+    return text
 
 
 def describe_overshoot(name: str, metric: str, curve: list[float], best: int) -> str:

@@ -1,4 +1,4 @@
-"""What the best split of a leaf gains, under the fit's rules or with some of them lifted."""
+"""Compute the gain of each leaf's best split, under the fit's parameters or with some of its controls lifted."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,183 +6,224 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.analysis.diagnosis.filled_bins import list_filled_bins
-from gpuboost.analysis.diagnosis.formulas.leaf_entries import search_filled_bins, search_sparse_leaves
+from gpuboost.analysis.diagnosis.formulas.leaf_entries import Entries
 from gpuboost.analysis.diagnosis.formulas.leaf_histograms import (
-    LANE_CELLS,
     SUM_CELLS,
+    WORD_CELLS,
     WORD_COLUMNS,
+    DenseColumns,
     add_piece,
     pack_bins,
 )
-from gpuboost.analysis.diagnosis.formulas.leaf_search import LEAF, PIECE, SEARCH, search_dense_leaves
-from gpuboost.analysis.diagnosis.replay import Replay, Stretch, rules_for
+from gpuboost.analysis.diagnosis.formulas.leaf_search import (
+    LEAF,
+    PIECE,
+    SEARCH_SIZES,
+    DenseScratch,
+    Search,
+    search_dense_leaves,
+)
+from gpuboost.analysis.diagnosis.replay import Replay, RoundBatch, scale_params
+from gpuboost.analysis.diagnosis.sparse_search import search_by_lists, search_by_sorting
 from gpuboost.backends.sparse_sort import sort_entries
 from gpuboost.formulas import growth
 from gpuboost.formulas.records import TREE_NODE, record
 from gpuboost.formulas.teams import ONE_BLOCK_STEPS
 from gpuboost.formulas.tree_rules import direction_at, no_score, split_key, split_score
 from gpuboost.training.growing.jobs import draw_features, make_settings
-from gpuboost.utils.arrays import Array, on_gpu, to_host
+from gpuboost.utils.arrays import ceil_div, on_gpu, to_host
 from gpuboost.utils.grid import Grid
 from gpuboost.utils.jit import entry
 
 SHAPE = record("left column last_left_bin", "g h left_g left_h")  # a node, as `add_children` needs it
-LANE_WORK = 1 << 25  # a lane for this much of `Backend.batch_cells`: a few for each core
-MAX_LANES = 1024  # a GPU gives each a block, and is full with so many
+TEAM_WORK = 1 << 25  # one team for this much of `Backend.batch_cells`: a few for each core
+MAX_TEAMS = 1024  # a GPU gives each a block, and is full with so many
 PIECE_ROWS = 1 << 14  # a leaf with this many rows is cut into pieces of at least as many
 MAX_PIECES = 64
 
 
 class Variant(NamedTuple):
-    columns: np.ndarray
-    tree_params: np.ndarray
+    """One setting of the training parameters, in the form that the kernels read."""
+
+    columns: np.ndarray  # COLUMN (n_columns,)
+    tree_params: np.ndarray  # TREE_PARAMS (1,)
 
 
 class LeafSearch:
+    """A histogram split search on the leaves of replayed trees, scored by the grower's own formulas."""
+
     def __init__(self, replay: Replay) -> None:
-        self.replay, self.backend = replay, replay.backend
-        backend, columns, n_rows = replay.backend, replay.columns, replay.data.n_rows
-        is_dense, (n_dense, stride) = columns.places < len(columns.bins), columns.bins.shape
-        self.dense = backend.put(np.flatnonzero(is_dense))
-        self.sparse = sort_entries(columns.sparse, np.flatnonzero(~is_dense), backend)
-        self.words = backend.xp.empty((-(-n_dense // WORD_COLUMNS), n_rows), np.int64)
-        backend.each(pack_bins, Grid(*self.words.shape), columns.bins, n_dense, stride, n_rows, self.words)
+        self.replay = replay
+        self.backend = backend = replay.backend
+        columns = replay.columns
+        n_rows = replay.data.n_rows
+        n_dense, stride = columns.bins.shape
+        is_dense = columns.places < n_dense
+
+        words = backend.xp.empty((ceil_div(n_dense, WORD_COLUMNS), n_rows), np.int64)
+        backend.each(pack_bins, Grid(*words.shape), columns.bins, n_dense, stride, n_rows, words)
+        self.dense = DenseColumns(backend.put(np.flatnonzero(is_dense)), words)
+        sparse = sort_entries(columns.sparse, np.flatnonzero(~is_dense), backend)
+        self.sparse = Entries(sparse.starts, sparse.sorted_rows, sparse.sorted_bins, sparse.common_bins, sparse.columns)
         self.groups = backend.put(make_settings(replay.data, columns, replay.plan.params, replay.plan.objective)[1])
-        self.n_lanes = min(backend.batch_cells // LANE_WORK, MAX_LANES)
-        self.work = backend.xp.zeros(self.n_lanes * LANE_CELLS, np.int64)
-        self.sums = backend.xp.empty(self.n_lanes * WORD_COLUMNS * SUM_CELLS, np.int64)
         self.column_of_feature = np.zeros(replay.data.n_features, np.int64)
         self.column_of_feature[columns.features] = np.arange(len(columns.features))
-        sizes = self.sizes = np.zeros(1, SEARCH)
-        sizes["n_lanes"], sizes["n_rows"] = self.n_lanes, n_rows
-        sizes["n_columns"], sizes["n_dense"], sizes["n_sparse"] = len(is_dense), n_dense, len(is_dense) - n_dense
-        sizes["n_outputs"] = replay.plan.n_outputs
+
+        self.n_teams = min(backend.batch_cells // TEAM_WORK, MAX_TEAMS)
+        self.histograms = backend.xp.zeros(self.n_teams * WORD_CELLS, np.int64)
+        self.sums = backend.xp.empty(self.n_teams * WORD_COLUMNS * SUM_CELLS, np.int64)
+        self.sizes = np.zeros(1, SEARCH_SIZES)
+        self.sizes["n_teams"] = self.n_teams
+        self.sizes["n_rows"] = n_rows
+        self.sizes["n_columns"] = len(is_dense)
+        self.sizes["n_dense"] = n_dense
+        self.sizes["n_sparse"] = len(is_dense) - n_dense
+        self.sizes["n_outputs"] = replay.plan.n_outputs
 
     def variant(self, **lifted: Any) -> Variant:
-        """The fit's rules, with some parameters changed."""
-        replay, params = self.replay, dataclasses.replace(self.replay.plan.params, **lifted)
+        """Return the fit's parameters with those in `lifted` changed."""
+        replay = self.replay
+        params = dataclasses.replace(self.replay.plan.params, **lifted)
         columns, _, tree_params = make_settings(replay.data, replay.columns, params, replay.plan.objective)
-        tree_params["gamma"], tree_params["prunes_after"] = 0, True  # so that `try_split` records any gain
+        # These two make `try_split` record any gain.
+        tree_params["gamma"] = 0
+        tree_params["prunes_after"] = True
         return Variant(columns, tree_params)
 
-    def place(self, stretch: Stretch, variants: Sequence[Variant]) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes, as a grower would have written them for these rows, and the rules: a line for each variant."""
-        forest, n_outputs = stretch.forest, self.replay.plan.n_outputs
-        own, shapes = forest.nodes, np.zeros(len(forest.nodes), SHAPE)
-        shapes["left"] = np.where(own["left"] < 0, -1, own["left"] + forest.offsets[forest.tree_of_node])
-        shapes["column"], shapes["last_left_bin"] = self.column_of_feature[own["feature"]], own["threshold"] > -np.inf
-        shapes["g"], shapes["h"] = stretch.sums.T
+    def place(self, batch: RoundBatch, variants: Sequence[Variant]) -> tuple[np.ndarray, np.ndarray]:
+        """Rebuild the batch's nodes as a grower would have written them for these rows, under each variant.
+
+        Returns
+        -------
+        nodes : TREE_NODE array of shape (n_variants, n_nodes)
+        scaled_params : SCALED_PARAMS array of shape (n_variants, n_trees)
+        """
+        forest, n_outputs = batch.forest, self.replay.plan.n_outputs
+        stored = forest.nodes
+        shapes = np.zeros(len(forest.nodes), SHAPE)
+        shapes["left"] = np.where(stored["left"] < 0, -1, stored["left"] + forest.offsets[forest.tree_of_node])
+        shapes["column"] = self.column_of_feature[stored["feature"]]
+        shapes["last_left_bin"] = stored["threshold"] > -np.inf  # it matters only whether missing values go left alone
+        shapes["g"], shapes["h"] = batch.sums.T
         _add_up_children(shapes)
-        nodes = np.zeros((len(variants), len(own)), TREE_NODE)
+        nodes = np.zeros((len(variants), len(stored)), TREE_NODE)
         scaled_params = np.stack(
-            [rules_for(stretch.scales, v.tree_params, stretch.first_round, n_outputs) for v in variants]
+            [scale_params(batch.scales, v.tree_params, batch.first_round, n_outputs) for v in variants]
         )
         for index, variant in enumerate(variants):
             _place_nodes(
-                shapes, forest.offsets, n_outputs, *variant, scaled_params[index], nodes.ravel(), index * len(own)
+                shapes, forest.offsets, n_outputs, *variant, scaled_params[index], nodes.ravel(), index * len(stored)
             )
         return nodes, scaled_params
 
-    def gains(self, stretch: Stretch, chosen: np.ndarray, variants: Sequence[Variant]) -> np.ndarray:
-        """Of shape (len(chosen), len(variants)), for some nodes that are leaves. It is 0 where no split gains."""
+    def gains(self, batch: RoundBatch, chosen: np.ndarray, variants: Sequence[Variant]) -> np.ndarray:
+        """Return the gain of the best split of each chosen leaf under each variant, or 0 where no split gains.
+
+        `chosen` indexes the batch's nodes. The result is float64 of shape (len(chosen), len(variants)).
+        """
         if not (len(chosen) and variants):
             return np.zeros((len(chosen), len(variants)))
-        forest, columns, n_outputs = stretch.forest, self.replay.columns, self.replay.plan.n_outputs
-        leaves = _describe_leaves(stretch, chosen)
-        nodes, scaled_params = self.place(stretch, variants)
-        described, tree_params = (np.concatenate(arrays) for arrays in zip(*variants, strict=True))
-        draw_orders = [
-            draw_features(v.tree_params, columns, n_outputs, stretch.first_round, forest.n_rounds) for v in variants
-        ]
-        drawn = self.backend.put(np.array(draw_orders, np.int32, order="C"))
-        sizes = self.sizes.copy()
-        sizes["n_leaves"], sizes["n_variants"], sizes["counts_rows"] = (
-            len(leaves),
-            len(variants),
-            tree_params["min_rows"].max() > 1,
-        )
-        sizes["n_nodes"], sizes["n_trees"] = len(forest.nodes), forest.n_trees
-        shared = sizes, leaves, nodes.ravel(), described, self.groups, drawn, scaled_params.ravel(), tree_params
-        gains = np.full((len(leaves), len(variants)), no_score())
-        search_sparse = self._sort_sparse if on_gpu(self.words) else self._chain_sparse
-        for search, columns_of in (self._search_dense, self.dense), (search_sparse, self.sparse.columns):
-            if len(columns_of):
-                gains = np.maximum(gains, to_host(search(stretch, sizes, leaves, shared).max(axis=0)))
-        _turn_into_gains(gains, leaves, nodes, scaled_params, tree_params)
+        search = self._describe_search(batch, chosen, variants)
+        gains = np.full((len(chosen), len(variants)), no_score())
+        if len(self.dense.columns):
+            gains = np.maximum(gains, self._score_dense(search, batch))
+        if len(self.sparse.columns):
+            gains = np.maximum(gains, self._score_sparse(search, batch))
+        _turn_into_gains(gains, search.leaves, search.nodes, search.scaled_params, search.tree_params)
         return gains
 
-    def _start_scores(self, sizes: np.ndarray, n_parts: int) -> Array:
-        sizes["n_parts"] = n_parts
-        return self.backend.xp.full(sizes[["n_parts", "n_leaves", "n_variants"]].item(), no_score(), np.float64)
-
-    def _search_dense(self, stretch: Stretch, sizes: np.ndarray, leaves: np.ndarray, shared: Sequence[Any]) -> Array:
-        scores = self._start_scores(sizes, len(self.words))
-        pieces, rows = _cut_into_pieces(leaves), (stretch.rows, stretch.terms)
-        longest = int((pieces["stop"] - pieces["start"]).max(initial=0))
-        sizes["n_pieces"], grid = len(pieces), Grid(len(self.words), len(pieces), cost=8 * longest, team_steps=longest)
-        partials = self.backend.xp.zeros(grid * LANE_CELLS, np.int64)
-        self.backend.each(add_piece, grid, sizes, pieces, *rows, self.words, partials)
-        n_busy = min(self.n_lanes, len(self.words) * len(leaves))
-        cost = len(self.words) * int((8 * leaves["n_rows"] * (leaves["n_pieces"] == 0) + 2048).sum()) // n_busy
-        grid = Grid(n_busy, cost=cost, team_steps=ONE_BLOCK_STEPS)
-        arguments = *shared, *rows, scores, self.dense, self.words, partials, self.work, self.sums
-        self.backend.each(search_dense_leaves, grid, *arguments)
-        return scores
-
-    def _chain_sparse(self, stretch: Stretch, sizes: np.ndarray, leaves: np.ndarray, shared: Sequence[Any]) -> Array:
-        xp, sparse, n_trees = self.backend.xp, self.sparse, stretch.forest.n_trees
-        scores = self._start_scores(sizes, min(-(-self.n_lanes // n_trees), len(sparse.columns)))
-        entries = sparse.starts, sparse.sorted_rows, sparse.sorted_bins, sparse.common_bins, sparse.columns
-        heads, links = xp.full(scores.shape[:2], -1, np.int64), xp.empty((n_trees, len(sparse.rows)), np.int64)
-        arguments = (
-            *shared,
-            stretch.leaves,
-            stretch.terms,
-            scores,
-            _number_slots(stretch, leaves),
-            stretch.places,
-            *entries,
+    def _describe_search(self, batch: RoundBatch, chosen: np.ndarray, variants: Sequence[Variant]) -> Search:
+        """Gather the kernels' inputs. `_with_scores` adds the room for their results."""
+        forest, replay = batch.forest, self.replay
+        nodes, scaled_params = self.place(batch, variants)
+        tree_params = np.concatenate([variant.tree_params for variant in variants])
+        draw_orders = [
+            draw_features(v.tree_params, replay.columns, replay.plan.n_outputs, batch.first_round, forest.n_rounds)
+            for v in variants
+        ]
+        sizes = self.sizes.copy()
+        sizes["n_leaves"] = len(chosen)
+        sizes["n_variants"] = len(variants)
+        sizes["n_nodes"] = len(forest.nodes)
+        sizes["n_trees"] = forest.n_trees
+        sizes["counts_rows"] = tree_params["min_rows"].max() > 1
+        return Search(
+            sizes=sizes,
+            leaves=_describe_leaves(batch, chosen),
+            nodes=nodes,
+            columns=np.concatenate([variant.columns for variant in variants]),
+            scaled_params=scaled_params,
+            tree_params=tree_params,
+            groups=self.groups,
+            draw_orders=self.backend.put(np.array(draw_orders, np.int32, order="C")),
+            scores=None,
         )
-        grid = Grid(self.n_lanes, cost=16 * links.size // self.n_lanes + 1)
-        self.backend.each(search_sparse_leaves, grid, *arguments, heads, links, self.sums)
-        return scores
 
-    def _sort_sparse(self, stretch: Stretch, sizes: np.ndarray, leaves: np.ndarray, shared: Sequence[Any]) -> Array:
-        scores, sparse = self._start_scores(sizes, 1), self.sparse
-        for filled in list_filled_bins(stretch, self.backend.put(_number_slots(stretch, leaves)), sparse):
-            n_histograms = len(filled.starts) - 1
-            sums = self.backend.xp.empty(3 * (len(filled.keys) + n_histograms), np.int64)
-            arguments = *shared, scores, *filled, sparse.common_bins, sparse.columns, sums
-            self.backend.each(search_filled_bins, n_histograms, *arguments)
-        return scores
+    def _with_scores(self, search: Search, n_parts: int) -> Search:
+        sizes = search.sizes.copy()
+        sizes["n_parts"] = n_parts
+        shape = n_parts, len(search.leaves), len(search.tree_params)
+        return search._replace(sizes=sizes, scores=self.backend.xp.full(shape, no_score(), np.float64))
 
+    def _score_dense(self, search: Search, batch: RoundBatch) -> np.ndarray:
+        """Return each leaf's and variant's best score on the dense columns."""
+        n_words = len(self.dense.words)
+        search = self._with_scores(search, n_words)
+        leaves = search.leaves
 
-def _number_slots(stretch: Stretch, leaves: np.ndarray) -> np.ndarray:
-    """Each node's index in `leaves`, or -1. One more -1 at the end serves the rows that were not drawn."""
-    slots = np.full(len(stretch.forest.nodes) + 1, -1, np.int32)
-    slots[leaves["node"]] = np.arange(len(leaves))
-    return slots
+        pieces = _cut_into_pieces(leaves)
+        search.sizes["n_pieces"] = len(pieces)
+        longest = int((pieces["stop"] - pieces["start"]).max(initial=0))
+        grid = Grid(n_words, len(pieces), cost=8 * longest, team_steps=longest)
+        partials = self.backend.xp.zeros(grid * WORD_CELLS, np.int64)
+        self.backend.each(add_piece, grid, search.sizes, pieces, batch.grouped, self.dense, partials)
+
+        n_busy = min(self.n_teams, n_words * len(leaves))
+        rows_left = np.where(leaves["n_pieces"] == 0, leaves["n_rows"], 0)
+        cost = n_words * int((8 * rows_left + 2048).sum()) // n_busy
+        grid = Grid(n_busy, cost=cost, team_steps=ONE_BLOCK_STEPS)
+        scratch = DenseScratch(partials, self.histograms, self.sums)
+        self.backend.each(search_dense_leaves, grid, search, batch.grouped, self.dense, scratch)
+        return to_host(search.scores.max(axis=0))
+
+    def _score_sparse(self, search: Search, batch: RoundBatch) -> np.ndarray:
+        """Return each leaf's and variant's best score on the sparse columns."""
+        if on_gpu(self.sums):
+            search = self._with_scores(search, 1)
+            search_by_sorting(search, batch, self.sparse, self.backend)
+        else:
+            n_parts = min(ceil_div(self.n_teams, batch.forest.n_trees), len(self.sparse.columns))
+            search = self._with_scores(search, n_parts)
+            search_by_lists(search, batch, self.sparse, self.sums, self.backend)
+        return to_host(search.scores.max(axis=0))
 
 
 def _cut_into_pieces(leaves: np.ndarray) -> np.ndarray:
+    """Return a PIECE for each of the equal spans into which the large leaves' rows are cut."""
     owners = leaves.repeat(leaves["n_pieces"])
-    places, pieces = np.arange(len(owners)) - owners["first_piece"], np.empty(len(owners), PIECE)
+    places = np.arange(len(owners)) - owners["first_piece"]
+    pieces = np.empty(len(owners), PIECE)
     pieces["start"] = owners["start"] + owners["n_rows"] * places // owners["n_pieces"]
     pieces["stop"] = owners["start"] + owners["n_rows"] * (places + 1) // owners["n_pieces"]
     return pieces
 
 
-def _describe_leaves(stretch: Stretch, chosen: np.ndarray) -> np.ndarray:
-    starts, n_rows = (np.cumsum(stretch.n_rows) - stretch.n_rows)[chosen], stretch.n_rows[chosen]
-    n_pieces = np.minimum(n_rows // PIECE_ROWS, MAX_PIECES)
-    pieces = np.cumsum(n_pieces) - n_pieces, n_pieces
-    fields = chosen, stretch.forest.tree_of_node[chosen], starts, n_rows, *pieces, *stretch.sums[chosen].T
-    return np.rec.fromarrays(fields, dtype=LEAF).view(LEAF, np.ndarray)
+def _describe_leaves(batch: RoundBatch, chosen: np.ndarray) -> np.ndarray:
+    """Return a LEAF record for each chosen node."""
+    leaves = np.empty(len(chosen), LEAF)
+    leaves["node"] = chosen
+    leaves["tree"] = batch.forest.tree_of_node[chosen]
+    leaves["start"] = (np.cumsum(batch.n_rows) - batch.n_rows)[chosen]
+    leaves["n_rows"] = batch.n_rows[chosen]
+    leaves["n_pieces"] = np.minimum(leaves["n_rows"] // PIECE_ROWS, MAX_PIECES)
+    leaves["first_piece"] = np.cumsum(leaves["n_pieces"]) - leaves["n_pieces"]
+    leaves["g"], leaves["h"] = batch.sums[chosen].T
+    return leaves
 
 
 @entry
 def _add_up_children(shapes: np.ndarray) -> None:
+    """Give each split the gradient sums of its leaves, from the bottom up."""
     for index in range(len(shapes) - 1, -1, -1):
         shape = shapes[index]
         if shape.left >= 0:
@@ -201,6 +242,7 @@ def _place_nodes(
     nodes: np.ndarray,
     first: int,
 ) -> None:
+    """Grow the known trees again with the grower's formulas, writing one variant's nodes from `nodes[first]` on."""
     for tree in range(len(scaled_params)):
         root = offsets[tree]
         growth.place_root(nodes[first + root], tree % n_outputs, scaled_params[tree])
@@ -220,6 +262,7 @@ def _place_nodes(
 def _turn_into_gains(
     scores: np.ndarray, leaves: np.ndarray, nodes: np.ndarray, scaled_params: np.ndarray, tree_params: np.ndarray
 ) -> None:
+    """Replace each split score by its gain in the loss's units, or by 0 if it gains nothing."""
     for slot, leaf in enumerate(leaves):
         for variant in range(len(tree_params)):
             node = nodes[variant, leaf.node]

@@ -1,4 +1,4 @@
-"""Fits with one control loosened, scored on rows that they did not see."""
+"""Fit with a control loosened, and score the result on held-out rows."""
 
 import copy
 import dataclasses
@@ -24,35 +24,44 @@ from gpuboost.training.plan import Plan
 from gpuboost.training.run import BoostingRun
 from gpuboost.utils.arrays import Array, to_host
 
-Split = tuple[Dataset, HeldRows]
-# Gauss and Legendre's three points on [0, 1], with their weights.
+Split = tuple[Dataset, HeldRows]  # the rows to fit on, and those to score on
+# Three-point Gauss-Legendre quadrature on [0, 1]: each point with its weight.
 POINTS = (0.5 - math.sqrt(0.15), 5 / 18), (0.5, 8 / 18), (0.5 + math.sqrt(0.15), 5 / 18)
 
 
 class Outcome(NamedTuple):
+    """A fit's mean loss over the splits, and its predictions."""
+
     loss: float  # lower is better, whatever the metric
     margins: list[Array]  # of each split's held rows, float64 (n_outputs, n_rows)
 
 
-class Bench:
-    """Splits of the rows, and the loss that fits on them are judged by."""
+class Trials:
+    """Fits variants of a plan on fixed splits of the rows, and compares them by one metric."""
 
     def __init__(self, splits: Sequence[Split], plan: Plan, metric: Metric, backend: Backend) -> None:
         self.splits, self.metric, self.backend = splits, metric, backend
-        self.plan, self.sign = dataclasses.replace(plan, metrics=[metric]), -1 if metric.higher_is_better else 1
+        self.plan = dataclasses.replace(plan, metrics=[metric])
+        self.sign = -1 if metric.higher_is_better else 1  # turns the metric into a loss
         self.scorers = [metric.bind(held.targets, backend) for _, held in splits]
 
     def score(self, margins: list[Array]) -> Outcome:
-        losses = [float(score(own[None])[0]) for score, own in zip(self.scorers, margins, strict=True)]
+        losses = [
+            float(score(split_margins[None])[0]) for score, split_margins in zip(self.scorers, margins, strict=True)
+        ]
         return Outcome(self.sign * math.fsum(losses) / len(losses), margins)
 
     def start(self, intercept: np.ndarray, adds_intercept: bool = False) -> Outcome:
+        """Score the margins before any tree."""
         return self.score(
             [starting_margins(held.targets, intercept, self.backend, adds_intercept) for _, held in self.splits]
         )
 
     def fit(self, changes: dict[str, Any], patience: int | None = None) -> Outcome:
-        """With `patience`, the outcome at the best round. A fit that diverges has an infinite loss."""
+        """Fit on each split with some parameters changed, and score the fits.
+
+        With `patience`, they stop early and are scored at the best round. A fit that diverges has an infinite loss.
+        """
         plan, backend = self.plan.changed(**changes), self.backend
         history = History(0, self.metric.higher_is_better, patience)
         runs = [BoostingRun(kept, plan, {HELD_OUT: held} if patience else {}, backend) for kept, held in self.splits]
@@ -68,21 +77,28 @@ class Bench:
         return self.score(margins)
 
     def evidence(self, before: Outcome, after: Outcome) -> float:
-        """By how many standard errors the held rows' losses fell."""
+        """Return by how many standard errors the held-out loss fell: the statistic of a paired t-test."""
         total = squares = count = 0.0
         for (_, held), start, stop in zip(self.splits, before.margins, after.margins, strict=True):
             rises = loss_rises(self.plan.objective, held.targets, start, stop, self.backend)
             if (starts := held.targets.on(self.backend).query_starts) is not None:  # only whole queries are independent
                 rises = self.backend.put(np.add.reduceat(to_host(rises), to_host(starts)[:-1]))
-            total, count = total + float(sum_lines(rises, self.backend)), count + len(rises)
+            total += float(sum_lines(rises, self.backend))
+            count += len(rises)
             squares += float(sum_lines(rises * rises, self.backend))
         return -total / math.sqrt(max(squares - total * total / count, 1e-12 * squares, 1e-300))
 
 
 def loss_rises(objective: Objective, targets: Targets, start: Array, stop: Array, backend: Backend) -> Array:
-    """How each row's weighted loss changes between two margins, by integrating the gradient: any objective has one."""
-    xp, write_gradients, steps = backend.xp, objective.bind(targets, backend), stop - start
-    grad_hess, rises = xp.empty((*start.shape, 2), np.float32), xp.zeros(start.shape, np.float64)
+    """Return how much each row's weighted loss rises from the margins `start` to `stop`.
+
+    It integrates the gradient, since every objective has one, but not every one has a loss for each row.
+    """
+    xp = backend.xp
+    write_gradients = objective.bind(targets, backend)
+    steps = stop - start
+    grad_hess = xp.empty((*start.shape, 2), np.float32)
+    rises = xp.zeros(start.shape, np.float64)
     for point, weight in POINTS:
         write_gradients(start + point * steps, grad_hess, 0)
         rises += weight * steps * grad_hess[..., 0].astype(np.float64)
@@ -106,7 +122,7 @@ class IntegratedLoss(Metric):
 
 
 def from_margins(targets: Targets, margins: Array | None) -> Targets:
-    """The same rows, with another base margin."""
+    """Return a copy of the targets with `margins` as their base margin."""
     targets = copy.copy(targets)
     targets.base_margin = margins
     return targets

@@ -1,14 +1,14 @@
-"""Whether a model is under-fitting, and which control holds it back. Only held-out rows decide."""
+"""Decide whether a model under-fits, and which control holds it back. Only held-out rows decide."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gpuboost.analysis.diagnosis.causes import DRAW, LIFTS
-from gpuboost.analysis.diagnosis.trials import Bench, Outcome
+from gpuboost.analysis.diagnosis.trials import Outcome, Trials
 from gpuboost.params import Params
 
 ROUNDS = "n_estimators"
-MIN_LEAVES = 0.05  # a control that stopped a smaller share of the leaves is not tried
+MIN_LEAVES = 0.05  # a control that stopped a smaller fraction of the leaves is not tried
 SILENT = ("monotone_constraints", "interaction_constraints", "max_delta_step")  # they can bind and yet stop no leaf
 SOFTENED = ("reg_lambda", "min_child_weight")  # at 0, a row with no Hessian could take any step
 PROBE_RATE, PROBE_PATIENCE = 0.3, 4
@@ -26,13 +26,14 @@ class Finding(NamedTuple):
     value: Any
     before: float  # the metric
     after: float
-    missing: float  # the share of the fall in loss that the model has not taken
+    missing: float  # the fraction of the reachable fall in loss that the model has not taken
     evidence: float  # the fall in standard errors
     is_refit: bool
     others: tuple[str, ...] = ()  # controls that had to be loosened with it
 
     @property
     def is_clear(self) -> bool:
+        """Whether the fall is both large and statistically significant."""
         return self.is_large and self.evidence > MIN_EVIDENCE
 
     @property
@@ -45,17 +46,17 @@ class Finding(NamedTuple):
 
 
 def choose(findings: Iterable[Finding | None]) -> Finding | None:
-    """The clear finding with the largest fall, unless more rounds do nearly as well; else the largest of any."""
+    """Return the finding with the largest fall, among the clear ones if any. More rounds win if nearly as good."""
     notable = [finding for finding in findings if finding]
-    return max(
-        notable,
-        key=lambda of: (of.is_clear, of.fall / (1 - MIN_ADVANTAGE) if of.control == ROUNDS else of.fall),
-        default=None,
-    )
+
+    def merit(finding: Finding) -> tuple[bool, float]:
+        return finding.is_clear, finding.fall / (1 - MIN_ADVANTAGE) if finding.control == ROUNDS else finding.fall
+
+    return max(notable, key=merit, default=None)
 
 
 def loosened_values(params: Params, defaults: Params) -> dict[str, Any]:
-    """A looser value for each control that has one."""
+    """Return a looser value for each control that has one. A cap of 0 is no cap, and stays."""
     values: dict[str, Any] = {
         "max_depth": params.max_depth and max(params.max_depth + 2, 4),
         "max_leaves": params.max_leaves and max(4 * params.max_leaves, 16),
@@ -64,8 +65,11 @@ def loosened_values(params: Params, defaults: Params) -> dict[str, Any]:
     for lift in LIFTS.values():
         values |= lift
     for name in SOFTENED:
-        own, usual = getattr(params, name), getattr(defaults, name)
-        values[name] = usual if own > usual > 0 else own / 10 if usual else 0.0
+        current, default = getattr(params, name), getattr(defaults, name)
+        if current > default > 0:
+            values[name] = default
+        else:
+            values[name] = current / 10 if default else 0.0
     if defaults.max_delta_step:  # the objective needs one
         values["max_delta_step"] = params.max_delta_step and max(params.max_delta_step, defaults.max_delta_step)
     values[ROUNDS] = max(2 * params.n_estimators, MIN_PROBE_ROUNDS)
@@ -73,60 +77,71 @@ def loosened_values(params: Params, defaults: Params) -> dict[str, Any]:
 
 
 def find_suspects(loosened: Mapping[str, Any], refusals: Mapping[str, int]) -> list[str]:
-    """The controls worth a trial, from the one that stopped the most leaves."""
+    """Return the controls worth a trial, from the one that stopped the most leaves."""
     counts = {name: refusals.get(DRAW if name in LIFTS[DRAW] else name, 0) for name in loosened}
-    least = max(MIN_LEAVES * sum(refusals.values()), 1)
-    return sorted((name for name in counts if counts[name] >= least or name in SILENT), key=lambda name: -counts[name])
+    min_leaves = max(MIN_LEAVES * sum(refusals.values()), 1)
+    return sorted(
+        (name for name in counts if counts[name] >= min_leaves or name in SILENT), key=lambda name: -counts[name]
+    )
 
 
 def find_tight(loosened: Mapping[str, Any], params: Params, defaults: Params) -> list[str]:
-    """The controls that are tighter than their defaults."""
-    own = {name: getattr(params, name) for name in loosened if name != ROUNDS}
-    is_tight = {name: value != getattr(defaults, name) for name, value in own.items()}
-    is_tight |= {name: own.get(name, 0) > getattr(defaults, name) for name in SOFTENED}
+    """Return the controls that are tighter than their defaults."""
+    current = {name: getattr(params, name) for name in loosened if name != ROUNDS}
+    is_tight = {name: value != getattr(defaults, name) for name, value in current.items()}
+    is_tight |= {name: current.get(name, 0) > getattr(defaults, name) for name in SOFTENED}
     is_tight["max_depth"] = 0 < params.max_depth < defaults.max_depth
-    return [name for name in own if is_tight[name]]
+    return [name for name in current if is_tight[name]]
 
 
 class Judge(NamedTuple):
-    bench: Bench
+    """Compares trials with `present`, the outcome with no control loosened."""
+
+    trials: Trials
     present: Outcome
-    constant: float  # the loss before any tree
+    constant_loss: float  # the loss before any tree
     loosened: dict[str, Any]
-    least: float  # the lowest loss that the model had after any round, if that is known
+    min_loss: float  # the lowest loss that the model had after any round, if that is known
 
     def weigh(self, control: str, outcome: Outcome, is_refit: bool = False) -> Finding | None:
-        """None unless the trial lowered the loss by enough to mention. To undo over-fitting does not count."""
-        bench, reach = self.bench, self.constant - outcome.loss
-        fall = min(self.present.loss, self.constant, self.least) - outcome.loss
+        """Return a trial's finding, or None if the loss fell too little to mention.
+
+        A fall that only undoes the model's over-fitting does not count.
+        """
+        trials, reach = self.trials, self.constant_loss - outcome.loss
+        fall = min(self.present.loss, self.constant_loss, self.min_loss) - outcome.loss
         if not (fall > 0 and fall > NOTABLE_MISSING * reach):
             return None
-        if not (evidence := bench.evidence(self.present, outcome)) > NOTABLE_EVIDENCE:
+        if not (evidence := trials.evidence(self.present, outcome)) > NOTABLE_EVIDENCE:
             return None
-        before, after = bench.sign * self.present.loss, bench.sign * outcome.loss
+        before, after = trials.sign * self.present.loss, trials.sign * outcome.loss
         return Finding(control, self.loosened[control], before, after, fall / reach, evidence, is_refit)
 
     def probe(self, suspects: list[str], tight: list[str]) -> Finding | None:
-        """Add a few quick rounds, as they are and with each suspect loosened. The bench starts from the model."""
-        single = choose(self._go_on([name]) for name in [ROUNDS, *suspects])
+        """Add a few quick rounds to the model, unchanged and with each suspect loosened, and return the best finding.
+
+        The trials must start from the model's margins.
+        """
+        single = choose(self._add_rounds([name]) for name in [ROUNDS, *suspects])
         names = list(dict.fromkeys(suspects + tight))
         if (single and single.is_clear) or len(names) < 2 or not tight:
             return single
         # Two controls may hide each other. Loosen all that are tight, and then restore those that are not needed.
-        if not (joint := self._go_on(names)) or not joint.is_clear:
+        if not (joint := self._add_rounds(names)) or not joint.is_clear:
             return single
         min_fall = joint.fall / 2
         for name in reversed(names.copy()):
             rest = [other for other in names if other != name]
-            if rest and (finding := self._go_on(rest)) and finding.is_clear and finding.fall > min_fall:
+            if rest and (finding := self._add_rounds(rest)) and finding.is_clear and finding.fall > min_fall:
                 names, joint = rest, finding
         return joint._replace(others=tuple(names[1:]))
 
-    def _go_on(self, names: list[str]) -> Finding | None:
-        params = self.bench.plan.params
+    def _add_rounds(self, names: list[str]) -> Finding | None:
+        """Boost a few rounds with these controls loosened. The finding goes by the first one's name."""
+        params = self.trials.plan.params
         n_rounds = min(max(params.n_estimators // 10, MIN_PROBE_ROUNDS), MAX_PROBE_ROUNDS)
         rate = min(max(params.n_estimators * params.learning_rate, 1) / n_rounds, PROBE_RATE)
         quick = {ROUNDS: n_rounds, "learning_rate": rate}
         return self.weigh(
-            names[0], self.bench.fit({name: self.loosened[name] for name in names} | quick, PROBE_PATIENCE)
+            names[0], self.trials.fit({name: self.loosened[name] for name in names} | quick, PROBE_PATIENCE)
         )

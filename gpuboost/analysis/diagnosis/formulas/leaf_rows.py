@@ -1,9 +1,11 @@
-"""Groups the rows that finished trees drew by their leaves, with the fixed-point derivatives that a grower gave them.
+"""Group the rows of finished trees by leaf, with the fixed-point gradients that the grower gave them.
 
-Most kernels take a tree and a shard of its rows. `leaves` has each row's node, `grad_hess` its float32 derivatives.
+This is a counting sort: `count_drawn_rows` counts, the caller takes prefix sums, and `group_rows` scatters. Each call
+handles one shard (a span of rows) of one tree. `sizes` holds one SHARDING record, and `grad_hess` is float32 of shape
+(n_trees, n_rows, 2).
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,93 +14,111 @@ from gpuboost.formulas.fixed_point import N_EXPONENTS
 from gpuboost.formulas.records import record
 from gpuboost.formulas.sampling import ROWS, drawn_weight, tree_key
 from gpuboost.formulas.teams import add_to, team_range
+from gpuboost.utils.arrays import Array
 from gpuboost.utils.jit import formula
 
 SHARDING = record("n_rows shard_rows n_shards n_nodes n_outputs n_label_columns")
 
 
+class GroupedRows(NamedTuple):
+    """The rows that some trees drew, sorted by leaf."""
+
+    leaves: Array  # int32 (n_trees, n_rows): each row's node, or -1 if it was not drawn
+    places: Array  # int32 (n_trees, n_rows): where a drawn row is in the next two
+    rows: Array  # int32: the drawn rows, leaf after leaf, in any order within a leaf
+    terms: Array  # int64 (..., 2): their fixed-point gradients and Hessians
+
+
 @formula
-def shard_end(shard: int, sizes: Any) -> int:
+def shard_end(shard: int, sizes: np.record) -> int:
     return min((shard + 1) * sizes.shard_rows, sizes.n_rows)
 
 
 @formula
-def add_leaf_values(at: int, leaves: np.ndarray, values: np.ndarray, margins: np.ndarray) -> None:
-    margins[at] += values[leaves[at]]
+def add_leaf_values(index: int, leaves: np.ndarray, values: np.ndarray, margins: np.ndarray) -> None:
+    margins[index] += values[leaves[index]]
 
 
 @formula
-def count_fields(
-    tree: int, shard: int, sizes: Any, grad_hess: np.ndarray, weights: np.ndarray, counts: np.ndarray
+def count_exponents(
+    tree: int, shard: int, sizes: np.ndarray, grad_hess: np.ndarray, weights: np.ndarray, counts: np.ndarray
 ) -> None:
-    """Adds to `counts`, of shape (n_trees, n_shards, 2, N_EXPONENTS)."""
-    own = (tree * sizes[0].n_shards + shard) * 2 * N_EXPONENTS
+    """Count the rows by the binary exponents of their gradients and Hessians, which decide the fixed-point scales.
+
+    `counts` has the shape (n_trees, n_shards, 2, N_EXPONENTS).
+    """
+    first_count = (tree * sizes[0].n_shards + shard) * 2 * N_EXPONENTS
     first = tree * sizes[0].n_rows
     for row in team_range(shard * sizes[0].shard_rows, shard_end(shard, sizes[0])):
         count = fixed.row_count(weights[row])
-        add_to(counts, own + fixed.exponent_field(grad_hess[2 * (first + row)]), count)
-        add_to(counts, own + N_EXPONENTS + fixed.exponent_field(grad_hess[2 * (first + row) + 1]), count)
+        add_to(counts, first_count + fixed.exponent_field(grad_hess[2 * (first + row)]), count)
+        add_to(counts, first_count + N_EXPONENTS + fixed.exponent_field(grad_hess[2 * (first + row) + 1]), count)
 
 
 @formula
 def count_drawn_rows(
     tree: int,
     shard: int,
-    sizes: Any,
-    scaled_params: Any,
-    tree_params: Any,
+    sizes: np.ndarray,
+    scaled_params: np.ndarray,
+    tree_params: np.ndarray,
     labels: np.ndarray,
     grad_hess: np.ndarray,
     leaves: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Adds to `counts`, of shape (n_shards, n_nodes). A row that is left out gets the leaf -1."""
+    """Repeat the tree's row sampling, and count each leaf's rows in `counts`, of shape (n_shards, n_nodes).
+
+    A drawn row's `grad_hess` is multiplied by its sampling weight. A row that is left out gets the leaf -1.
+    """
     key = tree_key(scaled_params[tree], ROWS, 0)
     first = tree * sizes[0].n_rows
-    own = shard * sizes[0].n_nodes
+    first_count = shard * sizes[0].n_nodes
     first_label = min(tree % sizes[0].n_outputs, sizes[0].n_label_columns - 1) * sizes[0].n_rows
     for row in team_range(shard * sizes[0].shard_rows, shard_end(shard, sizes[0])):
-        at = first + row
+        index = first + row
         is_kept = int(not np.isnan(labels[first_label + row]))
         if tree_params[0].subsample < 1.0:
-            weight = drawn_weight(key, row, grad_hess[2 * at], scaled_params[tree], tree_params[0])
-            grad_hess[2 * at] *= weight
-            grad_hess[2 * at + 1] *= weight
+            weight = drawn_weight(key, row, grad_hess[2 * index], scaled_params[tree], tree_params[0])
+            grad_hess[2 * index] *= weight
+            grad_hess[2 * index + 1] *= weight
             is_kept &= int(weight > 0.0)
-        add_to(counts, own + leaves[at], is_kept)
-        leaves[at] |= is_kept - 1
+        add_to(counts, first_count + leaves[index], is_kept)
+        leaves[index] |= is_kept - 1  # -1 unless kept, without a branch
 
 
 @formula
 def group_rows(
     tree: int,
     shard: int,
-    sizes: Any,
-    scaled_params: Any,
+    sizes: np.ndarray,
+    scaled_params: np.ndarray,
     weights: np.ndarray,
     grad_hess: np.ndarray,
-    leaves: np.ndarray,
     next_places: np.ndarray,
-    places: np.ndarray,
-    rows: np.ndarray,
-    terms: np.ndarray,
+    grouped: GroupedRows,
     sums: np.ndarray,
 ) -> None:
-    """Writes each drawn row's place, and at that place its index and its two terms. Adds those to `sums`."""
+    """Scatter the drawn rows into `grouped`, and add their gradients and Hessians to `sums`.
+
+    `next_places`, of shape (n_shards, n_nodes), holds the next free places. `sums` is (n_shards, n_nodes, 2).
+    """
     gradient_scale = np.float32(scaled_params[tree].gradient_scale)
     hessian_scale = np.float32(scaled_params[tree].hessian_scale)
     first = tree * sizes[0].n_rows
-    own = shard * sizes[0].n_nodes
+    first_count = shard * sizes[0].n_nodes
     for row in team_range(shard * sizes[0].shard_rows, shard_end(shard, sizes[0])):
-        at = first + row
-        if leaves[at] >= 0:
-            cell = own + leaves[at]
-            g = np.int64(fixed.weigh_gradient(fixed.round_gradient(grad_hess[2 * at], gradient_scale), weights[row]))
-            h = np.int64(fixed.weigh_hessian(fixed.round_hessian(grad_hess[2 * at + 1], hessian_scale), weights[row]))
+        index = first + row
+        if grouped.leaves[index] >= 0:
+            cell = first_count + grouped.leaves[index]
+            g = np.int64(fixed.weigh_gradient(fixed.round_gradient(grad_hess[2 * index], gradient_scale), weights[row]))
+            h = np.int64(
+                fixed.weigh_hessian(fixed.round_hessian(grad_hess[2 * index + 1], hessian_scale), weights[row])
+            )
             place = add_to(next_places, cell, 1)
-            places[at] = place
-            rows[place] = row
-            terms[2 * place] = g
-            terms[2 * place + 1] = h
+            grouped.places[index] = place
+            grouped.rows[place] = row
+            grouped.terms[2 * place] = g
+            grouped.terms[2 * place + 1] = h
             add_to(sums, 2 * cell, g)
             add_to(sums, 2 * cell + 1, h)
