@@ -1,4 +1,4 @@
-"""How results print in a terminal and a notebook. Users' text passes through here, and stays text."""
+"""Print results as paragraphs and tables, in a terminal or a notebook. Users' text is escaped, never interpreted."""
 
 import abc
 import html
@@ -17,6 +17,7 @@ class Listing(NamedTuple):
     rows: Sequence[Sequence[Any]]
 
     def render(self, style: str) -> str:
+        """Format the table in one of tabulate's styles, such as "simple" or "html"."""
         from tabulate import tabulate  # so that `import gpuboost` stays quick
 
         rows = [[printable(cell) if isinstance(cell, str) else cell for cell in row] for row in self.rows]
@@ -26,7 +27,7 @@ class Listing(NamedTuple):
 
 
 class Displayed(abc.ABC):
-    """A result that shows as paragraphs and tables. As a dataclass it needs `repr=False`."""
+    """Base of the results that print as paragraphs and tables. A dataclass that derives from it needs `repr=False`."""
 
     @abc.abstractmethod
     def _parts(self) -> Sequence[str | Listing]: ...
@@ -46,4 +47,5 @@ def printable(text: str) -> str:
 
 
 def escape(text: str) -> str:
+    """Make text safe to put into HTML."""
     return html.escape(printable(text))

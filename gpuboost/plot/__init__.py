@@ -1,4 +1,8 @@
-"""Pictures of a model, drawn with matplotlib. `import gpuboost` does not load them."""
+"""Draw a model with matplotlib. `import gpuboost` does not load this package.
+
+Each function draws on `ax`, or on a new figure, and returns the Axes. `report` puts the same pictures on one HTML page,
+with `sections` and `page`. `arguments`, `canvas`, `samples` and `text` hold what the pictures share.
+"""
 
 from gpuboost.plot.curves import learning_curves
 from gpuboost.plot.dependence import partial_dependence

@@ -1,4 +1,4 @@
-"""The arguments that several pictures take."""
+"""Check and read the arguments that several pictures take."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from gpuboost.utils import param_domains as domains
 
 
 def read_booster(model: Any) -> Booster:
+    """Return the Booster of a fitted estimator, or a Booster itself."""
     if isinstance(model, FittedModelMixin):
         return model._fitted_booster()
     if not isinstance(model, Booster):
@@ -25,7 +26,7 @@ def read_integer(value: Any, name: str, low: int = 1, high: int = LARGEST) -> in
 
 
 def _classes(model: Model) -> list[Any]:
-    """The class of each output, if they have any. A binary classifier's one output is for its second class."""
+    """Return the class of each output, if they have any. A binary classifier's one output is for its second class."""
     n_outputs = model.forest.n_outputs
     if model.classes is None or not (n_outputs == 1 or model.params["num_class"]):
         return list(range(model.params["num_class"] or 0))
@@ -33,7 +34,7 @@ def _classes(model: Model) -> list[Any]:
 
 
 def output_names(model: Model) -> list[str]:
-    """A single output that is not for a class has the name ""."""
+    """Return a title for each output. It is empty for a single output that is not for a class."""
     n_outputs = model.forest.n_outputs
     if classes := _classes(model):
         return [f"class {label}" for label in classes]
@@ -43,7 +44,7 @@ def output_names(model: Model) -> list[str]:
 
 
 def read_output(model: Model, output: Any) -> int | None:
-    """The index of an output that is given as a class, or by its index if there are no classes."""
+    """Return the index of an output, given as a class or, without classes, as an index. None is all of several."""
     keys = _classes(model) or list(range(model.forest.n_outputs))
     if output is None:
         return 0 if len(keys) == 1 else None

@@ -1,4 +1,4 @@
-"""What the pictures share: their axes, colours and bars."""
+"""Make the Axes, colours and bars that the pictures share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +29,7 @@ def new_figure(width: float, height: float) -> Figure:
 
 
 def prepare(ax: Axes | None, height: float = HEIGHT, width: float | None = None) -> Axes:
-    """The given Axes, or those of a new figure."""
+    """Return the given Axes, or those of a new figure of this size in inches, without the top and right frame."""
     if ax is None:
         ax = new_figure(width or WIDTH, height).add_subplot()
     elif not isinstance(ax, Axes):
@@ -41,7 +41,7 @@ def prepare(ax: Axes | None, height: float = HEIGHT, width: float | None = None)
 
 
 def prepare_rows(ax: Axes | None, names: Sequence[str], spare: float = 0.0) -> Axes:
-    """Axes with a row for each name, from the top down, and `spare` inches for a legend."""
+    """Return Axes with a row for each name, from the top down, and `spare` inches for a legend."""
     ax = prepare(ax, 0.6 + ROW_HEIGHT * max(len(names), 3) + spare)
     name_ticks(ax.yaxis, names)
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
@@ -50,7 +50,7 @@ def prepare_rows(ax: Axes | None, names: Sequence[str], spare: float = 0.0) -> A
 
 
 def draw_bars(ax: Axes, lengths: np.ndarray, notes: Sequence[str], colour: Any = BLUE) -> None:
-    """Each has its number beside it, so there is no scale."""
+    """Draw horizontal bars, each with its note beside it in place of a scale."""
     bars = ax.barh(range(len(lengths)), lengths, 0.7, color=colour)
     ax.bar_label(bars, notes, padding=3, fontsize="small", **plain())
     ax.set_xlim(0, 1.25 * (lengths.max(initial=0) or 1))
@@ -59,10 +59,11 @@ def draw_bars(ax: Axes, lengths: np.ndarray, notes: Sequence[str], colour: Any =
 
 
 def mark_counts(axis: Axis) -> None:
+    """Put an axis's ticks at whole numbers."""
     axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:
-    """The indices of at most `count` positive values, largest first."""
+    """Return the indices of at most `count` positive values, largest first."""
     order = np.argsort(-values, kind="stable")[:count]
     return order[values[order] > 0]

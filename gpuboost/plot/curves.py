@@ -1,4 +1,4 @@
-"""A metric after each round."""
+"""Draw learning curves: a metric after each round."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,10 +18,31 @@ MAX_MARKED_ROUNDS = 20
 
 
 def learning_curves(source: Any, metric: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw a metric after each round, by default the last one, which decides early stopping.
+    """Draw a metric after each round, with a line for each set of rows.
 
-    `source` is a model that was fitted with an `eval_set`, a `Diagnosis`, or a `CVResult`, whose folds show as their
-    mean and standard deviation.
+    Parameters
+    ----------
+    source : Booster, fitted estimator, Diagnosis or CVResult
+        A model must have been fitted with an `eval_set`. Folds show as their mean and standard deviation.
+    metric : str, optional
+        By default the last one, which decides early stopping.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The Axes that were drawn on.
+
+    Examples
+    --------
+    >>> import gpuboost.plot
+    >>> from matplotlib.figure import Figure
+    >>> X, y = [[0], [0], [1], [1]], [0, 0, 2, 2]
+    >>> data = gpuboost.Dataset(X, y)
+    >>> booster = gpuboost.train(data, eval_set=[(X, y)], n_estimators=3, device="cpu")
+    >>> gpuboost.plot.learning_curves(booster, ax=Figure().add_subplot()).get_xlabel()
+    'Rounds'
     """
     if isinstance(source, Diagnosis):
         return draw_curves(source.curves, metric, None, ax)
@@ -35,31 +56,41 @@ def learning_curves(source: Any, metric: str | None = None, ax: Axes | None = No
 
 
 def recorded_curves(booster: Booster) -> Curves:
-    """The fit's scores, with NaN for the rounds of a model that it continued. They may run on past the best round."""
+    """Return the fit's scores, with NaN for the rounds of a model that it continued.
+
+    They may run on past the best round.
+    """
     sets = booster.evals_result()
-    deciding = [[], *(curve for metrics in sets.values() for curve in metrics.values())][-1]
+    curves = [curve for metrics in sets.values() for curve in metrics.values()]
+    deciding = curves[-1] if curves else []
     n_earlier = booster.n_rounds - len(deciding)
     if booster.best_iteration is not None and booster.best_score in deciding:
         n_earlier = booster.best_iteration - deciding.index(booster.best_score)
-    return {name: {key: [np.nan] * n_earlier + curve for key, curve in of.items()} for name, of in sets.items()}
+    return {
+        name: {key: [np.nan] * n_earlier + curve for key, curve in metrics.items()} for name, metrics in sets.items()
+    }
 
 
 def draw_curves(curves: Curves, metric: str | None, best_iteration: int | None, ax: Axes | None) -> Axes:
-    metrics = [name for of_set in curves.values() for name, scores in of_set.items() if np.size(scores)]
+    """Draw one metric of each set, and a vertical line at the best round if there is one."""
+    metrics = [name for by_metric in curves.values() for name, scores in by_metric.items() if np.size(scores)]
     if not metrics:
         return say(prepare(ax, 1.0), "No round was scored.")
     if metric is not None and metric not in metrics:
         raise ValueError(f"metric must be one of {list(dict.fromkeys(metrics))}, not {metric!r}.")
     metric = metric or metrics[-1]
-    ax, marks, names = prepare(ax, HEIGHT + 0.1 * len(curves)), [], []
-    for at, (name, of_set) in enumerate(curves.items()):
-        if metric not in of_set:
+    ax = prepare(ax, HEIGHT + 0.1 * len(curves))
+    marks, names = [], []
+    for index, (name, by_metric) in enumerate(curves.items()):
+        if metric not in by_metric:
             continue
-        folds = np.atleast_2d(np.where(np.isfinite(of_set[metric]), of_set[metric], np.nan))
-        rounds, mean, colour = 1 + np.arange(folds.shape[1]), folds.mean(axis=0), COLOURS[at % len(COLOURS)]
+        folds = np.atleast_2d(np.where(np.isfinite(by_metric[metric]), by_metric[metric], np.nan))
+        rounds = 1 + np.arange(folds.shape[1])
+        mean = folds.mean(axis=0)
+        colour = COLOURS[index % len(COLOURS)]
         marker = "." if len(rounds) <= MAX_MARKED_ROUNDS else ""
         marks += ax.plot(
-            rounds, mean, color=colour, linestyle=DASHES[(at + at // len(COLOURS)) % len(DASHES)], marker=marker
+            rounds, mean, color=colour, linestyle=DASHES[(index + index // len(COLOURS)) % len(DASHES)], marker=marker
         )
         names.append(name)
         if len(folds) > 1:

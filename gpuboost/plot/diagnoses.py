@@ -1,4 +1,4 @@
-"""A diagnosis in four panels."""
+"""Draw a diagnosis in four panels."""
 
 import textwrap
 from collections.abc import Callable
@@ -18,9 +18,32 @@ MAX_STEPS = 60
 
 
 def diagnosis(diagnosis: Diagnosis, panel: str | None = None, ax: Axes | None = None) -> Any:
-    """Draw the panel "reasons", "gains", "sizes" or "curves", and return its Axes.
+    """Draw why a model's trees stopped growing.
 
-    Without `panel`, return a new Figure with all four and the verdict, or draw "reasons" on `ax` if that is given.
+    Parameters
+    ----------
+    diagnosis : Diagnosis
+        The result of a model's `diagnose`.
+    panel : {"reasons", "gains", "sizes", "curves"}, optional
+        The leaves by what stopped them, the accepted and refused gains, the trees' sizes, or the learning curves.
+        By default all four, or "reasons" if `ax` is given.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw one panel. By default on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes or matplotlib.figure.Figure
+        The panel's Axes, or without `panel` and `ax`, a new Figure with all four and the verdict.
+
+    Examples
+    --------
+    >>> import gpuboost.plot
+    >>> from matplotlib.figure import Figure
+    >>> X, y = [[0], [0], [1], [1]], [0, 0, 2, 2]
+    >>> data = gpuboost.Dataset(X, y)
+    >>> booster = gpuboost.train(data, n_estimators=2, device="cpu")
+    >>> gpuboost.plot.diagnosis(booster.diagnose(X, y), "gains", Figure().add_subplot()).get_ylabel()
+    'Splits'
     """
     if not isinstance(diagnosis, Diagnosis):
         raise TypeError(f"diagnosis must be the result of model.diagnose(X, y), not {type(diagnosis).__name__}.")
@@ -46,6 +69,7 @@ def _draw_reasons(found: Diagnosis, ax: Axes | None) -> Axes:
 
 
 def _draw_gains(found: Diagnosis, ax: Axes | None) -> Axes:
+    """Draw histograms of the accepted and the refused gains, on a log scale."""
     accepted, refused = (gains[gains > 0] for gains in (found.accepted_gains, found.refused_gains))
     seen = np.concatenate([accepted, refused])
     if len(seen) == 0:
@@ -74,7 +98,7 @@ def _draw_gains(found: Diagnosis, ax: Axes | None) -> Axes:
 
 
 def _draw_sizes(found: Diagnosis, ax: Axes | None) -> Axes:
-    """Many trees are drawn in runs: their mean, and a band from the least to the most leaves."""
+    """Draw each tree's leaves and depth. Many trees are drawn in runs: their mean, and a band for the leaves' range."""
     leaves, depths = found.leaves_per_tree, found.depth_per_tree
     if len(leaves) == 0:
         return say(prepare(ax, 1.0), "The model has no trees.")

@@ -1,4 +1,4 @@
-"""Which features matter: by the trees' splits, and by SHAP values."""
+"""Draw which features matter, by the trees' splits and by SHAP values."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.lines import Line2D
 from scipy.stats import rankdata
 
+from gpuboost.analysis.rules.boxes import count_earlier_equals
 from gpuboost.model.model import Model
 from gpuboost.plot.arguments import output_names, read_booster, read_integer, read_output
 from gpuboost.plot.canvas import COLOURS, GREY, draw_bars, largest, prepare, prepare_rows
@@ -22,16 +23,43 @@ SWARM_BINS = 80
 
 
 def importance(model: Any, kind: str = "gain", max_features: int = 20, ax: Axes | None = None) -> Axes:
-    """Draw the largest shares of the model's total "gain", "cover" or "count" of splits."""
+    """Draw a bar for each of the most important features, with its fraction of the model's total.
+
+    Parameters
+    ----------
+    model : Booster or fitted estimator
+        The model to draw.
+    kind : {"gain", "cover", "count"}, default "gain"
+        What to add up over each feature's splits.
+    max_features : int, default 20
+        The most bars to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The Axes that were drawn on.
+
+    Examples
+    --------
+    >>> import gpuboost.plot
+    >>> from matplotlib.figure import Figure
+    >>> X, y = [[0], [0], [1], [1]], [0, 0, 2, 2]
+    >>> data = gpuboost.Dataset(X, y)
+    >>> booster = gpuboost.train(data, n_estimators=2, device="cpu")
+    >>> gpuboost.plot.importance(booster, ax=Figure().add_subplot()).get_xlabel()
+    'Share of gain'
+    """
     booster = read_booster(model)
-    shares, names = booster.feature_importances(kind), booster.model.names
-    shown = largest(shares, read_integer(max_features, "max_features"))
+    fractions, names = booster.feature_importances(kind), booster.model.names
+    shown = largest(fractions, read_integer(max_features, "max_features"))
     if len(shown) == 0:
         return say(prepare(ax, 1.0), "The model uses no feature.")
     ax = prepare_rows(ax, [names[feature] for feature in shown])
-    draw_bars(ax, shares[shown], [f"{share:.1%}" for share in shares[shown]])
-    n_hidden = np.count_nonzero(shares) - len(shown)
-    rest = f" ({n_hidden:,} more: {1 - shares[shown].sum():.1%})" if n_hidden else ""
+    draw_bars(ax, fractions[shown], [f"{fraction:.1%}" for fraction in fractions[shown]])
+    n_hidden = np.count_nonzero(fractions) - len(shown)
+    rest = f" ({n_hidden:,} more: {1 - fractions[shown].sum():.1%})" if n_hidden else ""
     label(ax, x=f"Share of {'splits' if kind == 'count' else kind}{rest}")
     return ax
 
@@ -39,10 +67,37 @@ def importance(model: Any, kind: str = "gain", max_features: int = 20, ax: Axes 
 def shap_summary(
     model: Any, X: Any, output: Any = None, max_features: int = 15, max_rows: int = 1000, ax: Axes | None = None
 ) -> Axes:
-    """Draw a dot for each row and feature at its SHAP value, coloured by the feature's rank among the rows.
+    """Draw a beeswarm plot: a dot for each row and feature at its SHAP value, coloured from low to high values.
 
-    With several outputs, `output` picks one: a class, or else an index. Without it, bars show the mean |SHAP value| of
-    all. A longer X than `max_rows` is sampled, the same way each time.
+    Parameters
+    ----------
+    model : Booster or fitted estimator
+        The model to draw.
+    X : table of shape (n_rows, n_features)
+        The rows to explain, in any form that `predict` takes.
+    output : class or int, optional
+        Which of several outputs to draw. Without it, stacked bars show the mean absolute SHAP value of all.
+    max_features : int, default 15
+        The most features to draw.
+    max_rows : int, default 1000
+        A longer X is sampled, the same way each time.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The Axes that were drawn on.
+
+    Examples
+    --------
+    >>> import gpuboost.plot
+    >>> from matplotlib.figure import Figure
+    >>> X, y = [[0], [0], [1], [1]], [0, 0, 2, 2]
+    >>> data = gpuboost.Dataset(X, y)
+    >>> booster = gpuboost.train(data, n_estimators=2, device="cpu")
+    >>> gpuboost.plot.shap_summary(booster, X, ax=Figure().add_subplot()).get_xlabel()
+    'SHAP value'
     """
     booster = read_booster(model)
     chosen, max_features = read_output(booster.model, output), read_integer(max_features, "max_features")
@@ -51,6 +106,7 @@ def shap_summary(
 
 
 def draw_shap(model: Model, sample: ShapSample, output: int | None, max_features: int, ax: Axes | None) -> Axes:
+    """Draw the SHAP values of one output as a beeswarm plot or, with None, those of all outputs as stacked bars."""
     sizes = sample.sizes
     shown = largest(sizes.sum(axis=0) if output is None else sizes[output], max_features)
     if len(shown) == 0:
@@ -66,7 +122,7 @@ def draw_shap(model: Model, sample: ShapSample, output: int | None, max_features
 
 
 def _draw_stacks(ax: Axes, sizes: np.ndarray, names: list[str]) -> None:
-    """`sizes` is (n_outputs, n_shown). The outputs for which no colour is left share one."""
+    """Draw `sizes`, of shape (n_outputs, n_shown), as stacked bars. Outputs for which no colour is left share one."""
     shown = np.sort(largest(sizes.sum(axis=1), len(COLOURS)))
     parts = [(names[output], sizes[output], colour) for output, colour in zip(shown, COLOURS, strict=False)]
     if len(shown) < len(names):
@@ -81,35 +137,34 @@ def _draw_stacks(ax: Axes, sizes: np.ndarray, names: list[str]) -> None:
 
 
 def _draw_swarms(ax: Axes, model: Model, sample: ShapSample, output: int, shown: np.ndarray) -> None:
+    """Draw a swarm for each shown feature. Numbers are shaded by their order among the rows."""
     features = sample.features[shown]
     x, values = sample.values[:, output, shown], sample.rows[:, shown]
-    y = np.arange(len(shown)) + np.column_stack([_spread(column, x.min(), x.max()) for column in x.T])
+    y = np.arange(len(shown)) + np.column_stack([_swarm_offsets(column, x.min(), x.max()) for column in x.T])
     is_missing = np.isnan(values)
     is_category = np.array([model.categories[feature] is not None for feature in features]) & ~is_missing
     is_number = ~is_missing & ~is_category
-    ranks = np.nan_to_num(rankdata(values, "dense", axis=0, nan_policy="omit") - 1)
-    ranks = ranks / np.maximum(ranks.max(axis=0), 1)
+    shades = np.nan_to_num(rankdata(values, "dense", axis=0, nan_policy="omit") - 1)
+    shades = shades / np.maximum(shades.max(axis=0), 1)
 
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     dots: dict[str, Any] = {"s": 7, "alpha": 0.75, "rasterized": True}
     if is_number.any():
-        ax.scatter(x[is_number], y[is_number], c=SHADES(ranks[is_number]), linewidths=0, **dots)
+        ax.scatter(x[is_number], y[is_number], c=SHADES(shades[is_number]), linewidths=0, **dots)
         _draw_scale(ax)
     marks: dict[str, Line2D] = {}
     for name, chosen, style in [("category", is_category, CATEGORY), ("missing", is_missing, MISSING)]:
         if chosen.any():
-            ax.scatter(x[chosen], y[chosen], linewidths=0.6 * (style is MISSING), **style, **dots)
+            ax.scatter(x[chosen], y[chosen], linewidths=0.6 if style is MISSING else 0.0, **style, **dots)
             marks[name] = Line2D([], [], linestyle="", markersize=4, **style)
     if marks:
         legend(ax, list(marks.values()), list(marks))
 
 
-def _spread(x: np.ndarray, low: float, high: float) -> np.ndarray:
-    """Heights that fan out the dots that would cover one another."""
+def _swarm_offsets(x: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Return heights that fan out the dots that would cover one another."""
     bins = ((x - low) / (high - low or 1) * SWARM_BINS).astype(int)
-    order = np.argsort(bins, kind="stable")
-    turns = np.empty(len(x), int)
-    turns[order] = np.arange(len(x)) - np.searchsorted(bins[order], bins[order])
+    turns = count_earlier_equals(bins)
     heights = (turns + 1) // 2 * np.where(turns % 2, 1, -1)
     return 0.38 * heights / max(heights.max(), 4)
 

@@ -1,4 +1,4 @@
-"""Pictures and tables as one HTML page.
+"""Write pictures and tables as one HTML page.
 
 Each picture is an SVG image of its own, so its ids and styles reach nothing else, and the browser sets its text in
 whichever font has the letters. The style sheet applies only inside the page's one element.
@@ -33,7 +33,10 @@ _STYLING = threading.Lock()  # rcParams and warning filters are shared by all th
 
 
 def picture(title: str, caption: str, alt: str, draw: Callable[..., Any]) -> str:
-    """`draw` is called with `ax=`. A picture that is wider than a column gets a row of its own, which may scroll."""
+    """Call `draw(ax=...)`, and return the result as an HTML figure with an embedded SVG image.
+
+    A picture that is wider than a column gets a row of its own, which may scroll.
+    """
     file = io.BytesIO()
     with _STYLING, style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support .* natively")
@@ -54,7 +57,7 @@ def paragraph(text: str) -> str:
 
 
 def notice(title: str, text: str, mood: str) -> str:
-    """The moods are "warning" and "plain"."""
+    """Return a highlighted box, whose `mood` is "warning" or "plain"."""
     return f'<div class="gb-notice gb-{mood}"><strong>{escape(title)}</strong>{paragraph(text)}</div>'
 
 
@@ -64,7 +67,7 @@ def facts(values: Mapping[str, str]) -> str:
 
 
 def table(title: str, listing: Listing) -> str:
-    """Folded until the reader opens it."""
+    """Return a table that is folded until the reader opens it."""
     return f"<details><summary>{escape(title)}</summary>{_scrolling(listing.render('html'))}</details>"
 
 
@@ -78,12 +81,13 @@ def _scrolling(content: str) -> str:
 
 
 def fragment(title: str, parts: Iterable[str]) -> str:
-    """What a notebook shows."""
+    """Return the report as one element with its style sheet, which is what a notebook shows."""
     css, body = resources.files(__package__).joinpath("page.css").read_text("utf-8"), "\n".join(parts)
     return f'<div class="gpuboost-report {NO_MATH}"><style>\n{css}</style>\n<h1>{escape(title)}</h1>\n{body}\n</div>'
 
 
 def document(title: str, body: str) -> str:
+    """Wrap a fragment as a whole page, which may run no script and load nothing."""
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>

@@ -1,4 +1,4 @@
-"""What a model can say about itself, as plain data and as one page."""
+"""Diagnose and explain a model, and collect the results as plain data and as one HTML page."""
 
 import os
 from dataclasses import dataclass
@@ -31,17 +31,31 @@ NO_OBJECTIVE = "A model does not hold its custom objective. Pass objective=, the
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Report(Displayed):
-    """What `report` found. It holds none of the rows.
+    """A model's diagnosis and explanations, as data and as an HTML page. `Booster.report` returns it.
+
+    A notebook shows the page. The report holds none of the rows.
 
     Attributes
     ----------
+    feature_names : list of str
+        In the order of the importances.
     diagnosis : Diagnosis or None
+        None if it could not be made.
     importances : dict of float64 arrays of shape (n_features,)
-        The shares of "gain", "cover" and "count", and as "shap" the mean |SHAP value|, summed over the outputs.
+        The fractions of "gain", "cover" and "count", and as "shap" the mean absolute SHAP value, summed over outputs.
     dependences : list of PartialDependence
         For the features that matter most.
     omitted : dict
         Why a part, such as "diagnosis", could not be made for this model.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> X, y = [[0], [0], [1], [1]], [0, 0, 2, 2]
+    >>> booster = gpuboost.train(gpuboost.Dataset(X, y), n_estimators=1, device="cpu")
+    >>> report = booster.report(X, y)
+    >>> report.importances["gain"].tolist(), report.html[:15]
+    ([1.0], '<!DOCTYPE html>')
     """
 
     feature_names: list[str]
@@ -53,11 +67,17 @@ class Report(Displayed):
 
     @property
     def html(self) -> str:
-        """The page. It has no scripts and loads nothing."""
+        """The page, as a str. It has no scripts and loads nothing."""
         return page.document(TITLE, self._body)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page as UTF-8. A failed or interrupted save leaves an earlier file whole."""
+        """Write the page as UTF-8.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. A failed or interrupted save leaves an earlier file whole.
+        """
         write_atomically(path, self.html.encode())
 
     def _parts(self) -> list[str | Listing]:
@@ -73,13 +93,17 @@ class Report(Displayed):
 
 
 def report(booster: Booster, raw: EvalSet, eval_set: Any, objective: Any) -> Report:
-    model, omitted = booster.model, dict[str, str]()
+    """Build the report on the training rows `raw`. `Booster.report` describes the other arguments."""
+    model = booster.model
+    omitted: dict[str, str] = {}
     given = encode_rows(model, raw)
-    targets = read_targets(given.X.n_rows, choose_backend(given.X, booster.device, booster.n_jobs), *given[1:])
-    rows = _draw_rows(booster, given.X, targets)
+    backend = choose_backend(given.X, booster.device, booster.n_jobs)
+    targets = read_targets(given.X.n_rows, backend, given.y, given.weight, given.qid, given.base_margin, given.groups)
+    rows = _choose_rows(booster, given.X, targets)
 
     if model.params["objective"] == "custom" and objective is None:
-        diagnosis, omitted["diagnosis"] = None, NO_OBJECTIVE
+        diagnosis = None
+        omitted["diagnosis"] = NO_OBJECTIVE
     else:
         diagnosis = diagnose(model, raw._replace(X=given.X), eval_set, False, objective, booster.device, booster.n_jobs)
     importances = {kind: booster.feature_importances(kind) for kind in ("gain", "cover", "count")}
@@ -98,8 +122,8 @@ def report(booster: Booster, raw: EvalSet, eval_set: Any, objective: Any) -> Rep
     return Report(model.names, diagnosis, importances, dependences, omitted, page.fragment(TITLE, parts))
 
 
-def _draw_rows(booster: Booster, table: Table, targets: Targets) -> Table:
-    """The rows to explain, drawn in proportion to their weights."""
+def _choose_rows(booster: Booster, table: Table, targets: Targets) -> Table:
+    """Sample the rows to explain, in proportion to their weights."""
     weights = None
     if targets.weights is not None:
         weights = np.zeros(table.n_rows)

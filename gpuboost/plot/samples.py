@@ -1,4 +1,4 @@
-"""As many rows as a picture can show, and their SHAP values."""
+"""Sample as many rows as a picture can show, and compute their SHAP values."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from gpuboost.utils.arrays import beside, device_of, to_host
 
 
 class ShapSample(NamedTuple):
-    """On the host, for the features that the model uses."""
+    """Some rows and their SHAP values, on the host, for the features that the model uses."""
 
     features: np.ndarray
     rows: np.ndarray  # float64 (n_rows, len(features)): numbers and category codes
@@ -26,7 +26,10 @@ class ShapSample(NamedTuple):
 
 
 def sample_rows(booster: Booster, X: Any, max_rows: int, weights: np.ndarray | None = None) -> Table:
-    """All of X or a fixed draw from it. Unequal weights are each row's odds in `max_rows` draws with replacement."""
+    """Return all of X or a fixed sample, in the model's category codes.
+
+    With unequal weights, `max_rows` rows are drawn with replacement, in proportion to them.
+    """
     table, rng = read_table(X, booster.model.schema), np.random.default_rng(0)
     table.check_width(booster.n_features, "the model")
     table.check_trainable()
@@ -40,12 +43,12 @@ def sample_rows(booster: Booster, X: Any, max_rows: int, weights: np.ndarray | N
 
 
 def explain_sample(booster: Booster, rows: Table) -> ShapSample:
-    """Explains a narrowed model, since a wide one's values are mostly zeros for features that it never uses."""
+    """Compute SHAP values for the features in use only, since a wide model's are mostly zeros for the others."""
     forest, features = booster.model.forest.narrowed(0)  # a model needs a feature
-    labels = [booster.model.categories[feature] for feature in features]
-    model = replace(booster.model, forest=forest, schema=Schema(None, labels))
+    categories = [booster.model.categories[feature] for feature in features]
+    model = replace(booster.model, forest=forest, schema=Schema(None, categories))
     with device_of(rows.location):
         columns = take_columns(rows.values, beside(features, rows.location))
-        values = to_host(Booster(model, booster.device, booster.n_jobs).shap_values(Table(columns, None, labels)))
+        values = to_host(Booster(model, booster.device, booster.n_jobs).shap_values(Table(columns, None, categories)))
     values = values.reshape(rows.n_rows, forest.n_outputs, -1)[:, :, :-1]
     return ShapSample(features, to_host(columns).astype(np.float64), values)

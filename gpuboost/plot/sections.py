@@ -1,4 +1,4 @@
-"""The sections of a report, as HTML. Each picture's alternative text says what it shows."""
+"""Build the sections of a report, as HTML. Each picture's alternative text says what it shows."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -25,6 +25,7 @@ HEADINGS = {"shap": "Mean |SHAP|", "gain": "Gain share", "cover": "Cover share",
 
 
 def summary(model: Model, n_rows: int, found: Diagnosis | None, omitted: Mapping[str, str]) -> str:
+    """Return the opening: the verdict, and the model's size and scores."""
     forest = model.forest
     facts = {"Objective": model.params["objective"], "Trees": f"{forest.n_trees:,}"}
     facts |= {"Features": f"{model.n_features:,}", "Rows": f"{n_rows:,}"}
@@ -36,11 +37,14 @@ def summary(model: Model, n_rows: int, found: Diagnosis | None, omitted: Mapping
 
 
 def learning(booster: Booster, found: Diagnosis | None) -> str:
-    """The curves that the fit recorded stand in for evaluation sets, and for a diagnosis."""
+    """Return the learning curves and the diagnosis's panels.
+
+    The curves that the fit recorded stand in for missing evaluation sets, and for a missing diagnosis.
+    """
     curves: Curves = {} if found is None else found.curves
     caption, parts = "The score after each round.", []
     if len(curves) < 2:
-        recorded = {f"{name}, in the fit": of for name, of in recorded_curves(booster).items()}
+        recorded = {f"{name}, in the fit": by_metric for name, by_metric in recorded_curves(booster).items()}
         curves = {**curves, **recorded}
         caption += "" if recorded else " Pass an eval_set to see held-out rows."
     for metric in dict.fromkeys(metric for metrics in curves.values() for metric in metrics):
@@ -76,6 +80,7 @@ def _growth(found: Diagnosis) -> list[str]:
 
 
 def drivers(booster: Booster, importances: Mapping[str, np.ndarray], sample: ShapSample) -> str:
+    """Return the section on importances and SHAP values."""
     names = booster.model.names
     alt = "Shares of gain: " + _list_largest(names, importances["gain"], ".1%")
     draw = partial(importance, booster, "gain", N_DRAWN_FEATURES)
@@ -88,7 +93,7 @@ def drivers(booster: Booster, importances: Mapping[str, np.ndarray], sample: Sha
 
 
 def _shap(model: Model, sample: ShapSample) -> list[str]:
-    """Several outputs get one picture together, and those that move most get their own."""
+    """Return the SHAP pictures. Several outputs get one together, and those that move most get their own."""
     names, outputs, sizes = model.names, output_names(model), sample.sizes
     used, rows = [names[feature] for feature in sample.features], f"{len(sample.rows):,} rows"
 
@@ -101,20 +106,24 @@ def _shap(model: Model, sample: ShapSample) -> list[str]:
         return [picture("SHAP values", dots, 0)]
     return [
         picture("SHAP values", f"How far each feature moves each margin, on average over {rows}.", None),
-        *(picture(f"SHAP values for {outputs[at]}", dots, at) for at in np.sort(largest(sizes.sum(axis=1), N_SWARMS))),
+        *(
+            picture(f"SHAP values for {outputs[index]}", dots, index)
+            for index in np.sort(largest(sizes.sum(axis=1), N_SWARMS))
+        ),
     ]
 
 
 def _list_largest(names: Sequence[str], values: np.ndarray, form: str) -> str:
-    return ", ".join(f"{names[at]} {values[at]:{form}}" for at in largest(values, 5)) or "none"
+    return ", ".join(f"{names[index]} {values[index]:{form}}" for index in largest(values, 5)) or "none"
 
 
 def list_features(names: Sequence[str], importances: Mapping[str, np.ndarray], count: int) -> Listing:
+    """Return a table of the `count` features with the largest SHAP values."""
     order = np.lexsort([-importances["count"], -importances["shap"]])[:count]
     columns = [
         (importances[kind] if kind == "shap" else importances[kind].round(4))[order].tolist() for kind in HEADINGS
     ]
-    rows = list(zip([names[at] for at in order], *columns, strict=True))
+    rows = list(zip([names[index] for index in order], *columns, strict=True))
     return Listing(["Feature", *HEADINGS.values()], rows)
 
 
@@ -130,6 +139,7 @@ def dependences(model: Model, found: Sequence[PartialDependence], n_rows: int) -
 
 
 def structure(booster: Booster) -> str:
+    """Return the section with the first tree and the parameters."""
     model = booster.model
     caption = "Up to three levels. A leaf adds its value to the margin; a dashed box stands for a whole branch."
     root = model.forest.nodes["feature"][:1]

@@ -1,4 +1,4 @@
-"""Users' text on a figure. It is never TeX or math, and never so long that it crowds out the picture."""
+"""Put users' text on a figure. It is never read as TeX or math, nor so long that it crowds out the picture."""
 
 import itertools
 import unicodedata
@@ -22,14 +22,14 @@ FALLBACK_FONTS = (
 
 
 def plain(*texts: str) -> dict[str, Any]:
-    """The properties with which texts show as they are, whatever the user's rcParams."""
+    """Return the matplotlib properties with which the texts show as they are, whatever the user's rcParams."""
     installed = set() if "".join(texts).isascii() else set(font_manager.get_font_names())
     families = [*rcParams["font.family"], *(name for name in FALLBACK_FONTS if name in installed)]
     return {"usetex": False, "parse_math": False, "fontfamily": families}
 
 
 def shorten(text: str, width: int = NAME_WIDTH) -> str:
-    """Cut out the middle, since long names tend to differ at one end."""
+    """Fit text into `width` narrow characters by cutting out its middle, since long names tend to differ at one end."""
     text = printable(text)
     widths = [2 if unicodedata.east_asian_width(char) in "WF" else 1.4 if char.isupper() else 1 for char in text]
     if sum(widths) <= width:
@@ -39,15 +39,16 @@ def shorten(text: str, width: int = NAME_WIDTH) -> str:
 
 
 def shorten_all(names: Sequence[str], width: int = NAME_WIDTH) -> list[str]:
-    """Names that would become equal are numbered."""
+    """Shorten names, and number those that would become equal."""
     short = [shorten(name, width) for name in names]
     return [
-        f"{name} [{short[: at + 1].count(name)}]" if short.count(name) > 1 else name for at, name in enumerate(short)
+        f"{name} [{short[: index + 1].count(name)}]" if short.count(name) > 1 else name
+        for index, name in enumerate(short)
     ]
 
 
 def number(value: float, sign: str = "-") -> str:
-    """At least four digits, and no exponent below a billion."""
+    """Format a number with at least four digits, and no exponent below a billion."""
     return f"{value:{sign},.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:{sign}.4g}"
 
 
@@ -66,8 +67,9 @@ def name_ticks(axis: Axis, names: Sequence[str], places: Any = None, **style: An
 
 
 def legend(ax: Axes, marks: Sequence[Artist], names: Sequence[str]) -> None:
-    """Under the Axes, where it hides nothing, if the figure makes room for it."""
-    names, place = shorten_all(names, LEGEND_WIDTH - 12), dict[str, Any](loc="best")
+    """Add a legend: under the Axes, where it hides nothing, if the figure makes room for it."""
+    names = shorten_all(names, LEGEND_WIDTH - 12)
+    place: dict[str, Any] = {"loc": "best"}
     if ax.figure.get_constrained_layout():
         below = ax.transAxes + ScaledTranslation(0, -3.5 * rcParams["font.size"] / 72, ax.figure.dpi_scale_trans)
         place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below, "borderpad": 0}
@@ -78,7 +80,7 @@ def legend(ax: Axes, marks: Sequence[Artist], names: Sequence[str]) -> None:
 
 
 def say(ax: Axes, message: str) -> Axes:
-    """In place of a picture that would be empty."""
+    """Write a message in place of a picture that would be empty."""
     ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes, **plain(message))
     ax.set_axis_off()
     return ax

@@ -1,4 +1,4 @@
-"""One tree, from left to right, so that its text stays level and its leaves form a list."""
+"""Draw one tree from left to right, so that its text stays level and its leaves form a list."""
 
 import heapq
 from typing import Any
@@ -16,14 +16,40 @@ from gpuboost.plot.text import label, number, plain, say, shorten
 
 MAX_SPLITS = 63  # beyond a full tree of depth 6, only the splits with the most cover are drawn
 COLUMN_WIDTH, ROW_HEIGHT, FONT_SIZE = 2.6, 0.6, 9.0  # inches, inches and points
-BOX_WIDTH, BOX_HEIGHT = 0.76, 0.84  # as shares of a column and a row
-LINE_WIDTH, MAX_LABELS = 26, 12  # of a box; the width is in narrow characters
+BOX_WIDTH, BOX_HEIGHT = 0.76, 0.84  # as fractions of a column and a row
+LINE_WIDTH, MAX_CATEGORIES = 26, 12  # of a box; the width is in narrow characters
 
 
 def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None = None) -> Axes:
-    """Draw the first `max_depth` levels of splits of tree `index`, or with None all of them, up to 63 splits.
+    """Draw one tree, with its root on the left.
 
-    A dashed box stands for a branch, and gives its leaves' range. Cover is a node's share of the root's Hessian sum.
+    A dashed box stands for a branch, and gives its leaves' range. Cover is a node's fraction of the root's Hessian sum.
+
+    Parameters
+    ----------
+    model : Booster or fitted estimator
+        The model to draw.
+    index : int, default 0
+        Which tree. A negative index counts from the end.
+    max_depth : int or None, default 3
+        How many levels of splits to draw; None is all. At most the 63 splits with the most cover are drawn.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The Axes that were drawn on.
+
+    Examples
+    --------
+    >>> import gpuboost.plot
+    >>> from matplotlib.figure import Figure
+    >>> X, y = [[0], [0], [1], [1]], [0, 0, 2, 2]
+    >>> data = gpuboost.Dataset(X, y)
+    >>> booster = gpuboost.train(data, n_estimators=2, device="cpu")
+    >>> gpuboost.plot.tree(booster, 1, ax=Figure().add_subplot()).get_title(loc="left")
+    'Tree 1'
     """
     model = read_booster(model).model
     forest = model.forest
@@ -51,6 +77,7 @@ def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None 
 
 
 def _choose_splits(nodes: np.ndarray, max_depth: int) -> set[int]:
+    """Return the splits to draw, taken best-first by cover."""
     chosen, waiting = set[int](), [(0.0, 0, 0)]
     while waiting and len(chosen) < MAX_SPLITS:
         _, node, depth = heapq.heappop(waiting)
@@ -62,7 +89,7 @@ def _choose_splits(nodes: np.ndarray, max_depth: int) -> set[int]:
 
 
 def _lay_out(nodes: np.ndarray, splits: set[int]) -> dict[int, tuple[int, float]]:
-    """Each node's column and row. Ends take the rows in turn, and a split lies midway between its children."""
+    """Return each node's column and row. Ends take the rows in turn, and a split lies midway between its children."""
     places, rows = {}, iter(range(len(splits) + 1))
 
     def place(node: int, depth: int) -> float:
@@ -76,29 +103,34 @@ def _lay_out(nodes: np.ndarray, splits: set[int]) -> dict[int, tuple[int, float]
 
 
 def _scale(ax: Axes, width: float, height: float) -> float:
-    """By how much the text must shrink to fit in Axes that are smaller than the tree wants."""
+    """Return the factor by which the text must shrink to fit in Axes that are smaller than the tree wants."""
     box = ax.figure.bbox if len(ax.figure.axes) == 1 and ax.figure.get_constrained_layout() else ax.bbox
     return min(1.0, box.width / ax.figure.dpi / width, box.height / ax.figure.dpi / height)
 
 
 def _describe_split(model: Model, nodes: np.ndarray, node: int) -> tuple[list[str], int]:
-    """A box's lines, and the child that answers yes: 0 for the left one."""
+    """Return the lines of a split's box, and the child that answers yes: 0 for the left one."""
     split = nodes[node]
-    name, labels = shorten(model.names[split["feature"]], LINE_WIDTH), model.categories[split["feature"]]
+    name, categories = shorten(model.names[split["feature"]], LINE_WIDTH), model.categories[split["feature"]]
     note = f"gain {number(split['gain'])}, {_cover(nodes, node)}"
-    if labels is None:
+    if categories is None:
         bound = threshold_text(float(split["threshold"]), model.schema.kind(split["feature"]))
         return [*_wrap([name, f"< {bound}"]), note], 0
-    goes_right = model.forest.sets[split["set"]].members(len(labels))
-    yes_side = int(goes_right.all() or 0 < goes_right.sum() < len(labels) / 2)  # the shorter list that is not empty
-    return [*_list_labels(name, model.schema.show(split["feature"], labels[goes_right == yes_side])), note], yes_side
+    goes_right = model.forest.sets[split["set"]].members(len(categories))
+    yes_side = int(goes_right.all() or 0 < goes_right.sum() < len(categories) / 2)  # the shorter list that is not empty
+    return [
+        *_list_categories(name, model.schema.show(split["feature"], categories[goes_right == yes_side])),
+        note,
+    ], yes_side
 
 
-def _list_labels(name: str, labels: list[Any]) -> list[str]:
-    """As many as fit on two lines, and at least part of one."""
-    texts = list(map(time_text, labels[:MAX_LABELS]))
+def _list_categories(name: str, categories: list[Any]) -> list[str]:
+    """List as many categories as fit on two lines, and at least part of one."""
+    texts = list(map(time_text, categories[:MAX_CATEGORIES]))
     for count, width in [*((count, LINE_WIDTH - 5) for count in range(len(texts), 0, -1)), (1, LINE_WIDTH // 2)]:
-        items = [shorten(text, width) for text in texts[:count]] + [f"+{len(labels) - count}"] * (count < len(labels))
+        items = [shorten(text, width) for text in texts[:count]]
+        if count < len(categories):
+            items.append(f"+{len(categories) - count}")
         lines = _wrap([name, *("in {" + ",\n".join(items) + "}").split("\n")])
         if len(lines) <= 2:
             break
@@ -106,6 +138,7 @@ def _list_labels(name: str, labels: list[Any]) -> list[str]:
 
 
 def _wrap(phrases: list[str]) -> list[str]:
+    """Join phrases into lines that fit in a box."""
     lines = phrases[:1]
     for phrase in phrases[1:]:
         joined = f"{lines[-1]} {phrase}"
@@ -114,6 +147,7 @@ def _wrap(phrases: list[str]) -> list[str]:
 
 
 def _describe_end(nodes: np.ndarray, node: int) -> list[str]:
+    """Return the lines for a leaf, or for a branch that is not opened."""
     if nodes["left"][node] < 0:
         return [number(nodes["value"][node], "+"), f"leaf, {_cover(nodes, node)}"]
     values, level = list[float](), np.array([node])
@@ -142,8 +176,8 @@ def _box_style(nodes: np.ndarray, node: int, is_open: bool) -> dict[str, Any]:
 def _draw_box(ax: Axes, place: tuple[int, float], lines: list[str], size: float, style: dict[str, Any]) -> None:
     x, y = place
     ax.barh(y, BOX_WIDTH, BOX_HEIGHT, x, linewidth=0.8, **style)
-    for at, line in enumerate(lines):
-        is_note, middle = at == len(lines) - 1, y + (at - (len(lines) - 1) / 2) * BOX_HEIGHT / 3.3
+    for index, line in enumerate(lines):
+        is_note, middle = index == len(lines) - 1, y + (index - (len(lines) - 1) / 2) * BOX_HEIGHT / 3.3
         points, colour = (0.85 * size, "#4b5563") if is_note else (size, INK)
         ax.text(x + BOX_WIDTH / 2, middle, line, ha="center", va="center", fontsize=points, color=colour, **plain(line))
 

@@ -1,4 +1,4 @@
-"""Bounds on a function's complexity, from its trees and from its corners."""
+"""Bound a function's complexity: from above by its trees' own nodes, and from below by its corners."""
 
 import math
 
@@ -15,7 +15,10 @@ MAX_SHARED_SPLITS = 20_000  # in larger models the program takes seconds, and ga
 
 
 def weight_on_own_nodes(forest: Forest, boxes: Boxes, box_of_node: np.ndarray, depth: int) -> float:
-    """An upper bound: the total weight when inner nodes may carry some too. Infinite if a box is too deep."""
+    """Return an upper bound: the least total weight on the forest's own nodes, inner ones included.
+
+    It is infinite if weight is needed on a box of more than `depth` conditions.
+    """
     levels = list(split_levels(forest))
     weights = np.bincount(box_of_node, _place_weights(forest, levels), len(boxes))[1:]
     is_too_deep = boxes.sizes[1:] > depth
@@ -25,12 +28,12 @@ def weight_on_own_nodes(forest: Forest, boxes: Boxes, box_of_node: np.ndarray, d
     if not total or is_too_deep.any() or sum(len(splits) for splits, _ in levels) > MAX_SHARED_SPLITS:
         return total
     splits, lefts = map(np.concatenate, zip(*levels, strict=True))
-    families = distinct_rows(box_of_node[np.column_stack([splits, lefts, lefts + 1])])[0]
-    return min(total, _share_weights(weights, families))
+    triples = distinct_rows(box_of_node[np.column_stack([splits, lefts, lefts + 1])])[0]
+    return min(total, _move_weights(weights, triples))
 
 
 def _place_weights(forest: Forest, levels: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """For each tree, the node weights of least total size that add up to its leaves. Its root's is free."""
+    """Return for each tree the node weights of least L1 norm whose path sums are its leaves. The root's is free."""
     low, high = forest.nodes["value"].copy(), forest.nodes["value"].copy()
     for splits, lefts in reversed(levels):  # the best sums down to a split: its children's overlap, or else their gap
         ends = np.maximum(low[lefts], low[lefts + 1]), np.minimum(high[lefts], high[lefts + 1])
@@ -43,24 +46,31 @@ def _place_weights(forest: Forest, levels: list[tuple[np.ndarray, np.ndarray]]) 
     return weights
 
 
-def _share_weights(weights: np.ndarray, families: np.ndarray) -> float:
-    """The least total after moving weight between any box and its two children, across the trees."""
-    entries = np.tile([1.0, -1.0, -1.0], len(families)), (np.arange(families.size) // 3, families.ravel())
-    moves, shift = sparse.csr_array(entries, (len(families), len(weights) + 1))[:, 1:], shift_for(weights)
-    dual = linprog(-np.ldexp(weights, shift), A_eq=moves, b_eq=np.zeros(len(families)), bounds=(-1, 1))
+def _move_weights(weights: np.ndarray, triples: np.ndarray) -> float:
+    """Return the least L1 norm after moving weight between boxes and their children, across the trees.
+
+    Each row of `triples` is a split's box and its two children's. The linear program that is solved is the dual.
+    """
+    entries = np.tile([1.0, -1.0, -1.0], len(triples)), (np.arange(triples.size) // 3, triples.ravel())
+    moves = sparse.csr_array(entries, (len(triples), len(weights) + 1))[:, 1:]
+    shift = shift_for(weights)
+    dual = linprog(-np.ldexp(weights, shift), A_eq=moves, b_eq=np.zeros(len(triples)), bounds=(-1, 1))
     return float(np.abs(weights + moves.T @ np.ldexp(dual.eqlin.marginals, -shift)).sum())
 
 
 def weight_for_corners(corners: Corners, depth: int) -> float:
-    """A lower bound: a box of weight 1 has only so many corners, in all and of each order."""
+    """Return a lower bound: the corners' total size over the most corners that one box can have.
+
+    The same holds for the corners of each order alone, and the best of these bounds is taken.
+    """
     if corners.order > depth:
         return math.inf
     n_features = len(np.unique(corners.features))
     bound = corners.totals.sum() / max(min(2 ** min(depth, 1000) - 1, 2 ** min(n_features, 1000)), 1)
     for order in np.flatnonzero(corners.totals).tolist():
-        most = max(
+        max_corners = max(
             2**intervals * math.comb(min(depth - 2 * intervals, n_features - intervals), order - intervals)
             for intervals in range(min(order, depth // 2) + 1)
         )
-        bound = max(bound, corners.totals[order] * (1 / most))
+        bound = max(bound, corners.totals[order] * (1 / max_corners))
     return float(bound)

@@ -1,4 +1,6 @@
-"""A sum of boxes as a sum of corners, which unlike the boxes depends only on the function and the anchor.
+"""Expand a sum of boxes into corners, whose coefficients depend only on the function and the anchor.
+
+The sum of the coefficients' sizes is the Hardy-Krause variation.
 
 A cut is a feature and a threshold, and its step is 1 on the side away from the anchor. A corner is a product of steps
 on different features, and is known by the sum of their cuts' 64-bit hashes.
@@ -12,15 +14,18 @@ import numpy as np
 from gpuboost.analysis.rules.boxes import Boxes
 from gpuboost.utils.hashing import random_bits
 
-NONE = -1
+NONE = -1  # in place of a cut
 BATCH_TERMS = 1 << 18  # sorted at once
 MAX_CUT_TERMS = 1 << 24  # the corners that begin with one cut cannot be parted, so this bounds the memory
 KEPT_CORNERS = 1 << 20  # no linear program takes more
-ROUNDING = 2.0**-46  # a sum below this share of its leaves' sizes is 0
+ROUNDING = 2.0**-46  # a sum below this fraction of its leaves' sizes is 0
 
 
 class Products(NamedTuple):
-    """Each row is a product of factors on different features: the step of `plus`, or 1, less that of `minus`, or 0."""
+    """Boxes as products of factors on different features, one box a row.
+
+    A factor is the step of its `plus` cut, or 1 for NONE, less the step of its `minus` cut, or 0 for NONE.
+    """
 
     plus: np.ndarray  # int32 (n_rows, width): cuts, or NONE
     minus: np.ndarray
@@ -33,22 +38,27 @@ class Products(NamedTuple):
         return 2.0 ** np.minimum((self.minus != NONE).sum(axis=1), 64)
 
     def expand(self, hashes: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Multiply out. For each term: its corner's key, its order, which is the number of steps, its sign and row."""
-        has_minus, parts = self.minus != NONE, []
+        """Multiply out. Return each term's corner key, order (its number of steps), sign and row."""
+        has_minus = self.minus != NONE
+        parts = []
         counts = has_minus.sum(axis=1)
         for count in np.unique(counts).tolist():
             rows = np.flatnonzero(counts == count)
             plus, minus = (cuts[rows][has_minus[rows]].reshape(len(rows), count) for cuts in self)
             keys = hashes[self.plus[rows]].sum(axis=1)[None]
-            orders, signs = (self.plus[rows] != NONE).sum(axis=1, dtype=np.int32)[None], np.ones(1, np.int8)
+            orders = (self.plus[rows] != NONE).sum(axis=1, dtype=np.int32)[None]
+            signs = np.ones(1, np.int8)
             for added, taken in zip(plus.T, minus.T, strict=True):
                 keys = np.concatenate([keys, keys + (hashes[taken] - hashes[added])])
-                orders, signs = np.concatenate([orders, orders + (added == NONE)]), np.concatenate([signs, -signs])
+                orders = np.concatenate([orders, orders + (added == NONE)])
+                signs = np.concatenate([signs, -signs])
             parts.append((keys.ravel(), orders.ravel(), signs.repeat(len(rows)), np.tile(rows, len(signs))))
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Corners(NamedTuple):
+    """A function's expansion into corners."""
+
     totals: np.ndarray  # by order, the sum of the coefficients' sizes; only a part of it unless `is_complete`
     is_complete: bool
     listed: np.ndarray | None  # CORNER: all whose coefficient is not 0, unless they are too many
@@ -63,12 +73,12 @@ CORNER = np.dtype([("key", "u8"), ("order", "i4"), ("first_cut", "i4"), ("coeffi
 
 
 def hash_cuts(n_cuts: int) -> np.ndarray:
-    """NONE, as an index, gets 0."""
+    """Return a 64-bit hash for each cut, and a last one of 0, which the index NONE reads."""
     return np.append(random_bits(np.arange(n_cuts)), np.uint64(0))
 
 
 def as_products(boxes: Boxes, is_anchored_high: np.ndarray) -> tuple[Products, np.ndarray]:
-    """Boxes of thresholds as products, and the feature of each cut.
+    """Return boxes of thresholds as `Products`, and the feature of each cut.
 
     Cuts are numbered with the rarely used features first, which keeps the groups of `sum_corners` small.
     """
@@ -80,10 +90,12 @@ def as_products(boxes: Boxes, is_anchored_high: np.ndarray) -> tuple[Products, n
     cuts, index = np.unique(
         np.column_stack([busiest[used["feature"]], used["feature"], used["threshold"]]), axis=0, return_inverse=True
     )
-    features, codes = cuts[:, 1].astype(np.int32), np.full(len(conditions) + 1, NONE, np.int32)
+    features = cuts[:, 1].astype(np.int32)
+    # A condition's code is twice its cut, plus 1 if it holds on the anchor's side and so is a minus.
+    codes = np.full(len(conditions) + 1, NONE, np.int32)
     codes[np.flatnonzero(uses)] = 2 * index.ravel() + (used["is_right"] == is_anchored_high[used["feature"]])
     codes = codes[members]
-    codes.view(np.uint32).sort(axis=1)
+    codes.view(np.uint32).sort(axis=1)  # NONE goes last
     starts = np.diff(np.append(features, NONE)[codes >> 1], axis=1, prepend=np.int32(NONE)) != 0
     places = np.cumsum(starts, axis=1, dtype=np.int32) - 1
     factors = np.full((2, *codes.shape), NONE, np.int32)
@@ -106,23 +118,26 @@ def sum_corners(
     if not is_complete:
         terms[terms > BATCH_TERMS] = 0
         terms[np.cumsum(terms) > budget / 16] = 0
-    hashes, totals = hash_cuts(len(features)), np.zeros(products.plus.shape[1] + 1)
-    listed, n_found = [np.zeros(0, CORNER)], 0
+    hashes = hash_cuts(len(features))
+    totals = np.zeros(products.plus.shape[1] + 1)
+    listed = [np.zeros(0, CORNER)]
+    n_found = 0
     for batch in _batches(firsts, terms):
         parts = products.take(rows[batch])
         for cuts in parts:
             cuts[np.arange(cuts.shape[1]) <= places[batch, None]] = NONE
         parts.plus[:, 0] = firsts[batch]
         found = _add_up(parts, hashes, weights[rows[batch]] * signs[batch], scales[rows[batch]])
-        totals += np.bincount(found[1], np.abs(found[3]), len(totals))
-        if (n_found := n_found + len(found[0])) <= KEPT_CORNERS:
-            listed.append(np.rec.fromarrays(found, dtype=CORNER))
+        totals += np.bincount(found["order"], np.abs(found["coefficient"]), len(totals))
+        n_found += len(found)
+        if n_found <= KEPT_CORNERS:
+            listed.append(found)
     is_listed = is_complete and n_found <= KEPT_CORNERS
     return Corners(totals, is_complete, np.concatenate(listed) if is_listed else None, features)
 
 
 def _part_by_first_cut(products: Products) -> tuple[np.ndarray, ...]:
-    """Part each row's terms by their first step: its row, factor, cut and sign, and how many terms begin with it."""
+    """Group each row's terms by their first step. Return each group's row, factor, cut, sign and number of terms."""
     parts: list[tuple[np.ndarray, ...]] = [(np.zeros(0, np.int64),) * 5]
     rows, n_doublings = np.arange(len(products.plus)), (products.minus != NONE).sum(axis=1)
     for place in range(products.plus.shape[1]):
@@ -137,21 +152,23 @@ def _part_by_first_cut(products: Products) -> tuple[np.ndarray, ...]:
 
 
 def _batches(firsts: np.ndarray, terms: np.ndarray) -> Iterator[np.ndarray]:
-    """The indices of the parts whose first cut has terms, in batches that keep those of one cut together."""
+    """Yield the indices of the groups whose first cut has terms, in batches that keep those of one cut together."""
     chosen = np.flatnonzero(terms[firsts])
     chosen = chosen[np.argsort(firsts[chosen], kind="stable")]
     batch_of_part = (np.cumsum(terms) // BATCH_TERMS)[firsts[chosen]]
     yield from filter(len, np.split(chosen, np.flatnonzero(np.diff(batch_of_part)) + 1))
 
 
-def _add_up(parts: Products, hashes: np.ndarray, weights: np.ndarray, scales: np.ndarray) -> list[np.ndarray]:
-    """The fields of CORNER, for the corners that do not cancel."""
+def _add_up(parts: Products, hashes: np.ndarray, weights: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Return a CORNER record for each corner whose terms do not cancel."""
     keys, orders, signs, rows = parts.expand(hashes)
     by_key = np.argsort(keys)
-    keys, corner_of_term = keys[by_key], np.empty(len(keys), np.int64)
+    keys = keys[by_key]
+    corner_of_term = np.empty(len(keys), np.int64)
     is_new = np.append(True, keys[1:] != keys[:-1])
     corner_of_term[by_key] = np.cumsum(is_new) - 1
     sums = np.bincount(corner_of_term, weights[rows] * signs)  # in the terms' order, since sorts differ on ties
     is_kept = np.abs(sums) > np.bincount(corner_of_term, (ROUNDING * scales)[rows])
     examples = by_key[is_new][is_kept]
-    return [keys[is_new][is_kept], orders[examples], parts.plus[rows[examples], 0], sums[is_kept]]
+    fields = [keys[is_new][is_kept], orders[examples], parts.plus[rows[examples], 0], sums[is_kept]]
+    return np.rec.fromarrays(fields, dtype=CORNER)

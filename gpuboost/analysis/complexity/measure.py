@@ -1,4 +1,4 @@
-"""The complexity of one output: exact where a linear program is small enough, and else the tightest bounds."""
+"""Measure one output's complexity: exactly where a linear program is small enough, and else by the tightest bounds."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.analysis.complexity.bounds import weight_for_corners, weight_on_own_nodes
 from gpuboost.analysis.complexity.corners import ROUNDING, Corners, as_products, sum_corners
-from gpuboost.analysis.complexity.linear_programs import least_weight_of_all_boxes, least_weight_of_pairs
+from gpuboost.analysis.complexity.linear_programs import min_weight_at_depth_2, min_weight_of_all_boxes
 from gpuboost.analysis.complexity.probing import N_STARTS, Probe
 from gpuboost.analysis.rules.boxes import Boxes
 from gpuboost.analysis.rules.paths import node_boxes
@@ -20,22 +20,22 @@ MEETING = 1e-10  # bounds this close, relative to their size, differ by rounding
 
 
 def measure(
-    forest: Forest, labels: Categories, depth: int, is_anchored_high: np.ndarray, missing: bool, backend: Backend
+    forest: Forest, categories: Categories, depth: int, is_anchored_high: np.ndarray, missing: bool, backend: Backend
 ) -> tuple[float, float, float]:
-    """The lower bound, the upper bound and the Hardy-Krause variation of a forest with one output and some splits.
+    """Return the lower bound, upper bound and Hardy-Krause variation of a forest with one output and some splits.
 
     Corners need ordered inputs, so they describe a slice: no missing values, and two categories of each feature. Boxes
     stay boxes there, so its lower bounds hold for the whole. Its upper bounds hold only if nothing else lies outside.
     """
-    boxes, box_of_node = node_boxes(forest, labels, with_missing=missing)
-    probe = Probe(forest, labels, missing, backend)
+    boxes, box_of_node = node_boxes(forest, categories, with_missing=missing)
+    probe = Probe(forest, categories, missing, backend)
     leaves = np.flatnonzero(forest.nodes["left"] < 0)
     largest = leaves[np.argsort(-np.abs(forest.nodes["value"][leaves]), kind="stable")[:N_STARTS]]
     extremes = probe.extremes(boxes[box_of_node[largest]])
-    pairs = _choose_categories(probe, extremes, labels)
-    is_ordered = all(len(known) <= 2 for feature in pairs if (known := labels[feature]) is not None)
+    kept_codes = _choose_categories(probe, extremes, categories)
+    is_ordered = all(len(known) <= 2 for feature in kept_codes if (known := categories[feature]) is not None)
     is_whole = is_ordered and not missing
-    sliced, is_reached = _slice(boxes, pairs)
+    sliced, is_reached = _slice(boxes, kept_codes)
 
     def corners_from(is_high: np.ndarray, budget: int) -> Corners:
         weights, scales = (np.bincount(box_of_node, part, len(boxes)) for part in _anchored_weights(forest, is_high))
@@ -44,7 +44,8 @@ def measure(
 
     corners = corners_from(is_anchored_high, MAX_TERMS if is_ordered else MAX_SPARE_TERMS)
     variation = float(corners.totals.sum()) if is_ordered and corners.is_complete else math.nan
-    if (exact := _solve(corners, depth, tries_all_boxes=is_whole)) is not None and (is_whole or exact == math.inf):
+    exact = _solve(corners, depth, tries_all_boxes=is_whole)
+    if exact is not None and (is_whole or exact == math.inf):
         return exact, exact, variation
 
     lower = max(exact or 0.0, probe.weight_along_path(*extremes))
@@ -55,50 +56,58 @@ def measure(
         if is_whole and found.is_complete:
             upper = min(upper, float(found.totals.sum()))
     if is_whole and corners.listed is not None and corners.order == 2:
-        upper = min(upper, least_weight_of_pairs(corners))
+        upper = min(upper, min_weight_at_depth_2(corners))
     noise = ROUNDING * np.abs(forest.nodes["value"]).max()
-    return upper if lower + noise >= upper * (1 - MEETING) else lower, upper, variation
+    if lower + noise >= upper * (1 - MEETING):
+        lower = upper
+    return lower, upper, variation
 
 
 def _solve(corners: Corners, depth: int, tries_all_boxes: bool) -> float | None:
+    """Return the exact complexity of the function with these corners, or None if no method applies."""
     if corners.order > depth:
         return math.inf
     if corners.is_complete and (depth == 1 or corners.order == 0):
         return float(corners.totals.sum())
-    if corners.listed is not None and (
-        depth == 2 or corners.order == 1
-    ):  # deeper boxes cannot help an additive function
-        return least_weight_of_pairs(corners)
-    return least_weight_of_all_boxes(corners, depth) if tries_all_boxes else None
+    # Deeper boxes cannot help an additive function, whose corners are of order 1.
+    if corners.listed is not None and (depth == 2 or corners.order == 1):
+        return min_weight_at_depth_2(corners)
+    return min_weight_of_all_boxes(corners, depth) if tries_all_boxes else None
 
 
 def _anchored_weights(forest: Forest, is_anchored_high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Node weights that are 0 on the anchor's side of each split, which halves the corners, and their leaves' sizes."""
-    values, (weights, scales) = forest.nodes["value"].copy(), np.zeros((2, len(forest.nodes)))
+    """Return node weights that are 0 on the anchor's side of each split, which halves the corners.
+
+    The second result is the size of the leaves that each weight was computed from, which bounds its rounding error.
+    """
+    values = forest.nodes["value"].copy()
+    weights, scales = np.zeros((2, len(forest.nodes)))
     for splits, lefts in reversed(list(split_levels(forest))):
         is_high = is_anchored_high[forest.nodes["feature"][splits]]
         near, far = lefts + is_high, lefts + ~is_high
         values[splits] = values[near]
-        weights[far], scales[far] = values[far] - values[near], np.abs(values[far]) + np.abs(values[near])
+        weights[far] = values[far] - values[near]
+        scales[far] = np.abs(values[far]) + np.abs(values[near])
     return weights, scales
 
 
-def _choose_categories(probe: Probe, extremes: np.ndarray, labels: Categories) -> dict[int, list[int]]:
-    """Two ascending codes for each categorical feature in use: if possible, those of the low and the high point."""
-    pairs = {}
+def _choose_categories(probe: Probe, extremes: np.ndarray, categories: Categories) -> dict[int, list[int]]:
+    """Choose two ascending codes for each categorical feature in use: if possible, the low and the high point's."""
+    kept_codes = {}
     for feature, cells in zip(probe.features.tolist(), extremes.T.tolist(), strict=True):
-        if (known := labels[feature]) is not None:
+        if (known := categories[feature]) is not None:
             codes = [code for code in dict.fromkeys([*cells, 0, 1]) if code < len(known)]
-            pairs[feature] = sorted((codes * 2)[:2])
-    return pairs
+            kept_codes[feature] = sorted((codes * 2)[:2])
+    return kept_codes
 
 
-def _slice(boxes: Boxes, pairs: dict[int, list[int]]) -> tuple[Boxes, np.ndarray]:
-    """The boxes on the slice, where a feature's two categories lie either side of 0, and whether each meets it."""
+def _slice(boxes: Boxes, kept_codes: dict[int, list[int]]) -> tuple[Boxes, np.ndarray]:
+    """Return the boxes on the slice, where a feature's two categories lie either side of 0, and which ones meet it."""
     conditions = boxes.conditions.copy()
-    passes_low, passes_high = conditions["is_right"] == (conditions["threshold"] == -np.inf), conditions["is_right"]
+    passes_low = conditions["is_right"] == (conditions["threshold"] == -np.inf)
+    passes_high = conditions["is_right"]
     for index in np.flatnonzero(conditions["set"] >= 0).tolist():
-        codes = pairs[conditions["feature"][index]]
+        codes = kept_codes[conditions["feature"][index]]
         passes_low[index], passes_high[index] = boxes.sets[conditions["set"][index]].members(codes[1] + 1)[codes]
     is_reached = np.append(passes_low | passes_high, True)[boxes.members].all(axis=1)
     members = np.where(np.append(passes_low != passes_high, False)[boxes.members], boxes.members, np.int32(-1))

@@ -1,4 +1,4 @@
-"""`compress`: a few weighted rules, chosen from a model's nodes, that predict as well as it does."""
+"""The entry point of compression: choose a few weighted rules among a model's nodes that predict as well as it does."""
 
 import dataclasses
 import math
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gpuboost.analysis.compression.distillation import Recipe, Student
 from gpuboost.analysis.compression.path import Compression, Goal, Step
 from gpuboost.analysis.compression.refits import Fold, make_folds, seen_weight
-from gpuboost.analysis.compression.samples import Judge, Sample, Score, own_loss, with_class_weights
+from gpuboost.analysis.compression.samples import Sample, Score, Validator, own_loss, with_class_weights
 from gpuboost.analysis.rebuild import encode_eval_sets, encode_rows
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.model.model import Model
@@ -18,10 +18,12 @@ from gpuboost.trees.forest import Forest
 from gpuboost.utils import param_domains as domains
 from gpuboost.utils.errors import ParameterError, blaming, explaining_memory
 
-# The first recipe needs fewer rules. The second tends to the model itself as alpha falls.
-SQUARED_ERROR_RECIPE, OTHER_RECIPE, FAITHFUL_RECIPE = Recipe(0.5, 0.3, False), Recipe(0, 0.5, True), Recipe(0, 0, False)
+# The first two recipes need fewer rules. The last, the fallback, tends to the model itself as alpha falls.
+SQUARED_ERROR_RECIPE = Recipe(label_fraction=0.5, relief=0.3, fits_probabilities=False)
+OTHER_RECIPE = Recipe(label_fraction=0, relief=0.5, fits_probabilities=True)
+FAITHFUL_RECIPE = Recipe(label_fraction=0, relief=0, fits_probabilities=False)
 ALPHA_STEP, MAX_STEPS = 0.75, 60
-AIMED_SHRINKAGE = 10
+AIMED_SHRINKAGE = 10  # the model's leaves for each rule
 MAX_RULES = 4000  # for each output; the solver's memory grows with the square
 METRIC_NAMES = {"rmse": "squared error", "rmsle": "squared log error"}
 REFUSED = {
@@ -32,6 +34,8 @@ REFUSED = {
 
 
 class Outcome(NamedTuple):
+    """The end of one regularisation path. `is_capped` tells whether it stopped at `max_rules`."""
+
     forest: Forest
     step: Step
     path: tuple[Step, ...]
@@ -43,9 +47,11 @@ class Outcome(NamedTuple):
 def compress(
     model: Model, given: EvalSet, eval_set: Any, tolerance: float, max_rules: int | None, device: str, n_jobs: int
 ) -> tuple[Model, Compression]:
+    """Return the compressed model and its report. `Booster.compress` describes the arguments."""
     _check(model, tolerance, max_rules)
     rows, sets = encode_rows(model, given), encode_eval_sets(model, eval_set)
-    backend, n_leaves = choose_backend(rows.X, device, n_jobs), int((model.forest.nodes["left"] < 0).sum())
+    backend = choose_backend(rows.X, device, n_jobs)
+    n_leaves = int((model.forest.nodes["left"] < 0).sum())
     max_rules = MAX_RULES * model.forest.n_outputs if max_rules is None else max_rules
     with backend.active(), explaining_memory(backend, "Lower max_rules, or use fewer rows."):
         rows = with_class_weights(model, rows, backend)
@@ -54,8 +60,8 @@ def compress(
         if sets:
             name, held = sets.popitem()
             with blaming(f"the eval_set {name}"):
-                judge = Judge(model, Sample.read(model, with_class_weights(model, held, backend), backend))
-            validation, folds = "eval_set", [whole._replace(judge=judge)]
+                validator = Validator(model, Sample.read(model, with_class_weights(model, held, backend), backend))
+            validation, folds = "eval_set", [whole._replace(validator=validator)]
         else:
             validation, others = make_folds(whole, rows._replace(X=given.X), n_jobs)
             folds = [whole, *others]
@@ -94,17 +100,18 @@ def _check(model: Model, tolerance: Any, max_rules: Any) -> None:
 
 
 def _follow_path(folds: list[Fold], recipe: Recipe, tolerance: float, n_leaves: int, max_rules: int) -> Outcome:
-    """Lower alpha for all folds together. The first fold makes the result, and those with a judge score it."""
+    """Lower alpha for all folds together. The first fold makes the result, and those with a validator score it."""
     students = [Student(fold.model, fold.sample, recipe, fold.seen_weight) for fold in folds]
     alpha = max(student.largest_alpha() for student in students)
     forests: dict[Step, Forest] = {}
     few_rules = n_leaves / AIMED_SHRINKAGE
     while not (is_capped := students[0].n_rules > max_rules):
         fitted = [student.forest(alpha) for student in students]
-        scores = [fold.judge.score(forest) for fold, forest in zip(folds, fitted, strict=True) if fold.judge]
+        scores = [fold.validator.score(forest) for fold, forest in zip(folds, fitted, strict=True) if fold.validator]
         total = Score(*map(math.fsum, zip(*scores, strict=True)))
         step = Step(alpha, students[0].n_rules, total.loss / total.weight, math.sqrt(total.variance) / total.weight)
-        forests[step], goal = fitted[0], Goal((1 + tolerance) * total.original_loss / total.weight, few_rules)
+        forests[step] = fitted[0]
+        goal = Goal((1 + tolerance) * total.original_loss / total.weight, few_rules)
         if goal.is_settled(list(forests)) or alpha == 0 or len(forests) == MAX_STEPS:
             break
         alpha *= ALPHA_STEP

@@ -1,4 +1,4 @@
-"""Fits a model's margins with few of its own nodes. All goes inside `backend.active()`."""
+"""Distil a model: fit its margins with a lasso on its own nodes. Call everything here inside `backend.active()`."""
 
 import dataclasses
 from typing import NamedTuple
@@ -20,15 +20,17 @@ from gpuboost.utils.arrays import Array
 MAX_ROWS, MIN_ROWS = 200_000, 20_000
 MAX_CELLS = 1 << 28  # rows times trees
 ROUNDS_A_STEP = 2
-SLACK = 0.05  # rules that barely pull would soon leave again
+SLACK = 0.05  # rules that barely pass the limit would soon leave again
 CURVATURE_FLOOR = 0.6  # times the mean Hessian before any tree
 MIN_CURVATURE = 1e-30
 LONGEST_STEP = 2  # times a row's distance from the model's margin, so that no step leaves it further away
 
 
 class Recipe(NamedTuple):
-    label_share: float  # how far the targets move from the model's margins to the labels, for squared error
-    relief: float  # the share of the shrinkage that is given back to the chosen rules
+    """What the rules are fitted to, and how far they are shrunk."""
+
+    label_fraction: float  # how far the targets move from the model's margins to the labels, for squared error
+    relief: float  # the fraction of the shrinkage that is given back to the chosen rules
     fits_probabilities: bool  # of a classifier, rather than its margins
 
 
@@ -42,22 +44,27 @@ class Student:
     def __init__(self, model: Model, whole: Sample, recipe: Recipe, seen_weight: float) -> None:
         forest, backend = model.forest, whole.backend
         self._sample = sample = whole.thinned(min(max(MAX_CELLS // (forest.n_trees + 1), MIN_ROWS), MAX_ROWS))
-        self._intercept, self._table, self._recipe = forest.intercept, sample.table(model), recipe
+        self._intercept = forest.intercept
+        self._table = sample.table(model)
+        self._recipe = recipe
         self._starts = sample.starts(forest)
         self._margins = sample.margins(forest, self._table)
         self._gradients, hessians = sample.derivatives(self._margins)
-        targets, self._curvatures = self._margins - self._starts, hessians
+        targets = self._margins - self._starts
+        self._curvatures = hessians
         if sample.objective.has_unit_hessian:
-            targets -= recipe.label_share * min(sample.total_weight / seen_weight, 1) * self._gradients
+            targets -= recipe.label_fraction * min(sample.total_weight / seen_weight, 1) * self._gradients
         else:  # where the model is sure its Hessian vanishes, but a large error still costs something
             first, last = (_curvatures(sample, margins) for margins in (self._starts, self._margins))
             means = sum_lines(first * sample.weights, backend) / sample.total_weight
             self._curvatures = backend.xp.maximum(last + CURVATURE_FLOOR * means[:, None], MIN_CURVATURE)
         weights = sample.weights * (whole.total_weight / sample.total_weight)
-        self._covers, weights = hessians * weights, self._curvatures * weights
+        self._covers = hessians * weights
+        weights = self._curvatures * weights
         self._boxes, box_of_node = node_boxes(forest, model.categories)
         signs = monotone_signs(self._boxes, model.params.get("monotone_constraints"), model.schema)
-        self._lassos, self._pricers = list[Lasso](), list[_Pricer]()
+        self._lassos: list[Lasso] = []
+        self._pricers: list[_Pricer] = []
         for output in range(len(targets)):
             rows = NodeRows(trees_of_output(forest, output), self._table, backend)
             boxes = box_of_node[forest.tree_of_node % len(targets) == output]
@@ -65,9 +72,9 @@ class Student:
             self._lassos.append(Lasso(targets[output], weights[output], rows.mark, backend))
 
     def largest_alpha(self) -> float:
-        """The least alpha that needs no rule."""
-        pairs = zip(self._lassos, self._pricers, strict=True)
-        return max(2 * float(lasso.ask(pricer, np.inf).largest_pull) for lasso, pricer in pairs)
+        """Return the alpha at which the first rule enters, where the path starts."""
+        outputs = zip(self._lassos, self._pricers, strict=True)
+        return max(2 * float(lasso.ask(pricer, np.inf).max_correlation) for lasso, pricer in outputs)
 
     @property
     def n_rules(self) -> int:
@@ -83,7 +90,10 @@ class Student:
                 lasso.refit(alpha, lasso.ask(pricer, alpha), SLACK)
 
     def _aim_at_probabilities(self) -> None:
-        """A step on the log loss against the model's probabilities, which spends no rule on making the sure surer."""
+        """Move the targets by a Newton step on the log loss against the model's probabilities.
+
+        Unlike fitting the margins, that spends no rule on making a sure prediction surer.
+        """
         xp = self._sample.backend.xp
         margins = self._starts + xp.stack([lasso.fitted for lasso in self._lassos])
         steps = (self._gradients - self._sample.derivatives(margins)[0]) / self._curvatures
@@ -93,12 +103,16 @@ class Student:
             lasso.move_targets(steps[output])
 
     def forest(self, alpha: float) -> Forest:
-        """The rules by their effect, after a constant round. A base_margin would replace a new intercept."""
+        """Return the rules as a forest, largest effect first.
+
+        The constant is a first round of its own, since a base_margin would replace a new intercept.
+        """
         n_outputs, boxes = len(self._lassos), self._boxes
-        constants, members, values = [], [np.full((n_outputs, boxes.members.shape[1]), -1, np.int32)], []
+        constants, values = [], []
+        members = [np.full((n_outputs, boxes.members.shape[1]), -1, np.int32)]  # the constants have no condition
         for lasso, pricer in zip(self._lassos, self._pricers, strict=True):
             constant, found = lasso.relaxed(self._recipe.relief * alpha)
-            order = np.argsort(-abs(found) * pricer.spreads[lasso.rules], kind="stable")
+            order = np.argsort(-abs(found) * pricer.norms[lasso.rules], kind="stable")
             constants.append(constant)
             members.append(boxes.members[pricer.box_of_node[lasso.rules][order]])
             values.append(found[order])
@@ -111,37 +125,45 @@ class Student:
 
 
 def _curvatures(sample: Sample, margins: Array) -> Array:
-    """The Hessians that weigh the rows. All classes take full steps at once, so softmax needs its upper bound."""
+    """Return the Hessians that weigh the rows. Softmax needs its upper bound, as all classes step at once."""
     if sample.objective.is_softmax:
         sample = dataclasses.replace(sample, objective=sample.objective.configure({"softmax_hessian": "doubled"}))
     return sample.derivatives(margins)[1]
 
 
 class _Pricer:
-    """Offers the nodes whose own step would gain the most. Of nodes with the same rows it offers only the simplest."""
+    """The pricing step on a model's nodes: it offers those whose own step would gain the most.
+
+    Of nodes with the same rows it offers only the simplest. `norms` holds the norm of each node's centred indicator.
+    """
 
     def __init__(
         self, rows: NodeRows, box_of_node: np.ndarray, lengths: np.ndarray, signs: np.ndarray, weights: Array
     ) -> None:
         """`lengths` and `signs` are each box's number of conditions and `monotone_signs`."""
         sizes = rows.sums(weights)
-        self.spreads = np.sqrt(sizes * (1 - sizes / sizes.max(initial=1e-300)))
+        self.norms = np.sqrt(sizes * (1 - sizes / sizes.max(initial=1e-300)))
         boxes, nodes = np.unique(box_of_node, return_index=True)
-        useful = np.flatnonzero((self.spreads[nodes] > 0) & ~np.isnan(signs[boxes]))
+        useful = np.flatnonzero((self.norms[nodes] > 0) & ~np.isnan(signs[boxes]))
         useful = useful[np.argsort(lengths[boxes[useful]], kind="stable")]
-        self.box_of_node, self._rows, self._nodes, self._signs = box_of_node, rows, nodes[useful], signs[boxes[useful]]
+        self.box_of_node = box_of_node
+        self._rows = rows
+        self._nodes = nodes[useful]
+        self._signs = signs[boxes[useful]]
 
     def __call__(self, residuals: Array, limit: float, count: int) -> Offer:
         sums = self._rows.sums(residuals)[self._nodes]
-        pulls = np.where(self._signs == 0, abs(sums), sums * self._signs)
-        strong = np.flatnonzero(pulls > limit)
-        strong = strong[np.unique(pulls[strong], return_index=True)[1]]
-        best = strong[np.argsort((limit - pulls[strong]) / self.spreads[self._nodes[strong]], kind="stable")[:count]]
-        return Offer(self._nodes[best].tolist(), pulls.max(initial=0.0), self._signs[best])
+        correlations = np.where(self._signs == 0, abs(sums), sums * self._signs)
+        strong = np.flatnonzero(correlations > limit)
+        strong = strong[np.unique(correlations[strong], return_index=True)[1]]
+        best = strong[
+            np.argsort((limit - correlations[strong]) / self.norms[self._nodes[strong]], kind="stable")[:count]
+        ]
+        return Offer(self._nodes[best].tolist(), correlations.max(initial=0.0), self._signs[best])
 
 
 def monotone_signs(boxes: Boxes, directions: list[int] | None, schema: Schema) -> np.ndarray:
-    """The sign of a value with which each box keeps the monotone constraints: 0 for either, and NaN for neither."""
+    """Return the sign of weight with which each box keeps the monotone constraints: 0 for either, NaN for neither."""
     if not directions:
         return np.zeros(len(boxes))
     conditions = boxes.conditions
@@ -151,8 +173,8 @@ def monotone_signs(boxes: Boxes, directions: list[int] | None, schema: Schema) -
     for index in np.flatnonzero(conditions["set"] >= 0):
         feature, chosen = conditions[["feature", "set"]][index].item()
         changes = np.zeros(0)
-        if directions[feature] and (labels := schema.categories[feature]) is not None:
-            passes = boxes.sets[chosen].members(len(labels))[schema.codes_in_order(feature)]
+        if directions[feature] and (categories := schema.categories[feature]) is not None:
+            passes = boxes.sets[chosen].members(len(categories))[schema.codes_in_order(feature)]
             changes = directions[feature] * np.diff(passes.astype(int))
         steps[:, index] = (changes > 0).any(), (changes < 0).any()
     rises, falls = steps[:, boxes.members].any(axis=2)

@@ -1,11 +1,14 @@
-"""Validation without an eval_set. A model's loss on its own training rows is no fair target, so it is refitted."""
+"""Cross-validate a compression that has no eval_set.
+
+A model's loss on its own training rows is no fair target, so the model too is refitted in each fold.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.analysis.compression.samples import Judge, Sample
+from gpuboost.analysis.compression.samples import Sample, Validator
 from gpuboost.analysis.rebuild import bin_rows, refit_params
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.eval_set import EvalSet
@@ -18,20 +21,22 @@ from gpuboost.training.plan import STOPPING_PARAMS
 
 MAX_FOLDS = 5
 ENOUGH_HELD_ROWS, MAX_HELD_ROWS = 6000, 50_000
-LIKE_SIZES = 0.7, 2.0  # X's weight over the training rows'
+LIKE_SIZES = 0.7, 2.0  # the range of X's weight over that of the training rows in which X may be those rows
 LIKE_LOSSES = 0.03
 WEIGHED_ROWS = 20_000
 
 
 class Fold(NamedTuple):
+    """A model to compress, the rows to do it on, and the held-out rows that score the result, if any."""
+
     model: Model
     sample: Sample  # to fit rules on
     seen_weight: float  # of the model's training rows
-    judge: Judge | None
+    validator: Validator | None
 
 
 def seen_weight(model: Model, sample: Sample) -> float:
-    """About the weight of the model's training rows: its last round's cover, over the mean Hessian of these rows."""
+    """Estimate the weight of the model's training rows: its last round's cover over these rows' mean Hessian."""
     forest, params = model.forest, model.params
     sample = sample.thinned(WEIGHED_ROWS)
     margins = sample.margins(forest.rounds(0, max(forest.n_rounds - 1, 0)), sample.table(model))
@@ -42,7 +47,9 @@ def seen_weight(model: Model, sample: Sample) -> float:
 
 
 def make_folds(whole: Fold, rows: EvalSet, n_jobs: int) -> tuple[str, list[Fold]]:
-    """Folds of refits if those can stand in for the model, and else of the model itself, which is the stricter test.
+    """Return the name of the validation and its folds.
+
+    They hold refits if those can stand in for the model, and else the model itself, which is the stricter test.
 
     `rows` has the user's own X, and the labels and weights of `whole.sample`.
     """
@@ -58,11 +65,11 @@ def make_folds(whole: Fold, rows: EvalSet, n_jobs: int) -> tuple[str, list[Fold]
     if LIKE_SIZES[0] <= sample.total_weight / whole.seen_weight <= LIKE_SIZES[1]:
         folds = []
         for is_kept, kept, held in splits:
-            twin = _refit(model, data.select(sample.backend.xp.flatnonzero(is_kept)), sample.backend.name, n_jobs)
-            folds.append(Fold(twin, kept, kept.total_weight, Judge(twin, held)))
+            refitted = _refit(model, data.select(sample.backend.xp.flatnonzero(is_kept)), sample.backend.name, n_jobs)
+            folds.append(Fold(refitted, kept, kept.total_weight, Validator(refitted, held)))
         if _stand_in(folds, model):
             return "refits", folds
-    return "held_out", [Fold(model, kept, whole.seen_weight, Judge(model, held)) for _, kept, held in splits]
+    return "held_out", [Fold(model, kept, whole.seen_weight, Validator(model, held)) for _, kept, held in splits]
 
 
 def _refit(model: Model, data: Dataset, device: str, n_jobs: int) -> Model:
@@ -80,7 +87,11 @@ def _stand_in(folds: list[Fold], model: Model) -> bool:
     losses = np.zeros(3)
     for fold in folds:
         sample = fold.sample.thinned(WEIGHED_ROWS)
-        assert fold.judge is not None
-        losses += [Judge(model, sample).mean_loss, Judge(fold.model, sample).mean_loss, fold.judge.mean_loss]
-    own, seen, unseen = losses.tolist()
-    return abs(own - seen) <= abs(unseen - seen) / 2 + LIKE_LOSSES * own
+        assert fold.validator is not None
+        losses += [
+            Validator(model, sample).mean_loss,
+            Validator(fold.model, sample).mean_loss,
+            fold.validator.mean_loss,
+        ]
+    original, seen, unseen = losses.tolist()
+    return abs(original - seen) <= abs(unseen - seen) / 2 + LIKE_LOSSES * original

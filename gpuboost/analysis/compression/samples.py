@@ -1,4 +1,7 @@
-"""Rows to fit rules on or to judge them by, weighted as the model's loss weighs them. All goes inside `active()`."""
+"""Hold the rows that rules are fitted or validated on, weighted as the model's loss weighs them.
+
+Call everything here inside `backend.active()`.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -28,7 +31,7 @@ THINNING_SEED = 1 << 20
 
 
 def with_class_weights(model: Model, rows: EvalSet, backend: Backend) -> EvalSet:
-    """Encoded rows, with the model's `class_weight` multiplied into their weights."""
+    """Return encoded rows with the model's `class_weight` multiplied into their weights."""
     if (class_weight := model.params.get("class_weight")) is None:
         return rows
     n_rows, classes = rows.X.n_rows, np.arange(model.params["num_class"] or 2)
@@ -43,6 +46,8 @@ def with_class_weights(model: Model, rows: EvalSet, backend: Backend) -> EvalSet
 
 @dataclass(frozen=True)
 class Sample:
+    """Some rows of a table with their targets. Selecting among them does not copy the table."""
+
     whole: Table
     rows: Array | None  # those of `whole` that the targets are for, on the backend's device; None is all
     targets: Targets
@@ -52,6 +57,7 @@ class Sample:
 
     @staticmethod
     def read(model: Model, rows: EvalSet, backend: Backend) -> "Sample":
+        """Check encoded rows against the model, and return all of them as a sample."""
         objective = make_objective(model.training_params)
         targets = read_targets(rows.X.n_rows, backend, rows.y, rows.weight, rows.qid, rows.base_margin, rows.groups)
         objective.check_labels(targets)
@@ -67,21 +73,22 @@ class Sample:
         return Sample(self.whole, rows, self.targets.select(chosen), self.objective, self.backend, self.adds_intercept)
 
     def draw(self, fraction: float, seed: int, turn: int = 0, units: Units | None = None) -> Array:
-        """A mask of that share of the rows. Turns give masks that do not overlap."""
+        """Return a mask of that fraction of the rows. The masks of different turns do not overlap."""
         return hold_out(self.targets, self.objective, fraction, seed, turn, units)
 
     def thinned(self, max_rows: int) -> "Sample":
+        """Return a fixed subsample of about `max_rows` rows, or this sample if it has no more."""
         return self if len(self) <= max_rows else self.select(self.draw(max_rows / len(self), THINNING_SEED))
 
     def table(self, model: Model) -> Table:
-        """A copy of the rows, unless they are all, in the model's category codes."""
+        """Return the rows in the model's category codes. They are copied, unless they are the whole table."""
         whole = self.whole
         values = whole.values if self.rows is None else whole.values[beside(self.rows, whole.location)]
         return read_table(Table(values, whole.names, whole.categories), categories=model.categories)
 
     @property
     def weights(self) -> Array:
-        """Float64, on the user's scale."""
+        """Each row's weight as float64, on the user's scale."""
         return WeightedRows(self.targets, self.backend).weights.astype(np.float64) / self.targets.weight_scale
 
     @property
@@ -89,11 +96,11 @@ class Sample:
         return self.targets.global_mean_weight() * len(self)
 
     def starts(self, forest: Forest) -> Array:
-        """The margins before any tree."""
+        """Return the margins before any tree."""
         return starting_margins(self.targets, forest.intercept, self.backend, self.adds_intercept)
 
     def margins(self, forest: Forest, table: Table) -> Array:
-        """Float64 (n_outputs, n_rows), from the result of `table`."""
+        """Predict float64 margins of shape (n_outputs, n_rows). `table` comes from the method of that name."""
         backend = self.backend
         margins = backend.xp.ascontiguousarray(self.starts(forest).T)
         for start, block in table.blocks(backend):
@@ -101,7 +108,7 @@ class Sample:
         return backend.xp.ascontiguousarray(margins.T)
 
     def derivatives(self, margins: Array) -> tuple[Array, Array]:
-        """The unweighted gradients and Hessians, as float64 of the margins' shape."""
+        """Return the unweighted gradients and Hessians, as float64 of the margins' shape."""
         grad_hess = self.backend.xp.empty((*margins.shape, 2), np.float32)
         self.objective.bind(self.targets, self.backend)(margins, grad_hess, 0)
         return grad_hess[..., 0].astype(np.float64), grad_hess[..., 1].astype(np.float64)
@@ -117,16 +124,19 @@ class Score(NamedTuple):
 
 
 def own_loss(objective: Objective) -> MeanLoss:
+    """Return the objective's loss, as a deviance if it has one: a relative rise needs a loss that can reach 0."""
     metric = make_metric(objective.deviance_metric or objective.default_metric, objective)
     assert isinstance(metric, MeanLoss)
     return metric
 
 
-class Judge:
-    """Compares forests with a model, row by row."""
+class Validator:
+    """Compares the loss of forests with a model's on one sample, row by row."""
 
     def __init__(self, model: Model, sample: Sample) -> None:
-        self._sample, self._table, self._metric = sample, sample.table(model), own_loss(sample.objective)
+        self._sample = sample
+        self._table = sample.table(model)
+        self._metric = own_loss(sample.objective)
         self._rows = WeightedRows(sample.targets, sample.backend)
         self._factors = 1 / sample.targets.weight_scale
         if sample.objective.setting_name == "scale_pos_weight":
@@ -140,7 +150,7 @@ class Judge:
         return Score(self._sample.total_weight, self._total(losses), self._total(self._original), variance)
 
     def _losses(self, forest: Forest) -> Array:
-        """Each row's weighted loss, as a mean over the outputs."""
+        """Return each row's weighted loss, as a mean over the outputs."""
         sample, metric, backend = self._sample, self._metric, self._sample.backend
         values = metric.values(sample.margins(forest, self._table)[None], sample.targets, self._rows)
         losses = self._rows.losses(metric.loss, values, put_floats(metric.settings(), backend))[0] * self._factors

@@ -1,4 +1,4 @@
-"""Partial dependence: the mean prediction with some features held at each point of a grid."""
+"""Compute partial dependence: the mean prediction with some features held at each point of a grid."""
 
 import itertools
 from dataclasses import dataclass, replace
@@ -27,17 +27,40 @@ COPYING_WALKS = 10  # about what copying and packing a node costs
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PartialDependence(Displayed):
-    """`values` has an axis for each feature's `grid`, and a last one for the outputs if there are several."""
+    """The mean prediction with one or two features held at each point of a grid.
+
+    `Booster.partial_dependence` returns it.
+
+    Attributes
+    ----------
+    names : list of str
+        The features that were held.
+    grid : list of arrays
+        Each feature's values: numbers, or categories or times as objects.
+    values : float64 array
+        The means, with an axis for each feature, and a last one for the outputs if there are several.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> X, y = [[0, 5], [0, 6], [1, 5], [1, 6]], [0, 0, 2, 2]
+    >>> booster = gpuboost.train(gpuboost.Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0, device="cpu")
+    >>> dependence = booster.partial_dependence(X, 0)
+    >>> dependence.grid[0].tolist(), dependence.values.round(3).tolist()
+    ([0.0, 1.0], [0.0, 2.0])
+    """
 
     names: list[str]
-    grid: list[np.ndarray]  # of numbers, or of category labels or times as objects
+    grid: list[np.ndarray]
     values: np.ndarray
 
     def _parts(self) -> list[str | Listing]:
         points = list(itertools.product(*(map(_cell, axis.tolist()) for axis in self.grid)))
         means = self.values.reshape(len(points), -1)
         outputs = ["mean"] if means.shape[1] == 1 else [f"output {output}" for output in range(means.shape[1])]
-        return [Listing(self.names + outputs, [[*at, *mean] for at, mean in zip(points, means.tolist(), strict=True)])]
+        return [
+            Listing(self.names + outputs, [[*point, *mean] for point, mean in zip(points, means.tolist(), strict=True)])
+        ]
 
 
 def _cell(point: Any) -> Any:
@@ -47,14 +70,15 @@ def _cell(point: Any) -> Any:
 def partial_dependence(
     model: Model, table: Table, chosen: Any, grid: Any, output_margin: bool, backend: Backend
 ) -> PartialDependence:
+    """Average the model over `table` at each grid point. `Booster.partial_dependence` describes the arguments."""
     table.check_trainable()
-    is_one = chosen in (model.schema.names or ()) if isinstance(chosen, tuple) else np.ndim(chosen) == 0
-    listed = [chosen] if is_one else list(chosen)
+    is_single = chosen in (model.schema.names or ()) if isinstance(chosen, tuple) else np.ndim(chosen) == 0
+    listed = [chosen] if is_single else list(chosen)
     names: Any = given_names(model.schema.names) or model.names
     features = [find_feature(feature, names, model.n_features, "features") for feature in listed]
     if len(features) not in GRID_SIZES or len(set(features)) < len(features):
         raise ValueError(f"features must be one feature or two different ones, not {chosen!r}.")
-    grids = [grid] * len(features) if np.isscalar(grid) or grid is None or is_one else list(grid)
+    grids = [grid] * len(features) if np.isscalar(grid) or grid is None or is_single else list(grid)
     if len(grids) != len(features):
         raise ValueError("For a list of features, grid must be a count or a list with an entry for each.")
     with backend.active():
@@ -63,14 +87,14 @@ def partial_dependence(
             for feature, wanted in zip(features, grids, strict=True)
         ]
         means = _average(model, table, features, axes, output_margin, backend)
-    shown = [_label_axis(axis, model.schema, feature) for axis, feature in zip(axes, features, strict=True)]
+    shown = [_decode_axis(axis, model.schema, feature) for axis, feature in zip(axes, features, strict=True)]
     values = means.reshape(*map(len, axes), -1)
     names = [model.names[feature] for feature in features]
     return PartialDependence(names, shown, values[..., 0] if values.shape[-1] == 1 else values)
 
 
 def _read_axis(model: Model, table: Table, feature: int, wanted: Any, backend: Backend) -> np.ndarray:
-    """Numbers, or category codes."""
+    """Return a feature's grid, as numbers or category codes, from a count of points or a list of values."""
     if isinstance(wanted, int | np.integer):
         return _choose_axis(table, feature, int(wanted), backend)
     if np.ndim(wanted) != 1 or len(wanted) == 0:
@@ -85,6 +109,7 @@ def _read_axis(model: Model, table: Table, feature: int, wanted: Any, backend: B
 
 
 def _choose_axis(table: Table, feature: int, size: int, backend: Backend) -> np.ndarray:
+    """Choose at most `size` values of a feature: all of them, the commonest categories, or even quantiles."""
     if size < 1:
         raise ValueError(f"grid must have at least 1 point, not {size}.")
     index = backend.put(np.array([feature]))
@@ -98,23 +123,31 @@ def _choose_axis(table: Table, feature: int, size: int, backend: Backend) -> np.
     return np.unique(np.quantile(column, (np.arange(size) + 0.5) / size, method="inverted_cdf"))
 
 
-def _label_axis(axis: np.ndarray, schema: Schema, feature: int) -> np.ndarray:
-    if (labels := schema.categories[feature]) is None:
+def _decode_axis(axis: np.ndarray, schema: Schema, feature: int) -> np.ndarray:
+    """Return a grid in the user's terms: categories for codes, and times for their numbers."""
+    if (categories := schema.categories[feature]) is None:
         return axis if schema.kind(feature) == NUMBER else np.array(schema.show(feature, axis), object)
-    return np.array([*schema.show(feature, labels), None], object)[np.nan_to_num(axis, nan=-1).astype(int)]
+    return np.array([*schema.show(feature, categories), None], object)[np.nan_to_num(axis, nan=-1).astype(int)]
 
 
 def _average(
     model: Model, table: Table, features: list[int], axes: list[np.ndarray], output_margin: bool, backend: Backend
 ) -> np.ndarray:
-    """From one point to the next, only the rounds with a split between the two are walked again."""
-    xp, objective, (forest, used) = backend.xp, model.objective, model.forest.narrowed(*features)
-    points, places = list(itertools.product(*axes)), np.searchsorted(used, features).tolist()
+    """Return the mean prediction at each grid point, of shape (n_points, n_outputs).
+
+    From one point to the next, only the rounds with a split between the two are walked again, if that is cheaper.
+    """
+    xp, objective = backend.xp, model.objective
+    forest, used = model.forest.narrowed(*features)
+    points = list(itertools.product(*axes))
+    places = np.searchsorted(used, features).tolist()
     intercept, n_outputs = backend.put(forest.intercept), forest.n_outputs
-    changes, totals = _changing_rounds(forest, places, axes), xp.zeros((len(points), n_outputs), np.float64)
+    changes = _changing_rounds(forest, places, axes)
+    totals = xp.zeros((len(points), n_outputs), np.float64)
     for _, block in table.blocks(backend, extra=16 * (len(used) + 2 * n_outputs)):
         values = convert_exactly(take_columns(block, backend.put(used)), np.float64)
-        margins, walks = xp.empty((len(values), n_outputs), np.float64), len(values) * forest.n_trees
+        margins = xp.empty((len(values), n_outputs), np.float64)
+        walks = len(values) * forest.n_trees
         for index, (point, rounds) in enumerate(zip(points, changes, strict=True)):
             is_few = rounds.sum() * (2 * walks + COPYING_WALKS * len(forest.nodes)) < walks * len(rounds)
             if index and is_few:
@@ -123,7 +156,8 @@ def _average(
                 backend.predict(values, walked, before)
                 margins -= before
             else:
-                walked, margins[...] = forest, intercept
+                walked = forest
+                margins[...] = intercept
             for place, value in zip(places, point, strict=True):
                 values[:, place] = value
             backend.predict(values, walked, margins)
@@ -135,12 +169,12 @@ def _average(
 
 
 def _changing_rounds(forest: Forest, features: list[int], axes: list[np.ndarray]) -> np.ndarray:
-    """Whether each round has a split that parts each point from the one before: bools (n_points, n_rounds)."""
+    """Return whether each round has a split between each point and the one before: bools (n_points, n_rounds)."""
     indices = np.indices([len(axis) for axis in axes]).reshape(len(axes), -1)
     changes = np.zeros((indices.shape[1], forest.n_rounds), bool)
     for feature, axis, index in zip(features, axes, indices, strict=True):
-        is_own = (forest.nodes["feature"] == feature) & (forest.nodes["left"] >= 0)
-        splits, rounds = forest.nodes[is_own], forest.tree_of_node[is_own] // forest.n_outputs
+        is_on_feature = (forest.nodes["feature"] == feature) & (forest.nodes["left"] >= 0)
+        splits, rounds = forest.nodes[is_on_feature], forest.tree_of_node[is_on_feature] // forest.n_outputs
         for point in np.flatnonzero(np.diff(index)) + 1:
             low, high = np.sort(axis[index[point - 1 : point + 1]])
             is_between = (low < splits["threshold"]) & (splits["threshold"] <= high)

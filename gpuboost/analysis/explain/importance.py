@@ -1,4 +1,4 @@
-"""How much the trees use each feature."""
+"""Compute feature importances from the gain, cover and count of the splits."""
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from gpuboost.trees.forest import Forest
 
 
 def feature_totals(forest: Forest, n_features: int) -> dict[str, np.ndarray]:
-    """The "gain", "cover" and "count" of each feature's splits, added up."""
+    """Add up the "gain", "cover" and "count" of each feature's splits, as float64 of shape (n_features,)."""
     splits = forest.nodes[forest.nodes["left"] >= 0]
     terms = {"gain": splits["gain"], "cover": splits["cover"], "count": np.ones(len(splits))}
     return {kind: np.bincount(splits["feature"], weights, n_features).astype(float) for kind, weights in terms.items()}
 
 
 def importances(model: Model, kind: str) -> np.ndarray:
-    """Shares that sum to 1, or are all 0 if nothing was split."""
+    """Return each feature's fraction of the total of one kind. They are all 0 if nothing was split."""
     kind = check_params({"importance_type": kind}).get("importance_type", "gain")
     totals = feature_totals(model.forest, model.n_features)[kind].clip(0)  # post-pruning may keep a split that loses
     return totals / (totals.sum() or 1)

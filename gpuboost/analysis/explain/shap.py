@@ -1,4 +1,4 @@
-"""SHAP values and interaction values, as `gpuboost.formulas.shap` derives them."""
+"""Run path-dependent TreeSHAP, for SHAP values and interaction values. `gpuboost.formulas.shap` has the derivation."""
 
 import itertools
 import math
@@ -15,21 +15,40 @@ from gpuboost.formulas.shap import MAX_POINTS, TURNS, scatter_interactions, scat
 from gpuboost.model.prediction import map_rows
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.shap_program import ShapProgram, Traversal, plan_traversal
-from gpuboost.utils.arrays import Array
+from gpuboost.utils.arrays import Array, ceil_div
 from gpuboost.utils.grid import Grid
 
 Kind = Literal["values", "interactions", "path"]
 
-GROUP_NODES = 1 << 17  # bounds a tour's table, at 48 bytes for each node and point
+GROUP_NODES = 1 << 17  # bounds a program's table, at 48 bytes for each node and point
 KEPT_NODES = 1 << 20  # a larger model makes its tables anew for each block of rows
 TILE_ROWS, VECTOR_ROWS = 64, 8
 
 
 def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_margins: Array | None) -> Array:
-    with_interactions, n_outputs, width = kind == "interactions", forest.n_outputs, table.values.shape[1] + 1
+    """Attribute each row's margins to the features.
+
+    Parameters
+    ----------
+    kind : {"values", "interactions", "path"}
+        SHAP values, SHAP interaction values, or Saabas's approximation along each row's own path.
+    base_margins : array of shape (n_rows, n_outputs), optional
+        They replace the intercept.
+
+    Returns
+    -------
+    float64 array of shape (n_rows, n_outputs, n_features + 1)
+        The last entry is the expected margin. Interactions repeat the last axis, and a single output has no axis.
+    """
+    xp = backend.xp
+    with_interactions = kind == "interactions"
+    n_outputs = forest.n_outputs
+    width = table.values.shape[1] + 1
+    plan = forest.derived("shap", lambda: _Plan(forest))
+    is_small = len(forest.nodes) <= KEPT_NODES
+    n_used = len(plan.used)
     shape = (n_outputs, width, width) if with_interactions else (n_outputs, width)
-    xp, is_small, plan = backend.xp, len(forest.nodes) <= KEPT_NODES, forest.derived("shap", lambda: _Plan(forest))
-    cells = (n_outputs, *[len(plan.used)] * (len(shape) - 1))
+    cells = (n_outputs, n_used, n_used) if with_interactions else (n_outputs, n_used)
 
     def write(rows: slice, block: Array, results: Array) -> None:
         results[...] = 0
@@ -37,7 +56,7 @@ def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_mar
             used = backend.put(plan.used)
             tiles = _tile(take_columns(block, used), backend)
             sums = xp.zeros((len(tiles), *cells, tiles.shape[2]), np.float64)
-            for program in plan.keep_tours(kind, backend) if is_small else plan.tours(kind, backend):
+            for program in plan.cached_programs(kind, backend) if is_small else plan.programs(kind, backend):
                 backend.add_shap(tiles, program, sums, with_interactions)
             layout = tiles.shape[2], n_outputs, used, len(used), width
             grid = Grid(len(block), n_outputs, cost=math.prod(cells[1:]))
@@ -47,61 +66,80 @@ def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_mar
 
     scratch_bytes = 8 * (math.prod(cells) + 2 * len(plan.used))
     results = map_rows(write, table, math.prod(shape), np.dtype(np.float64), backend, scratch_bytes)
-    return results.reshape(table.n_rows, *shape[n_outputs == 1 :])
+    return results.reshape(table.n_rows, *(shape[1:] if n_outputs == 1 else shape))
 
 
 def _tile(block: Array, backend: Backend) -> Array:
-    """Float64 (n_tiles, n_features, lanes). Rows past the end are missing values."""
+    """Transpose rows into float64 tiles of shape (n_tiles, n_features, lanes), padded with missing values."""
     n_rows, n_features = block.shape
-    lanes = min(-(-n_rows // VECTOR_ROWS) * VECTOR_ROWS, TILE_ROWS)
-    padded = backend.xp.full((-(-n_rows // lanes) * lanes, n_features), np.nan, np.float64)
+    lanes = min(ceil_div(n_rows, VECTOR_ROWS) * VECTOR_ROWS, TILE_ROWS)
+    padded = backend.xp.full((ceil_div(n_rows, lanes) * lanes, n_features), np.nan, np.float64)
     copy_exactly(padded[:n_rows], block)
     return backend.xp.ascontiguousarray(padded.reshape(-1, lanes, n_features).transpose(0, 2, 1))
 
 
 class _Plan:
-    """A forest in groups of trees that read only the features in `used`."""
+    """What TreeSHAP needs of a forest, whatever the rows: a depth-first traversal for each group of trees.
+
+    Attributes
+    ----------
+    used : integer array
+        The features that the trees read. The traversals number only these.
+    means : float64 array of shape (n_outputs,)
+        The trees' expected sum.
+    term_bound : float
+        The sum over trees of depth times largest value, from which the fixed-point rounding is chosen.
+    """
 
     def __init__(self, forest: Forest) -> None:
         narrow, self.used = forest.narrowed()
         n_outputs = forest.n_outputs
         firsts = np.flatnonzero(np.diff(forest.offsets[:-1] // GROUP_NODES, prepend=-1)).tolist()
-        self.routes, self._kept = list[Traversal](), dict[tuple[Kind, str], list[ShapProgram]]()
-        self.means, self.reach = np.zeros(n_outputs), 0.0
+        self.traversals: list[Traversal] = []
+        self._cache: dict[tuple[Kind, str], list[ShapProgram]] = {}
+        self.means = np.zeros(n_outputs)
+        self.term_bound = 0.0
         for first, stop in itertools.pairwise([*firsts, forest.n_trees]):
             group = narrow.trees(first, stop, forest.intercept)
-            route, roots = plan_traversal(group, first), group.offsets[:-1]
-            np.add.at(self.means, np.arange(first, stop) % n_outputs, route.edges["mean"][roots])
-            largest = np.maximum.reduceat(np.abs(route.edges["mean"]), roots)
-            self.reach += math.fsum(largest * np.maximum.reduceat(route.edges["depth"], roots))
-            self.routes += [route] * bool(len(route.steps))
-        self.depth = max((int(route.edges["depth"].max()) for route in self.routes), default=0)
+            traversal, roots = plan_traversal(group, first), group.offsets[:-1]
+            np.add.at(self.means, np.arange(first, stop) % n_outputs, traversal.edges["mean"][roots])
+            largest = np.maximum.reduceat(np.abs(traversal.edges["mean"]), roots)
+            self.term_bound += math.fsum(largest * np.maximum.reduceat(traversal.edges["depth"], roots))
+            if len(traversal.steps):
+                self.traversals.append(traversal)
+        self.depth = max((int(traversal.edges["depth"].max()) for traversal in self.traversals), default=0)
 
-    def keep_tours(self, kind: Kind, backend: Backend) -> list[ShapProgram]:
-        if (kind, backend.name) not in self._kept:
+    def cached_programs(self, kind: Kind, backend: Backend) -> list[ShapProgram]:
+        if (kind, backend.name) not in self._cache:
             with backend.active():  # its end waits, since other threads will read them on other streams
-                tours = list(self.tours(kind, backend))
-            self._kept[kind, backend.name] = tours
-        return self._kept[kind, backend.name]
+                programs = list(self.programs(kind, backend))
+            self._cache[kind, backend.name] = programs
+        return self._cache[kind, backend.name]
 
-    def tours(self, kind: Kind, backend: Backend) -> Iterator[ShapProgram]:
+    def programs(self, kind: Kind, backend: Backend) -> Iterator[ShapProgram]:
+        """Yield the traversals with their tables, on the backend's device."""
         # The sizes of a level's terms add up to at most 4 times the largest leaf, and those of two levels' pairs to 16.
-        bound = self.reach * (16 * self.depth if kind == "interactions" else 4)
+        bound = self.term_bound * (16 * self.depth if kind == "interactions" else 4)
         rounder = math.ldexp(1.5, math.frexp(bound)[1] + 1)
-        for route in self.routes:
-            edges = route.edges
+        for traversal in self.traversals:
+            edges = traversal.edges
             above = np.stack([edges["parent"], edges["parent_feature"]], axis=1)
-            steps, starts, above, set_bits = map(backend.put, (route.steps, route.tree_starts, above, route.set_bits))
+            steps, starts, above, set_bits = map(
+                backend.put, (traversal.steps, traversal.tree_starts, above, traversal.set_bits)
+            )
             for table, weights in (_path_tables if kind == "path" else _exact_tables)(edges, backend):
                 yield ShapProgram(steps, starts, above, set_bits, table, backend.put(weights), rounder, self.depth)
 
 
 def _exact_tables(edges: np.ndarray, backend: Backend) -> Iterator[tuple[Array, np.ndarray]]:
-    """n points integrate a polynomial of degree 2n - 1, which is a path of 2n features."""
+    """Yield the edges' tables and the weights for Gauss-Legendre quadrature, at most MAX_POINTS points at a time.
+
+    n points integrate a polynomial of degree 2n - 1, which is a path of 2n features.
+    """
     points, weights = np.polynomial.legendre.leggauss((int(edges["n_features"].max()) + 1) // 2)
     fields = edges["earlier_fraction"], edges["fraction"], np.where(edges["n_steps"], 1.0, edges["mean"]), edges["side"]
     columns = [backend.put(np.ascontiguousarray(field)) for field in fields]
-    for part in np.array_split(np.arange(len(points)), -(-len(points) // MAX_POINTS)):
+    for part in np.array_split(np.arange(len(points)), ceil_div(len(points), MAX_POINTS)):
         table = backend.xp.empty((len(edges), TURNS, len(part), 2), np.float64)
         grid = Grid(len(edges), cost=4 * len(part))
         backend.each(tabulate_edge, grid, *columns, backend.put((points[part] + 1) / 2), len(part), table)
@@ -109,7 +147,10 @@ def _exact_tables(edges: np.ndarray, backend: Backend) -> Iterator[tuple[Array, 
 
 
 def _path_tables(edges: np.ndarray, backend: Backend) -> Iterator[tuple[Array, np.ndarray]]:
-    """Only the row's own path has a product, of 1, and each of its edges earns the change in the mean."""
+    """Yield the table for Saabas's approximation, which credits each edge of the row's path with its change in mean.
+
+    Only that path has a product, of 1.
+    """
     table, indices = np.zeros((len(edges), TURNS, 1, 2)), np.arange(len(edges))
     table[indices, edges["side"], 0, 0] = 1
     table[indices, edges["side"], 0, 1] = edges["mean"] - edges["mean"][edges["parent"]]

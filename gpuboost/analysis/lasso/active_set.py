@@ -1,4 +1,4 @@
-"""The exact lasso on a Gram matrix, by an active set. Each solve starts from the last."""
+"""Solve the lasso exactly on a Gram matrix, by an active-set method that warm-starts from the last solution."""
 
 import numpy as np
 
@@ -11,7 +11,9 @@ BATCH = 32
 
 
 class ActiveSet:
-    """Minimises `v'Gv - 2 c'v + alpha |v|`.
+    """Minimises ``v'Gv - 2 c'v + alpha |v|`` over the values v, for a Gram matrix G that gains and loses columns.
+
+    The active columns are those whose value may differ from 0. Each has a fixed sign, which makes the penalty linear.
 
     Attributes
     ----------
@@ -19,9 +21,12 @@ class ActiveSet:
     """
 
     def __init__(self) -> None:
-        self.values, self._gram = np.zeros(0), np.zeros((0, 0))
-        self._allowed, self._signs = np.zeros(0), np.zeros(0)
-        self._active, self._factor = np.zeros(0, np.int64), Cholesky()
+        self.values = np.zeros(0)
+        self._gram = np.zeros((0, 0))
+        self._allowed = np.zeros(0)  # the sign that each column may take, or 0 for either
+        self._signs = np.zeros(0)  # the sign that each active column has
+        self._active = np.zeros(0, np.int64)
+        self._factor = Cholesky()  # of the active columns' Gram matrix
 
     def extend(self, lines: np.ndarray, allowed: np.ndarray) -> None:
         """Add columns, by their rows of the Gram matrix and the sign that each may take, or 0 for either."""
@@ -32,41 +37,47 @@ class ActiveSet:
         self._allowed = np.concatenate([self._allowed, allowed])
 
     def drop_inactive(self) -> np.ndarray:
-        """Returns the columns that stay."""
+        """Forget the inactive columns, and return the former indices of those that stay."""
         kept, self._active = self._active, np.arange(len(self._active))
         self._gram = self._gram[np.ix_(kept, kept)]
         self.values, self._signs, self._allowed = self.values[kept], self._signs[kept], self._allowed[kept]
         return kept
 
-    def solve(self, pulls: np.ndarray, alpha: float, slack: float) -> None:
-        """`pulls` is `c - Gv` at the present values. It is overwritten. See `Lasso.refit` for `slack`."""
-        for _ in range(len(pulls) + 1):  # a bound that only rounding errors could reach
+    def solve(self, correlations: np.ndarray, alpha: float, slack: float) -> None:
+        """Minimise, by alternating Newton steps on the active columns with admitting new ones.
+
+        `correlations` is `c - Gv` at the present values. It is overwritten. See `Lasso.refit` for `slack`.
+        """
+        for _ in range(len(correlations) + 1):  # a bound that only rounding errors could reach
             before = self.values.copy()
-            self._descend(pulls[self._active] - alpha / 2 * self._signs[self._active])
-            subtract_lines(pulls, self.values - before, self._gram)
-            if not self._admit(pulls, alpha / 2, slack):
+            self._descend(correlations[self._active] - alpha / 2 * self._signs[self._active])
+            subtract_lines(correlations, self.values - before, self._gram)
+            if not self._admit(correlations, alpha / 2, slack):
                 return
         self._remove(np.flatnonzero(self.values[self._active] == 0))
 
     def relaxed(self, relief: float) -> np.ndarray:
-        """The values if alpha were less by `relief`, and each penalty kept its direction."""
+        """Return the values if alpha were less by `relief` and each penalty kept its direction (the relaxed lasso)."""
         values = self.values.copy()
         values[self._active] += self._factor.solve(relief / 2 * self._signs[self._active])
         return np.where(values * self._allowed < 0, self.values, values)
 
     def _descend(self, excess: np.ndarray) -> None:
-        """Newton steps, each of which stops where a value would change its sign."""
+        """Take Newton steps. Each stops where a value would change its sign, and that column leaves.
+
+        `excess` is each active column's correlation less its signed penalty: minus half the objective's gradient.
+        """
         while len(active := self._active):
             step, values = self._factor.solve(excess), self.values[active]
             shrinking = np.flatnonzero(step * self._signs[active] < 0)
             reaches = -values[shrinking] / step[shrinking]
-            share = reaches.min(initial=1.0)
-            stopped = shrinking[reaches <= share]
-            self.values[active] += share * step
+            fraction = reaches.min(initial=1.0)
+            stopped = shrinking[reaches <= fraction]
+            self.values[active] += fraction * step
             self._remove(stopped)
-            if share == 1:
+            if fraction == 1:
                 return
-            excess = np.delete(excess, stopped) * (1 - share)
+            excess = np.delete(excess, stopped) * (1 - fraction)
 
     def _remove(self, places: np.ndarray) -> None:
         for place in places[::-1].tolist():
@@ -74,22 +85,32 @@ class ActiveSet:
         self.values[self._active[places]] = 0
         self._active = np.delete(self._active, places)
 
-    def _admit(self, pulls: np.ndarray, limit: float, slack: float) -> bool:
-        """Activate some columns that pull harder than the limit. Trial steps keep near copies from coming together."""
+    def _admit(self, correlations: np.ndarray, limit: float, slack: float) -> bool:
+        """Activate some columns whose correlation exceeds the limit, and return whether there were any.
+
+        They are picked greedily with trial coordinate steps, which keeps near copies from entering together.
+        """
         sizes = self._gram.diagonal()
-        bar = abs(pulls[self._active]).max(initial=limit) * (1 + slack)
-        is_wanted = (abs(pulls) > bar) & (pulls * self._allowed >= 0) & (sizes > 0)
+        threshold = abs(correlations[self._active]).max(initial=limit) * (1 + slack)
+        is_wanted = (abs(correlations) > threshold) & (correlations * self._allowed >= 0) & (sizes > 0)
         is_wanted[self._active] = False
         wanted = np.flatnonzero(is_wanted)
-        signs, chosen = np.sign(pulls[wanted]), list[int]()
-        excess, lengths = abs(pulls[wanted]) - limit, np.sqrt(sizes[wanted])
-        while len(chosen) < min(BATCH, len(wanted)) and excess[best := (excess / lengths).argmax()] > 0:
-            chosen.append(column := wanted[best])
+        signs = np.sign(correlations[wanted])
+        chosen: list[int] = []
+        excess, lengths = abs(correlations[wanted]) - limit, np.sqrt(sizes[wanted])
+        while len(chosen) < min(BATCH, len(wanted)):
+            best = (excess / lengths).argmax()
+            if not excess[best] > 0:
+                break
+            column = wanted[best]
+            chosen.append(column)
             excess -= excess[best] / sizes[column] * signs[best] * signs * self._gram[column, wanted]
-            excess[best], self._signs[column] = -np.inf, signs[best]
+            excess[best] = -np.inf
+            self._signs[column] = signs[best]
         if chosen:
             self._active = np.concatenate([self._active, chosen])
-            lines, damping = self._gram[np.ix_(np.array(chosen), self._active)], DAMPING * sizes[chosen]
+            lines = self._gram[np.ix_(np.array(chosen), self._active)]
+            damping = DAMPING * sizes[chosen]
             lines[:, -len(chosen) :] += np.diag(damping)
             self._factor.append(lines, damping)
         return bool(chosen)

@@ -1,4 +1,4 @@
-"""A Cholesky factor that gains and loses columns. BLAS would give other bits on other machines and thread counts."""
+"""Update a Cholesky factor as columns come and go. BLAS would give other bits on other machines and thread counts."""
 
 import numpy as np
 
@@ -9,7 +9,8 @@ class Cholesky:
     """An upper triangle R such that R'R is a symmetric positive definite matrix."""
 
     def __init__(self) -> None:
-        self.size, self._upper = 0, np.zeros((0, 0))
+        self.size = 0
+        self._upper = np.zeros((0, 0))
 
     def append(self, lines: np.ndarray, min_pivots: np.ndarray) -> None:
         """Add the matrix's next rows, of shape (n_new, size + n_new). The array is overwritten."""
@@ -19,10 +20,12 @@ class Cholesky:
         _append(self._upper, old, lines, min_pivots)
 
     def remove(self, place: int) -> None:
+        """Delete one row and column of the matrix."""
         _remove(self._upper, self.size, place, np.empty(self.size))
         self.size -= 1
 
     def solve(self, target: np.ndarray) -> np.ndarray:
+        """Return the x for which R'R x is `target`."""
         solution = target.copy()
         _solve(self._upper, solution)
         return solution
@@ -30,13 +33,13 @@ class Cholesky:
 
 @inlined
 def _subtract(target: np.ndarray, factor: float, source: np.ndarray) -> None:
-    for at in range(len(target)):
-        target[at] -= factor * source[at]
+    for index in range(len(target)):
+        target[index] -= factor * source[index]
 
 
 @entry
 def subtract_lines(target: np.ndarray, factors: np.ndarray, lines: np.ndarray) -> None:
-    """`target -= factors @ lines`"""
+    """Do `target -= factors @ lines`, in a fixed order."""
     for line in range(len(factors)):
         if factors[line] != 0:
             _subtract(target, factors[line], lines[line])
@@ -44,6 +47,7 @@ def subtract_lines(target: np.ndarray, factors: np.ndarray, lines: np.ndarray) -
 
 @entry
 def _append(upper: np.ndarray, old: int, lines: np.ndarray, min_pivots: np.ndarray) -> None:
+    """Continue the factorisation from `old` rows. Pivots are kept at `min_pivots` or above."""
     size = lines.shape[1]
     for row in range(size):
         if row >= old:
@@ -57,7 +61,7 @@ def _append(upper: np.ndarray, old: int, lines: np.ndarray, min_pivots: np.ndarr
 
 @entry
 def _remove(upper: np.ndarray, size: int, place: int, spare: np.ndarray) -> None:
-    """Rotations fold the column's own row into those below, which move up."""
+    """Delete a column. Givens rotations fold its row into those below, which move up."""
     for row in range(place):
         for column in range(place + 1, size):
             upper[row, column - 1] = upper[row, column]
@@ -67,13 +71,14 @@ def _remove(upper: np.ndarray, size: int, place: int, spare: np.ndarray) -> None
         length = np.sqrt(upper[row, row] * upper[row, row] + spare[row] * spare[row])
         cosine, sine = upper[row, row] / length, spare[row] / length
         source, rest, target = upper[row, row:size], spare[row:size], upper[row - 1, row - 1 : size - 1]
-        for at in range(len(source)):
-            own, other = source[at], rest[at]
-            target[at], rest[at] = cosine * own + sine * other, cosine * other - sine * own
+        for index in range(len(source)):
+            kept, other = source[index], rest[index]
+            target[index], rest[index] = cosine * kept + sine * other, cosine * other - sine * kept
 
 
 @entry
 def _solve(upper: np.ndarray, values: np.ndarray) -> None:
+    """Solve in place, by forward and then back substitution."""
     size = len(values)
     for row in range(size):
         values[row] /= upper[row, row]
@@ -84,13 +89,13 @@ def _solve(upper: np.ndarray, values: np.ndarray) -> None:
 
 @inlined
 def _dot(left: np.ndarray, right: np.ndarray) -> float:
-    """Four sums, so that an addition need not wait for the last."""
+    """Return the dot product, in four sums so that an addition need not wait for the last."""
     first = second = third = fourth = 0.0
     for step in range(len(left) // 4):
         first += left[4 * step] * right[4 * step]
         second += left[4 * step + 1] * right[4 * step + 1]
         third += left[4 * step + 2] * right[4 * step + 2]
         fourth += left[4 * step + 3] * right[4 * step + 3]
-    for at in range(len(left) // 4 * 4, len(left)):
-        first += left[at] * right[at]
+    for index in range(len(left) // 4 * 4, len(left)):
+        first += left[index] * right[index]
     return (first + second) + (third + fourth)

@@ -1,9 +1,9 @@
-"""Which rows of a table reach each node of a forest. Everything here goes inside `backend.active()`."""
+"""Find which rows of a table reach each node of a forest. Call everything here inside `backend.active()`."""
 
 import numpy as np
 
 from gpuboost.analysis.lasso.formulas.bitsets import sum_by_leaf
-from gpuboost.analysis.lasso.row_sets import whole_numbers
+from gpuboost.analysis.lasso.row_sets import to_fixed_point
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.input.tables import Table
 from gpuboost.trees.forest import Forest, split_levels
@@ -16,13 +16,16 @@ MAX_SHARD_SUMS = 1 << 24
 
 
 class NodeRows:
-    """Leaves are numbered from left to right, so a node holds the rows whose leaf lies in a span.
+    """The rows of every node, stored as each row's leaf in each tree.
+
+    Leaves are numbered from left to right, so a node holds the rows whose leaf lies in a span.
 
     It keeps one small integer for each tree and row. The table must have the forest's category codes.
     """
 
     def __init__(self, forest: Forest, table: Table, backend: Backend) -> None:
-        self.backend, self._trees = backend, forest.tree_of_node
+        self.backend = backend
+        self._trees = forest.tree_of_node
         self._firsts, self._counts = _leaf_spans(forest)
         sizes = self._counts[forest.offsets[:-1]]
         self._starts = np.concatenate([[0], np.cumsum(sizes)])
@@ -37,15 +40,17 @@ class NodeRows:
                 self._leaves[first:stop, start : start + len(block)] = found.astype(self._leaves.dtype).T
 
     def mark(self, nodes: list[int]) -> Array:
-        """Whether each row reaches each of some nodes: bools of shape (n_nodes, n_rows)."""
+        """Return whether each row reaches each of some nodes: bools of shape (len(nodes), n_rows)."""
         put, dtype = self.backend.put, self._leaves.dtype
         firsts, counts = (put(values[nodes, None].astype(dtype)) for values in (self._firsts, self._counts))
         return self._leaves[put(self._trees[nodes])] - firsts < counts  # what lies before the span wraps around
 
     def sums(self, values: Array) -> np.ndarray:
-        """For each node, the sum of its rows' values. Nodes with the same rows get the same bits."""
-        backend, (n_trees, n_rows), n_leaves = self.backend, self._leaves.shape, int(self._starts[-1])
-        numbers, unit = whole_numbers(values, backend)
+        """Return for each node the sum of its rows' values. Nodes with the same rows get the same bits."""
+        backend = self.backend
+        n_trees, n_rows = self._leaves.shape
+        n_leaves = int(self._starts[-1])
+        numbers, unit = to_fixed_point(values, backend)
         n_shards = min(BUSY_SHARDS // (n_trees + 1), n_rows // 64, MAX_SHARD_SUMS // (n_leaves + 1)) + 1
         sums = backend.xp.zeros((n_shards, n_leaves), np.int64)
         grid = Grid(n_trees, n_shards, cost=n_rows // n_shards, team_steps=n_rows // n_shards)
@@ -69,19 +74,20 @@ def fill_covers(forest: Forest, table: Table, hessians: Array, backend: Backend)
         group = forest.trees(first, min(first + step, forest.n_trees), forest.intercept)
         rows, outputs = NodeRows(group, table, backend), group.tree_of_node % n_outputs
         for output in range(n_outputs):
-            own = np.flatnonzero(outputs == output)
-            covers[forest.offsets[first] + own] = rows.sums(hessians[output])[own]
+            nodes = np.flatnonzero(outputs == output)
+            covers[forest.offsets[first] + nodes] = rows.sums(hessians[output])[nodes]
     gains, trees = np.zeros(len(values)), forest.tree_of_node
     for splits, lefts in reversed(list(split_levels(forest))):
-        shares = covers[lefts + 1] / np.where(covers[splits] > 0, covers[splits], 1)
+        fractions = covers[lefts + 1] / np.where(covers[splits] > 0, covers[splits], 1)
         steps = values[lefts + 1] - values[lefts]
-        values[splits], gains[splits] = values[lefts] + shares * steps, covers[lefts] * shares * steps * steps / 2
+        values[splits] = values[lefts] + fractions * steps
+        gains[splits] = covers[lefts] * fractions * steps * steps / 2
     splits = np.flatnonzero(forest.nodes["left"] >= 0)
     forest.nodes["gain"][splits] = np.bincount(trees, gains)[trees[splits]] / np.bincount(trees[splits])[trees[splits]]
 
 
 def _leaf_spans(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's first leaf within its tree, and its number of leaves."""
+    """Return each node's first leaf within its tree, and its number of leaves."""
     levels = list(split_levels(forest))
     firsts, counts = np.zeros(len(forest.nodes), np.int64), np.ones(len(forest.nodes), np.int64)
     for splits, lefts in reversed(levels):

@@ -1,4 +1,4 @@
-"""Squared error against complexity, as a penalty or as a limit."""
+"""Fit a sum of boxes by least squares, with their total |weight| as a penalty or as a constraint."""
 
 import math
 from typing import NamedTuple
@@ -12,10 +12,12 @@ from gpuboost.data.reductions import sum_lines
 
 MAX_ALPHAS = 100
 ROUGH = 0.02  # the relative gap at which an alpha on the way counts as solved
-NEGLIGIBLE = 1e-6  # as a share of the constant's error: a smaller objective is measured as this
+NEGLIGIBLE = 1e-6  # as a fraction of the constant's error: a smaller objective is measured as this
 
 
 class Solution(NamedTuple):
+    """A fitted sum of rules. `gap` is the duality gap, which bounds how far `objective` is above the optimum."""
+
     rules: list[CellRule]
     values: np.ndarray
     intercept: float
@@ -25,7 +27,7 @@ class Solution(NamedTuple):
 
 
 class TreeLasso:
-    """All calls go inside `backend.active()`."""
+    """The lasso over all boxes of at most `depth` conditions on the cells. Use it inside `backend.active()`."""
 
     def __init__(self, cells: Cells, depth: int, tolerance: float, max_rounds: int) -> None:
         self.cells, self.tolerance, self.max_rounds = cells, tolerance, max_rounds
@@ -39,6 +41,7 @@ class TreeLasso:
         return solution.gap <= self.tolerance * max(solution.objective, NEGLIGIBLE * self.constant_error)
 
     def penalised(self, alpha: float, tolerance: float | None = None) -> Solution:
+        """Minimise the squared error plus `alpha` times the total |weight|, starting from the last solution."""
         lasso, gap = self.lasso, 0.0
         if self.constant_error:
             gap = lasso.solve(alpha, self.pricing, tolerance or self.tolerance, self.max_rounds)
@@ -46,10 +49,16 @@ class TreeLasso:
         return Solution(lasso.rules, lasso.values.copy(), lasso.intercept, alpha, objective, gap)
 
     def constrained(self, limit: float) -> Solution:
-        """Newton steps on alpha. Each penalised fit gives a lower bound, and once shrunk to the limit, a candidate."""
+        """Minimise the squared error with a total |weight| of at most `limit`, by safeguarded Newton steps on alpha.
+
+        Each penalised fit gives a lower bound and, once shrunk to the limit, a candidate.
+        """
         alpha = math.sqrt(self.constant_error * self.cells.weights.sum())  # so large that no rule pays
         best = Solution([], np.zeros(0), self.mean, alpha, self.constant_error + self.cells.merged_error, 0.0)
-        bound, tolerance, stride, direction = self.cells.merged_error, ROUGH, 4.0, -1.0
+        bound = self.cells.merged_error
+        tolerance = ROUGH
+        stride = 4.0  # the largest factor by which alpha may change; it shrinks at each turn
+        direction = -1.0
         for _ in range(MAX_ALPHAS if limit and self.constant_error else 0):
             found = self.penalised(alpha, tolerance)
             total = math.fsum(abs(found.values))
@@ -67,11 +76,13 @@ class TreeLasso:
             tolerance = max(nearness, self.tolerance / 4 * best.objective / found.objective)
         return best
 
-    def _shrunk(self, found: Solution, share: float) -> Solution:
-        """With its rules' values times `share`, and its squared error as the objective."""
-        residuals = share * self.lasso.residuals + (1 - share) * self.cells.backend.put(self.cells.targets - self.mean)
+    def _shrunk(self, found: Solution, fraction: float) -> Solution:
+        """Return the solution with its values times `fraction`, and its squared error as the objective."""
+        residuals = fraction * self.lasso.residuals + (1 - fraction) * self.cells.backend.put(
+            self.cells.targets - self.mean
+        )
         error = float(sum_lines(self.cells.backend.put(self.cells.weights) * residuals * residuals, self.cells.backend))
-        intercept = self.mean + share * (found.intercept - self.mean)
+        intercept = self.mean + fraction * (found.intercept - self.mean)
         return found._replace(
-            values=share * found.values, intercept=intercept, objective=error + self.cells.merged_error
+            values=fraction * found.values, intercept=intercept, objective=error + self.cells.merged_error
         )

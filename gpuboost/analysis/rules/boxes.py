@@ -1,12 +1,14 @@
-"""Boxes, which are products of conditions: the box of each node of a forest, and the forest of a sum of boxes."""
+"""Store boxes, which are conjunctions of conditions, as arrays, and convert a weighted sum of them to a forest."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpuboost.trees.forest import NODE, CategorySet, Forest, pool_sets
+from gpuboost.utils.arrays import (
+    ceil_div,
+)  # One side of a split. `x >= -inf` without missing values is "not missing"; `x < -inf` with them is "missing".
 
-# One side of a split. `x >= -inf` without missing values is "not missing"; `x < -inf` with them is "missing".
 CONDITION = np.dtype(
     [
         ("feature", "i4"),
@@ -20,7 +22,7 @@ CONDITION = np.dtype(
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """Box b holds the rows that pass all of `conditions[members[b]]`. With no condition it holds every row."""
+    """Some boxes. Box b holds the rows that pass all of `conditions[members[b]]`, and with no condition, every row."""
 
     members: np.ndarray  # int32 (n_boxes, width), padded on the right with -1
     conditions: np.ndarray  # CONDITION
@@ -38,14 +40,15 @@ class Boxes:
         return (self.members >= 0).sum(axis=1)
 
     def to_forest(self, weights: np.ndarray, intercept: np.ndarray, outputs: np.ndarray | None = None) -> Forest:
-        """One tree for each box: a chain of its conditions, which ends in the only leaf that is not 0.
+        """Return a tree for each box: a chain of its conditions, which ends in the only leaf that is not 0.
 
         Covers and gains are 0, for the caller to fill in. With one output, tree b is box b. With several, `outputs`
         names each box's, and single leaves of 0 complete the rounds.
         """
         n_outputs = len(intercept)
-        trees = np.arange(len(self)) if outputs is None else _rank_among_equals(outputs) * n_outputs + outputs
-        n_splits = np.zeros(-(-(trees.max(initial=-1) + 1) // n_outputs) * n_outputs, np.int64)
+        trees = np.arange(len(self)) if outputs is None else count_earlier_equals(outputs) * n_outputs + outputs
+        n_rounds = ceil_div(trees.max(initial=-1) + 1, n_outputs)
+        n_splits = np.zeros(n_rounds * n_outputs, np.int64)
         n_splits[trees] = self.sizes
         offsets = np.concatenate([[0], np.cumsum(2 * n_splits + 1)])
         nodes = np.zeros(offsets[-1], NODE)
@@ -64,7 +67,7 @@ class Boxes:
 
 
 def take_trees(forest: Forest, trees: np.ndarray | slice, n_outputs: int) -> Forest:
-    """Some trees, which add to so many outputs in turn, with an intercept of 0."""
+    """Return a forest of some trees, which add to `n_outputs` outputs in turn, with an intercept of 0."""
     starts, sizes = forest.offsets[:-1][trees], np.diff(forest.offsets)[trees]
     offsets = np.append(0, np.cumsum(sizes))
     nodes = forest.nodes.take(np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes))
@@ -76,8 +79,12 @@ def trees_of_output(forest: Forest, output: int) -> Forest:
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows of integers from -1 up, in lexicographic order, and each row's index among them."""
-    keys, radix = np.zeros(len(rows), np.int64), int(rows.max(initial=0)) + 2
+    """Return the distinct rows of a matrix, in lexicographic order, and each row's index among them.
+
+    The entries are integers from -1 up. Each row is packed into one key, so that a plain sort will do.
+    """
+    keys = np.zeros(len(rows), np.int64)
+    radix = int(rows.max(initial=0)) + 2
     for column in rows.T:
         if (int(keys.max(initial=0)) + 1) * radix >= 2**63:
             keys = np.unique(keys, return_inverse=True)[1]
@@ -88,8 +95,9 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows[examples], index
 
 
-def _rank_among_equals(values: np.ndarray) -> np.ndarray:
+def count_earlier_equals(values: np.ndarray) -> np.ndarray:
+    """Return for each value how many equal ones come before it."""
     order = np.argsort(values, kind="stable")
-    ranks = np.empty(len(values), np.int64)
-    ranks[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
-    return ranks
+    counts = np.empty(len(values), np.int64)
+    counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return counts

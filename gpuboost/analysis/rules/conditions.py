@@ -1,4 +1,4 @@
-"""What a rule asks of one feature, as plain data and as text."""
+"""Turn the conditions of boxes into plain data and readable text."""
 
 import itertools
 import math
@@ -14,17 +14,26 @@ from gpuboost.data.input.times import NUMBER, as_time, time_text
 from gpuboost.utils.arrays import round_up
 from gpuboost.utils.rounding import is_edge, nearest_singles, nominal
 
-NEAR = 1e-3  # a shortened threshold moves at most this share of the way to the feature's next one
+NEAR = 1e-3  # a shortened threshold moves at most this fraction of the way to the feature's next one
 SECOND = 1e6
 COARSE_TIME = 2**23 * SECOND  # beyond it, a float32 step is about a second or more
-BRIEF_LABELS, MISSING_MARK = 8, "*"
+BRIEF_CATEGORIES, MISSING_MARK = 8, "*"
 
 
 @dataclass(frozen=True)
 class Condition:
-    """A number passes if `low <= x < high`, where None is no bound, and a category if it is in `categories`.
+    """What a rule asks of one feature.
 
-    `missing` tells whether missing values and unseen categories pass. Bounds on times are in microseconds.
+    Attributes
+    ----------
+    feature : str
+        The feature's name.
+    low, high : float or None
+        A number passes if ``low <= x < high``, where None is no bound. Bounds on times are in microseconds.
+    categories : tuple or None
+        The categories that pass, for a categorical feature.
+    missing : bool
+        Whether missing values and unseen categories pass.
     """
 
     feature: str
@@ -39,8 +48,8 @@ class Condition:
         return self.describe()
 
     def describe(self, is_brief: bool = False) -> str:
-        """For a table, the brief form lists few labels and has a mark in place of the words on missing values."""
-        name, max_labels = self.feature, BRIEF_LABELS if is_brief else None
+        """Return the condition as text. The brief form, for tables, lists few categories and marks missing values."""
+        name, max_listed = self.feature, BRIEF_CATEGORIES if is_brief else None
         if self.high == -math.inf or self.categories == ():
             return f"{name} is missing" if self.missing else f"{name} has no possible value"
         if self.low == -math.inf or (self.categories and not self._others):
@@ -49,11 +58,13 @@ class Condition:
             between = f" <= {name} < ".join(self._bounds)
             text = between if len(self._bounds) == 2 else f"{name} {'>=' if self.high is None else '<'} {between}"
         elif len(self.categories) <= len(self._others) + 2:
-            text = f"{name} in {_list_labels(self.categories, max_labels)}"
+            text = f"{name} in {_list_categories(self.categories, max_listed)}"
         else:
             known = "" if self.missing or is_brief else "is known and "
-            text = f"{name} {known}not in {_list_labels(self._others, max_labels)}"
-        return text + (MISSING_MARK if is_brief else " or missing") * self.missing
+            text = f"{name} {known}not in {_list_categories(self._others, max_listed)}"
+        if self.missing:
+            text += MISSING_MARK if is_brief else " or missing"
+        return text
 
 
 def join_conditions(conditions: Sequence[Condition], is_brief: bool = False) -> str:
@@ -61,13 +72,17 @@ def join_conditions(conditions: Sequence[Condition], is_brief: bool = False) -> 
     return " and ".join(f"({text})" if len(texts) > 1 and text.endswith(" or missing") else text for text in texts)
 
 
-def _list_labels(labels: Sequence[Any], most: int | None) -> str:
-    shown = [repr(label) if isinstance(label, str) else time_text(label) for label in labels[:most]]
-    return "{" + ", ".join(shown + [f"and {len(labels) - len(shown):,} more"] * (len(shown) < len(labels))) + "}"
+def _list_categories(categories: Sequence[Any], max_listed: int | None) -> str:
+    shown = [
+        repr(category) if isinstance(category, str) else time_text(category) for category in categories[:max_listed]
+    ]
+    if len(shown) < len(categories):
+        shown.append(f"and {len(categories) - len(shown):,} more")
+    return "{" + ", ".join(shown) + "}"
 
 
 class ConditionReader:
-    """Turns the conditions of canonical boxes into one `Condition` for each feature."""
+    """Turns the boxes that `node_boxes` makes into one `Condition` for each feature, and caches those."""
 
     def __init__(self, boxes: Boxes, schema: Schema) -> None:
         self.boxes, self.names, self.schema = boxes, schema.shown_names, schema
@@ -76,6 +91,7 @@ class ConditionReader:
         self.shortened = _shorten_thresholds(boxes.conditions).tolist()
 
     def read(self, members: np.ndarray) -> tuple[Condition, ...]:
+        """Return the conditions of the box with these members, in the order of their features."""
         indices = sorted(members[members >= 0].tolist(), key=self.features.__getitem__)
         groups = [tuple(group) for _, group in itertools.groupby(indices, self.features.__getitem__)]
         return tuple(self.known.get(group) or self.known.setdefault(group, self._make(group)) for group in groups)
@@ -83,12 +99,12 @@ class ConditionReader:
     def _make(self, indices: tuple[int, ...]) -> Condition:
         sides = self.boxes.conditions[list(indices)].tolist()
         feature, chosen, _, _, missing = sides[0]
-        if (labels := self.schema.categories[feature]) is None:
+        if (categories := self.schema.categories[feature]) is None:
             bounds = {is_right: threshold for _, _, threshold, is_right, _ in sides}
             texts = tuple(self._spell(index, self.schema.kind(feature)) for index in indices)
             return Condition(self.names[feature], bounds.get(True), bounds.get(False), None, missing, texts)
-        passes = self.boxes.sets[chosen].members(len(labels))
-        inside, outside = (tuple(self.schema.show(feature, labels[which])) for which in (passes, ~passes))
+        passes = self.boxes.sets[chosen].members(len(categories))
+        inside, outside = (tuple(self.schema.show(feature, categories[which])) for which in (passes, ~passes))
         return Condition(self.names[feature], None, None, inside, missing, (), outside)
 
     def _spell(self, index: int, kind: str) -> str:
@@ -98,7 +114,7 @@ class ConditionReader:
 
 
 def threshold_text(threshold: float, kind: str) -> str:
-    """A threshold for people to read. The edge of a float32 number's cell has more digits than matter."""
+    """Format a threshold for people to read. The edge of a float32 number's cell has more digits than matter."""
     value = float(nominal(np.array(threshold)))
     if kind == NUMBER:
         return f"{value:.7g}"
@@ -108,21 +124,25 @@ def threshold_text(threshold: float, kind: str) -> str:
 
 
 def _shorten_thresholds(conditions: np.ndarray) -> np.ndarray:
-    """The fewest digits that leave every float32, every whole number and the other thresholds on their side."""
+    """Round each threshold to the fewest digits that leave every float32, integer and other threshold on its side."""
     cuts, index = np.unique(conditions[["feature", "threshold"]], return_inverse=True)
-    exact, single, on_edge = nominal(cuts["threshold"]), np.dtype(np.float32), is_edge(cuts["threshold"])
+    exact = nominal(cuts["threshold"])
+    single = np.dtype(np.float32)
+    on_edge = is_edge(cuts["threshold"])
     with np.errstate(over="ignore"):
         gaps = np.full(len(cuts) + 1, np.inf)
         inner = np.flatnonzero(np.diff(cuts["feature"]) == 0) + 1
         gaps[inner] = exact[inner] - exact[inner - 1]
-    room, shortened = NEAR * np.minimum(gaps[:-1], gaps[1:]), exact.copy()
-    left = np.flatnonzero(np.floor(exact) != exact)
+    leeway = NEAR * np.minimum(gaps[:-1], gaps[1:])
+    shortened = exact.copy()
+    pending = np.flatnonzero(np.floor(exact) != exact)
     for digits in range(1, 17):
-        wanted = exact[left]
+        wanted = exact[pending]
         short = np.array([float(f"{value:.{digits}g}") for value in wanted.tolist()])
         is_nearest = nearest_singles(short) == nearest_singles(wanted)
-        fits = np.where(on_edge[left], is_nearest, round_up(short, single) == round_up(wanted, single))
-        fits &= np.abs(short - wanted) <= room[left]
+        fits = np.where(on_edge[pending], is_nearest, round_up(short, single) == round_up(wanted, single))
+        fits &= np.abs(short - wanted) <= leeway[pending]
         fits &= (np.ceil(short) == np.ceil(wanted)) & (np.floor(short) == np.floor(wanted))
-        shortened[left[fits]], left = short[fits], left[~fits]
+        shortened[pending[fits]] = short[fits]
+        pending = pending[~fits]
     return shortened[index]

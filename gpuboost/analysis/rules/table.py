@@ -1,4 +1,4 @@
-"""A model as a list of weighted rules."""
+"""List a model's leaves as weighted rules: the public `Rule` and `Rules`."""
 
 import dataclasses
 import math
@@ -20,9 +20,29 @@ ENTRY = np.dtype([("box", "i8"), ("output", "i8"), ("weight", "f8"), ("share", "
 
 @dataclass(frozen=True)
 class Rule:
-    """Adds `weight` to the margin of `output`, a class or else an index, for the rows that pass all `conditions`.
+    """One term of a model: it adds `weight` to the margin of the rows that pass all of its conditions.
 
-    `share` is the part of the training rows' cover that it holds; for squared error, the part of their weight.
+    Attributes
+    ----------
+    weight : float
+        What it adds to the margin.
+    conditions : tuple
+        One for each feature, with the attributes ``feature``, ``low``, ``high``, ``categories`` and ``missing``. A
+        number passes if ``low <= x < high``, where None is no bound, and a category if it is in ``categories``.
+        ``missing`` tells whether missing values and unseen categories pass. Bounds on times are in microseconds.
+    share : float
+        The fraction of the training rows' cover that it holds; for squared error, of their weight.
+    output : object
+        The class, or else the index, of the output that it adds to.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> data = gpuboost.Dataset([[0], [0], [0], [1]], [0, 0, 0, 4])
+    >>> booster = gpuboost.train(data, n_estimators=1, learning_rate=1, reg_lambda=0, device="cpu")
+    >>> rule = booster.rules()[0]
+    >>> round(rule.weight, 3), rule.share, len(rule.conditions)
+    (3.0, 0.25, 1)
     """
 
     weight: float
@@ -32,14 +52,31 @@ class Rule:
 
     @property
     def text(self) -> str:
+        """The conditions as a str, joined by "and"."""
         return join_conditions(self.conditions)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Rules(Displayed, Sequence[Rule]):
-    """A sequence of `Rule`. A row's margin is `intercept` plus the weights of the rules that it passes.
+    """A model as a sequence of `Rule`, with those that move the margin most first. `Booster.rules` returns it.
 
-    `intercept` is a float, or an array with an entry for each of `outputs`.
+    A row's margin is `intercept` plus the weights of the rules that it passes. An index gives a `Rule`, and a slice
+    gives `Rules`. Printing shows the first 40 as a table.
+
+    Attributes
+    ----------
+    intercept : float, or array of shape (n_outputs,) for several outputs
+        The margin of a row that passes no rule.
+    outputs : tuple
+        The class, or else the index, of each output.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> data = gpuboost.Dataset([[0], [0], [0], [1]], [0, 0, 0, 4])
+    >>> rules = gpuboost.train(data, n_estimators=1, learning_rate=1, reg_lambda=0, device="cpu").rules()
+    >>> rules.intercept, [round(rule.weight, 3) for rule in rules]
+    (1.0, [3.0, -1.0])
     """
 
     intercept: Any
@@ -58,7 +95,20 @@ class Rules(Displayed, Sequence[Rule]):
         return Rule(weight, self._reader.read(self._boxes.members[box]), share, self.outputs[output])
 
     def to_dataframe(self) -> Any:
-        """A pandas data frame with the columns rule, weight, share and output."""
+        """Return the rules as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each rule, with the columns rule (its text), weight, share and output.
+
+        Examples
+        --------
+        >>> import gpuboost
+        >>> booster = gpuboost.train(gpuboost.Dataset([[0], [1]], [0, 1]), n_estimators=1, device="cpu")
+        >>> list(booster.rules().to_dataframe().columns)
+        ['rule', 'weight', 'share', 'output']
+        """
         import pandas as pd
 
         texts = pd.Series([rule.text for rule in self], dtype=object)  # pandas' own text type refuses lone surrogates
@@ -67,9 +117,12 @@ class Rules(Displayed, Sequence[Rule]):
         return pd.DataFrame({"rule": texts, **numbers, "output": pd.Series(outputs, dtype=object)})
 
     def _parts(self) -> Sequence[str | Listing]:
-        first = int(len(self.outputs) == 1)
+        first = 1 if len(self.outputs) == 1 else 0  # a single output needs no column
         shown = list(self[:SHOWN_RULES])
-        rows = [[str(of.output), of.weight, round(of.share, 4), join_conditions(of.conditions, True)] for of in shown]
+        rows = [
+            [str(rule.output), rule.weight, round(rule.share, 4), join_conditions(rule.conditions, True)]
+            for rule in shown
+        ]
         intercepts = ", ".join(f"{value:.5g}" for value in np.atleast_1d(self.intercept))
         parts: list[str | Listing] = [
             f"{len(self):,} {'rule' if len(self) == 1 else 'rules'}. Intercept: {intercepts}."
@@ -84,6 +137,7 @@ class Rules(Displayed, Sequence[Rule]):
 
 
 def rules(model: Model) -> Rules:
+    """Merge the leaves that have the same box and output, and sort them by their effect's standard deviation."""
     forest = model.forest
     boxes, box_of_node = node_boxes(forest, model.categories)
     leaves = np.flatnonzero((forest.nodes["left"] < 0) & (forest.nodes["value"] != 0))
@@ -93,9 +147,9 @@ def rules(model: Model) -> Rules:
         np.bincount(index, forest.nodes[name][nodes], len(distinct))
         for name, nodes in (("value", leaves), ("cover", leaves), ("cover", forest.offsets[trees]))
     )
-    shares = np.clip(covers / np.where(root_covers > 0, root_covers, math.inf), 0, 1)
-    entries = np.rec.fromarrays([*distinct.T, weights, shares], dtype=ENTRY).view(ENTRY, np.ndarray)
-    entries = entries[np.argsort(-np.abs(weights) * np.sqrt(shares * (1 - shares)), kind="stable")]
+    fractions = np.clip(covers / np.where(root_covers > 0, root_covers, math.inf), 0, 1)
+    entries = np.rec.fromarrays([*distinct.T, weights, fractions], dtype=ENTRY).view(ENTRY, np.ndarray)
+    entries = entries[np.argsort(-np.abs(weights) * np.sqrt(fractions * (1 - fractions)), kind="stable")]
     constants = entries[entries["box"] == 0]
     intercept = forest.intercept + np.bincount(constants["output"], constants["weight"], forest.n_outputs)
     return Rules(
@@ -108,7 +162,7 @@ def rules(model: Model) -> Rules:
 
 
 def output_keys(model: Model) -> list[Any]:
-    """A multiclass model's classes, and otherwise the indices of the outputs."""
+    """Return a multiclass model's classes, and otherwise the indices of the outputs."""
     n_outputs = model.forest.n_outputs
     is_per_class = model.classes is not None and len(model.classes) == n_outputs
     return model.classes.tolist() if model.classes is not None and is_per_class else list(range(n_outputs))

@@ -1,4 +1,8 @@
-"""Sets of rows as bits in 64-bit words. Sums are of integers, or in the order of the sets."""
+"""Kernels on sets of rows, stored as bits in 64-bit words.
+
+`bits` is int64 of shape (n_sets, n_words), and `line` picks a set. Sums are of integers, or in the order of the sets,
+so they are the same on every device.
+"""
 
 import numpy as np
 
@@ -12,7 +16,7 @@ BYTES, EACH_BYTE = np.uint64(0x0F0F0F0F0F0F0F0F), np.uint64(0x0101010101010101)
 
 @formula
 def count_bits(word: np.uint64) -> int:
-    """In the form that compilers turn into one instruction."""
+    """Return the population count, in the form that compilers turn into one instruction."""
     twos = word - ((word >> np.uint64(1)) & PAIRS)
     fours = (twos & NIBBLES) + ((twos >> np.uint64(2)) & NIBBLES)
     return int(np.int64((((fours + (fours >> np.uint64(4))) & BYTES) * EACH_BYTE) >> np.uint64(56)))
@@ -22,7 +26,7 @@ def count_bits(word: np.uint64) -> int:
 def pack_word(
     line: int, word: int, inside: np.ndarray, n_rows: int, rows: np.ndarray, n_words: int, bits: np.ndarray
 ) -> None:
-    """Bit b stands for row `rows[b]`, or for none if that is -1."""
+    """Pack one word of a set from the bools `inside`. Bit b stands for row `rows[b]`, or for none if that is -1."""
     packed = 0
     for bit in range(WORD):
         row = rows[word * WORD + bit]
@@ -51,12 +55,13 @@ def weigh_overlap(
 
 @formula
 def sum_members(line: int, bits: np.ndarray, n_words: int, numbers: np.ndarray, sums: np.ndarray) -> None:
+    """Add the `numbers` of a set's rows to `sums[line]`."""
     total = 0
     for word in team_range(n_words):
         members = bits[line * n_words + word]
         if members != 0:
             for bit in range(WORD):
-                total += numbers[word * WORD + bit] & -((members >> bit) & 1)
+                total += numbers[word * WORD + bit] & -((members >> bit) & 1)  # a mask of all ones or none
     add_to(sums, line, total)
 
 
@@ -64,6 +69,7 @@ def sum_members(line: int, bits: np.ndarray, n_words: int, numbers: np.ndarray, 
 def add_to_members(
     word: int, bits: np.ndarray, n_words: int, values: np.ndarray, n_lines: int, totals: np.ndarray
 ) -> None:
+    """Add each set's value to the `totals` of its rows in one word."""
     for line in range(n_lines):
         members = bits[line * n_words + word]
         value = values[line]
@@ -84,7 +90,7 @@ def sum_by_leaf(
     n_leaves: int,
     sums: np.ndarray,
 ) -> None:
-    """Each shard of the rows adds to sums of its own."""
+    """Add one shard of the rows' `numbers` to their leaves of one tree, in `sums` of shape (n_shards, n_leaves)."""
     first = shard * n_leaves + starts[tree]
     for row in team_range(n_rows * shard // n_shards, n_rows * (shard + 1) // n_shards):
         add_to(sums, first + int(leaves[tree * n_rows + row]), numbers[row])

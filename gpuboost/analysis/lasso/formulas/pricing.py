@@ -1,7 +1,8 @@
-"""The largest sums of residuals over boxes, from tables of integer sums.
+"""Find the largest sums of residuals over boxes, from two-dimensional histograms of fixed-point residuals.
 
-A job crosses a view with a feature. The view puts each row on a line, and the feature puts it in a cell, with cell 0
-for missing values. Lines are then summed up so that each stands for a set of rows, and the last for all of them.
+A job crosses a family of stems with a feature. The family puts each row on a line of the job's table, and the feature
+puts it in a cell, with cell 0 for missing values. Prefix or subset sums over the lines then make each line stand for
+one stem, and the last for all rows.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from gpuboost.utils.jit import formula
 
 JOB = np.dtype(
     [
-        ("view", "i8"),
+        ("family", "i8"),
         ("feature", "i8"),
         ("n_lines", "i8"),
         ("n_cells", "i8"),
@@ -22,7 +23,7 @@ JOB = np.dtype(
     ]
 )
 # Formulas read the jobs as plain integers.
-VIEW, FEATURE, N_LINES, N_CELLS, START, FIRST_LINE, HAS_SUBSETS, IS_ORDERED, N_FIELDS = range(9)
+FAMILY, FEATURE, N_LINES, N_CELLS, START, FIRST_LINE, HAS_SUBSETS, IS_ORDERED, N_FIELDS = range(9)
 SPAN_ROWS = 32
 CLEAR, ADD_ROWS, SUM_LINES = 1, 2, 4  # the steps of filling a table
 
@@ -32,54 +33,66 @@ def fill_table(
     index: int,
     steps: int,
     jobs: np.ndarray,
-    views: np.ndarray,
+    families: np.ndarray,
     cells: np.ndarray,
     n_rows: int,
     numbers: np.ndarray,
     tables: np.ndarray,
 ) -> None:
-    """Take the steps whose bits are in `steps`. A team of several threads can take only one in a call."""
+    """Fill one job's table, by those of the steps CLEAR, ADD_ROWS and SUM_LINES whose bits are in `steps`.
+
+    A team of several threads can take only one step in a call.
+    """
     job = index * N_FIELDS
     start = jobs[job + START]
     n_lines = jobs[job + N_LINES]
     width = jobs[job + N_CELLS]
-    view = jobs[job + VIEW] * n_rows
+    family = jobs[job + FAMILY] * n_rows
     feature = jobs[job + FEATURE] * n_rows
-    for at in team_range(n_lines * width if steps & CLEAR else 0):
-        tables[start + at] = 0
+    for cell in team_range(n_lines * width if steps & CLEAR else 0):
+        tables[start + cell] = 0
     for row in team_range(n_rows if steps & ADD_ROWS else 0):
-        add_to(tables, start + int(views[view + row]) * width + int(cells[feature + row]), numbers[row])
+        add_to(tables, start + int(families[family + row]) * width + int(cells[feature + row]), numbers[row])
     for line in range(1, n_lines if steps & SUM_LINES else 0):
         earlier = line - 1
-        own = line
+        added = line
         if jobs[job + HAS_SUBSETS]:
             earlier = line & (line - 1)
-            own = line - earlier
-        if own == line:
+            added = line - earlier
+        if added == line:
             for cell in team_range(width):
                 tables[start + line * width + cell] += tables[start + earlier * width + cell]
         else:
             for cell in team_range(width):
                 tables[start + line * width + cell] = (
-                    tables[start + own * width + cell] + tables[start + earlier * width + cell]
+                    tables[start + added * width + cell] + tables[start + earlier * width + cell]
                 )
 
 
 @formula
 def scan_line(
-    side: int, line: int, job_of_line: np.ndarray, jobs: np.ndarray, tables: np.ndarray, n_all: int, pulls: np.ndarray
+    side: int,
+    line: int,
+    job_of_line: np.ndarray,
+    jobs: np.ndarray,
+    tables: np.ndarray,
+    n_all_lines: int,
+    correlations: np.ndarray,
 ) -> None:
-    """The best that one condition on the feature can do among the line's rows, or on side 1 among all the others."""
+    """Write the largest |correlation| that one condition on the feature gives a line's stem.
+
+    On side 1 it is for the stem's complement: `& -side` then keeps the sums of all rows, and otherwise gives 0.
+    """
     job = job_of_line[line] * N_FIELDS
     width = jobs[job + N_CELLS]
-    own = jobs[job + START] + (line - jobs[job + FIRST_LINE]) * width
+    start = jobs[job + START] + (line - jobs[job + FIRST_LINE]) * width
     last = jobs[job + START] + (jobs[job + N_LINES] - 1) * width
     high = 0
     low = 0
     if jobs[job + IS_ORDERED]:
         total = 0
         for cell in range(1, width):
-            total += tables[own + cell] - (tables[last + cell] & -side)
+            total += tables[start + cell] - (tables[last + cell] & -side)
             high = max(high, total)
             low = min(low, total)
         above = total - low
@@ -87,11 +100,11 @@ def scan_line(
         high = max(high, above)
     else:
         for cell in range(1, width):
-            value = tables[own + cell] - (tables[last + cell] & -side)
+            value = tables[start + cell] - (tables[last + cell] & -side)
             high += max(value, 0)
             low += min(value, 0)
-    missing = tables[own] - (tables[last] & -side)
-    pulls[side * n_all + line] = max(high + max(missing, 0), 0 - low - min(missing, 0))
+    missing = tables[start] - (tables[last] & -side)
+    correlations[side * n_all_lines + line] = max(high + max(missing, 0), 0 - low - min(missing, 0))
 
 
 @formula
