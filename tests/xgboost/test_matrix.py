@@ -206,7 +206,6 @@ def test_gpu_arrays_give_the_same_model_and_stay_there(cuda, kind):
         (lambda: xgb.DMatrix(X, feature_names=list("abcda")), "unique"),
         (lambda: xgb.DMatrix(X, feature_names=list("abc")), "same length"),
         (lambda: xgb.DMatrix(X, feature_types="text"), "feature_types must be"),
-        (lambda: xgb.DMatrix(X, wieght=WEIGHT), "wieght"),
         (lambda: xgb.DMatrix(make_frame()[0], enable_categorical=False), "enable_categorical.*town"),
         (lambda: xgb.DMatrix(pd.DataFrame({"town": ["Lima"]})), "must be int, float, bool or category"),
         (lambda: fit(xgb.DMatrix(X, SIGNAL, feature_types="c")), "Invalid categorical value"),
@@ -220,3 +219,10 @@ def test_gpu_arrays_give_the_same_model_and_stay_there(cuda, kind):
 def test_bad_data_is_refused_with_its_cause(make, cause):
     with pytest.raises(ValueError, match=cause):
         make()
+
+
+def test_a_misspelt_field_is_refused():
+    with pytest.raises(TypeError, match="wieght"):
+        xgb.DMatrix(X, wieght=WEIGHT)
+    with pytest.raises(ValueError, match="wieght"):
+        xgb.DMatrix(X).set_float_info("wieght", WEIGHT)
