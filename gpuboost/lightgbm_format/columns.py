@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.data.input.categories import sort_listed
+from gpuboost.data.input.categories import sort_listed, spells_numbers
 from gpuboost.data.input.frames import as_frame
 from gpuboost.data.input.names import Names, plain_name, spell
 from gpuboost.data.input.schema import Schema
@@ -110,28 +110,41 @@ def _read_frame(frame: Any, stored: list[str], lists: list[list[Any]] | None) ->
 
 
 def _place_lists(lists: list[list[Any]], ranges: list[_Range], names: list[str]) -> dict[int, list[Any]]:
-    """Infer the feature of each list of categories, or refuse if two answers are equally good.
+    """Infer the feature of each list of categories, or refuse if that is in doubt.
 
-    The lists are in the order of the features, and a feature's codes must lie within its list. As many lists as
-    possible go to categorical features. After that, a list of text goes where it has just as many categories as there
-    are codes: were that guess wrong, `predict` would refuse the rows, not misread them.
+    The lists are in the order of the features, and a feature's codes must lie within its list. The best guess gives
+    lists to categorical features, and then to features with just as many codes as the list has categories.
+
+    A wrong guess about text makes `predict` refuse the rows, but one about numbers would misread them. So a list of
+    numbers must have no other place, unless each categorical feature got one list and nothing fits more exactly.
     """
     if not lists:
         return {}
     is_categorical = np.array([values.is_categorical for values in ranges])
     n_codes = np.array([values.highest_code + 1 for values in ranges])
     sizes = np.array([[len(categories)] for categories in lists])
-    is_text = np.array([[any(isinstance(value, str) for value in categories)] for categories in lists])
-    scores = np.where(n_codes <= sizes, (len(lists) + 1) * is_categorical + (is_text & (n_codes == sizes)), -np.inf)
-    earliest = _align(scores)
-    latest = [len(ranges) - 1 - feature for feature in reversed(_align(scores[::-1, ::-1]))]
-    for categories, first, last in zip(lists, earliest, latest, strict=True):
-        require(
-            first == last,
-            f"it does not say whether the categories {categories[:3]} belong to {names[first]!r} or {names[last]!r}; "
-            "pass the training frame as frame",
-        )
-    return dict(zip(earliest, lists, strict=True))
+    fits, is_exact = n_codes <= sizes, n_codes == sizes
+    scores = np.where(fits, (len(lists) + 1) * is_categorical + is_exact, -np.inf)
+    guess = _align(scores)
+
+    is_one_each = guess == np.flatnonzero(is_categorical).tolist()
+    strict_scores = np.where(fits, is_categorical + 2 * is_exact if is_one_each else 0, -np.inf)
+    for index, categories in enumerate(lists):
+        if not spells_numbers(np.array(categories, object)):
+            strict_scores[index, np.arange(len(ranges)) != guess[index]] = -np.inf
+    for rival in (_align_from_right(scores), _align(strict_scores), _align_from_right(strict_scores)):
+        for categories, feature, other in zip(lists, guess, rival, strict=True):
+            require(
+                feature == other,
+                f"it does not say whether the categories {categories[:3]} belong to {names[feature]!r} or "
+                f"{names[other]!r}; pass the training frame as frame",
+            )
+    return dict(zip(guess, lists, strict=True))
+
+
+def _align_from_right(scores: np.ndarray) -> list[int]:
+    """Like `_align`, but ties go right."""
+    return [scores.shape[1] - 1 - column for column in reversed(_align(scores[::-1, ::-1]))]
 
 
 def _align(scores: np.ndarray) -> list[int]:
