@@ -71,9 +71,13 @@ def launched_units(cuda, monkeypatch):
 
     units, run_on_cpu = set(), CpuBackend.each
 
+    def on_device(value):
+        if isinstance(value, tuple):
+            return type(value)(*map(on_device, value))
+        return cuda.asarray(value) if isinstance(value, np.ndarray) and not value.dtype.names else value
+
     def record(backend, kernel, count, *arguments):
-        on_device = [cuda.asarray(it) if isinstance(it, np.ndarray) and not it.dtype.names else it for it in arguments]
-        units.add(describe(kernel, count, on_device)[0])
+        units.add(describe(kernel, count, list(map(on_device, arguments)))[0])
         run_on_cpu(backend, kernel, count, *arguments)
 
     monkeypatch.setattr(CpuBackend, "each", record)
