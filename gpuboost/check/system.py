@@ -92,7 +92,7 @@ def _installation_advice(driver: str | None) -> str:
         lead = f"Driver {driver} is too old." if driver else "No NVIDIA driver answers. A container needs `--gpus all`."
         lead += f"\nInstall driver {extra.oldest_driver} or newer, and then"
     return (
-        f"{lead} the packages of gpuboost's [{extra.name}] extra, in place of any other CuPy:\n\n"
+        f"{lead} the packages of gpuboost-trees[{extra.name}], in place of any other CuPy:\n\n"
         "    pip install " + " ".join(f'"{requirement}"' for requirement in extra.requirements)
     )
 

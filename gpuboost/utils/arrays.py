@@ -12,7 +12,7 @@ from gpuboost.utils.errors import raise_out_of_memory
 
 type Array = Any  # numpy.ndarray or cupy.ndarray
 
-INSTALL_CUDA = "Install gpuboost with the extra that matches your driver's CUDA version: [cuda12] or [cuda13]."
+INSTALL_CUDA = "Install gpuboost-trees with the extra that matches your driver's CUDA version: [cuda12] or [cuda13]."
 MEMORY_ADVICE = "Use fewer rows or folds, or pass host arrays, which go to the GPU in blocks."
 
 

@@ -45,6 +45,8 @@ def test_an_installed_copy_works(source, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(site), "GPUBOOST_CACHE_DIR": str(tmp_path / "cache")}
 
     assert run(sys.executable, "-c", PROBE, site, cwd=tmp_path, env=environment) == "['b' 'a']\n"
+    frozen = run(sys.executable, "-m", "pip", "freeze", "--path", site)
+    assert frozen.startswith(("gpuboost-trees @ ", "gpuboost_trees @ "))
     if source == "wheel":
         command, without_gpu = [sys.executable, "-m", "gpuboost", "check"], environment | {"CUDA_VISIBLE_DEVICES": ""}
         check = subprocess.run(command, cwd=tmp_path, env=without_gpu, capture_output=True, text=True)
