@@ -20,6 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would leave the files with the fewest tests, however slow, to last
     if config.getoption("--no-memory-pool"):
         sys.modules["cupy"].cuda.set_allocator(None)
 
@@ -34,6 +35,7 @@ def pytest_collection_modifyitems(items):
         parameters = getattr(getattr(item, "callspec", None), "params", {})
         if "cuda" in item.fixturenames or parameters.get("device") == "cuda":
             item.add_marker("cuda")
+    items.sort(key=lambda item: item.get_closest_marker("runs_first") is None)
 
 
 @pytest.fixture(scope="session", autouse=True)

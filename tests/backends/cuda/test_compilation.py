@@ -26,6 +26,7 @@ from tests.support.metric_cases import IN_XGBOOST, OTHERS, make_trace, measure
 pytest.importorskip("cuda.bindings.nvrtc")
 
 ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]
+PTX_ONLY = "compute_90"  # for a virtual architecture, NVRTC does not run the assembler
 # Without a rounding mode, the assembler may fuse a multiply into an add.
 LOOSE = r"\b(?:fma|mad)\.\S*f\d\d|\s(?:mul|add|sub)\.f\d\d|\S+\.(?:approx|ftz|full)\.\S+"
 
@@ -58,7 +59,7 @@ def test_every_kernel_compiles(unit, arch):
 
 @pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.file)
 def test_no_instruction_rounds_differently_from_the_cpu(unit):
-    ptx = compile_unit(unit, "sm_90", "PTX").decode()
+    ptx = compile_unit(unit, PTX_ONLY, "PTX").decode()
 
     screen = {"div.approx.f32"} if unit in SEARCHING else set()
     assert set(re.findall(LOOSE, ptx)) == screen
@@ -86,7 +87,7 @@ def launched_units(cuda, monkeypatch):
 
 def assert_compile_and_round_as_on_the_cpu(units):
     for unit in units:
-        assert not re.findall(LOOSE, compile_unit(unit, "sm_90", "PTX").decode()), unit
+        assert not re.findall(LOOSE, compile_unit(unit, PTX_ONLY, "PTX").decode()), unit
         assert all(b".text.each\0" in compile_unit(unit, arch) for arch in ARCHITECTURES)
 
 
