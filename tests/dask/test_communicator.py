@@ -39,7 +39,9 @@ class RendezvousComm:
 class RendezvousCommunicator(DaskCommunicator):
     async def _connect(self):
         await super()._connect()
-        self._connections = {peer: RendezvousComm(comm, self.fit, self.rank, peer) for peer, comm in self._connections.items()}
+        self._connections = {
+            peer: RendezvousComm(comm, self.fit, self.rank, peer) for peer, comm in self._connections.items()
+        }
 
 
 @pytest.fixture(scope="module")
