@@ -154,8 +154,8 @@ class Backend(Protocol):
             Categorical features must have the codes of the forest's categories.
         forest : Forest
         margins : float64 array of shape (n_rows, n_outputs)
-        trace : C-ordered float64 array of shape (n_trees, n_rows), optional
-            Receives the margin of each tree's output after that tree.
+        trace : C-ordered float64 array of shape (n_rounds * n_outputs, n_rows), optional
+            Receives the margin of each output after each round.
         trees : range, optional
             Use only these trees, which must be whole rounds.
         """

@@ -143,7 +143,7 @@ def _check_outputs(model: Model) -> None:
 def _check_rounds(model: Model) -> None:
     """Check that the trees make whole rounds, and that `n_estimators` and `best_iteration` agree with them."""
     forest, planned = model.forest, model.params["n_estimators"]
-    require(forest.n_trees % forest.n_outputs == 0, "its last round is incomplete")
+    require(forest.n_trees % forest.trees_per_round == 0, "its last round is incomplete")
     require(planned is not None and forest.n_rounds <= planned, "it has more rounds than n_estimators")
     best = (model.history or {}).get("best_iteration")
     require(best is None or best < forest.n_rounds, "best_iteration is not one of its rounds")
@@ -182,7 +182,11 @@ def _check_trees(forest: Forest, n_features: int) -> None:
 
 def has_finite_sums(forest: Forest) -> bool:
     """Return whether the intercept plus each tree's largest value is finite, so that no margin can overflow."""
-    largest = np.maximum.reduceat(np.abs(forest.nodes["value"]), forest.offsets[:-1])
+    vectors = forest.leaf_vectors
+    if vectors is None:
+        largest = np.maximum.reduceat(np.abs(forest.nodes["value"]), forest.offsets[:-1])
+    else:
+        largest = np.maximum.reduceat(np.maximum(vectors.max(axis=1), -vectors.min(axis=1)), forest.leaf_offsets[:-1])
     with np.errstate(over="ignore"):
         return bool(np.isfinite(np.abs(forest.intercept).max(initial=0) + largest.sum()))
 

@@ -99,6 +99,7 @@ def find_leaves(table: Table, forest: Forest, backend: Backend) -> Array:
     every tree is its own output and a leaf's value is its index.
     """
     groups = {}
+    forest = forest.numbered()
     for first in range(0, forest.n_trees, GROUP_TREES):
         count = min(GROUP_TREES, forest.n_trees - first)
         group = groups[first] = forest.trees(first, first + count, np.zeros(count))

@@ -31,7 +31,7 @@ class Predictor(NamedTuple):
         trees = None
         if iteration_range is not None:  # a range of the whole forest, which backends keep ready, costs no copy
             begin, end = _read_range(iteration_range, forest.n_rounds)
-            trees = range(begin * forest.n_outputs, end * forest.n_outputs)
+            trees = range(begin * forest.trees_per_round, end * forest.trees_per_round)
         table, backend = self._read_rows(X, forest, forest.n_trees if trees is None else len(trees))
         margins = self.starting_margins(base_margin, table, iteration_range)
 

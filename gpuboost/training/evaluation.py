@@ -126,7 +126,7 @@ class Evaluator:
     def _add(
         self, table: Table, rows: Array | None, forest: Forest, trace: Array | None = None, trees: range | None = None
     ) -> None:
-        """Add trees to the margins. `trace`, of shape (n_trees, n_rows), receives the margins after each tree."""
+        """Add trees to the margins. `trace` receives the margins after each round, as in `Backend.predict`."""
         backend = self.backend
         for start, block in table.blocks(backend, rows):
             block_rows = slice(start, start + len(block))
@@ -154,8 +154,8 @@ class Evaluator:
         scores = backend.xp.empty((len(self.scorers), forest.n_rounds), np.float64)
         for start in range(0, forest.n_rounds, self.rounds_at_once):
             stop = min(start + self.rounds_at_once, forest.n_rounds)
-            trees = range(start * n_outputs, stop * n_outputs)
-            trace = backend.xp.empty((len(trees), n_rows), np.float64)
+            trees = range(start * forest.trees_per_round, stop * forest.trees_per_round)
+            trace = backend.xp.empty(((stop - start) * n_outputs, n_rows), np.float64)
             self._add(self.table, self.rows, forest, trace, trees)
             for index, score in enumerate(self.scorers.values()):
                 scores[index, start:stop] = backend.put(score(trace.reshape(stop - start, n_outputs, n_rows)))

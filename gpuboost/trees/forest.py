@@ -5,7 +5,7 @@ is what a model keeps. `pack` turns a forest into the `Packed` form that predict
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -60,6 +60,9 @@ class Forest:
 
     A row goes right if its value is at least the threshold, or if its category is in the split's set. A missing value
     goes left if `default_left` is set.
+
+    With *vector leaves*, a round is one tree that adds to every output. Row k of `leaf_vectors` is what the k-th leaf
+    among `nodes` adds, and the nodes' own `value` means nothing.
     """
 
     nodes: np.ndarray  # NODE (n_nodes,)
@@ -67,10 +70,12 @@ class Forest:
     intercept: np.ndarray  # float64 (n_outputs,)
     sets: tuple[CategorySet, ...] = ()  # each once, in the order of first use
     adds_in_float32: bool = False  # margins are rounded after each tree, also in a fit from it; no file records this
+    leaf_vectors: np.ndarray | None = None  # float64 (n_leaves, n_outputs)
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forest, (self.nodes, self.offsets, self.intercept, self.sets, self.adds_in_float32)
+        fields = self.nodes, self.offsets, self.intercept, self.sets, self.adds_in_float32
+        return Forest, fields if self.leaf_vectors is None else (*fields, self.leaf_vectors)
 
     @property
     def n_trees(self) -> int:
@@ -81,8 +86,27 @@ class Forest:
         return len(self.intercept)
 
     @property
+    def has_vector_leaves(self) -> bool:
+        return self.leaf_vectors is not None
+
+    @property
+    def trees_per_round(self) -> int:
+        return 1 if self.has_vector_leaves else self.n_outputs
+
+    @property
     def n_rounds(self) -> int:
-        return self.n_trees // self.n_outputs
+        return self.n_trees // self.trees_per_round
+
+    @property
+    def leaf_offsets(self) -> np.ndarray:
+        """Like `offsets`, but counting only leaves. A tree has one more leaf than it has splits."""
+        return (self.offsets + np.arange(len(self.offsets))) // 2
+
+    @property
+    def leaf_numbers(self) -> np.ndarray:
+        """Each leaf's place among all leaves, and -1 for a split."""
+        is_leaf = self.nodes["left"] < 0
+        return np.where(is_leaf, np.cumsum(is_leaf) - 1, -1)
 
     @property
     def tree_of_node(self) -> np.ndarray:
@@ -97,20 +121,58 @@ class Forest:
     @property
     def is_finite(self) -> bool:
         numbers = [self.intercept, *(self.nodes[name] for name in ("value", "gain", "cover"))]
+        if self.leaf_vectors is not None:
+            numbers.append(self.leaf_vectors)
         return all(np.isfinite(column).all() for column in numbers)
 
     def rounds(self, start: int, stop: int) -> "Forest":
         """Return the trees of rounds `start` to `stop`, with the same intercept."""
         if start == 0 and stop >= self.n_rounds:
             return self
-        return self.trees(start * self.n_outputs, stop * self.n_outputs, self.intercept)
+        return self.trees(start * self.trees_per_round, stop * self.trees_per_round, self.intercept)
 
     def trees(self, start: int, stop: int, intercept: np.ndarray) -> "Forest":
-        """Return a copy of trees `start` to `stop`, which add to the outputs of `intercept` in turn."""
+        """Return a copy of trees `start` to `stop`, which add to the outputs of `intercept`."""
         offsets = self.offsets[start : stop + 1]
         nodes = self.nodes[offsets[0] : offsets[-1]].copy()
         sets = pool_sets(nodes, self.sets.__getitem__)
-        return Forest(nodes, offsets - offsets[0], intercept, sets, self.adds_in_float32)
+        vectors = self.leaf_vectors
+        if vectors is not None:
+            leaf_offsets = self.leaf_offsets[start : stop + 1]
+            vectors = vectors[leaf_offsets[0] : leaf_offsets[-1]].copy()
+        return Forest(nodes, offsets - offsets[0], intercept, sets, self.adds_in_float32, vectors)
+
+    def numbered(self) -> "Forest":
+        """Return the same trees with a single output, in which the value of a leaf is its place among all leaves."""
+        nodes = self.nodes.copy()
+        nodes["value"] = self.leaf_numbers
+        return Forest(nodes, self.offsets, np.zeros(1), self.sets)
+
+    def for_output(self, output: int) -> "Forest":
+        """Return the ordinary forest that predicts one output alone."""
+        intercept = self.intercept[output : output + 1]
+        if self.leaf_vectors is None:
+            is_kept = self.tree_of_node % self.n_outputs == output
+            nodes = self.nodes[is_kept]
+            offsets = np.concatenate([[0], np.cumsum(np.diff(self.offsets)[output :: self.n_outputs])])
+            return Forest(nodes, offsets, intercept, pool_sets(nodes, self.sets.__getitem__), self.adds_in_float32)
+        nodes = self.nodes.copy()
+        nodes["value"] = node_means(self, self.leaf_vectors[:, output : output + 1])[:, 0]
+        return Forest(nodes, self.offsets, intercept, self.sets, self.adds_in_float32)
+
+    def expanded(self) -> "Forest":
+        """Return the same model with a tree for each output. It has `n_outputs` copies of a tree with vector leaves."""
+        if self.leaf_vectors is None:
+            return self
+        sizes = np.repeat(np.diff(self.offsets), self.n_outputs)
+        offsets = np.concatenate([[0], np.cumsum(sizes)])
+        nodes = _allocate_nodes(offsets[-1])
+        expanded = Forest(nodes, offsets, self.intercept, self.sets, self.adds_in_float32)
+        trees, outputs = np.divmod(expanded.tree_of_node, self.n_outputs)
+        sources = self.offsets[trees] + expanded.index_in_tree
+        np.take(self.nodes, sources, out=nodes)
+        nodes["value"] = node_means(self, self.leaf_vectors)[sources, outputs]
+        return expanded
 
     def narrowed(self, *more: int) -> tuple["Forest", np.ndarray]:
         """Renumber the features for a table that has only those that the trees use, and those in `more`.
@@ -121,7 +183,7 @@ class Forest:
         splits = np.flatnonzero(nodes["left"] >= 0)
         used = np.union1d(nodes["feature"][splits], np.array(more, np.int32))
         nodes["feature"][splits] = np.searchsorted(used, nodes["feature"][splits])
-        return Forest(nodes, self.offsets, self.intercept, self.sets, self.adds_in_float32), used
+        return replace(self, nodes=nodes), used
 
     def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Return `make()`, cached on the forest under `key`. It is never pickled, so it may live on a GPU."""
@@ -144,6 +206,18 @@ def split_levels(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         level, roots = np.concatenate([children, children + 1]), np.tile(roots, 2)
 
 
+def node_means(forest: Forest, leaf_values: np.ndarray) -> np.ndarray:
+    """Extend values of shape (n_leaves, width) to all nodes: a split gets its children's mean, weighted by cover."""
+    covers = forest.nodes["cover"][:, None]
+    values = np.empty((len(forest.nodes), leaf_values.shape[1]))
+    values[forest.nodes["left"] < 0] = leaf_values
+    for splits, lefts in reversed(list(split_levels(forest))):
+        total = covers[lefts] + covers[lefts + 1]
+        left_fraction = np.divide(covers[lefts], total, out=np.full(total.shape, 0.5), where=total > 0)
+        values[splits] = left_fraction * values[lefts] + (1 - left_fraction) * values[lefts + 1]
+    return values
+
+
 def pool_sets(nodes: np.ndarray, make_set: Callable[[int], CategorySet]) -> tuple[CategorySet, ...]:
     """Return the distinct category sets that some nodes use, in order of first use.
 
@@ -161,7 +235,16 @@ def pool_sets(nodes: np.ndarray, make_set: Callable[[int], CategorySet]) -> tupl
 
 
 def join_forests(forests: Sequence[Forest]) -> Forest:
-    """Concatenate forests, keeping the first one's intercept. They must have the same categories."""
+    """Concatenate forests, keeping the first one's intercept. They must have the same categories.
+
+    The result has vector leaves if all trees do. Otherwise it has a tree for each output throughout.
+    """
+    vectors = None
+    if all(forest.has_vector_leaves for forest in forests if forest.n_trees):
+        parts = [forest.leaf_vectors for forest in forests if forest.leaf_vectors is not None]
+        vectors = np.concatenate(parts) if parts else None
+    else:
+        forests = [forest.expanded() for forest in forests]
     starts = np.cumsum([0, *(len(forest.nodes) for forest in forests)])
     nodes = _allocate_nodes(starts[-1])
     offsets, sets = [np.zeros(1, np.int64)], list[CategorySet]()
@@ -172,7 +255,8 @@ def join_forests(forests: Sequence[Forest]) -> Forest:
             part["set"][part["set"] >= 0] += len(sets)
         offsets.append(start + forest.offsets[1:])
         sets += forest.sets
-    return Forest(nodes, np.concatenate(offsets), forests[0].intercept, pool_sets(nodes, sets.__getitem__))
+    pooled = pool_sets(nodes, sets.__getitem__)
+    return Forest(nodes, np.concatenate(offsets), forests[0].intercept, pooled, leaf_vectors=vectors)
 
 
 def assemble(

@@ -20,6 +20,7 @@ from gpuboost.backends.cpu.sparse.column_choice import list_skewed_columns, pres
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
 from gpuboost.backends.sparse_matrix import SparseMatrix
+from gpuboost.backends.vector_leaves import add_leaf_vectors
 from gpuboost.trees.forest import Forest, Packed, pack
 from gpuboost.trees.shap_program import ShapProgram
 from gpuboost.utils.arrays import Array, on_gpu, to_host
@@ -111,6 +112,9 @@ class CpuBackend:
     def predict(
         self, block: Array, forest: Forest, margins: Array, trace: Array | None = None, trees: range | None = None
     ) -> None:
+        if forest.has_vector_leaves:
+            add_leaf_vectors(self, block, forest, margins, trace, range(forest.n_trees) if trees is None else trees)
+            return
         n_rows, width = block.shape
         dtype = block.dtype
         packed, used, slots = forest.derived((self.name, dtype, width), lambda: _pack_used(forest, width, dtype))
