@@ -9,22 +9,21 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from gpuboost import callbacks
-from gpuboost.analysis.explain.dependence import PartialDependence
-from gpuboost.api import CVResult, cv, train
-from gpuboost.booster import Booster
-from gpuboost.data.dataset import Dataset
-from gpuboost.data.eval_set import EvalSet
-from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, TreeLassoRegressor
-from gpuboost.objectives import scalar
-from gpuboost.utils.errors import NoGpuError, OutOfMemoryError, ParameterError
-
 if TYPE_CHECKING:
+    from gpuboost import callbacks
     from gpuboost.analysis.complexity.result import Complexity
     from gpuboost.analysis.compression.path import Compression
     from gpuboost.analysis.diagnosis.result import Diagnosis
+    from gpuboost.analysis.explain.dependence import PartialDependence
     from gpuboost.analysis.rules.table import Rule, Rules
+    from gpuboost.api import CVResult, cv, train
+    from gpuboost.booster import Booster
+    from gpuboost.data.dataset import Dataset
+    from gpuboost.data.eval_set import EvalSet
+    from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, TreeLassoRegressor
+    from gpuboost.objectives import scalar
     from gpuboost.plot.report import Report
+    from gpuboost.utils.errors import NoGpuError, OutOfMemoryError, ParameterError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -52,15 +51,24 @@ __all__ = [
     "train",
 ]
 
-# These load on first use, since some need matplotlib or SciPy's optimisers.
-_LAZY = {
-    "Complexity": "gpuboost.analysis.complexity.result",
-    "Compression": "gpuboost.analysis.compression.path",
-    "Diagnosis": "gpuboost.analysis.diagnosis.result",
-    "Report": "gpuboost.plot.report",
-    "Rule": "gpuboost.analysis.rules.table",
-    "Rules": "gpuboost.analysis.rules.table",
+# Each name is imported on first use. A process that only serves a model then loads neither scikit-learn nor Numba.
+_SUBMODULES = "callbacks", "plot"
+_NAMES_BY_MODULE = {
+    "analysis.complexity.result": ["Complexity"],
+    "analysis.compression.path": ["Compression"],
+    "analysis.diagnosis.result": ["Diagnosis"],
+    "analysis.explain.dependence": ["PartialDependence"],
+    "analysis.rules.table": ["Rule", "Rules"],
+    "api": ["CVResult", "cv", "train"],
+    "booster": ["Booster"],
+    "data.dataset": ["Dataset"],
+    "data.eval_set": ["EvalSet"],
+    "estimators": ["GPUBoostClassifier", "GPUBoostRanker", "GPUBoostRegressor", "TreeLassoRegressor"],
+    "objectives": ["scalar"],
+    "plot.report": ["Report"],
+    "utils.errors": ["NoGpuError", "OutOfMemoryError", "ParameterError"],
 }
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 # A model that version 0.1.0 pickled names its classes by these modules.
 sys.modules["gpuboost.model.forest"] = importlib.import_module("gpuboost.trees.forest")
@@ -68,12 +76,13 @@ sys.modules["gpuboost.model.booster"] = sys.modules["gpuboost.analysis.compressi
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plot":
-        return importlib.import_module("gpuboost.plot")
-    if name not in _LAZY:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"gpuboost.{name}")
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'gpuboost' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    globals()[name] = getattr(importlib.import_module(f"gpuboost.{_MODULE_OF[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY, "plot"})
+    return sorted({*globals(), *_MODULE_OF, *_SUBMODULES})

@@ -1,4 +1,7 @@
-"""`Booster`, the public face of a fitted model. Each method hands its work to `gpuboost.model` or an analysis."""
+"""`Booster`, the public face of a fitted model. Each method hands its work to `gpuboost.model` or an analysis.
+
+Most analyses are imported on first use, so that a process which only loads a model and predicts starts quickly.
+"""
 
 import copy
 import math
@@ -8,10 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.analysis.explain.dependence import PartialDependence, partial_dependence
 from gpuboost.analysis.explain.importance import importances
 from gpuboost.analysis.explain.shap import Kind, explain
-from gpuboost.data.eval_set import EvalSet
 from gpuboost.model.file import read_model, write_model
 from gpuboost.model.frames import trees_to_dataframe
 from gpuboost.model.model import Model
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from gpuboost.analysis.complexity.result import Complexity
     from gpuboost.analysis.compression.path import Compression
     from gpuboost.analysis.diagnosis.result import Diagnosis
+    from gpuboost.analysis.explain.dependence import PartialDependence
     from gpuboost.analysis.rules.table import Rules
     from gpuboost.plot.report import Report
 
@@ -343,7 +345,7 @@ class Booster:
 
     def partial_dependence(
         self, X: Any, features: Any, grid: Any = None, *, output_margin: bool = False
-    ) -> PartialDependence:
+    ) -> "PartialDependence":
         """Compute the mean prediction with one or two features set to each point of a grid.
 
         Parameters
@@ -370,10 +372,10 @@ class Booster:
         >>> model.partial_dependence(X, 0, grid=[0, 3]).values
         array([0., 8.])
         """
+        from gpuboost.analysis.explain.dependence import partial_dependence
+
         table, _, backend = self._predictor.prepare(X, None, EXPLAINING_WALKS)
         return partial_dependence(self.model, table, features, grid, output_margin, backend)
-
-    # The analyses below load on first use, which keeps `import gpuboost` quick.
 
     def diagnose(
         self,
@@ -418,6 +420,7 @@ class Booster:
         True
         """
         from gpuboost.analysis.diagnosis.diagnose import diagnose
+        from gpuboost.data.eval_set import EvalSet
 
         rows = EvalSet(X, y, sample_weight, qid, base_margin, groups)
         return diagnose(self.model, rows, eval_set, refit, objective, self.device, self.n_jobs)
@@ -497,6 +500,7 @@ class Booster:
         True
         """
         from gpuboost.analysis.compression.compress import compress
+        from gpuboost.data.eval_set import EvalSet
 
         rows = EvalSet(X, y, sample_weight, None, base_margin, groups)
         model, compression = compress(self.model, rows, eval_set, tolerance, max_rules, self.device, self.n_jobs)
@@ -567,6 +571,7 @@ class Booster:
         ...     os.listdir(folder)
         ['report.html']
         """
+        from gpuboost.data.eval_set import EvalSet
         from gpuboost.plot.report import report
 
         result = report(self, EvalSet(X, y, sample_weight, qid, base_margin, groups), eval_set, objective)

@@ -12,7 +12,6 @@ import functools
 import importlib
 import logging
 
-from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.probe import find_gpu
 from gpuboost.backends.protocol import Backend
 from gpuboost.utils.arrays import Array, on_gpu
@@ -34,7 +33,7 @@ def select_backend(device: str, n_jobs: int, near: Array = None, or_cpu: bool = 
         Return the CPU backend if the GPU cannot be used, in place of raising `NoGpuError`.
     """
     if device == "cpu":
-        return CpuBackend(n_jobs)
+        return _cpu_backend(n_jobs)
     needs_gpu = not or_cpu and device != "auto"
     named = device.partition(":")[2]
     nearest = near.device.id if on_gpu(near) else None
@@ -45,8 +44,14 @@ def select_backend(device: str, n_jobs: int, near: Array = None, or_cpu: bool = 
             raise NoGpuError(f"device={device!r} cannot be used: {error}") from error.__cause__
         if isinstance(error, UnusableGpuError):
             _announce_fallback(str(error))
-        return CpuBackend(n_jobs)
+        return _cpu_backend(n_jobs)
     return importlib.import_module("gpuboost.backends.cuda.backend").CudaBackend(number)
+
+
+def _cpu_backend(n_jobs: int) -> Backend:
+    from gpuboost.backends.cpu.backend import CpuBackend  # it imports Numba, which a first small request does without
+
+    return CpuBackend(n_jobs)
 
 
 def backend_for(array: Array, n_jobs: int = 1) -> Backend:

@@ -3,12 +3,15 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import scipy.sparse
 
 from gpuboost.backends.casting import convert_exactly
 from gpuboost.utils.arrays import Array, namespace, on_gpu, to_host
+
+if TYPE_CHECKING:
+    import scipy.sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +30,7 @@ class SparseMatrix:
     fills: Array | None = None
 
     @staticmethod
-    def of(matrix: scipy.sparse.csr_array) -> "SparseMatrix":
+    def of(matrix: "scipy.sparse.csr_array") -> "SparseMatrix":
         """Wrap a SciPy or CuPy CSR matrix whose indices are sorted and have no duplicates."""
         xp, n_entries = namespace(matrix.data), int(matrix.indptr[-1])
         indices = xp.ascontiguousarray(matrix.indices[:n_entries], np.int32)
@@ -163,8 +166,10 @@ class SparseMatrix:
             return rows
         return replace(rows, fills=xp.concatenate([self.fills, xp.zeros(rows.width - self.width, self.dtype)]))
 
-    def as_scipy(self) -> scipy.sparse.csr_array:
+    def as_scipy(self) -> "scipy.sparse.csr_array":
         """Return the stored entries of a matrix on the host as a SciPy array."""
+        import scipy.sparse
+
         # With int64 starts, SciPy would copy the indices to match.
         starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
         return scipy.sparse.csr_array((self.values, self.indices, starts), shape=self.shape)

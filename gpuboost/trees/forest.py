@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuboost.formulas.tree_rules import key_bin, key_column, split_key
 from gpuboost.utils.arrays import round_up
-from gpuboost.utils.jit import entry
+from gpuboost.utils.jit import lazy_entry
 
 # What a model keeps. `left` counts from the tree's root; the right child follows the left one.
 NODE = np.dtype(
@@ -300,7 +300,7 @@ def _allocate_nodes(count: int) -> np.ndarray:
     return np.empty(count, NODE)
 
 
-@entry
+@lazy_entry
 def _copy_breadth_first(
     grown: np.ndarray,
     roots: np.ndarray,
@@ -389,7 +389,7 @@ def pack(forest: Forest, dtype: np.dtype) -> Packed:
     )
 
 
-@entry
+@lazy_entry
 def _write_steps(
     nodes: np.ndarray, offsets: np.ndarray, thresholds: np.ndarray, steps: np.ndarray, depths: np.ndarray
 ) -> None:

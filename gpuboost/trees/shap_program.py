@@ -17,7 +17,7 @@ from gpuboost.formulas.records import SHAP_STEP
 from gpuboost.formulas.shap import CLOSE, OPEN_FIRST, OPEN_ROOT, OPEN_SECOND
 from gpuboost.trees.forest import Forest, pack
 from gpuboost.utils.arrays import Array
-from gpuboost.utils.jit import entry, inlined
+from gpuboost.utils.jit import inlined, lazy_entry
 
 # A node, and the edge into it.
 EDGE = np.dtype(
@@ -72,7 +72,7 @@ def plan_traversal(forest: Forest, first_output: int) -> Traversal:
     return Traversal(steps, tree_starts, edges, packed.set_bits)
 
 
-@entry
+@lazy_entry
 def _write_traversal(
     nodes: np.ndarray, offsets: np.ndarray, outputs: np.ndarray, sets: np.ndarray, edges: np.ndarray, steps: np.ndarray
 ) -> None:

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 from gpuboost.backends.casting import convert_exactly, copy_exactly
-from gpuboost.data.input.frames import _stack
+from gpuboost.data.input.arrays import stack_columns
 from gpuboost.data.input.tables import read_table
 from gpuboost.data.input.traits import Column
 from gpuboost.xgboost import DMatrix
@@ -43,7 +43,7 @@ def test_shap_values_and_partial_dependence_of_denormal_features(cuda):
 def test_a_float32_column_keeps_its_denormals_beside_a_float64_one(cuda):
     columns = np.full(3, TINY), np.ones(3)
 
-    values, *_ = _stack([Column(cuda.asarray(column)) for column in columns], 3, None)
+    values, *_ = stack_columns([Column(cuda.asarray(column)) for column in columns], 3, None)
 
     np.testing.assert_array_equal(values.get(), np.column_stack(columns))
 

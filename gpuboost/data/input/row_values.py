@@ -1,20 +1,24 @@
-"""Reads what a user gives beside X for each row: labels, weights, base margins, `qid` and `groups`."""
+"""Reads what a user gives beside X for each row: labels, weights, base margins, `qid` and `groups`.
+
+Loading a model imports this module, so Narwhals is imported only where it is used.
+"""
 
 import hashlib
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
-import scipy.sparse
 
-from gpuboost.data.input.frames import as_frame
-from gpuboost.data.input.series import series_values
 from gpuboost.data.input.sparse_input import is_sparse
 from gpuboost.utils.arrays import Array, as_array, as_numbers, device_of, shape_of, to_host
 
 
 def read_column(data: Any, name: str, n_rows: int) -> Array:
     """Check that `data` has one entry for each row of X, and view it as a vector. Nulls become NaN or None."""
+    import narwhals.stable.v2 as nw
+
+    from gpuboost.data.input.frames import as_frame
+    from gpuboost.data.input.series import series_values
+
     if data is None:
         raise ValueError(f"Training requires {name} to be passed, but the target {name} is None.")
     if is_sparse(data) and data.shape[1:] in ((), (1,)):
@@ -48,7 +52,9 @@ def read_columns(data: Any, name: str, n_rows: int) -> Array:
 
     A null is an error in a single column, and becomes NaN in several.
     """
-    if scipy.sparse.issparse(data):
+    import narwhals.stable.v2 as nw
+
+    if is_sparse(data):
         data = data.toarray()
     shape = shape_of(data)
     if len(shape) != 2 or shape[1] == 1:
@@ -57,13 +63,11 @@ def read_columns(data: Any, name: str, n_rows: int) -> Array:
         raise ValueError(f"{name} must have shape ({n_rows},) or ({n_rows}, n_columns), as X has, not {shape}.")
     if not nw.dependencies.is_into_dataframe(data):
         return as_numbers(as_array(data), name).T
-    return np.stack([_read_series(series, name) for series in nw.from_native(data, eager_only=True).iter_columns()])
-
-
-def _read_series(series: nw.Series[Any], name: str) -> np.ndarray:
-    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
-        series = series.cast(nw.Float64)
-    return as_numbers(series.to_numpy(), name)
+    columns = [
+        series.cast(nw.Float64) if series.dtype.is_numeric() or series.dtype == nw.Boolean else series
+        for series in nw.from_native(data, eager_only=True).iter_columns()
+    ]
+    return np.stack([as_numbers(series.to_numpy(), name) for series in columns])
 
 
 def number_queries(qid: Any, n_rows: int) -> np.ndarray:

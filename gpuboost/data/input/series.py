@@ -5,18 +5,16 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from gpuboost.data.input.arrays import read_numbers, warn_if_wide
 from gpuboost.data.input.categories import read_categories, read_objects
 from gpuboost.data.input.quantities import (
     any_wide,
-    has_wide_values,
-    is_wide_integer,
     read_times,
     scale_ticks,
-    warn_of_merges,
 )
 from gpuboost.data.input.times import DURATION, TIME
 from gpuboost.data.input.traits import Column, Trait
-from gpuboost.utils.arrays import Array, namespace, to_host
+from gpuboost.utils.arrays import Array, namespace
 
 
 def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) -> Column:
@@ -55,14 +53,6 @@ def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) ->
     if dtype.is_nested() and column.null_count() < len(column):
         raise ValueError(f"In X, {name} has type {dtype}, but X must hold numbers, times or categories.")
     return read_objects(column.to_list(), name, is_declared)
-
-
-def read_numbers(values: Array, name: str, is_declared: bool) -> Column:
-    """Return an array of numbers as it is, unless it holds categories that float64 would round."""
-    if is_declared and is_wide_integer(values.dtype) and any_wide(values):
-        found, indices = namespace(values).unique(values, return_inverse=True)
-        return read_categories(indices, to_host(found).tolist(), True, name)
-    return Column(_check_width(values, name))
 
 
 def _may_hold_ids(column: nw.Series[Any]) -> bool:
@@ -114,20 +104,13 @@ def _read_numbers(column: nw.Series[Any], name: str) -> Array:
     if dtype == nw.Decimal:  # only by way of text do all libraries round to the nearest float
         column = column.cast(nw.String).cast(nw.Float64)
     elif not column.null_count():
-        return _check_width(series_values(column), name)
+        return warn_if_wide(series_values(column), name)
     elif dtype in (nw.Int64, nw.UInt64):
-        _check_width(series_values(column.drop_nulls()), name)
+        warn_if_wide(series_values(column.drop_nulls()), name)
     real = np.float32 if dtype in (nw.Float32, nw.Boolean) else np.float64
     if column.implementation.is_cudf():
         return column.to_native().astype(real).to_cupy(na_value=np.nan)
     return (column.cast(nw.Float32) if dtype == nw.Boolean else column).to_numpy().astype(real, copy=False)
-
-
-def _check_width(values: Array, name: str) -> Array:
-    """Return the values, with a warning if they are integers that float64 cannot tell apart."""
-    if is_wide_integer(values.dtype) and has_wide_values(values):
-        warn_of_merges(values, values.astype(np.float64), name)
-    return values
 
 
 def _read_times(column: nw.Series[Any], name: str) -> Array:

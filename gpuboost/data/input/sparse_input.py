@@ -3,8 +3,6 @@
 import sys
 from typing import Any
 
-import scipy.sparse
-
 from gpuboost.backends.sparse_matrix import SparseMatrix
 from gpuboost.data.input.quantities import is_wide, is_wide_integer
 from gpuboost.data.input.schema import find_marked
@@ -12,9 +10,10 @@ from gpuboost.utils.arrays import as_numbers, device_of, float_type, to_host
 
 
 def is_sparse(X: Any) -> bool:
-    """Return whether X is a sparse matrix of SciPy or CuPy, without importing CuPy."""
-    on_device = sys.modules.get("cupyx.scipy.sparse")
-    return scipy.sparse.issparse(X) or (on_device is not None and on_device.issparse(X))
+    """Return whether X is a sparse matrix of SciPy or CuPy, without importing either."""
+    # A module that another thread is importing has no `issparse` yet, and nobody holds one of its matrices.
+    tests = [getattr(sys.modules.get(name), "issparse", None) for name in ("scipy.sparse", "cupyx.scipy.sparse")]
+    return any(issparse(X) for issparse in tests if issparse is not None)
 
 
 def read_sparse(X: Any, marked: Any = None) -> SparseMatrix:

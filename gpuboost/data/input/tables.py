@@ -12,8 +12,8 @@ from gpuboost.backends.casting import convert_exactly
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import SparseMatrix
 from gpuboost.comm.row_layout import LOCAL, RowLayout
+from gpuboost.data.input.arrays import Fields, read_array
 from gpuboost.data.input.categories import Categories, code_type, is_text, recode
-from gpuboost.data.input.frames import as_frame, read_array, read_frame
 from gpuboost.data.input.names import Names
 from gpuboost.data.input.schema import MISSING, ZERO, Schema
 from gpuboost.data.input.sparse_input import is_sparse, read_sparse
@@ -267,10 +267,18 @@ def _read(X: Any, schema: Schema | None, marked: Any) -> Table:
     if is_sparse(X):
         _check_shape(X.shape)
         return Table(read_sparse(X, marked), None, None, {})
-    frame = as_frame(X)
-    table = Table(*(read_array(X, schema, marked) if frame is None else read_frame(frame, schema, marked)))
+    table = Table(*_read_dense(X, schema, marked))
     _check_shape(table.values.shape)
     return table
+
+
+def _read_dense(X: Any, schema: Schema | None, marked: Any) -> Fields:
+    if isinstance(X, np.ndarray | list | tuple):
+        return read_array(X, schema, marked)
+    from gpuboost.data.input.frames import as_frame, read_frame  # only frames need Narwhals, which is slow to import
+
+    frame = as_frame(X)
+    return read_array(X, schema, marked) if frame is None else read_frame(frame, schema, marked)
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from gpuboost.formulas.losses import Derivatives
 from gpuboost.objectives.user import math_library as library
-from gpuboost.objectives.user.rewrite import Rewriter, keep_source
 from gpuboost.utils.jit import Formula, formula
 
 _DERIVATIVES = """
@@ -57,6 +56,8 @@ def scalar[Function: Callable[..., Any]](function: Function) -> Function:
     >>> asymmetric(2.0, 1.0)
     (-3.0, 3.0)
     """
+    from gpuboost.objectives.user.rewrite import keep_source  # it imports SciPy, which loading a model must not
+
     if not inspect.isfunction(function):
         raise TypeError(f"scalar takes a plain Python function, not {type(function).__name__}.")
     keep_source(function)
@@ -83,6 +84,8 @@ def _compile(function: Callable[..., Any], template: str, n_results: int) -> For
 
     Constants are read now, so a change to one between two fits takes effect.
     """
+    from gpuboost.objectives.user.rewrite import Rewriter
+
     definitions: list[str] = []
     callee = Rewriter(function, definitions).define(n_arguments=2, n_results=n_results)
     return _load("\n".join(definitions), template, callee)
