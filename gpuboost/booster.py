@@ -21,6 +21,8 @@ from gpuboost.model.predictor import EXPLAINING_WALKS, Predictor
 from gpuboost.utils.arrays import Array, device_of
 
 if TYPE_CHECKING:
+    import onnx
+
     from gpuboost.analysis.complexity.result import Complexity
     from gpuboost.analysis.compression.path import Compression
     from gpuboost.analysis.diagnosis.result import Diagnosis
@@ -767,6 +769,72 @@ class Booster:
         from gpuboost.xgboost_format.conversion import from_xgboost
 
         return cls(from_xgboost(model_or_path, categories))
+
+    @classmethod
+    def from_lightgbm(cls, model_or_path: Any, *, frame: Any = None) -> "Booster":
+        """Import a model from LightGBM.
+
+        Parameters
+        ----------
+        model_or_path : lightgbm.Booster, LightGBM estimator, path, str or bytes
+            A live model, its text file, or that text. Reading a file does not need the lightgbm package.
+        frame : data frame, optional
+            The training frame, whose rows are not read. It tells what a file does not: which names had spaces, and
+            which columns were of a category type.
+
+        Returns
+        -------
+        Booster
+            It predicts what LightGBM does. A model that gpuboost cannot hold, or a damaged file, raises `ValueError`.
+
+        Examples
+        --------
+        >>> import lightgbm
+        >>> import numpy as np
+        >>> from gpuboost import Booster
+        >>> X, y = np.arange(100.0).reshape(-1, 1), np.repeat([0.0, 8.0], 50)
+        >>> theirs = lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(X, y), 50)
+        >>> Booster.from_lightgbm(theirs).predict([[10], [90]]).round()
+        array([0., 8.])
+        """
+        from gpuboost.lightgbm_format.importing import from_lightgbm
+
+        return cls(from_lightgbm(model_or_path, frame))
+
+    def to_onnx(
+        self, path: str | os.PathLike[str] | None = None, *, dtype: Any = "float64", base_margin: bool = False
+    ) -> "onnx.ModelProto":
+        """Export the model as a standard ONNX graph. This needs the onnx package.
+
+        Parameters
+        ----------
+        path : str or path-like, optional
+            A file to write the graph to.
+        dtype : {"float64", "float32"}, default "float64"
+            The type of the numeric inputs. The graph itself works in float64.
+        base_margin : bool, default False
+            Add an input of this name, which acts as the argument of `predict` does.
+
+        Returns
+        -------
+        onnx.ModelProto
+            It has an input of shape (n_rows,) for each named column, or else the matrix ``X``. A classifier's outputs
+            are ``label`` and ``probabilities``, and any other model's is ``prediction``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import onnxruntime
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=50)
+        >>> session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
+        >>> session.run(None, {"X": np.array(X, np.float64)})[0].round()
+        array([0., 0., 8., 8.])
+        """
+        from gpuboost.onnx_format.exporting import to_onnx
+
+        return to_onnx(self.model, path, dtype, base_margin)
 
     @property
     def _predictor(self) -> Predictor:

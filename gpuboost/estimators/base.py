@@ -286,6 +286,43 @@ class GPUBoostEstimator(FittedModelMixin, BaseEstimator):
         """
         return cls()._take_over(Booster.from_xgboost(model_or_path, categories=categories))
 
+    @classmethod
+    def from_lightgbm(cls, model_or_path: Any, *, frame: Any = None) -> Self:
+        """Make a fitted estimator from a LightGBM model whose objective suits this class.
+
+        Parameters
+        ----------
+        model_or_path : lightgbm.Booster, LightGBM estimator, path, str or bytes
+            A live model, its text file, or that text. Reading a file does not need the lightgbm package.
+        frame : data frame, optional
+            The training frame, whose rows are not read. It tells what a file does not: which names had spaces, and
+            which columns were of a category type.
+
+        Returns
+        -------
+        estimator
+            It predicts what LightGBM does. A classifier gets the classes of a LightGBM estimator, or else 0, 1, ...
+
+        Examples
+        --------
+        >>> import lightgbm
+        >>> import numpy as np
+        >>> from gpuboost import GPUBoostClassifier
+        >>> X, y = np.arange(100.0).reshape(-1, 1), np.repeat(["no", "yes"], 50)
+        >>> theirs = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1).fit(X, y)
+        >>> GPUBoostClassifier.from_lightgbm(theirs).predict([[10], [90]]).tolist()
+        ['no', 'yes']
+        """
+        estimator = cls()._take_over(Booster.from_lightgbm(model_or_path, frame=frame))
+        model = estimator.booster_.model
+        if model.objective.name == "binary:logistic" and model.forest.n_outputs > 1:
+            warnings.warn(
+                "A multiclassova model becomes a multi-label one, so predict gives a column for each class. "
+                "For LightGBM's prediction, take the argmax of predict_proba.",
+                stacklevel=2,
+            )
+        return estimator
+
     def _take_over(self, booster: Booster) -> Self:
         """Adopt a loaded model together with its parameters."""
         params = booster.params | dict.fromkeys(booster.model.unset)

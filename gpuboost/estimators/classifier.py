@@ -1,8 +1,9 @@
 """The estimator for binary, multiclass and multi-label classification."""
 
 import dataclasses
+import os
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -13,6 +14,7 @@ from gpuboost.data.eval_set import EvalSet
 from gpuboost.data.input.row_values import read_column, read_columns, read_weights
 from gpuboost.data.input.tables import row_layout_of
 from gpuboost.estimators.base import FitRequest, GPUBoostEstimator, estimator_for, on_host
+from gpuboost.estimators.fitted import documented_as
 from gpuboost.metrics.scoring import read_scoring
 from gpuboost.model.model import Model
 from gpuboost.objectives import OBJECTIVES
@@ -20,6 +22,9 @@ from gpuboost.training.class_weights import weigh_rows
 from gpuboost.training.param_docs import document_params
 from gpuboost.utils.arrays import Array, beside, device_of, namespace, shape_of, to_host
 from gpuboost.utils.errors import blaming
+
+if TYPE_CHECKING:
+    import onnx
 
 BINARY, MULTICLASS = "binary:logistic", "multi:softprob"
 
@@ -207,6 +212,14 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
             if self.classes_.dtype.kind in "biuf":
                 return beside(self.classes_, codes)[codes]
             return self.classes_[to_host(codes)]
+
+    @documented_as(Booster.to_onnx)
+    def to_onnx(
+        self, path: str | os.PathLike[str] | None = None, *, dtype: Any = "float64", base_margin: bool = False
+    ) -> "onnx.ModelProto":
+        from gpuboost.onnx_format.exporting import to_onnx
+
+        return to_onnx(self._fitted_booster().model, path, dtype, base_margin, as_classifier=True)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Return the accuracy of the predictions.

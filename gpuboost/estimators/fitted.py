@@ -99,6 +99,7 @@ class FittedModelMixin:
     save_model = passed_through(Booster.save_model)
     to_xgboost = passed_through(Booster.to_xgboost)
     save_xgboost = passed_through(Booster.save_xgboost)
+    to_onnx = passed_through(Booster.to_onnx)
 
     def compress(
         self,
