@@ -52,7 +52,8 @@ def read_columns(document: Document, split_codes: dict[int, np.ndarray], frame: 
 
     categories: list[np.ndarray | None] = [None] * n_features
     codes, traits = {}, {}
-    for feature, (is_categorical, met, _) in enumerate(ranges):
+    guessed_lengths = [len(own) for own in listed.values() if frame is None and spells_numbers(np.array(own, object))]
+    for feature, (is_categorical, met, highest_code) in enumerate(ranges):
         used = np.union1d(met, split_codes.get(feature, met))
         if feature in listed:
             name = repr(stored_names[feature])
@@ -65,6 +66,9 @@ def read_columns(document: Document, split_codes: dict[int, np.ndarray], frame: 
             categories[feature], codes[feature] = used.astype(np.float64), used
             if len(used):
                 traits[feature] = Trait(takes_codes=True)
+        elif highest_code < max(guessed_lengths, default=-1):
+            # A list of numbers might belong here after all. A category column here shows that, so it is refused.
+            traits[feature] = Trait(takes_codes=True)
     return Columns(Schema(names, categories, traits), codes)
 
 

@@ -8,6 +8,7 @@ from gpuboost.data.input.categories import is_text, match_categories
 from gpuboost.data.input.names import given_names
 from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.times import NUMBER
+from gpuboost.data.input.traits import PLAIN
 from gpuboost.onnx_format.graph import Graph, check_text
 from gpuboost.onnx_format.sets import FIRST_CODE, Lookup
 
@@ -45,8 +46,15 @@ def add_features(graph: Graph, schema: Schema, dtype: np.dtype, used: np.ndarray
             return graph.column_of(matrix, feature)
         return graph.cast(names[feature], np.float64) if types[feature] == np.float32 else names[feature]
 
+    def read_categories(feature: int) -> str:
+        column = read_column(feature)
+        if not (schema.traits or {}).get(feature, PLAIN).takes_codes:
+            return column
+        is_negative = graph.add("Less", column, np.array(0.0))
+        return graph.add("Where", is_negative, graph.add("Ceil", column), graph.add("Floor", column))
+
     codes = {
-        feature: _add_codes(graph, read_column(feature), categories, types[feature], names[feature])
+        feature: _add_codes(graph, read_categories(feature), categories, types[feature], names[feature])
         for feature in used.tolist()
         if (categories := schema.categories[feature]) is not None
     }

@@ -114,12 +114,14 @@ def test_several_classes_have_the_same_shap_values():
     assert_same_shap_values(Booster.from_lightgbm(theirs), theirs, X[:50])
 
 
-def test_integer_codes_agree_also_when_negative_unseen_missing_or_absent():
+def test_integer_codes_agree_also_when_negative_fractional_unseen_missing_or_absent():
     rng = np.random.default_rng(0)
     codes = rng.choice([0, 1, 2, 5, 31, 32, 33, 64, 700], len(X))
     theirs = fit(np.column_stack([codes, X]), SIGNAL + 3 * np.sin(codes + 1), marked=[0])
     ours = Booster.from_lightgbm(theirs)
-    rows = np.column_stack([rng.choice([*codes[:30], -1, -7, 3, 701, 1e12, np.nan, np.inf, -0.0], len(X)), X])
+    rows = np.column_stack(
+        [rng.choice([*codes[:30], -1, -7, -0.5, 0.5, 2.7, 33.99, 3, 701, 1e12, np.nan, np.inf, -0.0], len(X)), X]
+    )
 
     for table in (rows, scipy.sparse.csr_matrix(rows)):
         np.testing.assert_array_equal(ours.predict(table), theirs.predict(table))
@@ -193,6 +195,7 @@ def test_the_frame_restores_names_with_spaces_and_categories_that_the_file_lacks
     ours = Booster.from_lightgbm(theirs.model_to_string().partition("pandas_categorical")[0], frame=frame)
 
     assert ours.feature_names == list(frame)
+    assert_close(Booster.from_lightgbm(theirs).predict(frame), theirs.predict(frame))
     assert_close(ours.predict(frame), theirs.predict(frame))
 
 
@@ -387,3 +390,13 @@ def test_other_sources_are_refused(tmp_path):
         Booster.from_lightgbm(lgb.LGBMRegressor())
     with pytest.raises(FileNotFoundError):
         Booster.from_lightgbm(tmp_path / "absent.txt")
+
+
+def test_a_frame_that_contradicts_the_inferred_place_of_numeric_categories_is_refused():
+    sizes, codes = np.random.default_rng(0).integers(0, 3, (2, len(X)))
+    frame = pd.DataFrame({"size": pd.Categorical.from_codes(sizes, [10, 20, 30], ordered=True), "code": codes})
+    theirs = fit(frame, sizes + np.sin(codes), marked=["code"])
+
+    with pytest.raises(ValueError, match=r"'size' holds labels.*training frame"):
+        Booster.from_lightgbm(theirs).predict(frame)
+    assert_close(Booster.from_lightgbm(theirs, frame=frame).predict(frame), theirs.predict(frame))

@@ -54,7 +54,7 @@ def test_a_frame_model_without_labels_takes_only_codes(tmp_path):
     booster = Booster.load(tmp_path / "own.json")
     frame = pytest.importorskip("pandas").DataFrame(np.array(expected["X"]), columns=["a", "b", "town"])
 
-    with pytest.raises(ValueError, match="'town' holds labels, but the XGBoost model stores only their codes"):
+    with pytest.raises(ValueError, match="'town' holds labels, but the imported model stores only their codes"):
         booster.predict(frame.astype({"town": "category"}))
     assert_close(booster.predict(np.array(expected["X"])), expected["towns.json"])
     with pytest.raises(ValueError, match="more categories of 'town'"):

@@ -38,7 +38,8 @@ def find_columns(names: Names, wanted: Names) -> list[int] | None:
         return None
     places = {name: place for place, name in enumerate(names)}
     if not all(name in places for name in wanted):
-        spelt = {spell(name): place for place, name in enumerate(names)}
+        spelt = {spell(name).replace(" ", "_"): place for place, name in enumerate(names)}  # as LightGBM stores them
+        spelt |= {spell(name): place for place, name in enumerate(names)}
         places = {name: spelt[spell(name)] for name in wanted if spell(name) in spelt} | places
     absent = [name for name in wanted if name not in places]
     if not absent:

@@ -102,8 +102,8 @@ class Table:
             takes_codes = (schema.traits or {}).get(feature, PLAIN).takes_codes
             if takes_codes and given is not None and len(given):
                 raise ValueError(
-                    f"In X, {self.describe(feature)} holds labels, but the XGBoost model stores only their codes. "
-                    "Pass the codes, or give from_xgboost the training frame as categories."
+                    f"In X, {self.describe(feature)} holds labels, but the imported model stores only their codes. "
+                    "Pass the codes, or give the training frame to from_xgboost as categories or to from_lightgbm."
                 )
             if kind != schema.kind(feature) and (fitted is None or len(fitted)) and not self._is_blank(feature):
                 held = "text" if is_text(given) else PLURALS[kind]
@@ -251,6 +251,8 @@ def _encode(table: Table, categories: Categories) -> Table:
 
     def codes(feature: int, column: Array) -> Array:
         column = namespace(column).ascontiguousarray(column)
+        if (table.traits or {}).get(feature, PLAIN).takes_codes:  # XGBoost and LightGBM drop a code's fraction
+            column = namespace(column).trunc(column)
         return recode(column, known[feature], categories[feature], table.describe(feature))
 
     with device_of(table.location):

@@ -15,7 +15,7 @@ class Trait(NamedTuple):
     kind: str = NUMBER  # what its numbers or numeric categories count
     order: tuple[Any, ...] = ()  # the levels of an ordered category type, from the lowest
     is_guessed: bool = False  # it is categorical only because it holds text
-    takes_codes: bool = False  # its categories are the codes of a model from XGBoost that stores no others
+    takes_codes: bool = False  # an imported model knows its categories, if it has any, only by their codes
 
 
 PLAIN = Trait()
