@@ -17,6 +17,7 @@ MAX_FEATURE_BINS = 1 << 16
 MAX_CLASSES = 10_000
 MACHINE_PARAMS = ("device", "n_jobs", "verbose", "callbacks", "importance_type")  # a model does not record them
 BINNING_PARAMS = ("max_bin", "categorical_features")  # they belong to the Dataset
+TREE_PER_OUTPUT, VECTOR_LEAVES = "one_output_per_tree", "multi_output_tree"  # the values of multi_strategy
 
 
 def _param(default: Any, domain: Domain, help: str, unset: str | None = None) -> Any:
@@ -43,7 +44,7 @@ class Params:
     n_estimators: int = _param(
         200,
         domains.integers(0, LARGEST),
-        "The number of boosting rounds. A round adds one tree for each output.",
+        "The number of boosting rounds. A round adds one tree, or one for each output; see multi_strategy.",
         unset="the fit is untuned. Held-out rows decide the number, or below 1,000 rows it is 150 to 550, by "
         "objective.",
     )
@@ -79,6 +80,12 @@ class Params:
         "pre",
         domains.one_of("pre", "post"),
         "Stop at a split that gains less than gamma, or grow on and prune such splits afterwards.",
+    )
+    multi_strategy: str = _param(
+        TREE_PER_OUTPUT,
+        domains.one_of(TREE_PER_OUTPUT, VECTOR_LEAVES),
+        "With several classes, targets or quantiles: grow a tree for each of them in a round, or one tree with a "
+        "vector in each leaf.",
     )
     max_bin: int | None = _param(
         256,

@@ -76,6 +76,7 @@ class FinishedTrees(NamedTuple):
     span: Array  # int64 (2,): where the round's nodes start and stop. It is empty if the round was given up.
     learning_rate: Array  # float64 (1,)
     leaves: Array  # int32 (n_trees, n_rows): the node that each row reaches, counted from the round's first
+    scaled_params: Array  # the round's SCALED_PARAMS records, from which a formula can repeat its draw of rows
 
 
 @dataclass(frozen=True)
@@ -283,7 +284,9 @@ class Grown(NamedTuple):
     # `left`, and its children stay in the array.
     nodes: np.ndarray
     roots: np.ndarray  # int32 (n_rounds,): where in `nodes` each round's roots begin
-    diverged: bool  # a gradient was not finite, which voids the other two
+    diverged: bool  # a gradient was not finite, which voids the other fields
+    # float64 (n_leaves, n_outputs), which training adds for vector leaves. A leaf's `value` is then its row in this.
+    leaf_vectors: np.ndarray | None = None
 
 
 class Grower(Protocol):

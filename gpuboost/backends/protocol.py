@@ -178,5 +178,5 @@ class Backend(Protocol):
         """Call a formula as `kernel(index, *arguments)` for every index below `count`, in any order or at once.
 
         Arrays are on the device. Arrays of records are on the host instead, and the formula may only read them; the
-        exception is `FinishedTrees.nodes`. An argument may be a named tuple of such arrays, read by field.
+        exceptions are those of `FinishedTrees`. An argument may be a named tuple of such arrays, read by field.
         """

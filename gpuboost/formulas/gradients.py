@@ -7,6 +7,7 @@ whose label is NaN gets zeros.
 import numpy as np
 
 from gpuboost.formulas.elementary import exp32
+from gpuboost.formulas.teams import team_range
 from gpuboost.utils.jit import Formula, formula
 
 
@@ -42,25 +43,41 @@ def pointwise_gradients(
 
 @formula
 def softmax_gradients(
-    row: int,
+    block: int,
     derivatives: Formula,
     labels: np.ndarray,
     margins: np.ndarray,
     n_classes: int,
     n_rows: int,
+    block_rows: int,
+    tops: np.ndarray,
+    totals: np.ndarray,
     grad_hess: np.ndarray,
 ) -> None:
-    """Compute one row's class probabilities, and write the `derivatives` of each class."""
-    top = margins[row]
+    """Compute the class probabilities of a block of rows, and write the `derivatives` of each class.
+
+    `tops` (float64) and `totals` (float32) are scratch, with an entry for each row. The inner loops run along the rows,
+    so that they vectorise.
+    """
+    start = block * block_rows
+    stop = min(start + block_rows, n_rows)
+    for row in team_range(start, stop):
+        tops[row] = margins[row]
+        totals[row] = np.float32(0)
     for output in range(1, n_classes):
-        top = max(top, margins[output * n_rows + row])
-    total = np.float32(0)
+        for row in team_range(start, stop):
+            tops[row] = max(tops[row], margins[output * n_rows + row])
     for output in range(n_classes):
-        total += exp32(np.float32(margins[output * n_rows + row] - top))
+        for row in team_range(start, stop):
+            term = exp32(np.float32(margins[output * n_rows + row] - tops[row]))
+            totals[row] += term
+            write_grad_hess(grad_hess, output * n_rows + row, term, term)
     for output in range(n_classes):
-        probability = exp32(np.float32(margins[output * n_rows + row] - top)) / total
-        gradient, hessian = derivatives(1.0 if labels[row] == output else 0.0, probability, labels)
-        write_grad_hess(grad_hess, output * n_rows + row, gradient, hessian)
+        for row in team_range(start, stop):
+            cell = output * n_rows + row
+            probability = grad_hess[2 * cell] / totals[row]
+            gradient, hessian = derivatives(1.0 if labels[row] == output else 0.0, probability, labels)
+            write_grad_hess(grad_hess, cell, gradient, hessian)
 
 
 @formula

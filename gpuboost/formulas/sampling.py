@@ -19,7 +19,7 @@ from gpuboost.utils.jit import formula
 FLOOR_BITS = 2  # no row's chance is more than this many halvings below the mean, which bounds its weight
 CHANCE_BITS = 19
 CHANCE_POINTS = 1 << CHANCE_BITS  # candidates for the factor that turns a gradient's size into a probability
-ROWS, LEVELS, TREES = 1, 2, 3  # keep the draws of one round apart
+ROWS, LEVELS, TREES, DIRECTIONS = 1, 2, 3, 4  # keep the draws of one round apart
 # Features with weights are drawn by systematic sampling: each has an interval on a line, and is drawn if that holds one
 # of some evenly spaced points. In place of a draw order, such a feature has `WEIGHTED | (start << SPAN_BITS) | length`.
 WEIGHTED = 1 << 30

@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets
@@ -16,7 +18,7 @@ from gpuboost.objectives.base import Objective, require_labels, require_one_colu
 from gpuboost.objectives.formulas.links import apply_softmax
 from gpuboost.params import MAX_CLASSES
 from gpuboost.utils.arrays import Array
-from gpuboost.utils.grid import Grid
+from gpuboost.utils.grid import Grid, row_blocks
 
 MIN_CLASS_FRACTION = 1e-9  # stands in for a class with no rows, whose best margin is infinite
 SPARE_BITS = 4  # gradients are bounded, and those far below the largest belong to rows that are already learnt
@@ -89,10 +91,13 @@ class Softmax(Objective):
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         labels = WeightedRows(targets, backend).labels
+        tops = backend.xp.empty(len(targets), np.float64)
+        totals = backend.xp.empty(len(targets), np.float32)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
-            grid = Grid(len(targets), cost=8 * len(margins))
-            backend.each(softmax_gradients, grid, self.derivatives, labels, margins, *margins.shape, grad_hess)
+            blocks, block_rows = row_blocks(len(margins), len(targets), cost=2)
+            sizes = *margins.shape, block_rows
+            backend.each(softmax_gradients, blocks, self.derivatives, labels, margins, *sizes, tops, totals, grad_hess)
 
         return write_gradients
 

@@ -40,6 +40,11 @@ def monotone_directions(constraints: Any, data: Dataset) -> np.ndarray:
     return directions
 
 
+def is_monotone(constraints: Any) -> bool:
+    """Return whether a value of `monotone_constraints` gives any feature a direction."""
+    return any(constraints.values() if isinstance(constraints, dict) else constraints or ())
+
+
 def order_categories(constraints: Any, data: Dataset) -> Dataset:
     """Return the Dataset in which categories under a monotone constraint are split along their own order."""
     if constraints is None or not data.codes:

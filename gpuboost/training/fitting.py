@@ -10,7 +10,7 @@ from gpuboost.backends import select_backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.model.extension import check_continues, extend_model
 from gpuboost.model.model import Model
-from gpuboost.params import BINNING_PARAMS
+from gpuboost.params import BINNING_PARAMS, VECTOR_LEAVES
 from gpuboost.training.class_weights import recordable, resolve_class_weight, weigh_classes
 from gpuboost.training.constraints import order_categories
 from gpuboost.training.defaults import MAX_ROUNDS, is_tuned
@@ -93,6 +93,11 @@ def _check_start(model: Model, data: Dataset, plan: Plan) -> None:
     n_outputs = model.forest.n_outputs
     if n_outputs != plan.n_outputs:
         raise ValueError(f"init_model has {n_outputs} outputs, but these labels and parameters make {plan.n_outputs}.")
+    if plan.has_vector_leaves and model.forest.n_trees and not model.forest.has_vector_leaves:
+        raise ValueError(
+            "init_model has a tree for each output, so a fit that continues it cannot use "
+            f'multi_strategy="{VECTOR_LEAVES}".'
+        )
 
 
 def _hold_rows_out(data: Dataset, plan: Plan) -> tuple[Dataset, HeldRows]:

@@ -13,8 +13,8 @@ from gpuboost.metrics import Metric, make_metric
 from gpuboost.model.model import Model
 from gpuboost.objectives import OBJECTIVE_PARAMS, Objective, make_objective
 from gpuboost.objectives.offsets import best_shift
-from gpuboost.params import BINNING_PARAMS, MACHINE_PARAMS, MAX_CLASSES, Params
-from gpuboost.training.constraints import SplitOptions, monotone_directions
+from gpuboost.params import BINNING_PARAMS, MACHINE_PARAMS, MAX_CLASSES, TREE_PER_OUTPUT, VECTOR_LEAVES, Params
+from gpuboost.training.constraints import SplitOptions, is_monotone, monotone_directions
 from gpuboost.training.defaults import choose_defaults
 
 STOPPING_PARAMS = ("early_stopping_rounds", "eval_metric")
@@ -29,6 +29,11 @@ class Plan:
     n_outputs: int
     metrics: list[Metric]
     options: SplitOptions = SplitOptions()
+
+    @property
+    def has_vector_leaves(self) -> bool:
+        """Whether a round grows one tree for several outputs."""
+        return self.params.multi_strategy == VECTOR_LEAVES and self.n_outputs > 1
 
     def changed(self, **params: Any) -> "Plan":
         """Return a copy with other values for some parameters."""
@@ -93,7 +98,13 @@ def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
         raise ValueError("Early stopping with a custom objective needs eval_metric, since its loss is not known.")
     if len({metric.name for metric in metrics}) < len(metrics):
         raise ValueError(f"eval_metric has two metrics of one name: {[metric.name for metric in metrics]}.")
-    return Plan(params, objective, n_outputs, metrics)
+    plan = Plan(params, objective, n_outputs, metrics)
+    if plan.has_vector_leaves and is_monotone(params.monotone_constraints):
+        raise ValueError(
+            f'monotone_constraints cannot apply with multi_strategy="{VECTOR_LEAVES}", whose splits serve all outputs '
+            f'at once. Use multi_strategy="{TREE_PER_OUTPUT}".'
+        )
+    return plan
 
 
 def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
@@ -120,6 +131,9 @@ def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
     if is_default or callable(given.get("objective")):  # the new rounds' rates decide again, or it does not apply
         kept.pop("softmax_hessian", None)
     del kept["n_estimators"]
+    gives_way = "multi_strategy" in model.unset and is_monotone(given.get("monotone_constraints"))
+    if model.forest.n_outputs > 1:
+        kept["multi_strategy"] = VECTOR_LEAVES if model.forest.has_vector_leaves and not gives_way else TREE_PER_OUTPUT
     if "validation_fraction" in model.unset and not (n_left or resumes):  # it was chosen for the earlier rows
         kept.pop("validation_fraction", None)
     return kept | ({"n_estimators": n_left} if n_left else {}) | given

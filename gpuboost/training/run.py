@@ -17,6 +17,7 @@ from gpuboost.training.evaluation import Evaluator, HeldRows, starting_margins
 from gpuboost.training.growing.columns import Columns, make_columns
 from gpuboost.training.growing.jobs import make_batch, make_job
 from gpuboost.training.growing.pilot import pilot_margins
+from gpuboost.training.growing.vector_leaves import VectorLeaves
 from gpuboost.training.plan import Plan
 from gpuboost.trees.forest import Forest, join_forests
 from gpuboost.utils.arrays import Array
@@ -68,6 +69,8 @@ class BoostingRun:
         The model's number of rounds when the run began, and now.
     parts : list of Forest
         The trees that this run has grown, in batches.
+    vectors : VectorLeaves or None
+        Set if the trees have vector leaves.
     evaluators : dict of Evaluator by name
     earlier_scores : dict of dicts of float
         Only with `start`: that model's scores, by evaluation set and then by metric.
@@ -91,10 +94,14 @@ class BoostingRun:
         self.adds_intercept = self.base_score is None
         margins = starting_margins(data.targets, self.intercept, backend, self.adds_intercept)
         self.columns = plan_columns(data, plan, margins, backend)
+        self.vectors = VectorLeaves(data, plan, margins, backend) if plan.has_vector_leaves else None
         if start is not None and start.model.forest.n_trees:
             self.columns.resume(start.model, data, backend, margins, start.table)
         adds_in_float32 = start is not None and start.model.forest.adds_in_float32
-        self.job = make_job(data, self.columns, plan.params, plan.objective, margins, backend, adds_in_float32)
+        if self.vectors is None:
+            self.job = make_job(data, self.columns, plan.params, plan.objective, margins, backend, adds_in_float32)
+        else:
+            self.job = self.vectors.make_job(self.columns, self.first_round, adds_in_float32)
         self.evaluators = {
             name: Evaluator(held, data.categories, plan.metrics, self.intercept, backend, self.adds_intercept)
             for name, held in sets.items()
@@ -103,7 +110,7 @@ class BoostingRun:
             self.earlier_scores = {
                 name: evaluator.add_model(start.model) for name, evaluator in self.evaluators.items()
             }
-        self.parts = [self.columns.assemble([], self.intercept)]
+        self.parts = [self._assemble([])]
         advice = (
             f"Lower max_depth or max_leaves, which allow {self.job.round_nodes:,} nodes a round, or use fewer rows."
         )
@@ -116,18 +123,26 @@ class BoostingRun:
 
     def start_growing(self, learning_rates: np.ndarray) -> Callable[[], Forest]:
         """Set the grower to work, and return a function that waits for the new trees and adds them to the run."""
-        batch = make_batch(self.job, self.columns, self.n_rounds, learning_rates, self.plan.options.feature_weights)
+        n_turns = self.plan.n_outputs if self.vectors else 1
+        weights = self.plan.options.feature_weights
+        batch = make_batch(self.job, self.columns, self.n_rounds, learning_rates, weights, n_turns)
         return functools.partial(self._collect, batch, self._start(batch))
 
     def _start(self, batch: Batch) -> Callable[[], Grown]:
-        return self.grower.start(batch.rounds(0, self.job.batch_rounds))
+        batch = batch.rounds(0, self.job.batch_rounds)
+        return self.vectors.start(self.grower, batch) if self.vectors else self.grower.start(batch)
+
+    def _assemble(self, results: Sequence[Grown]) -> Forest:
+        if self.vectors:
+            return self.vectors.assemble(self.columns, results, self.intercept)
+        return self.columns.assemble([(grown.nodes, grown.roots) for grown in results], self.intercept)
 
     def _collect(self, batch: Batch, wait_for_trees: Callable[[], Grown]) -> Forest:
         """Wait for a batch's trees and add them to the run. A grower may stop short, and then gets the rest again."""
         results = [_checked(wait_for_trees())]
         while (batch := batch.rounds(len(results[-1].roots))).n_rounds:
             results.append(_checked(self._start(batch)()))
-        forest = self.columns.assemble([(grown.nodes, grown.roots) for grown in results], self.intercept)
+        forest = self._assemble(results)
         if not forest.is_finite:
             raise FloatingPointError(DIVERGED.format("a leaf value"))
         self.parts.append(forest)

@@ -4,6 +4,8 @@ import math
 from typing import Self
 
 TYPICAL_COST = 4
+BLOCK_ROWS = 1024
+THREAD_STEPS = 8  # of `Grid.team_steps`, that a GPU gives to each thread of a team
 
 
 class Grid(int):
@@ -33,3 +35,12 @@ class Grid(int):
 
 def as_grid(count: int) -> Grid:
     return count if isinstance(count, Grid) else Grid(count)
+
+
+def row_blocks(n_outputs: int, n_rows: int, cost: int) -> tuple[Grid, int]:
+    """Return the grid of a formula whose teams take a block of rows through all outputs, and the rows in a block.
+
+    `cost` is for one output of one row.
+    """
+    team_steps = BLOCK_ROWS * min(n_outputs, THREAD_STEPS)
+    return Grid(math.ceil(n_rows / BLOCK_ROWS), cost=cost * n_outputs * BLOCK_ROWS, team_steps=team_steps), BLOCK_ROWS

@@ -57,6 +57,7 @@ def assert_same_trees(left, right):
         np.testing.assert_array_equal(a.nodes[name], b.nodes[name], err_msg=name)
     assert a.nodes.tobytes() == b.nodes.tobytes()
     assert a.intercept.tobytes() == b.intercept.tobytes()
+    np.testing.assert_array_equal(a.leaf_vectors, b.leaf_vectors)
 
 
 def assert_thread_work_stays(machine, action, sizes):

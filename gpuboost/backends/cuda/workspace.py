@@ -14,7 +14,7 @@ from gpuboost.backends.cuda.transfers import upload
 from gpuboost.backends.job import FinishedTrees, Job
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.fixed_point import N_EXPONENTS
-from gpuboost.formulas.records import TREE_NODE
+from gpuboost.formulas.records import SCALED_PARAMS, TREE_NODE
 from gpuboost.utils.arrays import ceil_div
 
 CELLS_PER_COLUMN = 2 * MAX_BINS
@@ -106,8 +106,10 @@ class Workspace:
 
     @property
     def finished_trees(self) -> FinishedTrees:
-        nodes = DeviceRecords(self.arrays["nodes"], TREE_NODE)
-        return FinishedTrees(nodes, self.arrays["round_span"], self.arrays["round_rate"], self.arrays["leaves"])
+        arrays = self.arrays
+        nodes = DeviceRecords(arrays["nodes"], TREE_NODE)
+        scaled_params = DeviceRecords(arrays["scaled_params"], SCALED_PARAMS)
+        return FinishedTrees(nodes, arrays["round_span"], arrays["round_rate"], arrays["leaves"], scaled_params)
 
     def count_tasks(self, level: int) -> int:
         """Wait for the GPU, and return the number of tasks that a level has."""

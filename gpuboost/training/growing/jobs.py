@@ -47,10 +47,11 @@ def make_job(
     described, groups, tree_params = make_settings(data, columns, params, objective)
     tree_params["adds_in_float32"] = adds_in_float32
     labels = backend.put(targets.labels).reshape(-1, len(targets))
+    if len(labels) > n_trees:  # one tree serves all columns, so an unknown label must not make it leave a row out
+        labels = backend.xp.zeros((1, len(targets)), labels.dtype)
     labels = labels if len(labels) == n_trees else labels[:1]
-    widths = np.sort(np.unique(columns.features, return_counts=True)[1])[::-1]  # each feature's columns, most first
     # One tree gets tiles of its own features; several share tiles of all.
-    tiled_widths = widths[: tree_params["n_tree_features"][0]] if n_trees == 1 else widths
+    n_tiled = _count_offered(columns, tree_params["n_tree_features"][0]) if n_trees == 1 else len(columns.features)
     job = Job(
         bins=columns.bins,
         sparse=sort_entries(columns.sparse, np.flatnonzero(columns.places >= len(columns.bins)), backend),
@@ -62,7 +63,7 @@ def make_job(
         tree_params=tree_params,
         objective=objective,
         has_unknown_labels=targets.labels.ndim == 2 and row_layout.global_any(backend.xp.isnan(labels).any()),
-        n_tiled=min(int(tiled_widths.sum()), len(columns.bins)),
+        n_tiled=min(n_tiled, len(columns.bins)),
         batch_rounds=1,
         write_gradients=objective.bind(targets, backend) if objective.derivatives is None else None,
         worker_rows=worker_rows,
@@ -74,6 +75,17 @@ def make_job(
     likely_nodes = job.nodes_within(BUSY_LEVELS)
     rounds = min(backend.batch_cells // job.round_cells, BATCH_NODES // likely_nodes, BATCH_ROUNDS, params.n_estimators)
     return dataclasses.replace(job, batch_rounds=max(min(row_layout.allgather(rounds)), 1))
+
+
+def _count_offered(columns: Columns, n_features: int) -> int:
+    """Return the most columns that one tree may use if it draws `n_features`: the shared ones, and one output's."""
+    is_shared = columns.outputs < 0
+    widths = np.bincount(columns.features[is_shared], minlength=columns.features.max() + 1)
+    if not is_shared.all():
+        owned = np.stack([columns.features[~is_shared], columns.outputs[~is_shared]])
+        (features, _), counts = np.unique(owned, axis=1, return_counts=True)
+        np.maximum.at(widths, features, widths[features] + counts)
+    return int(np.sort(widths)[::-1][:n_features].sum())
 
 
 def make_settings(data: Dataset, columns: Columns, params: Params, objective: Objective) -> Settings:
@@ -130,7 +142,13 @@ def _count_drawn(fraction: float, n_features: int) -> int:
 
 
 def draw_features(
-    tree_params: np.ndarray, columns: Columns, n_trees: int, first_round: int, n_rounds: int, weights: Array = None
+    tree_params: np.ndarray,
+    columns: Columns,
+    n_trees: int,
+    first_round: int,
+    n_rounds: int,
+    weights: Array = None,
+    n_turns: int = 1,
 ) -> np.ndarray:
     """Draw each tree's features for `colsample_bytree`, by random keys or, with `weights`, by systematic sampling.
 
@@ -143,6 +161,8 @@ def draw_features(
     first_round, n_rounds : int
         The rounds to draw for.
     weights : float64 array of shape (n_features,), optional
+    n_turns : int
+        For a tree with vector leaves, the number of outputs. It gets their own columns in turn, one output's a round.
 
     Returns
     -------
@@ -154,6 +174,7 @@ def draw_features(
     n_features = len(features)
     n_drawn = tree_params["n_tree_features"].item()
     trees = np.arange(n_trees)
+    rounds = np.arange(first_round, first_round + n_rounds)
     draw_orders = np.arange(n_features, dtype=np.int32)
     if weights is not None:
         draw = weights[features], n_drawn, tree_params["n_node_features"].item(), tree_params["seed"].item()
@@ -161,21 +182,21 @@ def draw_features(
             [[draw_by_weight(*draw, first_round + index, tree) for tree in trees] for index in range(n_rounds)]
         )
     elif n_drawn < n_features:
-        rounds = np.arange(first_round, first_round + n_rounds)
         keys = random_bits(tree_params["seed"].item(), rounds[:, None, None], trees[:, None], draw_orders)
         is_drawn = keys <= np.partition(keys, n_drawn - 1)[..., n_drawn - 1 : n_drawn]  # a tree's keys all differ
         draw_orders = np.where(is_drawn, is_drawn.cumsum(axis=2, dtype=np.int32) - 1, -1)
-    is_offered = (columns.outputs < 0) | (columns.outputs == trees[:, None])
+    outputs = trees[:, None] if n_turns == 1 else rounds[:, None, None] % n_turns
+    is_offered = (columns.outputs < 0) | (columns.outputs == outputs)
     draw_orders = np.where(is_offered, draw_orders[..., places], -1)
-    return np.broadcast_to(draw_orders, (n_rounds, *is_offered.shape))
+    return np.broadcast_to(draw_orders, (n_rounds, n_trees, len(columns.outputs)))
 
 
 def make_batch(
-    job: Job, columns: Columns, first_round: int, learning_rates: np.ndarray, weights: Array = None
+    job: Job, columns: Columns, first_round: int, learning_rates: np.ndarray, weights: Array = None, n_turns: int = 1
 ) -> Batch:
-    """Describe a round for each learning rate, with the columns that each tree draws. `weights` are by feature."""
+    """Describe a round for each learning rate, with the columns that each tree draws by `draw_features`."""
     n_rounds = len(learning_rates)
-    draw_orders = draw_features(job.tree_params, columns, job.n_trees, first_round, n_rounds, weights)
+    draw_orders = draw_features(job.tree_params, columns, job.n_trees, first_round, n_rounds, weights, n_turns)
     dense = job.dense_columns
     sparse_draw_orders = draw_orders[..., job.scanned_columns]
     tiled = np.broadcast_to(dense, (n_rounds, len(dense)))

@@ -78,7 +78,7 @@ def _blocks(data: Dataset, table: Table | None, n_extra: int, backend: Backend) 
 def _split_on_bins(forest: Forest, folded: Folded, n_features: int) -> Forest:
     """Turn each split on a set that an out-of-fold column could have made into a threshold on that column."""
     nodes = forest.nodes.copy()
-    outputs = forest.tree_of_node % forest.trees_per_round
+    outputs = forest.tree_of_node % forest.n_outputs  # trees with vector leaves use the outputs' columns in turn
     set_splits = np.flatnonzero(nodes["set"] >= 0)
     for extra, ((feature, output), (encoding, _)) in enumerate(folded.items()):
         splits = set_splits[(forest.nodes["feature"][set_splits] == feature) & (outputs[set_splits] == output)]

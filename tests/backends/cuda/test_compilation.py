@@ -110,6 +110,17 @@ def test_the_formulas_of_leaf_quantiles_and_of_copies_compile_and_round_as_on_th
     assert_compile_and_round_as_on_the_cpu(launched_units)
 
 
+def test_the_formulas_of_vector_leaves_compile_and_round_as_on_the_cpu(launched_units):
+    X, signal = make_table(200, 3)
+    params = {"multi_strategy": "multi_output_tree", "n_estimators": 1}
+    fit(X, signal > 0, objective="multi:softprob", subsample=0.5, **params)
+    fit(X, signal, objective="reg:quantileerror", quantile_alpha=[0.2, 0.8], **params)
+
+    units = [unit for unit in launched_units if unit.formulas[0].__module__.endswith("vector_formulas")]
+    assert {"weigh_drawn_row", "sum_by_leaf", "repeat_leaves"} <= {unit.formulas[0].__name__ for unit in units}
+    assert_compile_and_round_as_on_the_cpu(units)
+
+
 def test_the_search_leaves_room_for_the_histogram_in_a_t4s_shared_memory(cuda):
     from gpuboost.backends.cuda.workspace import SEARCH_BYTES_PER_COLUMN
 

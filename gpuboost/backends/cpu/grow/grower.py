@@ -96,7 +96,8 @@ class CpuGrower:
         nodes = ws.nodes[: state["round_start"] + state["n_nodes"]]
         if self.job.set_leaves and not state["diverged"]:
             span = np.array([0, len(nodes)], np.int64)
-            self.job.set_leaves(FinishedTrees(nodes, span, ws.learning_rates, ws.leaves), batch.first_round)
+            trees = FinishedTrees(nodes, span, ws.learning_rates, ws.leaves, ws.scaled_params)
+            self.job.set_leaves(trees, batch.first_round)
         copied = nodes.view(np.uint8).copy().view(nodes.dtype)  # NumPy would copy records a field at a time
         return Grown(copied, ws.roots[:n_rounds].copy(), bool(state["diverged"]))
 
