@@ -42,6 +42,18 @@ def decode_reals(values: Any, name: str) -> list[float]:
     return decode_vector([NOT_FINITE.get(value, value) for value in values], np.float64, name).tolist()
 
 
+def encode_matrix(values: np.ndarray) -> str:
+    """Return a matrix as base64 of little-endian float64, row by row. Digits would be twice as long, and far slower."""
+    return base64.b64encode(np.ascontiguousarray(values, "<f8").reshape(-1).data).decode()
+
+
+def decode_matrix(text: Any, shape: tuple[int, int], name: str) -> np.ndarray:
+    require(isinstance(text, str), f"{name} is not text")
+    content = base64.b64decode(text, validate=True)
+    require(len(content) == 8 * math.prod(shape), f"{name} does not have {shape[0]} by {shape[1]} numbers")
+    return np.frombuffer(content, "<f8").reshape(shape).astype(np.float64)
+
+
 def encode_sets(sets: Sequence[CategorySet]) -> list[dict[str, Any]]:
     """Return category sets as JSON objects, with their bits in base64."""
     return [{"bits": base64.b64encode(bits).decode(), "out_of_fold": is_out_of_fold} for bits, is_out_of_fold in sets]

@@ -17,11 +17,13 @@ from gpuboost.data.input.categories import Categories
 from gpuboost.model.fields import (
     decode_classes,
     decode_history,
+    decode_matrix,
     decode_reals,
     decode_sets,
     decode_vector,
     encode_classes,
     encode_history,
+    encode_matrix,
     encode_reals,
     encode_sets,
     require,
@@ -35,6 +37,7 @@ from gpuboost.utils.files import write_atomically
 
 FORMAT = "gpuboost"
 VERSION = 2
+VECTOR_VERSION = 3  # only models with vector leaves have it, so earlier releases still read the others
 LONGEST_CAUSE = 500  # it may quote any amount of the file
 FOREIGN = "it is not a gpuboost model"
 
@@ -58,6 +61,9 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
         "sets": encode_sets(forest.sets),
         "nodes": nodes,
     }
+    if forest.leaf_vectors is not None:
+        del nodes["value"]
+        document |= {"version": VECTOR_VERSION, "leaf_vectors": encode_matrix(forest.leaf_vectors)}
     write_atomically(path, json.dumps(document, allow_nan=False, separators=(",", ":")).encode("ascii"))
 
 
@@ -96,11 +102,11 @@ def _decode(document: dict[str, Any]) -> Model:
     require(document.get("format") == FORMAT, FOREIGN)
     version = document["version"]
     require(type(version) is int and version > 0, "its version is not a positive integer")
-    require(version <= VERSION, f"it has version {version}; upgrade gpuboost to read it")
+    require(version <= VECTOR_VERSION, f"it has version {version}; upgrade gpuboost to read it")
     params, unset = check_params(document["params"]), document["unset"]
     require(params.keys().isdisjoint(MACHINE_PARAMS), "its params name a device or a thread count")
     require(isinstance(unset, list) and set(unset) <= document["params"].keys(), "unset names unknown parameters")
-    schema, forest = decode_schema(document, version), _decode_forest(document)
+    schema, forest = decode_schema(document, version), _decode_forest(document, version == VECTOR_VERSION)
     classes = None if document["classes"] is None else decode_classes(document["classes"])
     history = None if document["history"] is None else decode_history(document["history"])
     params = dict.fromkeys(document["params"]) | params
@@ -149,18 +155,22 @@ def _check_rounds(model: Model) -> None:
     require(best is None or best < forest.n_rounds, "best_iteration is not one of its rounds")
 
 
-def _decode_forest(document: dict[str, Any]) -> Forest:
+def _decode_forest(document: dict[str, Any], has_vector_leaves: bool) -> Forest:
     """Build the forest from the file's columns of node fields."""
     lists = dict(document["nodes"])
     sizes = decode_vector(document["tree_sizes"], np.int32, "tree_sizes")
     lists["threshold"] = decode_reals(lists["threshold"], "threshold")
+    if has_vector_leaves:
+        lists["value"] = [0] * len(lists["threshold"])
     offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
     columns = {name: decode_vector(lists[name], NODE[name], name) for name in NODE.names or ()}
     is_whole = (sizes > 0).all() and all(len(column) == offsets[-1] for column in columns.values())
     require(is_whole, "tree_sizes does not match the nodes")
     nodes = np.rec.fromarrays(list(columns.values()), dtype=NODE).view(NODE, np.ndarray)
     intercept = decode_vector(document["intercept"], np.float64, "intercept")
-    return Forest(nodes, offsets, intercept, decode_sets(document["sets"]))
+    shape = int((nodes["left"] == -1).sum()), len(intercept)
+    vectors = decode_matrix(document["leaf_vectors"], shape, "leaf_vectors") if has_vector_leaves else None
+    return Forest(nodes, offsets, intercept, decode_sets(document["sets"]), leaf_vectors=vectors)
 
 
 def _check_trees(forest: Forest, n_features: int) -> None:
@@ -186,7 +196,8 @@ def has_finite_sums(forest: Forest) -> bool:
     if vectors is None:
         largest = np.maximum.reduceat(np.abs(forest.nodes["value"]), forest.offsets[:-1])
     else:
-        largest = np.maximum.reduceat(np.maximum(vectors.max(axis=1), -vectors.min(axis=1)), forest.leaf_offsets[:-1])
+        sizes = np.maximum(vectors.max(axis=1, initial=0), -vectors.min(axis=1, initial=0))
+        largest = np.maximum.reduceat(sizes, forest.leaf_offsets[:-1])
     with np.errstate(over="ignore"):
         return bool(np.isfinite(np.abs(forest.intercept).max(initial=0) + largest.sum()))
 

@@ -11,7 +11,10 @@ from gpuboost.trees.forest import Forest
 
 
 def trees_to_dataframe(forest: Forest, schema: Schema) -> Any:
-    """Return a data frame with a row for each node, in the columns of XGBoost's `trees_to_dataframe`."""
+    """Return a data frame with a row for each node, in the columns of XGBoost's `trees_to_dataframe`.
+
+    As there, a vector leaf has a row for each output, and the splits above it have no Target.
+    """
     import pandas as pd
 
     nodes, tree = forest.nodes, forest.tree_of_node
@@ -38,7 +41,14 @@ def trees_to_dataframe(forest: Forest, schema: Schema) -> Any:
         "Cover": nodes["cover"],
         "Category": _list_categories(forest, schema),
     }
-    return pd.DataFrame(columns)
+    frame = pd.DataFrame(columns)
+    if forest.leaf_vectors is None:
+        return frame
+    frame = frame.take(np.repeat(np.arange(len(nodes)), np.where(is_split, 1, forest.n_outputs))).reset_index(drop=True)
+    is_leaf = frame["Yes"].isna().to_numpy()
+    frame["Target"] = pd.arrays.IntegerArray((np.cumsum(is_leaf) - 1) % forest.n_outputs, ~is_leaf)
+    frame.loc[is_leaf, "Gain"] = forest.leaf_vectors.ravel()
+    return frame
 
 
 def _list_thresholds(nodes: np.ndarray, schema: Schema) -> np.ndarray:

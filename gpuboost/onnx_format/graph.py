@@ -48,7 +48,7 @@ class Graph:
         An input is a value's name or a constant array. An attribute is a number, an array for a tensor, or a list of
         integers.
         """
-        names = [value if isinstance(value, str) else self._add_constant(value) for value in inputs]
+        names = [value if isinstance(value, str) else self.add_constant(value) for value in inputs]
         results = [self.new_name(f"{operator}_{len(self._names)}") for _ in range(n_results)]
         domain = ML_DOMAIN if operator in ML_OPERATORS else ""
         node = self.proto.graph.node.add(op_type=operator, domain=domain, input=names, output=results)
@@ -72,7 +72,7 @@ class Graph:
         """Take one column of a matrix, in the shape (n_rows,)."""
         return self.add("Gather", matrix, np.array(index, np.int64), axis=1)
 
-    def _add_constant(self, array: np.ndarray) -> str:
+    def add_constant(self, array: np.ndarray) -> str:
         name = self.new_name(f"constant_{len(self._names)}")
         self.proto.graph.initializer.append(numpy_helper.from_array(array, name))
         return name

@@ -1,18 +1,65 @@
-"""A forest as one TreeEnsemble node, in float64."""
+"""A forest as one TreeEnsemble node, in float64, and a table of its leaves if those are vectors."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper
 
-from gpuboost.onnx_format.graph import Graph
+from gpuboost.onnx_format.graph import ROWS, Graph
 from gpuboost.onnx_format.sets import Conditions
 from gpuboost.trees.forest import Forest
+from gpuboost.utils.arrays import ceil_div
 
 BRANCH_LT, BRANCH_GTE, BRANCH_MEMBER = 1, 2, 6
+GATHERED_VALUES = 1024  # of vector leaves, for each row at once
 
 
 def add_trees(graph: Graph, forest: Forest, conditions: Conditions, features: str) -> str:
-    """Add the sum of the leaves that each row reaches, without the intercept: float64 (n_rows, n_outputs).
+    """Add the sum of the leaves that each row reaches, without the intercept: float64 (n_rows, n_outputs)."""
+    if forest.has_vector_leaves and forest.n_trees:
+        return _add_vector_trees(graph, forest, conditions, features)
+    return _add_ensemble(graph, forest, conditions, features)
+
+
+def _add_vector_trees(graph: Graph, forest: Forest, conditions: Conditions, features: str) -> str:
+    """Store each tree once, although a leaf of TreeEnsemble has a single value.
+
+    Each tree is a target of its own, and yields its leaf's row in a table. A loop (Scan) then looks up and adds a group
+    of trees at a time, which bounds the memory. Row 0 of the table is 0, for the targets that fill the last group.
+    """
+    assert forest.leaf_vectors is not None
+    n_groups = ceil_div(forest.n_trees, max(GATHERED_VALUES // forest.n_outputs, 1))
+    group_size = ceil_div(forest.n_trees, n_groups)
+    numbered = dataclasses.replace(forest.numbered(), intercept=np.zeros(n_groups * group_size))
+    numbered.nodes["value"] += 1
+    leaves = graph.cast(_add_ensemble(graph, numbered, conditions, features), np.int64)
+    groups = graph.add("Reshape", leaves, np.array([0, n_groups, group_size], np.int64))
+    table = graph.add_constant(np.concatenate([np.zeros((1, forest.n_outputs)), forest.leaf_vectors]))
+    first_axis = graph.add_constant(np.zeros(1, np.int64))
+
+    before, group, vectors, total, after = map(graph.new_name, ("before", "group", "vectors", "total", "after"))
+    steps = [
+        helper.make_node("Gather", [table, group], [vectors]),
+        helper.make_node("ReduceSum", [vectors, first_axis], [total], keepdims=0),
+        helper.make_node("Add", [before, total], [after]),
+    ]
+    sums = [
+        helper.make_tensor_value_info(name, TensorProto.DOUBLE, [ROWS, forest.n_outputs]) for name in (before, after)
+    ]
+    group_input = helper.make_tensor_value_info(group, TensorProto.INT64, [group_size, ROWS])
+    body = helper.make_graph(steps, "add_leaves", [sums[0], group_input], [sums[1]])
+    zeros = _repeat_for_rows(graph, np.zeros(forest.n_outputs), features)
+    return graph.add("Scan", zeros, graph.add("Transpose", groups, perm=[1, 2, 0]), body=body, num_scan_inputs=1)
+
+
+def _repeat_for_rows(graph: Graph, constant: np.ndarray, features: str) -> str:
+    n_rows = graph.add("Shape", features, end=1)
+    return graph.add("Expand", constant, graph.add("Concat", n_rows, np.array([len(constant)], np.int64), axis=0))
+
+
+def _add_ensemble(graph: Graph, forest: Forest, conditions: Conditions, features: str) -> str:
+    """`add_trees` for a tree for each output.
 
     TreeEnsemble numbers splits and leaves apart, and each tree needs a split for its root. So the trees of one leaf
     are added up into a constant.
@@ -24,8 +71,7 @@ def add_trees(graph: Graph, forest: Forest, conditions: Conditions, features: st
     lone_leaves, roots = numbers[roots[~is_split[roots]]], roots[is_split[roots]]
     constant = np.bincount(targets[lone_leaves], weights[lone_leaves], forest.n_outputs).astype(np.float64)
     if not len(roots):
-        n_rows = graph.add("Shape", features, end=1)
-        return graph.add("Expand", constant, graph.add("Concat", n_rows, np.array([len(constant)], np.int64), axis=0))
+        return _repeat_for_rows(graph, constant, features)
 
     left = (forest.offsets[forest.tree_of_node] + nodes["left"])[is_split]
     modes, true_goes_right, nan_is_true = _choose_modes(conditions, nodes["default_left"][is_split] == 1)

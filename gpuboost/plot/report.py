@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.analysis.diagnosis.diagnose import diagnose
+from gpuboost.analysis.diagnosis.diagnose import VECTOR_LEAVES, diagnose
 from gpuboost.analysis.diagnosis.result import Diagnosis
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.analysis.explain.dependence import PartialDependence
@@ -25,6 +25,7 @@ from gpuboost.utils.files import write_atomically
 TITLE = "Model report"
 MIN_ROWS, MAX_ROWS = 100, 1000  # to explain
 VISITS = 10**8  # rows times nodes: a large model explains fewer rows
+VALUES_PER_VISIT = 4  # of vector leaves
 N_DEPENDENCES = 4
 NO_OBJECTIVE = "A model does not hold its custom objective. Pass objective=, the function that it was fitted with."
 
@@ -101,8 +102,10 @@ def report(booster: Booster, raw: EvalSet, eval_set: Any, objective: Any) -> Rep
     targets = read_targets(given.X.n_rows, backend, given.y, given.weight, given.qid, given.base_margin, given.groups)
     rows = _choose_rows(booster, given.X, targets)
 
-    if model.params["objective"] == "custom" and objective is None:
-        diagnosis = None
+    diagnosis = None
+    if model.forest.has_vector_leaves:
+        omitted["diagnosis"] = VECTOR_LEAVES
+    elif model.params["objective"] == "custom" and objective is None:
         omitted["diagnosis"] = NO_OBJECTIVE
     else:
         diagnosis = diagnose(model, raw._replace(X=given.X), eval_set, False, objective, booster.device, booster.n_jobs)
@@ -128,5 +131,7 @@ def _choose_rows(booster: Booster, table: Table, targets: Targets) -> Table:
     if targets.weights is not None:
         weights = np.zeros(table.n_rows)
         weights[slice(None) if targets.rows is None else to_host(targets.rows)] = to_host(targets.weights)
-    n_rows = np.clip(VISITS // (len(booster.model.forest.nodes) + 1), MIN_ROWS, MAX_ROWS)
+    forest = booster.model.forest
+    n_values = 0 if forest.leaf_vectors is None else forest.leaf_vectors.size
+    n_rows = np.clip(VISITS // (len(forest.nodes) + n_values // VALUES_PER_VISIT + 1), MIN_ROWS, MAX_ROWS)
     return sample_rows(booster, table, int(n_rows), weights)

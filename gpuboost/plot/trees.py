@@ -24,6 +24,7 @@ def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None 
     """Draw one tree, with its root on the left.
 
     A dashed box stands for a branch, and gives its leaves' range. Cover is a node's fraction of the root's Hessian sum.
+    A vector leaf shows the two outputs that it moves most.
 
     Parameters
     ----------
@@ -57,6 +58,7 @@ def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None 
         return say(prepare(ax, 1.0), "The model has no trees.")
     index = read_integer(index, "index", -forest.n_trees, forest.n_trees - 1) % forest.n_trees
     nodes = forest.nodes[forest.offsets[index] : forest.offsets[index + 1]]
+    values, outputs = _leaf_values(model, index)
     splits = _choose_splits(nodes, MAX_SPLITS if max_depth is None else read_integer(max_depth, "max_depth", 0))
     places = _lay_out(nodes, splits)
     width, height = max(x for x, _ in places.values()) + BOX_WIDTH + 0.02, len(splits) + 1
@@ -66,14 +68,29 @@ def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None 
     ax.set_axis_off()
     size = FONT_SIZE * _scale(ax, width * COLUMN_WIDTH, height * ROW_HEIGHT)
     for node, place in places.items():
-        lines, yes_side = _describe_split(model, nodes, node) if node in splits else (_describe_end(nodes, node), 0)
-        _draw_box(ax, place, lines, size, _box_style(nodes, node, node in splits))
+        if node in splits:
+            lines, yes_side = _describe_split(model, nodes, node)
+        else:
+            lines = _describe_end(nodes, node, values, outputs)
+        _draw_box(ax, place, lines, size, _box_style(nodes, node, node in splits, values))
         for side in (0, 1) if node in splits else ():
             words = ["yes" if side == yes_side else "no", "missing" if nodes["default_left"][node] != side else ""]
             _draw_edge(ax, place, places[nodes["left"][node] + side], words, size)
-    output = output_names(model)[index % forest.n_outputs]
+    output = outputs[0] if len(outputs) == 1 else "all outputs"
     label(ax, title=f"Tree {index}" + (f", {shorten(output)}" if output else ""))
     return ax
+
+
+def _leaf_values(model: Model, index: int) -> tuple[np.ndarray, list[str]]:
+    """Return what each node of a tree adds to the tree's outputs, with 0 for a split, and the outputs' names."""
+    forest, names = model.forest, output_names(model)
+    tree = forest.trees(index, index + 1, forest.intercept)
+    is_leaf = tree.nodes["left"] < 0
+    if tree.leaf_vectors is None:
+        return np.where(is_leaf, tree.nodes["value"], 0)[:, None], [names[index % forest.n_outputs]]
+    values = np.zeros((len(is_leaf), forest.n_outputs))
+    values[is_leaf] = tree.leaf_vectors
+    return values, names
 
 
 def _choose_splits(nodes: np.ndarray, max_depth: int) -> set[int]:
@@ -146,18 +163,22 @@ def _wrap(phrases: list[str]) -> list[str]:
     return lines
 
 
-def _describe_end(nodes: np.ndarray, node: int) -> list[str]:
-    """Return the lines for a leaf, or for a branch that is not opened."""
+def _describe_end(nodes: np.ndarray, node: int, values: np.ndarray, outputs: list[str]) -> list[str]:
+    """Return the lines for a leaf, or for a branch that is not opened. The last two are from `_leaf_values`."""
     if nodes["left"][node] < 0:
-        return [number(nodes["value"][node], "+"), f"leaf, {_cover(nodes, node)}"]
-    values, level = list[float](), np.array([node])
+        lines = [
+            shorten(number(values[node, output], "+") + (f" {outputs[output]}" if len(outputs) > 1 else ""), LINE_WIDTH)
+            for output in np.argsort(-np.abs(values[node]), kind="stable")[:2]
+        ]
+        return [*lines, f"leaf, {_cover(nodes, node)}"]
+    leaves, level = list[int](), np.array([node])
     while len(level):
         lefts = nodes["left"][level]
-        values += nodes["value"][level[lefts < 0]].tolist()
+        leaves += level[lefts < 0].tolist()
         level = np.concatenate([lefts[lefts >= 0], lefts[lefts >= 0] + 1])
     return [
-        f"{number(min(values), '+')} to {number(max(values), '+')}",
-        f"{len(values):,} leaves, {_cover(nodes, node)}",
+        f"{number(values[leaves].min(), '+')} to {number(values[leaves].max(), '+')}",
+        f"{len(leaves):,} leaves, {_cover(nodes, node)}",
     ]
 
 
@@ -165,10 +186,10 @@ def _cover(nodes: np.ndarray, node: int) -> str:
     return f"cover {100 * nodes['cover'][node] / (nodes['cover'][0] or 1):.3g}%"
 
 
-def _box_style(nodes: np.ndarray, node: int, is_open: bool) -> dict[str, Any]:
+def _box_style(nodes: np.ndarray, node: int, is_open: bool, values: np.ndarray) -> dict[str, Any]:
     if nodes["left"][node] >= 0:
         return {"facecolor": "#f3f5f7" if is_open else "white", "edgecolor": GREY, "ls": "-" if is_open else "--"}
-    strength = nodes["value"][node] / (np.abs(nodes["value"][nodes["left"] < 0]).max() or 1)
+    strength = values[node, np.abs(values[node]).argmax()] / (np.abs(values).max() or 1)
     colour = ORANGE if strength > 0 else BLUE
     return {"facecolor": 1 - (1 - np.array(to_rgba(colour))) * (0.06 + 0.4 * abs(strength)), "edgecolor": colour}
 

@@ -62,7 +62,7 @@ class Forest:
     goes left if `default_left` is set.
 
     With *vector leaves*, a round is one tree that adds to every output. Row k of `leaf_vectors` is what the k-th leaf
-    among `nodes` adds, and the nodes' own `value` means nothing.
+    among `nodes` adds, and every node's `value` is 0. A cover is then the mean over the outputs, and a gain the sum.
     """
 
     nodes: np.ndarray  # NODE (n_nodes,)
@@ -92,6 +92,11 @@ class Forest:
     @property
     def trees_per_round(self) -> int:
         return 1 if self.has_vector_leaves else self.n_outputs
+
+    @property
+    def leaf_size(self) -> int:
+        """The number of values in a leaf."""
+        return self.n_outputs if self.has_vector_leaves else 1
 
     @property
     def n_rounds(self) -> int:
@@ -158,6 +163,7 @@ class Forest:
             return Forest(nodes, offsets, intercept, pool_sets(nodes, self.sets.__getitem__), self.adds_in_float32)
         nodes = self.nodes.copy()
         nodes["value"] = node_means(self, self.leaf_vectors[:, output : output + 1])[:, 0]
+        nodes["gain"] /= self.n_outputs
         return Forest(nodes, self.offsets, intercept, self.sets, self.adds_in_float32)
 
     def expanded(self) -> "Forest":
@@ -172,6 +178,7 @@ class Forest:
         sources = self.offsets[trees] + expanded.index_in_tree
         np.take(self.nodes, sources, out=nodes)
         nodes["value"] = node_means(self, self.leaf_vectors)[sources, outputs]
+        nodes["gain"] /= self.n_outputs
         return expanded
 
     def narrowed(self, *more: int) -> tuple["Forest", np.ndarray]:
@@ -208,7 +215,7 @@ def split_levels(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def node_means(forest: Forest, leaf_values: np.ndarray) -> np.ndarray:
     """Extend values of shape (n_leaves, width) to all nodes: a split gets its children's mean, weighted by cover."""
-    covers = forest.nodes["cover"][:, None]
+    covers = forest.nodes["cover"].clip(0)[:, None]
     values = np.empty((len(forest.nodes), leaf_values.shape[1]))
     values[forest.nodes["left"] < 0] = leaf_values
     for splits, lefts in reversed(list(split_levels(forest))):

@@ -23,6 +23,7 @@ from gpuboost.xgboost_format.exporting import export_model, needs_version_3_1
 from gpuboost.xgboost_format.importing import Imported, import_model
 
 NEEDS_3_1 = "needs XGBoost 3.1 or later, or an export with store_labels=False and store_intercepts=False"
+FULL_VECTOR_LEAVES = [3, 5]  # this XGBoost takes them with categories, and computes their SHAP values
 
 
 def to_xgboost(model: Model, **options: Any) -> Any:
@@ -31,7 +32,10 @@ def to_xgboost(model: Model, **options: Any) -> Any:
         import xgboost
     except ImportError as error:
         raise ImportError("to_xgboost needs the package xgboost. Install it, or use save_xgboost.") from error
-    document, version = _export(model, options), [int(part) for part in xgboost.__version__.split(".")[:2]]
+    version = [int(part) for part in xgboost.__version__.split(".")[:2]]
+    if version < FULL_VECTOR_LEAVES:
+        model = dataclasses.replace(model, forest=model.forest.expanded())
+    document = _export(model, options)
     if version < [3, 1] and needs_version_3_1(document["learner"]):
         raise ImportError(f"A model with categories or several intercepts {NEEDS_3_1}.")
     _warn_of_crossing(model, version)

@@ -1,5 +1,6 @@
 """Builds XGBoost's document from a model."""
 
+import dataclasses
 import functools
 import json
 import re
@@ -12,7 +13,7 @@ from gpuboost.data.input.categories import is_text
 from gpuboost.data.input.names import given_names
 from gpuboost.data.input.schema import ZERO
 from gpuboost.model.model import Model
-from gpuboost.trees.forest import NODE, Forest
+from gpuboost.trees.forest import NODE, Forest, node_means
 from gpuboost.xgboost_format.attributes import write_extras
 from gpuboost.xgboost_format.codes import assign_codes, read_listed, write_container
 from gpuboost.xgboost_format.conventions import GAIN_FACTOR, VERSION
@@ -44,7 +45,10 @@ def export_model(
     """
     if not allow_merging:
         check_resolution(model)
-    if np.abs(np.append(model.forest.nodes["value"], model.forest.intercept)).max() > LARGEST:
+    if model.forest.n_outputs == 1 or not model.forest.n_trees:  # neither has vector leaves in XGBoost
+        model = dataclasses.replace(model, forest=model.forest.expanded())
+    values = model.forest.nodes["value"] if model.forest.leaf_vectors is None else model.forest.leaf_vectors
+    if max(np.abs(values).max(initial=0), np.abs(model.forest.intercept).max()) > LARGEST:
         raise ValueError("The model's values are too large for XGBoost's float32. Rescale y and fit again.")
     params, n_outputs = model.params, model.forest.n_outputs
     codes, listed = assign_codes(model, read_listed(categories, model.names))
@@ -65,8 +69,8 @@ def export_model(
     ensemble: Document = {
         "cats": write_container(listed if store_labels else {}, model.n_features),
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.n_trees)},
-        "iteration_indptr": list(range(0, forest.n_trees + 1, n_outputs)),
-        "tree_info": list(range(n_outputs)) * forest.n_rounds,
+        "iteration_indptr": list(range(0, forest.n_trees + 1, forest.trees_per_round)),
+        "tree_info": list(range(forest.trees_per_round)) * forest.n_rounds,
         "trees": _write_trees(forest, codes, model, is_sparse_fit if missing_as_zero is None else missing_as_zero),
     }
     learner = {
@@ -123,6 +127,10 @@ def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
     """Add an amount for each output to the trees of the first round, which is made if there is none."""
     if not amounts.any():
         return forest
+    if forest.leaf_vectors is not None:
+        vectors = forest.leaf_vectors.copy()
+        vectors[: forest.leaf_offsets[1]] += amounts
+        return dataclasses.replace(forest, leaf_vectors=vectors)
     nodes, offsets = forest.nodes.copy(), forest.offsets
     if not forest.n_trees:
         nodes, offsets = np.zeros(len(amounts), NODE), np.arange(len(amounts) + 1)
@@ -133,12 +141,14 @@ def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
 
 def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, missing_as_zero: bool) -> list[Document]:
     """Return each tree as a dict of XGBoost's arrays, which are computed for all trees at once and then sliced."""
-    (nodes, is_swapped), learning_rate = _swap_missing_left(forest), model.params["learning_rate"]
+    (order, is_swapped), learning_rate = _swap_missing_left(forest), model.params["learning_rate"]
+    nodes = forest.nodes[order]
     default_left = _sends_zero_left(nodes, forest, model) if missing_as_zero else nodes["default_left"]
     is_split, left = nodes["left"] >= 0, np.ascontiguousarray(nodes["left"])
     children = (forest.offsets[forest.tree_of_node] + left)[is_split]
     parents = np.full(len(nodes), NO_PARENT, np.int32)
     parents[children] = parents[children + 1] = forest.index_in_tree[is_split]
+    covers = nodes["cover"] * forest.leaf_size  # XGBoost sums them over a vector leaf's outputs
     columns = {
         "base_weights": narrow(np.where(is_split, nodes["value"] / learning_rate, nodes["value"])),
         "default_left": (default_left ^ is_swapped).astype(np.uint8),
@@ -149,8 +159,10 @@ def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, mis
         "split_conditions": np.where(is_split, narrow_thresholds(nodes["threshold"]), narrow(nodes["value"])),
         "split_indices": nodes["feature"].clip(0),
         "split_type": (nodes["set"] >= 0).astype(np.uint8),
-        "sum_hessian": narrow(_positive_covers(nodes["cover"], np.flatnonzero(is_split), children)),
+        "sum_hessian": narrow(_positive_covers(covers, np.flatnonzero(is_split), children)),
     }
+    if forest.leaf_vectors is not None:
+        columns |= _vector_columns(forest, order, columns, learning_rate)
 
     @functools.cache
     def right_codes(feature: int, index: int, is_inverse: bool) -> np.ndarray:
@@ -161,14 +173,38 @@ def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, mis
         keys = (column[span][set_splits].tolist() for column in (nodes["feature"], nodes["set"], is_swapped))
         return _write_sets(set_splits, list(map(right_codes, *keys)))
 
-    shape = {"num_deleted": "0", "num_feature": str(model.n_features), "size_leaf_vector": "1"}
+    def write_leaves(span: slice) -> Document:
+        if not forest.has_vector_leaves:
+            return {}
+        return {"leaf_weights": columns["base_weights"][span][~is_split[span]].ravel()}
+
+    shape = {"num_deleted": "0", "num_feature": str(model.n_features), "size_leaf_vector": str(forest.leaf_size)}
     no_sets = _write_sets(np.empty(0, int), [])
     return [
-        {name: column[span] for name, column in columns.items()}
+        {name: column[span].ravel() for name, column in columns.items()}
+        | write_leaves(span)
         | (write_sets(span) if forest.sets else no_sets)
         | {"id": tree, "tree_param": shape | {"num_nodes": str(span.stop - span.start)}}
         for tree, span in enumerate(map(slice, forest.offsets[:-1].tolist(), forest.offsets[1:].tolist()))
     ]
+
+
+def _vector_columns(forest: Forest, order: np.ndarray | slice, columns: Document, learning_rate: float) -> Document:
+    """Return the columns that differ in a tree with vector leaves, for the nodes in `order`.
+
+    A leaf's right child is its row of `leaf_weights`. Older versions of XGBoost read its `base_weights` instead.
+    """
+    assert forest.leaf_vectors is not None
+    is_split = columns["left_children"] >= 0
+    weights = node_means(forest, forest.leaf_vectors)[order]
+    weights[is_split] /= learning_rate
+    leaf_rows = np.cumsum(~is_split) - 1 - forest.leaf_offsets[forest.tree_of_node]
+    return {
+        "base_weights": narrow(weights),
+        "parents": np.where(columns["parents"] == NO_PARENT, np.int32(-1), columns["parents"]),
+        "right_children": np.where(is_split, columns["right_children"], leaf_rows).astype(np.int32),
+        "split_conditions": np.where(is_split, columns["split_conditions"], np.float32(0)),
+    }
 
 
 def _write_sets(set_splits: np.ndarray, sets: list[np.ndarray]) -> Document:
@@ -182,18 +218,18 @@ def _write_sets(set_splits: np.ndarray, sets: list[np.ndarray]) -> Document:
     }
 
 
-def _swap_missing_left(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
+def _swap_missing_left(forest: Forest) -> tuple[np.ndarray | slice, np.ndarray]:
     """Swap the children of categorical splits whose missing values go right, as XGBoost sends unknown codes left.
 
-    Returns the nodes, and which of them were swapped.
+    Returns the new order of the nodes, and which of them were swapped.
     """
     nodes = forest.nodes
     is_swapped = (nodes["set"] >= 0) & (nodes["default_left"] == 0)
     if not is_swapped.any():
-        return nodes, is_swapped
+        return slice(None), is_swapped
     order, lefts = np.arange(len(nodes)), (forest.offsets[forest.tree_of_node] + nodes["left"])[is_swapped]
     order[lefts], order[lefts + 1] = lefts + 1, lefts
-    return nodes[order], is_swapped[order]
+    return order, is_swapped[order]
 
 
 def _positive_covers(covers: np.ndarray, splits: np.ndarray, lefts: np.ndarray) -> np.ndarray:

@@ -78,6 +78,8 @@ def import_model(document: Document, config: Document | None = None, categories:
         declared = [feature for feature, kind in enumerate(types) if kind == "c"]
         forest, by_feature = attach_sets(trees, nodes, intercept, listed, declared, names)
         rate, stated_rate = _recover_rate(forest, weights), known.get("learning_rate", DEFAULT_RATE)
+        if forest.has_vector_leaves:
+            forest.nodes["value"] = 0  # they served only to recover the rate
         params |= {
             "n_estimators": forest.n_rounds,
             "learning_rate": rate if rate and stated_rate == DEFAULT_RATE else stated_rate,  # a loaded booster forgets

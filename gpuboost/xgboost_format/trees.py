@@ -19,11 +19,12 @@ class DocumentTrees:
     """The trees of a document, checked and joined into flat arrays.
 
     `order` lists the nodes that can be reached, tree by tree and breadth-first. The trees of each round are in the
-    order of their outputs.
+    order of their outputs. If all have vector leaves, `leaf_vectors` has those, and the nodes have the first output's
+    values.
     """
 
     def __init__(self, ensemble: Document, n_outputs: int) -> None:
-        self.trees = _order_trees(ensemble, n_outputs)
+        self.trees, vectors = _order_trees(ensemble, n_outputs)
         self.sizes = [len(tree["left_children"]) for tree in self.trees]
         require(all(self.sizes), "a tree has no nodes")
         self.starts = np.cumsum([0, *self.sizes])
@@ -38,6 +39,10 @@ class DocumentTrees:
         self.order = reached[np.argsort(tree_of_node[reached], kind="stable")]
         self.tree_of_node = tree_of_node[self.order]
         self.offsets = np.searchsorted(self.tree_of_node, np.arange(len(self.trees) + 1))
+        self.leaf_vectors = None
+        if vectors is not None:
+            leaf_numbers = np.cumsum(~self.is_split) - 1
+            self.leaf_vectors = vectors[leaf_numbers[self.order[~self.is_split[self.order]]]].astype(np.float64)
 
     def _join(self, name: str, dtype: Any) -> np.ndarray:
         """Concatenate one field of all trees."""
@@ -104,44 +109,62 @@ def _read_vector(values: Any, dtype: Any, name: str) -> np.ndarray:
     return array.astype(dtype, copy=False)
 
 
-def _order_trees(ensemble: Document, n_outputs: int) -> list[Document]:
-    """Sort the trees by round and then by output. A tree with vector leaves becomes one for each output."""
+def _order_trees(ensemble: Document, n_outputs: int) -> tuple[list[Document], np.ndarray | None]:
+    """Return trees with one output each, sorted by round and then by output, and any vector leaves that stay so.
+
+    Where all trees have vector leaves, each is given as its first output's. Where only some do, each of those becomes
+    a tree for each output.
+    """
     trees, outputs = ensemble["trees"], _read_vector(ensemble["tree_info"], np.int64, "tree_info").tolist()
     require(len(trees) == len(outputs) == int(ensemble["gbtree_model_param"]["num_trees"]), "it lacks some trees")
+    require(all(0 <= output < n_outputs for output in outputs), "tree_info is out of range")
+    vectors = [_read_leaf_vectors(tree, n_outputs) for tree in trees]
+    whole = [values for values in vectors if values is not None]
+    if trees and len(whole) == len(trees):
+        return [_one_output(tree, values, 0, 1) for tree, values in zip(trees, whole, strict=True)], np.concatenate(
+            whole
+        )
     by_output: list[list[Document]] = [[] for _ in range(n_outputs)]
-    for tree, output in zip(trees, outputs, strict=True):
-        require(0 <= output < n_outputs, "tree_info is out of range")
-        if int(tree["tree_param"]["size_leaf_vector"]) > 1:
-            for of_output, part in zip(by_output, _separate_outputs(tree, n_outputs), strict=True):
-                of_output.append(part)
+    for tree, output, values in zip(trees, outputs, vectors, strict=True):
+        if values is not None:
+            for part, of_output in enumerate(by_output):
+                of_output.append(_one_output(tree, values, part, n_outputs))
         else:
             by_output[output].append(tree)
     require(len(set(map(len, by_output))) == 1, "its last round is incomplete")
-    return [tree for trees_of_round in zip(*by_output, strict=True) for tree in trees_of_round]
+    return [tree for trees_of_round in zip(*by_output, strict=True) for tree in trees_of_round], None
 
 
-def _separate_outputs(tree: Document, n_outputs: int) -> list[Document]:
-    """Turn a tree with vector leaves into one for each output.
+def _read_leaf_vectors(tree: Document, n_outputs: int) -> np.ndarray | None:
+    """Return a tree's vector leaves in the order of its nodes, as float32 (n_leaves, n_outputs), or None."""
+    if (size := int(tree["tree_param"]["size_leaf_vector"])) <= 1:
+        return None
+    require(size == n_outputs, "size_leaf_vector does not match the outputs")
+    leaves = np.flatnonzero(_read_vector(tree["left_children"], np.int64, "left_children") == -1)
+    name = "leaf_weights" if "leaf_weights" in tree else "base_weights"
+    rows = (
+        _read_vector(tree["right_children"], np.int64, "right_children")[leaves] if "leaf_weights" in tree else leaves
+    )
+    values = _read_vector(tree[name], np.float32, name).reshape(-1, n_outputs)
+    require(((rows >= 0) & (rows < len(values))).all(), f"{name} does not match the leaves")
+    return values[rows]
 
-    They divide its gains and covers, which files have since XGBoost 3.2.
+
+def _one_output(tree: Document, vectors: np.ndarray, output: int, n_parts: int) -> Document:
+    """Return one output of a tree with vector leaves as an ordinary tree.
+
+    It has the outputs' mean cover, and one of `n_parts` equal parts of the gain. Files have those since XGBoost 3.2.
     """
     is_leaf = np.asarray(tree["left_children"]) == -1
-    weights = np.array(tree["base_weights"], np.float32).reshape(-1, n_outputs)
-    values = np.repeat(np.asarray(tree["split_conditions"], np.float32)[:, None], n_outputs, axis=1)
-    if "leaf_weights" in tree:
-        places = np.asarray(tree["right_children"])[is_leaf]
-        values[is_leaf] = np.reshape(tree["leaf_weights"], (-1, n_outputs))[places]
-    else:
-        values[is_leaf] = weights[is_leaf]
-    shared = {
+    conditions = np.array(tree["split_conditions"], np.float32)
+    conditions[is_leaf] = vectors[:, output]
+    return tree | {
+        "split_conditions": conditions,
+        "base_weights": tree["base_weights"][output :: vectors.shape[1]][: len(is_leaf)],
         "lacks_covers": "sum_hessian" not in tree,
-        "sum_hessian": np.divide(tree.get("sum_hessian", np.where(is_leaf, n_outputs, 0)), n_outputs),
-        "loss_changes": np.divide(tree.get("loss_changes", np.zeros(len(is_leaf))), n_outputs),
+        "sum_hessian": np.divide(tree["sum_hessian"], vectors.shape[1]) if "sum_hessian" in tree else is_leaf * 1.0,
+        "loss_changes": np.divide(tree.get("loss_changes", np.zeros(len(is_leaf))), n_parts),
     }
-    return [
-        tree | shared | {"split_conditions": values[:, output], "base_weights": weights[: len(is_leaf), output]}
-        for output in range(n_outputs)
-    ]
 
 
 def attach_sets(
@@ -184,7 +207,8 @@ def attach_sets(
         return CategorySet.of(np.isin(codes[features[split]], right_codes[split], kind="table"), False)
 
     nodes["set"][set_splits] = np.arange(len(set_splits))
-    return Forest(nodes, trees.offsets, intercept, pool_sets(nodes, make_set)), categories
+    sets = pool_sets(nodes, make_set)
+    return Forest(nodes, trees.offsets, intercept, sets, leaf_vectors=trees.leaf_vectors), categories
 
 
 def _assume_codes(used: np.ndarray, missing_go_left: bool) -> np.ndarray:

@@ -11,6 +11,7 @@ from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRegressor, tr
 from gpuboost.data.input.schema import Schema
 from gpuboost.objectives import OBJECTIVES
 from gpuboost.trees.forest import NODE, CategorySet, Forest, pool_sets
+from tests.support import vector_leaves
 from tests.support.helpers import make_table
 
 onnx = pytest.importorskip("onnx")
@@ -397,3 +398,15 @@ def test_without_onnx_the_error_says_what_to_install(monkeypatch):
 
     with pytest.raises(ImportError, match="to_onnx needs the package onnx"):
         model.to_onnx()
+
+
+@pytest.mark.parametrize(("n_outputs", "n_trees"), [(3, 0), (3, 1), (3, 5), (500, 5), (1100, 2)])
+def test_vector_leaves_store_each_tree_once(n_outputs, n_trees):
+    booster, rows = vector_leaves.vector_booster(n_outputs, n_trees), vector_leaves.X.astype(np.float64)
+
+    proto = booster.to_onnx()
+
+    roots = [field.ints for node in proto.graph.node for field in node.attribute if field.name == "tree_roots"]
+    assert sum(map(len, roots)) == n_trees
+    assert_close(run(proto, rows)[0], booster.predict(rows))
+    assert run(proto, rows[:0])[0].shape == (0, n_outputs)

@@ -9,7 +9,6 @@ import numpy as np
 
 from gpuboost.analysis.complexity.measure import measure
 from gpuboost.analysis.display import Displayed, Listing
-from gpuboost.analysis.rules.boxes import trees_of_output
 from gpuboost.analysis.rules.table import output_keys
 from gpuboost.backends import select_backend
 from gpuboost.model.model import Model
@@ -99,7 +98,7 @@ def complexity(model: Model, max_depth: Any, anchor: Any, missing: Any, n_jobs: 
     found = np.zeros((3, forest.n_outputs))
     with backend.active():
         for output in range(forest.n_outputs):
-            trees = trees_of_output(forest, output)
+            trees = forest.for_output(output)
             if len(trees.nodes) > trees.n_trees:
                 matters = missing and not _missing_acts_as_a_number(trees)
                 found[:, output] = measure(trees, model.categories, depth, is_anchored_high, matters, backend)
@@ -130,7 +129,8 @@ def _learnt_missing_features(forest: Forest) -> np.ndarray:
     splits = np.flatnonzero(nodes["left"] >= 0)
     lefts = forest.offsets[trees[splits]] + nodes["left"][splits]
     goes_right = 1 - nodes["default_left"][splits]
-    is_grown = np.bincount(trees[(nodes["left"] < 0) & (nodes["value"] != 0)], minlength=forest.n_trees) > 1
+    has_value = (nodes["left"] < 0) & ((nodes["value"] != 0) | forest.has_vector_leaves)
+    is_grown = np.bincount(trees[has_value], minlength=forest.n_trees) > 1
     goes_lighter = nodes["cover"][lefts + goes_right] < nodes["cover"][lefts + 1 - goes_right]
     shows = (goes_lighter & is_grown[trees[splits]]) | (nodes["threshold"][splits] == -np.inf)
     features = np.unique(nodes["feature"][splits[shows]])

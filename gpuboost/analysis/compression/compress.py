@@ -51,7 +51,7 @@ def compress(
     _check(model, tolerance, max_rules)
     rows, sets = encode_rows(model, given), encode_eval_sets(model, eval_set)
     backend = choose_backend(rows.X, device, n_jobs)
-    n_leaves = int((model.forest.nodes["left"] < 0).sum())
+    n_leaves = int((model.forest.nodes["left"] < 0).sum()) * model.forest.leaf_size  # a rule has only one output
     max_rules = MAX_RULES * model.forest.n_outputs if max_rules is None else max_rules
     with backend.active(), explaining_memory(backend, "Lower max_rules, or use fewer rows."):
         rows = with_class_weights(model, rows, backend)

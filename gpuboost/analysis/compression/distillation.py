@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.analysis.compression.samples import Sample
 from gpuboost.analysis.lasso.node_rows import NodeRows, fill_covers
 from gpuboost.analysis.lasso.solver import Lasso, Offer
-from gpuboost.analysis.rules.boxes import Boxes, trees_of_output
+from gpuboost.analysis.rules.boxes import Boxes
 from gpuboost.analysis.rules.paths import node_boxes
 from gpuboost.data.input.schema import Schema
 from gpuboost.data.reductions import sum_lines
@@ -66,8 +66,9 @@ class Student:
         self._lassos: list[Lasso] = []
         self._pricers: list[_Pricer] = []
         for output in range(len(targets)):
-            rows = NodeRows(trees_of_output(forest, output), self._table, backend)
-            boxes = box_of_node[forest.tree_of_node % len(targets) == output]
+            if output < forest.trees_per_round:  # with vector leaves, all outputs share the first one's nodes
+                rows = NodeRows(forest.for_output(output), self._table, backend)
+                boxes = box_of_node[forest.tree_of_node % forest.trees_per_round == output]
             self._pricers.append(_Pricer(rows, boxes, self._boxes.sizes, signs, weights[output]))
             self._lassos.append(Lasso(targets[output], weights[output], rows.mark, backend))
 

@@ -41,7 +41,7 @@ def seen_weight(model: Model, sample: Sample) -> float:
     sample = sample.thinned(WEIGHED_ROWS)
     margins = sample.margins(forest.rounds(0, max(forest.n_rounds - 1, 0)), sample.table(model))
     hessian = float(sum_lines((sample.derivatives(margins)[1] * sample.weights).reshape(-1), sample.backend))
-    cover = math.fsum(forest.nodes["cover"][forest.offsets[-1 - forest.n_outputs : -1]])
+    cover = math.fsum(forest.nodes["cover"][forest.offsets[-1 - forest.trees_per_round : -1]]) * forest.leaf_size
     drawn = params["subsample"] if params["sampling_method"] == "uniform" else 1
     return cover / drawn / hessian * sample.total_weight if cover > 0 and hessian > 0 else math.inf
 

@@ -151,7 +151,7 @@ def _average(
         for index, (point, rounds) in enumerate(zip(points, changes, strict=True)):
             is_few = rounds.sum() * (2 * walks + COPYING_WALKS * len(forest.nodes)) < walks * len(rounds)
             if index and is_few:
-                walked = take_trees(forest, rounds.repeat(n_outputs), n_outputs)
+                walked = take_trees(forest, rounds.repeat(forest.trees_per_round), n_outputs)
                 before = xp.zeros(margins.shape, np.float64)
                 backend.predict(values, walked, before)
                 margins -= before
@@ -174,7 +174,7 @@ def _changing_rounds(forest: Forest, features: list[int], axes: list[np.ndarray]
     changes = np.zeros((indices.shape[1], forest.n_rounds), bool)
     for feature, axis, index in zip(features, axes, indices, strict=True):
         is_on_feature = (forest.nodes["feature"] == feature) & (forest.nodes["left"] >= 0)
-        splits, rounds = forest.nodes[is_on_feature], forest.tree_of_node[is_on_feature] // forest.n_outputs
+        splits, rounds = forest.nodes[is_on_feature], forest.tree_of_node[is_on_feature] // forest.trees_per_round
         for point in np.flatnonzero(np.diff(index)) + 1:
             low, high = np.sort(axis[index[point - 1 : point + 1]])
             is_between = (low < splits["threshold"]) & (splits["threshold"] <= high)

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from gpuboost.analysis.explain.vector_shap import Group, VectorPlan, add_group
 from gpuboost.backends.casting import copy_exactly
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import take_columns
@@ -44,11 +45,15 @@ def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_mar
     with_interactions = kind == "interactions"
     n_outputs = forest.n_outputs
     width = table.values.shape[1] + 1
-    plan = forest.derived("shap", lambda: _Plan(forest))
+    plan = forest.derived("shap", lambda: VectorPlan(forest) if forest.has_vector_leaves else _Plan(forest))
     is_small = len(forest.nodes) <= KEPT_NODES
     n_used = len(plan.used)
     shape = (n_outputs, width, width) if with_interactions else (n_outputs, width)
     cells = (n_outputs, n_used, n_used) if with_interactions else (n_outputs, n_used)
+
+    def kept_programs() -> list[ShapProgram | Group]:
+        with backend.active():  # its end waits, since other threads will read them on other streams
+            return list(plan.programs(kind, backend))
 
     def write(rows: slice, block: Array, results: Array) -> None:
         results[...] = 0
@@ -56,8 +61,12 @@ def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_mar
             used = backend.put(plan.used)
             tiles = _tile(take_columns(block, used), backend)
             sums = xp.zeros((len(tiles), *cells, tiles.shape[2]), np.float64)
-            for program in plan.cached_programs(kind, backend) if is_small else plan.programs(kind, backend):
-                backend.add_shap(tiles, program, sums, with_interactions)
+            key = "shap", kind, backend.name
+            for program in forest.derived(key, kept_programs) if is_small else plan.programs(kind, backend):
+                if isinstance(program, Group):
+                    add_group(tiles, program, sums, backend)
+                else:
+                    backend.add_shap(tiles, program, sums, with_interactions)
             layout = tiles.shape[2], n_outputs, used, len(used), width
             grid = Grid(len(block), n_outputs, cost=math.prod(cells[1:]))
             backend.each(scatter_interactions if with_interactions else scatter_values, grid, sums, *layout, results)
@@ -96,7 +105,6 @@ class _Plan:
         n_outputs = forest.n_outputs
         firsts = np.flatnonzero(np.diff(forest.offsets[:-1] // GROUP_NODES, prepend=-1)).tolist()
         self.traversals: list[Traversal] = []
-        self._cache: dict[tuple[Kind, str], list[ShapProgram]] = {}
         self.means = np.zeros(n_outputs)
         self.term_bound = 0.0
         for first, stop in itertools.pairwise([*firsts, forest.n_trees]):
@@ -108,13 +116,6 @@ class _Plan:
             if len(traversal.steps):
                 self.traversals.append(traversal)
         self.depth = max((int(traversal.edges["depth"].max()) for traversal in self.traversals), default=0)
-
-    def cached_programs(self, kind: Kind, backend: Backend) -> list[ShapProgram]:
-        if (kind, backend.name) not in self._cache:
-            with backend.active():  # its end waits, since other threads will read them on other streams
-                programs = list(self.programs(kind, backend))
-            self._cache[kind, backend.name] = programs
-        return self._cache[kind, backend.name]
 
     def programs(self, kind: Kind, backend: Backend) -> Iterator[ShapProgram]:
         """Yield the traversals with their tables, on the backend's device."""

@@ -67,15 +67,14 @@ class Boxes:
 
 
 def take_trees(forest: Forest, trees: np.ndarray | slice, n_outputs: int) -> Forest:
-    """Return a forest of some trees, which add to `n_outputs` outputs in turn, with an intercept of 0."""
+    """Return a forest of some trees, which add to `n_outputs` outputs, with an intercept of 0."""
     starts, sizes = forest.offsets[:-1][trees], np.diff(forest.offsets)[trees]
     offsets = np.append(0, np.cumsum(sizes))
-    nodes = forest.nodes.take(np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes))
-    return Forest(nodes, offsets, np.zeros(n_outputs), pool_sets(nodes, forest.sets.__getitem__))
-
-
-def trees_of_output(forest: Forest, output: int) -> Forest:
-    return take_trees(forest, slice(output, None, forest.n_outputs), 1)
+    taken = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
+    nodes, vectors = forest.nodes.take(taken), forest.leaf_vectors
+    if vectors is not None:
+        vectors = vectors[forest.leaf_numbers[taken[nodes["left"] < 0]]]
+    return Forest(nodes, offsets, np.zeros(n_outputs), pool_sets(nodes, forest.sets.__getitem__), leaf_vectors=vectors)
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,7 @@ from gpuboost.analysis.rules.boxes import Boxes, distinct_rows
 from gpuboost.analysis.rules.conditions import MISSING_MARK, Condition, ConditionReader, join_conditions
 from gpuboost.analysis.rules.paths import node_boxes
 from gpuboost.model.model import Model
+from gpuboost.trees.forest import Forest
 
 SHOWN_RULES = 40
 ENTRY = np.dtype([("box", "i8"), ("output", "i8"), ("weight", "f8"), ("share", "f8")])
@@ -140,12 +141,12 @@ def rules(model: Model) -> Rules:
     """Merge the leaves that have the same box and output, and sort them by their effect's standard deviation."""
     forest = model.forest
     boxes, box_of_node = node_boxes(forest, model.categories)
-    leaves = np.flatnonzero((forest.nodes["left"] < 0) & (forest.nodes["value"] != 0))
-    trees = forest.tree_of_node[leaves]
-    distinct, index = distinct_rows(np.column_stack([box_of_node[leaves], trees % forest.n_outputs]))
+    leaves, outputs, values = _nonzero_values(forest)
+    roots = forest.offsets[forest.tree_of_node[leaves]]
+    distinct, index = distinct_rows(np.column_stack([box_of_node[leaves], outputs]))
     weights, covers, root_covers = (
-        np.bincount(index, forest.nodes[name][nodes], len(distinct))
-        for name, nodes in (("value", leaves), ("cover", leaves), ("cover", forest.offsets[trees]))
+        np.bincount(index, terms, len(distinct))
+        for terms in (values, forest.nodes["cover"][leaves], forest.nodes["cover"][roots])
     )
     fractions = np.clip(covers / np.where(root_covers > 0, root_covers, math.inf), 0, 1)
     entries = np.rec.fromarrays([*distinct.T, weights, fractions], dtype=ENTRY).view(ENTRY, np.ndarray)
@@ -159,6 +160,16 @@ def rules(model: Model) -> Rules:
         boxes,
         ConditionReader(boxes, model.schema),
     )
+
+
+def _nonzero_values(forest: Forest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """List what the leaves add, where that is not 0. Return each entry's node, output and value."""
+    leaves = np.flatnonzero(forest.nodes["left"] < 0)
+    if forest.leaf_vectors is not None:
+        numbers, outputs = np.nonzero(forest.leaf_vectors)
+        return leaves[numbers], outputs, forest.leaf_vectors[numbers, outputs]
+    leaves = leaves[forest.nodes["value"][leaves] != 0]
+    return leaves, forest.tree_of_node[leaves] % forest.n_outputs, forest.nodes["value"][leaves]
 
 
 def output_keys(model: Model) -> list[Any]:

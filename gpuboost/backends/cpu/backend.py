@@ -17,13 +17,15 @@ from gpuboost.backends.cpu.runtime.each import run_kernel
 from gpuboost.backends.cpu.runtime.memory import Strided, read_only
 from gpuboost.backends.cpu.runtime.threads import run_spans
 from gpuboost.backends.cpu.sparse.column_choice import list_skewed_columns, presort_wide_features
+from gpuboost.backends.cpu.vector_leaves import LeafSums, cut_into_strips
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
 from gpuboost.backends.sparse_matrix import SparseMatrix
-from gpuboost.backends.vector_leaves import add_leaf_vectors
 from gpuboost.trees.forest import Forest, Packed, pack
 from gpuboost.trees.shap_program import ShapProgram
 from gpuboost.utils.arrays import Array, on_gpu, to_host
+
+OUTPUTS_PER_WALK = 64  # adding this many values of a vector leaf takes about as long as finding a deep leaf
 
 count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and container quotas, and is slow
 
@@ -112,9 +114,6 @@ class CpuBackend:
     def predict(
         self, block: Array, forest: Forest, margins: Array, trace: Array | None = None, trees: range | None = None
     ) -> None:
-        if forest.has_vector_leaves:
-            add_leaf_vectors(self, block, forest, margins, trace, range(forest.n_trees) if trees is None else trees)
-            return
         n_rows, width = block.shape
         dtype = block.dtype
         packed, used, slots = forest.derived((self.name, dtype, width), lambda: _pack_used(forest, width, dtype))
@@ -129,10 +128,16 @@ class CpuBackend:
         else:
             kernel, n_cells = functools.partial(predict.predict, Strided.of(block), used), n_rows * len(used)
 
-        def span(start: int, stop: int) -> None:
-            kernel(start, stop, packed, predict.Walk.of(packed, margins, trace, (stop - start, len(used)), dtype))
+        leaf_size = forest.leaf_size
+        strips = forest.derived("strips", lambda: cut_into_strips(forest)) if forest.has_vector_leaves else None
 
-        run_spans(span, n_rows, n_cells // max(n_rows, 1) + len(packed.roots) + 1, self.n_threads)
+        def span(start: int, stop: int) -> None:
+            walk = predict.Walk.of(packed, margins, trace, (stop - start, len(used)), dtype, leaf_size)
+            panel_rows = min(len(walk.panel) * predict.BLOCK_ROWS, stop - start)
+            kernel(start, stop, packed, walk, None if strips is None else LeafSums.of(*strips, panel_rows))
+
+        n_walks = len(packed.roots) * (1 + leaf_size // OUTPUTS_PER_WALK)
+        run_spans(span, n_rows, n_cells // max(n_rows, 1) + n_walks + 1, self.n_threads)
 
     def add_shap(self, tiles: np.ndarray, program: ShapProgram, sums: np.ndarray, with_interactions: bool) -> None:
         lanes = tiles.shape[2]

@@ -14,10 +14,10 @@ from gpuboost.backends.cuda.gpu import MAX_GRID_LINES, get_gpu, launch
 from gpuboost.backends.cuda.grower import CudaGrower
 from gpuboost.backends.cuda.prediction import Predictor
 from gpuboost.backends.cuda.structs import constant
+from gpuboost.backends.cuda.vector_leaves import add_leaf_vectors
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
 from gpuboost.backends.sparse_matrix import SparseMatrix
-from gpuboost.backends.vector_leaves import add_leaf_vectors
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.shap_program import ShapProgram
 from gpuboost.utils.arrays import Array, ceil_div
@@ -129,9 +129,11 @@ class CudaBackend:
         self, block: Array, forest: Forest, margins: Array, trace: Array | None = None, trees: range | None = None
     ) -> None:
         trees = range(forest.n_trees) if trees is None else trees
+        if not trees or not len(margins):
+            return
         if forest.has_vector_leaves:
             add_leaf_vectors(self, block, forest, margins, trace, trees)
-        elif trees and len(margins):
+        else:
             predictor = forest.derived((self.name, block.dtype), lambda: Predictor(forest, block.dtype, self.gpu))
             predictor.predict(block, trees, margins, trace)
 

@@ -322,7 +322,7 @@ class Booster:
             if not matrix.num_row():
                 return EmptyDataUpdater(matrix, categories, start, settings, gradients)
             return GrowUpdater(matrix, categories, start, settings, gradients, self._fitted is None, n_expected)
-        old_trees = self._old_trees or start.forest
+        old_trees = self._old_trees or start.forest.expanded()  # the updaters give a leaf one value
         if self._old_trees is None:
             start = dataclasses.replace(start, forest=old_trees.trees(0, 0, old_trees.intercept))
         if not old_trees.n_trees:

@@ -1,6 +1,7 @@
 """Prints trees in XGBoost's text, JSON and Graphviz notations. Nodes have the numbers that `apply` gives."""
 
 import functools
+import itertools
 import json
 import math
 import os
@@ -17,6 +18,7 @@ from gpuboost.xgboost_format.conventions import GAIN_FACTOR
 from gpuboost.xgboost_format.thresholds import narrow, narrow_thresholds
 
 FEATURE_TYPES = ("q", "float", "int", "i", "c")
+MAX_SHOWN_VALUES = 3  # of a vector leaf, except in JSON
 FeatureMap = str | os.PathLike[str]
 
 
@@ -58,7 +60,7 @@ def dump_trees(
     names, kinds = describe_features(model, fmap, feature_types)
     if style == "dot":  # which rounds no threshold
         kinds = [kind.replace("int", "q") for kind in kinds]
-    trees = _list_nodes(model, names, kinds, with_stats, categories)
+    trees = _list_nodes(model, names, kinds, with_stats, categories, is_abridged=style != "json")
     if style == "dot":
         return [_as_dot(nodes, json.loads(options or "{}")) for nodes in trees]
     return list(map(_as_text if style == "text" else _as_json, trees))
@@ -89,17 +91,19 @@ def describe_features(model: Model, fmap: FeatureMap, types: Sequence[str] | Non
 
 
 def _list_nodes(
-    model: Model, names: list[str], kinds: list[str], with_stats: bool, categories: Any
+    model: Model, names: list[str], kinds: list[str], with_stats: bool, categories: Any, is_abridged: bool
 ) -> Iterator[list[Node]]:
     """Yield the nodes of each tree."""
     forest, (codes, _) = model.forest, assign_codes(model, read_listed(categories, model.names))
 
-    def describe(index: int, fields: tuple[Any, ...]) -> Node:
+    def describe(index: int, fields: tuple[Any, ...], leaf_number: int) -> Node:
         feature, left, default_left, chosen, threshold, value, gain, cover = fields
         stats = {"gain": _spell(gain), "cover": _spell(cover)} if with_stats else {}
         if left < 0:
             stats.pop("gain", None)
-            return Node(index, left, "", "", _spell(value), -1, -1, -1, stats)
+            vectors = forest.leaf_vectors
+            text = _spell(value) if vectors is None else _spell_vector(vectors[leaf_number], is_abridged)
+            return Node(index, left, "", "", text, -1, -1, -1, stats)
         name, kind, missing = names[feature], kinds[feature], left + 1 - default_left
         if chosen >= 0:
             listed = np.sort(codes[feature][forest.sets[chosen].members(len(codes[feature]))]).tolist()
@@ -109,15 +113,16 @@ def _list_nodes(
         condition = str(math.ceil(threshold)) if kind == "int" else _spell(threshold)
         return Node(index, left, name, "q", condition, left, left + 1, missing, stats)
 
-    for tree in np.split(round_nodes(forest), forest.offsets[1:])[:-1]:
-        yield [describe(*numbered) for numbered in enumerate(tree.tolist())]
+    nodes, leaf_numbers = round_nodes(forest), forest.leaf_numbers
+    for start, stop in itertools.pairwise(forest.offsets):
+        yield list(map(describe, itertools.count(), nodes[start:stop].tolist(), leaf_numbers[start:stop].tolist()))
 
 
 def round_nodes(forest: Forest) -> np.ndarray:
     """Return a copy of the nodes with the numbers that XGBoost would hold."""
     nodes = forest.nodes.copy()
     nodes["threshold"], nodes["gain"] = narrow_thresholds(nodes["threshold"]), narrow(GAIN_FACTOR * nodes["gain"])
-    nodes["value"], nodes["cover"] = narrow(nodes["value"]), narrow(nodes["cover"])
+    nodes["value"], nodes["cover"] = narrow(nodes["value"]), narrow(forest.leaf_size * nodes["cover"])
     return nodes
 
 
@@ -128,6 +133,13 @@ def _quote(name: str) -> str:
 
 def _spell(number: float) -> str:
     return f"{number:.9g}"
+
+
+def _spell_vector(values: np.ndarray, is_abridged: bool) -> str:
+    texts = list(map(_spell, narrow(values).tolist()))
+    if is_abridged and len(texts) > MAX_SHOWN_VALUES:
+        texts[MAX_SHOWN_VALUES - 1 : -1] = ["..."]
+    return f"[{', '.join(texts)}]"
 
 
 def _depth_first(nodes: list[Node]) -> Iterator[tuple[Node, int]]:

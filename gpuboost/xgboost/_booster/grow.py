@@ -167,10 +167,11 @@ class EmptyDataUpdater(Updater):
     def add_round(self, gradients: Gradients | None, n_expected: int) -> None:
         if not self.forests:
             self.settings.warn("Empty dataset: the training matrix has no rows, so its trees add nothing.")
-        intercept = self.start.forest.intercept
-        nodes = np.zeros(self.n_parallel * len(intercept), NODE)
+        start = self.start.forest
+        nodes = np.zeros(self.n_parallel * start.trees_per_round, NODE)
         nodes["feature"] = nodes["left"] = nodes["set"] = -1
-        self.forests.append(in_float32(Forest(nodes, np.arange(len(nodes) + 1), intercept)))
+        vectors = np.zeros((len(nodes), start.n_outputs)) if start.has_vector_leaves else None
+        self.forests.append(in_float32(Forest(nodes, np.arange(len(nodes) + 1), start.intercept, leaf_vectors=vectors)))
         self.n_rounds += self.n_parallel
 
     def training_margins(self) -> np.ndarray:

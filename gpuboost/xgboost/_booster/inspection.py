@@ -29,7 +29,8 @@ def score_features(model: Model, importance_type: str = "weight", fmap: FeatureM
         raise ValueError(f"importance_type must be one of {IMPORTANCE_TYPES}, not {importance_type!r}.")
     totals = feature_totals(model.forest, model.n_features)
     counts, kind = totals["count"], importance_type.removeprefix("total_")
-    scores = {"weight": counts, "gain": GAIN_FACTOR * totals["gain"], "cover": totals["cover"]}[kind]
+    covers = model.forest.leaf_size * totals["cover"]
+    scores = {"weight": counts, "gain": GAIN_FACTOR * totals["gain"], "cover": covers}[kind]
     if importance_type in ("gain", "cover"):
         scores = scores / counts.clip(1)
     names, _ = describe_features(model, fmap, None)
@@ -42,7 +43,7 @@ def tabulate_trees(model: Model, fmap: FeatureMap = "", categories: Any = None) 
     codes, _ = assign_codes(model, read_listed(categories, model.names))
     listed = [codes.get(feature) for feature in range(model.n_features)]
     frame = trees_to_dataframe(forest, Schema(list(describe_features(model, fmap, None)[0]), listed))
-    has_set = forest.nodes["set"] >= 0
+    has_set = frame["Category"].notna()
     frame.loc[has_set, ["Yes", "No"]] = frame.loc[has_set, ["No", "Yes"]].to_numpy()
     frame["Category"] = frame["Category"].map(sorted, na_action="ignore")
     return frame
@@ -58,7 +59,8 @@ def trees_frame(snapshot: Snapshot, fmap: FeatureMap) -> Any:
     """Finish `tabulate_trees` with what only a booster knows: its feature types and its parallel trees."""
     model = snapshot.model_as_saved()
     _, types = feature_names_and_types(snapshot, fmap)
-    frame, nodes = tabulate_trees(model, fmap), model.forest.nodes
+    frame = tabulate_trees(model, fmap)
+    nodes = model.forest.nodes[model.forest.offsets[frame["Tree"]] + frame["Node"]]  # a vector leaf has several rows
     kind = np.array([*types, ""])[nodes["feature"]]  # a leaf's feature is -1
     frame.loc[kind == "int", "Split"] = np.ceil(frame["Split"])
     frame.loc[kind == "i", "Split"] = np.nan
@@ -68,7 +70,7 @@ def trees_frame(snapshot: Snapshot, fmap: FeatureMap) -> Any:
         frame["Tree"] = np.argsort(snapshot.in_xgboost_order(list(range(model.forest.n_trees))))[frame["Tree"]]
         for column in ("ID", "Yes", "No", "Missing"):
             frame[column] = frame["Tree"].astype(str) + frame[column].astype("string").str.lstrip("0123456789")
-    return frame.astype(COLUMN_TYPES).sort_values(["Tree", "Node"], ignore_index=True)
+    return frame.astype(COLUMN_TYPES).sort_values(["Tree", "Node", "Target"], ignore_index=True)
 
 
 def split_value_histogram(snapshot: Snapshot, feature: str, fmap: FeatureMap, bins: int | None, as_pandas: bool) -> Any:

@@ -49,7 +49,7 @@ class Predictor:
     def leaves(self, table: Table, settings: Settings, strict_shape: bool) -> np.ndarray:
         """Return each row's leaf in each tree, with the trees in XGBoost's order."""
         forest, n_rows = self.model.forest, table.n_rows
-        shape = (n_rows, forest.n_rounds // self.n_parallel, self.n_parallel, forest.n_outputs)
+        shape = (n_rows, forest.n_rounds // self.n_parallel, self.n_parallel, forest.trees_per_round)
         leaves = to_host(self._native(settings).apply(table)).reshape(shape)
         leaves = leaves.swapaxes(2, 3).astype(np.float32, order="C")
         if strict_shape:

@@ -57,7 +57,7 @@ class Snapshot:
     def in_xgboost_order(self, trees: list[Any]) -> list[Any]:
         """Reorder a list with an item for each tree: within a round, XGBoost lists each output's trees together."""
         forest, n_parallel = self.model.forest, self.settings.n_parallel
-        shape = (forest.n_rounds // n_parallel, n_parallel, forest.n_outputs)
+        shape = (forest.n_rounds // n_parallel, n_parallel, forest.trees_per_round)
         return [trees[index] for index in np.arange(len(trees)).reshape(shape).swapaxes(1, 2).ravel()]
 
 

@@ -137,7 +137,8 @@ def in_float32(forest: Forest, intercept: np.ndarray | None = None) -> Forest:
     nodes, intercept = forest.nodes.copy(), forest.intercept if intercept is None else intercept
     for name in ("value", "gain", "cover"):
         nodes[name] = narrow(nodes[name])
-    return Forest(nodes, forest.offsets, narrow(intercept).astype(np.float64), forest.sets, adds_in_float32=True)
+    vectors = None if forest.leaf_vectors is None else narrow(forest.leaf_vectors).astype(np.float64)
+    return Forest(nodes, forest.offsets, narrow(intercept).astype(np.float64), forest.sets, True, vectors)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,6 +19,7 @@ from gpuboost.backends.cuda.compiler import (
 from gpuboost.backends.cuda.structs import KERNEL_FOLDER
 from gpuboost.backends.cuda.translate import translate
 from gpuboost.objectives import OBJECTIVES, make_objective
+from tests.support import vector_leaves
 from tests.support.helpers import fit, make_table
 from tests.support.losses import CASES, best_margins, every_function, margins_for, take_gradients
 from tests.support.metric_cases import IN_XGBOOST, OTHERS, make_trace, measure
@@ -119,6 +120,18 @@ def test_the_formulas_of_vector_leaves_compile_and_round_as_on_the_cpu(launched_
     units = [unit for unit in launched_units if unit.formulas[0].__module__.endswith("vector_formulas")]
     assert {"weigh_drawn_row", "sum_by_leaf", "repeat_leaves"} <= {unit.formulas[0].__name__ for unit in units}
     assert_compile_and_round_as_on_the_cpu(units)
+
+
+def test_the_formulas_that_predict_and_explain_vector_leaves_compile_and_round_as_on_the_cpu(launched_units):
+    from gpuboost.backends.cuda.vector_leaves import add_leaf_vectors
+
+    booster, rows = vector_leaves.vector_booster(), vector_leaves.X[:4]
+    launched_units.clear()
+    booster.shap_values(rows)
+    add_leaf_vectors(CpuBackend(1), rows, booster.model.forest, np.zeros((4, 3)), None, range(5))
+
+    assert {"add_vectors", "weigh_leaf"} <= {unit.formulas[0].__name__ for unit in launched_units}
+    assert_compile_and_round_as_on_the_cpu(launched_units)
 
 
 def test_the_search_leaves_room_for_the_histogram_in_a_t4s_shared_memory(cuda):

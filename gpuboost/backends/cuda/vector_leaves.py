@@ -1,4 +1,4 @@
-"""Prediction with vector leaves: each tree is walked once, and the vector of the leaf goes to all outputs."""
+"""Prediction with vector leaves on a GPU: each tree is walked once, and the vector of the leaf goes to all outputs."""
 
 import numpy as np
 
@@ -22,8 +22,8 @@ def add_leaf_vectors(
     xp = backend.xp
     n_rows, n_outputs = margins.shape
     numbered = forest.derived("numbered", forest.numbered)
-    vectors = forest.derived((backend.name, "vectors"), lambda: backend.put(np.ascontiguousarray(forest.leaf_vectors)))
-    chunk_rows = backend.chunk_values // max(min(len(trees), GROUP_TREES), 1)
+    vectors = forest.derived((backend.name, "vectors"), lambda: _upload_vectors(forest, backend))
+    chunk_rows = backend.chunk_values // min(len(trees), GROUP_TREES)
     for first_row in range(0, n_rows, chunk_rows):
         rows = slice(first_row, min(first_row + chunk_rows, n_rows))
         chunk = block if n_rows <= chunk_rows else block[rows]
@@ -45,6 +45,12 @@ def add_leaf_vectors(
                 traced,
                 0 if trace is None else n_rows,
             )
+
+
+def _upload_vectors(forest: Forest, backend: Backend) -> Array:
+    vectors = backend.put(np.ascontiguousarray(forest.leaf_vectors))
+    backend.wait()  # other threads will read them on other streams
+    return vectors
 
 
 @formula
