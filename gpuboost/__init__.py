@@ -6,8 +6,9 @@ trains on a cluster, and `gpuboost.xgboost` runs programs that were written for 
 """
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
+
+from gpuboost.utils import old_pickles
 
 if TYPE_CHECKING:
     from gpuboost import callbacks
@@ -70,9 +71,7 @@ _NAMES_BY_MODULE = {
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
-# A model that version 0.1.0 pickled names its classes by these modules.
-sys.modules["gpuboost.model.forest"] = importlib.import_module("gpuboost.trees.forest")
-sys.modules["gpuboost.model.booster"] = sys.modules["gpuboost.analysis.compression_path"] = sys.modules[__name__]
+old_pickles.register_old_modules()
 
 
 def __getattr__(name: str) -> Any:

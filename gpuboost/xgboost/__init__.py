@@ -7,7 +7,6 @@ The modules at the top have XGBoost's names. Behind them, `_data` has the matric
 objectives and metrics, `_booster` the `Booster`, and `_sklearn` the estimators' base. Start reading at `training`.
 """
 
-import sys
 from typing import Any
 
 from gpuboost.xgboost import callback, collective, core, interpret, objective, plotting, sklearn, training
@@ -49,16 +48,6 @@ __all__ = [
     "train",
     "training",
 ]
-
-# Pickles of earlier versions name their classes by the modules on the left.
-_MOVED = {
-    "gpuboost.data.schema": "gpuboost.data.input.schema",
-    "gpuboost.xgboost.booster": "gpuboost.xgboost._booster.booster",
-    "gpuboost.xgboost.estimator": "gpuboost.xgboost._sklearn.base",
-    "gpuboost.xgboost.features": "gpuboost.xgboost._data.features",
-    "gpuboost.xgboost.parameters": "gpuboost.xgboost._settings.parameters",
-}
-sys.modules.update({old: sys.modules[new] for old, new in _MOVED.items()})
 
 DISTRIBUTED = ("dask", "spark", "federated", "tracker", "RabitTracker")
 

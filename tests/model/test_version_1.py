@@ -31,6 +31,15 @@ def test_a_pickle_predicts_the_same_bits():
     assert booster.predict(make.cases()["times"][0]).tolist() == MARGINS["times"][0]
 
 
+@pytest.mark.parametrize("name", ["classifier", "compressed", "lasso"])
+def test_a_pickled_estimator_predicts_the_same_bits(name):
+    estimator, margins = pickle.loads((FOLDER / "estimators.pickle").read_bytes())[name]
+
+    assert estimator.predict(make.cases()["categories"][0], output_margin=True).tolist() == margins
+    if name == "compressed":
+        assert estimator.compression.n_rules == estimator.booster_.n_trees
+
+
 @pytest.mark.parametrize("name", ["times", "multiclass", "sparse"])
 def test_a_file_trains_on(name):
     X, y, _, _ = make.cases()[name]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from gpuboost import GPUBoostClassifier, GPUBoostRegressor
+from gpuboost import GPUBoostClassifier, GPUBoostRegressor, TreeLassoRegressor
 
 N_ROWS = 120
 STEPS = np.arange(N_ROWS)
@@ -43,8 +43,22 @@ def cases() -> dict[str, tuple[object, object, dict[str, object], list[object]]]
     }
 
 
+def pickle_estimators() -> bytes:
+    """Estimators that hold every class of a fitted model, each with its margins for the table "categories"."""
+    X, y, params, _ = cases()["categories"]
+    model = GPUBoostRegressor(n_estimators=4, max_depth=2, learning_rate=0.5, n_jobs=1, **params).fit(X, y)
+    estimators = {
+        "classifier": GPUBoostClassifier(n_estimators=2, max_depth=2, n_jobs=1).fit(X, y > 7),
+        "compressed": model.compress(X, y, eval_set=(X, y), tolerance=0.5),
+        "lasso": TreeLassoRegressor(alpha=50, max_depth=1, n_jobs=1).fit(X, y),
+    }
+    pairs = {name: (fitted, fitted.booster_.predict(X, True).tolist()) for name, fitted in estimators.items()}
+    return pickle.dumps(pairs, 4)
+
+
 if __name__ == "__main__":
     folder, margins = Path(__file__).parent, {}
+    (folder / "estimators.pickle").write_bytes(pickle_estimators())
     for name, (X, y, params, others) in cases().items():
         kind = GPUBoostClassifier if name == "multiclass" else GPUBoostRegressor
         model = kind(n_estimators=4, max_depth=4, learning_rate=0.5, n_jobs=1, **params).fit(X, y)

@@ -1,18 +1,16 @@
-"""Boosters and estimators that earlier commits pickled. old_pickles/make.py wrote them."""
+"""Boosters and estimators that gpuboost 0.1.0 pickled. old_pickles/make.py wrote them."""
 
 import pickle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import gpuboost.xgboost as xgb
 
 
-@pytest.mark.parametrize("commit", ["2c3ff3b", "556aa9a"])
-def test_an_old_pickle_predicts_as_it_did_and_trains_on_with_its_parameters(commit):
-    old = pickle.loads((Path(__file__).parent / "old_pickles" / f"{commit}.pickle").read_bytes())
+def test_an_old_pickle_predicts_as_it_did_and_trains_on_with_its_parameters():
+    old = pickle.loads((Path(__file__).parent / "old_pickles" / "2c3ff3b.pickle").read_bytes())
     X = pd.DataFrame(old["columns"]).astype({"town": "category"})
     matrix = xgb.DMatrix(X, old["y"])
 

@@ -1,4 +1,4 @@
-"""Writes a fixture of test_old_pickles.py. Run `python make.py COMMIT.pickle` with that commit of gpuboost."""
+"""Wrote the fixture of test_old_pickles.py, as `python make.py 2c3ff3b.pickle` with that commit of gpuboost (0.1.0)."""
 
 import pickle
 import sys
