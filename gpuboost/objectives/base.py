@@ -91,6 +91,7 @@ class Objective:
     spare_bits: ClassVar[int] = 64  # see `gpuboost.formulas.fixed_point.choose_scale`
     is_softmax: ClassVar[bool] = False  # kernels turn a row's margins into probabilities before `derivatives` sees them
     is_ranking: ClassVar[bool] = False
+    why_not_compressible: ClassVar[str | None] = None  # the reason for which `compress` refuses the objective
     follows_margins: ClassVar[bool] = True  # whether every round takes its gradients anew
 
     @property

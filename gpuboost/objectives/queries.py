@@ -18,7 +18,7 @@ HIGHEST_GRADE = 31
 
 
 def check_queries(name: str, targets: Targets) -> None:
-    """Raise `ValueError` unless there are queries, and grades of relevance that suit the objective or metric `name`."""
+    """Raise `ValueError` unless there are queries, and grades that suit the objective or metric `name`. Collective."""
     if targets.query_starts is None:
         raise ValueError(f"{name} needs qid, the query that each row belongs to. GPUBoostRanker.fit takes it.")
     require_one_column(name, targets)

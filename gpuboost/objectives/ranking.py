@@ -45,6 +45,7 @@ class Pairwise(Objective):
     weighs_distance: bool = True  # a pair counts the more, the closer its margins are
 
     is_ranking = True
+    why_not_compressible = "a ranking loss is not a sum over rows"
 
     @property
     def top(self) -> int:

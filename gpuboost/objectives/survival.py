@@ -22,6 +22,7 @@ from gpuboost.utils.grid import Grid
 NOISES = {"normal": aft.NORMAL, "logistic": aft.LOGISTIC, "extreme": aft.EXTREME}
 LONGEST_STEP = 5.0  # in the logarithm of a time
 AFT_COST = 20
+NO_ZERO = "a survival likelihood has no zero from which to measure a fraction of it"
 
 
 class RiskSets:
@@ -58,6 +59,8 @@ class RiskSets:
 
 class Cox(LogLink):
     """Cox's partial likelihood. It predicts the hazard ratio. A label is a time, negated if it is censored."""
+
+    why_not_compressible = NO_ZERO
 
     @property
     def repeats_launches(self) -> bool:
@@ -103,6 +106,7 @@ class AcceleratedFailureTime(LogLink):
     noise: int = aft.NORMAL
 
     other_params = ("aft_loss_distribution",)
+    why_not_compressible = NO_ZERO
 
     @property
     def repeats_launches(self) -> bool:

@@ -38,7 +38,7 @@ def output_names(model: Model) -> list[str]:
     n_outputs = model.forest.n_outputs
     if classes := _classes(model):
         return [f"class {label}" for label in classes]
-    if n_outputs > 1 and model.params["objective"] == "reg:quantileerror":
+    if n_outputs > 1 and "quantile_alpha" in model.objective.param_names:
         return [f"quantile {alpha:g}" for alpha in model.params["quantile_alpha"]]
     return [f"output {index}" for index in range(n_outputs)] if n_outputs > 1 else [""]
 

@@ -26,11 +26,6 @@ ALPHA_STEP, MAX_STEPS = 0.75, 60
 AIMED_SHRINKAGE = 10  # the model's leaves for each rule
 MAX_RULES = 4000  # for each output; the solver's memory grows with the square
 METRIC_NAMES = {"rmse": "squared error", "rmsle": "squared log error"}
-REFUSED = {
-    "custom": "a custom objective's loss is not known",
-    "rank": "a ranking loss is not a sum over rows",
-    "survival": "a survival likelihood has no zero from which to measure a share of it",
-}
 
 
 class Outcome(NamedTuple):
@@ -90,9 +85,8 @@ def compress(
 
 
 def _check(model: Model, tolerance: Any, max_rules: Any) -> None:
-    objective = model.params["objective"]
-    if reason := REFUSED.get(objective.partition(":")[0]):
-        raise ValueError(f"compress does not take the objective {objective}: {reason}.")
+    if reason := model.objective.why_not_compressible:
+        raise ValueError(f"compress does not take the objective {model.objective.name}: {reason}.")
     if not domains.NOT_NEGATIVE.holds(tolerance):
         raise ParameterError(f"tolerance must be {domains.NOT_NEGATIVE.text}, not {tolerance!r}.")
     if max_rules is not None and not (counts := domains.integers(0, LARGEST)).holds(max_rules):

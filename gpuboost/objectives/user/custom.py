@@ -33,6 +33,8 @@ class Custom(Objective):
 
     function: Callable[..., Any] | None = dataclasses.field(default=None, hash=False)
 
+    why_not_compressible = "a custom objective's loss is not known"
+
     @property
     def is_builtin(self) -> bool:
         return False
