@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from gpuboost.data.input.times import as_time, time_text
 from gpuboost.model.model import Model
 from gpuboost.utils.arrays import round_up
 from gpuboost.utils.rounding import is_edge
@@ -46,8 +47,9 @@ def check_resolution(model: Model) -> None:
             warnings.warn(OLD_THRESHOLDS, stacklevel=6)
     if is_merged.any():
         feature, threshold = cuts[is_merged][0].item()
+        shown = time_text(as_time(threshold, model.schema.kind(feature)))
         raise ValueError(
             f"XGBoost reads values as float32, which is too coarse for the feature {model.names[feature]!r}: the "
-            f"model tells apart values near {threshold!r} that would merge. Round the feature, subtract an offset or "
+            f"model tells apart values near {shown} that would merge. Round the feature, subtract an offset or "
             "rescale it, and fit again. If you will score only float32 values, pass allow_merging=True."
         )

@@ -22,7 +22,7 @@ def spoiled(values, value):
         ((X[:0], Y[:0]), "0 rows"),
         ((X[:, :0], Y), "0 feature"),
         ((X.astype(complex), Y), "Complex"),
-        ((X.astype(str), Y), "X must hold numbers"),
+        ((X.astype(str), Y), r"X must hold numbers, not text.*X\.astype\(object\)"),
         ((pd.DataFrame({"x": Y, "span": pd.Interval(0, 1)}), Y), "'span'"),
         ((pd.DataFrame(X, columns=["a", "b", "a"]), Y), "named 'a'"),
         ((pd.DataFrame(X, columns=pd.Index(["a", "None", None], object)), Y), "named 'None'"),

@@ -166,6 +166,14 @@ def test_values_that_float32_would_merge_are_refused_by_name(xgb, values):
     assert_scores_alike(xgb, booster, X.clip(upper=1e38).astype("f4"), allow_merging=True)
 
 
+def test_times_that_float32_would_merge_are_shown_as_times(tmp_path):
+    seconds = np.repeat(np.array(["2024-05-06T07:08:09", "2024-05-06T07:08:11"], "M8[s]"), 5)
+    booster = fit(pytest.importorskip("pandas").DataFrame({"when": seconds}), np.repeat([0, 1], 5), **SMALL)
+
+    with pytest.raises(ValueError, match="near 2024-05-06 07:08:10 that"):
+        booster.save_xgboost(tmp_path / "model.json")
+
+
 @pytest.mark.parametrize(
     "make",
     [

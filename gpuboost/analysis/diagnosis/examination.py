@@ -25,6 +25,8 @@ TOO_FEW_ROWS = "There are too few rows or queries to hold any out"
 
 
 class ValidationSet(NamedTuple):
+    """An evaluation set on which trials are scored."""
+
     name: str
     rows: HeldRows
     margins: Array  # the model's, float64 (n_outputs, n_rows)
@@ -109,7 +111,9 @@ class Examination:
         refits = None
         if refit:
             finding, refits = _refit(Judge(trials, trials.fit({}), constant_loss, loosened, min_loss), finding)
-        return finding, result.describe_verdict(finding, self._overshoot(), vars(plan.params), self.metric.name), refits
+        set_name = self.held.name if self.held else None
+        text = result.describe_verdict(finding, self._overshoot(), vars(plan.params), self.metric.name, set_name)
+        return finding, text, refits
 
     def _trials_from_model(self) -> Trials:
         """Return trials that boost on from the model's margins, which act as their base margin."""

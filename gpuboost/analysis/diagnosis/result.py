@@ -108,7 +108,7 @@ class Diagnosis(Displayed):
             ]
             parts += [
                 Listing(["Stopped by", "Leaves", "Share"], stops),
-                Listing([f"With gamma {self.gamma:g}", "Least", "Median", "Most"], ranges),
+                Listing([f"Sizes and gains (gamma={self.gamma:g})", "Least", "Median", "Most"], ranges),
                 Listing(["Rows", "Metric", "First round", "Last round"], ends),
             ]
         if self.refits:
@@ -124,11 +124,16 @@ def count_reasons(causes: dict[str, int]) -> dict[str, int]:
     return {name: sum(n for cause, n in causes.items() if REASON_OF.get(cause, cause) == name) for name in REASONS}
 
 
-def describe_verdict(finding: Finding | None, overshoot: str, params: dict[str, Any], loss_name: str) -> str:
-    """Word the verdict. `overshoot` is the sentence on over-fitting, or empty."""
+def describe_verdict(
+    finding: Finding | None, overshoot: str, params: dict[str, Any], loss_name: str, set_name: str | None
+) -> str:
+    """Word the verdict.
+
+    `overshoot` is the sentence on over-fitting, or empty. `set_name` names the evaluation set that scored the trials.
+    """
     if finding and finding.is_clear:
         advice = _advise(finding, params[finding.control])
-        return f"The model is under-fitting. {advice}: {_describe_trial(finding, loss_name)}."
+        return f"The model is under-fitting. {advice}: {_describe_trial(finding, loss_name, set_name)}."
     if overshoot:
         return f"The model needs no looser control: it over-fits. {overshoot}"
     if finding is None:
@@ -136,7 +141,7 @@ def describe_verdict(finding: Finding | None, overshoot: str, params: dict[str, 
     size = "could be chance" if finding.is_large else f"is only {finding.missing:.0%} of what can be learned"
     return (
         f"The model is fine, as far as held-out rows show. The best trial was of {finding.control}: "
-        f"{_describe_trial(finding, loss_name)}, which {size}."
+        f"{_describe_trial(finding, loss_name, set_name)}, which {size}."
     )
 
 
@@ -148,12 +153,13 @@ def _advise(finding: Finding, current: Any) -> str:
     return f"Loosen {finding.control} first{values}{others}"
 
 
-def _describe_trial(finding: Finding, loss_name: str) -> str:
+def _describe_trial(finding: Finding, loss_name: str, set_name: str | None) -> str:
     if finding.is_refit:
         trial = "a refit"
     else:
         trial = "a few more rounds" if finding.control == ROUNDS else "a few more rounds with it loosened"
-    return f"{trial} took {loss_name} from {finding.before:.4g} to {finding.after:.4g} on rows kept from that trial"
+    rows = set_name or "training rows that the trial left out"
+    return f"{trial} took {loss_name} from {finding.before:.4g} to {finding.after:.4g} on {rows}"
 
 
 def describe_stops(causes: dict[str, int], depths: np.ndarray) -> str:

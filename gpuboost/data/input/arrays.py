@@ -42,6 +42,11 @@ def read_array(X: Any, schema: Schema | None, marked: Any) -> Fields:
             if has_wide_values(array):
                 for index in range(array.shape[1]):
                     warn_of_merges(array[:, index], array[:, index].astype(np.float64), f"column {index}")
+    if array.dtype.kind in "UT":
+        raise ValueError(
+            f"X must hold numbers, not text ({array.dtype}). Pass X.astype(float) if the text spells numbers. To read "
+            "it as categories, pass a data frame or X.astype(object)."
+        )
     return as_numbers(array, "X"), None, None, {}
 
 
