@@ -266,12 +266,18 @@ class Dataset:
 
     @property
     def n_total(self) -> int:
-        """The sum of `n_rows` over all workers, if several share the table."""
+        """The sum of `n_rows` over all workers, if several share the table.
+
+        :meta private:
+        """
         return self.targets.n_total
 
     @property
     def location(self) -> Array:
-        """An array on the device where the Dataset lives."""
+        """An array on the device where the Dataset lives.
+
+        :meta private:
+        """
         return self.targets.labels
 
     def select(self, rows: Array, factors: Array | None = None) -> Self:
@@ -283,6 +289,8 @@ class Dataset:
             Ascending indices below `n_rows`, on the Dataset's device.
         factors : array of the same shape, optional
             They multiply the rows' weights. A row whose factor is 0 is left out.
+
+        :meta private:
         """
         selection = copy.copy(self)
         with self.backend().active():
@@ -299,6 +307,8 @@ class Dataset:
 
         The arguments are those of `Dataset`, for all rows of X. If the Dataset has left out or reordered rows, the new
         weights and `qid` must do the same.
+
+        :meta private:
         """
         backend = self.backend()
         with backend.active():
@@ -314,6 +324,8 @@ class Dataset:
         """Return a Dataset in which these ordered categorical features are split only along their order.
 
         Their categories become all the levels of their type, so levels that no row has keep their places.
+
+        :meta private:
         """
         categories = list(self.categories)
         orders = dict(self.category_orders)
@@ -348,6 +360,8 @@ class Dataset:
 
         Its values fall in the same bins and categories as the original ones, so a model that was fitted on this Dataset
         predicts both alike.
+
+        :meta private:
         """
         backend = self.backend()
         with backend.active():
@@ -369,7 +383,10 @@ class Dataset:
         return Table(values, self.schema.names, self.categories)
 
     def backend(self) -> Backend:
-        """Return the backend of the device that holds the bins."""
+        """Return the backend of the device that holds the bins.
+
+        :meta private:
+        """
         return backend_for(self.location, self._n_jobs)
 
     def __repr__(self) -> str:

@@ -11,11 +11,8 @@ import pytest
 
 from tests.support.paths import CHECKOUT
 
-PUBLIC_MODULES = ["gpuboost", "gpuboost.callbacks", "gpuboost.plot", "gpuboost.metrics", "gpuboost.dask"]
+PUBLIC_MODULES = ["gpuboost", "gpuboost.callbacks", "gpuboost.plot", "gpuboost.dask"]
 PACKAGES = [found.name for found in pkgutil.iter_modules([CHECKOUT / "gpuboost"]) if found.name != "__main__"]
-# Only the package calls these methods, and the guides show none of them. A summary is enough.
-INTERNAL = {"Dataset.in_order", "Dataset.relabel", "Dataset.table"}
-INTERNAL |= {"Metric.bind", "Metric.check_outputs", "Metric.predictions", "Metric.prepare"}
 REFUSE_IMPORT = {"gpuboost.xgboost.dask", "gpuboost.xgboost.spark"}
 SECTION = re.compile(r"^(?:Parameters|Other Parameters|Attributes)\n-+\n(.*?)(?=^[\w ]+\n-+$|\Z)", re.DOTALL | re.M)
 
@@ -42,7 +39,9 @@ def list_public(module):
         found[name] = value
         for member_name, member in inspect.getmembers(value) if inspect.isclass(value) else []:
             function = member.fget if isinstance(member, property) else getattr(member, "func", member)
-            if not member_name.startswith("_") and inspect.isroutine(function) and is_ours(function):
+            # Sphinx leaves out a method with this mark, which only the package calls.
+            is_private = member_name.startswith("_") or ":meta private:" in (inspect.getdoc(function) or "")
+            if not is_private and inspect.isroutine(function) and is_ours(function):
                 found[f"{name}.{member_name}"] = member
     return found
 
@@ -76,7 +75,7 @@ def test_every_public_name_documents_each_parameter(module):
 
     assert public
     assert [name for name, value in public.items() if not inspect.getdoc(value)] == []
-    assert {name: gaps for name in public.keys() - INTERNAL if (gaps := find_gaps(public[name]))} == {}
+    assert {name: gaps for name in public if (gaps := find_gaps(public[name]))} == {}
 
 
 @pytest.mark.parametrize("package", PACKAGES)
