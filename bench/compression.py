@@ -16,6 +16,8 @@ TABLES = [name for name, source in CHECK.items() if source.task in ("regression"
 
 
 class Result(NamedTuple):
+    """The sizes, the ratio of held-out losses and the times of compressing one model."""
+
     leaves: float
     rules: float
     loss_ratio: float

@@ -23,6 +23,8 @@ WARM_UP_ROWS = 2000
 
 
 class Result(NamedTuple):
+    """One library's held-out loss on a table, and the time that it took."""
+
     loss: float
     seconds: float
 

@@ -15,6 +15,8 @@ MakeLabels = Callable[[np.ndarray, np.random.Generator], np.ndarray]  # from a s
 
 @dataclass(frozen=True)
 class Case:
+    """One feature to time: its table, its labels and each library's parameters."""
+
     labels: MakeLabels
     params: dict[str, Any]
     metric: str

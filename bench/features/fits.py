@@ -21,6 +21,7 @@ Margins = Callable[[], Any]
 
 
 def fit_gpuboost(case: Case, rows: Rows, held: Rows, machine: dict[str, Any]) -> Margins:
+    """Fit the case in gpuboost, and return a function that predicts the held-out margins."""
     params: dict[str, Any] = SETTINGS | case.params | machine | {"n_estimators": case.rounds}
     if case.uses_estimator:
         model = gpuboost.GPUBoostClassifier(**params).fit(rows.X, rows.y)
@@ -35,6 +36,7 @@ def fit_gpuboost(case: Case, rows: Rows, held: Rows, machine: dict[str, Any]) ->
 
 
 def fit_xgboost(case: Case, rows: Rows, held: Rows, machine: dict[str, Any]) -> Margins:
+    """Fit the case in XGBoost, and return a function that predicts the held-out margins."""
     params = {name: value for name, value in (SETTINGS | case.params | case.xgboost).items() if value is not None}
     params |= machine
     if case.uses_estimator:
@@ -57,6 +59,8 @@ def fit_xgboost(case: Case, rows: Rows, held: Rows, machine: dict[str, Any]) -> 
 
 
 class _KeepModel(xgboost.callback.TrainingCallback):
+    """Keeps the first fold's booster, which XGBoost's `cv` does not return."""
+
     def after_training(self, model: Any) -> Any:
         self.booster = model.cvfolds[0].bst
         return model

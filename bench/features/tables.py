@@ -14,6 +14,8 @@ MakeTable = Callable[[np.ndarray, np.random.Generator], tuple[Any, Any]]
 
 
 class Rows(NamedTuple):
+    """A table with its labels and, for ranking, its queries."""
+
     X: Any
     y: np.ndarray
     qid: np.ndarray | None

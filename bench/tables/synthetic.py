@@ -44,6 +44,8 @@ DEFAULT_TABLES = {"cuda": list(SHAPES)[:8], "cpu": ["tiny", "year", "tall", "wid
 
 @dataclass(frozen=True)
 class Split:
+    """The training and test rows of a table for the speed benchmarks."""
+
     shape: Shape
     X: Any
     y: Any

@@ -35,6 +35,7 @@ class Steps:
 
 
 def xgboost_params(setting: Setting) -> dict[str, Any]:
+    """Return the benchmark's parameters under XGBoost's names, which gpuboost takes too."""
     classes = setting.shape.classes
     return {
         "objective": "multi:softprob" if classes > 2 else "binary:logistic" if classes else "reg:squarederror",
@@ -80,6 +81,7 @@ def _xgboost(setting: Setting) -> Steps:
 
 
 def _lightgbm_family(package: str, extra: dict[str, str], setting: Setting) -> Steps:
+    """Return the steps for a package with LightGBM's interface. `extra` has its own parameters."""
     library, classes = importlib.import_module(package), setting.shape.classes
     params = extra | {
         "objective": "multiclass" if classes > 2 else "binary" if classes else "regression",

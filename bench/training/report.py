@@ -51,6 +51,7 @@ def speed(ours: Result, peer: Result, with_binning: bool) -> float:
 
 
 def table(cases: dict[Case, dict[str, Result]]) -> list[str]:
+    """Return the lines of a Markdown table of each library's times, loss and memory."""
     rows = []
     for (name, depth), found in cases.items():
         for library, result in found.items():

@@ -31,6 +31,7 @@ def check(device: str) -> int:
 
 
 def _check(device: str, worker: Worker) -> int:
+    """Describe the machine, compare the devices on every case, and return the exit status."""
     driver = driver_version()
     worker.submit(describe_gpu, device, driver)
     host = describe_host(driver)

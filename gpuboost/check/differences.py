@@ -37,6 +37,7 @@ def array_difference(cpu: np.ndarray, gpu: np.ndarray) -> str | None:
 
 
 def _tree_difference(cpu: Forest, gpu: Forest, tree: int) -> str | None:
+    """Describe the first node in which a tree differs between the devices, or return None."""
     expected, found = (forest.nodes[forest.offsets[tree] : forest.offsets[tree + 1]] for forest in (cpu, gpu))
     for number, (cpu_node, gpu_node) in enumerate(zip(expected, found, strict=False)):
         for name in expected.dtype.names or ():

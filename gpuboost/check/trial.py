@@ -59,6 +59,7 @@ def run_trial(case: Case, device: str, reference: Booster | None = None) -> Tria
 
 
 def _run_steps(trial: Trial, case: Case, backend: Backend, reference: Booster | None) -> None:
+    """Time a fit, predictions and SHAP values. The last two are of `reference`, if it is given."""
     X, y, qid, categorical_features = case.make_rows()
     head = slice(case.n_explained)
     eval_set = [EvalSet(X[head], y[head], qid=None if qid is None else qid[head])]

@@ -89,7 +89,7 @@ def _run(client: Client, request: FitRequest, partitions: list[list[Any]], callb
         pending = set(works)
 
         def reply(message: Any) -> Any:
-            """The first worker's next message, or None once the fit has ended."""
+            """Return the first worker's next message, or None once the fit has ended."""
             question = supervisor.start(request.addresses[0], next_question, request.name, message)
             while not question.done() and works[0] in pending:
                 pending.difference_update(_wait(supervisor, pending, question))

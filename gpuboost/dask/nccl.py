@@ -100,7 +100,7 @@ class NcclCommunicator(DaskCommunicator):
         return self.task.wait_for(joined)
 
     def _keep(self, nccl: ModuleType, name: bytes, gpu: int, n_cells: int, joined: Future[NcclHandle]) -> None:
-        """Run the keeper thread: make the communicator, hand it to the task, and abort it when the fit ends."""
+        """Run the keeper thread: make the communicator, hand it to the task, and abort it at the end. Collective."""
         cupy = import_cupy()
         with contextlib.ExitStack() as ending:
             ending.callback(self._has_aborted.set)

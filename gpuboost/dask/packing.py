@@ -35,7 +35,8 @@ def pack(array: np.ndarray, buffer: np.ndarray) -> int:
             overflow |= (cells[cell] + (1 << 31)) >> 32
         for pair in range(PAIRS):
             mask |= int((cells[2 * pair] | cells[2 * pair + 1]) != 0) << pair
-        wide, halves = offset(words, n_words + 1), pointer_as(offset(words, n_words + 1), np.int32)
+        wide = offset(words, n_words + 1)
+        halves = pointer_as(offset(words, n_words + 1), np.int32)
         words[n_words] = mask | (WIDE if overflow else 0)
         if mask == WIDE - 1 and not overflow:
             for cell in range(CELLS):

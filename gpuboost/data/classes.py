@@ -93,6 +93,7 @@ def _check_not_missing(labels: Array) -> None:
 
 
 def _check_classes(classes: np.ndarray) -> None:
+    """Refuse distinct labels that cannot be a classifier's classes."""
     if len(classes) == 1:
         raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs at least two.")
     if classes.dtype.kind == "c":

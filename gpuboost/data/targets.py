@@ -315,7 +315,8 @@ class Targets:
         """
         xp = self.xp
         if self.weights is None:
-            ascending, running = xp.sort(self.labels), xp.arange(1, len(self) + 1, dtype=np.float64)
+            ascending = xp.sort(self.labels)
+            running = xp.arange(1, len(self) + 1, dtype=np.float64)
         else:
             order = xp.argsort(self.labels)
             ascending, running = self.labels[order], xp.cumsum(self.whole_weights()[order])

@@ -36,7 +36,7 @@ def add_to(array: Any, index: int, value: int) -> int:
 
 @inlined
 def add_pair_to(array: Any, index: int, first: int, second: int) -> None:
-    """`add_to` for two neighbours. Both are read before either is written, so that the CPU adds them as a vector."""
+    """Do `add_to` for two neighbours. Both are read before either is written, so that the CPU adds them as a vector."""
     new_first = array[index] + first
     new_second = array[index + 1] + second
     array[index] = new_first

@@ -24,6 +24,8 @@ MAX_CODE = 2**31 - 1
 
 
 class Columns(NamedTuple):
+    """The schema of an imported model, and how its categories map to LightGBM's codes."""
+
     schema: Schema
     codes: dict[int, np.ndarray]  # by categorical feature, LightGBM's code for each of the schema's categories
 
@@ -39,14 +41,16 @@ class _Range(NamedTuple):
 def read_columns(document: Document, split_codes: dict[int, np.ndarray], frame: Any) -> Columns:
     """Build the schema. `split_codes` has, for each feature with splits on categories, the codes that those list."""
     header, lists = document.header, document.category_lists
-    stored_names, infos = header["feature_names"].split(" "), header["feature_infos"].split(" ")
+    stored_names = header["feature_names"].split(" ")
+    infos = header["feature_infos"].split(" ")
     n_features = int(header["max_feature_idx"]) + 1
     require(0 < n_features <= MAX_FEATURES, "max_feature_idx is out of range")
     require(len(stored_names) == len(infos) == n_features, "feature_names or feature_infos has the wrong length")
     declared = {*document.parameters.get("categorical_feature", "").split(","), *map(str, split_codes)}
     ranges = [_read_range(info, str(feature) in declared) for feature, info in enumerate(infos)]
     if frame is None:
-        names, listed = _read_names(stored_names), _place_lists(lists or [], ranges, stored_names)
+        names = _read_names(stored_names)
+        listed = _place_lists(lists or [], ranges, stored_names)
     else:
         names, listed = _read_frame(frame, stored_names, lists)
 

@@ -56,6 +56,7 @@ def _check_start(content: bytes) -> None:
 
 
 def _build_model(document: Document, frame: Any) -> Model:
+    """Convert a parsed file to a model. `frame`, if given, supplies names and categories."""
     header = document.header
     n_outputs = int(header["num_tree_per_iteration"])
     require(0 < n_outputs <= MAX_CLASSES, "num_tree_per_iteration is out of range")

@@ -20,6 +20,8 @@ type Fields = dict[str, str]
 
 
 class Document(NamedTuple):
+    """The sections of a LightGBM model file, each as its keys and unparsed values."""
+
     header: Fields
     trees: list[Fields]
     parameters: Fields  # empty in old files
@@ -47,6 +49,7 @@ def _read_fields(block: str) -> Fields:
 
 
 def _read_category_lists(tail: str) -> list[list[Any]] | None:
+    """Read the JSON after `pandas_categorical:` at the end of a file, or return None if there is none."""
     _, found, encoded = tail.partition("\npandas_categorical:")
     try:
         lists = json.loads(encoded) if found else None

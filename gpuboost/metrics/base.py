@@ -61,7 +61,7 @@ class Metric:
         return self.prepare(targets, backend)
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
-        """Do the work of `bind`, for rows that are on the backend's device."""
+        """Do the work of `bind`, for rows that are on the backend's device. Collective, as is the result."""
         raise NotImplementedError
 
     def predictions(self, trace: Array, backend: Backend) -> Array:
@@ -79,7 +79,7 @@ class Metric:
 
 
 def _deal_rounds(measure: Measure, row_layout: ClusterLayout, backend: Backend) -> Measure:
-    """Wrap a measure of all rows for a cluster: each worker gets all rows' margins for some of the rounds."""
+    """Wrap a measure of all rows as a collective one: each worker gets all rows' margins for some of the rounds."""
 
     def measure_together(trace: Array) -> np.ndarray:
         dealt = row_layout.interleave(row_layout.comm.alltoall(np.array_split(to_host(trace), row_layout.comm.size)))

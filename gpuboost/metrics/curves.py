@@ -76,7 +76,8 @@ class Area(Metric):
         """Return each round's area times the weight of the positive rows. `rows` has the positive and the negative."""
         positives, negatives = (_sort_side(scores, output, side, weights, backend) for side in rows)
         shape = len(scores), math.ceil(len(rows[0]) / curves.STRETCH)
-        areas, grid = backend.xp.empty(shape, np.float64), Grid(*shape, cost=16 * curves.STRETCH)
+        areas = backend.xp.empty(shape, np.float64)
+        grid = Grid(*shape, cost=16 * curves.STRETCH)
         is_weighted = int(weights is not None)
         backend.each(curves.sweep_stretch, grid, self.area, *positives, *negatives, is_weighted, shape[1], areas)
         return sum_lines(areas, backend)

@@ -100,7 +100,8 @@ class CpuBackend:
         self, block: np.ndarray, features: np.ndarray, thresholds: np.ndarray, columns: np.ndarray, first_row: int
     ) -> None:
         def span(start: int, stop: int) -> None:
-            values, scratch = Strided.of(block[start:stop]), np.empty(binning.BLOCK_ROWS, block.dtype)
+            values = Strided.of(block[start:stop])
+            scratch = np.empty(binning.BLOCK_ROWS, block.dtype)
             binning.assign_bins(values, features, thresholds, columns, first_row + start, scratch)
 
         run_spans(span, len(block), len(features), self.n_threads)
@@ -124,7 +125,8 @@ class CpuBackend:
             if block.fills is not None:
                 fills[:-1] = block.fills[used]
             arrays = tuple(map(read_only, (block.starts, block.indices, block.values)))
-            kernel, n_cells = functools.partial(predict.predict_sparse, arrays, slots, fills), len(block.values)
+            kernel = functools.partial(predict.predict_sparse, arrays, slots, fills)
+            n_cells = len(block.values)
         else:
             kernel, n_cells = functools.partial(predict.predict, Strided.of(block), used), n_rows * len(used)
 

@@ -151,7 +151,8 @@ def assign_bins(
         for column, feature in enumerate(features):
             prefetch_rows(values, first + BLOCK_ROWS, BLOCK_ROWS, np.int64(feature), column, len(features))
             source = element_of(values, first, feature)
-            edges, bins = pointer(thresholds[column]), offset(pointer(columns[column]), first_row + first)
+            edges = pointer(thresholds[column])
+            bins = offset(pointer(columns[column]), first_row + first)
             is_wide = column >= WIDE_COLUMNS and features[column - WIDE_COLUMNS] == feature
             if is_wide and size == BLOCK_ROWS and not np.isnan(edges[MAX_BINS - 2]):
                 bin_few(gathered, size, edges, bins)

@@ -63,15 +63,17 @@ class Walk(NamedTuple):
 @inlined
 def descend(reached: Pointer, size: int, block: Pointer, codes: Pointer, packed: Packed, may_miss: bool) -> None:
     """Move each row from its node in `reached` to a child. There are loops for sets, missing values and neither."""
-    steps, set_starts, set_bits = packed.steps, pointer(packed.set_starts), pointer(packed.set_bits)
+    steps = packed.steps
+    set_starts = pointer(packed.set_starts)
+    set_bits = pointer(packed.set_bits)
     if len(packed.set_starts):
         for row in range(size):
             step, start = steps[reached[row]], set_starts[reached[row]]
             cell = row + (step.feature_and_missing_right >> 1) * BLOCK_ROWS
             value, code = block[cell], codes[cell]
-            is_right = (set_bits[start + (code >> 3)] >> (code & 7)) | (
-                np.isnan(value) & step.feature_and_missing_right
-            )
+            # In both terms only the lowest bit counts.
+            is_member = set_bits[start + (code >> 3)] >> (code & 7)
+            is_right = is_member | (np.isnan(value) & step.feature_and_missing_right)
             reached[row] = step.left + ((is_right & 1) | (value >= step.threshold))
     elif may_miss:
         for row in range(size):

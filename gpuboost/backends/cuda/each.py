@@ -40,6 +40,8 @@ def is_bundle(value: Any) -> bool:
 
 
 class _Collector(threading.local):
+    """The list in which this thread's launches are being recorded, if they are."""
+
     launches: list[Launch] | None = None
 
 

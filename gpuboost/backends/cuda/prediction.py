@@ -77,6 +77,7 @@ class Predictor:
         return min(n_rows // 32 * 32, constant("ROW_THREADS"))
 
     def _predict_by_row(self, block: Array, block_rows: int, trees: np.ndarray, margins: Array, trace: Array) -> None:
+        """Predict a block with a thread for each row, and the trees' top levels in shared memory."""
         n_rows, n_features = block.shape
         tree_bytes = (2 * block.itemsize) << self.top_depth
         lockstep = constant("LOCKSTEP_TREES")
@@ -95,6 +96,7 @@ class Predictor:
         return self.top_struct
 
     def _copy_top_levels(self) -> None:
+        """Lay out each tree's top levels as a full binary tree, which `predict_by_row` reads."""
         n_paths = self.n_trees << self.top_depth
         threads = constant("TOP_THREADS")
         arrays = {

@@ -147,6 +147,7 @@ class BinWriter:
         self._placed: dict[np.dtype, tuple[Array, Array]] = {}
 
     def add(self, part: Part) -> None:
+        """Bin a part's rows, and write them after those so far."""
         backend, cuts, dtype = self.backend, self.cuts, part.table.dtype
         if not len(cuts.features):
             return

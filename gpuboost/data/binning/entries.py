@@ -20,7 +20,7 @@ def bin_entry(entry: int, columns: np.ndarray, values: np.ndarray, thresholds: n
 
 
 @formula
-def spread_column(
+def unpack_column(
     column: int, place: int, starts: np.ndarray, values: np.ndarray, sizes: np.ndarray, strip: np.ndarray, width: int
 ) -> None:
     """Write a column's stored values, then zeros until there are `sizes[column]` numbers, then NaN."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend, Summary
 from gpuboost.backends.sparse_matrix import SparseMatrix
-from gpuboost.data.binning.entries import spread_column
+from gpuboost.data.binning.entries import unpack_column
 from gpuboost.data.input.tables import Table, block_bytes
 from gpuboost.utils.arrays import Array, beside, device_of
 from gpuboost.utils.grid import Grid
@@ -97,7 +97,7 @@ class SparsePart:
             block = self.columns[beside(group, self.columns.starts)].moved(backend.put)
             strip = backend.xp.empty((len(group), width), block.dtype)
             arguments = block.starts, block.values, backend.put(sizes[group]), strip, width
-            backend.each(spread_column, Grid(*strip.shape, cost=1), *arguments)
+            backend.each(unpack_column, Grid(*strip.shape, cost=1), *arguments)
             yield group, strip
 
     def _size(self, n_stored: Array, n_joining: int) -> Array:

@@ -193,7 +193,9 @@ def draw_rows(ws: Workspace, tree: int, first: int, stop: int) -> int:
 
     The drawn rows are listed from the front of the shard and the others from its back. Returns where they meet.
     """
-    grad_hess, rows, labels = pointer(ws.grad_hess[tree]), pointer(ws.rows[tree]), labels_of(ws, tree)
+    grad_hess = pointer(ws.grad_hess[tree])
+    rows = pointer(ws.rows[tree])
+    labels = labels_of(ws, tree)
     scaled_params, tree_params = scaled_params_of(ws, tree), ws.tree_params[0]
     key = tree_key(scaled_params, ROWS, 0)
     front = first
@@ -215,7 +217,9 @@ def round_gradients(ws: Workspace, item: int) -> None:
     """Convert one tree's gradients in one shard to integers, add them up, and hand the rows to the root."""
     tree, shard = divmod(item, ws.n_shards)
     first, stop = shard_span(ws, shard)
-    grad_hess, rows, scales = pointer(ws.grad_hess[tree]), pointer(ws.rows[tree]), scales_of(ws, tree)
+    grad_hess = pointer(ws.grad_hess[tree])
+    rows = pointer(ws.rows[tree])
+    scales = scales_of(ws, tree)
     weights, is_weighted = pointer(ws.weights), len(ws.weights) > 0
     drawn_stop = draw_rows(ws, tree, first, stop) if ws.draws_rows else stop
     for row in range(first, first if ws.draws_rows else stop):

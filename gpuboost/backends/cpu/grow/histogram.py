@@ -72,7 +72,9 @@ def add_rows(ws: Workspace, thread: int, tree: int, tile: int, span: tuple[int, 
 
     `spent` holds the sums of |g| and h since the last flush. Returns where the adding stopped, and the new `spent`.
     """
-    rows, grad_hess, narrow = pointer(ws.block_rows[thread]), grad_hess_of(ws, tree), pointer(ws.narrow[thread])
+    rows = pointer(ws.block_rows[thread])
+    grad_hess = grad_hess_of(ws, tree)
+    narrow = pointer(ws.narrow[thread])
     kept_grad_hess, kept_bins = pointer(ws.block_grad_hess[thread]), pointer(ws.block_bins[thread])
     bins, row_bytes = pointer(ws.tiles[tile]), ws.tiles.shape[2]
     width = ws.tiled.shape[1] - tile * TILE_WIDTH

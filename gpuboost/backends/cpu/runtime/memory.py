@@ -197,12 +197,16 @@ class Reference(types.Type):
 
 @register_model(Reference)
 class _ReferenceModel(models.PrimitiveModel):
+    """Tells Numba that a `Reference` is one pointer."""
+
     def __init__(self, manager: Any, reference: Reference) -> None:
         super().__init__(manager, reference, BYTES)
 
 
 @infer_getattr
 class _ReferenceAttributes(AttributeTemplate):
+    """Gives each attribute of a `Reference` the type of that field of its target."""
+
     key = Reference
 
     def generic_resolve(self, reference: Reference, name: str) -> Any:

@@ -29,6 +29,8 @@ class Vector(types.Type):
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
+    """Tells Numba that a `Vector` is an LLVM vector."""
+
     def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
@@ -181,7 +183,8 @@ def _define_operator(function: Any, instruction: str) -> None:
             if isinstance(left.dtype, types.Integer):
                 return getattr(builder, instruction)(*args)
             # Float32 vectors hold mere bounds, so fusing a multiply into an add changes no result.
-            return getattr(builder, "f" + instruction)(*args, flags=("contract",) * (left.dtype == types.float32))
+            flags = ("contract",) if left.dtype == types.float32 else ()
+            return getattr(builder, "f" + instruction)(*args, flags=flags)
 
         return left(left, left), generate
 

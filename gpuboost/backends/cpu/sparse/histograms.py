@@ -108,8 +108,12 @@ def plan_filling(ws: Workspace) -> int:
 @inner
 def add_rows(ws: Workspace, tree: int, start: int, stop: int, histogram: Pointer) -> None:
     """Add the entries of the rows `ws.rows[tree, start:stop]` to a histogram."""
-    rows, grad_hess, counts_rows = pointer(ws.rows[tree]), pointer(ws.grad_hess[tree]), ws.lists.n_channels > 2
-    starts, cells, spare = pointer(ws.lists.starts), pointer(ws.lists.cells), ws.lists.first_cells[-1]
+    rows = pointer(ws.rows[tree])
+    grad_hess = pointer(ws.grad_hess[tree])
+    counts_rows = ws.lists.n_channels > 2
+    starts = pointer(ws.lists.starts)
+    cells = pointer(ws.lists.cells)
+    spare = ws.lists.first_cells[-1]
     for position in range(start, stop):
         far, near = rows[min(position + 2 * AHEAD, stop - 1)], rows[min(position + AHEAD, stop - 1)]
         prefetch(offset(starts, far))
@@ -163,7 +167,8 @@ def search_node(ws: Workspace, index: int, first: int, stop: int, tally: Any) ->
     """Search the chosen columns from `first` to `stop` in the histogram of node `index`."""
     state, lists, tree_params, histogram = ws.state[0], ws.lists, ws.tree_params[0], cells_of(ws, index)
     node = ws.searched[index - state.frontier_start]
-    draw_orders, scaled_params = pointer(ws.sparse_draw_orders[state.round, node.tree]), scaled_params_of(ws, node.tree)
+    draw_orders = pointer(ws.sparse_draw_orders[state.round, node.tree])
+    scaled_params = scaled_params_of(ws, node.tree)
     order, first_cells = pointer(lists.order), pointer(lists.first_cells)
     for chosen in range(first, stop):
         column, start, end = order[chosen], first_cells[chosen], first_cells[chosen + 1]

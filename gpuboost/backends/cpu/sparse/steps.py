@@ -63,7 +63,9 @@ def mark_rows(ws: Workspace, shard: int) -> None:
     for index in range(state.frontier_start, state.n_nodes):
         if ws.open_nodes[index].n_rows and is_searched(ws, index):
             tree, span = ws.open_nodes[index].tree, range_of(ws, shard, index)
-            rows, grad_hess, marks = pointer(ws.rows[tree]), pointer(ws.grad_hess[tree]), ws.marks[tree]
+            rows = pointer(ws.rows[tree])
+            grad_hess = pointer(ws.grad_hess[tree])
+            marks = ws.marks[tree]
             for position in range(span[0], span[1]):
                 mark = marks[rows[position]]
                 mark.node = state.first_mark + index - state.frontier_start
@@ -81,7 +83,9 @@ def count_scan_parts(ws: Workspace) -> int:
 def scan_columns(ws: Workspace, item: int, thread: int) -> None:
     """Scan one run of sparse columns, or one pre-sorted feature, for all nodes of one tree."""
     state, sparse, tree_params = ws.state[0], ws.sparse, ws.tree_params[0]
-    n_parts, n_columns, n_sparse = count_scan_parts(ws) - len(ws.presorted), count_scanned(ws), len(sparse.columns)
+    n_parts = count_scan_parts(ws) - len(ws.presorted)
+    n_columns = count_scanned(ws)
+    n_sparse = len(sparse.columns)
     tree, part = divmod(item, count_scan_parts(ws))
     draw_orders, marks, tallies = ws.sparse_draw_orders[state.round, tree], ws.marks[tree], ws.tallies[thread]
     scaled_params = scaled_params_of(ws, tree)
