@@ -37,7 +37,7 @@ def test_a_pickled_estimator_predicts_the_same_bits(name):
 
     assert estimator.predict(make.cases()["categories"][0], output_margin=True).tolist() == margins
     if name == "compressed":
-        assert estimator.compression.n_rules == estimator.booster_.n_trees
+        assert estimator.compression.n_rules == estimator.compression.path[-1].n_rules == 7
 
 
 @pytest.mark.parametrize("name", ["times", "multiclass", "sparse"])
