@@ -7,7 +7,7 @@ import copy
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from gpuboost.model.file import read_model, write_model
 from gpuboost.model.frames import trees_to_dataframe
 from gpuboost.model.model import Model
 from gpuboost.model.prediction import check_machine, find_leaves
-from gpuboost.model.predictor import EXPLAINING_WALKS, Predictor
+from gpuboost.model.predictor import EXPLAINING_WALKS, Predictor, predict_few
+from gpuboost.serving.row_predictor import warm_up
 from gpuboost.utils.arrays import Array, device_of
 
 if TYPE_CHECKING:
@@ -134,8 +135,8 @@ class Booster:
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         output_margin : bool, default False
             Return the margins: the sums of the trees, before the objective's link function.
         base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
@@ -158,11 +159,23 @@ class Booster:
         >>> model.predict(X, iteration_range=(0, 10)).round()
         array([2., 2., 6., 6.])
         """
-        predictions = self.predict_outputs(X, output_margin, base_margin=base_margin, iteration_range=iteration_range)
-        with device_of(predictions):
-            if not output_margin and self.model.objective.predicts_class:
+        model = self.model
+        if (
+            base_margin is None
+            and iteration_range is None
+            and (flat := predict_few(model, X, output_margin)) is not None
+        ):
+            check_machine(self.device, self.n_jobs)
+            n_outputs = model.row_predictor.n_outputs
+            if n_outputs == 1:
+                return flat
+            predictions = flat.reshape(-1, n_outputs)
+        else:
+            predictions = self._predictor.predict_outputs(X, output_margin, base_margin, iteration_range)
+        if not output_margin and model.objective.predicts_class:
+            with device_of(predictions):
                 return predictions.argmax(axis=1)
-            return predictions[:, 0] if predictions.shape[1] == 1 else predictions
+        return predictions[:, 0] if predictions.shape[1] == 1 else predictions
 
     def predict_outputs(
         self,
@@ -176,8 +189,8 @@ class Booster:
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         output_margin : bool, default False
             Return the margins: the sums of the trees, before the objective's link function.
         base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
@@ -198,15 +211,46 @@ class Booster:
         >>> model.predict_outputs(X).shape
         (4, 1)
         """
+        model = self.model
+        if (
+            base_margin is None
+            and iteration_range is None
+            and (flat := predict_few(model, X, output_margin)) is not None
+        ):
+            check_machine(self.device, self.n_jobs)
+            return flat.reshape(-1, model.row_predictor.n_outputs)
         return self._predictor.predict_outputs(X, output_margin, base_margin, iteration_range)
+
+    def warm_up(self) -> Self:
+        """Compile the CPU's prediction kernels now, so that every request from here on runs at full speed.
+
+        It is optional. Otherwise the first requests are answered by slower code with the same results, while another
+        thread compiles. Call it before a server forks its workers, and they will share the result.
+
+        Returns
+        -------
+        self
+            This model.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [{"rooms": 1}, {"rooms": 2}, {"rooms": 3}, {"rooms": 4}], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=50)
+        >>> model.warm_up().predict({"rooms": 4}).round()
+        array([8.])
+        """
+        warm_up()
+        self.predict(np.full((1, self.n_features), np.nan))  # it lays the trees out and indexes the categories
+        return self
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Array:
         """Find the leaf that each row reaches in each tree.
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         iteration_range : (int, int), optional
             Use only the rounds from the first number up to, but not including, the second. An end of 0 means all.
 
@@ -257,8 +301,8 @@ class Booster:
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
             Starting margins. They replace the intercept, unless it was fitted on top of such margins.
         iteration_range : (int, int), optional
@@ -288,8 +332,8 @@ class Booster:
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
             Starting margins. They replace the intercept, unless it was fitted on top of such margins.
         iteration_range : (int, int), optional

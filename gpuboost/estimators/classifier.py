@@ -1,6 +1,5 @@
 """The estimator for binary, multiclass and multi-label classification."""
 
-import dataclasses
 import os
 import warnings
 from typing import TYPE_CHECKING, Any
@@ -111,8 +110,8 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
             Starting margins. They replace the intercept, unless it was fitted on top of such margins.
         iteration_range : (int, int), optional
@@ -140,8 +139,8 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
             Starting margins. They replace the intercept, unless it was fitted on top of such margins.
         iteration_range : (int, int), optional
@@ -161,17 +160,13 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
         array([[0.1, 0.9]])
         """
         booster, table = self._read_rows(X)
-        params = booster.model.params
-        if params["objective"] not in (BINARY, MULTICLASS):  # its margins may have no link of their own
-            linked = params | {"objective": MULTICLASS if params["num_class"] else BINARY}
-            booster.model = dataclasses.replace(booster.model, params=linked)
+        if booster.model.params["objective"] not in (BINARY, MULTICLASS):
+            booster.model = booster.model.as_probabilities
         probabilities = booster.predict_outputs(table, base_margin=base_margin, iteration_range=iteration_range)
+        if probabilities.shape[1] > 1:
+            return probabilities
         with device_of(probabilities):
-            return (
-                namespace(probabilities).concatenate([1 - probabilities, probabilities], axis=1)
-                if probabilities.shape[1] == 1
-                else probabilities
-            )
+            return namespace(probabilities).concatenate([1 - probabilities, probabilities], axis=1)
 
     def predict(
         self, X: Any, output_margin: bool = False, *, base_margin: Any = None, iteration_range: Any = None
@@ -180,8 +175,8 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         output_margin : bool, default False
             Return the margins: the sums of the trees, before the objective's link function.
         base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
@@ -226,8 +221,8 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         y : array of shape (n_rows,) or (n_rows, n_labels)
             The true classes. A row with several labels counts as right if all its known labels are.
         sample_weight : array of shape (n_rows,), optional

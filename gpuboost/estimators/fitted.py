@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.booster import Booster
 from gpuboost.data.input.names import given_names
+from gpuboost.data.input.records import is_records
 from gpuboost.data.input.tables import Table, read_table
 from gpuboost.utils.arrays import Array
 
@@ -65,15 +66,22 @@ class FittedModelMixin:
         if booster.feature_names is not None:
             self.feature_names_in_ = np.array(booster.feature_names, object)
 
-    def _read_rows(self, X: Any) -> tuple[Booster, Table]:
-        """Return the model and X as a table, after scikit-learn's checks of the columns' number and names."""
+    def _read_rows(self, X: Any) -> tuple[Booster, Any]:
+        """Return the model and X as it will read it, after scikit-learn's checks of the columns' number and names."""
         booster = self._fitted_booster()
-        table = read_table(X, booster.model.schema)
-        table.check_width(booster.n_features, type(self).__name__)
-        if given_names(booster.model.schema.names) and not given_names(table.names):
+        model = booster.model
+        rows = model.row_reader.read(X)
+        if rows is None:
+            rows = read_table(X, model.schema)
+            rows.check_width(booster.n_features, type(self).__name__)
+            is_unnamed = model.row_reader.has_names and not given_names(rows.names)
+        else:
+            is_unnamed = model.row_reader.has_names and isinstance(X, np.ndarray | list) and not is_records(X)
+            rows = X if rows is X else Table(rows, model.schema.names, model.categories)
+        if is_unnamed:
             text = f"X does not have valid feature names, but {type(self).__name__} was fitted with feature names"
             warnings.warn(text, UserWarning, stacklevel=3)
-        return booster, table
+        return booster, rows
 
     @documented_as(Booster.predict)
     def predict(
@@ -86,6 +94,11 @@ class FittedModelMixin:
     def apply(self, X: Any, iteration_range: Any = None) -> Array:
         booster, table = self._read_rows(X)
         return booster.apply(table, iteration_range)
+
+    @documented_as(Booster.warm_up)
+    def warm_up(self) -> Self:
+        self._fitted_booster().warm_up()
+        return self
 
     trees_to_dataframe = passed_through(Booster.trees_to_dataframe)
     shap_values = passed_through(Booster.shap_values)

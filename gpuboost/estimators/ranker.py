@@ -111,8 +111,8 @@ class GPUBoostRanker(GPUBoostEstimator):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         y : array of shape (n_rows,)
             The true relevance.
         qid : array of shape (n_rows,)

@@ -52,8 +52,8 @@ class GPUBoostRegressor(RegressorMixin, GPUBoostEstimator):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         y : array of shape (n_rows,) or (n_rows, n_targets)
             The true values.
         sample_weight : array of shape (n_rows,), optional

@@ -10,6 +10,8 @@ import numpy as np
 from gpuboost.data.input.categories import Categories
 from gpuboost.data.input.schema import Schema
 from gpuboost.objectives import Objective, make_objective
+from gpuboost.serving.row_predictor import RowPredictor
+from gpuboost.serving.row_reader import RowReader
 from gpuboost.trees.forest import Forest
 
 
@@ -63,6 +65,20 @@ class Model:
     @functools.cached_property
     def objective(self) -> Objective:
         return make_objective(self.training_params)
+
+    @functools.cached_property
+    def row_reader(self) -> RowReader:
+        return RowReader(self.schema)
+
+    @functools.cached_property
+    def row_predictor(self) -> RowPredictor:
+        return RowPredictor(self.forest, self.objective)
+
+    @functools.cached_property
+    def as_probabilities(self) -> "Model":
+        """A classifier's trees with the link to probabilities, which a raw or custom objective does not have."""
+        objective = "multi:softprob" if self.params["num_class"] else "binary:logistic"
+        return dataclasses.replace(self, params=self.params | {"objective": objective})
 
     @property
     def adds_intercept(self) -> bool:

@@ -9,12 +9,25 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.input.row_values import read_columns
 from gpuboost.data.input.tables import Table, read_table
 from gpuboost.model.model import Model
-from gpuboost.model.prediction import choose_backend, map_rows
+from gpuboost.model.prediction import check_machine, choose_backend, map_rows
+from gpuboost.serving.row_predictor import BATCH_ROWS, takes
 from gpuboost.trees.forest import Forest
-from gpuboost.utils.arrays import Array, device_of, namespace
+from gpuboost.utils.arrays import Array, device_of, namespace, to_host
 
 GPU_WORTHY_WALKS = 1 << 20  # rows times trees; fewer are done on the CPU before they could reach a GPU
 EXPLAINING_WALKS = 32  # about what SHAP values or a partial dependence cost, in predictions
+
+
+def predict_few(model: Model, X: Any, output_margin: bool) -> np.ndarray | None:
+    """Return the flat predictions or margins of a few rows of plain values, or None for any other X.
+
+    It is the shortest way from a request to the row kernel, and each line in it counts.
+    """
+    rows = model.row_reader.read(X)
+    if rows is None or not 0 < (n_rows := len(rows)) < BATCH_ROWS:
+        return None
+    predictor = model.row_predictor
+    return predictor.predict(rows, output_margin) if n_rows * predictor.n_values < GPU_WORTHY_WALKS else None
 
 
 class Predictor(NamedTuple):
@@ -32,8 +45,16 @@ class Predictor(NamedTuple):
         if iteration_range is not None:  # a range of the whole forest, which backends keep ready, costs no copy
             begin, end = _read_range(iteration_range, forest.n_rounds)
             trees = range(begin * forest.trees_per_round, end * forest.trees_per_round)
-        table, backend = self._read_rows(X, forest, forest.n_trees if trees is None else len(trees))
+        table = self._read_rows(X, forest)
         margins = self.starting_margins(base_margin, table, iteration_range)
+        n_trees = forest.n_trees if trees is None else len(trees)
+        if self._is_for_row_predictor(table, n_trees):
+            check_machine(self.device, self.n_jobs)
+            rows = np.asarray(table.values, table.dtype)
+            starts = None if margins is None else np.array(to_host(margins), np.float64)
+            found = self.model.row_predictor.predict(rows, output_margin, starts, trees)
+            return found.reshape(table.n_rows, forest.n_outputs)
+        backend = self._choose_backend(table, n_trees)
 
         def write(rows: slice, block: Array, outputs: Array) -> None:
             outputs[...] = backend.put(forest.intercept if margins is None else margins[rows])
@@ -49,8 +70,8 @@ class Predictor(NamedTuple):
         `walks_per_tree` is the cost of the caller's work, in predictions.
         """
         forest = self.model.forest.rounds(*_read_range(iteration_range, self.model.forest.n_rounds))
-        table, backend = self._read_rows(X, forest, forest.n_trees * walks_per_tree)
-        return table, forest, backend
+        table = self._read_rows(X, forest)
+        return table, forest, self._choose_backend(table, forest.n_trees * walks_per_tree)
 
     def starting_margins(self, base_margin: Any, table: Table, iteration_range: Any) -> Array | None:
         """Return the rows' own starting margins, of shape (n_rows, n_outputs), or None if they have none.
@@ -65,14 +86,24 @@ class Predictor(NamedTuple):
         with device_of(margins):
             return margins + namespace(margins).asarray(forest.intercept)
 
-    def _read_rows(self, X: Any, forest: Forest, walks_per_row: int) -> tuple[Table, Backend]:
-        """Return X as a table that the forest can read, and the backend that is worth using for it."""
+    def _read_rows(self, X: Any, forest: Forest) -> Table:
+        """Return X as a table that the forest can read."""
+        if (rows := self.model.row_reader.read(X)) is not None:
+            return Table(rows, self.model.schema.names, self.model.categories)
         table = read_table(X, self.model.schema)
         table.check_width(self.model.n_features, "the model")
         if forest.sets or not table.is_sparse:  # checking every feature's categories takes longer than a sparse row
             table = read_table(table, categories=self.model.categories)
-        is_small = table.n_rows * walks_per_row < GPU_WORTHY_WALKS
-        return table, choose_backend(table, self.device, self.n_jobs, is_small)
+        return table
+
+    def _is_for_row_predictor(self, table: Table, n_trees: int) -> bool:
+        if table.is_sparse or table.is_on_gpu or not 0 < table.n_rows * max(n_trees, 1) < GPU_WORTHY_WALKS:
+            return False
+        return takes(*table.values.shape, n_trees, self.model.forest.n_outputs)
+
+    def _choose_backend(self, table: Table, walks_per_row: int) -> Backend:
+        """Return the backend that is worth using for a table."""
+        return choose_backend(table, self.device, self.n_jobs, table.n_rows * walks_per_row < GPU_WORTHY_WALKS)
 
 
 def _read_range(iteration_range: Any, n_rounds: int) -> tuple[int, int]:

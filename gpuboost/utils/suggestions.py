@@ -1,6 +1,5 @@
 """ "Did you mean ...?" hints for unknown names."""
 
-import difflib
 from collections.abc import Collection, Mapping
 
 MIN_LIKENESS = 0.75  # below it, the nearest spelling is seldom what was meant
@@ -14,8 +13,15 @@ def suggest(name: str, known: Collection[str], aliases: Mapping[str, str]) -> st
     spellings = {alias: ours for alias, ours in aliases.items() if ours in known} | {ours: ours for ours in known}
     if name.lower() in aliases and name.lower() not in spellings:
         return ""
-    found = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=MIN_LIKENESS)
-    return f" Did you mean {spellings[found[0]]!r}?" if found else ""
+    found = closest(name, spellings)
+    return "" if found is None else f" Did you mean {spellings[found]!r}?"
+
+
+def closest(name: str, known: Collection[str]) -> str | None:
+    """Return the one of the `known` lower-case names that is closest to `name`, or None if none is close."""
+    import difflib
+
+    return next(iter(difflib.get_close_matches(name.lower(), known, n=1, cutoff=MIN_LIKENESS)), None)
 
 
 def by_alias(spellings: Mapping[str, str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ FunctionCache.load_overload = lambda cache, *key: wanted.append(cache) or load(c
 def fit(shape, order="C", **params):
     X = np.asarray(np.random.default_rng(0).normal(size=shape), order=order)
     model = GPUBoostClassifier(device="cpu", **params).fit(X, X[:, 0] > 0)
-    model.predict(X), model.predict(X[:1])
+    model.warm_up().predict(X), model.predict(X[:1])
 
 fit((2000, 10))
 assert wanted

@@ -11,7 +11,7 @@ from tests.support.paths import CHECKOUT
 # From the bottom up. `__init__` gathers the public names, so it stands above all that define one.
 LAYERS = [
     *("utils", "peer_names", "params", "comm", "formulas", "trees", "backends", "data", "objectives", "metrics"),
-    *("model", "xgboost_format", "lightgbm_format", "onnx_format"),
+    *("serving", "model", "xgboost_format", "lightgbm_format", "onnx_format"),
     *("callbacks", "training", "analysis", "booster", "api", "estimators", "plot"),
     *("xgboost", "dask", "__init__", "check", "__main__"),
 ]

@@ -35,7 +35,7 @@ def read_array(X: Any, schema: Schema | None, marked: Any) -> Fields:
         with device_of(array):
             if array.dtype.kind in "OmM" or needs_exact_categories(array, declared):
                 columns = (
-                    _read_array_column(array[:, index], f"column {index}", index in declared)
+                    read_array_column(array[:, index], f"column {index}", index in declared)
                     for index in range(array.shape[1])
                 )
                 return stack_columns(columns, len(array), None)
@@ -50,7 +50,7 @@ def read_array(X: Any, schema: Schema | None, marked: Any) -> Fields:
     return as_numbers(array, "X"), None, None, {}
 
 
-def _read_array_column(values: Array, name: str, is_declared: bool) -> Column:
+def read_array_column(values: Array, name: str, is_declared: bool) -> Column:
     if values.dtype.kind == "O":
         return read_objects(values.tolist(), name, is_declared)
     if values.dtype.kind in "mM":

@@ -6,13 +6,14 @@ more in size, where float64 no longer has every integer.
 
 import datetime as dt
 import numbers
+import re
 import warnings
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from gpuboost.data.input.times import EPOCH, NUMBER, PLURALS, kind_of
+from gpuboost.data.input.times import DURATION, EPOCH, NUMBER, PLURALS, TIME, TIME_OF_DAY, kind_of
 from gpuboost.utils.arrays import Array, to_host
 
 QUANTITIES = (float, int, np.bool_, Decimal, dt.date, dt.time, dt.timedelta, np.datetime64, numbers.Real)
@@ -20,6 +21,13 @@ EXACT_INTEGERS = 2.0**53
 SAMPLE_ROWS = 4096  # far more than a feature has bins, so merges that a sample lacks would share a bin anyway
 HARMLESS_MERGES = 0.01  # as a fraction of the distinct values
 MICROSECOND = np.timedelta64(1, "us")
+
+ISO_EXAMPLES = {TIME: "2024-06-01T09:30:00Z", DURATION: "P1DT2H30M", TIME_OF_DAY: "09:30:00"}
+NANOSECONDS = re.compile(r"[.,][0-9]{6}([0-9]{1,3})")  # the digits that Python's own parsers drop
+# Years and months have no fixed length. Some libraries put a minus sign before the P, and others before a number.
+_PART = r"(?:(-?[0-9]{1,20}(?:[.,][0-9]{1,20})?)%s)?"
+ISO_DURATION = re.compile(rf"([-+]?)P(?!$){_PART % 'W'}{_PART % 'D'}(?:T(?!$){_PART % 'H'}{_PART % 'M'}{_PART % 'S'})?")
+PART_SECONDS = 604_800, 86_400, 3_600, 60, 1
 
 
 def read_times(times: np.ndarray, name: str) -> np.ndarray:
@@ -59,7 +67,7 @@ def find_kind(found: list[Any], name: str) -> str:
 def read_quantities(found: list[Any], name: str) -> np.ndarray:
     """Convert Python objects of the types in `QUANTITIES` to a float64 array."""
     try:
-        values = np.array([_read_quantity(value, name) for value in found], np.float64) + 0.0
+        values = np.array([read_quantity(value, name) for value in found], np.float64) + 0.0
     except OverflowError as error:
         raise ValueError(f"In X, {name} holds a number too large for float64.") from error
     if has_wide_values(values):
@@ -67,7 +75,7 @@ def read_quantities(found: list[Any], name: str) -> np.ndarray:
     return values
 
 
-def _read_quantity(value: Any, name: str) -> Any:
+def read_quantity(value: Any, name: str) -> Any:
     """Return a time or duration as microseconds, and a number as it is."""
     if isinstance(value, float | int):
         return value
@@ -83,6 +91,23 @@ def _read_quantity(value: Any, name: str) -> Any:
         whole = (value.days * 86_400 + value.seconds) * 1_000_000 + value.microseconds
         return whole + getattr(value, "nanoseconds", 0) / 1000
     return value
+
+
+def parse_time(text: str, kind: str) -> float:
+    """Convert ISO 8601 text to microseconds, as `read_quantity` would the time or duration that it spells.
+
+    Other text raises `ValueError`.
+    """
+    if kind == DURATION:
+        if (match := ISO_DURATION.fullmatch(text)) is None:
+            raise ValueError(f"{text!r} is not a duration")
+        sign, *parts = match.groups("0")
+        seconds = sum(Decimal(part.replace(",", ".")) * unit for part, unit in zip(parts, PART_SECONDS, strict=True))
+        whole, nanoseconds = divmod(int(seconds * (-(10**9) if sign == "-" else 10**9)), 1000)
+        return whole + nanoseconds / 1000
+    whole = read_quantity((dt.datetime if kind == TIME else dt.time).fromisoformat(text), text)
+    match = NANOSECONDS.search(text)
+    return whole + int(match[1].ljust(3, "0")) / 1000 if match else whole
 
 
 def is_wide_integer(dtype: np.dtype) -> bool:

@@ -48,6 +48,12 @@ class Schema:
         names = given_names(self.names)
         return list(map(spell, names)) if names else [f"f{feature}" for feature in range(len(self.categories))]
 
+    @functools.cached_property
+    def record_keys(self) -> list[Hashable]:
+        """The key of each feature in a record from JSON. It is the shown name, unless two features would share one."""
+        shown = self.shown_names
+        return list(shown if len(set(shown)) == len(shown) else self.names or ())
+
     def kind(self, feature: int) -> str:
         """Return what a feature's numbers count: one of `gpuboost.data.input.times.KINDS`."""
         return (self.traits or {}).get(feature, PLAIN).kind

@@ -17,6 +17,14 @@ from gpuboost.data.input.traits import Column, Trait
 from gpuboost.utils.arrays import Array, namespace
 
 
+def as_series(column: Any) -> nw.Series[Any] | None:
+    """Wrap a column as a Narwhals series, or return None if it is not a data frame library's."""
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(column, arrow.Array):
+        column = arrow.chunked_array([column])
+    series = nw.from_native(column, series_only=True, pass_through=True)
+    return series if isinstance(series, nw.Series) else None
+
+
 def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) -> Column:
     """Read a column of any type and library.
 

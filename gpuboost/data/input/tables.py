@@ -15,10 +15,12 @@ from gpuboost.comm.row_layout import LOCAL, RowLayout
 from gpuboost.data.input.arrays import Fields, read_array
 from gpuboost.data.input.categories import Categories, code_type, is_text, recode
 from gpuboost.data.input.names import Names
+from gpuboost.data.input.quantities import ISO_EXAMPLES, parse_time
+from gpuboost.data.input.records import is_records, read_records
 from gpuboost.data.input.schema import MISSING, ZERO, Schema
 from gpuboost.data.input.sparse_input import is_sparse, read_sparse
-from gpuboost.data.input.times import PLURALS
-from gpuboost.data.input.traits import PLAIN, Traits
+from gpuboost.data.input.times import NUMBER, PLURALS
+from gpuboost.data.input.traits import PLAIN, Trait, Traits
 from gpuboost.utils.arrays import Array, device_of, float_type, namespace, on_gpu
 
 MAX_ROWS = 2**31 - 2**24
@@ -208,7 +210,7 @@ def read_table(
 
     Parameters
     ----------
-    X : array, data frame, sparse matrix, nested lists or Table
+    X : array, data frame, sparse matrix, nested lists, records or Table
     schema : Schema, optional
         That of a fit. The columns are found by its names and must be of its kinds.
     categories : list of array or None, optional
@@ -235,9 +237,41 @@ def _apply_schema(table: Table, schema: Schema) -> Table:
             table = replace(table, values=table.values.missing_where_absent())
     if schema.traits is None or table.traits is None or table.traits == schema.traits:
         return table
+    table = _parse_times(table, schema)
     table.check_kinds(schema)
     ordered = {feature: trait for feature, trait in table.traits.items() if trait.order}
     return replace(table, traits=schema.traits | ordered)
+
+
+def _parse_times(table: Table, schema: Schema) -> Table:
+    """Read text as ISO 8601 in the columns where the fit had times, since JSON has no other way to give them."""
+    times = [feature for feature, trait in (schema.traits or {}).items() if trait.kind != NUMBER]
+    texts = {feature: known for feature in times if is_text(known := table.categories_of(feature)) and len(known)}
+    if not texts:
+        return table
+    named = replace(table, names=table.names or schema.names)
+    categories, traits = list(table.categories or ()), dict(table.traits or {})
+    with device_of(table.location):
+        values = convert_exactly(table.values, np.float64)
+        for feature, known in texts.items():
+            kind = schema.kind(feature)
+            parsed = _parse_all(known.tolist(), kind, named.describe(feature))
+            values[:, feature] = recode(values[:, feature], parsed, None, named.describe(feature))
+            categories[feature], traits[feature] = None, Trait(kind)
+    return Table(values, table.names, categories, traits)
+
+
+def _parse_all(texts: list[str], kind: str, name: str) -> np.ndarray:
+    parsed = np.empty(len(texts))
+    for index, text in enumerate(texts):
+        try:
+            parsed[index] = parse_time(text, kind)
+        except ValueError:
+            raise ValueError(
+                f"In X, {name} holds text, but the model was fitted on {PLURALS[kind]} there. "
+                f"Such text must be ISO 8601, as {ISO_EXAMPLES[kind]!r} is and {text!r} is not."
+            ) from None
+    return parsed
 
 
 def _encode(table: Table, categories: Categories) -> Table:
@@ -275,6 +309,8 @@ def _read(X: Any, schema: Schema | None, marked: Any) -> Table:
 
 
 def _read_dense(X: Any, schema: Schema | None, marked: Any) -> Fields:
+    if is_records(X):
+        return read_records(X, schema, marked)
     if isinstance(X, np.ndarray | list | tuple):
         return read_array(X, schema, marked)
     from gpuboost.data.input.frames import as_frame, read_frame  # only frames need Narwhals, which is slow to import
