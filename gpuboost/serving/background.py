@@ -6,6 +6,7 @@ finish, and an exit stops it between two of its passes.
 
 import atexit
 import contextlib
+import importlib
 import logging
 import os
 import threading
@@ -35,6 +36,8 @@ class Task:
             return
         self._started_in = os.getpid()
         with contextlib.suppress(RuntimeError):  # there is no thread to be had, so the slower code stays in use
+            # Numba imports this, which adds hooks to `fork`. A fork that was waiting for us would run half of them.
+            importlib.import_module("concurrent.futures.thread")
             threading.Thread(target=self._run_quietly, name="gpuboost-compiler", daemon=True).start()
 
     def run(self) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.input.categories import is_missing, is_text
+from gpuboost.data.input.categories import is_text
 from gpuboost.data.input.names import given_names
 from gpuboost.data.input.quantities import EXACT_INTEGERS, parse_time, read_quantity
 from gpuboost.data.input.schema import Schema
@@ -148,12 +148,11 @@ def _make_encoder(categories: np.ndarray | None, kind: str) -> Callable[[Any], f
 def _microseconds(value: Any, kind: str) -> float:
     if type(value) is str:
         return parse_time(value, kind)
-    if kind_of(type(value)) == kind or value is None or type(value) is float:
-        if is_missing(value):
-            return math.nan
-        if type(value) is not float:
-            return float(read_quantity(value, "a column"))
-    raise _NotPlain
+    if value is None or value != value:  # NaN and NaT
+        return math.nan
+    if kind_of(type(value)) != kind:
+        raise _NotPlain
+    return float(read_quantity(value, "a column"))
 
 
 class _Codes(dict[Any, float]):

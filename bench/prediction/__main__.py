@@ -1,0 +1,30 @@
+"""Times prediction beside XGBoost, lignum, oneDAL and LightGBM, for many rows and for a few."""
+
+import argparse
+
+import joblib
+
+from bench.machine import Machine
+from bench.prediction import batches, requests
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.prediction", description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--parts", nargs="+", choices=["batches", "rows", "records"], help="by default, all on a CPU")
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--trees", nargs="+", type=int, default=[100, 500, 2000])
+    parser.add_argument("--threads", type=int, default=joblib.cpu_count())
+    arguments = parser.parse_args()
+    machine = Machine(arguments.device)
+    parts = arguments.parts or (["batches"] if machine.is_gpu else ["batches", "rows", "records"])
+    if "batches" in parts:
+        batches.report(machine, arguments.rows, arguments.trees, arguments.threads)
+    if "rows" in parts:
+        requests.report_rows(arguments.trees)
+    if "records" in parts:
+        requests.report_records(arguments.trees[0])
+
+
+if __name__ == "__main__":
+    main()
