@@ -1,6 +1,6 @@
 """`Booster`, the public face of a fitted model. Each method hands its work to `gpuboost.model` or an analysis.
 
-Most analyses are imported on first use, so that a process which only loads a model and predicts starts quickly.
+The analyses are imported on first use, so that a process which only loads a model and predicts starts quickly.
 """
 
 import copy
@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gpuboost.analysis.explain.importance import importances
-from gpuboost.analysis.explain.shap import Kind, explain
 from gpuboost.model.file import read_model, write_model
 from gpuboost.model.frames import trees_to_dataframe
 from gpuboost.model.model import Model
@@ -28,6 +26,7 @@ if TYPE_CHECKING:
     from gpuboost.analysis.compression.path import Compression
     from gpuboost.analysis.diagnosis.result import Diagnosis
     from gpuboost.analysis.explain.dependence import PartialDependence
+    from gpuboost.analysis.explain.shap import Kind
     from gpuboost.analysis.rules.table import Rules
     from gpuboost.plot.report import Report
 
@@ -355,7 +354,9 @@ class Booster:
         """
         return self._explain(X, base_margin, iteration_range, "interactions")
 
-    def _explain(self, X: Any, base_margin: Any, iteration_range: Any, kind: Kind) -> Array:
+    def _explain(self, X: Any, base_margin: Any, iteration_range: Any, kind: "Kind") -> Array:
+        from gpuboost.analysis.explain.shap import explain
+
         table, forest, backend = self._predictor.prepare(X, iteration_range, EXPLAINING_WALKS)
         return explain(
             table, forest, backend, kind, self._predictor.starting_margins(base_margin, table, iteration_range)
@@ -382,6 +383,8 @@ class Booster:
         >>> model.feature_importances("count")
         array([1., 0.])
         """
+        from gpuboost.analysis.explain.importance import importances
+
         return importances(self.model, kind)
 
     @property
@@ -626,12 +629,13 @@ class Booster:
         return result
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, with its parameters, feature names and classes.
+        """Write the model to a file, with its parameters, feature names and classes.
 
         Parameters
         ----------
         path : str or path-like
-            The file to write. A failed or interrupted save leaves an earlier file whole.
+            The file to write. It is JSON, unless its name ends in .gpuboost: that binary form loads far more quickly.
+            A failed or interrupted save leaves an earlier file whole.
 
         Examples
         --------

@@ -98,7 +98,7 @@ def report_records(n_trees: int) -> None:
         n_categorical = frame.select_dtypes("category").shape[1]
         model = fit(frame, labels, n_trees, depth).warm_up()
         settings = {"max_depth": depth, "num_leaves": 2**depth, "learning_rate": 10 / n_trees, "verbose": -1}
-        rival = lightgbm.train(settings, lightgbm.Dataset(frame, labels), n_trees)
+        rival = lightgbm.train(settings | {"num_threads": 1}, lightgbm.Dataset(frame, labels), n_trees)
         peers = load_peers(model, 1) | {"LightGBM": lambda X, rival=rival: rival.predict(X, num_threads=1)}
 
         records = frame[:N_ROWS].to_dict("records")

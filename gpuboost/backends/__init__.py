@@ -10,12 +10,12 @@ both backends share: sparse matrices and columns, the layout of the all-reduce b
 
 import functools
 import importlib
-import logging
 
 from gpuboost.backends.probe import find_gpu
 from gpuboost.backends.protocol import Backend
 from gpuboost.utils.arrays import Array, on_gpu
 from gpuboost.utils.errors import NoGpuError, UnusableGpuError
+from gpuboost.utils.logs import get_logger
 
 
 def select_backend(device: str, n_jobs: int, near: Array = None, or_cpu: bool = False) -> Backend:
@@ -62,4 +62,4 @@ def backend_for(array: Array, n_jobs: int = 1) -> Backend:
 @functools.cache
 def _announce_fallback(reason: str) -> None:
     """Log why the CPU is used, once for each reason."""
-    logging.getLogger("gpuboost").warning("gpuboost is using the CPU, because %s", reason)
+    get_logger().warning("gpuboost is using the CPU, because %s", reason)

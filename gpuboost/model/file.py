@@ -1,4 +1,4 @@
-"""Writes and reads the JSON model file, which docs/reference/model-format.md describes.
+"""Writes and reads the model file, as JSON or in its binary form, which docs/reference/model-format.md describes.
 
 A file may come from anywhere and kernels trust the trees, so reading checks everything that they rely on.
 """
@@ -6,9 +6,9 @@ A file may come from anywhere and kernels trust the trees, so reading checks eve
 import codecs
 import contextlib
 import json
+import math
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,6 @@ from gpuboost.model.schema_fields import decode_schema, encode_schema
 from gpuboost.params import MACHINE_PARAMS, check_params
 from gpuboost.trees.forest import MAX_OUTPUTS, NODE, Forest
 from gpuboost.utils.arrays import ceil_div
-from gpuboost.utils.files import write_atomically
 
 FORMAT = "gpuboost"
 VERSION = 2
@@ -41,15 +40,19 @@ VECTOR_VERSION = 3  # only models with vector leaves have it, so earlier release
 LONGEST_CAUSE = 500  # it may quote any amount of the file
 FOREIGN = "it is not a gpuboost model"
 
+# The binary form is this line, the document on one line, and then the arrays that the document leaves out.
+BINARY_SUFFIX, BINARY_START = ".gpuboost", b"gpuboost binary\n"
+STORED_NODE = NODE.newbyteorder("<")
+
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:
-    """Save a model, replacing the file atomically."""
+    """Save a model in the form that the path's suffix names, replacing the file atomically."""
+    from gpuboost.utils.files import write_atomically  # its own imports would slow a process that only reads
+
     forest = model.forest
-    nodes = {name: forest.nodes[name].tolist() for name in NODE.names or ()}
-    nodes["threshold"] = encode_reals(forest.nodes["threshold"])
     document = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VECTOR_VERSION if forest.has_vector_leaves else VERSION,
         "params": model.params,
         "unset": model.unset,
         **encode_schema(model.schema),
@@ -59,18 +62,34 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
         "intercept": forest.intercept.tolist(),
         "tree_sizes": np.diff(forest.offsets).tolist(),
         "sets": encode_sets(forest.sets),
-        "nodes": nodes,
     }
+    if not os.fspath(path).endswith(BINARY_SUFFIX):
+        write_atomically(path, _as_json(document | _encode_nodes(forest)))
+        return
+    arrays = [np.ascontiguousarray(forest.nodes, STORED_NODE)]
     if forest.leaf_vectors is not None:
-        del nodes["value"]
-        document |= {"version": VECTOR_VERSION, "leaf_vectors": encode_matrix(forest.leaf_vectors)}
-    write_atomically(path, json.dumps(document, allow_nan=False, separators=(",", ":")).encode("ascii"))
+        arrays.append(np.ascontiguousarray(forest.leaf_vectors, "<f8"))
+    write_atomically(path, b"".join([BINARY_START, _as_json(document), b"\n", *(array.tobytes() for array in arrays)]))
+
+
+def _as_json(document: dict[str, Any]) -> bytes:
+    return json.dumps(document, allow_nan=False, separators=(",", ":")).encode("ascii")
+
+
+def _encode_nodes(forest: Forest) -> dict[str, Any]:
+    """Return the keys of a JSON file that hold the nodes, and the leaves' vectors if there are any."""
+    nodes = {name: forest.nodes[name].tolist() for name in NODE.names or ()}
+    nodes["threshold"] = encode_reals(forest.nodes["threshold"])
+    if forest.leaf_vectors is None:
+        return {"nodes": nodes}
+    del nodes["value"]
+    return {"nodes": nodes, "leaf_vectors": encode_matrix(forest.leaf_vectors)}
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
     """Load and check a model. A damaged or foreign file raises `ValueError`."""
     with explaining_damage(f"the model file {os.fspath(path)!r}"):
-        return _decode(_parse(Path(path)))
+        return _decode(*_parse(path))
 
 
 @contextlib.contextmanager
@@ -83,21 +102,28 @@ def explaining_damage(source: str) -> Iterator[None]:
         raise ValueError(f"Cannot read {source}: {cause}") from error
 
 
-def _parse(path: Path) -> dict[str, Any]:
-    """Parse the file as JSON. A foreign file may be huge, so cheap signs of one are looked for first."""
-    with path.open("rb") as file:
+def _parse(path: str | os.PathLike[str]) -> tuple[dict[str, Any], np.ndarray | None]:
+    """Return the file's JSON document, and in a binary file the bytes after it.
+
+    A foreign file may be huge, so cheap signs of one are looked for first.
+    """
+    with open(path, "rb") as file:
         start = file.peek().removeprefix(codecs.BOM_UTF8).lstrip()
         require(start, "it is empty")
-        require(start.startswith(b"{"), FOREIGN)
-        content = file.read()
+        if start.startswith(BINARY_START):
+            file.readline()
+            content, arrays = file.readline(), np.fromfile(file, np.uint8)
+        else:
+            require(start.startswith(b"{"), FOREIGN)
+            content, arrays = file.read(), None
     require(FORMAT.encode() in content, FOREIGN)
     try:
-        return json.loads(content)
+        return json.loads(content), arrays
     except json.JSONDecodeError as error:
         raise ValueError(f"it is truncated or corrupt: {error}") from error
 
 
-def _decode(document: dict[str, Any]) -> Model:
+def _decode(document: dict[str, Any], arrays: np.ndarray | None) -> Model:
     """Build a checked model from a parsed file of any supported version."""
     require(document.get("format") == FORMAT, FOREIGN)
     version = document["version"]
@@ -106,7 +132,7 @@ def _decode(document: dict[str, Any]) -> Model:
     params, unset = check_params(document["params"]), document["unset"]
     require(params.keys().isdisjoint(MACHINE_PARAMS), "its params name a device or a thread count")
     require(isinstance(unset, list) and set(unset) <= document["params"].keys(), "unset names unknown parameters")
-    schema, forest = decode_schema(document, version), _decode_forest(document, version == VECTOR_VERSION)
+    schema, forest = decode_schema(document, version), _decode_forest(document, arrays, version == VECTOR_VERSION)
     classes = None if document["classes"] is None else decode_classes(document["classes"])
     history = None if document["history"] is None else decode_history(document["history"])
     params = dict.fromkeys(document["params"]) | params
@@ -155,37 +181,53 @@ def _check_rounds(model: Model) -> None:
     require(best is None or best < forest.n_rounds, "best_iteration is not one of its rounds")
 
 
-def _decode_forest(document: dict[str, Any], has_vector_leaves: bool) -> Forest:
-    """Build the forest from the file's columns of node fields."""
-    lists = dict(document["nodes"])
+def _decode_forest(document: dict[str, Any], arrays: np.ndarray | None, has_vector_leaves: bool) -> Forest:
+    """Build the forest from the document, and from the bytes after it if the file is binary."""
     sizes = decode_vector(document["tree_sizes"], np.int32, "tree_sizes")
+    require((sizes > 0).all(), "tree_sizes does not match the nodes")
+    offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    intercept = decode_vector(document["intercept"], np.float64, "intercept")
+    n_nodes = int(offsets[-1])
+    shape = (n_nodes + len(sizes)) // 2, len(intercept)  # of the vectors; a tree has one more leaf than it has splits
+    if arrays is None:
+        nodes = _decode_nodes(dict(document["nodes"]), n_nodes, has_vector_leaves)
+        vectors = decode_matrix(document["leaf_vectors"], shape, "leaf_vectors") if has_vector_leaves else None
+    else:
+        node_bytes, vector_bytes = n_nodes * NODE.itemsize, 8 * math.prod(shape) if has_vector_leaves else 0
+        require(len(arrays) == node_bytes + vector_bytes, "it is truncated or corrupt: its size does not fit its trees")
+        nodes = arrays[:node_bytes].view(STORED_NODE).astype(NODE, copy=False)
+        vectors = np.asarray(arrays[node_bytes:].view("<f8"), np.float64).reshape(shape) if has_vector_leaves else None
+    return Forest(nodes, offsets, intercept, decode_sets(document["sets"]), leaf_vectors=vectors)
+
+
+def _decode_nodes(lists: dict[str, Any], n_nodes: int, has_vector_leaves: bool) -> np.ndarray:
+    """Build the nodes from a JSON file's list for each field."""
     lists["threshold"] = decode_reals(lists["threshold"], "threshold")
     if has_vector_leaves:
         lists["value"] = [0] * len(lists["threshold"])
-    offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
-    columns = {name: decode_vector(lists[name], NODE[name], name) for name in NODE.names or ()}
-    is_whole = (sizes > 0).all() and all(len(column) == offsets[-1] for column in columns.values())
-    require(is_whole, "tree_sizes does not match the nodes")
-    nodes = np.rec.fromarrays(list(columns.values()), dtype=NODE).view(NODE, np.ndarray)
-    intercept = decode_vector(document["intercept"], np.float64, "intercept")
-    shape = int((nodes["left"] == -1).sum()), len(intercept)
-    vectors = decode_matrix(document["leaf_vectors"], shape, "leaf_vectors") if has_vector_leaves else None
-    return Forest(nodes, offsets, intercept, decode_sets(document["sets"]), leaf_vectors=vectors)
+    columns = [decode_vector(lists[name], NODE[name], name) for name in NODE.names or ()]
+    require(all(len(column) == n_nodes for column in columns), "tree_sizes does not match the nodes")
+    nodes = np.empty(n_nodes, NODE)
+    for name, column in zip(NODE.names or (), columns, strict=True):
+        nodes[name] = column
+    return nodes
 
 
 def _check_trees(forest: Forest, n_features: int) -> None:
     """Check that each tree is a full binary tree in breadth-first order, with valid features and finite numbers."""
-    nodes, offsets, sizes = forest.nodes, forest.offsets, np.diff(forest.offsets)
-    is_split = nodes["left"] != -1
-    root = offsets[forest.tree_of_node]
-    splits_before = np.concatenate([[0], np.cumsum(is_split)])
-    in_order = nodes["left"] == 2 * (splits_before[:-1] - splits_before[root]) + 1
-    points_down = root + nodes["left"] > np.arange(len(nodes))
-    is_full = sizes == 2 * np.diff(splits_before[offsets]) + 1
-    require((in_order & points_down)[is_split].all() and is_full.all(), "a tree's children are out of order or range")
-    in_range = np.where(is_split, (nodes["feature"] >= 0) & (nodes["feature"] < n_features), nodes["feature"] == -1)
-    require(in_range.all(), "a feature is out of range")
-    require(np.isin(nodes["default_left"], (0, 1)).all(), "default_left is neither 0 nor 1")
+    nodes, offsets = forest.nodes, forest.offsets
+    splits = np.flatnonzero(nodes["left"] != -1)
+    first_splits = np.searchsorted(splits, offsets)
+    n_splits = np.diff(first_splits)
+    lefts, features = nodes["left"][splits], np.ascontiguousarray(nodes["feature"])
+    in_order = lefts == 2 * (np.arange(len(splits)) - np.repeat(first_splits[:-1], n_splits)) + 1
+    points_down = np.repeat(offsets[:-1], n_splits) + lefts > splits
+    is_full = np.diff(offsets) == 2 * n_splits + 1
+    require((in_order & points_down).all() and is_full.all(), "a tree's children are out of order or range")
+    used = features[splits]
+    leaves_have_none = np.count_nonzero(features != -1) == len(splits)
+    require(leaves_have_none and ((used >= 0) & (used < n_features)).all(), "a feature is out of range")
+    require(not (nodes["default_left"] >> 1).any(), "default_left is neither 0 nor 1")
     require(forest.is_finite and not np.isnan(nodes["threshold"]).any(), "a number is not finite")
     require(has_finite_sums(forest), "its values could add up to infinity")
 
@@ -204,11 +246,10 @@ def has_finite_sums(forest: Forest) -> bool:
 
 def _check_sets(forest: Forest, categories: Categories) -> None:
     """Check that each split's set has a bit for every category of its feature, since a kernel may read any."""
-    splits = forest.nodes[forest.nodes["left"] != -1]
-    indices = splits["set"]
-    require((forest.nodes["set"][forest.nodes["left"] == -1] == -1).all(), "a leaf has a set")
+    indices, features = (np.ascontiguousarray(forest.nodes[name]) for name in ("set", "feature"))
+    require(not ((features == -1) & (indices != -1)).any(), "a leaf has a set")
     require(((indices >= -1) & (indices < len(forest.sets))).all(), "a set is out of range")
-    held = np.array([*(len(chosen.bits) for chosen in forest.sets), -1])[indices]
-    sizes = [-1 if known is None else ceil_div(len(known), 8) for known in categories]
-    needed = np.array(sizes)[splits["feature"]]
-    require((held == needed).all(), "a split's set does not match its feature's categories")
+    # The last entry of each is for -1: no set, and a leaf's feature.
+    held = np.array([*(len(chosen.bits) for chosen in forest.sets), -1], np.int32)
+    needed = np.array([*(-1 if known is None else ceil_div(len(known), 8) for known in categories), -1], np.int32)
+    require((held[indices] == needed[features]).all(), "a split's set does not match its feature's categories")

@@ -6,12 +6,14 @@ finish, and an exit stops it between two of its passes.
 
 import atexit
 import contextlib
+import functools
 import importlib
-import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from gpuboost.utils.logs import get_logger
 
 _compiling = threading.RLock()
 _is_exiting = threading.Event()
@@ -36,8 +38,7 @@ class Task:
             return
         self._started_in = os.getpid()
         with contextlib.suppress(RuntimeError):  # there is no thread to be had, so the slower code stays in use
-            # Numba imports this, which adds hooks to `fork`. A fork that was waiting for us would run half of them.
-            importlib.import_module("concurrent.futures.thread")
+            _add_hooks()
             threading.Thread(target=self._run_quietly, name="gpuboost-compiler", daemon=True).start()
 
     def run(self) -> None:
@@ -54,7 +55,7 @@ class Task:
                     with _stopping_at_exit():
                         self.run()
         except Exception:
-            logging.getLogger("gpuboost").exception("gpuboost could not compile, so small requests stay slower.")
+            get_logger().exception("gpuboost could not compile, so small requests stay slower.")
 
 
 @contextlib.contextmanager
@@ -76,14 +77,20 @@ def _stopping_at_exit() -> Iterator[None]:
         yield
 
 
-@atexit.register
+@functools.cache
+def _add_hooks() -> None:
+    """Make `fork` and the end of the process wait until the compiler is at a safe point."""
+    # Numba imports these, and they add hooks of their own to `fork`. Hooks run from the last added to the first, and
+    # ours must not wait while theirs hold locks that the compiler needs.
+    for name in "logging", "concurrent.futures.thread":
+        importlib.import_module(name)
+    if hasattr(os, "register_at_fork"):
+        release = _compiling.release
+        os.register_at_fork(before=_compiling.acquire, after_in_parent=release, after_in_child=release)
+    atexit.register(_stop_compiling)
+
+
 def _stop_compiling() -> None:
     _is_exiting.set()
     with _compiling:
         pass
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )

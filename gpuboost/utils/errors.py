@@ -1,7 +1,6 @@
 """The errors that users catch, and context managers that add the cause to an error's text."""
 
 import contextlib
-import traceback
 from collections.abc import Iterator
 from typing import NoReturn, Protocol
 
@@ -103,6 +102,8 @@ def explaining_memory(device: Device, advice: str) -> Iterator[None]:
 
 def raise_out_of_memory(error: MemoryError, device: str, free_bytes: int, advice: str) -> NoReturn:
     """Raise `OutOfMemoryError` from an allocator's error, which says only how many bytes it wanted."""
+    import traceback  # it is slow to import, and seldom needed
+
     traceback.clear_frames(error.__traceback__)  # a notebook keeps the last traceback, and with it their arrays
     if isinstance(error, OutOfMemoryError):
         raise error

@@ -5,11 +5,12 @@ Numba takes longer to import than a model takes to load and answer, so only `ent
 """
 
 import functools
-import logging
+import os
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
+
+from gpuboost.utils.logs import get_logger
 
 type Formula = Callable[..., Any]
 
@@ -24,13 +25,14 @@ _registering = threading.Lock()
 @functools.cache
 def announce_compiling() -> None:
     """Log, once in a process, why the first fit on a machine is slow."""
-    logging.getLogger("gpuboost").warning("gpuboost is compiling kernels for this machine; later runs reuse them.")
+    get_logger().warning("gpuboost is compiling kernels for this machine; later runs reuse them.")
 
 
 @functools.cache
 def _source_digest() -> str:
     """Hash the package's source. Compiled code inlines formulas and constants from any module."""
     import hashlib
+    from pathlib import Path
 
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
@@ -89,7 +91,7 @@ def is_formula(value: Any) -> bool:
 
 def is_generated(function: Formula) -> bool:
     """Return whether a formula was generated from a user's function. It then has no file that a cache could watch."""
-    return not Path(function.__code__.co_filename).is_file()
+    return not os.path.isfile(function.__code__.co_filename)
 
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:

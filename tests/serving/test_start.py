@@ -107,7 +107,6 @@ class Pause(event.RecordingListener):
         background._is_exiting.wait()
 
 def report():
-    background._stop_compiling()
     print(json.dumps(row_predictor.row_kernels.is_done))
 
 has_begun = threading.Event()

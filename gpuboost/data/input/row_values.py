@@ -1,9 +1,8 @@
 """Reads what a user gives beside X for each row: labels, weights, base margins, `qid` and `groups`.
 
-Loading a model imports this module, so Narwhals is imported only where it is used.
+Loading a model imports this module, so slow imports stand where they are used.
 """
 
-import hashlib
 from typing import Any
 
 import numpy as np
@@ -107,4 +106,6 @@ def read_group_keys(groups: Any, n_rows: int) -> np.ndarray:
 
 def _digest(name: Any) -> int:
     """Hash a value to an int64 that is the same in every process, unlike Python's own hash of text."""
+    import hashlib
+
     return int.from_bytes(hashlib.blake2b(repr(name).encode(), digest_size=8).digest(), "little", signed=True)

@@ -1,7 +1,6 @@
 """The `scalar` decorator, which turns a user's function of one label and one margin into a formula."""
 
 import functools
-import hashlib
 import inspect
 import linecache
 from collections.abc import Callable
@@ -94,6 +93,8 @@ def _compile(function: Callable[..., Any], template: str, n_results: int) -> For
 @functools.cache
 def _load(definitions: str, template: str, callee: str) -> Formula:
     """Execute generated source, and return the formula that `template` defines. Equal source gives the same formula."""
+    import hashlib
+
     name = f"custom_{hashlib.sha256(definitions.encode()).hexdigest()[:16]}"
     source, file = definitions + template.format(name=name, callee=callee), f"<{name}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file  # where the translator reads it
