@@ -29,8 +29,10 @@ def add_navigation(app: Sphinx, page: str, source: list[str]) -> None:
             source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {title}\n{pages}\n```\n"
 
 
-def skip_foreign_method(app: Sphinx, kind: str, name: str, member: Any, skip: bool, options: Any) -> bool | None:
-    """Leave out the methods that come from scikit-learn or from Python itself."""
+def skip_foreign_member(app: Sphinx, kind: str, name: str, member: Any, skip: bool, options: Any) -> bool | None:
+    """Leave out methods that come from scikit-learn or from Python itself, and the fields of named tuples."""
+    if (member.__doc__ or "").startswith("Alias for field number"):  # the section Attributes describes it
+        return True
     module = getattr(member, "__module__", None) or ""
     return True if callable(member) and not module.startswith("gpuboost") else None
 
@@ -43,4 +45,4 @@ def keep_absolute_values(app: Sphinx, kind: str, name: str, member: Any, options
 def setup(app: Sphinx) -> None:
     app.connect("source-read", add_navigation)
     app.connect("autodoc-process-docstring", keep_absolute_values)
-    app.connect("autodoc-skip-member", skip_foreign_method)
+    app.connect("autodoc-skip-member", skip_foreign_member)
