@@ -140,6 +140,7 @@ def test_a_control_that_binds_is_named(params, reason, eval_set):
     assert (found.is_underfitting, found.loosen_first) == (True, next(iter(params)))
     assert "under-fitting" in found.verdict
     assert found.loosen_first in found.verdict
+    assert (" on validation_0." if eval_set else " on training rows that the trial left out.") in found.verdict
     assert set(found.stop_reasons) == REASONS
     assert sum(found.stop_reasons.values()) == found.leaves_per_tree.sum() == len(found.refused_gains)
     assert reason in (None, max(found.stop_reasons, key=found.stop_reasons.get))
