@@ -354,6 +354,39 @@ class Booster:
         """
         return self._explain(X, base_margin, iteration_range, "interactions")
 
+    def explain(self, X: Any, *, base_margin: Any = None, iteration_range: tuple[int, int] | None = None) -> Any:
+        """Compute SHAP values as a `shap.Explanation`, which the plots of the package shap take.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
+            Starting margins. They replace the intercept, unless it was fitted on top of such margins.
+        iteration_range : (int, int), optional
+            Use only the rounds from the first number up to, but not including, the second. An end of 0 means all.
+
+        Returns
+        -------
+        shap.Explanation of shape (n_rows, n_features), or (n_rows, n_features, n_outputs)
+            On the host. A row's `values` and `base_values` add up to its margin, and `data` holds X with categories and
+            times as text. Pick one of several outputs by its index, or by its class or quantile as text.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, train
+        >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0]], [0, 0, 8, 8]
+        >>> model = train(Dataset(X, y), n_estimators=1, learning_rate=1, reg_lambda=0)
+        >>> explanation = model.explain([[3, 0]])
+        >>> explanation.values, explanation.base_values
+        (array([[4., 0.]]), array([4.]))
+        """
+        from gpuboost.analysis.explain.explanation import make_explanation
+        from gpuboost.data.input.tables import read_table
+
+        table = read_table(X, self.model.schema)
+        return make_explanation(self.model, table, self._explain(table, base_margin, iteration_range, "values"))
+
     def _explain(self, X: Any, base_margin: Any, iteration_range: Any, kind: "Kind") -> Array:
         from gpuboost.analysis.explain.shap import explain
 

@@ -103,6 +103,7 @@ class FittedModelMixin:
     trees_to_dataframe = passed_through(Booster.trees_to_dataframe)
     shap_values = passed_through(Booster.shap_values)
     shap_interaction_values = passed_through(Booster.shap_interaction_values)
+    explain = passed_through(Booster.explain)
     feature_importances = passed_through(Booster.feature_importances)
     partial_dependence = passed_through(Booster.partial_dependence)
     diagnose = passed_through(Booster.diagnose)
