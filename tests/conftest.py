@@ -13,6 +13,7 @@ def _has_gpu():
 
 
 HAS_GPU = _has_gpu()
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # before any test imports MLflow, or starts a process that does
 
 
 def pytest_addoption(parser):

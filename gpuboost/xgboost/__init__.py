@@ -4,12 +4,14 @@ It follows XGBoost 3.5, with XGBoost's defaults and file format. Its scope is fr
 what it covers and what differs, and new features go to gpuboost's own interface.
 
 The modules at the top have XGBoost's names. Behind them, `_data` has the matrices, `_settings` the parameters,
-objectives and metrics, `_booster` the `Booster`, and `_sklearn` the estimators' base. Start reading at `training`.
+objectives and metrics, `_booster` the `Booster`, and `_sklearn` the estimators' base. `_alias` and `__main__` make
+`import xgboost` give this package. Start reading at `training`.
 """
 
 from typing import Any
 
 from gpuboost.xgboost import callback, collective, core, interpret, objective, plotting, sklearn, training
+from gpuboost.xgboost._alias.installation import install
 from gpuboost.xgboost.config import build_info, config_context, get_config, set_config
 from gpuboost.xgboost.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 from gpuboost.xgboost.plotting import plot_importance, plot_tree, to_graphviz
@@ -37,6 +39,7 @@ __all__ = [
     "core",
     "cv",
     "get_config",
+    "install",
     "interpret",
     "objective",
     "plot_importance",

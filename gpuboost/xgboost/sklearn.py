@@ -15,6 +15,7 @@ from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost._sklearn.base import Rounds, XGBModel, list_sets
 from gpuboost.xgboost._sklearn.callables import split_metrics
 from gpuboost.xgboost._sklearn.params import spelled_out
+from gpuboost.xgboost.training import train as train  # every estimator's `fit` looks it up here
 
 __all__ = ["XGBClassifier", "XGBModel", "XGBRFClassifier", "XGBRFRegressor", "XGBRanker", "XGBRegressor"]
 

@@ -9,6 +9,7 @@ from gpuboost.xgboost._booster.booster import Booster, CustomMetric, CustomObjec
 from gpuboost.xgboost._booster.inspection import pandas_frame_or
 from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost._folds import CVPack, Folds, split_rows
+from gpuboost.xgboost._real_callbacks import BoosterProxy, with_real
 from gpuboost.xgboost._settings.parameters import Parameters
 from gpuboost.xgboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback, TrainingCheckPoint
 
@@ -56,7 +57,7 @@ def train(
     xgb_model : Booster, path or bytes, optional
         A model to continue. It is not changed.
     callbacks : sequence of TrainingCallback, optional
-        They are called before and after each round.
+        They are called before and after each round. The real XGBoost's are accepted too.
     custom_metric : callable, optional
         `custom_metric(predictions, matrix)` returns a name and a score. With `obj`, it gets margins.
 
@@ -150,7 +151,7 @@ def cv(
     shuffle : bool, default True
         Shuffle the rows before making folds.
     callbacks : sequence of TrainingCallback, optional
-        They are called before and after each round.
+        They are called before and after each round. The real XGBoost's are accepted too.
     custom_metric : callable, optional
         `custom_metric(predictions, matrix)` returns a name and a score. With `obj`, it gets margins.
 
@@ -200,9 +201,7 @@ def cv(
     callbacks = _gather_callbacks(callbacks, verbose_eval, show_stdv, early_stopping_rounds, maximize)
     model, _ = _run(Folds(packs), num_boost_round, add_round, callbacks)
     best = model.attr("best_iteration")
-    if best is not None and any(
-        isinstance(callback, EarlyStopping) and callback.current_rounds >= callback.rounds for callback in callbacks
-    ):
+    if best is not None and any(stopper.current_rounds >= stopper.rounds for stopper in _stoppers(callbacks)):
         columns = {name: column[: int(best) + 1] for name, column in columns.items()}
     return pandas_frame_or(columns, columns) if as_pandas else columns
 
@@ -229,8 +228,8 @@ def _gather_callbacks(
 ) -> list[TrainingCallback]:
     """Return the user's callbacks, each once, and those that print scores and stop early."""
     callbacks = list({id(callback): callback for callback in given or ()}.values())
-    if not all(isinstance(callback, TrainingCallback) for callback in callbacks):
-        raise TypeError("callback must be an instance of `gpuboost.xgboost.callback.TrainingCallback`.")
+    if not all(isinstance(callback, with_real(TrainingCallback)) for callback in callbacks):
+        raise TypeError("callback must be an instance of `TrainingCallback`, from gpuboost.xgboost or XGBoost.")
     if verbose:
         callbacks.append(EvaluationMonitor(period=int(verbose), show_stdv=show_stdv))
     if patience:
@@ -242,15 +241,16 @@ def _run(model: Any, n_rounds: int, add_round: Any, callbacks: list[TrainingCall
     """Run the rounds between the callbacks, and return the model and its scores."""
     history: EvalsLog = {}
     model = _pass_through(model, callbacks, "before_training")
-    may_batch = all(type(callback) in PASSIVE_CALLBACKS for callback in callbacks)
-    stoppers = [callback for callback in callbacks if isinstance(callback, EarlyStopping)]
+    may_batch = all(type(callback) in with_real(*PASSIVE_CALLBACKS) for callback in callbacks)
+    stoppers = _stoppers(callbacks)
+    watchers = [(callback, _as_seen_by(callback, model)) for callback in callbacks]
     for epoch in range(n_rounds):
-        if any(callback.before_iteration(model, epoch, history) for callback in callbacks):
+        if any(callback.before_iteration(seen, epoch, history) for callback, seen in watchers):
             break
         n_expected = min([n_rounds - epoch, *(stopper.rounds - stopper.current_rounds for stopper in stoppers)])
         for name, metric, score in add_round(model, epoch, max(n_expected, 1) if may_batch else 1):
             history.setdefault(name, {}).setdefault(metric, []).append(score)
-        if any(callback.after_iteration(model, epoch, history) for callback in callbacks):
+        if any(callback.after_iteration(seen, epoch, history) for callback, seen in watchers):
             break
     return _pass_through(model, callbacks, "after_training"), history
 
@@ -259,6 +259,17 @@ def _pass_through(model: Any, callbacks: list[TrainingCallback], method: str) ->
     """Hand the model to one method of each callback in turn, and return what the last gives back."""
     kind = Folds if isinstance(model, Folds) else Booster
     for callback in callbacks:
-        if not isinstance(model := getattr(callback, method)(model), kind):
+        returned = getattr(callback, method)(_as_seen_by(callback, model))
+        model = returned.wrapped if isinstance(returned, BoosterProxy) else returned
+        if not isinstance(model, kind):
             raise TypeError(f"{type(callback).__name__}.{method} should return the model.")
     return model
+
+
+def _stoppers(callbacks: list[TrainingCallback]) -> list[Any]:
+    return [callback for callback in callbacks if isinstance(callback, with_real(EarlyStopping))]
+
+
+def _as_seen_by(callback: Any, model: Any) -> Any:
+    """Return the model, behind a proxy if the callback comes from the real XGBoost and expects its `Booster`."""
+    return BoosterProxy(model) if isinstance(model, Booster) and not isinstance(callback, TrainingCallback) else model

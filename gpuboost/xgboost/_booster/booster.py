@@ -35,7 +35,7 @@ from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost._settings.metrics import metric_names, score_of_no_rows
 from gpuboost.xgboost._settings.parameters import Parameters, Settings
 from gpuboost.xgboost._settings.translation import blank_model, count_outputs, with_settings
-from gpuboost.xgboost.config import XGBoostError, as_xgboost_error
+from gpuboost.xgboost.config import XGBoostError, as_xgboost_error, unsupported
 from gpuboost.xgboost.objective import Objective
 from gpuboost.xgboost_format.documents import Document, encode_document, read_document, write_document
 
@@ -735,6 +735,8 @@ class Booster:
         return vars(self) | transient | {"_settings": self._settings.for_saving(), "_fitted": fitted}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "handle" in state:  # after `install`, the real XGBoost's pickles lead here
+            raise unsupported("A pickle of the real XGBoost", "Save the model there with save_model, and load that.")
         vars(self).update(state)
         if "_features" not in state:  # version 0.1.0 pickled the fields one by one
             self._features = FeatureInfo(*map(vars(self).pop, ["_n_features", "_names", "_types", "_labels"]))

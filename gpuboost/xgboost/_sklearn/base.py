@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,6 @@ from gpuboost.xgboost._sklearn.callables import as_objective, split_metrics
 from gpuboost.xgboost._sklearn.params import Parametrised
 from gpuboost.xgboost.callback import EvalsLog
 from gpuboost.xgboost.config import XGBoostError
-from gpuboost.xgboost.training import train
 
 Rounds = tuple[int, int] | None
 MODEL_PARAMS = {"objective", "base_score", "num_class", "num_parallel_tree", "quantile_alpha", "expectile_alpha"}
@@ -189,6 +189,7 @@ class XGBModel(Parametrised):
             for arguments in sets
         ]
         history: EvalsLog = {}
+        train = sys.modules["gpuboost.xgboost.sklearn"].train  # where MLflow's autolog replaces it
         self._Booster = train(
             params,
             dtrain,

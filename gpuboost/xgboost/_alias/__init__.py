@@ -1,0 +1,1 @@
+"""Lets the emulation answer to the name `xgboost`. Start reading at `installation`."""
