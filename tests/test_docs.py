@@ -17,7 +17,7 @@ from gpuboost.params import FIELDS
 CHECKOUT = next(folder for folder in Path(__file__).parents if (folder / "pyproject.toml").exists())
 CODE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.DOTALL | re.MULTILINE)
 OPTIONAL_PACKAGES = {"dask", "distributed", "lightgbm", "onnxmltools", "onnxruntime", "optuna", "polars", "shap"}
-OPTIONAL_PACKAGES |= {"pandas", "pyarrow", "treelite", "xgboost"}
+OPTIONAL_PACKAGES |= {"mlflow", "pandas", "pyarrow", "treelite", "xgboost"}
 TESTED_WITH_THEIR_SUBJECT = {"convergence_rate.py", "report.py"}
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.paths import CHECKOUT
 
-PUBLIC_MODULES = ["gpuboost", "gpuboost.callbacks", "gpuboost.plot", "gpuboost.dask"]
+PUBLIC_MODULES = ["gpuboost", "gpuboost.callbacks", "gpuboost.plot", "gpuboost.dask", "gpuboost.mlflow"]
 PACKAGES = [found.name for found in pkgutil.iter_modules([CHECKOUT / "gpuboost"]) if found.name != "__main__"]
 REFUSE_IMPORT = {"gpuboost.xgboost.dask", "gpuboost.xgboost.spark"}
 SECTION = re.compile(r"^(?:Parameters|Other Parameters|Attributes)\n-+\n(.*?)(?=^[\w ]+\n-+$|\Z)", re.DOTALL | re.M)
@@ -21,6 +21,8 @@ def import_or_skip(name):
     """Tests import the package's modules as they run, when the emulator has been put in CuPy's place."""
     if name.startswith("gpuboost.dask"):
         pytest.importorskip("distributed")
+    if name == "gpuboost.mlflow":
+        pytest.importorskip("mlflow")
     return importlib.import_module(name)
 
 
