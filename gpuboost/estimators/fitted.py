@@ -70,7 +70,7 @@ class FittedModelMixin:
         """Return the model and X as it will read it, after scikit-learn's checks of the columns' number and names."""
         booster = self._fitted_booster()
         model = booster.model
-        rows = model.row_reader.read(X)
+        rows: Any = model.row_reader.read(X)
         if rows is None:
             rows = read_table(X, model.schema)
             rows.check_width(booster.n_features, type(self).__name__)

@@ -99,7 +99,7 @@ class Predictor(NamedTuple):
     def _is_for_row_predictor(self, table: Table, n_trees: int) -> bool:
         if table.is_sparse or table.is_on_gpu or not 0 < table.n_rows * max(n_trees, 1) < GPU_WORTHY_WALKS:
             return False
-        return takes(*table.values.shape, n_trees, self.model.forest.n_outputs)
+        return takes(table.n_rows, self.model.n_features, n_trees, self.model.forest.n_outputs)
 
     def _choose_backend(self, table: Table, walks_per_row: int) -> Backend:
         """Return the backend that is worth using for a table."""

@@ -76,7 +76,7 @@ def find_leaves(
     depth = 0
     for lane, tree in enumerate(group):
         reached[lane] = tree.root
-        depth = max(depth, np.int64(tree.depth))
+        depth = max(depth, np.int64(tree.depth))  # type: ignore[assignment]
     for level in range(depth):
         if level >= CHECKED_DEPTH:
             n_walking = 0

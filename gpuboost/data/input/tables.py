@@ -239,14 +239,15 @@ def _apply_schema(table: Table, schema: Schema) -> Table:
         return table
     table = _parse_times(table, schema)
     table.check_kinds(schema)
-    ordered = {feature: trait for feature, trait in table.traits.items() if trait.order}
+    ordered = {feature: trait for feature, trait in (table.traits or {}).items() if trait.order}
     return replace(table, traits=schema.traits | ordered)
 
 
 def _parse_times(table: Table, schema: Schema) -> Table:
     """Read text as ISO 8601 in the columns where the fit had times, since JSON has no other way to give them."""
     times = [feature for feature, trait in (schema.traits or {}).items() if trait.kind != NUMBER]
-    texts = {feature: known for feature in times if is_text(known := table.categories_of(feature)) and len(known)}
+    given = {feature: table.categories_of(feature) for feature in times}
+    texts = {feature: known for feature, known in given.items() if known is not None and len(known) and is_text(known)}
     if not texts:
         return table
     named = replace(table, names=table.names or schema.names)
