@@ -26,7 +26,7 @@ SERVERS = {
     "gpuboost, binary": "import gpuboost; gpuboost.Booster.load('{path}.gpuboost').predict(row)",
     "gpuboost, JSON": "import gpuboost; gpuboost.Booster.load('{path}.json').predict(row)",
     "xgboost.Booster": "import xgboost; xgboost.Booster(model_file='{path}.ubj').inplace_predict(row)",
-    "XGBRegressor": "import xgboost; model = xgboost.XGBRegressor(); model.load_model('{path}.ubj'); model.predict(row)",
+    "XGBRegressor": "import xgboost; it = xgboost.XGBRegressor(); it.load_model('{path}.ubj'); it.predict(row)",
 }
 MODELS = (100, 6), (2000, 6), (2000, 10)  # trees and depth
 N_STARTS = 7

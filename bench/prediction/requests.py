@@ -103,16 +103,18 @@ def report_records(n_trees: int) -> None:
 
         records = frame[:N_ROWS].to_dict("records")
         frames = [frame[row : row + 1].copy() for row in range(N_FRAMES)]
+        enums = {name: pl.Enum(list(column.cat.categories)) for name, column in frame.select_dtypes("category").items()}
+        as_polars = pl.DataFrame(records[:N_FRAMES], schema_overrides=enums)
         by_record = {name: taking_records(predict, frame) for name, predict in peers.items()}
         check_agreement([by_record[name] for name in PEERS if name in peers], records[0], model.predict(records[0]))
-        # Only XGBoost and LightGBM match a frame's categories by name, and oneDAL takes no polars frame.
+        # Only XGBoost matches the categories of both libraries by name, and oneDAL takes no polars frame.
         by_pandas = {name: peers[name] for name in ("XGBoost", "LightGBM")} if n_categorical else peers
-        polars_takers = ["LightGBM"] if n_categorical else ["XGBoost", "lignum", "LightGBM"]
+        polars_takers = ["XGBoost"] if n_categorical else ["XGBoost", "lignum", "LightGBM"]
         by_polars = {name: predict for name, predict in peers.items() if name in polars_takers}
         lines = {
             "dict": (records, by_record),
             "pandas": (frames, by_pandas),
-            "polars": (list(map(pl.from_pandas, frames)), by_polars),
+            "polars": ([as_polars[row : row + 1] for row in range(N_FRAMES)], by_polars),
         }
         for name, (requests, takers) in lines.items():
             engines = [model.booster_.predict, model.predict, *map(takers.get, (*PEERS, "LightGBM"))]
