@@ -86,7 +86,7 @@ class Booster:
 
     @property
     def n_trees(self) -> int:
-        """The number of trees: one for each output in each round."""
+        """The number of trees: in each round, one for each output or one with vector leaves."""
         return self.model.forest.n_trees
 
     @property
@@ -276,7 +276,8 @@ class Booster:
         pandas.DataFrame
             A row for each node, with the columns Tree, Target, Node, ID, Feature, Split, Yes, No, Missing, Gain, Cover
             and Category. A leaf's Gain is its value. Category lists the categories that a split sends right, to No.
-            A threshold on a column of times is shown as a time.
+            A threshold on a column of times is shown as a time. A vector leaf has a row for each Target, and the splits
+            of its tree have no Target.
 
         Examples
         --------
@@ -723,6 +724,7 @@ class Booster:
         store_intercepts: bool = True,
         missing_as_zero: bool | None = None,
         allow_merging: bool = False,
+        vector_leaves: bool | None = None,
     ) -> Any:
         """Convert the model to XGBoost's own, which gives the same answers. This needs the xgboost package.
 
@@ -741,6 +743,9 @@ class Booster:
             By default this is done for a model that was fitted on sparse rows.
         allow_merging : bool, default False
             Export even if the model tells apart values that are equal in float32, to which XGBoost casts its input.
+        vector_leaves : bool, optional
+            Keep the model's vector leaves, if it has them. If False, each output gets its own copy of each tree, which
+            shap, onnxmltools and XGBoost before 3.5 need. By default they are kept unless an untuned fit chose them.
 
         Returns
         -------
@@ -764,6 +769,7 @@ class Booster:
             store_intercepts=store_intercepts,
             missing_as_zero=missing_as_zero,
             allow_merging=allow_merging,
+            vector_leaves=vector_leaves,
         )
 
     def save_xgboost(
@@ -775,6 +781,7 @@ class Booster:
         store_intercepts: bool = True,
         missing_as_zero: bool | None = None,
         allow_merging: bool = False,
+        vector_leaves: bool | None = None,
     ) -> None:
         """Write the model as a file that XGBoost loads. This does not need the xgboost package.
 
@@ -795,6 +802,9 @@ class Booster:
             By default this is done for a model that was fitted on sparse rows.
         allow_merging : bool, default False
             Export even if the model tells apart values that are equal in float32, to which XGBoost casts its input.
+        vector_leaves : bool, optional
+            Keep the model's vector leaves, if it has them. If False, each output gets its own copy of each tree, which
+            shap, onnxmltools and XGBoost before 3.5 need. By default they are kept unless an untuned fit chose them.
 
         Examples
         --------
@@ -818,6 +828,7 @@ class Booster:
             store_intercepts=store_intercepts,
             missing_as_zero=missing_as_zero,
             allow_merging=allow_merging,
+            vector_leaves=vector_leaves,
         )
 
     @classmethod

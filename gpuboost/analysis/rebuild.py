@@ -8,7 +8,7 @@ from gpuboost.data.eval_set import EvalSet, name_eval_sets
 from gpuboost.data.input.row_values import read_column
 from gpuboost.data.input.tables import read_table
 from gpuboost.model.model import Model
-from gpuboost.params import BINNING_PARAMS
+from gpuboost.params import BINNING_PARAMS, TREE_PER_OUTPUT, VECTOR_LEAVES
 from gpuboost.utils.errors import blaming
 
 
@@ -47,6 +47,7 @@ def refit_params(model: Model) -> dict[str, Any]:
     if groups := params.get("interaction_constraints"):  # X may lack the names
         indices = {name: index for index, name in enumerate(model.names)}
         params["interaction_constraints"] = [[indices.get(feature, feature) for feature in group] for group in groups]
+    params["multi_strategy"] = VECTOR_LEAVES if model.forest.has_vector_leaves else TREE_PER_OUTPUT
     return params | {"n_estimators": model.forest.n_rounds, "early_stopping_rounds": None, "verbose": False}
 
 

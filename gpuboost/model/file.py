@@ -36,7 +36,7 @@ from gpuboost.utils.arrays import ceil_div
 
 FORMAT = "gpuboost"
 VERSION = 2
-VECTOR_VERSION = 3  # only models with vector leaves have it, so earlier releases still read the others
+VECTOR_VERSION = 3  # only for models with vector leaves
 LONGEST_CAUSE = 500  # it may quote any amount of the file
 FOREIGN = "it is not a gpuboost model"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.analysis.diagnosis.diagnose import VECTOR_LEAVES, diagnose
+from gpuboost.analysis.diagnosis.diagnose import diagnose
 from gpuboost.analysis.diagnosis.result import Diagnosis
 from gpuboost.analysis.display import Displayed, Listing
 from gpuboost.analysis.explain.dependence import PartialDependence
@@ -102,10 +102,8 @@ def report(booster: Booster, raw: EvalSet, eval_set: Any, objective: Any) -> Rep
     targets = read_targets(given.X.n_rows, backend, given.y, given.weight, given.qid, given.base_margin, given.groups)
     rows = _choose_rows(booster, given.X, targets)
 
-    diagnosis = None
-    if model.forest.has_vector_leaves:
-        omitted["diagnosis"] = VECTOR_LEAVES
-    elif model.params["objective"] == "custom" and objective is None:
+    if model.params["objective"] == "custom" and objective is None:
+        diagnosis = None
         omitted["diagnosis"] = NO_OBJECTIVE
     else:
         diagnosis = diagnose(model, raw._replace(X=given.X), eval_set, False, objective, booster.device, booster.n_jobs)

@@ -26,35 +26,41 @@ NEEDS_3_1 = "needs XGBoost 3.1 or later, or an export with store_labels=False an
 FULL_VECTOR_LEAVES = [3, 5]  # this XGBoost takes them with categories, and computes their SHAP values
 
 
-def to_xgboost(model: Model, **options: Any) -> Any:
-    """Return the model as a booster of the real XGBoost. The options are those of `export_model`."""
+def to_xgboost(model: Model, vector_leaves: bool | None = None, **options: Any) -> Any:
+    """Return the model as a booster of the real XGBoost. The other options are those of `export_model`."""
     try:
         import xgboost
     except ImportError as error:
         raise ImportError("to_xgboost needs the package xgboost. Install it, or use save_xgboost.") from error
     version = [int(part) for part in xgboost.__version__.split(".")[:2]]
-    if version < FULL_VECTOR_LEAVES:
-        model = dataclasses.replace(model, forest=model.forest.expanded())
-    document = _export(model, options)
+    if version < FULL_VECTOR_LEAVES and model.forest.has_vector_leaves:
+        if vector_leaves:
+            raise ImportError("vector_leaves=True needs XGBoost 3.5 or later.")
+        vector_leaves = False
+    document = _export(model, vector_leaves, options)
     if version < [3, 1] and needs_version_3_1(document["learner"]):
         raise ImportError(f"A model with categories or several intercepts {NEEDS_3_1}.")
     _warn_of_crossing(model, version)
     return xgboost.Booster(model_file=bytearray(encode_document(document)))
 
 
-def save_xgboost(model: Model, path: str | os.PathLike[str], **options: Any) -> None:
-    """Write the model to a file that XGBoost loads. The options are those of `export_model`."""
+def save_xgboost(model: Model, path: str | os.PathLike[str], vector_leaves: bool | None = None, **options: Any) -> None:
+    """Write the model to a file that XGBoost loads. The other options are those of `export_model`."""
     if Path(path).suffix.lower() not in (".json", ".ubj"):
         raise ValueError(f"The name of an XGBoost model must end in .json or .ubj, unlike {os.fspath(path)!r}.")
-    write_document(_export(model, options), path)
+    write_document(_export(model, vector_leaves, options), path)
     _warn_of_crossing(model, [])  # any version may read the file
 
 
-def _export(model: Model, options: dict[str, Any]) -> Document:
+def _export(model: Model, vector_leaves: bool | None, options: dict[str, Any]) -> Document:
     """Export the model so that an XGBoost that would misread it refuses it.
 
     XGBoost checks no file's version. But before 3.1 it refuses text after a tree's count, and shows that text.
     """
+    if vector_leaves is None:  # some tools cannot read them, so whoever did not ask for them does not get them
+        vector_leaves = "multi_strategy" not in model.unset
+    if not vector_leaves:
+        model = dataclasses.replace(model, forest=model.forest.expanded())
     document = export_model(model, **options)
     if needs_version_3_1(document["learner"]):
         for tree in document["learner"]["gradient_booster"]["model"]["trees"][:1]:

@@ -11,7 +11,7 @@ from gpuboost.model.fields import require
 from gpuboost.model.file import check_model, explaining_damage
 from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
-from gpuboost.params import FIELDS, MACHINE_PARAMS, check_params
+from gpuboost.params import FIELDS, MACHINE_PARAMS, VECTOR_LEAVES, check_params
 from gpuboost.trees.forest import MAX_OUTPUTS, Forest, split_levels
 from gpuboost.xgboost_format.codes import Listed, read_container, read_listed
 from gpuboost.xgboost_format.conventions import GAIN_FACTOR, TRAINING_DEFAULTS
@@ -80,6 +80,7 @@ def import_model(document: Document, config: Document | None = None, categories:
         rate, stated_rate = _recover_rate(forest, weights), known.get("learning_rate", DEFAULT_RATE)
         if forest.has_vector_leaves:
             forest.nodes["value"] = 0  # they served only to recover the rate
+            known["multi_strategy"] = params["multi_strategy"] = VECTOR_LEAVES
         params |= {
             "n_estimators": forest.n_rounds,
             "learning_rate": rate if rate and stated_rate == DEFAULT_RATE else stated_rate,  # a loaded booster forgets

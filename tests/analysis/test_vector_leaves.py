@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from gpuboost import Dataset, train
 from gpuboost.trees.forest import NODE, Forest, join_forests
-from tests.support.vector_leaves import X, expanded, vector_booster, with_forest
+from tests.support.vector_leaves import SIGNAL, X, expanded, vector_booster, with_forest
 
 EXPLANATIONS = {
     "values": lambda booster, rows, **options: booster.shap_values(rows, **options),
@@ -112,15 +113,46 @@ def test_a_drawn_leaf_shows_the_outputs_that_it_moves_most():
     assert ax.get_title(loc="left") == "Tree 1, all outputs"
 
 
-def test_the_diagnosis_is_refused_and_the_report_says_why():
+GROWN = {"multi_strategy": "multi_output_tree", "n_estimators": 4, "max_depth": 4, "device": "cpu"}
+CLASSES = np.digitize(SIGNAL, [-0.7, 0.7])
+TARGETS = np.c_[SIGNAL, 100 * SIGNAL**2]
+WITH_GAPS = np.where(np.random.default_rng(0).random(TARGETS.shape) < 0.2, np.nan, TARGETS)
+
+
+@pytest.mark.parametrize(
+    ("y", "params"),
+    [
+        (CLASSES, {"objective": "multi:softprob", "categorical_features": [1], "max_delta_step": 0.1}),
+        (TARGETS, {"subsample": 0.7, "colsample_bytree": 0.8, "colsample_bynode": 0.5}),
+        (WITH_GAPS, {"min_samples_leaf": 20}),
+        (SIGNAL, {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}),
+    ],
+    ids=["classes", "sampling", "unknown labels", "quantiles"],
+)
+def test_the_diagnosis_replays_every_tree(y, params):
+    booster = train(Dataset(X, y, categorical_features=params.get("categorical_features")), **GROWN | params)
+
+    diagnosis = booster.diagnose(X, y)
+
+    assert booster.n_trees == 4
+    assert diagnosis.n_foreign_trees == 0
+    assert sum(diagnosis.causes.values()) == len(booster.model.forest.leaf_vectors)
+
+
+def test_the_diagnosis_blames_the_control_that_stopped_the_trees(device):
+    params = GROWN | {"objective": "multi:softprob", "min_child_weight": 25, "max_depth": 8, "device": device}
+    booster = train(Dataset(X, CLASSES, device=device), **params)
+
+    diagnosis = booster.diagnose(X, CLASSES, eval_set=(X[:50], CLASSES[:50]))
+
+    assert (diagnosis.n_foreign_trees, list(diagnosis.causes)) == (0, ["min_child_weight"])
+
+
+def test_the_report_has_every_part():
     pytest.importorskip("matplotlib")
-    booster = vector_booster(2, max_depth=1, n_trees=1)
-    y = booster.predict(X)
+    booster = train(Dataset(X[:, :1], TARGETS), **GROWN | {"n_estimators": 2})
 
-    with pytest.raises(ValueError, match="multi_output_tree") as refusal:
-        booster.diagnose(X, y)
-    report = booster.report(X, y)
+    report = booster.report(X[:, :1], TARGETS)
 
-    assert (report.diagnosis, report.omitted) == (None, {"diagnosis": str(refusal.value)})
-    assert "vector leaves" in report.html
-    assert_close(report.importances["shap"], np.abs(booster.shap_values(X)).mean(axis=0).sum(axis=0)[:-1])
+    assert (report.diagnosis.n_foreign_trees, report.omitted) == (0, {})
+    assert_close(report.importances["shap"], np.abs(booster.shap_values(X[:, :1])).mean(axis=0).sum(axis=0)[:-1])

@@ -25,8 +25,8 @@ def vector_booster(n_outputs=3, n_trees=5, max_depth=4, device="cpu", **changes)
     nodes["value"] = 0
     vectors, intercept = rng.normal(size=((nodes["left"] < 0).sum(), n_outputs)), rng.normal(size=n_outputs)
     forest = dataclasses.replace(model.forest, nodes=nodes, intercept=intercept, leaf_vectors=vectors, **changes)
-    params = model.params | {"base_score": intercept.tolist()}
-    return Booster(dataclasses.replace(model, forest=forest, params=params), device, 2)
+    params = model.params | {"base_score": intercept.tolist(), "multi_strategy": "multi_output_tree"}
+    return Booster(dataclasses.replace(model, forest=forest, params=params, unset=[]), device, 2)
 
 
 def with_forest(booster, forest):

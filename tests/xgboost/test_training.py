@@ -425,7 +425,7 @@ def test_cv_ends_at_the_best_round_and_shows_its_folds_to_callbacks(matrix):
         {"rate_drop": 0.1},
         {"updater": "sync"},
         {"updater": "grow_colmaker,prune,refresh", "subsample": 0.5},
-        {"multi_strategy": "multi_output_tree"},
+        {"multi_strategy": "multi_output_tree", "monotone_constraints": "(1)"},
         {"objective": "rank:pairwise", "lambdarank_unbiased": True},
         {"default_direction": "left"},
     ],

@@ -1,5 +1,6 @@
 """Vector leaves go to XGBoost and come back as they are."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import gpuboost.xgboost as emulation
 from gpuboost import Booster
 from tests.support.paths import CHECKOUT
-from tests.support.vector_leaves import X, expanded, vector_booster
+from tests.support.vector_leaves import SIGNAL, X, expanded, vector_booster
 from tests.support.xgboost_cases import assert_close, make_frame
 
 CLASSES = {"objective": "multi:softprob", "num_class": 4, "max_depth": 3, "nthread": 1}
@@ -40,6 +41,20 @@ def test_an_older_xgboost_gets_a_tree_for_each_output(xgb, monkeypatch):
     booster = vector_booster()
 
     assert booster.to_xgboost().save_raw() == expanded(booster).to_xgboost().save_raw()
+    with pytest.raises(ImportError, match=r"XGBoost 3\.5"):
+        booster.to_xgboost(vector_leaves=True)
+
+
+@pytest.mark.parametrize(
+    ("unset", "option", "n_trees"),
+    [([], None, 5), ([], False, 15), (["multi_strategy"], None, 15), (["multi_strategy"], True, 5)],
+)
+def test_an_export_has_vector_leaves_if_they_were_asked_for(unset, option, n_trees, tmp_path):
+    booster = Booster(dataclasses.replace(vector_booster().model, unset=unset), "cpu", 1)
+
+    booster.save_xgboost(tmp_path / "model.ubj", vector_leaves=option)
+
+    assert Booster.from_xgboost(tmp_path / "model.ubj").n_trees == n_trees
 
 
 @pytest.mark.parametrize("params", [{}, {"grow_policy": "lossguide", "max_leaves": 6}, {"num_parallel_tree": 2}])
@@ -100,3 +115,37 @@ def test_the_emulation_shows_and_saves_a_loaded_model_as_xgboost_does(xgb, n_par
     assert_close(loaded[1:].predict(ours), source[1:].predict(theirs))
     np.testing.assert_array_equal(loaded.predict(ours, pred_leaf=True), source.predict(theirs, pred_leaf=True))
     np.testing.assert_array_equal(xgb.Booster(model_file=loaded.save_raw()).predict(theirs), source.predict(theirs))
+
+
+@pytest.mark.parametrize("params", [{}, {"num_parallel_tree": 2, "subsample": 0.8}])
+def test_the_emulation_trains_vector_leaves_that_xgboost_reads(xgb, params):
+    theirs, ours, scores = make_matrix(xgb), make_matrix(emulation), {}
+    source = xgb.train(VECTORS | params, theirs, 20)
+
+    booster = emulation.train(VECTORS | params, ours, 20, evals=[(ours, "train")], evals_result=scores, verbose_eval=0)
+    exported = xgb.Booster(model_file=booster.save_raw())
+
+    their_loss, our_loss = (float(model.eval(theirs).split(":")[-1]) for model in (source, exported))
+    assert len(exported.get_dump()) == len(source.get_dump())
+    assert_close(exported.predict(theirs), booster.predict(ours))
+    assert scores["train"]["mlogloss"][-1] == pytest.approx(our_loss, rel=1e-4)
+    assert our_loss < 1.5 * their_loss
+
+
+def test_the_emulation_continues_and_takes_a_custom_objective():
+    matrix = emulation.DMatrix(X, np.c_[SIGNAL, SIGNAL**2])
+    params = {"multi_strategy": "multi_output_tree", "base_score": 0.5, "max_depth": 3}
+
+    def squared_error(margins, matrix):
+        return margins - matrix.get_label().reshape(margins.shape), np.ones(margins.shape)
+
+    whole = emulation.train(params, matrix, 4)
+    loaded = emulation.Booster(model_file=whole[:2].save_raw())
+    continued = emulation.train(params, matrix, 2, xgb_model=loaded)
+    mixed = emulation.train({}, matrix, 1, xgb_model=loaded)
+    custom = emulation.train(params, matrix, 4, obj=squared_error)
+
+    assert [len(booster.get_dump()) for booster in (continued, custom, mixed)] == [4, 4, 6]
+    np.testing.assert_array_equal(continued.predict(matrix), whole.predict(matrix))
+    np.testing.assert_array_equal(mixed[:2].predict(matrix), whole[:2].predict(matrix))
+    assert np.mean((custom.predict(matrix) - np.c_[SIGNAL, SIGNAL**2]) ** 2) < 0.8 * np.var(SIGNAL**2)

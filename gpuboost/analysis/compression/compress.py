@@ -13,7 +13,7 @@ from gpuboost.analysis.rebuild import encode_eval_sets, encode_rows
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.model.model import Model
 from gpuboost.model.prediction import choose_backend
-from gpuboost.params import LARGEST
+from gpuboost.params import LARGEST, TREE_PER_OUTPUT
 from gpuboost.trees.forest import Forest
 from gpuboost.utils import param_domains as domains
 from gpuboost.utils.errors import ParameterError, blaming, explaining_memory
@@ -67,6 +67,8 @@ def compress(
             best = min(best, other, key=lambda outcome: outcome.step.loss)
 
     params = model.params | {"n_estimators": best.forest.n_rounds}
+    if model.forest.has_vector_leaves:
+        params["multi_strategy"] = TREE_PER_OUTPUT
     smaller = dataclasses.replace(model, forest=best.forest, params=params, history=None, is_checkpoint=False)
     metric = own_loss(sample.objective).name
     report = Compression(

@@ -39,7 +39,7 @@ class Compression(Displayed):
     Attributes
     ----------
     original_leaves, n_rules : int
-        The size of the model before and after.
+        The size of the model before and after. A vector leaf counts once for each output.
     metric : str
         The loss that the model minimises, as a weighted mean.
     original_loss, loss : float

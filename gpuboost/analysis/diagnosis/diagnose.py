@@ -26,11 +26,6 @@ from gpuboost.training.holdout.folds import HELD_OUT, split_off
 from gpuboost.training.plan import Plan
 from gpuboost.utils.errors import explaining_memory
 
-VECTOR_LEAVES = (
-    'diagnose does not take a model with vector leaves (multi_strategy="multi_output_tree"): it replays each output\'s '
-    'own search for splits, which such a model never made. Fit with multi_strategy="one_output_per_tree" to diagnose.'
-)
-
 
 def diagnose(
     model: Model, given: EvalSet, eval_set: Any, refit: Any, objective: Any, device: str, n_jobs: int
@@ -38,8 +33,6 @@ def diagnose(
     """Diagnose a model on its training rows, `given`. `Booster.diagnose` describes the other arguments."""
     if not isinstance(refit, bool | np.bool_):
         raise TypeError(f"refit must be True or False, not {refit!r}.")
-    if model.forest.has_vector_leaves:
-        raise ValueError(VECTOR_LEAVES)
     rows = encode_rows(model, given)
     backend = choose_backend(rows.X, device, n_jobs)
     data, table, plan = _rebuild_fit(model, rows, objective, backend, n_jobs)

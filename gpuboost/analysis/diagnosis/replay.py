@@ -19,6 +19,7 @@ from gpuboost.model.model import Model
 from gpuboost.training.evaluation import starting_margins
 from gpuboost.training.growing.jobs import make_settings
 from gpuboost.training.growing.resume import blocks_as_grown, forest_as_grown
+from gpuboost.training.growing.vector_leaves import VectorLeaves
 from gpuboost.training.plan import Plan
 from gpuboost.training.run import plan_columns
 from gpuboost.trees.forest import Forest
@@ -48,15 +49,24 @@ class Replay:
     """Steps through a model's rounds on its training rows.
 
     `table` is the raw X if its rows line up with those of `data`. Use it inside `backend.active()`.
+
+    Trees with vector leaves were grown on a projection of the gradients. `plan` is then the grower's fit of that one
+    output, and `n_turns` is as in `draw_features`.
     """
 
     def __init__(self, model: Model, data: Dataset, table: Table | None, plan: Plan, backend: Backend) -> None:
-        self.model, self.data, self.plan, self.backend = model, data, plan, backend
+        self.model, self.data, self.backend = model, data, backend
         self.margins = starting_margins(data.targets, model.forest.intercept, backend, model.adds_intercept)
         self.columns = plan_columns(data, plan, self.margins, backend)
+        self.vectors = VectorLeaves(data, plan, self.margins, backend) if plan.has_vector_leaves else None
+        self.n_turns = model.forest.leaf_size
+        self.plan = plan = self.vectors.projected_plan(self.columns) if self.vectors else plan
         self.tree_params = make_settings(data, self.columns, plan.params, plan.objective)[2]
         self.blocks = list(blocks_as_grown(data, self.columns.folded, backend, table))
         self.targets = WeightedRows(data.targets, backend)
+        self.labels = self.targets.labels
+        if self.targets.n_columns > plan.n_outputs:  # a tree that serves all columns keeps the rows with unknown labels
+            self.labels = backend.xp.zeros_like(self.labels[:1])
         self.write_gradients = plan.objective.bind(data.targets, backend)
         self.max_tree_nodes = int(np.diff(model.forest.offsets).max(initial=1))
 
@@ -72,8 +82,9 @@ class Replay:
         for first in range(0, forest.n_rounds, step):
             stop = min(first + step, forest.n_rounds)
             part = forest.rounds(first, stop)
-            self._find_leaves(as_grown.trees(first * n_outputs, stop * n_outputs, np.zeros(1)), leaves)
-            self._take_gradients(part, first, leaves, grad_hess)
+            self._find_leaves(as_grown.rounds(first, stop).numbered(), leaves)
+            take_gradients = self._take_projections if self.vectors else self._take_gradients
+            take_gradients(part, first, leaves, grad_hess)
             yield self._group(part, first, grad_hess, grouped)
 
     def _count_rounds(self) -> int:
@@ -107,6 +118,18 @@ class Replay:
                 leaf_rows.add_leaf_values, Grid(self.margins.size, cost=1), leaves[trees], values, self.margins
             )
 
+    def _take_projections(self, forest: Forest, first_round: int, leaves: Array, grad_hess: Array) -> None:
+        """`_take_gradients` for vector leaves."""
+        assert self.vectors is not None
+        numbers, vectors = self.backend.put(forest.leaf_numbers), self.backend.put(forest.leaf_vectors)
+        grid = Grid(*self.margins.shape, cost=1)
+        for index in range(forest.n_rounds):
+            self.vectors.go_to_round(first_round + index)
+            self.write_gradients(self.margins, grad_hess[index : index + 1], first_round + index)
+            self.backend.each(
+                leaf_rows.add_leaf_vectors, grid, leaves[index], numbers, vectors, *grid.shape, self.margins
+            )
+
     def _group(self, forest: Forest, first_round: int, grad_hess: Array, grouped: GroupedRows) -> RoundBatch:
         """Choose the trees' fixed-point scales, repeat their row sampling, and sort the drawn rows by leaf."""
         backend, xp, targets = self.backend, self.backend.xp, self.targets
@@ -130,7 +153,7 @@ class Replay:
             sizes,
             scales,
             self.tree_params,
-            targets.labels,
+            self.labels,
             grad_hess,
             grouped.leaves,
             counts,

@@ -137,10 +137,8 @@ class LeafSearch:
         forest, replay = batch.forest, self.replay
         nodes, scaled_params = self.place(batch, variants)
         tree_params = np.concatenate([variant.tree_params for variant in variants])
-        draw_orders = [
-            draw_features(v.tree_params, replay.columns, replay.plan.n_outputs, batch.first_round, forest.n_rounds)
-            for v in variants
-        ]
+        trees = replay.plan.n_outputs, batch.first_round, forest.n_rounds
+        draw_orders = [draw_features(v.tree_params, replay.columns, *trees, n_turns=replay.n_turns) for v in variants]
         sizes = self.sizes.copy()
         sizes["n_leaves"] = len(chosen)
         sizes["n_variants"] = len(variants)

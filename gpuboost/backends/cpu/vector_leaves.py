@@ -15,6 +15,7 @@ from gpuboost.utils.arrays import ceil_div
 from gpuboost.utils.jit import inner
 
 GROUP_TREES = 16
+LINE_GAP = 16  # lines whose length is a power of two would evict each other from the cache
 
 
 class LeafSums(NamedTuple):
@@ -22,13 +23,13 @@ class LeafSums(NamedTuple):
 
     numbers: np.ndarray  # uint32 (n_nodes,): each leaf's place among the leaves
     strips: np.ndarray  # float64 (n_strips, n_leaves, LANES), padded with outputs of 0
-    leaves: np.ndarray  # uint32 (GROUP_TREES, panel_rows): the number of each row's leaf
+    leaves: np.ndarray  # uint32 (GROUP_TREES, panel_rows + LINE_GAP): the number of each row's leaf
     sums: np.ndarray  # float64 (n_strips, panel_rows, LANES)
 
     @staticmethod
     def of(numbers: np.ndarray, strips: np.ndarray, panel_rows: int) -> "LeafSums":
         panel_rows += panel_rows % 2  # see `add_group`
-        leaves = np.zeros((GROUP_TREES, panel_rows), np.uint32)
+        leaves = np.zeros((GROUP_TREES, panel_rows + LINE_GAP), np.uint32)
         return LeafSums(numbers, strips, leaves, aligned((len(strips), panel_rows, LANES), np.float64))
 
 

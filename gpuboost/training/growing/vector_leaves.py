@@ -202,11 +202,13 @@ class VectorLeaves:
         self.rows = WeightedRows(data.targets, backend)
         self.projector = Projector(self.rows, plan, data.targets, margins)
 
-    def make_job(self, columns: Columns, first_round: int, adds_in_float32: bool) -> Job:
-        """Describe the fit to a grower, as one of a single output."""
-        backend, objective, projector = self.backend, self.plan.objective, self.projector
-        xp, margins = backend.xp, projector.margins
-        projector.state[formulas.ROUND] = first_round
+    def go_to_round(self, round_index: int) -> None:
+        self.projector.state[formulas.ROUND] = round_index
+
+    def projected_plan(self, columns: Columns) -> Plan:
+        """Return the fit of a single output that the grower is given. The diagnosis replays it."""
+        objective, projector = self.plan.objective, self.projector
+        xp, margins = self.backend.xp, projector.margins
         if (columns.outputs >= 0).any():  # the round's target encodings are those of the output whose turn it is
             projector.lead = math.sqrt(len(margins))
         knows_all_labels = not self.rows.row_layout.global_any(xp.isnan(self.rows.labels).any())
@@ -217,7 +219,14 @@ class VectorLeaves:
             is_recordable=objective.repeats_launches or objective.derivatives is not None,
         )
         params = dataclasses.replace(self.plan.params, max_delta_step=0.0)  # a projection's step is no output's
-        job = make_job(self.data, columns, params, projected, xp.zeros((1, margins.shape[1]), np.float64), backend)
+        return dataclasses.replace(self.plan, params=params, objective=projected, n_outputs=1)
+
+    def make_job(self, columns: Columns, first_round: int, adds_in_float32: bool) -> Job:
+        """Describe the fit to a grower, as one of a single output."""
+        backend, margins, plan = self.backend, self.projector.margins, self.projected_plan(columns)
+        xp = backend.xp
+        self.go_to_round(first_round)
+        job = make_job(self.data, columns, plan.params, plan.objective, xp.zeros((1, margins.shape[1])), backend)
 
         affordable_rounds = backend.batch_cells // (CELL_COST * len(margins) * job.mean_rows)
         batch_rounds = max(min(job.batch_rounds, *self.rows.row_layout.allgather(affordable_rounds)), 1)

@@ -158,7 +158,8 @@ class GrowUpdater(Updater):
 
     def training_margins(self) -> np.ndarray:
         with self.backend.active():
-            return to_host(self.run.job.margins).T.astype(np.float32, order="C")
+            margins = self.run.vectors.projector.margins if self.run.vectors else self.run.job.margins
+            return to_host(margins).T.astype(np.float32, order="C")
 
 
 class EmptyDataUpdater(Updater):

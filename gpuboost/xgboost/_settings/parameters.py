@@ -12,7 +12,8 @@ import numpy as np
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.objectives import OBJECTIVE_PARAMS, OBJECTIVES, Objective, make_objective
-from gpuboost.params import FIELDS, check_params
+from gpuboost.params import FIELDS, TREE_PER_OUTPUT, VECTOR_LEAVES, check_params
+from gpuboost.training.constraints import is_monotone
 from gpuboost.utils.arrays import Array, to_host
 from gpuboost.xgboost._settings.losses import EXPECTILES, FOREIGN
 from gpuboost.xgboost.config import XGBoostError, as_xgboost_error, count_jobs, unsupported, warn
@@ -57,7 +58,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "tree_method": ("auto", "hist", "exact", "approx", "gpu_hist"),
     "updater": (*METHODS, *UPDATE_UPDATERS),
     "process_type": ("default", "update"),
-    "multi_strategy": ("one_output_per_tree",),
+    "multi_strategy": (TREE_PER_OUTPUT, VECTOR_LEAVES),
     "rate_drop": (0,),
     "one_drop": (0,),
     "lambdarank_pair_method": ("topk", "mean"),
@@ -181,6 +182,7 @@ class Settings:
         """Return the parameters of tree growth in gpuboost's terms, with features by index."""
         params = {name: self[name] for name in TREE_DEFAULTS} | {"random_state": self["random_state"] % 2**63}
         params |= {"gamma": max(params["gamma"], MIN_GAIN) / GAIN_FACTOR, "max_delta_step": self.max_delta_step}
+        params["multi_strategy"] = self["multi_strategy"]
         if params["max_leaves"] == 1:  # then no split may pay
             params |= {"max_leaves": 0, "gamma": 1e300}
         directions, groups = self["monotone_constraints"], self["interaction_constraints"]
@@ -200,6 +202,8 @@ class Settings:
         if self["updater"] == REFRESHING_GROWER and (self["subsample"] < 1 or self["monotone_constraints"]):
             # Without these, a new tree already has the values that a refresh gives.
             raise unsupported("Refreshing new trees under subsample or monotone_constraints", "Update them afterwards.")
+        if self["multi_strategy"] == VECTOR_LEAVES and is_monotone(self["monotone_constraints"]):
+            raise unsupported(f"monotone_constraints with {VECTOR_LEAVES}", f"Use multi_strategy={TREE_PER_OUTPUT}.")
         if self["lambdarank_unbiased"] and name.startswith("rank:") and not is_custom:
             raise unsupported("lambdarank_unbiased", "Set it to False.")
         if self["num_class"] > 1 and not (is_custom or name.startswith("multi:")):

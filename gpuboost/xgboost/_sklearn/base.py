@@ -101,8 +101,10 @@ class XGBModel(Parametrised):
         0 silences warnings.
     validate_parameters : bool, default True
         Warn of parameters that are not used.
-    booster, multi_strategy : str, optional
-        Only "gbtree" and "one_output_per_tree" are supported.
+    multi_strategy : {"one_output_per_tree", "multi_output_tree"}, optional
+        Grow a tree for each class or target in a round, which is the default, or one tree with vector leaves.
+    booster : str, optional
+        Only "gbtree" is supported.
     **kwargs
         Any other parameter of `train`.
 

@@ -40,6 +40,13 @@ def add_leaf_values(index: int, leaves: np.ndarray, values: np.ndarray, margins:
 
 
 @formula
+def add_leaf_vectors(
+    output: int, row: int, leaves: Array, numbers: Array, vectors: Array, n_outputs: int, n_rows: int, margins: Array
+) -> None:
+    margins[output * n_rows + row] += vectors[numbers[leaves[row]] * n_outputs + output]
+
+
+@formula
 def count_exponents(
     tree: int, shard: int, sizes: np.ndarray, grad_hess: np.ndarray, weights: np.ndarray, counts: np.ndarray
 ) -> None:
