@@ -30,7 +30,7 @@ from gpuboost.model.fields import (
 )
 from gpuboost.model.model import Model
 from gpuboost.model.schema_fields import decode_schema, encode_schema
-from gpuboost.params import MACHINE_PARAMS, check_params
+from gpuboost.params import FIELDS, MACHINE_PARAMS, TREE_PER_OUTPUT, check_params
 from gpuboost.trees.forest import MAX_OUTPUTS, NODE, Forest
 from gpuboost.utils.arrays import ceil_div
 
@@ -49,12 +49,12 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
     """Save a model in the form that the path's suffix names, replacing the file atomically."""
     from gpuboost.utils.files import write_atomically  # its own imports would slow a process that only reads
 
-    forest = model.forest
+    forest, (params, unset) = model.forest, _without_default_strategy(model)
     document = {
         "format": FORMAT,
         "version": VECTOR_VERSION if forest.has_vector_leaves else VERSION,
-        "params": model.params,
-        "unset": model.unset,
+        "params": params,
+        "unset": unset,
         **encode_schema(model.schema),
         "classes": None if model.classes is None else encode_classes(model.classes),
         "history": None if model.history is None else encode_history(model.history),
@@ -70,6 +70,15 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
     if forest.leaf_vectors is not None:
         arrays.append(np.ascontiguousarray(forest.leaf_vectors, "<f8"))
     write_atomically(path, b"".join([BINARY_START, _as_json(document), b"\n", *(array.tobytes() for array in arrays)]))
+
+
+def _without_default_strategy(model: Model) -> tuple[dict[str, Any], list[str]]:
+    """Return `params` and `unset` for a file, which names `multi_strategy` only if it was set or has vector leaves."""
+    params, unset = dict(model.params), list(model.unset)
+    if "multi_strategy" in unset and params["multi_strategy"] == TREE_PER_OUTPUT:
+        del params["multi_strategy"]
+        unset.remove("multi_strategy")
+    return params, unset
 
 
 def _as_json(document: dict[str, Any]) -> bytes:
@@ -136,6 +145,9 @@ def _decode(document: dict[str, Any], arrays: np.ndarray | None) -> Model:
     classes = None if document["classes"] is None else decode_classes(document["classes"])
     history = None if document["history"] is None else decode_history(document["history"])
     params = dict.fromkeys(document["params"]) | params
+    if "multi_strategy" not in params:
+        params["multi_strategy"] = TREE_PER_OUTPUT
+        unset = sorted([*unset, "multi_strategy"], key=list(FIELDS).index)
     is_checkpoint = document.get("is_checkpoint", False)
     require(isinstance(is_checkpoint, bool), "is_checkpoint is neither true nor false")
     model = Model(forest, params, unset, schema, classes, history, is_checkpoint)

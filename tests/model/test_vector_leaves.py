@@ -15,8 +15,8 @@ from gpuboost.backends import select_backend
 from gpuboost.model.extension import recode_forest
 from gpuboost.trees.forest import join_forests
 from gpuboost.utils.arrays import to_host
-from tests.support.helpers import assert_same_model, assert_same_trees
-from tests.support.vector_leaves import X, expanded, vector_booster, with_forest
+from tests.support.helpers import assert_same_model, assert_same_trees, fit
+from tests.support.vector_leaves import SIGNAL, X, expanded, vector_booster, with_forest
 
 assert_equal = np.testing.assert_array_equal
 
@@ -156,3 +156,14 @@ def test_damaged_vectors_are_refused(tmp_path, damage, complaint):
 
     with pytest.raises(ValueError, match=complaint):
         Booster.load(path)
+
+
+@pytest.mark.parametrize("given", [{}, {"multi_strategy": "one_output_per_tree"}])
+def test_an_ordinary_file_names_the_strategy_only_if_it_was_set(tmp_path, given):
+    booster, path = fit(X, SIGNAL, n_estimators=1, **given), tmp_path / "model.json"
+
+    booster.save_model(path)
+    loaded = Booster.load(path)
+
+    assert ("multi_strategy" in path.read_text()) == bool(given)
+    assert (loaded.params, loaded.model.unset) == (booster.params, booster.model.unset)

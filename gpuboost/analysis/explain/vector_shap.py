@@ -16,7 +16,7 @@ from gpuboost.trees.shap_program import plan_traversal
 from gpuboost.utils.arrays import Array
 from gpuboost.utils.grid import Grid
 
-GROUP_TERMS = 1 << 12  # about how many weights are kept for a row at once
+GROUP_TERMS = 1 << 10  # about how many weights are kept for a row at once; a tile's then fit a core's cache
 
 
 class Group(NamedTuple):

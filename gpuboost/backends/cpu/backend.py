@@ -131,12 +131,13 @@ class CpuBackend:
             kernel, n_cells = functools.partial(predict.predict, Strided.of(block), used), n_rows * len(used)
 
         leaf_size = forest.leaf_size
-        strips = forest.derived("strips", lambda: cut_into_strips(forest)) if forest.has_vector_leaves else None
+        cut = forest.derived("strips", lambda: cut_into_strips(forest)) if forest.has_vector_leaves else None
 
         def span(start: int, stop: int) -> None:
             walk = predict.Walk.of(packed, margins, trace, (stop - start, len(used)), dtype, leaf_size)
             panel_rows = min(len(walk.panel) * predict.BLOCK_ROWS, stop - start)
-            kernel(start, stop, packed, walk, None if strips is None else LeafSums.of(*strips, panel_rows))
+            vectors = None if cut is None else LeafSums.of(cut[0], cut[1], panel_rows)
+            kernel(start, stop, packed, walk, vectors)
 
         n_walks = len(packed.roots) * (1 + leaf_size // OUTPUTS_PER_WALK)
         run_spans(span, n_rows, n_cells // max(n_rows, 1) + n_walks + 1, self.n_threads)
