@@ -181,6 +181,7 @@ class _NumberCodes(_Codes):
     def __missing__(self, value: Any) -> float:
         if type(value) is int and self._wide:
             return self._wide.get(value, math.nan)
-        if type(value) in NUMBERS and not abs(value) >= EXACT_INTEGERS:
+        # An imported model drops the fraction of a code, which `read_table` sees to.
+        if type(value) in NUMBERS and not (abs(value) >= EXACT_INTEGERS or value % 1 > 0):
             return math.nan
         raise _NotPlain

@@ -125,6 +125,7 @@ def test_integer_codes_agree_also_when_negative_fractional_unseen_missing_or_abs
 
     for table in (rows, scipy.sparse.csr_matrix(rows)):
         np.testing.assert_array_equal(ours.predict(table), theirs.predict(table))
+    np.testing.assert_array_equal([ours.predict(row[None])[0] for row in rows[:100]], theirs.predict(rows[:100]))
     assert_same_shap_values(ours, theirs, rows[:100])
     with pytest.raises(ValueError, match="only their codes"):
         ours.predict(pd.DataFrame(rows).astype({0: "category"}))
