@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     checking = commands.add_parser(
         "check",
         help="prove that this machine's GPU gives the CPU's results, and time both",
-        description="Fit five kinds of table on the GPU and on the CPU, and compare the results bit for bit.",
+        description="Fit six kinds of model on the GPU and on the CPU, and compare the results bit for bit.",
         epilog="The exit status is 0 if all results agree, 1 if any differs or fails, and 3 if there is no usable GPU.",
     )
     checking.add_argument("--device", type=_gpu_name, default="cuda", help="the GPU to check: cuda or cuda:N")

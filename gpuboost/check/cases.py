@@ -79,5 +79,6 @@ CASES = (
     Case("categorical", _categorical, 500_000, 50, {"objective": "binary:logistic", "eval_metric": "auc"}),
     Case("sparse", _sparse, 200_000, 20, {"objective": "binary:logistic"}, n_explained=2000),
     Case("multiclass", _multiclass, 300_000, 20, {"objective": "multi:softprob"}),
+    Case("vectors", _multiclass, 300_000, 20, {"objective": "multi:softprob", "multi_strategy": "multi_output_tree"}),
     Case("ranking", _ranking, 300_000, 20, {"objective": "rank:ndcg", "eval_metric": "ndcg"}),
 )

@@ -16,6 +16,10 @@ def model_difference(cpu: Booster, gpu: Booster) -> str | None:
             return f"tree {tree}, {difference}"
     if expected.n_trees != found.n_trees:
         return _both("number of trees", expected.n_trees, found.n_trees)
+    if expected.leaf_vectors is not None and found.leaf_vectors is not None:
+        difference = array_difference(expected.leaf_vectors, found.leaf_vectors)
+        if difference:
+            return f"leaf vectors, {difference}"
     found_scores = gpu.evals_result()
     for name, metrics in cpu.evals_result().items():
         for metric, scores in metrics.items():

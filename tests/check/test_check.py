@@ -65,8 +65,8 @@ def test_a_sound_gpu_passes_every_kind_of_table(check, cuda):
     status, report = check(*SMALL)
 
     assert (status, report.splitlines()[-1][:6]) == (0, "PASSED")
-    assert list(SMALL) == ["dense", "categorical", "sparse", "multiclass", "ranking"]
-    assert [outcomes(report, name) for name in SMALL] == [["identical"] * 3] * 5
+    assert list(SMALL) == ["dense", "categorical", "sparse", "multiclass", "vectors", "ranking"]
+    assert [outcomes(report, name) for name in SMALL] == [["identical"] * 3] * 6
     assert cuda.cuda.runtime.getDeviceProperties(0)["name"].decode() in report
     assert re.search(rf"numpy {np.__version__}.*Driver +580.65.06.*NVRTC \d+\.\d", report, re.DOTALL)
 
@@ -309,3 +309,11 @@ def test_every_part_of_a_model_is_compared():
     assert difference(offsets=forest.offsets - [0, 0, 2]).startswith("tree 1, number of nodes")
     assert difference(offsets=forest.offsets[:2]) == "number of trees: CPU 2, GPU 1"
     assert difference(history).startswith("rmse by round, 1 of 2 values, first at [1]")
+
+
+def test_a_difference_in_a_leaf_vector_is_found():
+    X, y = SMALL["vectors"].make_rows()[:2]
+    booster = train(Dataset(X, y), n_estimators=2, device="cpu", **SMALL["vectors"].params)
+    forest = dataclasses.replace(booster.model.forest, leaf_vectors=2 * booster.model.forest.leaf_vectors)
+
+    assert model_difference(booster, Booster(dataclasses.replace(booster.model, forest=forest))).startswith("leaf vec")
