@@ -16,12 +16,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.booster import Booster
 from gpuboost.estimators import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, TreeLassoRegressor
 
 try:
     import mlflow.pyfunc
+    import mlflow.sklearn
     import pandas as pd
     from mlflow.models import ModelSignature, infer_signature
     from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
@@ -32,7 +35,7 @@ __all__ = ["load_model", "log_model", "save_model"]
 
 PACKAGE = Path(__file__).parent
 # The dependencies in pyproject.toml. A copy of the code has no package metadata to read them from.
-DEPENDENCIES = ("joblib", "matplotlib", "narwhals", "numba", "numpy", "scikit-learn", "scipy", "tabulate", "tqdm")
+DEPENDENCIES = ["joblib", "matplotlib", "narwhals", "numba", "numpy", "scikit-learn", "scipy", "tabulate", "tqdm"]
 METHODS = ("predict", "predict_proba", "decision_function")
 # A model file is named for the class that loads it.
 CLASSES = {
@@ -55,10 +58,11 @@ def log_model(
     Parameters
     ----------
     model : Booster or fitted estimator
+        A scikit-learn estimator around ours, such as a `Pipeline`, is pickled in MLflow's scikit-learn flavor.
     name : str, default "model"
         The name of the logged model.
     method : {"predict", "predict_proba", "decision_function"}, default "predict"
-        What answers a request, unless the request's `params` name another `method`.
+        What answers a request, unless the request's `params` name another `method`. A pickle has only this one.
     registered_model_name : str, optional
         Also add the model to the model registry, as a new version of this name.
     input_example : data frame or array, optional
@@ -79,8 +83,8 @@ def log_model(
     >>> model = gpuboost.GPUBoostRegressor(n_estimators=50).fit([[0], [1], [2], [3]], [0, 0, 8, 8])
     >>> info = gpuboost.mlflow.log_model(model, registered_model_name="prices")  # doctest: +SKIP
     """
-    with _pyfunc_arguments(model, method, extra_pip_requirements) as arguments:
-        return mlflow.pyfunc.log_model(
+    with _prepare(model, method, extra_pip_requirements) as (flavor, arguments):
+        return flavor.log_model(
             name=name,
             registered_model_name=registered_model_name,
             input_example=input_example,
@@ -118,8 +122,8 @@ def save_model(
     ...     os.listdir(f"{folder}/data")
     ['GPUBoostRegressor.json']
     """
-    with _pyfunc_arguments(model, method, extra_pip_requirements) as arguments:
-        mlflow.pyfunc.save_model(os.fspath(path), input_example=input_example, metadata=metadata, **arguments)
+    with _prepare(model, method, extra_pip_requirements) as (flavor, arguments):
+        flavor.save_model(path=os.fspath(path), input_example=input_example, metadata=metadata, **arguments)
 
 
 def load_model(model_uri: str | os.PathLike[str]) -> Any:
@@ -147,34 +151,44 @@ def load_model(model_uri: str | os.PathLike[str]) -> Any:
     """
     folder = mlflow.artifacts.download_artifacts(os.fspath(model_uri))
     flavor = mlflow.models.Model.load(folder).flavors.get(mlflow.pyfunc.FLAVOR_NAME, {})
+    if flavor.get("loader_module") == mlflow.sklearn.__name__:
+        raise ValueError(f"The MLflow model {os.fspath(model_uri)!r} is a pickle. Use mlflow.sklearn.load_model.")
     if flavor.get("loader_module") != __name__:
         raise ValueError(f"The MLflow model {os.fspath(model_uri)!r} was not written by gpuboost.mlflow.")
     return _read_model(Path(folder, flavor["data"]))
 
 
 @contextlib.contextmanager
-def _pyfunc_arguments(model: Any, method: str, extra_requirements: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """Write the model and the code to a temporary folder, and yield the arguments that hand them to MLflow."""
+def _prepare(model: Any, method: str, extra_requirements: Sequence[str]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Write the model and the code to a temporary folder. Yield MLflow's flavor module for them, and its arguments."""
     class_name = next((name for name, kind in CLASSES.items() if isinstance(model, kind)), None)
-    if class_name is None:
+    if class_name is None and not isinstance(model, BaseEstimator):
         raise TypeError(f"model must be a gpuboost Booster or fitted estimator, not {type(model).__name__}.")
     if isinstance(extra_requirements, str):
         raise TypeError(f"extra_pip_requirements must be a list of requirements, not the text {extra_requirements!r}.")
-    pins = [f"{name}=={importlib.metadata.version(name)}" for name in DEPENDENCIES]
     with tempfile.TemporaryDirectory() as folder:
-        model_file, code = Path(folder, f"{class_name}.json"), Path(folder, PACKAGE.name)
-        model.save_model(model_file)
-        signature = _signature(_read_model(model_file), method)
+        if class_name is None:
+            check_is_fitted(model)
+            _check_method(model, method)
+            flavor, packages = mlflow.sklearn, [*DEPENDENCIES, "cloudpickle", "pandas"]
+            arguments = {"sk_model": model, "serialization_format": "cloudpickle", "pyfunc_predict_fn": method}
+        else:
+            model_file = Path(folder, f"{class_name}.json")
+            model.save_model(model_file)
+            signature = _signature(_read_model(model_file), method)
+            flavor, packages = mlflow.pyfunc, DEPENDENCIES
+            arguments = {"loader_module": __name__, "data_path": str(model_file), "signature": signature}
+        code = Path(folder, PACKAGE.name)
         shutil.copytree(PACKAGE, code, ignore=shutil.ignore_patterns("__pycache__"))
         if not (code / "cuda_kernels").is_dir():  # a checkout has them beside the package
             shutil.copytree(PACKAGE.with_name("cuda_kernels"), code / "cuda_kernels")
-        yield {
-            "loader_module": __name__,
-            "data_path": str(model_file),
-            "code_paths": [str(code)],
-            "signature": signature,
-            "pip_requirements": [*pins, *extra_requirements],
-        }
+        pins = [f"{name}=={importlib.metadata.version(name)}" for name in packages]
+        yield flavor, arguments | {"code_paths": [str(code)], "pip_requirements": [*pins, *extra_requirements]}
+
+
+def _check_method(model: Any, method: str) -> None:
+    if method not in (offered := [name for name in METHODS if hasattr(model, name)]):
+        raise ValueError(f"method must be one of {offered} for a {type(model).__name__}, not {method!r}.")
 
 
 def _signature(model: Any, method: str) -> ModelSignature:
@@ -224,8 +238,7 @@ class _ServedModel:
 
     def answer(self, rows: Any, method: str) -> Any:
         """Call one of the model's methods. Probabilities come as a frame with a column for each class."""
-        if method not in (offered := [name for name in METHODS if hasattr(self.model, name)]):
-            raise ValueError(f"method must be one of {offered} for a {type(self.model).__name__}, not {method!r}.")
+        _check_method(self.model, method)
         answer = getattr(self.model, method)(rows)
         if method == "predict_proba":
             return pd.DataFrame(answer, columns=[str(label) for label in self.model.classes_.tolist()])

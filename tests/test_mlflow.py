@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, TreeLassoRegressor, train
 from tests.support.paths import CHECKOUT
@@ -190,6 +192,20 @@ def test_probabilities_can_be_the_default_answer(classifier, tmp_path):
     answer = mlflow.pyfunc.load_model(str(tmp_path)).predict(FRAME)
 
     pd.testing.assert_frame_equal(answer, pd.DataFrame(classifier.predict_proba(FRAME), columns=["cheap", "dear"]))
+
+
+def test_a_pipeline_is_logged_with_the_code_that_it_needs(store, tmp_path):
+    pipeline = make_pipeline(StandardScaler(), GPUBoostClassifier(n_estimators=5)).fit(NUMBERS, LABELS)
+    (tmp_path / "gpuboost.py").write_text("raise ImportError('the server must use the logged code')")
+
+    folder = mlflow.artifacts.download_artifacts(flavor.log_model(pipeline, method="predict_proba").model_uri)
+
+    script = f"import mlflow; print(mlflow.pyfunc.load_model({folder!r}).predict({NUMBERS[:3].tolist()}).tolist())"
+    served = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert json.loads(served.stdout) == pipeline.predict_proba(NUMBERS[:3].tolist()).tolist()
+    assert "gpuboost" not in Path(folder, "requirements.txt").read_text()
+    with pytest.raises(ValueError, match=r"Use mlflow\.sklearn\.load_model"):
+        flavor.load_model(folder)
 
 
 def test_what_cannot_be_served_is_refused_before_anything_is_written(classifier, tmp_path):
