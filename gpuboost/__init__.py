@@ -12,6 +12,7 @@ from gpuboost.utils import old_pickles
 
 if TYPE_CHECKING:
     from gpuboost import callbacks
+    from gpuboost import plot as plot
     from gpuboost.analysis.complexity.result import Complexity
     from gpuboost.analysis.compression.path import Compression
     from gpuboost.analysis.diagnosis.result import Diagnosis
@@ -74,13 +75,17 @@ _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for nam
 old_pickles.register_old_modules()
 
 
-def __getattr__(name: str) -> Any:
+def _import_name(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"gpuboost.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'gpuboost' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"gpuboost.{_MODULE_OF[name]}"), name)
     return globals()[name]
+
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name
+    __getattr__ = _import_name
 
 
 def __dir__() -> list[str]:
