@@ -360,8 +360,8 @@ class Booster:
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_rows, n_features)
-            On the host or a GPU. A frame's columns are matched by name. NaN means missing.
+        X : array, data frame or sparse matrix of shape (n_rows, n_features), dict or list of dicts
+            On the host or a GPU. A frame's columns and a dict's keys are matched by name. NaN and None mean missing.
         base_margin : array of shape (n_rows,) or (n_rows, n_outputs), optional
             Starting margins. They replace the intercept, unless it was fitted on top of such margins.
         iteration_range : (int, int), optional
