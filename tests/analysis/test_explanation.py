@@ -78,6 +78,17 @@ def test_the_data_is_in_the_models_order_with_its_own_text():
     assert draw(shap.plots.bar, explanation[0]) >= {"Paris = city", "2024-01-01 = sold"}
 
 
+@pytest.mark.parametrize(("column", "shown"), [("city", "Oslo"), ("city", "nan"), ("sold", "2024-01-01")])
+def test_the_scatter_plot_takes_text_with_missing_values(column, shown):
+    explanation = GPUBoostRegressor(n_estimators=5).fit(FRAME, TARGET).explain(FRAME[:6])
+    ax = pyplot.figure(dpi=20).subplots()
+
+    shap.plots.scatter(explanation[:, column], ax=ax, show=False)
+
+    assert shown in [label.get_text() for label in ax.get_xticklabels()]
+    pyplot.close(ax.figure)
+
+
 def test_numeric_categories_keep_every_digit():
     ids = pd.DataFrame({"id": pd.Categorical(np.tile([2**60 + 1, 7], 20))})
     model = GPUBoostRegressor(n_estimators=2).fit(ids, np.tile([0, 1], 20))

@@ -81,4 +81,5 @@ def _readable_rows(table: Table) -> np.ndarray:
             shown = schema.show(feature, categories[distinct.astype(np.intp)])
             texts = list(map(str if schema.kind(feature) == NUMBER else time_text, shown))
         rows[is_present, feature] = np.array(texts, object)[places]
+        rows[~is_present, feature] = "nan"  # shap's scatter plot sorts a column, which it cannot if types are mixed
     return rows
