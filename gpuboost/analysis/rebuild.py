@@ -17,7 +17,9 @@ def encode_rows(model: Model, rows: EvalSet) -> EvalSet:
     table = read_table(rows.X, model.schema)
     table.check_width(model.n_features, "the model")
     table.check_trainable()
-    y = rows.y if model.classes is None else encode_known(read_column(rows.y, "y", table.n_rows), model.classes)
+    y = rows.y
+    if model.classes is not None and not model.is_one_versus_all:  # that takes a column for each class
+        y = encode_known(read_column(y, "y", table.n_rows), model.classes)
     return rows._replace(X=read_table(table, categories=model.categories), y=y)
 
 

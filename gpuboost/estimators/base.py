@@ -315,11 +315,10 @@ class GPUBoostEstimator(FittedModelMixin, BaseEstimator):
         """
         estimator = cls()._take_over(Booster.from_lightgbm(model_or_path, frame=frame))
         model = estimator.booster_.model
-        if model.objective.name == "binary:logistic" and model.forest.n_outputs > 1:
-            warnings.warn(
-                "A multiclassova model becomes a multi-label one, so predict gives a column for each class. "
-                "For LightGBM's prediction, take the argmax of predict_proba.",
-                stacklevel=2,
+        if model.classes is not None and model.is_multi_label:
+            raise ValueError(
+                "A multiclassova model of just the classes 0 and 1 cannot be told from a multi-label one. "
+                "Use Booster.from_lightgbm, and take the argmax of its predictions."
             )
         return estimator
 

@@ -75,6 +75,8 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
         if shape_of(rows.y)[1:] not in ((), (1,)):
             _check_indicators(rows.y)
             return request._replace(params={"objective": BINARY} | params)
+        if earlier is not None and earlier.is_one_versus_all:
+            raise ValueError("To train a one-versus-all model further, give a 2-D y with a 0 or 1 for each class.")
         labels = read_column(rows.y, "y", rows.X.n_rows)
         if earlier is None:
             classes, codes = encode_classes(labels, rows.weight, rows.X.row_layout)
@@ -100,10 +102,6 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
     def _adopt(self, booster: Booster) -> None:
         super()._adopt(booster)
         self.classes_ = _classes_of(booster.model)
-
-    def _is_multilabel(self) -> bool:
-        model = self.booster_.model
-        return model.forest.n_outputs > 1 and model.params["num_class"] is None
 
     def decision_function(self, X: Any, *, base_margin: Any = None, iteration_range: Any = None) -> Array:
         """Return the margins, which are the log odds of the classes.
@@ -201,7 +199,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostEstimator):
             return super().predict(X, True, base_margin=base_margin, iteration_range=iteration_range)
         margins = self.decision_function(X, base_margin=base_margin, iteration_range=iteration_range)
         with device_of(margins):
-            if self._is_multilabel():
+            if self.booster_.model.is_multi_label:
                 return (margins > 0).astype(np.int64)
             codes = (margins > 0).astype(np.int32) if margins.ndim == 1 else margins.argmax(axis=1)
             if self.classes_.dtype.kind in "biuf":

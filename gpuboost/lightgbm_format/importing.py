@@ -85,15 +85,13 @@ def _build_model(document: Document, frame: Any) -> Model:
 
 
 def _find_classes(source: Any, model: Model) -> np.ndarray | None:
-    """Return an estimator's classes, or else 0, 1, ... for a classifier. One-versus-all counts as multi-label."""
-    n_classes = model.params["num_class"]
-    if n_classes is None and model.forest.n_outputs > 1:
-        return None
+    """Return an estimator's classes, or else 0, 1, ... for a classifier."""
+    n_classes = max(model.forest.n_outputs, 2)
     if hasattr(source, "classes_") and (model.objective.is_classifier or model.objective.name == "custom"):
         classes = np.asarray(source.classes_)
-        require(len(classes) == (n_classes or 2), f"it has {len(classes)} classes, but {n_classes or 2} probabilities")
+        require(len(classes) == n_classes, f"it has {len(classes)} classes, but {n_classes} probabilities")
         return classes
-    return np.arange(n_classes or 2) if model.objective.is_classifier else None
+    return np.arange(n_classes) if model.objective.is_classifier else None
 
 
 def _find_history(booster: Any, model: Model) -> dict[str, Any] | None:

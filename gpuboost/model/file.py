@@ -181,7 +181,7 @@ def _check_outputs(model: Model) -> None:
         require(objective.is_classifier or is_custom, "it has classes, but its objective does not classify")
         is_multi_label = params["num_class"] is None and model.classes.tolist() == [0, 1]
         is_matched = len(model.classes) == (params["num_class"] or 2) and n_outputs == (params["num_class"] or 1)
-        require(is_multi_label or is_matched, "classes does not match the intercept")
+        require(is_multi_label or is_matched or model.is_one_versus_all, "classes does not match the intercept")
 
 
 def _check_rounds(model: Model) -> None:

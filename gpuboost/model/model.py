@@ -81,6 +81,19 @@ class Model:
         return dataclasses.replace(self, params=self.params | {"objective": objective})
 
     @property
+    def is_one_versus_all(self) -> bool:
+        """Whether each class has a binary output of its own, and the highest wins, as in LightGBM's multiclassova."""
+        if self.classes is None or self.params["num_class"] is not None:
+            return False
+        # Older multi-label models list 0 and 1 as their classes.
+        return len(self.classes) == self.forest.n_outputs > 1 and self.classes.tolist() != [0, 1]
+
+    @property
+    def is_multi_label(self) -> bool:
+        """Whether a classifier with these trees predicts a 0 or 1 for each of several labels."""
+        return self.forest.n_outputs > 1 and self.params["num_class"] is None and not self.is_one_versus_all
+
+    @property
     def adds_intercept(self) -> bool:
         """Whether the intercept was fitted on top of base margins, and so adds to them. Otherwise they replace it."""
         return self.params["base_score"] is None

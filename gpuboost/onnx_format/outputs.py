@@ -32,7 +32,7 @@ def add_prediction(graph: Graph, model: Model, margins: str) -> None:
 def add_classes(graph: Graph, model: Model, margins: str) -> None:
     """Add the outputs "label" and "probabilities", which are a classifier's `predict` and `predict_proba`."""
     n_outputs = model.forest.n_outputs
-    if n_outputs > 1 and model.params["num_class"] is None:  # multi-label
+    if model.is_multi_label:
         is_positive = graph.add("Greater", margins, np.array(0.0))
         graph.add_output("label", graph.cast(is_positive, np.int64), INT64, (n_outputs,))
         graph.add_output("probabilities", _sigmoid(graph, margins), FLOAT64, (n_outputs,))
@@ -43,7 +43,8 @@ def add_classes(graph: Graph, model: Model, margins: str) -> None:
     classes = np.arange(n_classes, dtype=np.int64) if model.classes is None else _as_tensor(model.classes)
     likeliest = graph.add("ArgMax", margins, axis=1, keepdims=0)
     graph.add_output("label", graph.add("Gather", classes, likeliest), classes.dtype)
-    graph.add_output("probabilities", graph.add("Softmax", margins, axis=1), FLOAT64, (n_classes,))
+    probabilities = _sigmoid(graph, margins) if model.is_one_versus_all else graph.add("Softmax", margins, axis=1)
+    graph.add_output("probabilities", probabilities, FLOAT64, (n_classes,))
 
 
 def _sigmoid(graph: Graph, margins: str) -> str:

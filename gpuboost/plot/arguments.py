@@ -28,7 +28,7 @@ def read_integer(value: Any, name: str, low: int = 1, high: int = LARGEST) -> in
 def _classes(model: Model) -> list[Any]:
     """Return the class of each output, if they have any. A binary classifier's one output is for its second class."""
     n_outputs = model.forest.n_outputs
-    if model.classes is None or not (n_outputs == 1 or model.params["num_class"]):
+    if model.classes is None or model.is_multi_label:
         return list(range(model.params["num_class"] or 0))
     return model.classes[-n_outputs:].tolist()
 

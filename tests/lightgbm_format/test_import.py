@@ -264,13 +264,32 @@ def test_a_classifier_keeps_its_classes_and_trains_on(classes):
     assert longer.score(rows, y) > ours.score(rows, y)
 
 
-def test_a_classifier_warns_that_one_versus_all_becomes_multi_label():
-    theirs = fit(X, LABELS["classes"], objective="multiclassova", num_class=3)
+@pytest.mark.parametrize("classes", [[0, 1, 2], ["a", "b", "c"]])
+def test_one_versus_all_predicts_the_same_classes_also_from_a_file_and_in_onnx(classes, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    y = np.array(classes)[LABELS["classes"]]
+    theirs = lgb.LGBMClassifier(objective="multiclassova", n_estimators=5, **QUICK).fit(X, y)
 
-    with pytest.warns(UserWarning, match="multiclassova"):
-        ours = GPUBoostClassifier.from_lightgbm(theirs)
+    Booster.from_lightgbm(theirs).save_model(tmp_path / "model.json")
 
-    assert_close(ours.predict_proba(X), theirs.predict(X))
+    for ours in GPUBoostClassifier.from_lightgbm(theirs), GPUBoostClassifier().load_model(tmp_path / "model.json"):
+        np.testing.assert_array_equal(ours.predict(X), theirs.predict(X), strict=True)
+        assert_close(ours.predict_proba(X), theirs.predict_proba(X))
+    labels, probabilities = onnxruntime.InferenceSession(ours.to_onnx().SerializeToString()).run(None, {"X": X})
+    np.testing.assert_array_equal(labels, theirs.predict(X))
+    assert_close(probabilities, theirs.predict_proba(X))
+    with pytest.raises(ValueError, match="give a 2-D y"):
+        GPUBoostClassifier(n_estimators=2).fit(X, y, init_model=ours)
+    longer = GPUBoostClassifier(n_estimators=2).fit(X, y[:, None] == classes, init_model=ours)
+    assert_close(longer.predict_proba(X, iteration_range=(0, 5)), theirs.predict_proba(X))
+
+
+def test_a_classifier_refuses_one_versus_all_that_it_would_take_for_multi_label():
+    theirs = fit(X, LABELS["binary"], objective="multiclassova", num_class=2)
+
+    with pytest.raises(ValueError, match="multiclassova"):
+        GPUBoostClassifier.from_lightgbm(theirs)
+    assert_close(Booster.from_lightgbm(theirs).predict(X), theirs.predict(X))
 
 
 def test_a_ranker_needs_a_ranker():

@@ -54,7 +54,7 @@ def make_explanation(model: Model, table: Table, shap_values: Array) -> shap.Exp
 def _output_keys(model: Model) -> list[str]:
     """Return the text that picks each of several outputs: its class, its quantile or its index."""
     keys: Any = range(model.forest.n_outputs)
-    if model.params["num_class"] and model.classes is not None:
+    if model.classes is not None and not model.is_multi_label:
         keys = model.classes.tolist()
     elif model.params["objective"] == "reg:quantileerror":
         keys = [f"{alpha:g}" for alpha in model.params["quantile_alpha"]]
