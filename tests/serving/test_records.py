@@ -156,7 +156,7 @@ def test_any_mapping_serves_and_extra_keys_are_ignored(booster):
 
     for record in extended, types.MappingProxyType(extended), (extended,):
         np.testing.assert_array_equal(booster.predict(record), booster.predict(RECORD))
-    assert booster.predict({key: [] for key in RECORD}).shape == (0,)
+    assert booster.predict({key: [] for key in RECORD}).shape == booster.predict([]).shape == (0,)
 
 
 def without(key, **more):

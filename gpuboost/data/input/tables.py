@@ -310,6 +310,8 @@ def _read(X: Any, schema: Schema | None, marked: Any) -> Table:
 
 
 def _read_dense(X: Any, schema: Schema | None, marked: Any) -> Fields:
+    if schema is not None and isinstance(X, list) and not X:  # no records
+        X = {key: [] for key in schema.record_keys}
     if is_records(X):
         return read_records(X, schema, marked)
     if isinstance(X, np.ndarray | list | tuple):
