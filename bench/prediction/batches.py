@@ -34,6 +34,7 @@ def report(machine: Machine, n_rows: int, tree_counts: list[int], n_jobs: int) -
             is_first = (depth, n_trees) == (DEPTHS[0], tree_counts[0])
             inputs = {"CuPy" if machine.is_gpu else "NumPy": rows[: len(X)]} | (others if is_first else {})
             for name, table in inputs.items():
-                engines = [model.predict, *map(peers.get, PEERS)]
+                takers = peers | {"oneDAL": None} if name == "polars" else peers  # oneDAL takes no polars frame
+                engines = [model.predict, *map(takers.get, PEERS)]
                 times = [None if predict is None else best_milliseconds(machine, predict, table) for predict in engines]
                 print_line(n_trees, depth, name, *times)
