@@ -11,7 +11,7 @@ X, y = load_digits(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
 
 print("Warming up: the first run on a machine compiles the kernels.", flush=True)
-GPUBoostClassifier(n_estimators=1, early_stopping_rounds=1).fit(X_train, y_train)
+GPUBoostClassifier(early_stopping_rounds=1, learning_rate=1, multi_strategy="multi_output_tree").fit(X_train, y_train)
 
 start = time.perf_counter()
 model = GPUBoostClassifier().fit(X_train, y_train)

@@ -46,7 +46,7 @@ class Params:
         domains.integers(0, LARGEST),
         "The number of boosting rounds. A round adds one tree, or one for each output; see multi_strategy.",
         unset="the fit is untuned. Held-out rows decide the number, or below 1,000 rows it is 150 to 550, by "
-        "objective.",
+        "objective, and twice that for vector leaves.",
     )
     learning_rate: float = _param(
         0.1,
@@ -61,8 +61,8 @@ class Params:
         domains.integers(0, LARGEST),
         "The most splits between a root and a leaf; 0 is no limit.",
         unset="6 if n_estimators is set. An untuned fit uses 3 below 1,000 rows, and otherwise 6, or 3 if the search "
-        "prefers that; both rise by 1 at 50,000, 200,000, 1,000,000 and 5,000,000 rows. Leaf-wise growth has no "
-        "limit.",
+        "prefers that; both rise by 1 at 50,000, 200,000, 1,000,000 and 5,000,000 rows. Vector leaves try 7 and 4 "
+        "instead. Leaf-wise growth has no limit.",
     )
     max_leaves: int = _param(
         0,
@@ -86,6 +86,9 @@ class Params:
         domains.one_of(TREE_PER_OUTPUT, VECTOR_LEAVES),
         "With several classes, targets or quantiles: grow a tree for each of them in a round, or one tree with a "
         "vector in each leaf.",
+        unset='"one_output_per_tree" if n_estimators is set. An untuned fit with 5 outputs or more takes '
+        '"multi_output_tree" if the search prefers that. Softmax also takes it for more than 64 classes, or for 5 or '
+        "more on under 1,000 rows.",
     )
     max_bin: int | None = _param(
         256,
@@ -122,8 +125,8 @@ class Params:
         domains.NOT_NEGATIVE,
         "The least sum of weighted Hessians in a leaf. For squared error, that is the weight of its rows.",
         unset="1, or the mean sample weight if that is less. An untuned softmax fit halves it, and from 1,000 rows "
-        "also divides it by the number of classes. Pseudo-Huber scales it to the labels, squared log error uses 0, "
-        "and absolute error and quantiles use up to 20.",
+        "also divides it by the number of classes, as any softmax fit with vector leaves does. Pseudo-Huber scales it "
+        "to the labels, squared log error uses 0, and absolute error and quantiles use up to 20.",
     )
     min_samples_leaf: int = _param(
         1,
@@ -160,7 +163,7 @@ class Params:
         domains.one_of("uniform", "gradient_based"),
         "Draw rows with equal probability, or favour those with large gradients.",
         unset='"uniform". An untuned fit from 1,000 rows uses "gradient_based", unless subsample is set or the search '
-        "prefers shallow trees.",
+        "prefers shallow trees for each output.",
     )
     colsample_bytree: float = _param(
         1.0, domains.FRACTION, "The fraction of features that each tree draws, rounded down."
@@ -171,7 +174,7 @@ class Params:
         domains.FRACTION,
         "The fraction of a level's features that each node draws.",
         unset="1 if n_estimators is set or there are under 1,000 rows. Otherwise 0.6, or 0.35 for softmax or if the "
-        "search prefers shallow trees.",
+        "search prefers shallow trees, or 0.5 for vector leaves.",
     )
     random_state: int = _param(0, domains.SEED, "The seed of all sampling, hold-outs and folds.")
 

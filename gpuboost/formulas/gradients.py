@@ -4,11 +4,21 @@
 whose label is NaN gets zeros.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuboost.formulas.elementary import exp32
 from gpuboost.formulas.teams import team_range
 from gpuboost.utils.jit import Formula, formula
+
+
+class SoftmaxScratch(NamedTuple):
+    """The scratch of `softmax_gradients`. Each array has an entry for each row."""
+
+    tops: np.ndarray  # float64: the highest margin
+    shifted: np.ndarray  # float32: one class's margin, less the highest
+    totals: np.ndarray  # float32: the sum of the exponentials
 
 
 @formula
@@ -50,33 +60,35 @@ def softmax_gradients(
     n_classes: int,
     n_rows: int,
     block_rows: int,
-    tops: np.ndarray,
-    totals: np.ndarray,
+    scratch: SoftmaxScratch,
     grad_hess: np.ndarray,
 ) -> None:
     """Compute the class probabilities of a block of rows, and write the `derivatives` of each class.
 
-    `tops` (float64) and `totals` (float32) are scratch, with an entry for each row. The inner loops run along the rows,
-    so that they vectorise.
+    The inner loops run along the rows, so that they vectorise. The costly ones read only float32, `labels` included,
+    which doubles their lanes.
     """
     start = block * block_rows
     stop = min(start + block_rows, n_rows)
     for row in team_range(start, stop):
-        tops[row] = margins[row]
-        totals[row] = np.float32(0)
+        scratch.tops[row] = margins[row]
+        scratch.totals[row] = np.float32(0)
     for output in range(1, n_classes):
         for row in team_range(start, stop):
-            tops[row] = max(tops[row], margins[output * n_rows + row])
+            scratch.tops[row] = max(scratch.tops[row], margins[output * n_rows + row])
     for output in range(n_classes):
         for row in team_range(start, stop):
-            term = exp32(np.float32(margins[output * n_rows + row] - tops[row]))
-            totals[row] += term
+            scratch.shifted[row] = np.float32(margins[output * n_rows + row] - scratch.tops[row])
+        for row in team_range(start, stop):
+            term = exp32(scratch.shifted[row])
+            scratch.totals[row] += term
             write_grad_hess(grad_hess, output * n_rows + row, term, term)
     for output in range(n_classes):
         for row in team_range(start, stop):
             cell = output * n_rows + row
-            probability = grad_hess[2 * cell] / totals[row]
-            gradient, hessian = derivatives(1.0 if labels[row] == output else 0.0, probability, labels)
+            probability = grad_hess[2 * cell] / scratch.totals[row]
+            label = np.float32(1) if labels[row] == np.float32(output) else np.float32(0)
+            gradient, hessian = derivatives(label, probability, labels)
             write_grad_hess(grad_hess, cell, gradient, hessian)
 
 

@@ -13,7 +13,7 @@ from gpuboost.data.targets import Targets
 from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.formulas import losses
 from gpuboost.formulas.elementary import log, sigmoid
-from gpuboost.formulas.gradients import softmax_gradients
+from gpuboost.formulas.gradients import SoftmaxScratch, softmax_gradients
 from gpuboost.objectives.base import Objective, require_labels, require_one_column
 from gpuboost.objectives.formulas.links import apply_softmax
 from gpuboost.params import MAX_CLASSES
@@ -90,14 +90,13 @@ class Softmax(Objective):
         return [value - centre for value in logs]
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
-        labels = WeightedRows(targets, backend).labels
-        tops = backend.xp.empty(len(targets), np.float64)
-        totals = backend.xp.empty(len(targets), np.float32)
+        labels = WeightedRows(targets, backend).labels.astype(np.float32)
+        scratch = SoftmaxScratch(*(backend.xp.empty(len(targets), dtype) for dtype in ("f8", "f4", "f4")))
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             blocks, block_rows = row_blocks(len(margins), len(targets), cost=2)
             sizes = *margins.shape, block_rows
-            backend.each(softmax_gradients, blocks, self.derivatives, labels, margins, *sizes, tops, totals, grad_hess)
+            backend.each(softmax_gradients, blocks, self.derivatives, labels, margins, *sizes, scratch, grad_hess)
 
         return write_gradients
 

@@ -7,6 +7,8 @@ from typing import Any
 from gpuboost.callbacks import Callback, LearningRateSchedule
 from gpuboost.data.dataset import Dataset
 from gpuboost.objectives import Objective
+from gpuboost.params import TREE_PER_OUTPUT, VECTOR_LEAVES
+from gpuboost.training.constraints import is_monotone
 from gpuboost.utils.arrays import device_of
 
 MIN_ROWS_TO_HOLD_OUT = 1000
@@ -20,6 +22,13 @@ QUANTILE_LEAF_ROWS, MIN_QUANTILE_LEAVES = 20, 16  # the second lowers the first 
 # Recipes for a table with a sharp signal, and for a noisy one.
 DEEP = {"max_depth": 6, "colsample_bynode": 0.6, "subsample": 0.7, "sampling_method": "gradient_based"}
 SHALLOW = {"max_depth": 3, "colsample_bynode": 0.35, "subsample": 0.7, "sampling_method": "uniform"}
+# The same two for vector leaves, whose one tree must serve all outputs.
+VECTOR_DEEP = {"max_depth": 7, "colsample_bynode": 0.5, "subsample": 0.7, "sampling_method": "gradient_based"}
+VECTOR_SHALLOW = VECTOR_DEEP | {"max_depth": 4}
+VECTOR_ROUNDS = 2  # times the rounds of a small table, since a shared tree takes less of a step for each output
+MAX_TREE_VALUES = 1 << 17  # in the leaves of one tree, which keeps a model of 700 rounds under a gigabyte
+MIN_VECTOR_OUTPUTS = 5  # with fewer, vector leaves save too little to be tried
+MANY_CLASSES = 64  # with more, a tree for each class takes too long to be tried
 DEEPER_FROM_ROWS = (50_000, 200_000, 1_000_000, 5_000_000)  # each adds a level to a recipe's depth
 
 
@@ -30,6 +39,13 @@ def is_tuned(given: dict[str, Any], data: Dataset) -> bool:
     """
     has_metric = "eval_metric" in given or not callable(given.get("objective"))
     return "n_estimators" not in given and has_metric and data.n_total >= MIN_ROWS_TO_HOLD_OUT
+
+
+def may_choose_vector_leaves(given: dict[str, Any], objective: Objective, n_outputs: int) -> bool:
+    """Return whether an untuned fit is free to use vector leaves, and has enough outputs to gain by them."""
+    is_open = not given.keys() & {"n_estimators", "multi_strategy"}
+    is_served = objective.is_builtin and not is_monotone(given.get("monotone_constraints"))
+    return is_open and is_served and n_outputs >= MIN_VECTOR_OUTPUTS
 
 
 def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, n_outputs: int) -> dict[str, Any]:
@@ -49,12 +65,21 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
         chosen |= {"reg_lambda": weight_unit, "min_child_weight": weight_unit}
     if objective.has_quantile_leaves:
         chosen |= quantile_leaves(given, data)
+    # A small table has too few rows of each class for their own trees.
+    needs_no_trial = n_outputs > MANY_CLASSES or data.n_total < MIN_ROWS_TO_HOLD_OUT
+    if objective.is_softmax and needs_no_trial and may_choose_vector_leaves(given, objective, n_outputs):
+        chosen["multi_strategy"] = VECTOR_LEAVES
+    has_vector_leaves = n_outputs > 1 and (chosen | given).get("multi_strategy", TREE_PER_OUTPUT) == VECTOR_LEAVES
+    # A row's Hessian is shared among the classes.
+    if objective.is_softmax and (is_tuned(given, data) or has_vector_leaves):
+        chosen["min_child_weight"] = weight_unit / n_outputs
     if is_tuned(given, data):
-        chosen |= {"learning_rate": 0.05, "n_estimators": MAX_ROUNDS} | adapt(DEEP, given, data)
-        if objective.is_softmax:  # a row's Hessian is shared among the classes
-            chosen |= {"min_child_weight": weight_unit / n_outputs, "colsample_bynode": SHALLOW["colsample_bynode"]}
+        recipe = adapt(VECTOR_DEEP, given, data, n_outputs) if has_vector_leaves else adapt(DEEP, given, data)
+        chosen |= {"learning_rate": 0.05, "n_estimators": MAX_ROUNDS} | recipe
+        if objective.is_softmax and not has_vector_leaves:
+            chosen["colsample_bynode"] = SHALLOW["colsample_bynode"]
     elif "n_estimators" not in given and data.n_total < MIN_ROWS_TO_HOLD_OUT:
-        n_rounds = objective.small_table_rounds // pace
+        n_rounds = objective.small_table_rounds // pace * (VECTOR_ROUNDS if has_vector_leaves else 1)
         n_rounds = MAX_ROUNDS if "early_stopping_rounds" in given else n_rounds
         chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": 3}
     if given.get("grow_policy") == "lossguide" and "max_depth" not in given:
@@ -102,15 +127,16 @@ def held_fraction(data: Dataset) -> float:
     return min(0.2, MAX_HELD_ROWS / data.n_total)
 
 
-def adapt(recipe: dict[str, Any], given: dict[str, Any], data: Dataset) -> dict[str, Any]:
-    """Return the part of a recipe that the user has left open, with a depth that suits the number of rows."""
+def adapt(recipe: dict[str, Any], given: dict[str, Any], data: Dataset, leaf_size: int = 1) -> dict[str, Any]:
+    """Return the part of a recipe that the user has left open, with a depth that suits the rows and a leaf's values."""
     is_leaf_wise = given.get("grow_policy") == "lossguide" or given.get("max_leaves")
     closed = set(given)
     if is_leaf_wise:
         closed.add("max_depth")
     if "subsample" in given:
         closed.add("sampling_method")
-    deeper = recipe | {"max_depth": recipe["max_depth"] + bisect.bisect(DEEPER_FROM_ROWS, data.n_total)}
+    depth = recipe["max_depth"] + bisect.bisect(DEEPER_FROM_ROWS, data.n_total)
+    deeper = recipe | {"max_depth": min(depth, (MAX_TREE_VALUES // leaf_size).bit_length() - 1)}
     return {name: value for name, value in deeper.items() if name not in closed}
 
 

@@ -1,4 +1,4 @@
-"""The search of an untuned fit: quick trial fits on held-out rows choose the rounds, the rate and the depth."""
+"""The search of an untuned fit: quick trial fits on held-out rows choose the rounds, rate, depth and strategy."""
 
 import dataclasses
 import math
@@ -9,7 +9,7 @@ from gpuboost.callbacks import Callback
 from gpuboost.data.dataset import Dataset
 from gpuboost.metrics import Metric, make_metric
 from gpuboost.model.model import Model
-from gpuboost.params import Params
+from gpuboost.params import VECTOR_LEAVES, Params
 from gpuboost.training import defaults
 from gpuboost.training.evaluation import HeldRows
 from gpuboost.training.history import History
@@ -24,6 +24,9 @@ MAX_SEARCHED_ROWS = 10_000_000  # a split copies its rows
 LARGE_ROWS = 10_000
 SMALL_TABLE_RATE, LARGE_TABLE_RATE = 0.15, 0.2
 SEARCH_ROUNDS = 500
+VECTOR_RATE = 0.1  # vector leaves lose more by coarse steps, and their rounds are cheap
+# Classes whose loss falls to this fraction are well apart. Vector leaves suit those, so no other trees are tried.
+SEPARABLE_LOSS = 0.25
 # A fit's path is its rate times its rounds. The final fit takes a longer path than the best trial, by a factor that is
 # small if noise ended the trial early, and larger if it went on until its steps were too coarse.
 SHORT_PATH = 15
@@ -39,6 +42,11 @@ class Trial(NamedTuple):
     loss: float
     params: Params
     n_rounds: int
+    first_loss: float  # after the first round
+
+    @property
+    def path(self) -> float:
+        return self.n_rounds * self.params.learning_rate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,35 +60,49 @@ class _RateOnly(Callback):
 
 
 def search(data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, make_booster: MakeBooster) -> Plan:
-    """Try the deep recipe and perhaps the shallow one, and return the plan for a fit on all rows. Collective.
+    """Try recipes on held-out rows, and return the plan for a fit on all rows. Collective.
 
     Trials stop early at a high learning rate. The final fit covers a somewhat longer path in smaller steps.
     """
-    is_large = data.n_total >= LARGE_ROWS
     quick, splits = _prepare_trials(data, plan, backend)
     if not splits:
         return plan.changed(n_estimators=Params.n_estimators)
     has_rate = "learning_rate" in given or bool(quick.params.callbacks)
     quick = quick.changed(base_score=plan.base_score(data, backend))
-    if not has_rate:
-        quick = quick.changed(
-            learning_rate=LARGE_TABLE_RATE if is_large else SMALL_TABLE_RATE, n_estimators=SEARCH_ROUNDS
-        )
-    rate = quick.params.learning_rate
 
-    best = _run_trial(quick, splits, backend, make_booster)
-    shallow = defaults.adapt(defaults.SHALLOW, given, data)
-    if shallow and (not is_large or best.n_rounds * rate < SHORT_PATH):
-        best = min(
-            best, _run_trial(quick.changed(**shallow), splits, backend, make_booster), key=lambda trial: trial.loss
-        )
-    path = best.n_rounds * rate
-    path *= SHORT_STRETCH if has_rate or path < SHORT_PATH else LONG_STRETCH  # more rows, too, bear a longer path
+    def try_recipes(deep: Plan, recipe: dict[str, Any]) -> Trial:
+        """Run the deep plan and perhaps the shallow `recipe`, and return the better trial."""
+        is_large = data.n_total >= LARGE_ROWS
+        if not has_rate:
+            rate = VECTOR_RATE if deep.has_vector_leaves else LARGE_TABLE_RATE if is_large else SMALL_TABLE_RATE
+            deep = deep.changed(learning_rate=rate, n_estimators=SEARCH_ROUNDS)
+        trials = [_run_trial(deep, splits, backend, make_booster)]
+        shallow = deep.changed(**defaults.adapt(recipe, given, data, plan.n_outputs if deep.has_vector_leaves else 1))
+        if shallow.params != deep.params and (not is_large or trials[0].path < SHORT_PATH):
+            trials.append(_run_trial(shallow, splits, backend, make_booster))
+        return min(trials, key=lambda trial: trial.loss)
+
+    if plan.has_vector_leaves:
+        best = try_recipes(quick, defaults.VECTOR_SHALLOW)
+    elif defaults.may_choose_vector_leaves(given, plan.objective, plan.n_outputs):
+        deep = defaults.adapt(defaults.VECTOR_DEEP, given, data, plan.n_outputs)
+        best = try_recipes(quick.changed(multi_strategy=VECTOR_LEAVES, **deep), defaults.VECTOR_SHALLOW)
+        if not (plan.objective.is_softmax and best.loss < SEPARABLE_LOSS * best.first_loss):
+            best = min(best, try_recipes(quick, defaults.SHALLOW), key=lambda trial: trial.loss)
+    else:
+        best = try_recipes(quick, defaults.SHALLOW)
+    plan = plan.changed(**{name: getattr(best.params, name) for name in ("multi_strategy", *defaults.DEEP)})
+    return _lengthen(plan, best, data, has_rate)
+
+
+def _lengthen(plan: Plan, best: Trial, data: Dataset, has_rate: bool) -> Plan:
+    """Give the final fit its rate and rounds, for a longer path than the best trial's. More rows bear a longer one."""
+    path = best.path * (SHORT_STRETCH if has_rate or best.path < SHORT_PATH else LONG_STRETCH)
+    rate = best.params.learning_rate
     if not has_rate:
         max_rounds = CHEAP_ROUNDS if data.n_total <= CHEAP_ROWS and plan.n_outputs == 1 else COSTLY_ROUNDS
         rate = max(round(path / max_rounds, 3), MIN_RATE)
-    recipe = {name: getattr(best.params, name) for name in shallow}
-    return plan.changed(**recipe, learning_rate=rate, n_estimators=round(path / rate))
+    return plan.changed(learning_rate=rate, n_estimators=round(path / rate))
 
 
 def search_length(data: Dataset, plan: Plan, model: Model, backend: Backend, make_booster: MakeBooster) -> Plan:
@@ -151,4 +173,5 @@ def _run_trial(
         history.best_iteration = history.first_round - 1
         history.best_score = math.fsum(run.earlier_scores[HELD_OUT][metric.name] for run in runs) / len(runs)
     boost(runs, params, history, make_booster, f"Trying depth {params.max_depth}")
-    return Trial(history.sign * history.best_score, params, history.kept_rounds - history.first_round)
+    first_loss = history.sign * history.curves[HELD_OUT][metric.name][0]
+    return Trial(history.sign * history.best_score, params, history.kept_rounds - history.first_round, first_loss)

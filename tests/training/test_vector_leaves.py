@@ -7,8 +7,17 @@ import scipy.sparse
 import scipy.special
 
 from gpuboost import Dataset, EvalSet, GPUBoostClassifier, GPUBoostRegressor, cv, train
+from gpuboost.callbacks import Checkpoint
+from gpuboost.training import search
 from gpuboost.trees.forest import split_levels
-from tests.support.helpers import assert_same_model, assert_same_trees, assert_thread_work_stays, fit, make_table
+from tests.support.helpers import (
+    Recorder,
+    assert_same_model,
+    assert_same_trees,
+    assert_thread_work_stays,
+    fit,
+    make_table,
+)
 from tests.support.partitioned_fits import assert_shared_fit_is_the_same
 
 N_ROWS = 1200
@@ -267,3 +276,83 @@ def test_trees_for_each_output_cannot_go_on_as_vector_leaves():
 def test_a_diverging_fit_says_so(device):
     with pytest.raises(FloatingPointError, match="diverged"):
         fit(X[:100], TARGETS[:100], None, device, **SHORT | {"learning_rate": 1e30})
+
+
+def make_clusters(n_rows, n_classes):
+    y = np.arange(n_rows) % n_classes
+    rng = np.random.default_rng(0)
+    return 3 * rng.normal(size=(n_classes, 4))[y] + rng.normal(size=(n_rows, 4)), y
+
+
+@pytest.fixture
+def quick_search(monkeypatch):
+    """Shortens the search, and returns the strategies of its trials."""
+    tried, run_trial = [], search._run_trial
+
+    def record(plan, *others):
+        tried.append(plan.params.multi_strategy)
+        return run_trial(plan, *others)
+
+    monkeypatch.setattr(search, "_run_trial", record)
+    monkeypatch.setattr(search, "SEARCH_ROUNDS", 40)
+    monkeypatch.setattr(search, "ENOUGH_HELD_ROWS", 1)
+    return tried
+
+
+def test_an_untuned_fit_takes_vector_leaves_for_classes_that_are_well_apart(quick_search):
+    data = Dataset(*make_clusters(1000, 6))
+
+    booster = train(data, **SOFTMAX)
+
+    assert set(quick_search) == {booster.params["multi_strategy"]} == {"multi_output_tree"}
+    assert booster.n_trees == booster.n_rounds
+    assert_same_trees(booster, train(data, **booster.params))
+
+
+def test_an_untuned_fit_keeps_a_tree_for_each_of_several_unrelated_targets(quick_search):
+    booster = fit(X, np.sin(3 * np.nan_to_num(X)))
+
+    assert set(quick_search) == {"multi_output_tree", "one_output_per_tree"}
+    assert booster.n_trees == 5 * booster.n_rounds
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "params"),
+    [
+        (4, {}),
+        (6, {"monotone_constraints": {0: 1}}),
+        (6, {"multi_strategy": "one_output_per_tree"}),
+        (70, {"n_estimators": 2}),
+    ],
+    ids=["few outputs", "monotone", "asked", "n_estimators"],
+)
+def test_vector_leaves_are_not_tried_where_they_are_not_wanted(quick_search, n_classes, params):
+    booster = fit(*make_clusters(1000, n_classes), learning_rate=0.5, max_depth=1, **SOFTMAX | params)
+
+    assert "multi_output_tree" not in quick_search
+    assert booster.n_trees == n_classes * booster.n_rounds
+
+
+@pytest.mark.parametrize(("n_rows", "n_classes", "params"), [(100, 5, {}), (1000, 70, {"early_stopping_rounds": 1})])
+def test_a_small_table_and_very_many_classes_get_vector_leaves_with_no_search(n_rows, n_classes, params):
+    booster = fit(*make_clusters(n_rows, n_classes), learning_rate=0.5, **SOFTMAX | params)
+
+    assert booster.n_trees == booster.n_rounds
+
+
+def test_chosen_vector_leaves_give_way_to_a_constraint_on_later_rounds():
+    table, y = make_clusters(100, 5)
+    start = fit(table, y, max_depth=1, **SOFTMAX)
+
+    continued = fit(table, y, init_model=start, n_estimators=1, monotone_constraints={0: 1})
+
+    assert continued.params["multi_strategy"] == "one_output_per_tree"
+    assert continued.n_trees == 5 * (start.n_rounds + 1)
+    np.testing.assert_array_equal(continued.predict(table, iteration_range=(0, start.n_rounds)), start.predict(table))
+
+
+def test_a_checkpoint_finishes_as_the_fit_would_have(tmp_path):
+    data, params = Dataset(X, CLASSES), SHORT | SOFTMAX | BY_GRADIENT
+    train(data, callbacks=[Checkpoint(tmp_path / "model.json", interval=2), Recorder(stop_at=1)], **params)
+
+    assert_same_trees(train(data, init_model=tmp_path / "model.json"), train(data, **params))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.formulas.elementary import power_of_two
-from gpuboost.formulas.fixed_point import WIDE_SUM_BITS, exponent_field, round_gradient, round_hessian, weigh_gradient
+from gpuboost.formulas.fixed_point import WIDE_SUM_BITS, exponent_field
 from gpuboost.formulas.gradients import write_grad_hess
 from gpuboost.formulas.growth import add_leaf
 from gpuboost.formulas.hashing import mix
@@ -118,8 +118,10 @@ def choose_leaf_scale(
 
 
 @formula
-def weigh_drawn_row(
-    row: int,
+def weigh_drawn_rows(
+    block: int,
+    n_rows: int,
+    block_rows: int,
     row_ids: np.ndarray,
     gradients: np.ndarray,
     scaled_params: Any,
@@ -127,10 +129,12 @@ def weigh_drawn_row(
     weights: np.ndarray,
     drawn_weights: np.ndarray,
 ) -> None:
-    """Repeat the grower's draw of one row, and write its weight in this round: 0 if it was left out."""
-    key = tree_key(scaled_params[0], ROWS, 0)
-    factor = drawn_weight(key, row_ids[row], gradients[row], scaled_params[0], tree_params[0])
-    drawn_weights[row] = weights[row] * factor
+    """Repeat the grower's draw of a block of rows, and write their weights in this round: 0 for those left out."""
+    scaled = scaled_params[0]
+    params = tree_params[0]
+    key = tree_key(scaled, ROWS, 0)
+    for row in team_range(block * block_rows, min((block + 1) * block_rows, n_rows)):
+        drawn_weights[row] = weights[row] * drawn_weight(key, row_ids[row], gradients[row], scaled, params)
 
 
 @formula
@@ -152,14 +156,12 @@ def sum_by_leaf(
     gradient_scale = terms.scales[2 * output]
     hessian_scale = terms.scales[2 * output + 1]
     for row in team_range(shard * shard_rows, min((shard + 1) * shard_rows, n_rows)):
-        gradient = round_gradient(terms.grad_hess[2 * (output * n_rows + row)], gradient_scale)
-        hessian = round_hessian(terms.grad_hess[2 * (output * n_rows + row) + 1], hessian_scale)
-        cell = 2 * (first_leaf + terms.leaves[row])
-        if is_weighted != 0:
-            weight = terms.weights[row]
-            add_pair_to(shard_sums, cell, int(weigh_gradient(gradient, weight)), int(weigh_gradient(hessian, weight)))
-        else:
-            add_pair_to(shard_sums, cell, int(gradient), int(hessian))
+        gradient = int(terms.grad_hess[2 * (output * n_rows + row)] * gradient_scale)
+        hessian = int(terms.grad_hess[2 * (output * n_rows + row) + 1] * hessian_scale) + 1  # up, to shorten the step
+        if is_weighted != 0:  # after the rounding, so that a row of weight 3 equals three rows
+            gradient = int(float(gradient) * np.float64(terms.weights[row]))
+            hessian = int(float(hessian) * np.float64(terms.weights[row]))
+        add_pair_to(shard_sums, 2 * (first_leaf + terms.leaves[row]), gradient, hessian)
 
 
 @formula

@@ -79,7 +79,8 @@ class Projector:
 
     def _choose_factors(self, rows: WeightedRows, objective: Objective) -> list[float]:
         """Return powers of two that even out the sizes of the outputs' first gradients. Collective."""
-        if objective.is_classifier or not objective.is_builtin or rows.n_columns == 1:
+        is_users_function = objective.derivatives is None and not objective.is_builtin  # it may count its calls
+        if objective.is_classifier or is_users_function or rows.n_columns == 1:
             return [1.0] * len(self.margins)
         self.take_gradients(self.margins, self.grad_hess, 0)
         gradients = self.grad_hess[..., 0].astype(np.float64)
@@ -140,7 +141,10 @@ class NewtonSteps:
         self._choose_scales()
         if self.is_sampled:
             draw = self.row_ids, self.projector.projection.gradients, trees.scaled_params, job.tree_params
-            backend.each(formulas.weigh_drawn_row, job.n_rows, *draw, self.rows.weights, self.weights)
+            blocks, block_rows = row_blocks(1, job.n_rows, cost=2)
+            backend.each(
+                formulas.weigh_drawn_rows, blocks, job.n_rows, block_rows, *draw, self.rows.weights, self.weights
+            )
         sums = self._add_up(trees, max_leaves)
         steps = backend.xp.empty((n_outputs, max_leaves), np.float64)
         penalties = (job.tree_param(name) * job.tree_param("weight_scale") for name in ("reg_lambda", "reg_alpha"))

@@ -118,7 +118,7 @@ def test_the_formulas_of_vector_leaves_compile_and_round_as_on_the_cpu(launched_
     fit(X, signal, objective="reg:quantileerror", quantile_alpha=[0.2, 0.8], **params)
 
     units = [unit for unit in launched_units if unit.formulas[0].__module__.endswith("vector_formulas")]
-    assert {"weigh_drawn_row", "sum_by_leaf", "repeat_leaves"} <= {unit.formulas[0].__name__ for unit in units}
+    assert {"weigh_drawn_rows", "sum_by_leaf", "repeat_leaves"} <= {unit.formulas[0].__name__ for unit in units}
     assert_compile_and_round_as_on_the_cpu(units)
 
 
