@@ -190,7 +190,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.vector_leaves", description=__doc__)
     choices = "digits, clusters-N or effects-N for N classes, or Parquet files with a `target` column"
     parser.add_argument("--tables", nargs="*", default=TABLES, help=choices)
-    parser.add_argument("--rows", type=int, default=20_000, help="of a synthetic table")
+    parser.add_argument("--rows", type=int, default=12_000, help="of a synthetic table")
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--limit", type=float, default=1, help="a peer's time, over that of a tree for each class")
     parser.add_argument("--memory", action="store_true", help=f"also fit {MEMORY_CLASSES:,} classes")

@@ -75,7 +75,8 @@ def softmax_gradients(
         scratch.totals[row] = np.float32(0)
     for output in range(1, n_classes):
         for row in team_range(start, stop):
-            scratch.tops[row] = max(scratch.tops[row], margins[output * n_rows + row])
+            # Without the addition, the compiler makes this a masked store, which is slow on AMD's processors.
+            scratch.tops[row] = max(scratch.tops[row], margins[output * n_rows + row]) + 0.0
     for output in range(n_classes):
         for row in team_range(start, stop):
             scratch.shifted[row] = np.float32(margins[output * n_rows + row] - scratch.tops[row])
