@@ -30,7 +30,7 @@ def find(pattern):
 
 
 PAGES = [page for page in ["README.md", *find("docs/**/*.md")] if CODE.search(read(page))]
-EXAMPLES = [script for script in find("examples/*.py") if Path(script).name not in TESTED_WITH_THEIR_SUBJECT]
+EXAMPLES = [script for script in find("examples/**/*.py") if Path(script).name not in TESTED_WITH_THEIR_SUBJECT]
 
 
 @pytest.fixture

@@ -109,7 +109,7 @@ def test_no_module_imports_a_test_module():
     assert find_imports_of_tests(read_imports(CHECKOUT, "tests")) == set()
 
 
-@pytest.mark.parametrize("root", ["gpuboost", "cuda_kernels", "tests", "bench", "docs"])
+@pytest.mark.parametrize("root", ["gpuboost", "cuda_kernels", "tests", "bench", "docs", "examples"])
 def test_a_folder_can_be_taken_in_at_a_glance(root):
     assert (CHECKOUT / root).is_dir()
     assert find_crowded_folders(CHECKOUT / root) == {}

@@ -71,11 +71,11 @@ class Fit:
         grower, batches = backend.grower(job), []
         batch = make_batch(job, self.run.columns, 0, np.full(N_ROUNDS, self.run.plan.params.learning_rate))
         while batch.n_rounds:
-            nodes, roots, diverged = grower.start(batch.rounds(0, job.batch_rounds))()
-            if diverged:
+            grown = grower.start(batch.rounds(0, job.batch_rounds))()
+            if grown.diverged:
                 return None
-            batches.append((nodes, roots))
-            batch = batch.rounds(len(roots))
+            batches.append((grown.nodes, grown.roots))
+            batch = batch.rounds(len(grown.roots))
         return self.run.columns.assemble(batches, self.run.intercept)
 
     def check(self, owners, device, n_jobs=1):
