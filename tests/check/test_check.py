@@ -90,7 +90,7 @@ def test_the_gpu_does_each_step_even_for_a_small_table(emulated, monkeypatch, na
     assert (result.results["fit"].model.forest.nodes["left"] > 0).sum() > 5
     assert launches["fit"]
     assert launches["predict"] & {"predict_by_row", "predict_sparse_by_row", "add_leaf_values"}
-    assert "add_shap" in launches["SHAP"]
+    assert ("each" if name == "vectors" else "add_shap") in launches["SHAP"]  # vector leaves are explained by formulas
 
 
 def test_only_the_second_run_is_timed(check, cuda, monkeypatch):

@@ -181,6 +181,8 @@ def take_newton_step(
     g = float(sums[2 * cell]) / np.float64(scales[2 * output])
     h = float(sums[2 * cell + 1]) * hessian_unit
     size = max(abs(g) - reg_alpha, 0.0) / max(h + reg_lambda, hessian_unit)
+    if h < 0.0:  # a user's loss may be concave here, and then Newton's step leads nowhere
+        size = 0.0
     steps[cell] = 0.0 - size if g > 0.0 else size
     sums[2 * cell] = 0
     sums[2 * cell + 1] = 0
