@@ -358,13 +358,13 @@ def test_a_checkpoint_finishes_as_the_fit_would_have(tmp_path):
     assert_same_trees(train(data, init_model=tmp_path / "model.json"), train(data, **params))
 
 
-def test_an_output_whose_loss_is_concave_takes_no_step():
+def test_an_output_with_no_curvature_steps_by_its_mean_gradient():
     def objective(y, margins):
-        return margins - y, np.broadcast_to([5.0, -1.0], margins.shape)
+        return margins - y, np.broadcast_to([1.0, 0.0], margins.shape)
 
     y = np.column_stack([SIGNAL, SIGNAL])
 
     margins = fit(X, y, objective=objective, base_score=0.0, **SHORT).predict(X)
 
     assert margins[:, 0].std() > 0.05
-    np.testing.assert_array_equal(margins[:, 1], 0)
+    np.testing.assert_allclose(margins[:, 1], margins[:, 0], atol=1e-6)

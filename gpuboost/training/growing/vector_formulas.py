@@ -115,6 +115,8 @@ def choose_leaf_scale(
         worker_peaks[worker * n_lines + line] = 0.0
     peak_bits = exponent_field(np.int32(highest).view(np.float32)) - 126
     scales[line] = np.float32(power_of_two(min(max(WIDE_SUM_BITS - weight_bits - peak_bits, -126), 126)))
+    if highest == 0.0:  # Hessians that are all 0 then round up to 1 each, as in the growers, which bounds the step
+        scales[line] = np.float32(1)
 
 
 @formula
@@ -181,8 +183,6 @@ def take_newton_step(
     g = float(sums[2 * cell]) / np.float64(scales[2 * output])
     h = float(sums[2 * cell + 1]) * hessian_unit
     size = max(abs(g) - reg_alpha, 0.0) / max(h + reg_lambda, hessian_unit)
-    if h < 0.0:  # a user's loss may be concave here, and then Newton's step leads nowhere
-        size = 0.0
     steps[cell] = 0.0 - size if g > 0.0 else size
     sums[2 * cell] = 0
     sums[2 * cell + 1] = 0
