@@ -48,6 +48,15 @@ class Progress:
         ------
         ValueError
             In `cv`, which grows several models at once.
+
+        Examples
+        --------
+        >>> from gpuboost import Dataset, callbacks, train
+        >>> class Show(callbacks.Callback):
+        ...     def after_round(self, progress):
+        ...         print(progress.booster().n_rounds)
+        >>> model = train(Dataset([[0], [1]], [0, 8]), n_estimators=1, callbacks=[Show()])
+        1
         """
         if self._snapshot is None:
             raise ValueError("cv grows several models at once, so a callback cannot ask it for the booster.")

@@ -222,6 +222,7 @@ class TreeLassoRegressor(RegressorMixin, FittedModelMixin, BaseEstimator):
         return {name: domain.convert(getattr(self, name)) for name, domain in DOMAINS.items()}
 
     def _read_data(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        """Check the training rows, and bin them."""
         marks = check_params({"categorical_features": self.categorical_features})
         table = read_table(X, marked=marks.get("categorical_features"))
         table.check_trainable()

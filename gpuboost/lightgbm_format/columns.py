@@ -40,7 +40,8 @@ class _Range(NamedTuple):
 
 def read_columns(document: Document, split_codes: dict[int, np.ndarray], frame: Any) -> Columns:
     """Build the schema. `split_codes` has, for each feature with splits on categories, the codes that those list."""
-    header, lists = document.header, document.category_lists
+    header = document.header
+    lists = document.category_lists
     stored_names = header["feature_names"].split(" ")
     infos = header["feature_infos"].split(" ")
     n_features = int(header["max_feature_idx"]) + 1
@@ -55,7 +56,8 @@ def read_columns(document: Document, split_codes: dict[int, np.ndarray], frame: 
         names, listed = _read_frame(frame, stored_names, lists)
 
     categories: list[np.ndarray | None] = [None] * n_features
-    codes, traits = {}, {}
+    codes = {}
+    traits = {}
     guessed_lengths = [len(own) for own in listed.values() if frame is None and spells_numbers(np.array(own, object))]
     for feature, (is_categorical, met, highest_code) in enumerate(ranges):
         used = np.union1d(met, split_codes.get(feature, met))
@@ -67,7 +69,8 @@ def read_columns(document: Document, split_codes: dict[int, np.ndarray], frame: 
             if not is_categorical:  # LightGBM splits an ordered category by thresholds on its codes
                 traits[feature] = Trait(order=tuple(known[np.argsort(codes[feature])].tolist()))
         elif is_categorical:
-            categories[feature], codes[feature] = used.astype(np.float64), used
+            categories[feature] = used.astype(np.float64)
+            codes[feature] = used
             if len(used):
                 traits[feature] = Trait(takes_codes=True)
         elif highest_code < max(guessed_lengths, default=-1):
@@ -131,7 +134,8 @@ def _place_lists(lists: list[list[Any]], ranges: list[_Range], names: list[str])
     is_categorical = np.array([values.is_categorical for values in ranges])
     n_codes = np.array([values.highest_code + 1 for values in ranges])
     sizes = np.array([[len(categories)] for categories in lists])
-    fits, is_exact = n_codes <= sizes, n_codes == sizes
+    fits = n_codes <= sizes
+    is_exact = n_codes == sizes
     scores = np.where(fits, (len(lists) + 1) * is_categorical + is_exact, -np.inf)
     guess = _align(scores)
 

@@ -15,7 +15,8 @@ from gpuboost.lightgbm_format.text import Fields, read_numbers
 from gpuboost.model.fields import require
 from gpuboost.trees.forest import NODE, CategorySet, Forest, pool_sets
 
-IS_CATEGORICAL, DEFAULT_LEFT, MISSING_SHIFT = 1, 2, 2  # the bits of decision_type
+IS_CATEGORICAL, DEFAULT_LEFT = 1, 2  # the low bits of decision_type
+MISSING_SHIFT = 2
 NO_MISSING, ZERO_IS_MISSING, NAN_IS_MISSING = range(3)
 # LightGBM reads the values from ZERO_START to just below ZERO_STOP as 0.
 ZERO_START = -float(np.float32(1e-35))
@@ -61,7 +62,8 @@ class Trees:
 
     def _link(self) -> tuple[np.ndarray, np.ndarray]:
         """Return `roots` and `children`. In the file, a child is a later split of its tree, or ~leaf."""
-        n_splits, tree = len(self.features), self._tree_of_split[:, None]
+        n_splits = len(self.features)
+        tree = self._tree_of_split[:, None]
         first_splits = np.cumsum(self._n_splits) - self._n_splits
         first_leaves = n_splits + np.cumsum(self._n_leaves) - self._n_leaves
         stated = np.stack([self._read_splits(key, np.int64) for key in ("left_child", "right_child")], axis=1)
@@ -103,9 +105,14 @@ class Trees:
         n_splits = len(self.features)
         values = read_numbers(self._trees, "leaf_value", np.float64, self._n_leaves)
         nodes = np.zeros(n_splits + len(values), NODE)
-        splits, leaves = nodes[:n_splits], nodes[n_splits:]
-        nodes["left"], nodes["set"], leaves["feature"], splits["feature"] = -1, -1, -1, self.features
-        splits["value"], leaves["value"] = scale * self._read_splits("internal_value", np.float64), scale * values
+        splits = nodes[:n_splits]
+        leaves = nodes[n_splits:]
+        nodes["left"] = -1
+        nodes["set"] = -1
+        leaves["feature"] = -1
+        splits["feature"] = self.features
+        splits["value"] = scale * self._read_splits("internal_value", np.float64)
+        leaves["value"] = scale * values
         splits["gain"] = self._read_splits("split_gain", np.float64) / GAIN_FACTOR
         splits["cover"] = self._read_splits("internal_count", np.int64)
         has_counts = self._n_splits > 0  # a tree of one leaf may lack them
@@ -117,7 +124,8 @@ class Trees:
 
 def build_forest(trees: Trees, codes: dict[int, np.ndarray], n_outputs: int, scale: float) -> Forest:
     """Convert the trees. `codes` has LightGBM's code for each category, by feature, and `scale` multiplies values."""
-    nodes, children = trees.nodes(scale), trees.children.copy()
+    nodes = trees.nodes(scale)
+    children = trees.children.copy()
     splits = nodes[: len(children)]
     has_set = np.isin(trees.features, list(codes))  # also a threshold on the codes of an ordered category
 
@@ -135,7 +143,8 @@ def build_forest(trees: Trees, codes: dict[int, np.ndarray], n_outputs: int, sca
     # No cut lies above infinity. So where every number goes left, the two sides change places.
     swapped = np.flatnonzero((trees.thresholds == np.inf) & ~has_set)
     children[swapped] = children[swapped, ::-1]
-    splits["threshold"][swapped], splits["default_left"][swapped] = -np.inf, ~nan_goes_left[swapped]
+    splits["threshold"][swapped] = -np.inf
+    splits["default_left"][swapped] = ~nan_goes_left[swapped]
 
     def make_set(split: int) -> CategorySet:
         known = codes[trees.features[split]]
@@ -172,7 +181,8 @@ def _isolate_zero(
         children = np.concatenate([children, children[splits], children[splits]])
     children[splits] = np.column_stack([lower, upper])
     for rewritten, thresholds in zip((lower, splits, upper), cuts.T, strict=True):
-        nodes["threshold"][rewritten], nodes["default_left"][rewritten] = thresholds, thresholds > 0  # NaN follows 0
+        nodes["threshold"][rewritten] = thresholds
+        nodes["default_left"][rewritten] = thresholds > 0  # NaN follows 0
     nodes["gain"][splits] = 0
     copies_children = np.zeros(len(nodes), bool)
     copies_children[splits] = True
@@ -187,8 +197,11 @@ def _unroll(
     A node that two paths reach is copied. The copies divide its cover and gain evenly, which keeps each feature's total
     gain and its SHAP values.
     """
-    level, trees, fractions = roots, np.arange(len(roots)), np.ones(len(roots))
-    visited, n_visited = [(level, trees, fractions)], len(level)
+    level = roots
+    trees = np.arange(len(roots))
+    fractions = np.ones(len(roots))
+    visited = [(level, trees, fractions)]
+    n_visited = len(level)
     while (is_split := children[level, 0] >= 0).any():
         n_visited += 2 * int(is_split.sum())
         require(
@@ -197,13 +210,17 @@ def _unroll(
         )
         splits = level[is_split]
         fractions = np.repeat(fractions[is_split] / np.where(copies_children[splits], 2, 1), 2)
-        level, trees = children[splits].ravel(), np.repeat(trees[is_split], 2)
+        level = children[splits].ravel()
+        trees = np.repeat(trees[is_split], 2)
         visited.append((level, trees, fractions))
 
     sources, trees, fractions = map(np.concatenate, zip(*visited, strict=True))
     order = np.argsort(trees, kind="stable")
-    sources, trees, fractions = sources[order], trees[order], fractions[order]
-    unrolled, offsets = nodes.take(sources), np.searchsorted(trees, np.arange(len(roots) + 1))
+    sources = sources[order]
+    trees = trees[order]
+    fractions = fractions[order]
+    unrolled = nodes.take(sources)
+    offsets = np.searchsorted(trees, np.arange(len(roots) + 1))
     unrolled["cover"] *= fractions
     unrolled["gain"] *= fractions
     is_split = unrolled["feature"] >= 0

@@ -20,7 +20,8 @@ def extend_model(model: Model, data: Dataset, forest: Forest) -> tuple[Forest, S
     The schema has the union of their categories, and each tree predicts as before.
     """
     check_continues(model, data)
-    old, new = model.schema, data.schema
+    old = model.schema
+    new = data.schema
     united = [_unite(*both) for both in zip(old.categories, new.categories, strict=True)]
     parts = [recode_forest(model.forest, old.categories, united), recode_forest(forest, new.categories, united)]
     traits = None if old.traits is None else old.traits | (new.traits or {})

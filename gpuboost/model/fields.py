@@ -101,7 +101,8 @@ def encode_classes(classes: np.ndarray) -> dict[str, Any]:
 
 def decode_classes(encoded: dict[str, Any]) -> np.ndarray:
     """Undo `encode_classes`, and check that the classes are ascending and survive the round trip."""
-    name, values = encoded["dtype"], encoded["values"]
+    name = encoded["dtype"]
+    values = encoded["values"]
     require(CLASS_TYPES.fullmatch(name), "classes has an unknown dtype")
     is_plain = isinstance(values, list) and all(isinstance(label, str | int | float) for label in values)
     require(is_plain, "a class is neither text nor a number")

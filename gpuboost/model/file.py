@@ -40,8 +40,9 @@ VECTOR_VERSION = 3  # only for models with vector leaves
 LONGEST_CAUSE = 500  # it may quote any amount of the file
 FOREIGN = "it is not a gpuboost model"
 
+BINARY_SUFFIX = ".gpuboost"
 # The binary form is this line, the document on one line, and then the arrays that the document leaves out.
-BINARY_SUFFIX, BINARY_START = ".gpuboost", b"gpuboost binary\n"
+BINARY_START = b"gpuboost binary\n"
 STORED_NODE = NODE.newbyteorder("<")
 
 
@@ -49,7 +50,8 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
     """Save a model in the form that the path's suffix names, replacing the file atomically."""
     from gpuboost.utils.files import write_atomically  # its own imports would slow a process that only reads
 
-    forest, (params, unset) = model.forest, _without_default_strategy(model)
+    forest = model.forest
+    params, unset = _without_default_strategy(model)
     document = {
         "format": FORMAT,
         "version": VECTOR_VERSION if forest.has_vector_leaves else VERSION,
@@ -74,7 +76,8 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
 
 def _without_default_strategy(model: Model) -> tuple[dict[str, Any], list[str]]:
     """Return `params` and `unset` for a file, which names `multi_strategy` only if it was set or has vector leaves."""
-    params, unset = dict(model.params), list(model.unset)
+    params = dict(model.params)
+    unset = list(model.unset)
     if "multi_strategy" in unset and params["multi_strategy"] == TREE_PER_OUTPUT:
         del params["multi_strategy"]
         unset.remove("multi_strategy")
@@ -121,10 +124,12 @@ def _parse(path: str | os.PathLike[str]) -> tuple[dict[str, Any], np.ndarray | N
         require(start, "it is empty")
         if start.startswith(BINARY_START):
             file.readline()
-            content, arrays = file.readline(), np.fromfile(file, np.uint8)
+            content = file.readline()
+            arrays = np.fromfile(file, np.uint8)
         else:
             require(start.startswith(b"{"), FOREIGN)
-            content, arrays = file.read(), None
+            content = file.read()
+            arrays = None
     require(FORMAT.encode() in content, FOREIGN)
     try:
         return json.loads(content), arrays
@@ -138,10 +143,12 @@ def _decode(document: dict[str, Any], arrays: np.ndarray | None) -> Model:
     version = document["version"]
     require(type(version) is int and version > 0, "its version is not a positive integer")
     require(version <= VECTOR_VERSION, f"it has version {version}; upgrade gpuboost to read it")
-    params, unset = check_params(document["params"]), document["unset"]
+    params = check_params(document["params"])
+    unset = document["unset"]
     require(params.keys().isdisjoint(MACHINE_PARAMS), "its params name a device or a thread count")
     require(isinstance(unset, list) and set(unset) <= document["params"].keys(), "unset names unknown parameters")
-    schema, forest = decode_schema(document, version), _decode_forest(document, arrays, version == VECTOR_VERSION)
+    schema = decode_schema(document, version)
+    forest = _decode_forest(document, arrays, version == VECTOR_VERSION)
     classes = None if document["classes"] is None else decode_classes(document["classes"])
     history = None if document["history"] is None else decode_history(document["history"])
     params = dict.fromkeys(document["params"]) | params
@@ -157,7 +164,8 @@ def _decode(document: dict[str, Any], arrays: np.ndarray | None) -> Model:
 
 def check_model(model: Model) -> None:
     """Raise `ValueError` unless a model that came from outside is safe to use."""
-    names, n_features = model.schema.names, model.n_features
+    names = model.schema.names
+    n_features = model.n_features
     if names is not None:
         require(len(names) == len(set(names)) == n_features, "feature_names does not name each feature once")
     _check_trees(model.forest, n_features)
@@ -168,9 +176,11 @@ def check_model(model: Model) -> None:
 
 def _check_outputs(model: Model) -> None:
     """Check that the objective, its parameters and the classes agree with the number of outputs."""
-    params, n_outputs = model.params, model.forest.n_outputs
+    params = model.params
+    n_outputs = model.forest.n_outputs
     require(params["objective"] is not None, "its params name no objective")
-    objective, is_custom = model.objective, params["objective"] == "custom"
+    objective = model.objective
+    is_custom = params["objective"] == "custom"
     require(0 < n_outputs <= MAX_OUTPUTS, "intercept has the wrong length")
     if objective.is_softmax or params["num_class"] is not None:
         require(objective.is_softmax or is_custom, "num_class does not go with its objective")
@@ -186,7 +196,8 @@ def _check_outputs(model: Model) -> None:
 
 def _check_rounds(model: Model) -> None:
     """Check that the trees make whole rounds, and that `n_estimators` and `best_iteration` agree with them."""
-    forest, planned = model.forest, model.params["n_estimators"]
+    forest = model.forest
+    planned = model.params["n_estimators"]
     require(forest.n_trees % forest.trees_per_round == 0, "its last round is incomplete")
     require(planned is not None and forest.n_rounds <= planned, "it has more rounds than n_estimators")
     best = (model.history or {}).get("best_iteration")
@@ -205,7 +216,8 @@ def _decode_forest(document: dict[str, Any], arrays: np.ndarray | None, has_vect
         nodes = _decode_nodes(dict(document["nodes"]), n_nodes, has_vector_leaves)
         vectors = decode_matrix(document["leaf_vectors"], shape, "leaf_vectors") if has_vector_leaves else None
     else:
-        node_bytes, vector_bytes = n_nodes * NODE.itemsize, 8 * math.prod(shape) if has_vector_leaves else 0
+        node_bytes = n_nodes * NODE.itemsize
+        vector_bytes = 8 * math.prod(shape) if has_vector_leaves else 0
         require(len(arrays) == node_bytes + vector_bytes, "it is truncated or corrupt: its size does not fit its trees")
         nodes = arrays[:node_bytes].view(STORED_NODE).astype(NODE, copy=False)
         vectors = np.asarray(arrays[node_bytes:].view("<f8"), np.float64).reshape(shape) if has_vector_leaves else None
@@ -227,11 +239,13 @@ def _decode_nodes(lists: dict[str, Any], n_nodes: int, has_vector_leaves: bool) 
 
 def _check_trees(forest: Forest, n_features: int) -> None:
     """Check that each tree is a full binary tree in breadth-first order, with valid features and finite numbers."""
-    nodes, offsets = forest.nodes, forest.offsets
+    nodes = forest.nodes
+    offsets = forest.offsets
     splits = np.flatnonzero(nodes["left"] != -1)
     first_splits = np.searchsorted(splits, offsets)
     n_splits = np.diff(first_splits)
-    lefts, features = nodes["left"][splits], np.ascontiguousarray(nodes["feature"])
+    lefts = nodes["left"][splits]
+    features = np.ascontiguousarray(nodes["feature"])
     in_order = lefts == 2 * (np.arange(len(splits)) - np.repeat(first_splits[:-1], n_splits)) + 1
     points_down = np.repeat(offsets[:-1], n_splits) + lefts > splits
     is_full = np.diff(offsets) == 2 * n_splits + 1

@@ -17,7 +17,8 @@ def trees_to_dataframe(forest: Forest, schema: Schema) -> Any:
     """
     import pandas as pd
 
-    nodes, tree = forest.nodes, forest.tree_of_node
+    nodes = forest.nodes
+    tree = forest.tree_of_node
     index = forest.index_in_tree
     is_split = nodes["left"] >= 0
     names = np.array([*schema.shown_names, "Leaf"], object)

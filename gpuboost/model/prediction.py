@@ -58,7 +58,8 @@ def map_rows(
             write(rows, block, found)
             if not is_local:
                 # The host stays a block ahead: it sends the next one before it waits for these results.
-                earlier, arriving = arriving, (rows, backend.fetch(found))
+                earlier = arriving
+                arriving = (rows, backend.fetch(found))
                 _store(earlier, results)
         _store(arriving, results)
         return results

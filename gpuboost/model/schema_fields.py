@@ -33,10 +33,8 @@ def decode_schema(document: dict[str, Any], version: int) -> Schema:
     """Read the schema from a parsed file. Version 1 has only names and categories."""
     n_features = document["n_features"]
     require(type(n_features) is int and 0 < n_features <= MAX_FEATURES, "n_features is out of range")
-    names, categories = (
-        decode_names(document["feature_names"]),
-        _decode_all_categories(document["categories"], n_features),
-    )
+    names = decode_names(document["feature_names"])
+    categories = _decode_all_categories(document["categories"], n_features)
     if version == 1:
         require(all(isinstance(name, str) for name in names or ()), "a name is not text")
         return Schema(names, categories, None)
@@ -82,7 +80,8 @@ def decode_traits(encoded: Any, categories: Categories) -> Traits | None:
     require(isinstance(encoded, list), "traits is not a list")
     traits = {}
     for entry in encoded:
-        feature, kind = entry["feature"], entry["kind"]
+        feature = entry["feature"]
+        kind = entry["kind"]
         require(type(feature) is int and 0 <= feature < len(categories), "a trait's feature is out of range")
         require(kind in KINDS and (kind == NUMBER or not is_text(categories[feature])), "a trait's kind is wrong")
         order = () if entry["order"] is None else tuple(_decode_categories(entry["order"]).tolist())

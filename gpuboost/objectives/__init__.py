@@ -27,7 +27,8 @@ __all__ = ["OBJECTIVES", "OBJECTIVE_PARAMS", "Objective", "make_objective", "sca
 _UNPENALISED = {"reg_lambda": 0.0, "min_child_weight": 0.0}
 _LOGISTIC = losses.logistic, "logloss", (1.0,), "scale_pos_weight"
 # Rounds for a table too small to hold rows out. Likelihoods punish a confident mistake, so they must stop sooner.
-_DISTANCE_ROUNDS, _SOFTMAX_ROUNDS = 550, 300
+_DISTANCE_ROUNDS = 550
+_SOFTMAX_ROUNDS = 300
 
 OBJECTIVES: dict[str, Objective] = {
     objective.name: objective

@@ -18,7 +18,8 @@ from gpuboost.utils.grid import Grid
 from gpuboost.utils.jit import Formula, is_generated
 
 # Gradients are float32; labels outside these spans would make them overflow or vanish.
-SMALLEST_SPAN, LARGEST_LABEL = 1e-30, 1e30
+SMALLEST_SPAN = 1e-30
+LARGEST_LABEL = 1e30
 
 Score = float | list[float]
 
@@ -173,7 +174,8 @@ class Objective:
         That function takes float64 `margins` of shape (n_outputs, n_rows) and the round's index. It writes to float32
         `grad_hess` of shape (n_outputs, n_rows, 2), without the rows' weights, which the grower applies.
         """
-        rows, settings = WeightedRows(targets, backend), put_floats(self.settings, backend)
+        rows = WeightedRows(targets, backend)
+        settings = put_floats(self.settings, backend)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             arguments = rows.labels, rows.n_columns, margins, rows.n_rows, settings, grad_hess

@@ -12,7 +12,8 @@ from gpuboost.objectives.solve import bind_slopes, find_root
 from gpuboost.objectives.survival import Cox
 from gpuboost.objectives.user.custom import Custom
 
-MAX_SCALINGS, SCALING_TOLERANCE = 200, 1e-5
+MAX_SCALINGS = 200
+SCALING_TOLERANCE = 1e-5
 MIN_RATIO = 1e-4  # of a class's predicted fraction to its true one; float32 gradients resolve little more
 
 

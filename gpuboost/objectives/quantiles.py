@@ -15,7 +15,8 @@ from gpuboost.utils.arrays import Array, ceil_div
 from gpuboost.utils.grid import Grid
 
 WEIGHT_BITS = 51  # of the sum of all weights, so that float64 holds any part of it
-CELLS_PER_ROW, FEW_CELLS = 2, 1 << 14
+CELLS_PER_ROW = 2
+FEW_CELLS = 1 << 14
 MAX_SHARDS = 16  # copies of the sums, which keep a CPU's threads apart and spread a GPU's atomics
 
 
@@ -81,11 +82,14 @@ class LeafQuantiles:
         if targets.weights is not None:
             total_bits = math.frexp(targets.global_mean_weight() * targets.weight_scale * targets.n_total)[1]
             scaled = self.rows.weights.astype(np.float64) * 2.0 ** (WEIGHT_BITS - total_bits)
-            self.weights, self.weight_stride = xp.maximum(xp.rint(scaled), 1).astype(np.int64), 1
+            self.weights = xp.maximum(xp.rint(scaled), 1).astype(np.int64)
+            self.weight_stride = 1
 
     def __call__(self, leaves: Leaves, margins: Array, round_index: int) -> Array:
         """Return each leaf's step, as float64 of shape (leaves.max_count,)."""
-        rows, each, xp = self.rows, self.backend.each, self.backend.xp
+        rows = self.rows
+        each = self.backend.each
+        xp = self.backend.xp
         residuals = rows.labels, rows.n_columns, margins, rows.n_rows
         each(quantiles.write_entry, Grid(*margins.shape, cost=1), *residuals, leaves.of_rows, self.entries)
 
@@ -100,7 +104,8 @@ class LeafQuantiles:
         by_part = Grid(ceil_div(n_cells, part_cells), cost=n_shards * part_cells // 4, team_steps=part_cells)
         shard_sums = xp.zeros(n_shards * n_cells, np.int64)
         sums = shard_sums[:n_cells]
-        found, remaining = xp.empty(leaves.max_count, np.int64), xp.empty(leaves.max_count, np.int64)
+        found = xp.empty(leaves.max_count, np.int64)
+        remaining = xp.empty(leaves.max_count, np.int64)
         weighed = quantiles.WeightedEntries(self.entries, self.weights), rows.n_rows, shard_rows, self.weight_stride
 
         for shift in reversed(range(0, quantiles.KEY_BITS, digit_bits)):

@@ -48,7 +48,8 @@ class Queries:
         xp = backend.xp
         self.backend = backend
         self.rows = WeightedRows(targets, backend)
-        self.labels, self.n_rows = self.rows.labels[0], len(targets)
+        self.labels = self.rows.labels[0]
+        self.n_rows = len(targets)
         self.starts = backend.put(targets.query_starts)
         self.sizes = xp.diff(self.starts)
         self.largest = int(to_host(self.sizes.max())) if self.n_rows else 0

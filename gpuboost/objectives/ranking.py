@@ -71,9 +71,11 @@ class Pairwise(Objective):
         """Fill in the discounts that depend on the round's order."""
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
-        xp, n_rows = backend.xp, len(targets)
+        xp = backend.xp
+        n_rows = len(targets)
         queries = Queries(targets, backend)
-        query_of, starts = queries.of_rows, queries.starts
+        query_of = queries.of_rows
+        starts = queries.starts
         table = xp.zeros((5, n_rows), np.float64)
         gains = self.prepare(queries, table)
         is_plain = int(type(self) is Pairwise)
@@ -123,7 +125,8 @@ class AveragePrecision(Pairwise):
         return queries.labels / queries.backend.xp.maximum(queries.add_up(queries.labels), 1.0)[queries.of_rows]
 
     def update(self, queries: Queries, table: Array) -> None:
-        backend, layout = queries.backend, (queries.of_rows, queries.starts)
+        backend = queries.backend
+        layout = (queries.of_rows, queries.starts)
         sums = backend.xp.empty((2, queries.n_rows), np.float64)
         backend.each(ranking.list_hits, queries.n_rows, *layout, table, queries.n_rows, sums)
         earlier = global_accumulate_queries(sums, queries.starts[:-1], backend, queries.rows.row_layout)
@@ -138,7 +141,9 @@ def _plan_tasks(queries: Queries, top: int) -> Tasks:
     A place among the `top` best is paired with its whole query, in as many tasks as that takes. Any other is paired
     only with those best.
     """
-    xp, sizes, starts = queries.backend.xp, queries.sizes[queries.of_rows], queries.starts[queries.of_rows]
+    xp = queries.backend.xp
+    sizes = queries.sizes[queries.of_rows]
+    starts = queries.starts[queries.of_rows]
     n_partners = xp.where(queries.ranks < top, sizes, top)
     first_tasks = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(ceil_div(n_partners, TASK_PAIRS))])
     tasks = xp.arange(int(first_tasks[-1]))
@@ -160,7 +165,8 @@ def _bind_draws(queries: Queries, n_draws: int, seed: int) -> Callable[[Array, i
     tier_starts, tier_stops = (xp.searchsorted(tiers, tiers, side=side) for side in ("left", "right"))
     n_others = queries.sizes[queries.of_rows] - (tier_stops - tier_starts)
     drawers = xp.concatenate([xp.flatnonzero(n_others)] * n_draws)
-    query_starts, n_others = queries.starts[queries.of_rows[drawers]], n_others[drawers]
+    query_starts = queries.starts[queries.of_rows[drawers]]
+    n_others = n_others[drawers]
     tier_starts, tier_sizes = tier_starts[drawers], (tier_stops - tier_starts)[drawers]
 
     def draw_tasks(order: Array, round_index: int) -> Tasks:
@@ -169,11 +175,13 @@ def _bind_draws(queries: Queries, n_draws: int, seed: int) -> Callable[[Array, i
         drawn += xp.where(drawn >= tier_starts, tier_sizes, 0)  # skip the drawer's own tier
         places = xp.empty(queries.n_rows, np.int64)
         places[order] = xp.arange(queries.n_rows)
-        drawer_places, drawn_places = places[by_label[drawers]], places[by_label[drawn]]
+        drawer_places = places[by_label[drawers]]
+        drawn_places = places[by_label[drawn]]
         # With the owner's place in the high half, one sort puts each place's tasks together.
         packed_pairs = xp.concatenate([(drawer_places << 32) | drawn_places, (drawn_places << 32) | drawer_places])
         packed_pairs.sort()
-        owners, partners = packed_pairs >> 32, packed_pairs & (2**32 - 1)
+        owners = packed_pairs >> 32
+        partners = packed_pairs & (2**32 - 1)
         return Tasks(xp.searchsorted(owners, xp.arange(queries.n_rows + 1)), owners, partners, partners + 1)
 
     return draw_tasks

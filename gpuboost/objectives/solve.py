@@ -12,7 +12,8 @@ from gpuboost.objectives.base import Objective
 from gpuboost.utils.arrays import Array, to_host
 
 TOLERANCE = 2e-7  # of the mean size of a gradient: float32 resolves no more
-MAX_STRIDES, MAX_REFINEMENTS = 56, 64
+MAX_STRIDES = 56
+MAX_REFINEMENTS = 64
 
 Slopes = Callable[[np.ndarray], np.ndarray]
 
@@ -73,7 +74,8 @@ def find_root(slopes: Slopes, starts: list[float], output: int = 0) -> float:
             break
         if is_root:
             return far
-        near, near_gradient = far, far_gradient
+        near = far
+        near_gradient = far_gradient
         stride *= 4
     else:
         return starts[output]
@@ -87,7 +89,9 @@ def find_root(slopes: Slopes, starts: list[float], output: int = 0) -> float:
             break
         trusts_secant = not trusts_secant or 2 * abs(gradient) < min(abs(near_gradient), abs(far_gradient))
         if gradient * near_gradient > 0:
-            near, near_gradient = middle, gradient
+            near = middle
+            near_gradient = gradient
         else:
-            far, far_gradient = middle, gradient
+            far = middle
+            far_gradient = gradient
     return middle if math.isfinite(gradient) else near

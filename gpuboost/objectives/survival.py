@@ -48,7 +48,8 @@ class RiskSets:
 
         Both have the shape of `margins`, which is (..., n_rows).
         """
-        backend, n_rows = self.backend, len(self.order)
+        backend = self.backend
+        n_rows = len(self.order)
         hazards, risks = (backend.xp.empty(margins.shape, np.float64) for _ in range(2))
         backend.each(cox.take_hazard, Grid(margins.size, cost=1), margins, hazards)
         grid = Grid(margins.size // n_rows, n_rows)
@@ -83,7 +84,8 @@ class Cox(LogLink):
         return (targets.labels > 0).astype(np.int64)
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
-        sets, n_rows = RiskSets(targets, backend), len(targets)
+        sets = RiskSets(targets, backend)
+        n_rows = len(targets)
         event_terms = backend.xp.empty((2, n_rows), np.float64)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
@@ -141,7 +143,8 @@ class AcceleratedFailureTime(LogLink):
         return times
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> float:
-        xp, bounds = backend.xp, self.log_bounds(targets, backend)
+        xp = backend.xp
+        bounds = self.log_bounds(targets, backend)
         lowest, highest = targets.row_layout.global_bounds(bounds[xp.isfinite(bounds)])
         if lowest > highest:
             return 1.0
@@ -151,7 +154,8 @@ class AcceleratedFailureTime(LogLink):
         return float(exp64(min(max(root, lowest - reach), highest + reach)))
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
-        bounds, grid = self.log_bounds(targets, backend), Grid(len(targets), cost=AFT_COST)
+        bounds = self.log_bounds(targets, backend)
+        grid = Grid(len(targets), cost=AFT_COST)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             backend.each(

@@ -57,7 +57,8 @@ def to_onnx(
 
 def _add_base_margin(graph: Graph, n_outputs: int) -> str:
     """Add an input in the shape that `predict` takes, and return it as (n_rows, n_outputs)."""
-    name, dtype = graph.new_name("base_margin"), np.dtype(np.float64)
+    name = graph.new_name("base_margin")
+    dtype = np.dtype(np.float64)
     if n_outputs == 1:
         return graph.as_column(graph.add_input(name, dtype))
     return graph.add_input(name, dtype, (n_outputs,))

@@ -10,7 +10,8 @@ from onnx import helper, numpy_helper
 ML_DOMAIN = "ai.onnx.ml"
 ML_OPERATORS = ("LabelEncoder", "TreeEnsemble")
 # Those of ONNX 1.16, the first release that has TreeEnsemble.
-IR_VERSION, OPSETS = 10, {"": 21, ML_DOMAIN: 5}
+IR_VERSION = 10
+OPSETS = {"": 21, ML_DOMAIN: 5}
 ROWS = "n_rows"  # the free dimension of every input and output
 
 

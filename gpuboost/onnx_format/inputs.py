@@ -13,7 +13,8 @@ from gpuboost.onnx_format.graph import Graph, check_text
 from gpuboost.onnx_format.sets import FIRST_CODE, Lookup
 
 MATRIX_NAME = "X"
-FLOAT64, TEXT = np.dtype(np.float64), np.dtype(object)
+FLOAT64 = np.dtype(np.float64)
+TEXT = np.dtype(object)
 
 
 def check_names(names: list[str]) -> None:
@@ -88,18 +89,21 @@ def _input_type(schema: Schema, feature: int, dtype: np.dtype, name: str) -> np.
 
 def _add_codes(graph: Graph, column: str, categories: np.ndarray, input_type: np.dtype, name: str) -> str:
     """Map a column to int64 codes. The code after the last category's stands for missing and unseen values."""
-    keys, codes = categories, np.arange(len(categories))
+    keys = categories
+    codes = np.arange(len(categories))
     if input_type == TEXT:
         check_text(categories, f"column {name!r}, with its category")
         # Version 0.1.0 spelt a whole number among text as "1.0", which "1" matches too.
         keys = np.array(sorted({*categories, *(text.removesuffix(".0") for text in categories)}), object)
         codes = match_categories(keys, categories)
     elif input_type == np.uint64:  # LabelEncoder lacks this type, and the cast keeps the bits
-        column, keys = graph.cast(column, np.int64), categories.astype(np.uint64).view(np.int64)
+        column = graph.cast(column, np.int64)
+        keys = categories.astype(np.uint64).view(np.int64)
     elif input_type == np.int64:
         keys = categories.astype(np.int64)
     if not len(keys):  # LabelEncoder needs a key
-        keys, codes = np.array([""], TEXT) if input_type == TEXT else np.zeros(1), np.array([-1])
+        keys = np.array([""], TEXT) if input_type == TEXT else np.zeros(1)
+        codes = np.array([-1])
     unseen = len(categories)
     return graph.add(
         "LabelEncoder",

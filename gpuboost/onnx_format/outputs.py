@@ -7,12 +7,14 @@ from gpuboost.model.model import Model
 from gpuboost.objectives.quantiles import Quantiles
 from gpuboost.onnx_format.graph import Graph, check_text
 
-FLOAT64, INT64 = np.dtype(np.float64), np.dtype(np.int64)
+FLOAT64 = np.dtype(np.float64)
+INT64 = np.dtype(np.int64)
 
 
 def add_prediction(graph: Graph, model: Model, margins: str) -> None:
     """Add the output "prediction", with the values and the shape of `Booster.predict`."""
-    objective, n_outputs = model.objective, model.forest.n_outputs
+    objective = model.objective
+    n_outputs = model.forest.n_outputs
     if objective.predicts_margins:
         prediction = margins
     elif isinstance(objective, Quantiles):

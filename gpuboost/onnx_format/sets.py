@@ -41,8 +41,10 @@ class _Partition:
     """One way to send a feature's codes left and right, shared by `n_splits` splits."""
 
     def __init__(self, right_side: CategorySet, n_categories: int, unseen_go_left: bool, n_splits: int) -> None:
-        self.right_side, self.n_categories = right_side, n_categories
-        self.unseen_go_left, self.n_splits = unseen_go_left, n_splits
+        self.right_side = right_side
+        self.n_categories = n_categories
+        self.unseen_go_left = unseen_go_left
+        self.n_splits = n_splits
         self.n_right = int(np.count_nonzero(right_side.members(n_categories)))
         self.lists_right = 2 * self.n_right <= n_categories  # the smaller side is listed
         self.n_listed = min(self.n_right, n_categories - self.n_right)
@@ -70,12 +72,14 @@ def state_conditions(forest: Forest, categories: Categories, used: np.ndarray) -
     keys, partition_of_user, counts = np.unique(keys, return_inverse=True, return_counts=True)
 
     sizes = [0 if known is None else len(known) for known in categories]
-    partitions, by_feature = [], defaultdict(list)
+    partitions = []
+    by_feature = defaultdict(list)
     for feature, index, unseen_go_left, count in zip(*np.unravel_index(keys, shape), counts.tolist(), strict=True):
         partitions.append(_Partition(forest.sets[index], sizes[feature], bool(unseen_go_left), count))
         by_feature[int(feature)].append(partitions[-1])
 
-    lookups, n_columns = [], len(used)
+    lookups = []
+    n_columns = len(used)
     for feature, candidates in by_feature.items():
         if chains := _find_chains(candidates):
             lookups.append(Lookup(feature, _tabulate(chains, n_columns)))
@@ -129,5 +133,6 @@ def _tabulate(chains: list[list[_Partition]], first_column: int) -> np.ndarray:
     for index, chain in enumerate(chains):
         for n_holders, partition in enumerate(reversed(chain), start=1):
             table[index, FIRST_CODE:-1] += partition.right_side.members(n_categories)
-            partition.column, partition.threshold = first_column + index, n_holders
+            partition.column = first_column + index
+            partition.threshold = n_holders
     return table.T

@@ -64,11 +64,13 @@ def _add_ensemble(graph: Graph, forest: Forest, conditions: Conditions, features
     TreeEnsemble numbers splits and leaves apart, and each tree needs a split for its root. So the trees of one leaf
     are added up into a constant.
     """
-    nodes, roots = forest.nodes, forest.offsets[:-1]
+    nodes = forest.nodes
+    roots = forest.offsets[:-1]
     is_split = nodes["left"] >= 0
     targets, weights = _leaf_weights(forest, ~is_split)
     numbers = np.where(is_split, np.cumsum(is_split), np.cumsum(~is_split)) - 1
-    lone_leaves, roots = numbers[roots[~is_split[roots]]], roots[is_split[roots]]
+    lone_leaves = numbers[roots[~is_split[roots]]]
+    roots = roots[is_split[roots]]
     constant = np.bincount(targets[lone_leaves], weights[lone_leaves], forest.n_outputs).astype(np.float64)
     if not len(roots):
         return _repeat_for_rows(graph, constant, features)

@@ -14,7 +14,8 @@ from gpuboost.plot.text import name_ticks, plain
 # Okabe and Ito's colours, which stay apart with each kind of colour blindness.
 COLOURS = BLUE, ORANGE, GREEN, PINK, SKY, AMBER = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00"
 DASHES = "-", "--", ":"
-GREY, INK = "#9aa3ad", "#1f2933"
+GREY = "#9aa3ad"
+INK = "#1f2933"
 WIDTH, SHEET_WIDTH, HEIGHT, ROW_HEIGHT = 6.4, 4.9, 3.1, 0.29  # inches
 
 

@@ -80,7 +80,8 @@ def draw_curves(curves: Curves, metric: str | None, best_iteration: int | None, 
         raise ValueError(f"metric must be one of {list(dict.fromkeys(metrics))}, not {metric!r}.")
     metric = metric or metrics[-1]
     ax = prepare(ax, HEIGHT + 0.1 * len(curves))
-    marks, names = [], []
+    marks = []
+    names = []
     for index, (name, by_metric) in enumerate(curves.items()):
         if metric not in by_metric:
             continue

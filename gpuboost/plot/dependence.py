@@ -17,8 +17,10 @@ from gpuboost.plot.canvas import COLOURS, DASHES, HEIGHT, prepare, prepare_rows
 from gpuboost.plot.samples import sample_rows
 from gpuboost.plot.text import label, legend, name_ticks, plain, shorten
 
-MAX_CATEGORIES, MAX_TICKS = 12, 7
-TIME_TICKS, TIME_UNITS = 3, (86_400 * 10**6, 3600 * 10**6, 60 * 10**6, 10**6, 1000)  # the units are in microseconds
+MAX_CATEGORIES = 12
+MAX_TICKS = 7
+TIME_TICKS = 3
+TIME_UNITS = (86_400 * 10**6, 3600 * 10**6, 60 * 10**6, 10**6, 1000)  # in microseconds
 MARKERS = "osD^vP"
 QUANTITY = "Mean prediction"
 
@@ -69,7 +71,8 @@ def partial_dependence(
 
 def draw_dependence(model: Model, dependence: PartialDependence, output: int | None, ax: Axes | None) -> Axes:
     """Draw a computed partial dependence, for one output or, with None, for those that move most."""
-    grid, names = dependence.grid, output_names(model)
+    grid = dependence.grid
+    names = output_names(model)
     values = dependence.values.reshape(*map(len, grid), len(names))
     spans = np.ptp(values.reshape(-1, len(names)), axis=0)
     moving = np.argsort(-spans, kind="stable")[: len(COLOURS) if len(grid) == 1 else 1]
@@ -102,7 +105,8 @@ class _Feature(NamedTuple):
         """Return the indices of the points to draw. Categories go from the highest down, and many lose their middle."""
         if self.categories is None:
             return np.arange(len(self.points))
-        order, half = np.argsort(-heights, kind="stable"), MAX_CATEGORIES // 2
+        order = np.argsort(-heights, kind="stable")
+        half = MAX_CATEGORIES // 2
         return order if len(order) <= MAX_CATEGORIES else np.concatenate([order[:half], order[-half:]])
 
     def texts(self, shown: np.ndarray) -> list[str]:
@@ -115,6 +119,7 @@ class _Feature(NamedTuple):
 
 
 def _draw_lines(feature: _Feature, values: np.ndarray, ax: Axes | None) -> tuple[Axes, list[Any]]:
+    """Draw a line for each output against a feature of numbers or times, and return the axes and the lines."""
     ax = prepare(ax, HEIGHT + 0.5 if values.shape[1] > 1 else HEIGHT)
     marks = []
     x = feature.points if feature.kind == NUMBER else read_quantities(feature.points.tolist(), feature.name)
@@ -130,12 +135,14 @@ def _draw_lines(feature: _Feature, values: np.ndarray, ax: Axes | None) -> tuple
 def _mark_times(axis: Axis, x: np.ndarray, kind: str) -> None:
     """Put ticks at whole multiples of the longest unit of time that gives at least two."""
     unit = next((unit for unit in TIME_UNITS if 2 * unit <= np.ptp(x)), 1)
-    first, last = math.ceil(x.min() / unit), math.floor(x.max() / unit)
+    first = math.ceil(x.min() / unit)
+    last = math.floor(x.max() / unit)
     places = [count * unit for count in range(first, last + 1, (last - first) // TIME_TICKS + 1)]
     name_ticks(axis, [time_text(as_time(place, kind)) for place in places], np.array(places, float))
 
 
 def _draw_dots(feature: _Feature, values: np.ndarray, ax: Axes | None) -> tuple[Axes, list[Any]]:
+    """Draw a row for each category with a dot for each output, and return the axes and the marks."""
     shown = feature.shown(values[:, np.ptp(values, axis=0).argmax()])
     ax = prepare_rows(ax, feature.texts(shown), 0.6 if values.shape[1] > 1 else 0.0)
     marks = []
@@ -149,7 +156,8 @@ def _draw_dots(feature: _Feature, values: np.ndarray, ax: Axes | None) -> tuple[
 def _draw_map(features: list[_Feature], values: np.ndarray, ax: Axes | None) -> Axes:
     """Draw a heat map with a cell for each pair of grid points, so crowded values get as much room as rare ones."""
     ax = prepare(ax, 4.6)
-    across, up = features[0].shown(values.mean(axis=1)), features[1].shown(values.mean(axis=0))
+    across = features[0].shown(values.mean(axis=1))
+    up = features[1].shown(values.mean(axis=0))
     image = ax.imshow(values[np.ix_(across, up)].T, "viridis", aspect="auto", origin="lower", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax).set_label(QUANTITY, **plain())
     _mark(ax.xaxis, features[0], across, rotation=40, ha="right", rotation_mode="anchor")

@@ -13,7 +13,8 @@ from gpuboost.plot.canvas import BLUE, HEIGHT, INK, ORANGE, draw_bars, mark_coun
 from gpuboost.plot.curves import learning_curves
 from gpuboost.plot.text import label, legend, plain, say
 
-GAIN_BINS, GAIN_DECADES = 40, 9
+GAIN_BINS = 40
+GAIN_DECADES = 9
 MAX_STEPS = 60
 
 
@@ -60,8 +61,10 @@ def diagnosis(diagnosis: Diagnosis, panel: str | None = None, ax: Axes | None = 
 
 
 def _draw_reasons(found: Diagnosis, ax: Axes | None) -> Axes:
-    reasons, counts = list(found.stop_reasons), np.array(list(found.stop_reasons.values()))
-    ax, first = prepare_rows(ax, reasons, 0.1), found.loosen_first
+    reasons = list(found.stop_reasons)
+    counts = np.array(list(found.stop_reasons.values()))
+    ax = prepare_rows(ax, reasons, 0.1)
+    first = found.loosen_first
     notes = [f"{count:,} ({count / counts.sum():.0%})" if count else "0" for count in counts]
     draw_bars(ax, counts, notes, [ORANGE if reason == first else BLUE for reason in reasons])
     label(ax, x="Leaves, by what refused their best split", title=f"Loosen {first} first" if first in reasons else "")
@@ -74,7 +77,8 @@ def _draw_gains(found: Diagnosis, ax: Axes | None) -> Axes:
     seen = np.concatenate([accepted, refused])
     if len(seen) == 0:
         return say(prepare(ax, 1.0), "No split had any gain.")
-    ax, gamma = prepare(ax, HEIGHT + 0.2), found.gamma
+    ax = prepare(ax, HEIGHT + 0.2)
+    gamma = found.gamma
     low, high = max(seen.min(), seen.max() / 10**GAIN_DECADES), max(seen.max(), gamma)
     low, high = min(low, gamma or low) / 1.5, high * 1.5
     edges = np.geomspace(low, high, GAIN_BINS + 1)
@@ -99,14 +103,17 @@ def _draw_gains(found: Diagnosis, ax: Axes | None) -> Axes:
 
 def _draw_sizes(found: Diagnosis, ax: Axes | None) -> Axes:
     """Draw each tree's leaves and depth. Many trees are drawn in runs: their mean, and a band for the leaves' range."""
-    leaves, depths = found.leaves_per_tree, found.depth_per_tree
+    leaves = found.leaves_per_tree
+    depths = found.depth_per_tree
     if len(leaves) == 0:
         return say(prepare(ax, 1.0), "The model has no trees.")
-    ax, step = prepare(ax, HEIGHT + 0.2), (len(leaves) - 1) // MAX_STEPS + 1
+    ax = prepare(ax, HEIGHT + 0.2)
+    step = (len(leaves) - 1) // MAX_STEPS + 1
     starts = np.arange(0, len(leaves), step)
     edges = np.append(starts, len(leaves))
     mean_leaves, mean_depths = (np.add.reduceat(sizes, starts) / np.diff(edges) for sizes in (leaves, depths))
-    fewest, most = np.minimum.reduceat(leaves, starts), np.maximum.reduceat(leaves, starts)
+    fewest = np.minimum.reduceat(leaves, starts)
+    most = np.maximum.reduceat(leaves, starts)
     ax.stairs(most, edges, baseline=fewest, fill=True, color=BLUE, alpha=0.15, linewidth=0)
     twin: Any = ax.twinx()
     marks = [

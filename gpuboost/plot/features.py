@@ -52,7 +52,8 @@ def importance(model: Any, kind: str = "gain", max_features: int = 20, ax: Axes 
     'Share of gain'
     """
     booster = read_booster(model)
-    fractions, names = booster.feature_importances(kind), booster.model.names
+    fractions = booster.feature_importances(kind)
+    names = booster.model.names
     shown = largest(fractions, read_integer(max_features, "max_features"))
     if len(shown) == 0:
         return say(prepare(ax, 1.0), "The model uses no feature.")
@@ -100,7 +101,8 @@ def shap_summary(
     'SHAP value'
     """
     booster = read_booster(model)
-    chosen, max_features = read_output(booster.model, output), read_integer(max_features, "max_features")
+    chosen = read_output(booster.model, output)
+    max_features = read_integer(max_features, "max_features")
     sample = explain_sample(booster, sample_rows(booster, X, read_integer(max_rows, "max_rows")))
     return draw_shap(booster.model, sample, chosen, max_features, ax)
 
@@ -127,7 +129,8 @@ def _draw_stacks(ax: Axes, sizes: np.ndarray, names: list[str]) -> None:
     parts = [(names[output], sizes[output], colour) for output, colour in zip(shown, COLOURS, strict=False)]
     if len(shown) < len(names):
         parts.append((f"{len(names) - len(shown):,} more", np.delete(sizes, shown, axis=0).sum(axis=0), "#cbd2d9"))
-    marks, starts = [], np.zeros(sizes.shape[1])
+    marks = []
+    starts = np.zeros(sizes.shape[1])
     for _, lengths, colour in parts:
         marks.append(ax.barh(range(len(starts)), lengths, 0.7, starts, color=colour, edgecolor="white", lw=0.5)[0])
         starts = starts + lengths
@@ -139,7 +142,8 @@ def _draw_stacks(ax: Axes, sizes: np.ndarray, names: list[str]) -> None:
 def _draw_swarms(ax: Axes, model: Model, sample: ShapSample, output: int, shown: np.ndarray) -> None:
     """Draw a swarm for each shown feature. Numbers are shaded by their order among the rows."""
     features = sample.features[shown]
-    x, values = sample.values[:, output, shown], sample.rows[:, shown]
+    x = sample.values[:, output, shown]
+    values = sample.rows[:, shown]
     y = np.arange(len(shown)) + np.column_stack([_swarm_offsets(column, x.min(), x.max()) for column in x.T])
     is_missing = np.isnan(values)
     is_category = np.array([model.categories[feature] is not None for feature in features]) & ~is_missing

@@ -82,7 +82,8 @@ def _scrolling(content: str) -> str:
 
 def fragment(title: str, parts: Iterable[str]) -> str:
     """Return the report as one element with its style sheet, which is what a notebook shows."""
-    css, body = resources.files(__package__).joinpath("page.css").read_text("utf-8"), "\n".join(parts)
+    css = resources.files(__package__).joinpath("page.css").read_text("utf-8")
+    body = "\n".join(parts)
     return f'<div class="gpuboost-report {NO_MATH}"><style>\n{css}</style>\n<h1>{escape(title)}</h1>\n{body}\n</div>'
 
 

@@ -78,6 +78,14 @@ class Report(Displayed):
         ----------
         path : str or path-like
             The file to write. A failed or interrupted save leaves an earlier file whole.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import gpuboost
+        >>> X, y = [[0], [0], [1], [1]], [0, 0, 2, 2]
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     gpuboost.train(gpuboost.Dataset(X, y), n_estimators=1).report(X, y).save(f"{folder}/report.html")
         """
         write_atomically(path, self.html.encode())
 

@@ -30,7 +30,8 @@ def sample_rows(booster: Booster, X: Any, max_rows: int, weights: np.ndarray | N
 
     With unequal weights, `max_rows` rows are drawn with replacement, in proportion to them.
     """
-    table, rng = read_table(X, booster.model.schema), np.random.default_rng(0)
+    table = read_table(X, booster.model.schema)
+    rng = np.random.default_rng(0)
     table.check_width(booster.n_features, "the model")
     table.check_trainable()
     if weights is not None and weights.min() < weights.max():

@@ -20,7 +20,9 @@ from gpuboost.plot.features import draw_shap, importance
 from gpuboost.plot.samples import ShapSample
 from gpuboost.plot.trees import tree
 
-N_DRAWN_FEATURES, N_LISTED_FEATURES, N_SWARMS = 15, 100, 4
+N_DRAWN_FEATURES = 15
+N_LISTED_FEATURES = 100
+N_SWARMS = 4
 HEADINGS = {"shap": "Mean |SHAP|", "gain": "Gain share", "cover": "Cover share", "count": "Split share"}
 
 
@@ -42,7 +44,8 @@ def learning(booster: Booster, found: Diagnosis | None) -> str:
     The curves that the fit recorded stand in for missing evaluation sets, and for a missing diagnosis.
     """
     curves: Curves = {} if found is None else found.curves
-    caption, parts = "The score after each round.", []
+    caption = "The score after each round."
+    parts = []
     if len(curves) < 2:
         recorded = {f"{name}, in the fit": by_metric for name, by_metric in recorded_curves(booster).items()}
         curves = {**curves, **recorded}
@@ -55,8 +58,10 @@ def learning(booster: Booster, found: Diagnosis | None) -> str:
 
 
 def _growth(found: Diagnosis) -> list[str]:
+    """Return the pictures of how the trees grew and why they stopped, as HTML."""
     reasons = ", ".join(f"{reason} {count:,}" for reason, count in found.stop_reasons.items())
-    leaves, depth = found.leaves_per_tree.max(initial=0), found.depth_per_tree.max(initial=0)
+    leaves = found.leaves_per_tree.max(initial=0)
+    depth = found.depth_per_tree.max(initial=0)
     return [
         page.picture(
             "Why the trees stopped",
@@ -94,8 +99,11 @@ def drivers(booster: Booster, importances: Mapping[str, np.ndarray], sample: Sha
 
 def _shap(model: Model, sample: ShapSample) -> list[str]:
     """Return the SHAP pictures. Several outputs get one together, and those that move most get their own."""
-    names, outputs, sizes = model.names, output_names(model), sample.sizes
-    used, rows = [names[feature] for feature in sample.features], f"{len(sample.rows):,} rows"
+    names = model.names
+    outputs = output_names(model)
+    sizes = sample.sizes
+    used = [names[feature] for feature in sample.features]
+    rows = f"{len(sample.rows):,} rows"
 
     def picture(title: str, caption: str, output: int | None) -> str:
         alt = "Mean |SHAP value|: " + _list_largest(used, sizes.sum(axis=0) if output is None else sizes[output], ".3g")
@@ -128,9 +136,11 @@ def list_features(names: Sequence[str], importances: Mapping[str, np.ndarray], c
 
 
 def dependences(model: Model, found: Sequence[PartialDependence], n_rows: int) -> str:
+    """Return the section with a picture of each partial dependence, as HTML."""
     parts = []
     for dependence in found:
-        (name,), values = dependence.names, dependence.values
+        (name,) = dependence.names
+        values = dependence.values
         caption = f"The mean of {n_rows:,} rows, all set to one value of this feature."
         alt = f"{QUANTITY} against {name}"
         alt += f", between {values.min():.4g} and {values.max():.4g}" if values.size else ""

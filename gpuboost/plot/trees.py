@@ -15,9 +15,11 @@ from gpuboost.plot.canvas import BLUE, GREY, INK, ORANGE, prepare
 from gpuboost.plot.text import label, number, plain, say, shorten
 
 MAX_SPLITS = 63  # beyond a full tree of depth 6, only the splits with the most cover are drawn
-COLUMN_WIDTH, ROW_HEIGHT, FONT_SIZE = 2.6, 0.6, 9.0  # inches, inches and points
+COLUMN_WIDTH, ROW_HEIGHT = 2.6, 0.6  # inches
+FONT_SIZE = 9.0  # points
 BOX_WIDTH, BOX_HEIGHT = 0.76, 0.84  # as fractions of a column and a row
-LINE_WIDTH, MAX_CATEGORIES = 26, 12  # of a box; the width is in narrow characters
+LINE_WIDTH = 26  # of a box, in narrow characters
+MAX_CATEGORIES = 12  # in a box
 
 
 def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None = None) -> Axes:
@@ -83,7 +85,8 @@ def tree(model: Any, index: int = 0, max_depth: int | None = 3, ax: Axes | None 
 
 def _leaf_values(model: Model, index: int) -> tuple[np.ndarray, list[str]]:
     """Return what each node of a tree adds to the tree's outputs, with 0 for a split, and the outputs' names."""
-    forest, names = model.forest, output_names(model)
+    forest = model.forest
+    names = output_names(model)
     tree = forest.trees(index, index + 1, forest.intercept)
     is_leaf = tree.nodes["left"] < 0
     if tree.leaf_vectors is None:
@@ -95,7 +98,8 @@ def _leaf_values(model: Model, index: int) -> tuple[np.ndarray, list[str]]:
 
 def _choose_splits(nodes: np.ndarray, max_depth: int) -> set[int]:
     """Return the splits to draw, taken best-first by cover."""
-    chosen, waiting = set[int](), [(0.0, 0, 0)]
+    chosen = set[int]()
+    waiting = [(0.0, 0, 0)]
     while waiting and len(chosen) < MAX_SPLITS:
         _, node, depth = heapq.heappop(waiting)
         if (left := int(nodes["left"][node])) >= 0 and depth < max_depth:
@@ -107,7 +111,8 @@ def _choose_splits(nodes: np.ndarray, max_depth: int) -> set[int]:
 
 def _lay_out(nodes: np.ndarray, splits: set[int]) -> dict[int, tuple[int, float]]:
     """Return each node's column and row. Ends take the rows in turn, and a split lies midway between its children."""
-    places, rows = {}, iter(range(len(splits) + 1))
+    places = {}
+    rows = iter(range(len(splits) + 1))
 
     def place(node: int, depth: int) -> float:
         left = int(nodes["left"][node])
@@ -128,7 +133,8 @@ def _scale(ax: Axes, width: float, height: float) -> float:
 def _describe_split(model: Model, nodes: np.ndarray, node: int) -> tuple[list[str], int]:
     """Return the lines of a split's box, and the child that answers yes: 0 for the left one."""
     split = nodes[node]
-    name, categories = shorten(model.names[split["feature"]], LINE_WIDTH), model.categories[split["feature"]]
+    name = shorten(model.names[split["feature"]], LINE_WIDTH)
+    categories = model.categories[split["feature"]]
     note = f"gain {number(split['gain'])}, {_cover(nodes, node)}"
     if categories is None:
         bound = threshold_text(float(split["threshold"]), model.schema.kind(split["feature"]))
@@ -171,7 +177,8 @@ def _describe_end(nodes: np.ndarray, node: int, values: np.ndarray, outputs: lis
             for output in np.argsort(-np.abs(values[node]), kind="stable")[:2]
         ]
         return [*lines, f"leaf, {_cover(nodes, node)}"]
-    leaves, level = list[int](), np.array([node])
+    leaves = list[int]()
+    level = np.array([node])
     while len(level):
         lefts = nodes["left"][level]
         leaves += level[lefts < 0].tolist()
@@ -198,13 +205,15 @@ def _draw_box(ax: Axes, place: tuple[int, float], lines: list[str], size: float,
     x, y = place
     ax.barh(y, BOX_WIDTH, BOX_HEIGHT, x, linewidth=0.8, **style)
     for index, line in enumerate(lines):
-        is_note, middle = index == len(lines) - 1, y + (index - (len(lines) - 1) / 2) * BOX_HEIGHT / 3.3
+        is_note = index == len(lines) - 1
+        middle = y + (index - (len(lines) - 1) / 2) * BOX_HEIGHT / 3.3
         points, colour = (0.85 * size, "#4b5563") if is_note else (size, INK)
         ax.text(x + BOX_WIDTH / 2, middle, line, ha="center", va="center", fontsize=points, color=colour, **plain(line))
 
 
 def _draw_edge(ax: Axes, parent: tuple[int, float], child: tuple[int, float], words: list[str], size: float) -> None:
-    (x, y), (end, row) = parent, child
+    x, y = parent
+    end, row = child
     bend = x + BOX_WIDTH + 0.04
     ax.plot([x + BOX_WIDTH, bend, bend, end], [y, y, row, row], color=GREY, linewidth=0.9)
     for word, shift in zip(words, (-0.15, 0.17), strict=True):

@@ -171,7 +171,8 @@ def compile_for(dtype: np.dtype) -> Callable[..., None]:
     """
     steps, cells, trees = (numba.from_dtype(record)[::1] for record in (STEP, CELL, TREE))
     rows = numba.types.Array(numba.from_dtype(dtype), 2, "A", readonly=True, aligned=False)
-    starts, vector = numba.float64[:, :], numba.float64[::1]
+    starts = numba.float64[:, :]
+    vector = numba.float64[::1]
     layout = numba.types.Tuple([steps, cells, numba.uint8[::1], numba.float64[:, ::1], numba.boolean])
     kernel: Any = predict_rows
     return kernel.compile((rows, starts, trees, layout, numba.int64, numba.intp[::1], vector, vector))

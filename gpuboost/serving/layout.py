@@ -33,7 +33,8 @@ TREE = np.dtype([("root", "u4"), ("depth", "u4")])
 STACK_CELLS = 512  # the kernel keeps so many on its stack, which spares a request an allocation
 
 # A byte before each set serves missing values: they read its bit 0 to go left, or its bit 1 to go right.
-MISSING_BITS, FIRST_CODE = bytes([0b10]), 8
+MISSING_BITS = bytes([0b10])
+FIRST_CODE = 8
 
 
 class Layout(NamedTuple):
@@ -67,7 +68,8 @@ def lay_out(forest: Forest) -> tuple[Layout, np.ndarray]:
         steps["start"][~is_split] = np.arange(len(vectors))
 
     trees = np.empty(forest.n_trees, TREE)
-    trees["root"], trees["depth"] = forest.offsets[:-1], _depths(is_split, forest.offsets)
+    trees["root"] = forest.offsets[:-1]
+    trees["depth"] = _depths(is_split, forest.offsets)
     return Layout(steps, cells, np.frombuffer(b"".join(sets), np.uint8), vectors, forest.adds_in_float32), trees
 
 
@@ -89,7 +91,8 @@ def _depths(is_split: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Return each tree's depth. In breadth-first order, a level ends after the children of all the splits above it."""
     splits_before = np.zeros(len(is_split) + 1, np.int32)
     np.cumsum(is_split, out=splits_before[1:])
-    roots, depths = offsets[:-1], np.zeros(len(offsets) - 1, np.int64)
+    roots = offsets[:-1]
+    depths = np.zeros(len(offsets) - 1, np.int64)
     level_stops = roots + 1
     while (is_deeper := level_stops < offsets[1:]).any():
         depths += is_deeper

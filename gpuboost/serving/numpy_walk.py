@@ -29,7 +29,8 @@ def _find_leaves(rows: np.ndarray, layout: Layout, trees: np.ndarray) -> np.ndar
     """Return the node at which each row ends in each tree. All take one step down together."""
     cells = layout.cells
     values = rows[:, cells["feature"]].astype(np.float64)
-    is_missing, is_set = np.isnan(values), cells["set_mask"] != 0
+    is_missing = np.isnan(values)
+    is_set = cells["set_mask"] != 0
     codes = np.where(is_missing, cells["missing_right"], np.where(is_set, values, 0) + FIRST_CODE).astype(np.int64)
     values[is_missing & (cells["missing_right"] != 0)] = np.inf
     values[:, 0] = np.nan

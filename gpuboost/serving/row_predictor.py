@@ -25,7 +25,8 @@ STAND_IN_ROWS = 2048  # the most that are taken while the batch kernels are not 
 MAX_VALUES = 1 << 22  # bounds the scratch of a request
 
 _kernels: dict[np.dtype, Callable[..., None]] = {}  # by the type of the rows, once compiled
-_requests, _batches = itertools.count(1), itertools.count(1)
+_requests = itertools.count(1)
+_batches = itertools.count(1)
 
 
 def _compile_row_kernels() -> None:
@@ -37,7 +38,8 @@ def _compile_row_kernels() -> None:
 
 def _compile_batch_kernels() -> None:
     """Predict with a tree of one leaf, which compiles all that a dense batch of any model needs on the CPU."""
-    backend, margins = select_backend("cpu", 1), np.zeros((1, 2))
+    backend = select_backend("cpu", 1)
+    margins = np.zeros((1, 2))
     leaves = np.zeros(2, NODE)
     leaves["feature"] = leaves["left"] = leaves["set"] = -1
     for dtype in FLOATS:
@@ -46,7 +48,8 @@ def _compile_batch_kernels() -> None:
         OBJECTIVES[name].configure({"quantile_alpha": [0.1, 0.9]}).transform(margins, backend)
 
 
-row_kernels, batch_kernels = Task(_compile_row_kernels), Task(_compile_batch_kernels)
+row_kernels = Task(_compile_row_kernels)
+batch_kernels = Task(_compile_batch_kernels)
 
 
 def takes(n_rows: int, n_features: int, n_trees: int, n_outputs: int) -> bool:
@@ -78,7 +81,8 @@ class RowPredictor:
         self.n_values = max(forest.n_rounds * forest.n_outputs, 1)  # that a row's leaves hold together
         self._n_cells = len(self._layout.cells)
         self._objective = objective
-        self._link, self._order = find_link(objective, forest.n_outputs), sorting_order(objective)
+        self._link = find_link(objective, forest.n_outputs)
+        self._order = sorting_order(objective)
 
     def predict(
         self, rows: np.ndarray, output_margin: bool, starts: np.ndarray | None = None, trees: range | None = None
@@ -116,6 +120,7 @@ class RowPredictor:
     def _predict_in_numpy(
         self, rows: np.ndarray, output_margin: bool, starts: np.ndarray, trees: np.ndarray
     ) -> np.ndarray:
+        """Return what the row kernel would, as a flat array, with no compiled code."""
         margins = np.empty((len(rows), self.n_outputs))
         margins[...] = starts
         numpy_walk.add_trees(rows, self._layout, trees, margins)

@@ -59,6 +59,7 @@ class RowReader:
             return None
 
     def _rows_of(self, X: Any) -> Rows:
+        """Take a small request apart into rows of Python values, in the order of the model's features."""
         container = type(X)
         if container is dict:
             values = self._values_of(X)
@@ -87,11 +88,13 @@ class RowReader:
         return pick if self._width > 1 else lambda record: (pick(record),)
 
     def _pandas_rows(self, frame: Any) -> Rows:
-        places, null = self._find_columns(frame.columns.tolist()), sys.modules["pandas"].NA
+        places = self._find_columns(frame.columns.tolist())
+        null = sys.modules["pandas"].NA
         rows = frame.to_numpy(object)
         return [[None if value is null else value for value in row] for row in rows[:, places].tolist()]
 
     def _polars_rows(self, frame: Any) -> Rows:
+        """Return the rows of a Polars frame, in the order of the model's features."""
         names = frame.columns
         places = self._find_columns(names)
         if not self._times and places == slice(None):
@@ -115,6 +118,7 @@ class RowReader:
         raise _NotPlain
 
     def _encode(self, rows: Rows) -> np.ndarray:
+        """Turn rows of Python values into a float64 array, or raise `_NotPlain` for a value that is no number."""
         encoded = []
         for row in rows:
             values = list(row)

@@ -18,7 +18,8 @@ PATIENCE = 3  # of early stopping, as the learning rate times the rounds
 LEAF_WISE_LEAVES = 31
 # Softmax's classes all step at once, so a step by the Hessian's diagonal goes up to twice as far as it should.
 HIGHEST_DIAGONAL_RATE = 0.5
-QUANTILE_LEAF_ROWS, MIN_QUANTILE_LEAVES = 20, 16  # the second lowers the first for a very small table
+QUANTILE_LEAF_ROWS = 20
+MIN_QUANTILE_LEAVES = 16  # lowers QUANTILE_LEAF_ROWS for a very small table
 # Recipes for a table with a sharp signal, and for a noisy one.
 DEEP = {"max_depth": 6, "colsample_bynode": 0.6, "subsample": 0.7, "sampling_method": "gradient_based"}
 SHALLOW = {"max_depth": 3, "colsample_bynode": 0.35, "subsample": 0.7, "sampling_method": "uniform"}

@@ -41,6 +41,7 @@ def read_eval_sets(eval_set: Any, data: Dataset, objective: Objective, backend: 
 
 
 def _read_entry(entry: EvalSet, data: Dataset, backend: Backend) -> HeldRows:
+    """Read one evaluation set, and check that it matches the training data."""
     X, *given = entry
     table = read_table(X, data.schema)
     table.check_width(data.n_features, "the model")

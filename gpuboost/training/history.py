@@ -29,7 +29,8 @@ class History:
             for metric, score in metrics.items():
                 self.curves.setdefault(name, {}).setdefault(metric, []).append(score)
         if self.sign * score < self.sign * self.best_score:
-            self.best_iteration, self.best_score = self.n_rounds, score
+            self.best_iteration = self.n_rounds
+            self.best_score = score
         self.n_rounds += 1
 
     def take_over(self, earlier: dict[str, Any] | None, scores: Scores) -> None:

@@ -46,7 +46,8 @@ def document_params[Documented](
 def _describe(name: str, objectives: list[str], default_objective: str) -> str:
     """Return one parameter's numpydoc entry. It states a default only if every kind of fit uses that value."""
     field = FIELDS[name]
-    text, unset = field.metadata["help"], field.metadata["unset"]
+    text = field.metadata["help"]
+    unset = field.metadata["unset"]
     if name == "objective":
         text += f" The names are {', '.join(objectives)}."
         unset = default_objective

@@ -118,7 +118,8 @@ def search_length(data: Dataset, plan: Plan, model: Model, backend: Backend, mak
 
 def _prepare_trials(data: Dataset, plan: Plan, backend: Backend) -> tuple[Plan, list[tuple[Dataset, HeldRows]]]:
     """Return the plan of a trial, which watches the objective's own loss, and its splits. Collective."""
-    params, objective = plan.params, plan.objective
+    params = plan.params
+    objective = plan.objective
     if data.n_total > MAX_SEARCHED_ROWS:
         is_chosen = params.validation_fraction == defaults.held_fraction(data)
         data = thin_out(data, MAX_SEARCHED_ROWS / data.n_total)
@@ -132,7 +133,8 @@ def _prepare_trials(data: Dataset, plan: Plan, backend: Backend) -> tuple[Plan, 
 
 def usable_splits(data: Dataset, plan: Plan, metric: Metric, backend: Backend) -> list[tuple[Dataset, HeldRows]]:
     """Return pairs of training and held-out rows, as many as it takes to hold out enough. Collective."""
-    fraction, units = plan.params.validation_fraction, find_units(data)
+    fraction = plan.params.validation_fraction
+    units = find_units(data)
     # The rows of a query or a group each add some evidence, but copies add none.
     is_declared = data.targets.query_starts is not None or data.targets.group_keys is not None
     n_held = fraction * (data.n_total if is_declared else units.n_total)
@@ -165,7 +167,8 @@ def _run_trial(
     model: Model | None = None,
 ) -> Trial:
     """Boost all splits side by side, from `model` if there is one, until their mean loss stops falling. Collective."""
-    params, metric = plan.params, plan.metrics[0]
+    params = plan.params
+    metric = plan.metrics[0]
     start = None if model is None else Start(model)
     runs = [BoostingRun(kept, plan, {HELD_OUT: held}, backend, start) for kept, held in splits]
     history = History(runs[0].first_round, metric.higher_is_better, defaults.patience(params.learning_rate))

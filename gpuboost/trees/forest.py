@@ -207,10 +207,12 @@ def split_levels(forest: Forest) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     lefts = forest.nodes["left"]
     level = roots = forest.offsets[:-1]
     while (is_split := lefts[level] >= 0).any():
-        splits, roots = level[is_split], roots[is_split]
+        splits = level[is_split]
+        roots = roots[is_split]
         children = roots + lefts[splits]
         yield splits, children
-        level, roots = np.concatenate([children, children + 1]), np.tile(roots, 2)
+        level = np.concatenate([children, children + 1])
+        roots = np.tile(roots, 2)
 
 
 def node_means(forest: Forest, leaf_values: np.ndarray) -> np.ndarray:
@@ -254,7 +256,8 @@ def join_forests(forests: Sequence[Forest]) -> Forest:
         forests = [forest.expanded() for forest in forests]
     starts = np.cumsum([0, *(len(forest.nodes) for forest in forests)])
     nodes = _allocate_nodes(starts[-1])
-    offsets, sets = [np.zeros(1, np.int64)], list[CategorySet]()
+    offsets = [np.zeros(1, np.int64)]
+    sets = list[CategorySet]()
     for start, forest in zip(starts, forests, strict=False):
         part = nodes[start : start + len(forest.nodes)]
         part.view(np.uint8)[:] = forest.nodes.view(np.uint8)  # NumPy would copy records a field at a time
@@ -289,10 +292,12 @@ def assemble(
         Returns the `CategorySet` for a split's column, last left bin and `default_left`.
     """
     nodes = _allocate_nodes(sum(len(grown) for grown, _ in batches))
-    offsets, start = [np.zeros(1, np.int64)], 0
+    offsets = [np.zeros(1, np.int64)]
+    start = 0
     for grown, round_roots in batches:
         roots = (round_roots[:, None] + np.arange(len(intercept))).ravel()
-        ends, queue = np.empty(len(roots), np.int64), np.empty(len(grown), np.int32)
+        ends = np.empty(len(roots), np.int64)
+        queue = np.empty(len(grown), np.int32)
         n_reached = _copy_breadth_first(grown, roots, features, sources, thresholds, queue, nodes[start:], ends)
         offsets.append(start + ends)
         start += n_reached

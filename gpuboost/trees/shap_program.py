@@ -63,9 +63,11 @@ class Traversal(NamedTuple):
 
 def plan_traversal(forest: Forest, first_output: int) -> Traversal:
     """Write the depth-first traversal of a forest whose first tree adds to output `first_output`."""
-    nodes, packed = forest.nodes, pack(forest, np.dtype(np.float64))
+    nodes = forest.nodes
+    packed = pack(forest, np.dtype(np.float64))
     tree_starts = forest.offsets - np.arange(forest.n_trees + 1)  # two steps a split
-    steps, edges = np.zeros(tree_starts[-1], SHAP_STEP), np.zeros(len(nodes), EDGE)
+    steps = np.zeros(tree_starts[-1], SHAP_STEP)
+    edges = np.zeros(len(nodes), EDGE)
     set_starts = np.where(nodes["set"] >= 0, packed.set_starts, -1) if forest.sets else np.full(len(nodes), -1)
     outputs = (first_output + np.arange(forest.n_trees)) % forest.n_outputs
     _write_traversal(nodes, forest.offsets, outputs, set_starts, edges, steps)

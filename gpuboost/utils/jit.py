@@ -53,6 +53,7 @@ def load_numba() -> Any:
 
 
 def _listen_for_compiling() -> None:
+    """Register a listener with Numba, to learn when the package's code starts to compile."""
     from numba.core import event
 
     class Announcer(event.Listener):

@@ -40,7 +40,8 @@ def _run_script(path: str) -> None:
     """Run a file as `__main__`. Unlike `runpy`, this keeps the module for exit handlers, with an absolute path."""
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
-    loader, module = SourceFileLoader("__main__", path), types.ModuleType("__main__")
+    loader = SourceFileLoader("__main__", path)
+    module = types.ModuleType("__main__")
     vars(module).update(__file__=path, __loader__=loader, __builtins__=builtins)
     sys.modules["__main__"] = module
     exec(loader.source_to_code(loader.get_data(path), path), vars(module))

@@ -16,7 +16,9 @@ class CVPack:
     """One fold: its two matrices, and its booster `bst`, whose attributes it also has."""
 
     def __init__(self, dtrain: DMatrix, dtest: DMatrix, param: Parameters) -> None:
-        self.dtrain, self.dtest, self.watchlist = dtrain, dtest, [(dtrain, "train"), (dtest, "test")]
+        self.dtrain = dtrain
+        self.dtest = dtest
+        self.watchlist = [(dtrain, "train"), (dtest, "test")]
         self.bst = Booster(param, [dtrain, dtest])
 
     def __getattr__(self, name: str) -> Any:
@@ -49,7 +51,8 @@ def split_rows(
     """Yield the training and the test matrix of each fold. A seed holds out the same rows as in XGBoost."""
     if not isinstance(matrix, DMatrix):
         raise TypeError(f"Expecting a DMatrix, got {type(matrix).__name__}.")
-    labels, queries = matrix.get_label(), matrix._queries()
+    labels = matrix.get_label()
+    queries = matrix._queries()
     if folds is None and stratified:
         folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
     elif folds is None:

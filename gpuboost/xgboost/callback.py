@@ -174,12 +174,17 @@ class EarlyStopping(TrainingCallback):
     ) -> None:
         if min_delta < 0:
             raise ValueError(f"min_delta must be greater or equal to 0, not {min_delta}.")
-        self.rounds, self.metric_name, self.data = rounds, metric_name, data_name
-        self.maximize, self.save_best, self.min_delta = maximize, save_best, min_delta
+        self.rounds = rounds
+        self.metric_name = metric_name
+        self.data = data_name
+        self.maximize = maximize
+        self.save_best = save_best
+        self.min_delta = min_delta
         self._begin(0)
 
     def _begin(self, starting_round: int) -> None:
-        self.starting_round, self.current_rounds = starting_round, 0
+        self.starting_round = starting_round
+        self.current_rounds = 0
         self.stopping_history: EvalsLog = {}
         self._best: float | None = None
 
@@ -204,7 +209,8 @@ class EarlyStopping(TrainingCallback):
         rises = metric != "mape" and metric.startswith(HIGHER_IS_BETTER) if self.maximize is None else self.maximize
         self.current_rounds += 1
         if self._best is None or (score - self._best if rises else self._best - score) > self.min_delta:
-            self._best, self.current_rounds = score, 0
+            self._best = score
+            self.current_rounds = 0
             model.set_attr(best_score=score, best_iteration=self.starting_round + epoch)
         return self.current_rounds >= self.rounds
 
@@ -250,7 +256,10 @@ class EvaluationMonitor(TrainingCallback):
     ) -> None:
         if period < 1:
             raise ValueError(f"period must be at least 1, not {period}.")
-        self.printer_rank, self.period, self.show_stdv, self.logger = rank, period, show_stdv, logger
+        self.printer_rank = rank
+        self.period = period
+        self.show_stdv = show_stdv
+        self.logger = logger
         self._unshown = ""
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
@@ -313,7 +322,10 @@ class TrainingCheckPoint(TrainingCallback):
     ) -> None:
         if interval < 1:
             raise ValueError(f"interval must be at least 1, not {interval}.")
-        self.directory, self.name, self.as_pickle, self.interval = directory, name, as_pickle, interval
+        self.directory = directory
+        self.name = name
+        self.as_pickle = as_pickle
+        self.interval = interval
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         """Save the model if it is due."""

@@ -87,6 +87,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         super().__init__(objective=objective, **kwargs)
 
     def _training_params(self, y: Any) -> dict[str, Any]:
+        """Check and count the classes in `y`, and return the parameters with an objective for that many."""
         with device_of(labels := as_array(cudf_values(y) if hasattr(y, "to_cupy") else collected(y))):
             classes = to_host(namespace(labels).unique(labels))
         if classes.tolist() != list(range(len(classes))):
@@ -115,6 +116,14 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         ----------
         fname : str, path or bytes
             A model file or its content. The file of another kind of estimator raises `TypeError`.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> model = xgb.XGBClassifier()
+        >>> model.load_model(xgb.train({"objective": "binary:logistic"}, xgb.DMatrix([[0], [1]], [0, 1]), 1).save_raw())
+        >>> model.n_classes_
+        2
         """
         super().load_model(fname)
         self.n_classes_ = max(self.get_booster()._settings["num_class"], 2)
@@ -146,6 +155,13 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         Returns
         -------
         array of shape (n_rows,), or (n_rows, n_outputs) for several targets or several margins
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> model = xgb.XGBClassifier(n_estimators=30, min_child_weight=0).fit([[0], [1]], [0, 1])
+        >>> model.predict([[1], [0]]).tolist()
+        [1, 0]
         """
         values = super().predict(X, output_margin, validate_features, base_margin, iteration_range)
         if output_margin:
@@ -174,6 +190,13 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         Returns
         -------
         float32 array of shape (n_rows, n_classes) or (n_rows, n_targets)
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> model = xgb.XGBClassifier(n_estimators=30, min_child_weight=0).fit([[0], [1]], [0, 1])
+        >>> model.predict_proba([[1]]).round(1)
+        array([[0.1, 0.9]], dtype=float32)
         """
         objective = self.get_booster()._settings.objective
         gives_classes = objective == "multi:softmax"
@@ -270,6 +293,13 @@ class XGBRanker(XGBModel):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> model = xgb.XGBRanker(n_estimators=3).fit([[0], [1], [0], [1]], [0, 1, 0, 2], qid=[7, 7, 9, 9])
+        >>> model.get_booster().num_boosted_rounds()
+        3
         """
         if not str(self.objective).startswith("rank:"):
             raise ValueError(f"XGBRanker needs a built-in ranking objective, not {self.objective!r}.")
@@ -314,6 +344,13 @@ class XGBRanker(XGBModel):
         Returns
         -------
         float32 array of shape (n_rows,)
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> model = xgb.XGBRanker(n_estimators=3, min_child_weight=0).fit([[0], [1]], [0, 1], group=[2])
+        >>> int(model.predict([[0], [1]]).argmax())
+        1
         """
         return super().predict(_without_qid(X), output_margin, validate_features, base_margin, iteration_range)
 
@@ -331,6 +368,13 @@ class XGBRanker(XGBModel):
         Returns
         -------
         float32 array of shape (n_rows, n_trees)
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> model = xgb.XGBRanker(n_estimators=3, min_child_weight=0).fit([[0], [1]], [0, 1], group=[2])
+        >>> model.apply([[0], [1]]).shape
+        (2, 3)
         """
         return super().apply(_without_qid(X), iteration_range)
 
@@ -347,8 +391,17 @@ class XGBRanker(XGBModel):
         Returns
         -------
         float
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import gpuboost.xgboost as xgb
+        >>> X, y = pd.DataFrame({"clicks": [0, 1], "qid": [7, 7]}), [0, 1]
+        >>> xgb.XGBRanker(n_estimators=3, min_child_weight=0).fit(X, y).score(X, y)
+        1.0
         """
-        booster, evals = self.get_booster(), [(self._matrix(X, label=y), "eval")]
+        booster = self.get_booster()
+        evals = [(self._matrix(X, label=y), "eval")]
         booster = booster[: self.best_iteration + 1] if hasattr(booster, "best_iteration") else booster
         metric = split_metrics(self.eval_metric, by_query=True)[1]
         scores = booster._evaluate_custom(evals, metric, output_margin=True) or booster._evaluate(evals)
@@ -388,11 +441,25 @@ class RandomForest(XGBModel):
         return super()._training_params(y)
 
     def get_xgb_params(self) -> dict[str, Any]:
-        """Return the parameters that go to `train`, with `n_estimators` as `num_parallel_tree`."""
+        """Return the parameters that go to `train`, with `n_estimators` as `num_parallel_tree`.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.XGBRFRegressor(n_estimators=5).get_xgb_params()["num_parallel_tree"]
+        5
+        """
         return super().get_xgb_params() | {"num_parallel_tree": super().get_num_boosting_rounds()}
 
     def get_num_boosting_rounds(self) -> int:
-        """Return 1, since all trees belong to one round."""
+        """Return 1, since all trees belong to one round.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.XGBRFRegressor(n_estimators=5).get_num_boosting_rounds()
+        1
+        """
         return 1
 
 

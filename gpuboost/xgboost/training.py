@@ -1,5 +1,7 @@
 """`train` and `cv`, and the loop over rounds and callbacks that they share."""
 
+import copy
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +11,6 @@ from gpuboost.xgboost._booster.booster import Booster, CustomMetric, CustomObjec
 from gpuboost.xgboost._booster.inspection import pandas_frame_or
 from gpuboost.xgboost._data.matrix import DMatrix
 from gpuboost.xgboost._folds import CVPack, Folds, split_rows
-from gpuboost.xgboost._real_callbacks import BoosterProxy, with_real
 from gpuboost.xgboost._settings.parameters import Parameters
 from gpuboost.xgboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback, TrainingCheckPoint
 
@@ -273,3 +274,43 @@ def _stoppers(callbacks: list[TrainingCallback]) -> list[Any]:
 def _as_seen_by(callback: Any, model: Any) -> Any:
     """Return the model, behind a proxy if the callback comes from the real XGBoost and expects its `Booster`."""
     return BoosterProxy(model) if isinstance(model, Booster) and not isinstance(callback, TrainingCallback) else model
+
+
+def with_real(*classes: type) -> tuple[type, ...]:
+    """Return the given classes of `callback`, and their namesakes in the real XGBoost if that is imported.
+
+    So `train` and `cv` also run callbacks that were made with the real one, such as Optuna's pruning callback.
+    """
+    real = sys.modules.get("xgboost.callback")
+    return *classes, *(getattr(real, emulated.__name__, emulated) for emulated in classes)
+
+
+class BoosterProxy:
+    """A `Booster` of the emulation that passes `isinstance(model, xgboost.Booster)`.
+
+    XGBoost's callbacks tell `train` from `cv` by that test.
+    """
+
+    wrapped: Booster
+
+    def __init__(self, booster: Booster) -> None:
+        vars(self)["wrapped"] = booster
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return sys.modules["xgboost"].Booster
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.wrapped, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.wrapped, name, value)
+
+    def __getitem__(self, rounds: Any) -> Booster:
+        return self.wrapped[rounds]
+
+    def __iter__(self) -> Any:
+        return iter(self.wrapped)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return copy.copy, (self.wrapped,)  # so a pickle or copy is a plain `Booster`

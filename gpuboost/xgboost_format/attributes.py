@@ -17,7 +17,9 @@ ATTRIBUTE = "gpuboost"
 
 def write_extras(model: Model) -> dict[str, str]:
     """Return the attribute for names that are not text, times, category orders, and classes other than 0, 1, ..."""
-    schema, classes, extras = model.schema, model.classes, dict[str, Any]()
+    schema = model.schema
+    classes = model.classes
+    extras = dict[str, Any]()
     if schema.names and not schema.text_names:
         extras["names"] = schema.names
     if schema.traits:
@@ -30,7 +32,8 @@ def write_extras(model: Model) -> dict[str, str]:
 
 def restore_extras(model: Model, attributes: dict[str, str]) -> Model:
     """Return the model with whatever `write_extras` put among the attributes."""
-    extras, schema = json.loads(attributes.get(ATTRIBUTE, "{}")), model.schema
+    extras = json.loads(attributes.get(ATTRIBUTE, "{}"))
+    schema = model.schema
     if "names" in extras:
         named = dataclasses.replace(schema, names=decode_names(extras["names"]))
         if schema.names is None or (given_names(named.names) and named.shown_names == schema.names):  # else renamed

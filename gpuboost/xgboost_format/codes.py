@@ -61,9 +61,11 @@ def assign_codes(model: Model, given: Listed) -> tuple[dict[int, np.ndarray], Li
     listed : Listed
         What the container should hold. It begins with the `given` categories, in their order.
     """
-    names, marked = model.names, model.params.get("categorical_features")
+    names = model.names
+    marked = model.params.get("categorical_features")
     marks = {mark if isinstance(mark, int) and mark < len(names) else spell(mark) for mark in marked or ()}
-    codes, listed = {}, {}
+    codes = {}
+    listed = {}
     for feature, categories in enumerate(model.categories):
         if categories is None:
             continue
@@ -159,7 +161,8 @@ def _write_categories(categories: np.ndarray) -> Document:
 
 def read_container(container: Document, names: list[str], given: Listed, version: list[int]) -> Listed:
     """Return the categories that a container stores, and the given ones where it lacks them."""
-    entries, listed = container.get("enc", []), dict(given)
+    entries = container.get("enc", [])
+    listed = dict(given)
     require(len(entries) in (0, len(names)), "its categories do not cover each feature")
     for feature, entry in enumerate(entries):
         values = np.asarray(entry["utf8_bytes" if "utf8_bytes" in entry else "values"], np.int64)

@@ -111,7 +111,8 @@ def _check_missing(missing: float | None) -> None:
 
 def _stop_at_best(imported: Imported, is_estimator: bool) -> Model:
     """Cut an estimator's model after its best round. XGBoost's estimators predict so, and its Booster with all."""
-    model, attributes = imported.model, imported.attributes
+    model = imported.model
+    attributes = imported.attributes
     if not {"best_iteration", "best_score"} <= attributes.keys():  # 1.7 sets the first without early stopping too
         return model
     n_rounds = (int(attributes["best_iteration"]) + 1) * imported.num_parallel_tree

@@ -48,9 +48,11 @@ def _as_json(value: Any) -> str:
 def read_document(source: str | os.PathLike[str] | bytes | bytearray) -> Document:
     """Parse a file or its content, in either format whatever its name. Anything else raises `ValueError`."""
     if isinstance(source, bytes | bytearray):
-        content, name = bytes(source), "the XGBoost model"
+        content = bytes(source)
+        name = "the XGBoost model"
     else:
-        content, name = Path(source).read_bytes(), f"the XGBoost model {os.fspath(source)!r}"
+        content = Path(source).read_bytes()
+        name = f"the XGBoost model {os.fspath(source)!r}"
     with explaining_damage(name):
         document = _parse(content.removeprefix(codecs.BOM_UTF8))
         require(document.get("format") != "gpuboost", "it is a gpuboost model, which Booster.load reads")

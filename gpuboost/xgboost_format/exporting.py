@@ -50,7 +50,8 @@ def export_model(
     values = model.forest.nodes["value"] if model.forest.leaf_vectors is None else model.forest.leaf_vectors
     if max(np.abs(values).max(initial=0), np.abs(model.forest.intercept).max()) > LARGEST:
         raise ValueError("The model's values are too large for XGBoost's float32. Rescale y and fit again.")
-    params, n_outputs = model.params, model.forest.n_outputs
+    params = model.params
+    n_outputs = model.forest.n_outputs
     codes, listed = assign_codes(model, read_listed(categories, model.names))
     # XGBoost's base_margin would replace an intercept that must add to it, so the trees keep that.
     stays_in_trees = model.adds_intercept or (n_outputs > 1 and not (store_intercepts and model.forest.n_trees))
@@ -63,7 +64,8 @@ def export_model(
     attributes = _stopping_attributes(model) | write_extras(model) if attributes is None else dict(attributes)
     names = model.names if given_names(model.schema.names) else []
     if any(map(REJECTED_IN_NAMES.search, names)):
-        attributes[NAMES_ATTRIBUTE], names = json.dumps(names), []
+        attributes[NAMES_ATTRIBUTE] = json.dumps(names)
+        names = []
     if feature_types is None:
         feature_types = ["c" if feature in codes else "float" for feature in range(model.n_features)] if codes else []
     ensemble: Document = {
@@ -131,9 +133,11 @@ def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
         vectors = forest.leaf_vectors.copy()
         vectors[: forest.leaf_offsets[1]] += amounts
         return dataclasses.replace(forest, leaf_vectors=vectors)
-    nodes, offsets = forest.nodes.copy(), forest.offsets
+    nodes = forest.nodes.copy()
+    offsets = forest.offsets
     if not forest.n_trees:
-        nodes, offsets = np.zeros(len(amounts), NODE), np.arange(len(amounts) + 1)
+        nodes = np.zeros(len(amounts), NODE)
+        offsets = np.arange(len(amounts) + 1)
         nodes["feature"] = nodes["left"] = nodes["set"] = -1
     nodes["value"][: offsets[len(amounts)]] += np.repeat(amounts, np.diff(offsets[: len(amounts) + 1]))
     return Forest(nodes, offsets, forest.intercept, forest.sets)
@@ -141,10 +145,12 @@ def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
 
 def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, missing_as_zero: bool) -> list[Document]:
     """Return each tree as a dict of XGBoost's arrays, which are computed for all trees at once and then sliced."""
-    (order, is_swapped), learning_rate = _swap_missing_left(forest), model.params["learning_rate"]
+    order, is_swapped = _swap_missing_left(forest)
+    learning_rate = model.params["learning_rate"]
     nodes = forest.nodes[order]
     default_left = _sends_zero_left(nodes, forest, model) if missing_as_zero else nodes["default_left"]
-    is_split, left = nodes["left"] >= 0, np.ascontiguousarray(nodes["left"])
+    is_split = nodes["left"] >= 0
+    left = np.ascontiguousarray(nodes["left"])
     children = (forest.offsets[forest.tree_of_node] + left)[is_split]
     parents = np.full(len(nodes), NO_PARENT, np.int32)
     parents[children] = parents[children + 1] = forest.index_in_tree[is_split]
@@ -227,8 +233,10 @@ def _swap_missing_left(forest: Forest) -> tuple[np.ndarray | slice, np.ndarray]:
     is_swapped = (nodes["set"] >= 0) & (nodes["default_left"] == 0)
     if not is_swapped.any():
         return slice(None), is_swapped
-    order, lefts = np.arange(len(nodes)), (forest.offsets[forest.tree_of_node] + nodes["left"])[is_swapped]
-    order[lefts], order[lefts + 1] = lefts + 1, lefts
+    order = np.arange(len(nodes))
+    lefts = (forest.offsets[forest.tree_of_node] + nodes["left"])[is_swapped]
+    order[lefts] = lefts + 1
+    order[lefts + 1] = lefts
     return order, is_swapped[order]
 
 

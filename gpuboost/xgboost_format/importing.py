@@ -45,12 +45,16 @@ def import_model(document: Document, config: Document | None = None, categories:
     `config` is the parsed `save_config()` of a live booster. `categories` is as in `Booster.from_xgboost`.
     """
     with explaining_damage("the XGBoost model"), np.errstate(all="ignore"):
-        learner, version = document["learner"], list(document["version"])
-        ensemble, shape = _read_ensemble(learner["gradient_booster"]), learner["learner_model_param"]
-        n_features, n_classes = int(shape["num_feature"]), int(shape["num_class"])
+        learner = document["learner"]
+        version = list(document["version"])
+        ensemble = _read_ensemble(learner["gradient_booster"])
+        shape = learner["learner_model_param"]
+        n_features = int(shape["num_feature"])
+        n_classes = int(shape["num_class"])
         n_outputs = max(n_classes, int(shape.get("num_target", 1)))
         require(0 < n_features <= MAX_FEATURES and 0 < n_outputs <= MAX_OUTPUTS, "it is not fitted, or is too wide")
-        attributes, types = dict(learner.get("attributes", {})), list(learner.get("feature_types", []))
+        attributes = dict(learner.get("attributes", {}))
+        types = list(learner.get("feature_types", []))
         require(all(isinstance(text, str) for text in [*attributes.values(), *types]), "an attribute is not text")
         require(len(types) in (0, n_features), "feature_types does not cover each feature")
         hidden_names = json.loads(attributes.pop(NAMES_ATTRIBUTE, "null"))
@@ -77,7 +81,8 @@ def import_model(document: Document, config: Document | None = None, categories:
         listed = read_container(ensemble.get("cats", {}), names, read_listed(categories, names), version)
         declared = [feature for feature, kind in enumerate(types) if kind == "c"]
         forest, by_feature = attach_sets(trees, nodes, intercept, listed, declared, names)
-        rate, stated_rate = _recover_rate(forest, weights), known.get("learning_rate", DEFAULT_RATE)
+        rate = _recover_rate(forest, weights)
+        stated_rate = known.get("learning_rate", DEFAULT_RATE)
         if forest.has_vector_leaves:
             forest.nodes["value"] = 0  # they served only to recover the rate
             known["multi_strategy"] = params["multi_strategy"] = VECTOR_LEAVES
@@ -98,7 +103,8 @@ def import_model(document: Document, config: Document | None = None, categories:
 
 def _read_ensemble(booster: Document) -> Document:
     """Return the section that holds the trees, and refuse linear and DART models."""
-    name, retrain = booster["name"], "train it again with booster='gbtree'"
+    name = booster["name"]
+    retrain = "train it again with booster='gbtree'"
     require(name != "gblinear", f"it is a gblinear model, and gpuboost has only trees; {retrain}")
     has_drops = name == "dart" or any(len(part.get("weight_drop", ())) for part in (booster, booster["model"]))
     require(not has_drops, f"it is a DART model, which gpuboost does not support; {retrain} and no dropout")
@@ -132,7 +138,8 @@ def _recover_rate(forest: Forest, weights: np.ndarray) -> float | None:
     In the trees that agree on it, the values are changed to those that the weights give, which also allow for
     `reg_alpha`. It returns None if the trees disagree.
     """
-    nodes, tree = forest.nodes, forest.tree_of_node
+    nodes = forest.nodes
+    tree = forest.tree_of_node
     is_split = nodes["left"] >= 0
     terms = is_split * nodes["cover"] * weights
     rates = np.bincount(tree, terms * nodes["value"]) / np.bincount(tree, terms * weights)

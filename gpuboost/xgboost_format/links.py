@@ -14,7 +14,8 @@ from gpuboost.xgboost_format.documents import Document
 
 LOGISTIC = ("reg:logistic", "binary:logistic")
 # XGBoost clips below 1e-6, and near 1 readers that work in float32 and in float64 come to different margins.
-SAFE_LOGITS, SAFE_LOGARITHMS = (-13.0, 7.0), (-13.0, 80.0)
+SAFE_LOGITS = (-13.0, 7.0)
+SAFE_LOGARITHMS = (-13.0, 80.0)
 WEIGHTED = "reg_loss_param", ["scale_pos_weight"]
 SECTIONS: dict[str, tuple[str, list[str]]] = {
     **dict.fromkeys(["reg:squarederror", "reg:gamma", *LOGISTIC, "binary:logitraw"], WEIGHTED),

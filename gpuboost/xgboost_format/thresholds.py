@@ -37,10 +37,12 @@ def check_resolution(model: Model) -> None:
     nodes = model.forest.nodes
     is_cut = (nodes["left"] >= 0) & (nodes["set"] < 0) & np.isfinite(nodes["threshold"])
     cuts = np.unique(nodes[["feature", "threshold"]][is_cut & ~is_edge(nodes["threshold"])])
-    features, thresholds = cuts["feature"], cuts["threshold"]
+    features = cuts["feature"]
+    thresholds = cuts["threshold"]
     is_merged = np.ones(len(cuts), bool)
     if model.schema.traits is None:
-        narrowed, is_merged = narrow_thresholds(thresholds), np.abs(thresholds) > LARGEST
+        narrowed = narrow_thresholds(thresholds)
+        is_merged = np.abs(thresholds) > LARGEST
         is_apart = np.diff(thresholds) > np.abs(np.spacing(thresholds[1:]))  # by more than a midpoint's rounding
         is_merged[1:] |= (np.diff(features) == 0) & (np.diff(narrowed) == 0) & is_apart
         if not is_merged.any() and (narrowed != thresholds).any():

@@ -30,7 +30,8 @@ class DocumentTrees:
         self.starts = np.cumsum([0, *self.sizes])
         left, right = self._join("left_children", np.int64), self._join("right_children", np.int64)
         tree_of_node = np.repeat(np.arange(len(self.trees)), self.sizes)
-        self.is_split, bounds = left != -1, np.repeat(self.sizes, self.sizes)
+        self.is_split = left != -1
+        bounds = np.repeat(self.sizes, self.sizes)
         children = np.stack([left, right], axis=1)
         require(((children > 0) & (children < bounds[:, None]))[self.is_split].all(), "a child is out of range")
         self.children = children + self.starts[tree_of_node, None]
@@ -52,7 +53,8 @@ class DocumentTrees:
 
     def _walk(self) -> list[np.ndarray]:
         """Return the nodes of each level, over all trees, and refuse cycles and shared children."""
-        levels, n_reached = [self.starts[:-1]], 0
+        levels = [self.starts[:-1]]
+        n_reached = 0
         while len(level := levels[-1]):
             n_reached += len(level)
             require(n_reached <= len(self.is_split), "its nodes do not form trees")
@@ -64,21 +66,25 @@ class DocumentTrees:
         """Return the nodes, in which a categorical split has the set 0, and their weights before the learning rate."""
         conditions = self._join("split_conditions", np.float32)
         values, covers = self._add_up(conditions, reg_lambda)
-        is_split, nodes = self.is_split[self.order], np.zeros(len(self.order), NODE)
+        is_split = self.is_split[self.order]
+        nodes = np.zeros(len(self.order), NODE)
         splits_before = np.append(0, np.cumsum(is_split))
         first_children = 2 * (splits_before[:-1] - splits_before[self.offsets[self.tree_of_node]]) + 1
         has_set = is_split & (self._join("split_type", np.int64)[self.order] != 0)
         nodes["feature"] = np.where(is_split, self._join("split_indices", np.int64)[self.order].clip(-1, MAX_CODE), -1)
-        nodes["left"], nodes["set"] = np.where(is_split, first_children, -1), np.where(has_set, 0, -1)
+        nodes["left"] = np.where(is_split, first_children, -1)
+        nodes["set"] = np.where(has_set, 0, -1)
         nodes["default_left"] = is_split & (self._join("default_left", np.int64)[self.order] != 0)
         nodes["threshold"][is_split & ~has_set] = edges_of(conditions[self.order[is_split & ~has_set]])
-        nodes["value"], nodes["cover"] = values[self.order], covers[self.order]
+        nodes["value"] = values[self.order]
+        nodes["cover"] = covers[self.order]
         nodes["gain"] = np.where(is_split, self._join("loss_changes", np.float32)[self.order] / GAIN_FACTOR, 0)
         return nodes, self._join("base_weights", np.float32)[self.order]
 
     def _add_up(self, leaf_values: np.ndarray, reg_lambda: float) -> tuple[np.ndarray, np.ndarray]:
         """Return each node's value and cover. A split's value follows from its children's, whatever the rate was."""
-        values, covers = leaf_values.astype(np.float64), self._join("sum_hessian", np.float32).astype(np.float64)
+        values = leaf_values.astype(np.float64)
+        covers = self._join("sum_hessian", np.float32).astype(np.float64)
         lacks_cover = np.repeat([tree.get("lacks_covers", False) for tree in self.trees], self.sizes)
         for level in reversed(self.levels):
             splits = level[self.is_split[level]]
@@ -104,7 +110,8 @@ class DocumentTrees:
 
 
 def _read_vector(values: Any, dtype: Any, name: str) -> np.ndarray:
-    array, kinds = np.asarray(values), "biuf" if dtype == np.float32 else "biu"
+    array = np.asarray(values)
+    kinds = "biuf" if dtype == np.float32 else "biu"
     require(array.ndim == 1 and (array.dtype.kind in kinds or not len(array)), f"{name} is not a list of numbers")
     return array.astype(dtype, copy=False)
 
@@ -115,7 +122,8 @@ def _order_trees(ensemble: Document, n_outputs: int) -> tuple[list[Document], np
     Where all trees have vector leaves, each is given as its first output's. Where only some do, each of those becomes
     a tree for each output.
     """
-    trees, outputs = ensemble["trees"], _read_vector(ensemble["tree_info"], np.int64, "tree_info").tolist()
+    trees = ensemble["trees"]
+    outputs = _read_vector(ensemble["tree_info"], np.int64, "tree_info").tolist()
     require(len(trees) == len(outputs) == int(ensemble["gbtree_model_param"]["num_trees"]), "it lacks some trees")
     require(all(0 <= output < n_outputs for output in outputs), "tree_info is out of range")
     vectors = [_read_leaf_vectors(tree, n_outputs) for tree in trees]
@@ -180,7 +188,8 @@ def attach_sets(
     Where none are `listed`, the codes themselves are the categories.
     """
     set_splits = np.flatnonzero(nodes["set"] >= 0)
-    features, right_codes = nodes["feature"][set_splits], trees.right_codes(set_splits)
+    features = nodes["feature"][set_splits]
+    right_codes = trees.right_codes(set_splits)
     require(((features >= 0) & (features < len(names))).all(), "a feature is out of range")
     numeric = set(np.unique(nodes["feature"][nodes["set"] < 0]).tolist())
     categories: Categories = [None] * len(names)

@@ -33,6 +33,7 @@ def encode_ubjson(value: Any) -> bytes:
 
 
 def _write(value: Any, parts: list[Any]) -> None:
+    """Append the encoding of a value to `parts`."""
     if isinstance(value, np.ndarray):
         head, dtype = HEADS[value.dtype]
         parts += head, COUNT.pack(len(value)), value.astype(dtype).tobytes() if len(value) else b""
@@ -72,6 +73,7 @@ def decode_ubjson(content: bytes) -> Any:
 
 
 def _read(content: bytes, position: int) -> tuple[Any, int]:
+    """Decode the value at `position`, and return it with the position after it."""
     marker = content[position : position + 1]
     if marker == b"S":
         return _read_text(content, position + 1)
@@ -103,7 +105,9 @@ def _read_count(content: bytes, position: int) -> tuple[int | None, int]:
 
 
 def _read_object(content: bytes, position: int) -> tuple[dict[str, Any], int]:
-    members, (count, position) = dict[str, Any](), _read_count(content, position)
+    """Decode the object whose "{" ends at `position`, and return it with the position after it."""
+    members = dict[str, Any]()
+    count, position = _read_count(content, position)
     while len(members) != count:
         if (match := ARRAY_MEMBER.match(content, position)) and match[1][0] == len(name := match[2]):
             position = match.end()
@@ -120,12 +124,15 @@ def _read_object(content: bytes, position: int) -> tuple[dict[str, Any], int]:
 
 
 def _read_array(content: bytes, position: int) -> tuple[Any, int]:
+    """Decode the array whose "[" ends at `position`, as `_read_object` does. A typed one becomes a NumPy array."""
     if content.startswith(b"$", position):
-        dtype, (count, position) = DTYPES[content[position + 1 : position + 2]], _read_count(content, position + 2)
+        dtype = DTYPES[content[position + 1 : position + 2]]
+        count, position = _read_count(content, position + 2)
         require(count is not None, CORRUPT)
         array = np.frombuffer(content, dtype, count or 0, position)
         return array, position + array.nbytes
-    items, (count, position) = list[Any](), _read_count(content, position)
+    items = list[Any]()
+    count, position = _read_count(content, position)
     while len(items) != count:
         if count is None and content.startswith(b"]", position):
             return items, position + 1

@@ -14,7 +14,7 @@ from sklearn.model_selection import KFold
 import gpuboost.xgboost as xgb
 from gpuboost.data.dataset import Dataset
 from gpuboost.formulas.sampling import GAP
-from gpuboost.training.growing.weighted_draws import draw_by_weight
+from gpuboost.training.growing.jobs import draw_by_weight
 from gpuboost.training.run import BoostingRun
 from gpuboost.xgboost._settings.parameters import HARMLESS, KNOWN
 from gpuboost.xgboost.core import XGBoostError

@@ -38,7 +38,8 @@ def _place_weights(forest: Forest, levels: list[tuple[np.ndarray, np.ndarray]]) 
     for splits, lefts in reversed(levels):  # the best sums down to a split: its children's overlap, or else their gap
         ends = np.maximum(low[lefts], low[lefts + 1]), np.minimum(high[lefts], high[lefts + 1])
         low[splits], high[splits] = np.minimum(*ends), np.maximum(*ends)
-    sums, weights = low / 2 + high / 2, np.zeros(len(low))
+    sums = low / 2 + high / 2
+    weights = np.zeros(len(low))
     for splits, lefts in levels:
         for children in (lefts, lefts + 1):
             sums[children] = np.clip(sums[splits], low[children], high[children])

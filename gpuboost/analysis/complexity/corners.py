@@ -82,7 +82,8 @@ def as_products(boxes: Boxes, is_anchored_high: np.ndarray) -> tuple[Products, n
 
     Cuts are numbered with the rarely used features first, which keeps the groups of `sum_corners` small.
     """
-    conditions, members = boxes.conditions, boxes.members
+    conditions = boxes.conditions
+    members = boxes.members
     uses = np.bincount(members[members >= 0], minlength=len(conditions))
     used = conditions[uses > 0]
     busiest = np.zeros(len(is_anchored_high), np.int64)
@@ -139,7 +140,8 @@ def sum_corners(
 def _part_by_first_cut(products: Products) -> tuple[np.ndarray, ...]:
     """Group each row's terms by their first step. Return each group's row, factor, cut, sign and number of terms."""
     parts: list[tuple[np.ndarray, ...]] = [(np.zeros(0, np.int64),) * 5]
-    rows, n_doublings = np.arange(len(products.plus)), (products.minus != NONE).sum(axis=1)
+    rows = np.arange(len(products.plus))
+    n_doublings = (products.minus != NONE).sum(axis=1)
     for place in range(products.plus.shape[1]):
         plus, minus = products.plus[rows, place], products.minus[rows, place]
         n_doublings[rows] -= minus != NONE

@@ -68,7 +68,8 @@ def min_weight_of_all_boxes(corners: Corners, depth: int) -> float | None:
 
 def _all_boxes(groups: list[np.ndarray], depth: int) -> Products | None:
     """Return every box of at most `depth` conditions, or None if they are too many. A group is one feature's cuts."""
-    boxes, sizes = np.zeros((2, 1, 0), np.int32), np.zeros(1, np.int64)
+    boxes = np.zeros((2, 1, 0), np.int32)
+    sizes = np.zeros(1, np.int64)
     for cuts in groups:
         n_new = 2 * len(cuts) * int((sizes < depth).sum()) + math.comb(len(cuts), 2) * int((sizes < depth - 1).sum())
         if len(sizes) + n_new > MAX_BOXES:
@@ -77,9 +78,11 @@ def _all_boxes(groups: list[np.ndarray], depth: int) -> Products | None:
         factors = np.hstack(
             [[[NONE], [NONE]], [cuts, none], [none, cuts], cuts[np.array(np.triu_indices(len(cuts), 1))]]
         )
-        added, open_rows = (factors != NONE).sum(axis=0), np.flatnonzero(sizes < depth)
+        added = (factors != NONE).sum(axis=0)
+        open_rows = np.flatnonzero(sizes < depth)
         rows, chosen = np.nonzero(sizes[open_rows, None] + added[1:] <= depth)
-        rows, chosen = np.append(np.arange(len(sizes)), open_rows[rows]), np.append(np.zeros_like(sizes), chosen + 1)
+        rows = np.append(np.arange(len(sizes)), open_rows[rows])
+        chosen = np.append(np.zeros_like(sizes), chosen + 1)
         boxes = np.concatenate([boxes[:, rows], factors[:, chosen, None].astype(np.int32)], axis=2)
         sizes = sizes[rows] + added[chosen]
     return Products(*boxes)
@@ -91,7 +94,8 @@ def _one_hot(rows: np.ndarray, n_rows: int) -> sparse.csc_array:
 
 def _min_weight(matrix: sparse.sparray, wanted: np.ndarray, prices: np.ndarray, **options: int) -> float | None:
     """Minimise `prices @ abs(w)` subject to `matrix @ w == wanted`. Return None if `maxiter` steps are too few."""
-    shift, both_signs = shift_for(wanted), sparse.hstack([matrix, -matrix])
+    shift = shift_for(wanted)
+    both_signs = sparse.hstack([matrix, -matrix])
     result = linprog(np.tile(prices, 2), A_eq=both_signs, b_eq=np.ldexp(wanted, shift), options=options)
     if result.status == OUT_OF_STEPS:
         return None

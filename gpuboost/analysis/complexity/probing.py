@@ -43,7 +43,8 @@ class Probe:
         self.n_ordered = np.array(
             [len(values) if categories[f] is None else 0 for f, values in zip(self.features, cells, strict=True)]
         )
-        self.sizes, self.values = np.array([len(values) for values in self.cells]), np.concatenate(self.cells)
+        self.sizes = np.array([len(values) for values in self.cells])
+        self.values = np.concatenate(self.cells)
         self.swept = np.argsort(-uses, kind="stable")[:SWEPT_FEATURES]
         self.forest = dataclasses.replace(forest, nodes=nodes, intercept=np.zeros(1))
         self.backend = backend

@@ -63,6 +63,7 @@ class Complexity(Displayed):
         return self.lower == self.upper
 
     def _parts(self) -> Sequence[str | Listing]:
+        """Return the text to show, around a table of each output's bounds."""
         depth = f"depth {self.max_depth}" if self.max_depth else "any depth"
         columns = [np.atleast_1d(values).tolist() for values in (self.lower, self.upper, self.hardy_krause)]
         rows = [
@@ -125,7 +126,8 @@ def _learnt_missing_features(forest: Forest) -> np.ndarray:
     grown: the chain of a single rule has the covers of other splits than those that chose the sides. Missing values
     that follow one category at every split show nothing, since that is how they get an average effect.
     """
-    nodes, trees = forest.nodes, forest.tree_of_node
+    nodes = forest.nodes
+    trees = forest.tree_of_node
     splits = np.flatnonzero(nodes["left"] >= 0)
     lefts = forest.offsets[trees[splits]] + nodes["left"][splits]
     goes_right = 1 - nodes["default_left"][splits]
@@ -142,7 +144,8 @@ def _follows_a_category(forest: Forest, feature: int) -> bool:
     splits = forest.nodes[(forest.nodes["feature"] == feature) & (forest.nodes["set"] >= 0)]
     sides = np.unique(np.column_stack([splits["set"], splits["default_left"]]), axis=0).tolist()
     size = 8 * max((len(forest.sets[index].bits) for index, _ in sides), default=0)
-    follows, is_listed = np.ones(size, bool), np.zeros(size, bool)
+    follows = np.ones(size, bool)
+    is_listed = np.zeros(size, bool)
     for index, default_left in sides:
         members = forest.sets[index].members(size)
         follows &= members != default_left
@@ -153,7 +156,8 @@ def _follows_a_category(forest: Forest, feature: int) -> bool:
 def _missing_acts_as_a_number(forest: Forest) -> bool:
     """Whether each feature has a value that takes the side of a missing one at every split."""
     splits = forest.nodes[forest.nodes["left"] >= 0]
-    features, goes_left = splits["feature"], splits["default_left"] == 1
+    features = splits["feature"]
+    goes_left = splits["default_left"] == 1
     floors = np.full(features.max(initial=0) + 1, -np.inf)
     np.maximum.at(floors, features[~goes_left], splits["threshold"][~goes_left])
     return bool((splits["set"] < 0).all() and (floors[features] < splits["threshold"])[goes_left].all())

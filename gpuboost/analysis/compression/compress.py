@@ -22,7 +22,8 @@ from gpuboost.utils.errors import ParameterError, blaming, explaining_memory
 SQUARED_ERROR_RECIPE = Recipe(label_fraction=0.5, relief=0.3, fits_probabilities=False)
 OTHER_RECIPE = Recipe(label_fraction=0, relief=0.5, fits_probabilities=True)
 FAITHFUL_RECIPE = Recipe(label_fraction=0, relief=0, fits_probabilities=False)
-ALPHA_STEP, MAX_STEPS = 0.75, 60
+ALPHA_STEP = 0.75
+MAX_STEPS = 60
 AIMED_SHRINKAGE = 10  # the model's leaves for each rule
 MAX_RULES = 4000  # for each output; the solver's memory grows with the square
 METRIC_NAMES = {"rmse": "squared error", "rmsle": "squared log error"}
@@ -44,7 +45,8 @@ def compress(
 ) -> tuple[Model, Compression]:
     """Return the compressed model and its report. `Booster.compress` describes the arguments."""
     _check(model, tolerance, max_rules)
-    rows, sets = encode_rows(model, given), encode_eval_sets(model, eval_set)
+    rows = encode_rows(model, given)
+    sets = encode_eval_sets(model, eval_set)
     backend = choose_backend(rows.X, device, n_jobs)
     n_leaves = int((model.forest.nodes["left"] < 0).sum()) * model.forest.leaf_size  # a rule has only one output
     max_rules = MAX_RULES * model.forest.n_outputs if max_rules is None else max_rules
@@ -56,7 +58,8 @@ def compress(
             name, held = sets.popitem()
             with blaming(f"the eval_set {name}"):
                 validator = Validator(model, Sample.read(model, with_class_weights(model, held, backend), backend))
-            validation, folds = "eval_set", [whole._replace(validator=validator)]
+            validation = "eval_set"
+            folds = [whole._replace(validator=validator)]
         else:
             validation, others = make_folds(whole, rows._replace(X=given.X), n_jobs)
             folds = [whole, *others]
@@ -120,6 +123,7 @@ def _follow_path(folds: list[Fold], recipe: Recipe, tolerance: float, n_leaves: 
 
 
 def _warn(report: Compression, cap: int | None) -> None:
+    """Warn that compression missed the model's loss, and suggest what to change."""
     text = f"compress could not match the model's loss, and returns the best that it found. {report.summary}"
     if cap is not None:
         text += f" More than {cap:,} rules may do better: raise max_rules."

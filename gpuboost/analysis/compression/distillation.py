@@ -42,7 +42,8 @@ class Student:
     """
 
     def __init__(self, model: Model, whole: Sample, recipe: Recipe, seen_weight: float) -> None:
-        forest, backend = model.forest, whole.backend
+        forest = model.forest
+        backend = whole.backend
         self._sample = sample = whole.thinned(min(max(MAX_CELLS // (forest.n_trees + 1), MIN_ROWS), MAX_ROWS))
         self._intercept = forest.intercept
         self._table = sample.table(model)
@@ -108,8 +109,10 @@ class Student:
 
         The constant is a first round of its own, since a base_margin would replace a new intercept.
         """
-        n_outputs, boxes = len(self._lassos), self._boxes
-        constants, values = [], []
+        n_outputs = len(self._lassos)
+        boxes = self._boxes
+        constants = []
+        values = []
         members = [np.full((n_outputs, boxes.members.shape[1]), -1, np.int32)]  # the constants have no condition
         for lasso, pricer in zip(self._lassos, self._pricers, strict=True):
             constant, found = lasso.relaxed(self._recipe.relief * alpha)
@@ -153,6 +156,7 @@ class _Pricer:
         self._signs = signs[boxes[useful]]
 
     def __call__(self, residuals: Array, limit: float, count: int) -> Offer:
+        """Offer up to `count` nodes whose correlation with the residuals exceeds `limit`, the most promising first."""
         sums = self._rows.sums(residuals)[self._nodes]
         correlations = np.where(self._signs == 0, abs(sums), sums * self._signs)
         strong = np.flatnonzero(correlations > limit)

@@ -20,7 +20,8 @@ from gpuboost.training.holdout.units import find_units
 from gpuboost.training.plan import STOPPING_PARAMS
 
 MAX_FOLDS = 5
-ENOUGH_HELD_ROWS, MAX_HELD_ROWS = 6000, 50_000
+ENOUGH_HELD_ROWS = 6000
+MAX_HELD_ROWS = 50_000
 LIKE_SIZES = 0.7, 2.0  # the range of X's weight over that of the training rows in which X may be those rows
 LIKE_LOSSES = 0.03
 WEIGHED_ROWS = 20_000
@@ -37,7 +38,8 @@ class Fold(NamedTuple):
 
 def seen_weight(model: Model, sample: Sample) -> float:
     """Estimate the weight of the model's training rows: its last round's cover over these rows' mean Hessian."""
-    forest, params = model.forest, model.params
+    forest = model.forest
+    params = model.params
     sample = sample.thinned(WEIGHED_ROWS)
     margins = sample.margins(forest.rounds(0, max(forest.n_rounds - 1, 0)), sample.table(model))
     hessian = float(sum_lines((sample.derivatives(margins)[1] * sample.weights).reshape(-1), sample.backend))
@@ -53,7 +55,8 @@ def make_folds(whole: Fold, rows: EvalSet, n_jobs: int) -> tuple[str, list[Fold]
 
     `rows` has the user's own X, and the labels and weights of `whole.sample`.
     """
-    model, sample = whole.model, whole.sample
+    model = whole.model
+    sample = whole.sample
     fraction = min(1 / MAX_FOLDS, MAX_HELD_ROWS / len(sample))
     n_folds = min(math.ceil(ENOUGH_HELD_ROWS / (fraction * len(sample))), MAX_FOLDS)
     data = bin_rows(model, rows, sample.backend.name, n_jobs)

@@ -34,7 +34,8 @@ def with_class_weights(model: Model, rows: EvalSet, backend: Backend) -> EvalSet
     """Return encoded rows with the model's `class_weight` multiplied into their weights."""
     if (class_weight := model.params.get("class_weight")) is None:
         return rows
-    n_rows, classes = rows.X.n_rows, np.arange(model.params["num_class"] or 2)
+    n_rows = rows.X.n_rows
+    classes = np.arange(model.params["num_class"] or 2)
     targets = read_targets(n_rows, backend, rows.y, rows.weight)
     make_objective(model.params).check_labels(targets)
     codes = read_targets(n_rows, backend, rows.y).labels.astype(np.int64).clip(0, len(classes) - 1)
@@ -151,7 +152,9 @@ class Validator:
 
     def _losses(self, forest: Forest) -> Array:
         """Return each row's weighted loss, as a mean over the outputs."""
-        sample, metric, backend = self._sample, self._metric, self._sample.backend
+        sample = self._sample
+        metric = self._metric
+        backend = self._sample.backend
         values = metric.values(sample.margins(forest, self._table)[None], sample.targets, self._rows)
         losses = self._rows.losses(metric.loss, values, put_floats(metric.settings(), backend))[0] * self._factors
         return sum_lines(backend.xp.ascontiguousarray(losses.T), backend) / len(losses)

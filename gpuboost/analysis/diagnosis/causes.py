@@ -10,7 +10,9 @@ import numpy as np
 from gpuboost.analysis.diagnosis.replay import Replay, RoundBatch
 from gpuboost.analysis.diagnosis.search import LeafSearch, Variant
 
-DRAW, NO_SIGNAL, UNEXPLAINED = "colsample", "no_signal", "unexplained"
+DRAW = "colsample"
+NO_SIGNAL = "no_signal"
+UNEXPLAINED = "unexplained"
 # The controls that can refuse a split, in the order in which they are lifted together, and the values that lift them.
 LIFTS: dict[str, dict[str, Any]] = {
     "reg_lambda": {"reg_lambda": 0.0},
@@ -64,7 +66,8 @@ class Blame:
 
     def stops(self, batch: RoundBatch) -> Stops:
         """Blame a batch's leaves, and check that the replay gives its trees' stored covers and gains."""
-        forest, gamma = batch.forest, self.params.gamma
+        forest = batch.forest
+        gamma = self.params.gamma
         (nodes,), _ = self.search.place(batch, [self.real])
         leaves = np.flatnonzero(forest.nodes["left"] < 0)
         leaves_per_tree = (np.diff(forest.offsets) + 1) // 2

@@ -50,7 +50,10 @@ class Examination:
     def __init__(
         self, model: Model, data: Dataset, table: Table | None, plan: Plan, sets: dict[str, HeldRows], backend: Backend
     ) -> None:
-        self.model, self.data, self.plan, self.backend = model, data, plan, backend
+        self.model = model
+        self.data = data
+        self.plan = plan
+        self.backend = backend
         self.metric = self._choose_metric()
         self.curves: dict[str, dict[str, list[float]]] = {}
         rows = data.targets.rows
@@ -93,7 +96,8 @@ class Examination:
 
         `causes` counts the leaves that each control stopped.
         """
-        plan, intercept = self.plan, self.model.forest.intercept
+        plan = self.plan
+        intercept = self.model.forest.intercept
         further = self._trials_from_model()
         if not further.splits:
             if refit:
@@ -117,7 +121,8 @@ class Examination:
 
     def _trials_from_model(self) -> Trials:
         """Return trials that boost on from the model's margins, which act as their base margin."""
-        data, held = copy.copy(self.data), None
+        data = copy.copy(self.data)
+        held = None
         data.targets = from_margins(data.targets, self.margins)
         if self.held:
             _, rows, margins = self.held
@@ -128,7 +133,8 @@ class Examination:
         """Return a sentence on over-fitting if the validation set's last metric got worse again, and else nothing."""
         if self.held is None or not self.model.forest.n_rounds:
             return ""
-        name, metric = self.held.name, self.plan.metrics[-1]
+        name = self.held.name
+        metric = self.plan.metrics[-1]
         curve = self.curves[name][metric.name]
         losses = np.array(curve) * (-1 if metric.higher_is_better else 1)
         best = int(losses.argmin())
@@ -141,7 +147,8 @@ def _refit(judge: Judge, probed: Finding | None) -> tuple[Finding | None, dict[s
 
     `probed` is the finding of the quick trials that added rounds to the model.
     """
-    trials, loosened = judge.trials, judge.loosened
+    trials = judge.trials
+    loosened = judge.loosened
     outcomes = {name: trials.fit({name: value}) for name, value in loosened.items()}
     losses = {name: trials.sign * outcome.loss for name, outcome in ({UNCHANGED: judge.present} | outcomes).items()}
     refits = {name: Refit(loosened.get(name), loss) for name, loss in losses.items()}

@@ -28,7 +28,9 @@ from gpuboost.utils.grid import Grid
 from gpuboost.utils.jit import entry
 
 # About how much memory a tree takes while it is searched: for each row, each node, and each node's word of bins.
-ROW_BYTES, NODE_BYTES, WORD_BYTES = 52, 1024, 32
+ROW_BYTES = 52
+NODE_BYTES = 1024
+WORD_BYTES = 32
 BATCH_BYTES = 64 << 20
 CELLS_PER_BYTE = 64  # of `Backend.batch_cells`: a wider device needs more trees at once to be busy
 SHARD_ROWS = 4096
@@ -55,7 +57,9 @@ class Replay:
     """
 
     def __init__(self, model: Model, data: Dataset, table: Table | None, plan: Plan, backend: Backend) -> None:
-        self.model, self.data, self.backend = model, data, backend
+        self.model = model
+        self.data = data
+        self.backend = backend
         self.margins = starting_margins(data.targets, model.forest.intercept, backend, model.adds_intercept)
         self.columns = plan_columns(data, plan, self.margins, backend)
         self.vectors = VectorLeaves(data, plan, self.margins, backend) if plan.has_vector_leaves else None
@@ -72,7 +76,9 @@ class Replay:
 
     def batches(self) -> Iterator[RoundBatch]:
         """Yield the rounds in order, advancing `margins` as training did."""
-        forest, xp, n_outputs = self.model.forest, self.backend.xp, self.plan.n_outputs
+        forest = self.model.forest
+        xp = self.backend.xp
+        n_outputs = self.plan.n_outputs
         step = self._count_rounds()
         as_grown = forest_as_grown(self.model, self.data, self.columns.folded)
         shape = step * n_outputs, self.data.n_rows
@@ -89,7 +95,8 @@ class Replay:
 
     def _count_rounds(self) -> int:
         """Return how many rounds fit in one batch."""
-        columns, sparse = self.columns, self.columns.sparse
+        columns = self.columns
+        sparse = self.columns.sparse
         n_bytes = ROW_BYTES * self.data.n_rows + self.max_tree_nodes * (
             NODE_BYTES + WORD_BYTES * (len(columns.bins) // 8)
         )
@@ -121,7 +128,8 @@ class Replay:
     def _take_projections(self, forest: Forest, first_round: int, leaves: Array, grad_hess: Array) -> None:
         """`_take_gradients` for vector leaves."""
         assert self.vectors is not None
-        numbers, vectors = self.backend.put(forest.leaf_numbers), self.backend.put(forest.leaf_vectors)
+        numbers = self.backend.put(forest.leaf_numbers)
+        vectors = self.backend.put(forest.leaf_vectors)
         grid = Grid(*self.margins.shape, cost=1)
         for index in range(forest.n_rounds):
             self.vectors.go_to_round(first_round + index)
@@ -132,7 +140,9 @@ class Replay:
 
     def _group(self, forest: Forest, first_round: int, grad_hess: Array, grouped: GroupedRows) -> RoundBatch:
         """Choose the trees' fixed-point scales, repeat their row sampling, and sort the drawn rows by leaf."""
-        backend, xp, targets = self.backend, self.backend.xp, self.targets
+        backend = self.backend
+        xp = self.backend.xp
+        targets = self.targets
         n_nodes = len(forest.nodes)
         shard_rows = max(SHARD_ROWS, 8 * self.max_tree_nodes)
         n_shards = ceil_div(targets.n_rows, shard_rows)
@@ -146,7 +156,8 @@ class Replay:
         backend.each(leaf_rows.count_exponents, grid, sizes, grad_hess, targets.weights, exponents)
         scales = self._choose_scales(to_host(exponents.sum(axis=1)), first_round)
 
-        counts, sums = xp.zeros((n_shards, n_nodes), np.int64), xp.zeros((n_shards, n_nodes, 2), np.int64)
+        counts = xp.zeros((n_shards, n_nodes), np.int64)
+        sums = xp.zeros((n_shards, n_nodes, 2), np.int64)
         backend.each(
             leaf_rows.count_drawn_rows,
             grid,
@@ -184,6 +195,7 @@ def scale_params(scales: np.ndarray, tree_params: np.ndarray, first_round: int, 
 
 @entry
 def _write_scales(exponents: np.ndarray, scaled_params: np.ndarray, tree_params: np.ndarray) -> None:
+    """Set each tree's fixed-point scales from its histograms of exponents, as the grower did."""
     for tree in range(len(scaled_params)):
         for channel in range(2):
             counts, lowest, highest = exponents[tree, channel], NOT_FINITE, 0

@@ -9,7 +9,8 @@ from gpuboost.analysis.diagnosis.causes import DRAW, NO_SIGNAL, UNEXPLAINED
 from gpuboost.analysis.diagnosis.verdict import ROUNDS, SILENT, Finding
 from gpuboost.analysis.display import Displayed, Listing
 
-TRAIN, UNCHANGED = "train", "unchanged"
+TRAIN = "train"
+UNCHANGED = "unchanged"
 REASONS = (
     *("max_depth", "max_leaves", "gamma", "reg_lambda", "reg_alpha", "min_child_weight", "min_samples_leaf"),
     *("constraint", NO_SIGNAL),
@@ -87,6 +88,7 @@ class Diagnosis(Displayed):
     n_foreign_trees: int = 0
 
     def _parts(self) -> list[str | Listing]:
+        """Return the verdict and its tables, for display."""
         parts: list[str | Listing] = [self.verdict]
         if n_leaves := sum(self.causes.values()):
             stops = [(name, count, f"{count / n_leaves:.1%}") for name, count in self.causes.items()]

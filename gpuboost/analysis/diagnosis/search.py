@@ -98,7 +98,8 @@ class LeafSearch:
         nodes : TREE_NODE array of shape (n_variants, n_nodes)
         scaled_params : SCALED_PARAMS array of shape (n_variants, n_trees)
         """
-        forest, n_outputs = batch.forest, self.replay.plan.n_outputs
+        forest = batch.forest
+        n_outputs = self.replay.plan.n_outputs
         stored = forest.nodes
         shapes = np.zeros(len(forest.nodes), SHAPE)
         shapes["left"] = np.where(stored["left"] < 0, -1, stored["left"] + forest.offsets[forest.tree_of_node])
@@ -134,7 +135,8 @@ class LeafSearch:
 
     def _describe_search(self, batch: RoundBatch, chosen: np.ndarray, variants: Sequence[Variant]) -> Search:
         """Gather the kernels' inputs. `_with_scores` adds the room for their results."""
-        forest, replay = batch.forest, self.replay
+        forest = batch.forest
+        replay = self.replay
         nodes, scaled_params = self.place(batch, variants)
         tree_params = np.concatenate([variant.tree_params for variant in variants])
         trees = replay.plan.n_outputs, batch.first_round, forest.n_rounds

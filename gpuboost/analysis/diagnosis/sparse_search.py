@@ -62,7 +62,8 @@ def _list_filled_bins(batch: RoundBatch, slots: Array, entries: Entries) -> Iter
         if not len(kept):
             continue
         kept = kept[xp.argsort(entry_slots[kept], kind="stable")]  # which keeps columns and bins in order
-        trees, in_block = kept // len(block.indices), kept % len(block.indices)
+        trees = kept // len(block.indices)
+        in_block = kept % len(block.indices)
         histograms = entry_slots[kept].astype(np.int64) * len(columns) + (first + block.owners()[in_block])
         keys = histograms * MAX_BINS + block.values[in_block]
         places = batch.grouped.places[trees, block.indices[in_block]]

@@ -40,7 +40,9 @@ class Trials:
     """Fits variants of a plan on fixed splits of the rows, and compares them by one metric."""
 
     def __init__(self, splits: Sequence[Split], plan: Plan, metric: Metric, backend: Backend) -> None:
-        self.splits, self.metric, self.backend = splits, metric, backend
+        self.splits = splits
+        self.metric = metric
+        self.backend = backend
         self.plan = dataclasses.replace(plan, metrics=[metric])
         self.sign = -1 if metric.higher_is_better else 1  # turns the metric into a loss
         self.scorers = [metric.bind(held.targets, backend) for _, held in splits]
@@ -62,7 +64,8 @@ class Trials:
 
         With `patience`, they stop early and are scored at the best round. A fit that diverges has an infinite loss.
         """
-        plan, backend = self.plan.changed(**changes), self.backend
+        plan = self.plan.changed(**changes)
+        backend = self.backend
         history = History(0, self.metric.higher_is_better, patience)
         runs = [BoostingRun(kept, plan, {HELD_OUT: held} if patience else {}, backend) for kept, held in self.splits]
         margins = []

@@ -11,7 +11,8 @@ ROUNDS = "n_estimators"
 MIN_LEAVES = 0.05  # a control that stopped a smaller fraction of the leaves is not tried
 SILENT = ("monotone_constraints", "interaction_constraints", "max_delta_step")  # they can bind and yet stop no leaf
 SOFTENED = ("reg_lambda", "min_child_weight")  # at 0, a row with no Hessian could take any step
-PROBE_RATE, PROBE_PATIENCE = 0.3, 4
+PROBE_RATE = 0.3
+PROBE_PATIENCE = 4
 MIN_PROBE_ROUNDS, MAX_PROBE_ROUNDS = 10, 40
 MIN_MISSING, NOTABLE_MISSING = 0.05, 0.01  # of the fall in loss that is within reach
 MIN_OF_REST = 0.1  # of the present loss: on an easy task that is little of the whole fall, yet users want it
@@ -65,7 +66,8 @@ def loosened_values(params: Params, defaults: Params) -> dict[str, Any]:
     for lift in LIFTS.values():
         values |= lift
     for name in SOFTENED:
-        current, default = getattr(params, name), getattr(defaults, name)
+        current = getattr(params, name)
+        default = getattr(defaults, name)
         if current > default > 0:
             values[name] = default
         else:
@@ -108,7 +110,8 @@ class Judge(NamedTuple):
 
         A fall that only undoes the model's over-fitting does not count.
         """
-        trials, reach = self.trials, self.constant_loss - outcome.loss
+        trials = self.trials
+        reach = self.constant_loss - outcome.loss
         fall = min(self.present.loss, self.constant_loss, self.min_loss) - outcome.loss
         if not (fall > 0 and fall > NOTABLE_MISSING * reach):
             return None
@@ -133,7 +136,8 @@ class Judge(NamedTuple):
         for name in reversed(names.copy()):
             rest = [other for other in names if other != name]
             if rest and (finding := self._add_rounds(rest)) and finding.is_clear and finding.fall > min_fall:
-                names, joint = rest, finding
+                names = rest
+                joint = finding
         return joint._replace(others=tuple(names[1:]))
 
     def _add_rounds(self, names: list[str]) -> Finding | None:

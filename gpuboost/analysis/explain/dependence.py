@@ -137,11 +137,13 @@ def _average(
 
     From one point to the next, only the rounds with a split between the two are walked again, if that is cheaper.
     """
-    xp, objective = backend.xp, model.objective
+    xp = backend.xp
+    objective = model.objective
     forest, used = model.forest.narrowed(*features)
     points = list(itertools.product(*axes))
     places = np.searchsorted(used, features).tolist()
-    intercept, n_outputs = backend.put(forest.intercept), forest.n_outputs
+    intercept = backend.put(forest.intercept)
+    n_outputs = forest.n_outputs
     changes = _changing_rounds(forest, places, axes)
     totals = xp.zeros((len(points), n_outputs), np.float64)
     for _, block in table.blocks(backend, extra=16 * (len(used) + 2 * n_outputs)):
@@ -174,7 +176,8 @@ def _changing_rounds(forest: Forest, features: list[int], axes: list[np.ndarray]
     changes = np.zeros((indices.shape[1], forest.n_rounds), bool)
     for feature, axis, index in zip(features, axes, indices, strict=True):
         is_on_feature = (forest.nodes["feature"] == feature) & (forest.nodes["left"] >= 0)
-        splits, rounds = forest.nodes[is_on_feature], forest.tree_of_node[is_on_feature] // forest.trees_per_round
+        splits = forest.nodes[is_on_feature]
+        rounds = forest.tree_of_node[is_on_feature] // forest.trees_per_round
         for point in np.flatnonzero(np.diff(index)) + 1:
             low, high = np.sort(axis[index[point - 1 : point + 1]])
             is_between = (low < splits["threshold"]) & (splits["threshold"] <= high)

@@ -63,7 +63,8 @@ def _output_keys(model: Model) -> list[str]:
 
 def _readable_rows(table: Table) -> np.ndarray:
     """Return a dense copy of the rows on the host: float64, or objects if any column holds categories or times."""
-    schema, features = table.schema, np.arange(table.values.shape[1])
+    schema = table.schema
+    features = np.arange(table.values.shape[1])
     with device_of(table.location):
         numbers = to_host(take_columns(table.values, beside(features, table.location))).astype(np.float64)
     text_features = [

@@ -23,7 +23,8 @@ Kind = Literal["values", "interactions", "path"]
 
 GROUP_NODES = 1 << 17  # bounds a program's table, at 48 bytes for each node and point
 KEPT_NODES = 1 << 20  # a larger model makes its tables anew for each block of rows
-TILE_ROWS, VECTOR_ROWS = 64, 8
+TILE_ROWS = 64
+VECTOR_ROWS = 8
 
 
 def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_margins: Array | None) -> Array:
@@ -109,7 +110,8 @@ class _Plan:
         self.term_bound = 0.0
         for first, stop in itertools.pairwise([*firsts, forest.n_trees]):
             group = narrow.trees(first, stop, forest.intercept)
-            traversal, roots = plan_traversal(group, first), group.offsets[:-1]
+            traversal = plan_traversal(group, first)
+            roots = group.offsets[:-1]
             np.add.at(self.means, np.arange(first, stop) % n_outputs, traversal.edges["mean"][roots])
             largest = np.maximum.reduceat(np.abs(traversal.edges["mean"]), roots)
             self.term_bound += math.fsum(largest * np.maximum.reduceat(traversal.edges["depth"], roots))
@@ -152,7 +154,8 @@ def _path_tables(edges: np.ndarray, backend: Backend) -> Iterator[tuple[Array, n
 
     Only that path has a product, of 1.
     """
-    table, indices = np.zeros((len(edges), TURNS, 1, 2)), np.arange(len(edges))
+    table = np.zeros((len(edges), TURNS, 1, 2))
+    indices = np.arange(len(edges))
     table[indices, edges["side"], 0, 0] = 1
     table[indices, edges["side"], 0, 1] = edges["mean"] - edges["mean"][edges["parent"]]
     yield backend.put(table), np.ones(1)

@@ -68,7 +68,8 @@ class VectorPlan:
         return self._path_groups(backend) if kind == "path" else self._exact_groups(kind == "interactions", backend)
 
     def _put_edges(self, earlier: np.ndarray, backend: Backend) -> Edges:
-        splits, packed = self.forest.nodes[self.parents], pack(self.forest, np.dtype(np.float64))
+        splits = self.forest.nodes[self.parents]
+        packed = pack(self.forest, np.dtype(np.float64))
         set_starts = np.full(len(splits), -1)
         if self.forest.sets:
             set_starts = np.where(splits["set"] >= 0, packed.set_starts[self.parents], -1)
@@ -88,8 +89,10 @@ class VectorPlan:
 
     def _exact_groups(self, with_interactions: bool, backend: Backend) -> Iterator[Group]:
         """Exact values have a term for each leaf and feature on its path, and interactions one for each pair too."""
-        earlier, features = self._find_earlier_edges(), self.edges["parent_feature"]
-        edges, vectors = self._put_edges(earlier, backend), backend.put(self.vectors)
+        earlier = self._find_earlier_edges()
+        features = self.edges["parent_feature"]
+        edges = self._put_edges(earlier, backend)
+        vectors = backend.put(self.vectors)
         all_links = self.edges["n_features"][self.leaves].astype(np.int64)
         all_terms = all_links * (all_links + 1) // 2 if with_interactions else all_links
         numbers = np.flatnonzero(all_terms)
@@ -114,7 +117,8 @@ class VectorPlan:
 
     def _find_earlier_edges(self) -> np.ndarray:
         """Return for each edge the nearest one above it on the same feature, or -1."""
-        features, earlier = self.edges["parent_feature"], np.full(len(self.edges), -1, np.int32)
+        features = self.edges["parent_feature"]
+        earlier = np.full(len(self.edges), -1, np.int32)
         for above in self._climb(self.parents):
             is_found = (earlier < 0) & (above >= 0) & (features[above] == features)
             earlier[is_found] = above[is_found]
@@ -137,9 +141,14 @@ def _sort_terms(places: np.ndarray, vectors: np.ndarray, backend: Backend) -> Ce
 
 def add_group(tiles: Array, group: Group, sums: Array, backend: Backend) -> None:
     """Add a group's terms to `sums`. The arrays are as in `Backend.add_shap`."""
-    xp, paths, cells = backend.xp, group.paths, group.cells
+    xp = backend.xp
+    paths = group.paths
+    cells = group.cells
     _, n_features, lanes = tiles.shape
-    n_lines, n_terms, n_cells, n_outputs = len(group.chosen), len(cells.lines), len(cells.places), sums.shape[1]
+    n_lines = len(group.chosen)
+    n_terms = len(cells.lines)
+    n_cells = len(cells.places)
+    n_outputs = sums.shape[1]
     step = max(backend.chunk_values // (n_terms * lanes), 1)
     for start in range(0, len(tiles), step):
         chunk = tiles[start : start + step]
@@ -147,7 +156,8 @@ def add_group(tiles: Array, group: Group, sums: Array, backend: Backend) -> None
         grid = Grid(len(chunk), n_lines, cost=lanes, team_steps=lanes)
         backend.each(follow_edge, grid, chunk, n_features, lanes, group.edges, group.chosen, n_lines, meets)
         if paths is not None:
-            n_leaves, n_points = len(paths.link_starts) - 1, len(group.quadrature) // 2
+            n_leaves = len(paths.link_starts) - 1
+            n_points = len(group.quadrature) // 2
             weights, products = (xp.empty((len(chunk), count, lanes), np.float64) for count in (n_terms, n_leaves))
             grid = Grid(len(chunk), n_leaves, cost=lanes * n_points * n_terms // n_leaves, team_steps=lanes)
             arguments = meets, n_lines, lanes, paths, n_leaves, group.quadrature, n_points, products, weights

@@ -32,15 +32,20 @@ class ActiveSet:
         """Add columns, by their rows of the Gram matrix and the sign that each may take, or 0 for either."""
         old = len(self.values)
         self._gram = np.pad(self._gram, (0, len(lines)))
-        self._gram[old:], self._gram[:, old:] = lines, lines.T
-        self.values, self._signs = np.pad(self.values, (0, len(lines))), np.pad(self._signs, (0, len(lines)))
+        self._gram[old:] = lines
+        self._gram[:, old:] = lines.T
+        self.values = np.pad(self.values, (0, len(lines)))
+        self._signs = np.pad(self._signs, (0, len(lines)))
         self._allowed = np.concatenate([self._allowed, allowed])
 
     def drop_inactive(self) -> np.ndarray:
         """Forget the inactive columns, and return the former indices of those that stay."""
-        kept, self._active = self._active, np.arange(len(self._active))
+        kept = self._active
+        self._active = np.arange(len(self._active))
         self._gram = self._gram[np.ix_(kept, kept)]
-        self.values, self._signs, self._allowed = self.values[kept], self._signs[kept], self._allowed[kept]
+        self.values = self.values[kept]
+        self._signs = self._signs[kept]
+        self._allowed = self._allowed[kept]
         return kept
 
     def solve(self, correlations: np.ndarray, alpha: float, slack: float) -> None:
@@ -68,7 +73,8 @@ class ActiveSet:
         `excess` is each active column's correlation less its signed penalty: minus half the objective's gradient.
         """
         while len(active := self._active):
-            step, values = self._factor.solve(excess), self.values[active]
+            step = self._factor.solve(excess)
+            values = self.values[active]
             shrinking = np.flatnonzero(step * self._signs[active] < 0)
             reaches = -values[shrinking] / step[shrinking]
             fraction = reaches.min(initial=1.0)
@@ -97,7 +103,8 @@ class ActiveSet:
         wanted = np.flatnonzero(is_wanted)
         signs = np.sign(correlations[wanted])
         chosen: list[int] = []
-        excess, lengths = abs(correlations[wanted]) - limit, np.sqrt(sizes[wanted])
+        excess = abs(correlations[wanted]) - limit
+        lengths = np.sqrt(sizes[wanted])
         while len(chosen) < min(BATCH, len(wanted)):
             best = (excess / lengths).argmax()
             if not excess[best] > 0:

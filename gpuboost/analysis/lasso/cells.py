@@ -91,12 +91,14 @@ class Cells:
 
     def mark(self, rules: list[CellRule]) -> Array:
         """Return whether each rule holds for each row: bools of shape (n_rules, n_rows), on the device."""
-        put, n_rows = self.backend.put, len(self.weights)
+        put = self.backend.put
+        n_rows = len(self.weights)
         inside = self.backend.xp.ones((len(rules), n_rows), np.uint8)
         grid = Grid(len(rules), ceil_div(n_rows, SPAN_ROWS), cost=SPAN_ROWS)
         for place in range(max(map(len, rules))):
             features, masks = zip(*(rule[place] if place < len(rule) else ALWAYS for rule in rules), strict=True)
-            starts, passes = np.cumsum([0, *map(len, masks)]), np.frombuffer(bytearray().join(masks), np.uint8)
+            starts = np.cumsum([0, *map(len, masks)])
+            passes = np.frombuffer(bytearray().join(masks), np.uint8)
             tables = map(put, (np.array(features) % len(self.sizes), starts, passes))
             self.backend.each(narrow_rule, grid, *tables, self.index, n_rows, inside)
         return inside.view(bool)

@@ -14,7 +14,8 @@ class Cholesky:
 
     def append(self, lines: np.ndarray, min_pivots: np.ndarray) -> None:
         """Add the matrix's next rows, of shape (n_new, size + n_new). The array is overwritten."""
-        old, self.size = self.size, lines.shape[1]
+        old = self.size
+        self.size = lines.shape[1]
         if self.size > len(self._upper):
             self._upper = np.pad(self._upper[:old, :old], (0, self.size * 5 // 4 + 8 - old))
         _append(self._upper, old, lines, min_pivots)

@@ -41,7 +41,8 @@ class NodeRows:
 
     def mark(self, nodes: list[int]) -> Array:
         """Return whether each row reaches each of some nodes: bools of shape (len(nodes), n_rows)."""
-        put, dtype = self.backend.put, self._leaves.dtype
+        put = self.backend.put
+        dtype = self._leaves.dtype
         firsts, counts = (put(values[nodes, None].astype(dtype)) for values in (self._firsts, self._counts))
         return self._leaves[put(self._trees[nodes])] - firsts < counts  # what lies before the span wraps around
 
@@ -68,15 +69,19 @@ def fill_covers(forest: Forest, table: Table, hessians: Array, backend: Backend)
     `hessians` is float64 of shape (n_outputs, n_rows) on the device. A node that no row reaches has a cover of 0.
     A tree's splits share its gain evenly, because the order of a rule's conditions means nothing.
     """
-    covers, values, n_outputs = forest.nodes["cover"], forest.nodes["value"], forest.n_outputs
+    covers = forest.nodes["cover"]
+    values = forest.nodes["value"]
+    n_outputs = forest.n_outputs
     step = GROUP_TREES * n_outputs
     for first in range(0, forest.n_trees, step):
         group = forest.trees(first, min(first + step, forest.n_trees), forest.intercept)
-        rows, outputs = NodeRows(group, table, backend), group.tree_of_node % n_outputs
+        rows = NodeRows(group, table, backend)
+        outputs = group.tree_of_node % n_outputs
         for output in range(n_outputs):
             nodes = np.flatnonzero(outputs == output)
             covers[forest.offsets[first] + nodes] = rows.sums(hessians[output])[nodes]
-    gains, trees = np.zeros(len(values)), forest.tree_of_node
+    gains = np.zeros(len(values))
+    trees = forest.tree_of_node
     for splits, lefts in reversed(list(split_levels(forest))):
         fractions = covers[lefts + 1] / np.where(covers[splits] > 0, covers[splits], 1)
         steps = values[lefts + 1] - values[lefts]
@@ -89,7 +94,8 @@ def fill_covers(forest: Forest, table: Table, hessians: Array, backend: Backend)
 def _leaf_spans(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
     """Return each node's first leaf within its tree, and its number of leaves."""
     levels = list(split_levels(forest))
-    firsts, counts = np.zeros(len(forest.nodes), np.int64), np.ones(len(forest.nodes), np.int64)
+    firsts = np.zeros(len(forest.nodes), np.int64)
+    counts = np.ones(len(forest.nodes), np.int64)
     for splits, lefts in reversed(levels):
         counts[splits] = counts[lefts] + counts[lefts + 1]
     for splits, lefts in levels:

@@ -51,7 +51,9 @@ class Pricing:
     """
 
     def __init__(self, cells: Cells, depth: int, lasso: Lasso) -> None:
-        self.cells, self.depth, self.lasso = cells, depth, lasso
+        self.cells = cells
+        self.depth = depth
+        self.lasso = lasso
         self.families, self.jobs = plan_jobs(cells, depth)
         self.sizes = (
             np.array([family.n_lines for family in self.families])[self.jobs[:, 0]] * cells.sizes[self.jobs[:, 1]]
@@ -76,6 +78,7 @@ class Pricing:
         self.rng = np.random.default_rng(0)
 
     def __call__(self, residuals: Array, limit: float, n_wanted: int) -> Offer:
+        """Offer up to `n_wanted` rules whose correlation with the residuals exceeds `limit`."""
         numbers, unit = to_fixed_point(residuals, self.cells.backend)
         candidates, largest = self._scan_pairs(numbers, limit / unit, n_wanted)
         if not self.is_exact:
@@ -112,7 +115,8 @@ class Pricing:
 
     def _scan_neighbours(self, numbers: Array, limit: float, n_wanted: int) -> list[Candidate]:
         """Add or replace one condition in the rules held, until enough results clearly exceed the limit."""
-        cells, features = self.cells, self._local
+        cells = self.cells
+        features = self._local
         candidates: list[Candidate] = []
         seen: set[CellRule] = {()}
         order = self.rng.permutation(len(self.lasso.rules))
@@ -162,7 +166,8 @@ class Pricing:
         owners = job_of_line[lines[order]]
         order = order[np.arange(len(order)) - np.searchsorted(owners, owners) < quota]
         order = order[np.argsort(-correlations[sides[order], lines[order]], kind="stable")[:n_wanted]]
-        sides, lines = sides[order], lines[order]
+        sides = sides[order]
+        lines = lines[order]
         chosen = jobs[job_of_line[lines]]
         places = lines - chosen["first_line"]
         inside, last = (_read_lines(self.cells, tables, chosen, line) for line in (places, chosen["n_lines"] - 1))
@@ -201,11 +206,13 @@ def _lay_out(
 ) -> np.ndarray:
     """Return a JOB record for each family in `index` and its feature, with their tables end to end."""
     jobs = np.zeros(len(index), JOB)
-    jobs["family"], jobs["feature"] = index, features
+    jobs["family"] = index
+    jobs["feature"] = features
     jobs["n_lines"], jobs["has_subsets"] = np.array([(family.n_lines, family.has_subsets) for family in families])[
         index
     ].T
-    jobs["n_cells"], jobs["is_ordered"] = cells.sizes[features], cells.is_ordered[features]
+    jobs["n_cells"] = cells.sizes[features]
+    jobs["is_ordered"] = cells.is_ordered[features]
     jobs["start"][1:] = (jobs["n_lines"] * jobs["n_cells"]).cumsum()[:-1]
     jobs["first_line"][1:] = jobs["n_lines"].cumsum()[:-1]
     return jobs
@@ -215,7 +222,9 @@ def _run(
     cells: Cells, families: Sequence[StemFamily | RuleStem], jobs: np.ndarray, job_of_line: np.ndarray, numbers: Array
 ) -> tuple[Array, np.ndarray]:
     """Return the jobs' tables, on the device, and the best correlations: float64 of shape (2 sides, n_lines)."""
-    backend, n_rows, n_lines = cells.backend, len(numbers), len(job_of_line)
+    backend = cells.backend
+    n_rows = len(numbers)
+    n_lines = len(job_of_line)
     size = int((jobs["n_lines"] * jobs["n_cells"]).sum())
     placed = backend.put(jobs.view(np.int64))
     rows = lines_of_rows(cells, families)

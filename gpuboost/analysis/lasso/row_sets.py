@@ -10,7 +10,8 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.utils.arrays import Array, ceil_div, to_host
 from gpuboost.utils.grid import Grid
 
-WEIGHT_DIGITS, WEIGHT_OCTAVES = 4, 24  # in binary
+WEIGHT_DIGITS = 4  # in binary
+WEIGHT_OCTAVES = 24
 
 
 def to_fixed_point(values: Array, backend: Backend) -> tuple[Array, float]:
@@ -45,7 +46,8 @@ class RowSets:
         self.n_words = int(n_words.sum())
         self._unit = math.ldexp(1, lowest - WEIGHT_DIGITS)
         self.total_weight = int(rounded.sum()) * self._unit
-        self._places, self._rows = backend.put(places), backend.put(rows)
+        self._places = backend.put(places)
+        self._rows = backend.put(rows)
         self._word_weights = backend.put(levels.repeat(n_words).astype(np.uint32))
         self.bits = backend.xp.empty((0, self.n_words), np.int64)
 

@@ -41,7 +41,8 @@ class Lasso:
     """
 
     def __init__(self, targets: Array, weights: Array | None, mark: Mark, backend: Backend) -> None:
-        self.backend, self._mark = backend, mark
+        self.backend = backend
+        self._mark = mark
         self._weights = backend.xp.ones(len(targets)) if weights is None else weights.astype(np.float64)
         self._total_weight = self._sum(self._weights)
         self._mean = self._sum(self._weights * targets) / self._total_weight
@@ -87,9 +88,11 @@ class Lasso:
 
         Returns the duality gap: how far the objective can be above the optimum.
         """
-        bound, last = 0.0, math.inf
+        bound = 0.0
+        last = math.inf
         for rounds_left in range(max_rounds, -1, -1):
-            offer, objective = self.ask(price, alpha), self.objective(alpha)
+            offer = self.ask(price, alpha)
+            objective = self.objective(alpha)
             bound = max(bound, self.lower_bound(alpha, offer.max_correlation))
             if objective - bound <= tolerance * objective or objective >= last * (1 - MIN_PROGRESS):
                 break
@@ -111,7 +114,8 @@ class Lasso:
         self._add(offer)
         self._solver.solve(self._sets.sums(self._weights * self.residuals), alpha, slack)
         kept = self._solver.drop_inactive()
-        self.rules, self._sizes = [self.rules[index] for index in kept], self._sizes[kept]
+        self.rules = [self.rules[index] for index in kept]
+        self._sizes = self._sizes[kept]
         self._sets.bits = self._sets.bits[self.backend.put(kept)]
         self.intercept, self.residuals = self._fit_intercept(self.values)
 
@@ -127,7 +131,8 @@ class Lasso:
         new = [rule for rule in signs if rule not in held]
         if not new:
             return
-        first, sets = len(self.rules), self._sets
+        first = len(self.rules)
+        sets = self._sets
         step = MARKED_CELLS // len(self._targets) + 1
         parts = [sets.pack(self._mark(new[start : start + step])) for start in range(0, len(new), step)]
         sets.bits = self.backend.xp.concatenate([sets.bits, *parts])

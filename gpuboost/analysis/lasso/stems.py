@@ -81,7 +81,8 @@ def _families_of(cells: Cells, feature: int) -> list[StemFamily]:
         if cells.has_missing[feature]:
             return [missing_first, StemFamily(feature, np.roll(lines, 1))]
         return [missing_first]
-    n_filled, widest = int(cells.n_filled[feature]), int(cells.sizes[~cells.is_ordered].max()) - 1
+    n_filled = int(cells.n_filled[feature])
+    widest = int(cells.sizes[~cells.is_ordered].max()) - 1
     if n_filled > FEW_CATEGORIES and (widest << n_filled) > MAX_SUBSET_CELLS:
         return [StemFamily(feature, lines % SEED_LINES, is_exact=False)]
     return [

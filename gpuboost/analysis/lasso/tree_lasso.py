@@ -30,19 +30,23 @@ class TreeLasso:
     """The lasso over all boxes of at most `depth` conditions on the cells. Use it inside `backend.active()`."""
 
     def __init__(self, cells: Cells, depth: int, tolerance: float, max_rounds: int) -> None:
-        self.cells, self.tolerance, self.max_rounds = cells, tolerance, max_rounds
+        self.cells = cells
+        self.tolerance = tolerance
+        self.max_rounds = max_rounds
         self.lasso = Lasso(
             cells.backend.put(cells.targets), cells.backend.put(cells.weights), cells.mark, cells.backend
         )
         self.pricing = Pricing(cells, depth, self.lasso)
-        self.mean, self.constant_error = self.lasso.intercept, self.lasso.squared_error
+        self.mean = self.lasso.intercept
+        self.constant_error = self.lasso.squared_error
 
     def has_converged(self, solution: Solution) -> bool:
         return solution.gap <= self.tolerance * max(solution.objective, NEGLIGIBLE * self.constant_error)
 
     def penalised(self, alpha: float, tolerance: float | None = None) -> Solution:
         """Minimise the squared error plus `alpha` times the total |weight|, starting from the last solution."""
-        lasso, gap = self.lasso, 0.0
+        lasso = self.lasso
+        gap = 0.0
         if self.constant_error:
             gap = lasso.solve(alpha, self.pricing, tolerance or self.tolerance, self.max_rounds)
         objective = lasso.objective(alpha) + self.cells.merged_error
@@ -70,7 +74,8 @@ class TreeLasso:
             slope = np.sum(np.sign(found.values) * (self.lasso.relaxed(alpha)[1] - found.values)) / alpha
             step = (total - limit) / slope if slope > 0 else -alpha
             if step * direction < 0:
-                stride, direction = stride**0.7, -direction
+                stride = stride**0.7
+                direction = -direction
             alpha = float(np.clip(alpha + step, alpha / stride, alpha * stride))
             nearness = min(ROUGH, (total / limit - 1) ** 2, best.gap / found.objective / 4)
             tolerance = max(nearness, self.tolerance / 4 * best.objective / found.objective)

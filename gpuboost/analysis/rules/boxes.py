@@ -56,7 +56,8 @@ class Boxes:
         inside = offsets[trees]
         for step, column in enumerate(self.members.T):
             boxes = np.flatnonzero(column >= 0)
-            splits, conditions = inside[boxes], self.conditions[column[boxes]]
+            splits = inside[boxes]
+            conditions = self.conditions[column[boxes]]
             for name in ("feature", "set", "threshold"):
                 nodes[name][splits] = conditions[name]
             nodes["left"][splits] = 2 * step + 1
@@ -68,10 +69,12 @@ class Boxes:
 
 def take_trees(forest: Forest, trees: np.ndarray | slice, n_outputs: int) -> Forest:
     """Return a forest of some trees, which add to `n_outputs` outputs, with an intercept of 0."""
-    starts, sizes = forest.offsets[:-1][trees], np.diff(forest.offsets)[trees]
+    starts = forest.offsets[:-1][trees]
+    sizes = np.diff(forest.offsets)[trees]
     offsets = np.append(0, np.cumsum(sizes))
     taken = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
-    nodes, vectors = forest.nodes.take(taken), forest.leaf_vectors
+    nodes = forest.nodes.take(taken)
+    vectors = forest.leaf_vectors
     if vectors is not None:
         vectors = vectors[forest.leaf_numbers[taken[nodes["left"] < 0]]]
     return Forest(nodes, offsets, np.zeros(n_outputs), pool_sets(nodes, forest.sets.__getitem__), leaf_vectors=vectors)

@@ -17,7 +17,8 @@ from gpuboost.utils.rounding import is_edge, nearest_singles, nominal
 NEAR = 1e-3  # a shortened threshold moves at most this fraction of the way to the feature's next one
 SECOND = 1e6
 COARSE_TIME = 2**23 * SECOND  # beyond it, a float32 step is about a second or more
-BRIEF_CATEGORIES, MISSING_MARK = 8, "*"
+BRIEF_CATEGORIES = 8
+MISSING_MARK = "*"
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Condition:
 
     def describe(self, is_brief: bool = False) -> str:
         """Return the condition as text. The brief form, for tables, lists few categories and marks missing values."""
-        name, max_listed = self.feature, BRIEF_CATEGORIES if is_brief else None
+        name = self.feature
+        max_listed = BRIEF_CATEGORIES if is_brief else None
         if self.high == -math.inf or self.categories == ():
             return f"{name} is missing" if self.missing else f"{name} has no possible value"
         if self.low == -math.inf or (self.categories and not self._others):
@@ -85,7 +87,9 @@ class ConditionReader:
     """Turns the boxes that `node_boxes` makes into one `Condition` for each feature, and caches those."""
 
     def __init__(self, boxes: Boxes, schema: Schema) -> None:
-        self.boxes, self.names, self.schema = boxes, schema.shown_names, schema
+        self.boxes = boxes
+        self.names = schema.shown_names
+        self.schema = schema
         self.features = boxes.conditions["feature"].tolist()
         self.known: dict[tuple[int, ...], Condition] = {}
         self.shortened = _shorten_thresholds(boxes.conditions).tolist()
@@ -97,6 +101,7 @@ class ConditionReader:
         return tuple(self.known.get(group) or self.known.setdefault(group, self._make(group)) for group in groups)
 
     def _make(self, indices: tuple[int, ...]) -> Condition:
+        """Build one `Condition` from a feature's conditions in `boxes`: its bounds, or its set of categories."""
         sides = self.boxes.conditions[list(indices)].tolist()
         feature, chosen, _, _, missing = sides[0]
         if (categories := self.schema.categories[feature]) is None:

@@ -9,7 +9,8 @@ from gpuboost.utils.arrays import (
     ceil_div,
 )  # On the way down, a condition is a code: the index of its cut, shifted left past two flags. -1 is no condition.
 
-RIGHT, MISSING = 2, 1
+RIGHT = 2
+MISSING = 1
 FLAG_BITS = 2
 NO_CUT = np.iinfo(np.int32).max
 
@@ -26,7 +27,8 @@ def node_boxes(forest: Forest, categories: Categories, *, with_missing: bool = T
     row_in_level = np.empty(len(forest.nodes), np.int64)
     row_in_level[forest.offsets[:-1]] = np.arange(forest.n_trees)
     for splits, lefts in split_levels(forest):
-        children, parents = np.concatenate([lefts, lefts + 1]), np.tile(splits, 2)
+        children = np.concatenate([lefts, lefts + 1])
+        parents = np.tile(splits, 2)
         is_right = np.repeat([False, True], len(splits))
         takes_missing = (forest.nodes["default_left"][parents] != is_right) | (not with_missing)
         codes = cuts.narrow(codes[row_in_level[parents]], cuts.of_node[parents], is_right, takes_missing)
@@ -50,7 +52,8 @@ class _Cuts:
         values, value_indices = np.unique(np.append(nodes["threshold"][numeric], -np.inf), return_inverse=True)
         starts = nodes["feature"][numeric].astype(np.int64) * len(values)
         keys, index = np.unique(np.concatenate([starts + value_indices[:-1], starts]), return_inverse=True)
-        self.features, self.thresholds = (keys // len(values)).astype(np.int32), values[keys % len(values)]
+        self.features = (keys // len(values)).astype(np.int32)
+        self.thresholds = values[keys % len(values)]
         self.floors = np.searchsorted(self.features, self.features)
         self.sets: dict[tuple[int, int], int] = {}  # a feature and the bits of some categories, to their cut
         self.of_node = np.full(len(nodes), -1)
@@ -121,7 +124,8 @@ class _Cuts:
         conditions["feature"] = np.append(self.features, [feature for feature, _ in self.sets])[used >> FLAG_BITS]
         conditions["threshold"] = np.append(self.thresholds, np.zeros(len(self.sets)))[used >> FLAG_BITS]
         conditions["set"] = np.maximum((used >> FLAG_BITS) - len(self.features), -1)
-        conditions["is_right"], conditions["takes_missing"] = used & RIGHT, used & MISSING
+        conditions["is_right"] = used & RIGHT
+        conditions["takes_missing"] = used & MISSING
         sets = (
             CategorySet(bits.to_bytes(ceil_div(self._n_categories(f), 8), "little"), False) for f, bits in self.sets
         )

@@ -118,6 +118,7 @@ class Rules(Displayed, Sequence[Rule]):
         return pd.DataFrame({"rule": texts, **numbers, "output": pd.Series(outputs, dtype=object)})
 
     def _parts(self) -> Sequence[str | Listing]:
+        """Return a summary and a table of the first rules, for display."""
         first = 1 if len(self.outputs) == 1 else 0  # a single output needs no column
         shown = list(self[:SHOWN_RULES])
         rows = [

@@ -23,7 +23,8 @@ from gpuboost.utils.arrays import Array, namespace, to_host
 
 type Categories = list[np.ndarray | None]  # each feature's categories, or None if it is numeric
 
-INTEGER, DECIMAL = re.compile(r"[-+]?[0-9]{1,40}"), re.compile(r"[-+]?[0-9]*\.?[0-9]+(e[-+][0-9]+)?")
+INTEGER = re.compile(r"[-+]?[0-9]{1,40}")
+DECIMAL = re.compile(r"[-+]?[0-9]*\.?[0-9]+(e[-+][0-9]+)?")
 TRUTHS = {"False": 0, "True": 1}
 
 

@@ -8,7 +8,8 @@ import re
 
 MIN_DAMAGED = 10  # distinct numbers; fewer serve as well as categories
 MIN_CLEAN = 33  # the same where all are clean decimals, as versions and sizes may be, or dates
-MAX_STRAYS, STRAY_FRACTION = 3, 0.01  # distinct words among the numbers
+MAX_STRAYS = 3  # distinct words among the numbers
+STRAY_FRACTION = 0.01
 SHORTEST_CODE = 4  # digits, if all have as many
 SHOWN = 5
 AS_CODES = "If its values are codes, give it a category type or list it in categorical_features."
@@ -18,7 +19,8 @@ CLEAN = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]\d+)?\s*")
 _DIGITS = r"(\d{1,3}([,.' \xa0\u202f]\d{3})+|\d+)([.,]\d+)?([eE][-+]\d+)?"
 FORMATTED = re.compile(rf"\s*[-+\u2212<>]?[$€£¥]? ?-?{_DIGITS}[ \xa0]?[%$€£¥]?\s*")
 BLANK = re.compile(r"\W*(|n\W?a|nan|n\W?d|null|none|nil|missing|unknown|inf|infinity|value|div/0|ref|num)\W*", re.I)
-_YEAR, _DAY = r"(1[89]|2[01])\d\d", r"[0-3]?\d"
+_YEAR = r"(1[89]|2[01])\d\d"
+_DAY = r"[0-3]?\d"
 _MONTH = r"(0?[1-9]|1[0-2]|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _DATES = (_YEAR, _MONTH, _DAY), (_DAY, _MONTH, _YEAR), (_MONTH, _DAY, _YEAR)
 _DATE = "|".join([*map("[-/., ]{1,2}".join, _DATES), r"\d\d?/\d\d?/\d\d"])

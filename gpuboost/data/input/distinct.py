@@ -20,7 +20,8 @@ def distinct_values(column: Array) -> Array:
 
 def distinct_by_line(lines: Array, backend: Backend) -> list[Array]:
     """Return `distinct_values` of each line of a matrix, by one sort of all lines."""
-    xp, last_key = backend.xp, np.iinfo(f"i{lines.itemsize}").max
+    xp = backend.xp
+    last_key = np.iinfo(f"i{lines.itemsize}").max
     keys = xp.ascontiguousarray(xp.where(xp.isnan(lines), last_key, _keys(lines)))
     backend.sort_rows(keys)
     is_new = keys != last_key

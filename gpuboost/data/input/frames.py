@@ -75,7 +75,8 @@ def _read_at_once(frame: nw.DataFrame[Any], declared: Set[int]) -> np.ndarray | 
         dtypes = set(native.dtypes)
         if not dtypes or not dtypes <= {polars.Float32, polars.Float64, polars.Int32, polars.Int64}:
             return None
-        values, has_int64 = native.to_numpy(), polars.Int64 in dtypes
+        values = native.to_numpy()
+        has_int64 = polars.Int64 in dtypes
     else:
         return None
     may_be_rounded = has_int64 and (has_wide_values(values) or needs_exact_categories(values, declared))

@@ -39,7 +39,8 @@ def read_records(X: Record | Sequence[Record], schema: Schema | None, marked: An
         if len(set(names or ())) < len(keys):
             raise ValueError(f"X has keys that differ only in their type: {keys}.")
     else:
-        keys, names = _find_keys(records[0], schema), schema.names
+        keys = _find_keys(records[0], schema)
+        names = schema.names
     if not all(key in record for record in records for key in keys):
         raise _absent_keys(X, keys, schema)
 

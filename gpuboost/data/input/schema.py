@@ -13,7 +13,8 @@ from gpuboost.data.input.names import Names, given_names, spell
 from gpuboost.data.input.times import NUMBER, as_time
 from gpuboost.data.input.traits import PLAIN, Traits
 
-ZERO, MISSING = "zero", "missing"
+ZERO = "zero"
+MISSING = "missing"
 
 
 @dataclass(frozen=True, eq=False)

@@ -144,7 +144,8 @@ def _factorize(column: nw.Series[Any]) -> tuple[Array, list[Any]]:
         if column.dtype == nw.String:
             native = native.cast(polars.Enum(native.unique().drop_nulls()))
         found = native.unique().drop_nulls()
-        keys, known = native.to_physical().cast(polars.Int64), found.to_physical().to_numpy()
+        keys = native.to_physical().cast(polars.Int64)
+        known = found.to_physical().to_numpy()
         places = np.full(int(known.max(initial=0)) + 2, -1, np.int32)
         places[known] = np.arange(len(known))
         return places[keys.fill_null(-1).to_numpy()], found.to_list()

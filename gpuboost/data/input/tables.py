@@ -100,7 +100,8 @@ class Table:
             return
         for feature in sorted({*self.traits, *(schema.traits or ())}):
             kind = self.traits.get(feature, PLAIN).kind
-            given, fitted = self.categories_of(feature), schema.categories[feature]
+            given = self.categories_of(feature)
+            fitted = schema.categories[feature]
             takes_codes = (schema.traits or {}).get(feature, PLAIN).takes_codes
             if takes_codes and given is not None and len(given):
                 raise ValueError(
@@ -251,18 +252,21 @@ def _parse_times(table: Table, schema: Schema) -> Table:
     if not texts:
         return table
     named = replace(table, names=table.names or schema.names)
-    categories, traits = list(table.categories or ()), dict(table.traits or {})
+    categories = list(table.categories or ())
+    traits = dict(table.traits or {})
     with device_of(table.location):
         values = convert_exactly(table.values, np.float64)
         for feature, known in texts.items():
             kind = schema.kind(feature)
             parsed = _parse_all(known.tolist(), kind, named.describe(feature))
             values[:, feature] = recode(values[:, feature], parsed, None, named.describe(feature))
-            categories[feature], traits[feature] = None, Trait(kind)
+            categories[feature] = None
+            traits[feature] = Trait(kind)
     return Table(values, table.names, categories, traits)
 
 
 def _parse_all(texts: list[str], kind: str, name: str) -> np.ndarray:
+    """Parse ISO 8601 texts as times of one kind. `name` stands for the column in an error."""
     parsed = np.empty(len(texts))
     for index, text in enumerate(texts):
         try:
@@ -276,6 +280,7 @@ def _parse_all(texts: list[str], kind: str, name: str) -> np.ndarray:
 
 
 def _encode(table: Table, categories: Categories) -> Table:
+    """Return the table with its category codes translated to those of `categories`."""
     table.check_width(len(categories), "the model")
     known = table.categories or [None] * len(categories)
     # The features whose categories are other objects. This form is quick enough for one row of a wide table.
@@ -310,6 +315,7 @@ def _read(X: Any, schema: Schema | None, marked: Any) -> Table:
 
 
 def _read_dense(X: Any, schema: Schema | None, marked: Any) -> Fields:
+    """Read records, an array or a data frame, by the reader that suits its type."""
     if schema is not None and isinstance(X, list) and not X:  # no records
         X = {key: [] for key in schema.record_keys}
     if is_records(X):

@@ -52,7 +52,8 @@ class Custom(Objective):
         return num_class
 
     def best_constant(self, targets: Targets, n_outputs: int, backend: Backend) -> Score:
-        slopes, starts = bind_slopes(self, targets, n_outputs, backend), np.zeros(n_outputs)
+        slopes = bind_slopes(self, targets, n_outputs, backend)
+        starts = np.zeros(n_outputs)
         # The loss may be one of a positive prediction.
         if n_outputs == targets.n_columns and not np.isfinite(slopes(starts)).all():
             starts = np.array([column.global_mean() for column in targets.on(backend).columns()])
@@ -75,7 +76,8 @@ class Custom(Objective):
             return super().bind(targets, backend)
         if targets.row_layout.is_distributed:
             return self._bind_all_rows(targets, backend)
-        rows, function = WeightedRows(targets, backend), self.function
+        rows = WeightedRows(targets, backend)
+        function = self.function
         assert function is not None
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:

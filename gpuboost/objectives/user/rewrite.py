@@ -102,7 +102,9 @@ class Rewriter:
     """
 
     def __init__(self, function: Callable[..., Any], definitions: list[str], depth: int = 0) -> None:
-        self.function, self.definitions, self.depth = function, definitions, depth
+        self.function = function
+        self.definitions = definitions
+        self.depth = depth
         self.variables = function.__code__.co_varnames
         self.temporaries = (f"part{number}" for number in itertools.count())
         self.n_results = 1
@@ -163,7 +165,8 @@ class Rewriter:
             case ast.While(test, body, []):
                 yield from [f"while {self.condition(test)}:", *self.nested(body)]
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), [_] | [_, _] as bounds, []), body, []):
-                counter, span = next(self.temporaries), ", ".join(f"int({self.value(bound)})" for bound in bounds)
+                counter = next(self.temporaries)
+                span = ", ".join(f"int({self.value(bound)})" for bound in bounds)
                 yield from [f"for {counter} in range({span}):", f"    {self.variable(name)} = np.float64({counter})"]
                 yield from self.nested(body)
             case ast.Break() | ast.Continue():
@@ -255,7 +258,8 @@ class Rewriter:
 
     def call(self, node: ast.Call, n_results: int) -> str:
         """Translate a call of a library function, or of another Python function, which is then translated too."""
-        function, arguments = self.constant(node.func), [self.value(argument) for argument in node.args]
+        function = self.constant(node.func)
+        arguments = [self.value(argument) for argument in node.args]
         if node.keywords:
             raise self.refusal(node, "with keywords")
         if spelt := spell_call(function, arguments):

@@ -96,7 +96,8 @@ def _load(definitions: str, template: str, callee: str) -> Formula:
     import hashlib
 
     name = f"custom_{hashlib.sha256(definitions.encode()).hexdigest()[:16]}"
-    source, file = definitions + template.format(name=name, callee=callee), f"<{name}>"
+    source = definitions + template.format(name=name, callee=callee)
+    file = f"<{name}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file  # where the translator reads it
     namespace: dict[str, Any] = vars(library) | {
         "__name__": name,

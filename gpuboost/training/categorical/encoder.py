@@ -10,7 +10,6 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.params import Params
 from gpuboost.training.categorical.category_sums import Terms, add_by_cell, draw_folds, find_cells
-from gpuboost.training.categorical.stand_ins import MIN_PROFILES, find_stand_ins
 from gpuboost.training.categorical.target_encoding import (
     FEW_CATEGORIES,
     Encoding,
@@ -23,10 +22,12 @@ from gpuboost.training.categorical.target_encoding import (
     shrunk_effects,
 )
 from gpuboost.training.constraints import SplitOptions
+from gpuboost.training.holdout.copies import sample_bins, sample_rows
 from gpuboost.training.holdout.units import find_units
-from gpuboost.utils.arrays import Array
+from gpuboost.utils.arrays import Array, to_host
 
 SHARED = -1  # in place of an output: the trees of all outputs may use the column
+MIN_PROFILES = 8  # distinct rows of the features that a stand-in fixes; one with fewer seldom meets a new row
 
 
 class ColumnPlan(NamedTuple):
@@ -43,7 +44,7 @@ class CategoryEncoder:
 
     *Early* features are target-encoded on the gradients at the starting margins. *Late* ones are encoded on the
     residuals that a pilot fit on all other columns leaves. They are the *large* features, whose categories are so many
-    that their statistics need folds, and the stand-ins (see `stand_ins`).
+    that their statistics need folds, and the stand-ins (see `find_stand_ins`).
 
     `take_starting_gradients` returns unweighted gradients and Hessians, as float32 of shape (n_outputs, n_rows, 2).
     It is called only if some feature needs them.
@@ -193,3 +194,27 @@ class CategoryEncoder:
             return [encoding], True
         # An effect that changes sign with another feature shows only in the gradients' sizes.
         return [], measure_noise(terms.add_sizes(cells, sums)) is not None
+
+
+def find_stand_ins(data: Dataset, features: list[int], backend: Backend) -> list[int]:
+    """Return the `features` within whose categories some numeric features are constant, in a sample. Collective.
+
+    Such a *stand-in* determines other features, as a customer's ID does the customer's age. Target-encoded on the
+    labels, it would take over their effects. A new customer has an unseen ID, and would then be predicted as if the age
+    said nothing.
+    """
+    if not features or not len(data.bins.columns):
+        return []
+    row_layout = data.targets.row_layout
+    sample = sample_rows(data)
+    rows = backend.put(sample)
+    bins = np.hstack(row_layout.allgather(sample_bins(data, sample, backend)))
+
+    def stands_in(feature: int) -> bool:
+        codes = np.concatenate(row_layout.allgather(to_host(backend.put(data.codes[feature])[rows])))
+        _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+        profiles = bins[:, firsts]
+        is_fixed = (profiles[:, places] == bins).all(axis=1)
+        return len({profile.tobytes() for profile in profiles[is_fixed].T}) >= MIN_PROFILES
+
+    return list(filter(stands_in, features))

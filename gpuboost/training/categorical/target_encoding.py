@@ -166,13 +166,15 @@ def encode_in_windows(counts: np.ndarray, sums: Sums, cat_smooth: float, max_set
     present = np.flatnonzero(counts)
     statistics = _effects(g, h, g.sum() / max(h.sum(), 1), cat_smooth * sums.mean_h)
     order = present[np.argsort(statistics[present], kind="stable")]
-    lows, highs = order[: len(order) // 2], order[len(order) // 2 :][::-1]
+    lows = order[: len(order) // 2]
+    highs = order[len(order) // 2 :][::-1]
     width = min(max_set_apart, CATEGORY_BINS // 2)
     windows = []
     for first in range(0, min(len(highs), width * MAX_WINDOWS), width or 1):
         low, high = lows[first : first + width], highs[first : first + width]
         bins = np.where(counts > 0, len(low) + 1, 0).astype(np.uint8)
-        bins[low], bins[high[::-1]] = 1 + np.arange(len(low)), len(low) + 2 + np.arange(len(high))
+        bins[low] = 1 + np.arange(len(low))
+        bins[high[::-1]] = len(low) + 2 + np.arange(len(high))
         windows.append(Encoding(bins))
     return windows
 
@@ -196,11 +198,13 @@ def measure_noise(sums: Sums) -> float | None:
     """
     h = sums.h.sum(axis=1)
     # The degrees of freedom between categories and within them.
-    n_between, n_within = np.count_nonzero(h) - 1, np.count_nonzero(sums.h) - np.count_nonzero(h)
+    n_between = np.count_nonzero(h) - 1
+    n_within = np.count_nonzero(sums.h) - np.count_nonzero(h)
     if min(n_between, n_within) < 1:
         return None
     between, within = _sum_squares(sums)
-    between, within = between / n_between, within / n_within
+    between = between / n_between
+    within = within / n_within
     if between <= within * (1 + MIN_EVIDENCE * math.sqrt(2 / n_between + 2 / n_within)):
         return None
     typical_h = (h.sum() - _add_up(h * h) / h.sum()) / n_between
@@ -213,7 +217,8 @@ def prefers_plain(residual: Sums, plain: Sums) -> bool:
     That takes an effect of the feature's own, which in the residuals is too faint to order most rows well, and which is
     clearer in the plain gradients.
     """
-    noise, plain_noise = measure_noise(residual), measure_noise(plain)
+    noise = measure_noise(residual)
+    plain_noise = measure_noise(plain)
     h = residual.h.sum(axis=1)
     if noise is None or plain_noise is None or 2 * h[h >= SETTLED_RATIO * noise].sum() > h.sum():
         return False

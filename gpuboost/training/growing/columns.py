@@ -134,7 +134,8 @@ def _dense_and_sparse(data: Dataset, backend: Backend) -> tuple[np.ndarray, Spar
 
 def _fill(plans: list[ColumnPlan], encoder: CategoryEncoder) -> Columns:
     """Allocate the planned columns on the device, and write each row's bins."""
-    data, backend = encoder.data, encoder.backend
+    data = encoder.data
+    backend = encoder.backend
     plans = sorted(plans, key=lambda plan: (plan.output, plan.feature))
     numeric = data.bins
     n_rows = data.n_rows

@@ -1,7 +1,7 @@
 """Describes a fit to a backend's grower: the `Job` for the whole of it, and a `Batch` for each stretch of rounds."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,16 +10,17 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_sort import sort_entries
 from gpuboost.data.dataset import Dataset
 from gpuboost.formulas.records import COLUMN, TREE_PARAMS
+from gpuboost.formulas.sampling import GAP, SPAN_BITS, WEIGHTED
 from gpuboost.objectives import Objective
 from gpuboost.params import Params
 from gpuboost.training.constraints import interaction_groups, monotone_directions
 from gpuboost.training.growing.columns import Columns
 from gpuboost.training.growing.leaf_stage import bind_leaf_stage
-from gpuboost.training.growing.weighted_draws import draw_by_weight
 from gpuboost.utils.arrays import Array
 from gpuboost.utils.hashing import random_bits
 
 BATCH_ROUNDS = 256
+MIN_FEATURE_WEIGHT = 1e-12  # a feature of weight 0 is drawn only if the others are too few
 
 
 class Settings(NamedTuple):
@@ -104,7 +105,8 @@ def _make_tree_params(data: Dataset, params: Params, objective: Objective, n_fea
     targets = data.targets
     tree_params = np.zeros(1, TREE_PARAMS)
     draws_by_gradient = params.sampling_method == "gradient_based" and params.subsample < 1
-    min_rows, min_weight = params.min_samples_leaf, params.min_child_weight
+    min_rows = params.min_samples_leaf
+    min_weight = params.min_child_weight
     if objective.has_unit_hessian and targets.weights is None and not draws_by_gradient:  # then H counts the rows
         min_rows, min_weight = 1, max(min_rows, min_weight)
     if not targets.weights_are_counts:  # a child that weighs just the minimum must pass, however its rows round
@@ -189,6 +191,48 @@ def draw_features(
     is_offered = (columns.outputs < 0) | (columns.outputs == outputs)
     draw_orders = np.where(is_offered, draw_orders[..., places], -1)
     return np.broadcast_to(draw_orders, (n_rounds, n_trees, len(columns.outputs)))
+
+
+def draw_by_weight(weights: np.ndarray, n_tree_features: int, n_node_features: int, *coordinates: Any) -> np.ndarray:
+    """Draw one tree's features, and lay them out on a line from which each of its nodes draws again.
+
+    This is systematic sampling, without replacement. The features are shuffled and laid end to end on a line, each with
+    a length in proportion to its weight. Evenly spaced points, one for each draw, are placed on the line from a random
+    start, and a feature is drawn if a point falls on it. No feature is longer than the gap between two points, so
+    exactly as many are drawn as there are points.
+
+    Parameters
+    ----------
+    weights : float64 array of shape (n_features,)
+    n_tree_features, n_node_features : int
+        How many the tree draws, and each of its nodes.
+    *coordinates : int
+        The seed, the round and the tree, which decide the random keys.
+
+    Returns
+    -------
+    int32 array of shape (n_features,)
+        Each feature's start and length, packed for `is_drawn`, or -1 if the tree leaves it out.
+    """
+    keys = random_bits(*coordinates, np.arange(len(weights) + 1))
+    order = np.argsort(keys[1:])  # keys[0] places the first point
+    weights = np.maximum(weights / (weights.max() or 1), MIN_FEATURE_WEIGHT)
+    starts, lengths = _lay_out(weights[order], n_tree_features)
+    drawn = order[(int(keys[0]) % GAP - starts) % GAP < lengths]
+    starts, lengths = _lay_out(weights[drawn], n_node_features)
+    intervals = np.full(len(weights), -1, np.int32)
+    intervals[drawn] = WEIGHTED | ((starts % GAP) << SPAN_BITS) | lengths
+    return intervals
+
+
+def _lay_out(weights: np.ndarray, n_draws: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each feature's start and length. The heaviest fill a gap each, and the others share the rest by weight."""
+    lighter_totals = np.sort(weights).cumsum()[::-1][:n_draws]
+    scale = (np.arange(n_draws, 0, -1) / lighter_totals).max()
+    lengths = np.minimum(weights * scale, 1) * GAP
+    whole = np.floor(lengths)  # adding up only the fractions keeps a full gap from growing by rounding
+    lengths = (whole + np.diff(np.rint((lengths - whole).cumsum()), prepend=0)).astype(np.int64)
+    return lengths.cumsum() - lengths, lengths
 
 
 def make_batch(

@@ -34,7 +34,8 @@ class LeafNumbering:
 
     def __call__(self, trees: FinishedTrees) -> int:
         """Replace the nodes in `trees.leaves` by their numbers, and return a bound on the number of leaves."""
-        job, each = self.job, self.backend.each
+        job = self.job
+        each = self.backend.each
         each(number_leaves, ONE_TEAM, trees.nodes, trees.span, job.n_trees, self.sizes, self.numbers, self.starts)
         each(renumber_row, Grid(job.margins.size, cost=1), self.numbers, trees.leaves)
         return max(int(to_host(self.starts)[-1]), 1) if self.is_counted else job.round_leaves

@@ -15,7 +15,8 @@ from gpuboost.training.growing.jobs import make_batch, make_job
 from gpuboost.training.growing.resume import add_trees
 from gpuboost.utils.arrays import Array
 
-ROUNDS, RATE = 16, 0.5
+ROUNDS = 16
+RATE = 0.5
 MIN_DEPTH = 2
 DEEPER_FROM_ROWS = (2000, 10_000, 40_000, 200_000)  # a deeper fit would absorb the categories' effects
 

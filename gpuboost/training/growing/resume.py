@@ -91,7 +91,8 @@ def _split_on_bins(forest: Forest, folded: Folded, n_features: int) -> Forest:
             if encoding.right_of(last_left_bin, bool(default_left)) == chosen:
                 last_left_bins[position] = last_left_bin
         found = last_left_bins[key_of_node]
-        splits, found = splits[found >= 0], found[found >= 0]
+        splits = splits[found >= 0]
+        found = found[found >= 0]
         nodes["feature"][splits] = n_features + extra
         nodes["set"][splits] = -1
         nodes["threshold"][splits] = found + 0.5

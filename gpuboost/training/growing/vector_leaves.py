@@ -91,7 +91,8 @@ class Projector:
 
     def __call__(self, _: Array, projected: Array, round_index: int) -> None:
         """Write the gradients of the round's tree. This is a `WriteGradients` that ignores the grower's margins."""
-        each, projection = self.backend.each, self.projection
+        each = self.backend.each
+        projection = self.projection
         n_outputs, n_rows = self.margins.shape
         self.take_gradients(self.margins, self.grad_hess, round_index)
         draw = self.state, self.seed, n_outputs, self.lead, self.factors
@@ -120,7 +121,9 @@ class NewtonSteps:
 
     def __init__(self, job: Job, projector: Projector, rows: WeightedRows) -> None:
         xp = rows.backend.xp
-        self.job, self.projector, self.rows = job, projector, rows
+        self.job = job
+        self.projector = projector
+        self.rows = rows
         n_outputs = len(projector.margins)
         self.is_sampled = job.tree_param("subsample") < 1
         self.row_ids = rows.row_layout.ids(rows.n_rows, xp) if self.is_sampled else None
@@ -136,7 +139,8 @@ class NewtonSteps:
 
     def __call__(self, trees: FinishedTrees, max_leaves: int) -> Array:
         """Return the steps, as float64 of shape (n_outputs, max_leaves)."""
-        job, backend = self.job, self.rows.backend
+        job = self.job
+        backend = self.rows.backend
         n_outputs = len(self.projector.margins)
         self._choose_scales()
         if self.is_sampled:
@@ -153,7 +157,8 @@ class NewtonSteps:
 
     def _choose_scales(self) -> None:
         """Choose each output's fixed-point scales from the largest values of any worker. Collective."""
-        each, block_peaks = self.rows.backend.each, self.projector.projection.block_peaks
+        each = self.rows.backend.each
+        block_peaks = self.projector.projection.block_peaks
         n_workers, n_lines = self.worker_peaks.shape
         lines = Grid(n_lines, cost=len(block_peaks), team_steps=len(block_peaks))
         each(formulas.gather_peaks, lines, block_peaks, len(block_peaks), n_lines, self.worker_peaks[self.rank])
@@ -202,7 +207,9 @@ class VectorLeaves:
     """
 
     def __init__(self, data: Dataset, plan: Plan, margins: Array, backend: Backend) -> None:
-        self.data, self.plan, self.backend = data, plan, backend
+        self.data = data
+        self.plan = plan
+        self.backend = backend
         self.rows = WeightedRows(data.targets, backend)
         self.projector = Projector(self.rows, plan, data.targets, margins)
 
@@ -211,8 +218,10 @@ class VectorLeaves:
 
     def projected_plan(self, columns: Columns) -> Plan:
         """Return the fit of a single output that the grower is given. The diagnosis replays it."""
-        objective, projector = self.plan.objective, self.projector
-        xp, margins = self.backend.xp, projector.margins
+        objective = self.plan.objective
+        projector = self.projector
+        xp = self.backend.xp
+        margins = projector.margins
         if (columns.outputs >= 0).any():  # the round's target encodings are those of the output whose turn it is
             projector.lead = math.sqrt(len(margins))
         knows_all_labels = not self.rows.row_layout.global_any(xp.isnan(self.rows.labels).any())
@@ -227,7 +236,9 @@ class VectorLeaves:
 
     def make_job(self, columns: Columns, first_round: int, adds_in_float32: bool) -> Job:
         """Describe the fit to a grower, as one of a single output."""
-        backend, margins, plan = self.backend, self.projector.margins, self.projected_plan(columns)
+        backend = self.backend
+        margins = self.projector.margins
+        plan = self.projected_plan(columns)
         xp = backend.xp
         self.go_to_round(first_round)
         job = make_job(self.data, columns, plan.params, plan.objective, xp.zeros((1, margins.shape[1])), backend)
@@ -241,7 +252,10 @@ class VectorLeaves:
 
     def _bind_leaves(self, job: Job, adds_in_float32: bool) -> Callable[[FinishedTrees, int], None]:
         """Make the function that finds a round's vectors, stores them and adds them to the margins."""
-        backend, margins, state, vectors = self.backend, self.projector.margins, self.projector.state, self.vectors
+        backend = self.backend
+        margins = self.projector.margins
+        state = self.projector.state
+        vectors = self.vectors
         n_outputs, n_rows = margins.shape
         fit_leaves = self.plan.objective.bind_leaves(self.data.targets, backend)
         find_steps = (

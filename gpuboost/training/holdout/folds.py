@@ -40,7 +40,8 @@ def split_off(data: Dataset, plan: Plan, turn: int = 0, units: Units | None = No
             is_held = hold_out(
                 data.targets, plan.objective, params.validation_fraction, params.random_state, turn, units
             )
-        kept, held = xp.flatnonzero(~is_held), xp.flatnonzero(is_held)
+        kept = xp.flatnonzero(~is_held)
+        held = xp.flatnonzero(is_held)
         if not (data.targets.row_layout.global_any(len(kept)) and data.targets.row_layout.global_any(len(held))):
             return None
         return data.select(kept), held_rows(data, held, params.scale_pos_weight)

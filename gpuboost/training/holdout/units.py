@@ -66,7 +66,8 @@ def find_units(data: Dataset) -> Units:
 
     The arrays are where the Dataset lives.
     """
-    targets, backend = data.targets, data.backend()
+    targets = data.targets
+    backend = data.backend()
     with backend.active():
         is_declared = targets.group_keys is not None or targets.query_starts is not None
         keys = None if is_declared else find_copies(data, backend)

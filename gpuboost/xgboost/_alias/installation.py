@@ -38,7 +38,8 @@ def install() -> None:
     >>> xgboost is gpuboost.xgboost  # doctest: +SKIP
     True
     """
-    emulation, imported = sys.modules[EMULATION], sys.modules.get("xgboost")
+    emulation = sys.modules[EMULATION]
+    imported = sys.modules.get("xgboost")
     if imported is emulation:
         return
     if imported is not None:

@@ -118,13 +118,27 @@ class Booster:
         self._features = self._features.completed_by(matrix, has_trees=self.num_boosted_rounds() > 0)
 
     def num_boosted_rounds(self) -> int:
-        """Return the number of rounds. Each has `num_parallel_tree` trees for each output."""
+        """Return the number of rounds. Each has `num_parallel_tree` trees for each output.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 3).num_boosted_rounds()
+        3
+        """
         if self._updater is not None:
             return self._updater.n_rounds // self._settings.n_parallel
         return 0 if self._fitted is None else self._fitted.forest.n_rounds // self._settings.n_parallel
 
     def num_features(self) -> int:
-        """Return the number of features, or 0 before the booster has seen data or loaded a model."""
+        """Return the number of features, or 0 before the booster has seen data or loaded a model.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).num_features()
+        1
+        """
         return self._features.n_features
 
     def reset(self) -> Self:
@@ -133,6 +147,12 @@ class Booster:
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).reset().num_boosted_rounds()
+        1
         """
         self._last_predictor = None
         if self._updater is not None:
@@ -149,8 +169,14 @@ class Booster:
             One name, or several names with their values. Values of `eval_metric` join the earlier ones.
         value : optional
             The value, if `params` is one name.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.Booster().set_param({"max_depth": 2, "eta": 0.1})
         """
-        settings, n_parallel = copy.copy(self._settings), self._settings.n_parallel
+        settings = copy.copy(self._settings)
+        n_parallel = self._settings.n_parallel
         changed = settings.update({params: value} if isinstance(params, str) else params)
         if settings.n_parallel != n_parallel and self.num_boosted_rounds():
             raise XGBoostError(f"The booster has rounds with num_parallel_tree={n_parallel}, so that cannot change.")
@@ -172,11 +198,24 @@ class Booster:
         -------
         str or None
             None if it is not set.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.Booster().attr("owner") is None
+        True
         """
         return self._attributes.get(key)
 
     def attributes(self) -> dict[str, str]:
-        """Return all attributes, as a dict of text sorted by name."""
+        """Return all attributes, as a dict of text sorted by name.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.Booster().attributes()
+        {}
+        """
         return dict(sorted(self._attributes.items()))
 
     def set_attr(self, **kwargs: Any) -> None:
@@ -186,6 +225,11 @@ class Booster:
         ----------
         **kwargs
             Values by name. Each is kept as text, and None deletes the attribute.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.Booster().set_attr(owner="pricing", version=2)
         """
         merged = self._attributes | kwargs
         self._attributes = {key: str(value) for key, value in merged.items() if value is not None}
@@ -246,6 +290,12 @@ class Booster:
         -------
         Categories
             Pass it as `feature_types` to give another data frame the same codes.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).get_categories().empty()
+        True
         """
         features = self._features
         return Categories(features.categories, features.names or list(map(str, range(features.n_features))))
@@ -263,6 +313,11 @@ class Booster:
             The round's number, which is passed on to an `Objective`.
         fobj : callable or Objective, optional
             A custom objective: `fobj(margins, dtrain)` returns the gradient and the Hessian.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.Booster().update(xgb.DMatrix([[0], [1]], [0, 8]), 0)
         """
         if fobj is None:
             self._add_round(dtrain)
@@ -284,6 +339,11 @@ class Booster:
             The loss's first and second derivatives by the margin. Give these or `fobj`.
         fobj : callable or Objective, optional
             A custom objective: `fobj(margins, dtrain)` returns the gradient and the Hessian.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.Booster().boost(xgb.DMatrix([[0], [1]]), 0, grad=[4.0, -4.0], hess=[1.0, 1.0])
         """
         if (fobj is None) == (grad is None) or (grad is None) != (hess is None):
             raise ValueError("Provide either the objective, or the gradient and hessian, not both.")
@@ -316,7 +376,10 @@ class Booster:
                 raise
 
     def _make_updater(self, matrix: DMatrix, gradients: Gradients | None, n_expected: int) -> Updater:
-        start, settings, categories = self._model(matrix), self._settings, self._features.categories
+        """Return the updater for `process_type`: one that grows new trees, or one that reworks the old ones."""
+        start = self._model(matrix)
+        settings = self._settings
+        categories = self._features.categories
         if settings["process_type"] == "default":
             self._old_trees = None
             if not matrix.num_row():
@@ -353,6 +416,12 @@ class Booster:
         -------
         str
             `[iteration]`, and then a tab and `set-metric:score` for each score.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> dtrain = xgb.DMatrix([[0], [1]], [0, 8])
+        >>> line = xgb.train({}, dtrain, 1).eval_set([(dtrain, "train")])
         """
         cells = [f"\t{name}-{metric}:{value:.17f}" for name, metric, value in self._evaluate(evals)]
         custom = self._evaluate_custom(evals, feval, output_margin)
@@ -375,6 +444,12 @@ class Booster:
         -------
         str
             A line as from `eval_set`.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> dtrain = xgb.DMatrix([[0], [1]], [0, 8])
+        >>> line = xgb.train({}, dtrain, 1).eval(dtrain, "train")
         """
         return self.eval_set([(data, name)], iteration)
 
@@ -453,6 +528,12 @@ class Booster:
             Of shape (n_rows, n_outputs) for predictions and margins, (n_rows, n_outputs, n_features + 1) for SHAP
             values, and with that last axis twice for interactions. Leaves have the shape (n_rows, n_trees), or with
             `strict_shape` (n_rows, n_rounds, n_outputs, num_parallel_tree).
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 30).predict(xgb.DMatrix([[1]])).round()
+        array([8.], dtype=float32)
         """
         if not isinstance(data, DMatrix):
             raise TypeError(f"Expecting data to be a DMatrix object, got: {type(data)}. See also `inplace_predict`.")
@@ -461,7 +542,8 @@ class Booster:
         if validate_features and data.num_row():
             self._features.check_names(data._names)
         self._features.check_types(data._types, data._categories)
-        rounds, settings = read_range(iteration_range, self.num_boosted_rounds()), self._settings
+        rounds = read_range(iteration_range, self.num_boosted_rounds())
+        settings = self._settings
         with as_xgboost_error():
             if pred_leaf:
                 predictor = self._predictor(self._snapshot().model_as_saved(), rounds)
@@ -511,6 +593,12 @@ class Booster:
         -------
         float32 array of shape (n_rows,) or (n_rows, n_outputs)
             A CuPy array if the rows are on a GPU.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 30).inplace_predict([[1]]).round()
+        array([8.], dtype=float32)
         """
         if predict_type not in ("value", "margin"):
             raise XGBoostError(f'predict_type must be "value" or "margin", not {predict_type!r}.')
@@ -523,7 +611,8 @@ class Booster:
         return finish_outputs(margins, self._settings, is_margin=predict_type == "margin", strict_shape=strict_shape)
 
     def _predictor(self, model: Model, rounds: range) -> Predictor:
-        predictor, source = self._last_predictor, (model, rounds, self._settings.n_parallel)
+        predictor = self._last_predictor
+        source = (model, rounds, self._settings.n_parallel)
         if predictor is None or predictor.source != source:
             predictor = self._last_predictor = Predictor(*source)
         return predictor
@@ -552,6 +641,12 @@ class Booster:
         Returns
         -------
         list of str
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).get_dump()[0].splitlines()[0]
+        '0:[f0<0.5] yes=1,no=2,missing=2'
         """
         snapshot = self._snapshot()
         with as_xgboost_error():
@@ -571,6 +666,12 @@ class Booster:
             Also show each node's cover and each split's gain.
         dump_format : {"text", "json", "dot"}, default "text"
             The notation.
+
+        Examples
+        --------
+        >>> import io
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).dump_model(io.StringIO(), dump_format="json")
         """
         write_dump(self.get_dump(fmap, with_stats, dump_format), fout, dump_format)
 
@@ -587,6 +688,12 @@ class Booster:
         Returns
         -------
         dict of str to float
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).get_score(importance_type="cover")
+        {'f0': 2.0}
         """
         with as_xgboost_error():
             scores = score_features(self._snapshot().named_model(), importance_type, fmap)
@@ -603,6 +710,12 @@ class Booster:
         Returns
         -------
         dict of str to float
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 3).get_fscore()
+        {'f0': 3.0}
         """
         return self.get_score(fmap)
 
@@ -618,6 +731,12 @@ class Booster:
         -------
         pandas.DataFrame
             Yes is the child for `x < Split`, for the codes in Category, or for an indicator that is present.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).trees_to_dataframe()["Feature"].tolist()
+        ['f0', 'Leaf', 'Leaf']
         """
         return trees_frame(self._snapshot(), fmap)
 
@@ -641,6 +760,12 @@ class Booster:
         -------
         pandas.DataFrame or array of shape (n_bins, 2)
             The upper edge and the count of each bin that is not empty.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 3).get_split_value_histogram("f0")["Count"].tolist()
+        [3.0]
         """
         return split_value_histogram(self._snapshot(), feature, fmap, bins, as_pandas)
 
@@ -653,6 +778,13 @@ class Booster:
         ----------
         fname : str or path
             The file is JSON if this ends in .json, and else UBJSON.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import gpuboost.xgboost as xgb
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).save_model(f"{folder}/model.json")
         """
         path = os.path.expanduser(fname)
         with as_xgboost_error():
@@ -669,6 +801,12 @@ class Booster:
         Returns
         -------
         bytearray
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).save_raw("json")[:10]
+        bytearray(b'{"learner"')
         """
         with as_xgboost_error():
             return bytearray(encode_document(self._document(), raw_format))
@@ -686,6 +824,12 @@ class Booster:
         ----------
         fname : str, path or bytes
             A JSON or UBJSON model file, or its content.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> saved = xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).save_raw()
+        >>> xgb.Booster().load_model(saved)
         """
         source = fname if isinstance(fname, bytes | bytearray) else os.path.expanduser(fname)
         with as_xgboost_error():
@@ -698,7 +842,13 @@ class Booster:
         self._updater = self._old_trees = None
 
     def save_config(self) -> str:
-        """Return the parameters as JSON text, laid out as XGBoost does. `load_config` reads them back."""
+        """Return the parameters as JSON text, laid out as XGBoost does. `load_config` reads them back.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> config = xgb.train({"max_depth": 2}, xgb.DMatrix([[0], [1]], [0, 8]), 1).save_config()
+        """
         return write_config(self._snapshot())
 
     def load_config(self, config: str) -> None:
@@ -708,6 +858,12 @@ class Booster:
         ----------
         config : str
             The result of `save_config`, from this class or from XGBoost.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> config = xgb.train({"max_depth": 2}, xgb.DMatrix([[0], [1]], [0, 8]), 1).save_config()
+        >>> xgb.Booster().load_config(config)
         """
         with as_xgboost_error():
             params = read_config(config)
@@ -716,7 +872,14 @@ class Booster:
         self.set_param(params)
 
     def copy(self) -> Self:
-        """Return a copy that can be trained or changed without affecting this booster."""
+        """Return a copy that can be trained or changed without affecting this booster.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 1).copy().num_boosted_rounds()
+        1
+        """
         return copy.copy(self)
 
     def __getitem__(self, rounds: Any) -> Self:

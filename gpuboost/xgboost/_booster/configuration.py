@@ -21,7 +21,8 @@ UNSET_COUNT = str(2**32 - 1)  # XGBoost's mark for a count that was not given
 
 def write_config(snapshot: Snapshot) -> str:
     """Return the parameters as JSON, in the sections that XGBoost has."""
-    settings, scores = snapshot.settings.for_saving(), snapshot.base_scores()
+    settings = snapshot.settings.for_saving()
+    scores = snapshot.base_scores()
     shape = {
         "base_score": as_text(scores),
         "num_feature": str(snapshot.features.n_features),
@@ -54,6 +55,7 @@ def read_config(config: str) -> dict[str, Any]:
 
 
 def _booster_section(snapshot: Snapshot, settings: Settings) -> Document:
+    """Return the part of the configuration that describes the trees and how they are grown."""
     n_features = snapshot.features.n_features
     tree_params = settings.tree_params(snapshot.features.names, n_features)
     by_feature = tree_params["monotone_constraints"]

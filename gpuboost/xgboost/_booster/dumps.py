@@ -80,13 +80,15 @@ def write_dump(trees: list[str], target: Any, dump_format: str) -> None:
 
 def describe_features(model: Model, fmap: FeatureMap, types: Sequence[str] | None) -> tuple[list[str], list[str]]:
     """Return the features' names and types. A feature map's lines of index, name and type override them."""
-    names, kinds = list(model.names), list(types or ["q"] * model.n_features)
+    names = list(model.names)
+    kinds = list(types or ["q"] * model.n_features)
     if os.fspath(fmap):
         lines = [line.split() for line in Path(fmap).expanduser().read_text("utf-8").splitlines() if line.strip()]
         for feature, fields in enumerate(lines[: model.n_features]):
             if len(fields) < 3 or fields[0] != str(feature) or fields[-1] not in FEATURE_TYPES:
                 raise ValueError(f"Line {feature + 1} of fmap must hold {feature}, a name and one of {FEATURE_TYPES}.")
-            names[feature], kinds[feature] = " ".join(fields[1:-1]), fields[-1]
+            names[feature] = " ".join(fields[1:-1])
+            kinds[feature] = fields[-1]
     return names, kinds
 
 
@@ -94,7 +96,8 @@ def _list_nodes(
     model: Model, names: list[str], kinds: list[str], with_stats: bool, categories: Any, is_abridged: bool
 ) -> Iterator[list[Node]]:
     """Yield the nodes of each tree."""
-    forest, (codes, _) = model.forest, assign_codes(model, read_listed(categories, model.names))
+    forest = model.forest
+    codes, _ = assign_codes(model, read_listed(categories, model.names))
 
     def describe(index: int, fields: tuple[Any, ...], leaf_number: int) -> Node:
         feature, left, default_left, chosen, threshold, value, gain, cover = fields
@@ -104,7 +107,9 @@ def _list_nodes(
             vectors = forest.leaf_vectors
             text = _spell(value) if vectors is None else _spell_vector(vectors[leaf_number], is_abridged)
             return Node(index, left, "", "", text, -1, -1, -1, stats)
-        name, kind, missing = names[feature], kinds[feature], left + 1 - default_left
+        name = names[feature]
+        kind = kinds[feature]
+        missing = left + 1 - default_left
         if chosen >= 0:
             listed = np.sort(codes[feature][forest.sets[chosen].members(len(codes[feature]))]).tolist()
             return Node(index, left, name, "c", listed, left + 1, left, missing, stats)
@@ -113,7 +118,8 @@ def _list_nodes(
         condition = str(math.ceil(threshold)) if kind == "int" else _spell(threshold)
         return Node(index, left, name, "q", condition, left, left + 1, missing, stats)
 
-    nodes, leaf_numbers = round_nodes(forest), forest.leaf_numbers
+    nodes = round_nodes(forest)
+    leaf_numbers = forest.leaf_numbers
     for start, stop in itertools.pairwise(forest.offsets):
         yield list(map(describe, itertools.count(), nodes[start:stop].tolist(), leaf_numbers[start:stop].tolist()))
 
@@ -121,8 +127,10 @@ def _list_nodes(
 def round_nodes(forest: Forest) -> np.ndarray:
     """Return a copy of the nodes with the numbers that XGBoost would hold."""
     nodes = forest.nodes.copy()
-    nodes["threshold"], nodes["gain"] = narrow_thresholds(nodes["threshold"]), narrow(GAIN_FACTOR * nodes["gain"])
-    nodes["value"], nodes["cover"] = narrow(nodes["value"]), narrow(forest.leaf_size * nodes["cover"])
+    nodes["threshold"] = narrow_thresholds(nodes["threshold"])
+    nodes["gain"] = narrow(GAIN_FACTOR * nodes["gain"])
+    nodes["value"] = narrow(nodes["value"])
+    nodes["cover"] = narrow(forest.leaf_size * nodes["cover"])
     return nodes
 
 
@@ -152,6 +160,7 @@ def _depth_first(nodes: list[Node]) -> Iterator[tuple[Node, int]]:
 
 
 def _as_text(nodes: list[Node]) -> str:
+    """Write one tree in XGBoost's text notation, with a line for each node."""
     lines = []
     for node, depth in _depth_first(nodes):
         if node.left < 0:
@@ -165,7 +174,9 @@ def _as_text(nodes: list[Node]) -> str:
 
 
 def _as_json(nodes: list[Node]) -> str:
-    parts, walk = [], list(_depth_first(nodes))
+    """Write one tree as nested JSON, with XGBoost's white space."""
+    parts = []
+    walk = list(_depth_first(nodes))
     for (node, depth), (_, next_depth) in zip(walk, [*walk[1:], (None, 0)], strict=True):
         stats = "".join(f', "{name}": {value}' for name, value in node.stats.items())
         parts.append("  " * (depth + 1) + f'{{ "nodeid": {node.number}, ')
@@ -191,7 +202,8 @@ def _as_dot(nodes: list[Node], options: Mapping[str, Any]) -> str:
     for node, _ in _depth_first(nodes):
         label = f"leaf={node.condition}" if node.left < 0 else node.describe()
         looks = options.get("leaf_node_params" if node.left < 0 else "condition_node_params", {})
-        stats, extras = node.list_stats("\n"), "".join(f'{name}="{value}" ' for name, value in looks.items())
+        stats = node.list_stats("\n")
+        extras = "".join(f'{name}="{value}" ' for name, value in looks.items())
         block = f'    {node.number} [ label="{label}{stats}" {extras}]\n'
         for child in (node.left, node.left + 1) if node.left >= 0 else ():
             answer = ("yes" if (child == node.left) != (node.kind == "c") else "no") + (

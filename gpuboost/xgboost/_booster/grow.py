@@ -72,7 +72,8 @@ class GrowUpdater(Updater):
 
     def _bin(self, start: Model) -> tuple[Dataset, Table | None]:
         """Return the binned matrix, and its raw rows if it still has them."""
-        matrix, settings = self.matrix, self.settings
+        matrix = self.matrix
+        settings = self.settings
         if matrix._bins_at_once and settings.tree_method in ("exact", "approx"):
             raise XGBoostError(f"Only the `hist` tree method takes a QuantileDMatrix, not {settings.tree_method}.")
         categorical = [feature for feature, codes in enumerate(start.categories) if codes is not None]

@@ -28,7 +28,8 @@ def score_features(model: Model, importance_type: str = "weight", fmap: FeatureM
     if importance_type not in IMPORTANCE_TYPES:
         raise ValueError(f"importance_type must be one of {IMPORTANCE_TYPES}, not {importance_type!r}.")
     totals = feature_totals(model.forest, model.n_features)
-    counts, kind = totals["count"], importance_type.removeprefix("total_")
+    counts = totals["count"]
+    kind = importance_type.removeprefix("total_")
     covers = model.forest.leaf_size * totals["cover"]
     scores = {"weight": counts, "gain": GAIN_FACTOR * totals["gain"], "cover": covers}[kind]
     if importance_type in ("gain", "cover"):

@@ -29,10 +29,13 @@ class Loaded(NamedTuple):
 
 def to_document(snapshot: Snapshot, attributes: dict[str, str], estimates_base_score: bool) -> Document:
     """Export the native model, and add what it lacks: XGBoost's objective, categories and parallel trees."""
-    model, features, n_parallel = snapshot.model_as_saved(), snapshot.features, snapshot.settings.n_parallel
+    model = snapshot.model_as_saved()
+    features = snapshot.features
+    n_parallel = snapshot.settings.n_parallel
     document = export_model(without_intercept(model), attributes, features.types or [], allow_merging=True)
 
-    learner, scores = document["learner"], snapshot.base_scores()
+    learner = document["learner"]
+    scores = snapshot.base_scores()
     learner["learner_model_param"]["base_score"] = as_text(scores[0] if len(set(scores)) == 1 else scores)
     learner["learner_model_param"]["boost_from_average"] = as_text(estimates_base_score)
     learner["objective"] = objective_section(snapshot.settings)
@@ -57,7 +60,8 @@ def from_document(document: Document) -> Loaded:
     stored = pop_categories(document)
     codes = {feature: np.arange(len(listed)) for feature, listed in stored.items()}
     imported = import_model(document, categories=codes)
-    model, learner = imported.model, document["learner"]
+    model = imported.model
+    learner = document["learner"]
     categories = {feature: listed.tolist() for feature, listed in stored.items()}
     features = FeatureInfo(model.n_features, model.feature_names, imported.feature_types, categories)
     is_unfitted = not model.forest.n_trees and learner["learner_model_param"].get("boost_from_average") == "1"
@@ -67,6 +71,7 @@ def from_document(document: Document) -> Loaded:
 
 
 def _stated_params(imported: Imported, objective: Document) -> dict[str, Any]:
+    """Return the parameters that a model file states, under XGBoost's names."""
     native = imported.model.params
     params = {name: native[name] for name in OBJECTIVE_PARAMS if name != "softmax_hessian"}  # no file states that one
     params["objective"] = imported.objective

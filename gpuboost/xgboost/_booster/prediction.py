@@ -48,7 +48,8 @@ class Predictor:
 
     def leaves(self, table: Table, settings: Settings, strict_shape: bool) -> np.ndarray:
         """Return each row's leaf in each tree, with the trees in XGBoost's order."""
-        forest, n_rows = self.model.forest, table.n_rows
+        forest = self.model.forest
+        n_rows = table.n_rows
         shape = (n_rows, forest.n_rounds // self.n_parallel, self.n_parallel, forest.trees_per_round)
         leaves = to_host(self._native(settings).apply(table)).reshape(shape)
         leaves = leaves.swapaxes(2, 3).astype(np.float32, order="C")
@@ -60,7 +61,8 @@ class Predictor:
         self, table: Table, base_margin: Array, settings: Settings, *, interactions: bool, approximate: bool
     ) -> np.ndarray:
         """Return float32 of shape (n_rows, n_outputs, n_features + 1), with the last axis twice for interactions."""
-        booster, n_columns = self._native(settings), self.model.n_features + 1
+        booster = self._native(settings)
+        n_columns = self.model.n_features + 1
         shape = (table.n_rows, self.model.forest.n_outputs, n_columns)
         if interactions and not approximate:
             values = to_host(booster.shap_interaction_values(table, base_margin=base_margin))

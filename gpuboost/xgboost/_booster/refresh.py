@@ -53,7 +53,8 @@ class RefreshPruneUpdater(Updater):
             raise XGBoostError(
                 f"No more tree left for updating: the model had {self.n_rounds // self.n_parallel} rounds."
             )
-        self.gradients, settings = gradients, self.settings
+        self.gradients = gradients
+        settings = self.settings
         trees = self.old_trees.rounds(self.n_rounds, self.n_rounds + self.n_parallel)
         # A split's value is its weight times the rate of the model, and a leaf's times that of its round.
         new_rate = settings["learning_rate"] / self.start.params["learning_rate"]
@@ -72,7 +73,8 @@ class RefreshPruneUpdater(Updater):
 
     def _refresh(self, trees: Forest) -> Forest:
         """Return the same splits with the covers, gains and values that this matrix's rows give them."""
-        settings, nodes = self.settings, trees.nodes.copy()
+        settings = self.settings
+        nodes = trees.nodes.copy()
         gradients, hessians = self._sum_gradients(trees)
         max_step = settings.max_delta_step or HUGE
         scaled_params = np.zeros(1, SCALED_PARAMS)
@@ -95,17 +97,21 @@ class RefreshPruneUpdater(Updater):
 
     def _sum_gradients(self, trees: Forest) -> np.ndarray:
         """Return each node's sums of gradients and of Hessians, as float64 of shape (2, n_nodes)."""
-        backend, targets = self.backend, self.targets
+        backend = self.backend
+        targets = self.targets
         evaluator = self._evaluator(self.matrix, scored=False)
         n_rows, n_outputs = evaluator.margins.shape
         with backend.active():
-            xp, counted = backend.xp, slice(None) if targets.rows is None else backend.put(targets.rows)
-            grad_hess, terms = xp.empty((n_outputs, len(targets), 2), np.float32), xp.zeros(n_rows, np.float64)
+            xp = backend.xp
+            counted = slice(None) if targets.rows is None else backend.put(targets.rows)
+            grad_hess = xp.empty((n_outputs, len(targets), 2), np.float32)
+            terms = xp.zeros(n_rows, np.float64)
             self.write_gradients(xp.ascontiguousarray(evaluator.margins[counted].T), grad_hess, self.n_rounds)
             if not bool(xp.isfinite(grad_hess).all()):
                 raise FloatingPointError(DIVERGED.format("a gradient"))
             weights = 1 if targets.weights is None else backend.put(targets.weights).astype(np.float64)
-            rows, outputs = NodeRows(trees, evaluator.table, backend), trees.tree_of_node % n_outputs
+            rows = NodeRows(trees, evaluator.table, backend)
+            outputs = trees.tree_of_node % n_outputs
             sums = np.empty((2, len(trees.nodes)))
             for output, channel in np.ndindex(n_outputs, 2):
                 terms[counted] = grad_hess[output, :, channel] * weights
@@ -126,12 +132,15 @@ def _steps_and_scores(
 
 def _prune(trees: Forest, min_gain: float, max_depth: int, factor: float) -> Forest:
     """Undo, from the leaves up, the splits that are too weak or too deep. The new leaves' values get `factor`."""
-    nodes, roots = trees.nodes.copy(), trees.offsets[trees.tree_of_node]
-    is_split, is_kept = np.zeros(len(nodes), bool), trees.index_in_tree == 0
+    nodes = trees.nodes.copy()
+    roots = trees.offsets[trees.tree_of_node]
+    is_split = np.zeros(len(nodes), bool)
+    is_kept = trees.index_in_tree == 0
     for depth, (splits, lefts) in reversed(list(enumerate(split_levels(trees), 1))):
         pays = (nodes["gain"][splits] >= min_gain) & (depth <= (max_depth or depth))
         is_split[splits] = is_kept[lefts] = is_kept[lefts + 1] = pays | is_split[lefts] | is_split[lefts + 1]
-    places, is_undone = np.append(0, np.cumsum(is_kept)), (nodes["left"] >= 0) & ~is_split
+    places = np.append(0, np.cumsum(is_kept))
+    is_undone = (nodes["left"] >= 0) & ~is_split
     nodes["left"] = places[roots + nodes["left"]] - places[roots]
     for name, blank in {"feature": -1, "left": -1, "set": -1, "default_left": 0, "threshold": 0, "gain": 0}.items():
         nodes[name][~is_split] = blank

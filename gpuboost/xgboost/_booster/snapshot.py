@@ -30,7 +30,8 @@ class Snapshot:
 
     def named_model(self) -> Model:
         """Return the model with its feature names, and marked so that an export writes its codes as they are."""
-        model, names = self.model, self.features.names
+        model = self.model
+        names = self.features.names
         if names is not None and len(names) != model.n_features:
             raise XGBoostError(f"The booster has {model.n_features} features, but {len(names)} feature_names.")
         coded = [feature for feature, codes in enumerate(model.categories) if codes is not None]
@@ -56,7 +57,8 @@ class Snapshot:
 
     def in_xgboost_order(self, trees: list[Any]) -> list[Any]:
         """Reorder a list with an item for each tree: within a round, XGBoost lists each output's trees together."""
-        forest, n_parallel = self.model.forest, self.settings.n_parallel
+        forest = self.model.forest
+        n_parallel = self.settings.n_parallel
         shape = (forest.n_rounds // n_parallel, n_parallel, forest.trees_per_round)
         return [trees[index] for index in np.arange(len(trees)).reshape(shape).swapaxes(1, 2).ravel()]
 

@@ -43,7 +43,8 @@ def make_evaluator(
 
     Unless `scored`, it has no metrics and needs no labels.
     """
-    table, has_groups = Table(matrix._aligned(categories, model.n_features), None), len(matrix.get_group()) > 0
+    table = Table(matrix._aligned(categories, model.n_features), None)
+    has_groups = len(matrix.get_group()) > 0
     names = metric_names(settings) if scored else []
     fields: dict[str, Any] = {"y": np.zeros(table.n_rows, np.float32), "base_margin": matrix._info.get("base_margin")}
     if names:
@@ -119,7 +120,8 @@ class Updater(abc.ABC):
 
     def _fields(self, start: Model) -> dict[str, Any]:
         """Return the training rows' y, weight, qid and base_margin, as a Dataset takes them."""
-        matrix, settings = self.matrix, self.settings
+        matrix = self.matrix
+        settings = self.settings
         if self.gradients is None:
             return read_fields(matrix, settings, needs_queries=settings.objective.startswith("rank:"))
         y = np.zeros((matrix.num_row(), start.forest.n_outputs), np.float32)

@@ -36,11 +36,27 @@ class Categories:
             vars(self)["by_feature"] = vars(self).pop("labels")
 
     def empty(self) -> bool:
-        """Return whether no feature has categories."""
+        """Return whether no feature has categories.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[0], [1]]).get_categories().empty()
+        True
+        """
         return not self.by_feature
 
     def to_arrow(self) -> list[tuple[str, Any]]:
-        """Return each feature's name, with an Arrow array of its categories or None."""
+        """Return each feature's name, with an Arrow array of its categories or None.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import gpuboost.xgboost as xgb
+        >>> matrix = xgb.DMatrix(pd.DataFrame({"size": pd.Categorical(["small", "large"])}))
+        >>> [(name, values.to_pylist()) for name, values in matrix.get_categories().to_arrow()]
+        [('size', ['large', 'small'])]
+        """
         import pyarrow
 
         arrays = {feature: pyarrow.array(categories) for feature, categories in self.by_feature.items()}
@@ -63,7 +79,8 @@ def read_features(X: Any, missing: float | None, enable_categorical: bool = True
     if (frame := as_frame(X)) is None:
         return Features(_blank_out(_read_array(X), missing, copy))
     types = [_type_of(name, dtype, frame, enable_categorical) for name, dtype in frame.schema.items()]
-    names, categories = frame.columns, {}
+    names = frame.columns
+    categories = {}
     if CATEGORICAL not in types:
         return Features(_blank_out(read_table(X), missing, copy), names, types)
     columns = {}
@@ -173,7 +190,8 @@ def _recode(codes: Array, given: list[Any], wanted: list[Any], name: str) -> Arr
     """Turn indices into the list `given` into indices into the list `wanted`. NaN stays NaN."""
     places = {category: place for place, category in enumerate(wanted)}
     with device_of(codes):
-        xp, meanings = namespace(codes), np.array([*(places.get(category, -1) for category in given), np.nan], FLOAT)
+        xp = namespace(codes)
+        meanings = np.array([*(places.get(category, -1) for category in given), np.nan], FLOAT)
         recoded = beside(meanings, codes)[xp.where(xp.isnan(codes), len(given), codes).astype(np.int32)]
         if len(strays := codes[recoded < 0]):
             raise XGBoostError(f"Found a category not in the training set for column {name}: `{given[int(strays[0])]}`")

@@ -52,7 +52,9 @@ class DataIter(abc.ABC):
         on_host: bool = True,
         min_cache_page_bytes: int | None = None,
     ) -> None:
-        self.cache_prefix, self.on_host, self.min_cache_page_bytes = cache_prefix, on_host, min_cache_page_bytes
+        self.cache_prefix = cache_prefix
+        self.on_host = on_host
+        self.min_cache_page_bytes = min_cache_page_bytes
 
     @abc.abstractmethod
     def reset(self) -> None:
@@ -92,14 +94,14 @@ def read_batches(
             raise XGBoostError("The iterator's `next` returned True without calling `input_data`.")
         features = read_features(batch.pop("data"), missing, enable_categorical, copy)
         check_finite(features.values)
-        names, types, categories = (
-            batch.pop("feature_names", None),
-            batch.pop("feature_types", None),
-            features.categories,
-        )
+        names = batch.pop("feature_names", None)
+        types = batch.pop("feature_types", None)
+        categories = features.categories
         if isinstance(types, Categories):
-            categories, types = types.by_feature, None
-        names, types = features.names if names is None else names, features.types if types is None else types
+            categories = types.by_feature
+            types = None
+        names = features.names if names is None else names
+        types = features.types if types is None else types
         first = first or Features(np.empty((0, features.values.shape[1])), names, types, categories)
         if (width := features.values.shape[1]) != first.values.shape[1] or _names_differ(names, first.names):
             raise XGBoostError(f"Inconsistent number of columns or names: a batch has {width}, unlike the first.")
@@ -119,7 +121,9 @@ def join_batches(
     source: DataIter, missing: float, enable_categorical: bool, keeps_values: bool = True
 ) -> tuple[Features, dict[str, Any]]:
     """Return all batches as one. Unless `keeps_values`, the features have no rows, so the fields have `n_rows`."""
-    blocks, fields, sizes = [], dict[str, list[np.ndarray]](), []
+    blocks = []
+    fields = dict[str, list[np.ndarray]]()
+    sizes = []
     for features, info in read_batches(source, missing, enable_categorical, copy=keeps_values):  # it may reuse buffers
         sizes.append(len(features.values))
         blocks.append(features.values if keeps_values else np.empty((0, features.values.shape[1]), np.float32))

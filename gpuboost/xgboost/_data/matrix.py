@@ -113,7 +113,9 @@ class DMatrix(RowInfo):
         self._info = {}
         self._bins: dict[str, Any] = {}  # the last fit's Dataset, and what it was made from
         features, stored_info = self._read(data, enable_categorical)
-        self._values, self._categories, self._shape = features.values, features.categories, features.values.shape
+        self._values = features.values
+        self._categories = features.categories
+        self._shape = features.values.shape
         self._names: list[str] | None = None
         self._types: list[str] | None = None
         if isinstance(feature_types, Categories):
@@ -183,6 +185,14 @@ class DMatrix(RowInfo):
             A data frame's column names are the default.
         feature_types : sequence of str, or the result of `get_categories`, optional
             For each feature "c" if it is categorical, and else "q", "float", "int" or "i".
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> matrix = xgb.DMatrix([[0], [1], [2]])
+        >>> matrix.set_info(label=[0, 1, 1], feature_names=["age"])
+        >>> matrix.feature_names
+        ['age']
         """
         if group is not None and qid is not None:
             raise ValueError("Either one of `group` or `qid` should be None.")
@@ -239,16 +249,38 @@ class DMatrix(RowInfo):
         -------
         Categories
             Pass it as `feature_types` to give another data frame the same codes.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import gpuboost.xgboost as xgb
+        >>> frame = pd.DataFrame({"size": pd.Categorical(["small", "large"])})
+        >>> xgb.DMatrix(frame).get_categories().empty()
+        False
         """
         return Categories(self._categories, self._names or [str(feature) for feature in range(self.num_col())])
 
     def num_nonmissing(self) -> int:
-        """Return the number of entries that are not missing."""
+        """Return the number of entries that are not missing.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[1, -1], [2, 3]], missing=-1).num_nonmissing()
+        3
+        """
         with device_of(values := stored(self._numbers())):
             return values.size - int(namespace(values).isnan(values).sum())
 
     def get_data(self) -> scipy.sparse.csr_matrix:
-        """Return the entries that are not missing, as a SciPy CSR matrix of float32."""
+        """Return the entries that are not missing, as a SciPy CSR matrix of float32.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[1, -1], [2, 3]], missing=-1).get_data().data.tolist()
+        [1.0, 2.0, 3.0]
+        """
         values = self._numbers()
         rows = values.moved(to_host) if isinstance(values, SparseMatrix) else SparseMatrix.from_dense(to_host(values))
         return scipy.sparse.csr_matrix(rows.keep(~np.isnan(rows.values)).as_scipy())
@@ -262,6 +294,14 @@ class DMatrix(RowInfo):
             Where each feature's edges begin.
         edges : float32 array
             From -inf to inf for a numeric feature, and the codes for a categorical one.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> dtrain = xgb.DMatrix([[0], [1]], [0, 8])
+        >>> booster = xgb.train({}, dtrain, 1)
+        >>> dtrain.get_quantile_cut()[1].tolist()
+        [-inf, 0.5, inf]
         """
         if "data" not in self._bins:
             raise XGBoostError("The DMatrix has no bins before a fit has used it.")
@@ -285,16 +325,25 @@ class DMatrix(RowInfo):
         Returns
         -------
         DMatrix
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[0], [1], [2]], [5, 6, 7]).slice([2, 0]).get_label().tolist()
+        [7.0, 5.0]
         """
         if len(self.get_group()) and not allow_groups:
             raise XGBoostError("slice does not support group structure. Pass allow_groups=True, and set them anew.")
         rows = np.asarray(rindex, np.int64).reshape(-1)
-        part, values = copy.copy(self), self._numbers()
+        part = copy.copy(self)
+        values = self._numbers()
         if len(rows) and not 0 <= rows.min() <= rows.max() < self.num_row():
             raise XGBoostError(f"The rows to slice must lie from 0 to {self.num_row() - 1}.")
         with device_of(stored(values)):
             part._values = values[beside(rows, stored(values))]
-        part._shape, part._info, part._bins = part._values.shape, self._info_of_rows(rows), {}
+        part._shape = part._values.shape
+        part._info = self._info_of_rows(rows)
+        part._bins = {}
         return part
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
@@ -306,6 +355,14 @@ class DMatrix(RowInfo):
             Where to write.
         silent : bool, default True
             Has no effect.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import gpuboost.xgboost as xgb
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     xgb.DMatrix([[0], [1]], [0, 8]).save_binary(f"{folder}/train.buffer")
+        ...     matrix = xgb.DMatrix(f"{folder}/train.buffer")
         """
         write_binary(fname, Features(self.get_data(), self._names, self._types, self._categories), self._info)
 

@@ -25,7 +25,8 @@ Info = dict[str, Any]  # arrays, by the names of `set_float_info`
 def read_uri(uri: str | os.PathLike[str], missing: float | None) -> tuple[Features, Info]:
     """Read the features and fields of a file, whose path may end in options such as `?format=csv&label_column=0`."""
     path, _, query = os.fspath(uri).partition("?")
-    path, options = os.path.expanduser(path), dict(urllib.parse.parse_qsl(query.partition("#")[0]))
+    path = os.path.expanduser(path)
+    options = dict(urllib.parse.parse_qsl(query.partition("#")[0]))
     kind = options.pop("format", None)
     if kind is None:
         return _read_binary(path)
@@ -39,7 +40,8 @@ def read_uri(uri: str | os.PathLike[str], missing: float | None) -> tuple[Featur
 
 def write_binary(path: str | os.PathLike[str], features: Features, info: Info) -> None:
     """Write a NumPy archive, which holds no code. The features' values are a CSR matrix of those that are present."""
-    rows, buffer = features.values, io.BytesIO()
+    rows = features.values
+    buffer = io.BytesIO()
     heading = [rows.shape, features.names, features.types, list(features.categories.items()), list(info)]
     arrays = {name: getattr(rows, name) for name in SPARSE_PARTS} | {
         name: to_host(array) for name, array in info.items()
@@ -63,6 +65,7 @@ def _read_binary(path: str) -> tuple[Features, Info]:
     X = scipy.sparse.csr_array(tuple(arrays[name] for name in SPARSE_PARTS), shape=tuple(shape))
     values = read_features(X, None).values
     if X.nnz > DENSE_FROM * X.shape[0] * X.shape[1]:
-        rows, values = values, np.full(X.shape, np.nan, np.float32)
+        rows = values
+        values = np.full(X.shape, np.nan, np.float32)
         values[rows.owners(), rows.indices] = rows.values
     return Features(values, names, types, dict(categories)), {name: arrays[name] for name in fields}

@@ -140,7 +140,8 @@ class QuantileDMatrix(DMatrix):
 
         Every row is kept, so weights shape the bins only if all are positive.
         """
-        weights, zeros = self.get_weight(), np.zeros(self.num_row(), np.float32)
+        weights = self.get_weight()
+        zeros = np.zeros(self.num_row(), np.float32)
         is_weighted = len(weights) == len(zeros) and weights.min() > 0
         binning: dict[str, Any] = {"categorical_features": self._categorical, "max_bin": self.max_bin or DEFAULT_BINS}
         binning["n_jobs"] = count_jobs(self.nthread)
@@ -164,7 +165,8 @@ class QuantileDMatrix(DMatrix):
         if not table.is_sparse:
             return table.values
         with device_of(table.location):  # a column with no missing values leaves out its lowest bin instead
-            rows, fills = table.values, to_host(table.values.fills)
+            rows = table.values
+            fills = to_host(table.values.fills)
             if full := np.flatnonzero(~np.isnan(fills)).tolist():
                 columns = rows.transpose()
                 rows = rows.with_columns(
@@ -173,12 +175,20 @@ class QuantileDMatrix(DMatrix):
             return rows.missing_where_absent()
 
     def get_quantile_cut(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the bins' edges as `DMatrix` does. An evaluation set gives those of its `ref`."""
+        """Return the bins' edges as `DMatrix` does. An evaluation set gives those of its `ref`.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.QuantileDMatrix([[0], [1]], [0, 8]).get_quantile_cut()[1].tolist()
+        [-inf, 0.5, inf]
+        """
         return super().get_quantile_cut() if self.ref is None or self._bins else self.ref.get_quantile_cut()
 
     def _binned(
         self, categories: CategoryLists, fields: dict[str, Any], **binning: Any
     ) -> tuple[Dataset, Table | None]:
+        """Return the Dataset for a fit, after checking that the bins which were made earlier suit it."""
         if binning["max_bin"] != (max_bin := self.max_bin or DEFAULT_BINS) and self._bins_at_once:
             wanted = binning["max_bin"]
             raise XGBoostError(f"Inconsistent `max_bin`: the QuantileDMatrix has {max_bin}, and the booster {wanted}.")

@@ -36,11 +36,25 @@ class RowInfo:
     _shape: tuple[int, int]
 
     def num_row(self) -> int:
-        """Return the number of rows."""
+        """Return the number of rows.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[0], [1], [2]]).num_row()
+        3
+        """
         return self._shape[0]
 
     def num_col(self) -> int:
-        """Return the number of features."""
+        """Return the number of features.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[0], [1], [2]]).num_col()
+        1
+        """
         return self._shape[1]
 
     def set_float_info(self, field: str, data: Any) -> None:
@@ -52,6 +66,14 @@ class RowInfo:
             "label", "weight", "base_margin", "label_lower_bound", "label_upper_bound" or "feature_weights".
         data : array
             The values, which are copied as float32. An empty array removes the field.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> matrix = xgb.DMatrix([[0], [1], [2]])
+        >>> matrix.set_float_info("weight", [1, 1, 2])
+        >>> matrix.get_weight().tolist()
+        [1.0, 1.0, 2.0]
         """
         if field not in FLOAT_FIELDS:
             raise XGBoostError(f"Unknown field {field!r}. The fields of floats are {', '.join(FLOAT_FIELDS)}.")
@@ -92,6 +114,14 @@ class RowInfo:
             Whether `data` has each group's size, each row's query, or where each group begins and the last ends.
         data : array of int
             The values.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> matrix = xgb.DMatrix([[0], [1], [2]])
+        >>> matrix.set_uint_info("qid", [7, 7, 9])
+        >>> matrix.get_group().tolist()
+        [2, 1]
         """
         if field not in GROUP_FIELDS:
             raise XGBoostError(f"Unknown field {field!r}. The fields of integers are {', '.join(GROUP_FIELDS)}.")
@@ -117,6 +147,12 @@ class RowInfo:
         -------
         array
             A copy on the host, which is empty if the field is not set. It is float32, or uint32 for "group_ptr".
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[0], [1], [2]], weight=[1, 1, 2]).get_float_info("weight").tolist()
+        [1.0, 1.0, 2.0]
         """
         if field not in (*FLOAT_FIELDS, "group_ptr"):
             raise XGBoostError(f"Unknown field {field!r}. The fields are {', '.join(FLOAT_FIELDS)} and group_ptr.")
@@ -131,6 +167,14 @@ class RowInfo:
         ----------
         label : array of shape (n_rows,) or (n_rows, n_targets)
             Finite numbers.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> matrix = xgb.DMatrix([[0], [1], [2]])
+        >>> matrix.set_label([0, 1, 1])
+        >>> matrix.get_label().tolist()
+        [0.0, 1.0, 1.0]
         """
         self.set_float_info("label", label)
 
@@ -141,6 +185,14 @@ class RowInfo:
         ----------
         weight : array
             One for each row, or for ranking one for each group. None of them may be negative.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> matrix = xgb.DMatrix([[0], [1], [2]])
+        >>> matrix.set_weight([1, 1, 2])
+        >>> matrix.get_weight().tolist()
+        [1.0, 1.0, 2.0]
         """
         self.set_float_info("weight", weight)
 
@@ -151,6 +203,14 @@ class RowInfo:
         ----------
         margin : array of shape (n_rows,) or (n_rows, n_outputs)
             On the scale of margins, such as log-odds.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> matrix = xgb.DMatrix([[0], [1], [2]])
+        >>> matrix.set_base_margin([-0.5, 0, 0.5])
+        >>> matrix.get_base_margin().tolist()
+        [-0.5, 0.0, 0.5]
         """
         self.set_float_info("base_margin", margin)
 
@@ -161,23 +221,59 @@ class RowInfo:
         ----------
         group : array of shape (n_groups,)
             Each query's number of rows, in the order of the rows.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> matrix = xgb.DMatrix([[0], [1], [2]])
+        >>> matrix.set_group([2, 1])
+        >>> matrix.get_uint_info("group_ptr").tolist()
+        [0, 2, 3]
         """
         self.set_uint_info("group", group)
 
     def get_label(self) -> np.ndarray:
-        """Return the labels as a float32 array, which is empty if there are none."""
+        """Return the labels as a float32 array, which is empty if there are none.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[0], [1], [2]], label=[0, 1, 1]).get_label().tolist()
+        [0.0, 1.0, 1.0]
+        """
         return self.get_float_info("label")
 
     def get_weight(self) -> np.ndarray:
-        """Return the weights as a float32 array, which is empty if there are none."""
+        """Return the weights as a float32 array, which is empty if there are none.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[0], [1], [2]], weight=[1, 1, 2]).get_weight().tolist()
+        [1.0, 1.0, 2.0]
+        """
         return self.get_float_info("weight")
 
     def get_base_margin(self) -> np.ndarray:
-        """Return the starting margins as a float32 array, which is empty if there are none."""
+        """Return the starting margins as a float32 array, which is empty if there are none.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[0], [1], [2]], base_margin=[-0.5, 0, 0.5]).get_base_margin().tolist()
+        [-0.5, 0.0, 0.5]
+        """
         return self.get_float_info("base_margin")
 
     def get_group(self) -> np.ndarray:
-        """Return each query's number of rows, or an empty array if there are no groups."""
+        """Return each query's number of rows, or an empty array if there are no groups.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.DMatrix([[0], [1], [2]], qid=[7, 7, 9]).get_group().tolist()
+        [2, 1]
+        """
         return np.diff(self.get_uint_info("group_ptr"))
 
     def _queries(self) -> np.ndarray | None:
@@ -191,7 +287,8 @@ class RowInfo:
         """Return the fields of some rows: no groups, and group weights only for the groups that they are in."""
         chosen = {}
         for name in self._info.keys() - {"group_ptr"}:
-            values, picked = self._info[name], rows
+            values = self._info[name]
+            picked = rows
             if name == "weight" and len(values) != self.num_row() and (queries := self._queries()) is not None:
                 picked = np.array(list(dict.fromkeys(queries[rows].tolist())), int)
             with device_of(values):

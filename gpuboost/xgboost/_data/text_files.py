@@ -66,10 +66,14 @@ def _fault(path: str, line: int, problem: str) -> XGBoostError:
 
 def _read_table(path: str, delimiter: str, keeps_empty_rows: bool) -> tuple[np.ndarray, list[int]]:
     """Return the float32 table, without the columns that only trailing delimiters make, and each row's line number."""
-    values, lines, n_fields, n_filled = array.array("f"), list[int](), [], []
+    values = array.array("f")
+    lines = list[int]()
+    n_fields = []
+    n_filled = []
     with _open(path) as file:
         texts = (text if text.strip(" \r\n") else "" for text in file)  # spaces would pass for ""
-        reader, line = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True), 1
+        reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)
+        line = 1
         try:
             for fields in reader:
                 filled = len(fields)
@@ -88,7 +92,8 @@ def _read_table(path: str, delimiter: str, keeps_empty_rows: bool) -> tuple[np.n
             raise _fault(path, line, str(error)) from None
     if not lines:
         raise XGBoostError(f"{path} has no rows.")
-    widest, shortest = int(np.argmax(n_filled)), int(np.argmin(n_fields))
+    widest = int(np.argmax(n_filled))
+    shortest = int(np.argmin(n_fields))
     if n_fields[shortest] < n_filled[widest]:
         (first, n_first), (later, n_later) = sorted((lines[row], n_fields[row]) for row in (widest, shortest))
         problem = f"it has {n_later} fields, but line {first} has {n_first}."

@@ -129,10 +129,12 @@ class Expectiles(Quantiles):
         return as_score(np.maximum.accumulate(targets.global_mean() - slopes[:, 0] / slopes[:, 1]).tolist())
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
-        rows, alphas = WeightedRows(targets, backend), put_floats(self.settings, backend)
+        rows = WeightedRows(targets, backend)
+        alphas = put_floats(self.settings, backend)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
-            predictions, grid = margins.copy(), Grid(rows.n_rows, cost=2 * len(alphas))
+            predictions = margins.copy()
+            grid = Grid(rows.n_rows, cost=2 * len(alphas))
             self.transform_trace(predictions[None], backend)
             backend.each(
                 expectile_gradients, grid, rows.labels, margins, predictions, alphas, *margins.shape, grad_hess
@@ -190,7 +192,8 @@ class SmoothQuantiles(Quantiles):
     """Fits quantiles by Newton steps on a smoothed Hessian. As in XGBoost 3.5, leaves are not refitted."""
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
-        rows, alphas = WeightedRows(targets, backend), put_floats(self.settings * targets.n_columns, backend)
+        rows = WeightedRows(targets, backend)
+        alphas = put_floats(self.settings * targets.n_columns, backend)
         weights = backend.xp.concatenate([rows.known_weights()] * len(self.settings))
         scales = backend.xp.empty(len(alphas), np.float64)
 

@@ -41,7 +41,8 @@ class OfPredictions(Metric):
     inner: Metric = dataclasses.field(kw_only=True)
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
-        measure, reader = self.inner.bind(targets, backend), self.inner.objective
+        measure = self.inner.bind(targets, backend)
+        reader = self.inner.objective
 
         def measure_predictions(trace: Array) -> Array:
             values = self.predictions(trace, backend)
@@ -67,7 +68,9 @@ class WithinBounds(Metric):
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         rows = WeightedRows(targets, backend)
-        lower, upper, weight = rows.labels[0], rows.labels[1], float(rows.known_weights()[0])
+        lower = rows.labels[0]
+        upper = rows.labels[1]
+        weight = float(rows.known_weights()[0])
 
         def measure(trace: Array) -> np.ndarray:
             times = self.predictions(trace, backend)
@@ -104,7 +107,8 @@ def _stem(name: str) -> str:
 
 def choose_metric(name: str, settings: Settings, targets: Targets, has_groups: bool) -> Metric:
     """Return the metric that computes what XGBoost means by this name, for these settings and labels."""
-    objective, stem = settings.native_objective(), _stem(name)
+    objective = settings.native_objective()
+    stem = _stem(name)
     if match := re.fullmatch(r"pre(?:@([1-9][0-9]*))?", name):
         return Precision(name, objective, float(match[1]) if match[1] else None)
     if match := re.fullmatch(r"ams@([01]?\.?[0-9]+)", name):

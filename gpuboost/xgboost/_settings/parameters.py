@@ -185,7 +185,8 @@ class Settings:
         params["multi_strategy"] = self["multi_strategy"]
         if params["max_leaves"] == 1:  # then no split may pay
             params |= {"max_leaves": 0, "gamma": 1e300}
-        directions, groups = self["monotone_constraints"], self["interaction_constraints"]
+        directions = self["monotone_constraints"]
+        groups = self["interaction_constraints"]
         if not isinstance(directions, dict):
             if len(directions) > n_features:
                 raise XGBoostError(f"monotone_constraints has {len(directions)} values for {n_features} features.")

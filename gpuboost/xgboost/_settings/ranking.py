@@ -43,7 +43,9 @@ def fold_stretches(
 
 def _add_up_stretches(values: Array, queries: Queries) -> Array:
     """Return each query's sum of values of shape (n_lines, n_stretches), which a tree reduction overwrites."""
-    xp, layout, gap = queries.backend.xp, (queries.stretches, queries.of_rows, queries.starts), 1
+    xp = queries.backend.xp
+    layout = (queries.stretches, queries.of_rows, queries.starts)
+    gap = 1
     while gap * STRETCH < queries.largest:
         queries.backend.each(fold_stretches, Grid(*values.shape), gap, *layout, values.shape[1], values)
         gap *= FAN
@@ -77,7 +79,8 @@ class QueryArea(Metric):
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         queries = Queries(targets, backend)
-        sizes, by_label = to_host(queries.sizes), queries.sort(queries.labels)[1]
+        sizes = to_host(queries.sizes)
+        by_label = queries.sort(queries.labels)[1]
 
         def measure(trace: Array) -> np.ndarray:
             self.check_outputs(trace, 1)
@@ -149,7 +152,8 @@ class QueryPrecisionArea(Metric):
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         BINARY.require(self.name, targets)
         queries = Queries(targets, backend)
-        sizes, n_relevant = to_host(queries.sizes), to_host(queries.add_up(queries.labels))
+        sizes = to_host(queries.sizes)
+        n_relevant = to_host(queries.add_up(queries.labels))
 
         def measure(trace: Array) -> np.ndarray:
             self.check_outputs(trace, 1)
@@ -192,8 +196,10 @@ class Precision(Metric):
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
         BINARY.require(self.name, targets)
-        queries, depth = Queries(targets, backend), int(self.setting or len(targets))
-        sizes, ones = np.minimum(to_host(queries.sizes), depth), backend.xp.ones(queries.largest, np.float64)
+        queries = Queries(targets, backend)
+        depth = int(self.setting or len(targets))
+        sizes = np.minimum(to_host(queries.sizes), depth)
+        ones = backend.xp.ones(queries.largest, np.float64)
         weights = to_host(queries.rows.weights[queries.starts[:-1]]).astype(np.float64)
 
         def measure(trace: Array) -> np.ndarray:

@@ -35,7 +35,8 @@ VARIANCE_POWERS = {"count:poisson": 1.0, "reg:gamma": 2.0, "reg:tweedie": None} 
 
 def read_fields(matrix: DMatrix, settings: Settings, needs_queries: bool) -> dict[str, Any]:
     """Return a matrix's `y`, `weight`, `qid` and `base_margin`, as a Dataset takes them."""
-    info, queries = matrix._info, matrix._queries()
+    info = matrix._info
+    queries = matrix._queries()
     names = BOUNDS if settings.objective == "survival:aft" else ("label",)
     if not info.keys() >= set(names):
         raise XGBoostError(f"The labels are missing: the DMatrix has no {' and '.join(names)}.")
@@ -117,7 +118,8 @@ def blank_model(
 
 def restate(model: Model, settings: Settings, base_score: Score) -> Model:
     """Return the model with the settings' objective and that base score."""
-    params, n_outputs = model.params | settings.objective_params(), model.forest.n_outputs
+    params = model.params | settings.objective_params()
+    n_outputs = model.forest.n_outputs
     make_objective(params).intercept(base_score, n_outputs)  # refuses one that the link does not take
     # As it will be read from a file, so that saving changes no prediction.
     params["base_score"], intercept = read_base_score(str(base_score), settings.objective, n_outputs, VERSION)
@@ -134,7 +136,8 @@ def with_settings(model: Model, settings: Settings, has_new_base_score: bool) ->
 
 def in_float32(forest: Forest, intercept: np.ndarray | None = None) -> Forest:
     """Round trees as XGBoost holds and adds them, so that saving a model changes no prediction and no later round."""
-    nodes, intercept = forest.nodes.copy(), forest.intercept if intercept is None else intercept
+    nodes = forest.nodes.copy()
+    intercept = forest.intercept if intercept is None else intercept
     for name in ("value", "gain", "cover"):
         nodes[name] = narrow(nodes[name])
     vectors = None if forest.leaf_vectors is None else narrow(forest.leaf_vectors).astype(np.float64)
@@ -151,7 +154,8 @@ class ParallelTrees(Objective):
     follows_margins = False
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
-        write_inner, kept = self.inner.bind(targets, backend), list[Array]()
+        write_inner = self.inner.bind(targets, backend)
+        kept = list[Array]()
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             if round_index % self.n_parallel == 0:

@@ -168,6 +168,13 @@ class XGBModel(Parametrised):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> model = xgb.XGBRegressor(n_estimators=3).fit([[0], [1]], [0, 8], sample_weight=[1, 3])
+        >>> model.intercept_.tolist()
+        [6.0]
         """
         rows = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
         set_fields = {"weight": sample_weight_eval_set, "base_margin": base_margin_eval_set}
@@ -245,8 +252,16 @@ class XGBModel(Parametrised):
         Returns
         -------
         float32 array of shape (n_rows,) or (n_rows, n_outputs)
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> model = xgb.XGBRegressor(n_estimators=30).fit([[0], [1]], [0, 8])
+        >>> model.predict([[0], [1]]).round().tolist()
+        [0.0, 8.0]
         """
-        kind, rounds = "margin" if output_margin else "value", self._get_iteration_range(iteration_range)
+        kind = "margin" if output_margin else "value"
+        rounds = self._get_iteration_range(iteration_range)
         return to_host(
             self.get_booster().inplace_predict(X, rounds, kind, self.missing, validate_features, base_margin)
         )
@@ -265,6 +280,12 @@ class XGBModel(Parametrised):
         Returns
         -------
         float32 array of shape (n_rows, n_trees)
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.XGBRegressor(n_estimators=3).fit([[0], [1]], [0, 8]).apply([[0], [1]]).tolist()
+        [[1.0, 1.0, 1.0], [2.0, 2.0, 2.0]]
         """
         rounds = self._get_iteration_range(iteration_range)
         return self.get_booster().predict(XGBModel._matrix(self, X), pred_leaf=True, iteration_range=rounds)
@@ -274,7 +295,14 @@ class XGBModel(Parametrised):
         return begin, end or getattr(self.get_booster(), "best_iteration", -1) + 1
 
     def get_booster(self) -> Booster:
-        """Return the fitted `Booster` itself, or raise `NotFittedError`."""
+        """Return the fitted `Booster` itself, or raise `NotFittedError`.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.XGBRegressor(n_estimators=3).fit([[0], [1]], [0, 8]).get_booster().num_boosted_rounds()
+        3
+        """
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted: need to call fit or load_model beforehand."
@@ -292,6 +320,12 @@ class XGBModel(Parametrised):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.XGBRegressor().set_params(max_depth=2).max_depth
+        2
         """
         super().set_params(**params)
         if self.__sklearn_is_fitted__():
@@ -310,6 +344,14 @@ class XGBModel(Parametrised):
         ----------
         fname : str or path
             The file is JSON if this ends in .json, and else UBJSON.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import gpuboost.xgboost as xgb
+        >>> model = xgb.XGBRegressor(n_estimators=3).fit([[0], [1]], [0, 8])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save_model(f"{folder}/model.json")
         """
         booster = self.get_booster().copy()
         booster.set_attr(scikit_learn=json.dumps({"_estimator_type": self._estimator_type}))
@@ -322,6 +364,14 @@ class XGBModel(Parametrised):
         ----------
         fname : str, path or bytes
             A model file or its content. The file of another kind of estimator raises `TypeError`.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> model = xgb.XGBRegressor()
+        >>> model.load_model(xgb.train({}, xgb.DMatrix([[0], [1]], [0, 8]), 3).save_raw())
+        >>> model.n_features_in_
+        1
         """
         booster = Booster({"device": self.device, "n_jobs": self.n_jobs}, model_file=fname)
         kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
@@ -335,7 +385,16 @@ class XGBModel(Parametrised):
         self.base_score = self.intercept_.tolist()
 
     def evals_result(self) -> EvalsLog:
-        """Return each round's scores as a dict, by set ("validation_0", ...) and then by metric."""
+        """Return each round's scores as a dict, by set ("validation_0", ...) and then by metric.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> X, y = [[0], [1]], [0, 8]
+        >>> model = xgb.XGBRegressor(n_estimators=2).fit(X, y, eval_set=[(X, y)], verbose=False)
+        >>> [round(score, 2) for score in model.evals_result()["validation_0"]["rmse"]]
+        [3.4, 2.89]
+        """
         if not hasattr(self, "evals_result_"):
             raise XGBoostError("No evaluation result, `eval_set` is not used during training.")
         return self.evals_result_

@@ -72,6 +72,12 @@ class Parametrised(BaseEstimator):
         Returns
         -------
         dict
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.XGBRegressor(max_depth=2).get_params()["max_depth"]
+        2
         """
         return super().get_params(deep) | vars(self).get("kwargs", {})
 
@@ -96,12 +102,27 @@ class Parametrised(BaseEstimator):
         return self
 
     def get_xgb_params(self) -> dict[str, Any]:
-        """Return the parameters that go to `train`, as a dict."""
+        """Return the parameters that go to `train`, as a dict.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> params = xgb.XGBRegressor(max_depth=2).get_xgb_params()
+        >>> params["max_depth"], "n_estimators" in params
+        (2, False)
+        """
         params = self.get_params(deep=False)
         if isinstance(source := params["random_state"], np.random.RandomState | np.random.Generator):
             params["random_state"] = int.from_bytes(source.bytes(4)) >> 1  # 31 random bits
         return {name: value for name, value in params.items() if name not in ESTIMATOR_DEFAULTS and not callable(value)}
 
     def get_num_boosting_rounds(self) -> int:
-        """Return the number of rounds that `fit` asks for."""
+        """Return the number of rounds that `fit` asks for.
+
+        Examples
+        --------
+        >>> import gpuboost.xgboost as xgb
+        >>> xgb.XGBRegressor().get_num_boosting_rounds()
+        100
+        """
         return 100 if self.n_estimators is None else self.n_estimators

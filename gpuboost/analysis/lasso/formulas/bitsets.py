@@ -10,8 +10,10 @@ from gpuboost.formulas.teams import add_to, team_range
 from gpuboost.utils.jit import formula
 
 WORD = 64
-PAIRS, NIBBLES = np.uint64(0x5555555555555555), np.uint64(0x3333333333333333)
-BYTES, EACH_BYTE = np.uint64(0x0F0F0F0F0F0F0F0F), np.uint64(0x0101010101010101)
+PAIRS = np.uint64(0x5555555555555555)
+NIBBLES = np.uint64(0x3333333333333333)
+BYTES = np.uint64(0x0F0F0F0F0F0F0F0F)
+EACH_BYTE = np.uint64(0x0101010101010101)
 
 
 @formula
