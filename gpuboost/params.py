@@ -48,6 +48,11 @@ class Params:
         unset="the fit is untuned. Held-out rows decide the number, or below 1,000 rows it is 150 to 550, by "
         "objective, and twice that for vector leaves.",
     )
+    effort: str = _param(
+        "normal",
+        domains.one_of("normal", "high"),
+        "How hard an untuned fit tries. A high effort also derives features and averages several recipes.",
+    )
     learning_rate: float = _param(
         0.1,
         domains.POSITIVE,
