@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends import select_backend
 from gpuboost.booster import Booster
 from gpuboost.data.dataset import Dataset
+from gpuboost.model.extension import derive_as
 from gpuboost.model.model import Model
 from gpuboost.params import check_params
 from gpuboost.training import defaults
@@ -69,6 +70,7 @@ def train(data: Dataset, *, eval_set: Any = None, init_model: Any = None, **para
     given = check_params(params)
     model = read_init_model(init_model)
     params, start = (given, None) if model is None else (inherit(given, model), Start(model))
+    data = data if model is None else derive_as(model, data)
 
     def finish(grown: Model, device: str, n_jobs: int) -> Booster:
         return Booster(mark_unset(grown, given, model), device, n_jobs)
@@ -79,6 +81,11 @@ def train(data: Dataset, *, eval_set: Any = None, init_model: Any = None, **para
 def check_dataset(data: Any) -> None:
     if not isinstance(data, Dataset):
         raise TypeError(f"A Dataset is needed, not {type(data).__name__}. Pass Dataset(X, y).")
+
+
+def needs_values(params: dict[str, Any], earlier: Model | None) -> bool:
+    """Return whether a fit will compute derived features, so that its Dataset should keep its values."""
+    return params.get("effort") == "high" if earlier is None else bool(earlier.schema.derived)
 
 
 def read_init_model(init_model: Any) -> Model | None:

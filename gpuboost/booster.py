@@ -82,7 +82,7 @@ class Booster:
     @property
     def n_features(self) -> int:
         """The number of columns of the training rows."""
-        return self.model.n_features
+        return self.model.schema.n_inputs
 
     @property
     def n_trees(self) -> int:

@@ -71,7 +71,8 @@ def map_rows(model: Any, method: str, X: Any, *arguments: Any, **options: Any) -
     if model.n_jobs in (None, -1):
         model.n_jobs = 1  # Dask runs a partition on each of a worker's threads
     # One row of missing values shows the shape and dtype of the result, which Dask must know beforehand.
-    blank = Table(np.full((1, booster.n_features), np.nan), booster.model.schema.names, booster.model.categories)
+    inputs = booster.model.schema.inputs
+    blank = Table(np.full((1, booster.n_features), np.nan), inputs.names, inputs.categories)
     sample = getattr(model, method)(blank, *arguments, **options)
     call = dask.delayed(_Call(model, method, arguments, options), name=f"gpuboost-{uuid.uuid4().hex}", traverse=False)
     if isinstance(X, dask.array.Array):

@@ -81,5 +81,6 @@ def train(
 def _train(rows: EvalSet, eval_sets: dict[str, EvalSet], init_model: Booster | None, params: dict[str, Any]) -> Booster:
     """Train on a worker's local rows. Collective."""
     settings = {name: params[name] for name in (*BINNING_PARAMS, "n_jobs") if name in params}
-    data = Dataset(**rows._asdict(), device=params.get("device", "auto"), **settings)
+    keep_values = api.needs_values(params, api.read_init_model(init_model))
+    data = Dataset(**rows._asdict(), device=params.get("device", "auto"), keep_values=keep_values, **settings)
     return api.train(data, eval_set=eval_sets, init_model=init_model, **params)

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost.api import read_init_model
+from gpuboost.api import needs_values, read_init_model
 from gpuboost.backends import select_backend
 from gpuboost.booster import Booster
 from gpuboost.data.dataset import Dataset
@@ -19,6 +19,7 @@ from gpuboost.data.input.tables import read_table
 from gpuboost.data.targets import read_targets
 from gpuboost.estimators.fitted import FittedModelMixin, passed_through
 from gpuboost.metrics import make_metric
+from gpuboost.model.extension import derive_as
 from gpuboost.model.model import Model
 from gpuboost.objectives import Objective, make_objective
 from gpuboost.params import BINNING_PARAMS, FIELDS, check_names, check_params
@@ -170,13 +171,16 @@ class GPUBoostEstimator(FittedModelMixin, BaseEstimator):
         warn_of_column_vector(rows.y)
         request = self._complete_request(FitRequest(rows._replace(X=table), eval_sets, params), earlier)
         settings = {name: params[name] for name in (*BINNING_PARAMS, "n_jobs") if name in params}
-        data = Dataset(**request.rows._asdict(), device=params.get("device", "auto"), **settings)
+        keep_values = needs_values(params, earlier)
+        data = Dataset(
+            **request.rows._asdict(), device=params.get("device", "auto"), keep_values=keep_values, **settings
+        )
 
         def finish(model: Model, device: str, n_jobs: int) -> Booster:
             params = model.params | {"class_weight": request.class_weight}
             return Booster(mark_unset(model, given, earlier, params=params, classes=request.classes), device, n_jobs)
 
-        start = Start(earlier, table) if earlier else None
+        data, start = (derive_as(earlier, data), Start(earlier, table)) if earlier else (data, None)
         try:
             self._adopt(fit(data, request.params, request.eval_sets, start, finish))
         except KeyboardInterrupt as interrupt:

@@ -77,7 +77,7 @@ class FittedModelMixin:
             is_unnamed = model.row_reader.has_names and not given_names(rows.names)
         else:
             is_unnamed = model.row_reader.has_names and isinstance(X, np.ndarray | list) and not is_records(X)
-            rows = X if rows is X else Table(rows, model.schema.names, model.categories)
+            rows = X if rows is X else Table(rows, model.schema.names, model.schema.inputs.categories)
         if is_unnamed:
             text = f"X does not have valid feature names, but {type(self).__name__} was fitted with feature names"
             warnings.warn(text, UserWarning, stacklevel=3)

@@ -6,12 +6,14 @@ import numpy as np
 
 from gpuboost.data.binning.codes import unite_categories
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.derived.features import CategoryCount
 from gpuboost.data.input.categories import Categories, check_same_kind, match_categories
 from gpuboost.data.input.names import given_names, spell
 from gpuboost.data.input.schema import MISSING, ZERO, Schema
 from gpuboost.data.input.times import PLURALS
 from gpuboost.model.model import Model
 from gpuboost.trees.forest import CategorySet, Forest, join_forests, pool_sets
+from gpuboost.utils.arrays import to_host
 
 
 def extend_model(model: Model, data: Dataset, forest: Forest) -> tuple[Forest, Schema]:
@@ -26,7 +28,27 @@ def extend_model(model: Model, data: Dataset, forest: Forest) -> tuple[Forest, S
     parts = [recode_forest(model.forest, old.categories, united), recode_forest(forest, new.categories, united)]
     traits = None if old.traits is None else old.traits | (new.traits or {})
     gaps = tuple(sorted({*old.gaps, *new.gaps}))
-    return join_forests(parts), Schema(old.names, united, traits, old.absent or new.absent, gaps)
+    return join_forests(parts), Schema(
+        old.names, united, traits, old.absent or new.absent, gaps, old.derived_for(united)
+    )
+
+
+def derive_as(model: Model, data: Dataset) -> Dataset:
+    """Return the Dataset with the derived features of a model that is to be continued on it. Collective."""
+    if data.derived or not model.schema.derived:
+        return data
+    check_continues(model, data)
+    features = model.schema.derived_for(data.categories)
+    counts = [feature for feature in features if isinstance(feature, CategoryCount) and feature.feature in data.codes]
+    return data.with_derived(features, model.is_checkpoint or all(_has_counted(count, data) for count in counts))
+
+
+def _has_counted(count: CategoryCount, data: Dataset) -> bool:
+    """Return whether the counts are those of the Dataset's rows, which the model was then fitted on. Collective."""
+    weights = None if data.targets.weights is None else to_host(data.targets.weights)
+    codes, size = to_host(data.codes[count.feature]), len(count.counts)
+    found = np.stack([np.bincount(codes, each, size + 1)[:size] for each in (None, weights)])
+    return bool((data.targets.row_layout.global_sum(found) == count.counts).all(axis=1).any())
 
 
 def _unite(old: np.ndarray | None, new: np.ndarray | None) -> np.ndarray | None:
@@ -39,9 +61,9 @@ def _unite(old: np.ndarray | None, new: np.ndarray | None) -> np.ndarray | None:
 
 def check_continues(model: Model, data: Dataset) -> None:
     """Raise `ValueError` unless the data has the model's features: the same number, names and kinds."""
-    if data.n_features != model.n_features:
-        raise ValueError(f"X has {data.n_features} features, but the model to continue has {model.n_features}.")
-    schema = model.schema
+    schema = model.schema.inputs
+    if data.schema.n_inputs != schema.n_inputs:
+        raise ValueError(f"X has {data.schema.n_inputs} features, but the model to continue has {schema.n_inputs}.")
     given = given_names(data.schema.names)
     names = given_names(schema.names) or given
     if given and list(map(spell, given)) != list(map(spell, names or ())):
@@ -61,7 +83,7 @@ def check_continues(model: Model, data: Dataset) -> None:
                 f"In X, column {model.names[feature]!r} holds {PLURALS[data.schema.kind(feature)]}, but the model to "
                 f"continue was fitted on {PLURALS[schema.kind(feature)]} there."
             )
-    for feature, (old, new) in enumerate(zip(model.categories, data.categories, strict=True)):
+    for feature, (old, new) in enumerate(zip(schema.categories, data.schema.inputs.categories, strict=True)):
         name = f"column {names[feature] if names else feature!r}"
         if (old is None) != (new is None):
             kinds = ("numeric", "categorical") if new is None else ("categorical", "numeric")

@@ -37,6 +37,7 @@ from gpuboost.utils.arrays import ceil_div
 FORMAT = "gpuboost"
 VERSION = 2
 VECTOR_VERSION = 3  # only for models with vector leaves
+DERIVED_VERSION = 4  # only for models with derived features
 LONGEST_CAUSE = 500  # it may quote any amount of the file
 FOREIGN = "it is not a gpuboost model"
 
@@ -65,6 +66,10 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
         "tree_sizes": np.diff(forest.offsets).tolist(),
         "sets": encode_sets(forest.sets),
     }
+    if model.schema.derived:
+        document |= {"version": DERIVED_VERSION, "has_vector_leaves": forest.has_vector_leaves}
+    if model.search is not None:
+        document["search"] = model.search
     if not os.fspath(path).endswith(BINARY_SUFFIX):
         write_atomically(path, _as_json(document | _encode_nodes(forest)))
         return
@@ -142,13 +147,15 @@ def _decode(document: dict[str, Any], arrays: np.ndarray | None) -> Model:
     require(document.get("format") == FORMAT, FOREIGN)
     version = document["version"]
     require(type(version) is int and version > 0, "its version is not a positive integer")
-    require(version <= VECTOR_VERSION, f"it has version {version}; upgrade gpuboost to read it")
+    require(version <= DERIVED_VERSION, f"it has version {version}; upgrade gpuboost to read it")
     params = check_params(document["params"])
     unset = document["unset"]
     require(params.keys().isdisjoint(MACHINE_PARAMS), "its params name a device or a thread count")
     require(isinstance(unset, list) and set(unset) <= document["params"].keys(), "unset names unknown parameters")
-    schema = decode_schema(document, version)
-    forest = _decode_forest(document, arrays, version == VECTOR_VERSION)
+    schema = decode_schema(document, version, version == DERIVED_VERSION)
+    has_vector_leaves = document["has_vector_leaves"] if version == DERIVED_VERSION else version == VECTOR_VERSION
+    require(isinstance(has_vector_leaves, bool), "has_vector_leaves is neither true nor false")
+    forest = _decode_forest(document, arrays, has_vector_leaves)
     classes = None if document["classes"] is None else decode_classes(document["classes"])
     history = None if document["history"] is None else decode_history(document["history"])
     params = dict.fromkeys(document["params"]) | params
@@ -157,7 +164,9 @@ def _decode(document: dict[str, Any], arrays: np.ndarray | None) -> Model:
         unset = sorted([*unset, "multi_strategy"], key=list(FIELDS).index)
     is_checkpoint = document.get("is_checkpoint", False)
     require(isinstance(is_checkpoint, bool), "is_checkpoint is neither true nor false")
-    model = Model(forest, params, unset, schema, classes, history, is_checkpoint)
+    search = document.get("search")
+    require(isinstance(search, dict | None), "search is not an object")
+    model = Model(forest, params, unset, schema, classes, history, is_checkpoint, search)
     check_model(model)
     return model
 
@@ -165,10 +174,10 @@ def _decode(document: dict[str, Any], arrays: np.ndarray | None) -> Model:
 def check_model(model: Model) -> None:
     """Raise `ValueError` unless a model that came from outside is safe to use."""
     names = model.schema.names
-    n_features = model.n_features
     if names is not None:
-        require(len(names) == len(set(names)) == n_features, "feature_names does not name each feature once")
-    _check_trees(model.forest, n_features)
+        is_each_once = len(names) == len(set(names)) == model.schema.n_inputs
+        require(is_each_once, "feature_names does not name each feature once")
+    _check_trees(model.forest, model.n_features)
     _check_sets(model.forest, model.categories)
     _check_outputs(model)
     _check_rounds(model)

@@ -26,10 +26,14 @@ class Model:
     classes: np.ndarray | None = None  # a classifier's, sorted
     history: dict[str, Any] | None = None  # "evals", "best_iteration" and "best_score"
     is_checkpoint: bool = False  # its fit had not returned, even if no rounds were left
+    search: dict[str, Any] | None = None  # what effort="high" tried and kept, as plain JSON data
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out cached properties, so that predicting changes no pickle."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        state = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        if self.search is None:
+            del state["search"]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "schema" not in state:  # from version 0.1.0
@@ -39,6 +43,7 @@ class Model:
 
     @property
     def n_features(self) -> int:
+        """The number of features that the trees may read: the inputs, and those derived from them."""
         return len(self.schema.categories)
 
     @property
@@ -68,7 +73,7 @@ class Model:
 
     @functools.cached_property
     def row_reader(self) -> RowReader:
-        return RowReader(self.schema)
+        return RowReader(self.schema.inputs)
 
     @functools.cached_property
     def row_predictor(self) -> RowPredictor:

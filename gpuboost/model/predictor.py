@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.derived.widening import widen, widen_values
 from gpuboost.data.input.row_values import read_columns
 from gpuboost.data.input.tables import Table, read_table
 from gpuboost.model.model import Model
@@ -27,6 +28,8 @@ def predict_few(model: Model, X: Any, output_margin: bool) -> np.ndarray | None:
     if rows is None or not 0 < (n_rows := len(rows)) < BATCH_ROWS:
         return None
     predictor = model.row_predictor
+    if model.schema.derived:
+        rows = widen_values(rows, model.schema)
     return predictor.predict(rows, output_margin) if n_rows * predictor.n_values < GPU_WORTHY_WALKS else None
 
 
@@ -48,9 +51,12 @@ class Predictor(NamedTuple):
         table = self._read_rows(X, forest)
         margins = self.starting_margins(base_margin, table, iteration_range)
         n_trees = forest.n_trees if trees is None else len(trees)
+        schema = self.model.schema
+        is_narrow = table.values.shape[1] < len(schema.categories)
         if self._is_for_row_predictor(table, n_trees):
             check_machine(self.device, self.n_jobs)
             rows = np.asarray(table.values, table.dtype)
+            rows = widen_values(rows, schema) if is_narrow else rows
             starts = None if margins is None else np.array(to_host(margins), np.float64)
             found = self.model.row_predictor.predict(rows, output_margin, starts, trees)
             return found.reshape(table.n_rows, forest.n_outputs)
@@ -58,19 +64,22 @@ class Predictor(NamedTuple):
 
         def write(rows: slice, block: Array, outputs: Array) -> None:
             outputs[...] = backend.put(forest.intercept if margins is None else margins[rows])
-            backend.predict(block, forest, outputs, None, trees)
+            backend.predict(widen_values(block, schema) if is_narrow else block, forest, outputs, None, trees)
             if objective is not None:
                 objective.transform(outputs, backend)
 
-        return map_rows(write, table, forest.n_outputs, np.dtype(np.float64), backend, for_kernels=True)
+        n_widened = 0 if not is_narrow else len(schema.derived) * 4 if table.is_sparse else len(schema.categories)
+        return map_rows(write, table, forest.n_outputs, np.dtype(np.float64), backend, 16 * n_widened, for_kernels=True)
 
     def prepare(self, X: Any, iteration_range: Any, walks_per_tree: int = 1) -> tuple[Table, Forest, Backend]:
-        """Return X as a table, the trees of the chosen rounds, and the backend to run them on.
+        """Return X as a table of all features, the trees of the chosen rounds, and the backend to run them on.
 
         `walks_per_tree` is the cost of the caller's work, in predictions.
         """
         forest = self.model.forest.rounds(*_read_range(iteration_range, self.model.forest.n_rounds))
         table = self._read_rows(X, forest)
+        if self.model.schema.derived:
+            table = widen(table, self.model.schema)
         return table, forest, self._choose_backend(table, forest.n_trees * walks_per_tree)
 
     def starting_margins(self, base_margin: Any, table: Table, iteration_range: Any) -> Array | None:
@@ -87,13 +96,18 @@ class Predictor(NamedTuple):
             return margins + namespace(margins).asarray(forest.intercept)
 
     def _read_rows(self, X: Any, forest: Forest) -> Table:
-        """Return X as a table that the forest can read."""
+        """Return X as a table of the model's inputs, in its codes. A result of `widen` is returned as it is."""
+        schema = self.model.schema
+        if schema.derived and isinstance(X, Table) and X.categories is schema.categories:
+            return X
+        inputs = schema.inputs
         if (rows := self.model.row_reader.read(X)) is not None:
-            return Table(rows, self.model.schema.names, self.model.categories)
-        table = read_table(X, self.model.schema)
-        table.check_width(self.model.n_features, "the model")
-        if forest.sets or not table.is_sparse:  # checking every feature's categories takes longer than a sparse row
-            table = read_table(table, categories=self.model.categories)
+            return Table(rows, inputs.names, inputs.categories)
+        table = read_table(X, inputs)
+        table.check_width(schema.n_inputs, "the model")
+        # Checking every feature's categories takes longer than a sparse row.
+        if forest.sets or schema.derived or not table.is_sparse:
+            table = read_table(table, categories=inputs.categories)
         return table
 
     def _is_for_row_predictor(self, table: Table, n_trees: int) -> bool:

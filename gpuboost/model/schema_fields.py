@@ -11,13 +11,15 @@ from gpuboost.data.input.schema import MISSING, ZERO, Schema
 from gpuboost.data.input.tables import MAX_FEATURES
 from gpuboost.data.input.times import KINDS, NUMBER
 from gpuboost.data.input.traits import Trait, Traits
+from gpuboost.model.derived_fields import decode_derived, encode_derived
 from gpuboost.model.fields import decode_reals, decode_vector, encode_reals, require
 
 
 def encode_schema(schema: Schema) -> dict[str, Any]:
     """Return the keys of a model file that describe the features."""
     categories = [
-        None if known is None else _encode_categories(known.tolist(), is_text(known)) for known in schema.categories
+        None if known is None else _encode_categories(known.tolist(), is_text(known))
+        for known in schema.inputs.categories
     ]
     return {
         "n_features": len(categories),
@@ -26,11 +28,20 @@ def encode_schema(schema: Schema) -> dict[str, Any]:
         "traits": encode_traits(schema.traits),
         "absent": schema.absent,
         "gaps": schema.gaps,
-    }
+    } | ({"derived": list(map(encode_derived, schema.derived))} if schema.derived else {})
 
 
-def decode_schema(document: dict[str, Any], version: int) -> Schema:
-    """Read the schema from a parsed file. Version 1 has only names and categories."""
+def decode_schema(document: dict[str, Any], version: int, has_derived: bool) -> Schema:
+    """Read the schema from a parsed file."""
+    inputs = _decode_inputs(document, version)
+    if not has_derived:
+        return inputs
+    require(isinstance(document["derived"], list), "derived is not a list")
+    return inputs.with_derived(list(map(decode_derived, document["derived"])))
+
+
+def _decode_inputs(document: dict[str, Any], version: int) -> Schema:
+    """Read the schema of the user's own columns. Version 1 has only names and categories."""
     n_features = document["n_features"]
     require(type(n_features) is int and 0 < n_features <= MAX_FEATURES, "n_features is out of range")
     names = decode_names(document["feature_names"])

@@ -8,8 +8,9 @@ import numpy as np
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import stack
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.derived.widening import widen
 from gpuboost.data.eval_set import EvalSet, name_eval_sets
-from gpuboost.data.input.categories import Categories
+from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.tables import Table, chunk_values, read_table
 from gpuboost.data.targets import Targets, read_targets
 from gpuboost.metrics import Metric
@@ -25,7 +26,7 @@ SCORED_ROUNDS = 1024  # the most whose margins are kept and scored at once
 class HeldRows(NamedTuple):
     """An evaluation set that has been read and checked."""
 
-    table: Table
+    table: Table  # of the inputs, or of all features
     targets: Targets
     rows: Array | None = None  # those of the table that the targets are for
 
@@ -44,7 +45,7 @@ def _read_entry(entry: EvalSet, data: Dataset, backend: Backend) -> HeldRows:
     """Read one evaluation set, and check that it matches the training data."""
     X, *given = entry
     table = read_table(X, data.schema)
-    table.check_width(data.n_features, "the model")
+    table.check_width(data.schema.n_inputs, "the model")
     table.check_trainable()
     targets = read_targets(table.n_rows, backend, *given, row_layout=table.row_layout)
     if targets.labels.shape[:-1] != data.targets.labels.shape[:-1]:
@@ -63,7 +64,8 @@ def held_rows(data: Dataset, rows: Array | None, positive_weight: float = 1.0) -
     factors = None
     if rows is not None and positive_weight != 1 and targets.labels.ndim == 1:
         factors = targets.xp.where(targets.labels[rows] > 0.5, positive_weight, 1.0)
-    return HeldRows(data.table(rows), targets if rows is None else targets.select(rows, factors))
+    table = data.table(rows) if data.derived else data.values(rows)  # features may yet be derived from it
+    return HeldRows(table, targets if rows is None else targets.select(rows, factors))
 
 
 def starting_margins(targets: Targets, intercept: np.ndarray, backend: Backend, adds_intercept: bool = False) -> Array:
@@ -94,7 +96,7 @@ class Evaluator:
     def __init__(
         self,
         held: HeldRows,
-        categories: Categories,
+        schema: Schema,
         metrics: Sequence[Metric],
         intercept: np.ndarray,
         backend: Backend,
@@ -102,7 +104,7 @@ class Evaluator:
     ) -> None:
         self.held = held
         self.backend = backend
-        self.table, self.rows = self._read(categories)
+        self.table, self.rows = self._read(schema)
         margins = starting_margins(held.targets, intercept, backend, adds_intercept)
         self.margins = backend.xp.ascontiguousarray(margins.T)
         max_values = chunk_values(backend, SCORED_ROUNDS * self.margins.size)
@@ -111,10 +113,10 @@ class Evaluator:
         self.scorers = {metric.name: metric.bind(held.targets, backend) for metric in metrics}
         self.curves: dict[str, list[float]] = {name: [] for name in self.scorers}
 
-    def _read(self, categories: Categories) -> tuple[Table, Array | None]:
+    def _read(self, schema: Schema) -> tuple[Table, Array | None]:
         """Return the table and which of its rows count: as one block on the device, unless that would crowd it."""
         backend = self.backend
-        table = read_table(self.held.table, categories=categories)
+        table = widen(self.held.table, schema)
         would_crowd = (
             not backend.holds(table.location) and backend.available_bytes(4 * table.n_bytes) < 4 * table.n_bytes
         )
@@ -140,7 +142,7 @@ class Evaluator:
 
     def add_model(self, model: Model) -> dict[str, float]:
         """Add all trees of an earlier model, and return each metric after its last round only."""
-        self._add(*self._read(model.categories), model.forest)
+        self._add(*self._read(model.schema), model.forest)
         trace = self.backend.xp.ascontiguousarray(self.margins.T)[None]
         return {name: float(score(trace)[0]) for name, score in self.scorers.items()}
 

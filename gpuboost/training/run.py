@@ -103,7 +103,7 @@ class BoostingRun:
         else:
             self.job = self.vectors.make_job(self.columns, self.first_round, adds_in_float32)
         self.evaluators = {
-            name: Evaluator(held, data.categories, plan.metrics, self.intercept, backend, self.adds_intercept)
+            name: Evaluator(held, data.schema, plan.metrics, self.intercept, backend, self.adds_intercept)
             for name, held in sets.items()
         }
         if start is not None:

@@ -129,7 +129,7 @@ def test_saving_over_a_private_file_keeps_it_private(tmp_path):
     ("old", "new", "cause"),
     [
         ('"gpuboost"', '"other"', "not a gpuboost model"),
-        ('"version": 1', '"version": 4', "upgrade gpuboost"),
+        ('"version": 1', '"version": 5', "upgrade gpuboost"),
         ('"version": 1', '"version": true', "version is not"),
         ('"n_features": 3', '"n_features": 1000000000000', "n_features"),
         ('"num_class": null', '"num_class": 2000000000', "num_class"),

@@ -82,7 +82,7 @@ class Examination:
         """Record a set's curves, and return its final margins."""
         model = self.model
         evaluator = Evaluator(
-            held, model.categories, self.plan.metrics, model.forest.intercept, self.backend, model.adds_intercept
+            held, model.schema, self.plan.metrics, model.forest.intercept, self.backend, model.adds_intercept
         )
         evaluator.add_rounds(self.model.forest)
         self.curves[name] = evaluator.curves

@@ -72,7 +72,7 @@ class Trials:
         try:
             boost(runs, plan.params, history, None, "Diagnosing")
             for run, (kept, held) in zip(runs, self.splits, strict=True):
-                evaluator = Evaluator(held, kept.categories, [], run.intercept, backend, run.adds_intercept)
+                evaluator = Evaluator(held, kept.schema, [], run.intercept, backend, run.adds_intercept)
                 evaluator.add_rounds(run.forest(history.kept_rounds))
                 margins.append(backend.xp.ascontiguousarray(evaluator.margins.T))
         except FloatingPointError:

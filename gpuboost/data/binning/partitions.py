@@ -1,7 +1,7 @@
 """A worker's partitions of a distributed X, presented as one table with no copy of their values."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -70,6 +70,11 @@ class Partitions(Table):
         self.check_width(len(categories), "the model")
         tables = [table.encoded(categories) if table.n_rows else table for table in self.tables]
         return dataclasses.replace(self, categories=categories, tables=tables)
+
+    def map_parts(self, change: Callable[[Table], Table]) -> "Partitions":
+        header = change(Table(self.values, self.names, self.categories, self.traits))
+        tables = [change(table) if table.n_rows else header for table in self.tables]
+        return dataclasses.replace(self, **vars(header), tables=tables)
 
     def pick(self, rows: Array | None) -> Iterator[tuple[Table, Array | None]]:
         """Yield each partition that has some of `rows`, with their indices in it, or every one with None.

@@ -161,7 +161,7 @@ def take_codes(column: Array, categories: np.ndarray | None) -> tuple[Array, np.
         categories = sorted_categories(column)
         return find_categories(column, categories), categories
     xp = namespace(column)
-    codes = _whole_codes(column, len(categories))
+    codes = whole_codes(column, len(categories))
     is_seen = xp.zeros(len(categories) + 1, bool)
     is_seen[codes] = True
     occurs = to_host(is_seen)[:-1]
@@ -184,7 +184,7 @@ def recode(column: Array, known: np.ndarray | None, wanted: np.ndarray | None, n
             return xp.where(codes == len(wanted), np.nan, codes)
         codes, known = take_codes(column, None)
     else:
-        codes = _whole_codes(column, len(known))
+        codes = whole_codes(column, len(known))
     if len(known) and (wanted is None or len(wanted)):
         _check_comparable(known, wanted, name)
     meanings = known
@@ -272,7 +272,7 @@ def plain_categories(categories: np.ndarray) -> list[Any]:
     ]
 
 
-def _whole_codes(column: Array, n_categories: int) -> Array:
+def whole_codes(column: Array, n_categories: int) -> Array:
     """Convert float codes to int32, with `n_categories` in place of NaN."""
     xp = namespace(column)
     return xp.where(xp.isnan(column), n_categories, column).astype(np.int32)

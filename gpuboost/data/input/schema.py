@@ -2,15 +2,16 @@
 
 import functools
 import numbers
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from gpuboost.data.derived.features import CategoryPair, Derived, categories_of, name_all
 from gpuboost.data.input.categories import Categories, match_categories, plain_categories
 from gpuboost.data.input.names import Names, given_names, spell
-from gpuboost.data.input.times import NUMBER, as_time
+from gpuboost.data.input.times import NUMBER, as_time, time_text
 from gpuboost.data.input.traits import PLAIN, Traits
 
 ZERO = "zero"
@@ -19,20 +20,65 @@ MISSING = "missing"
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The names, categories and types of a table's columns, as a model keeps them."""
+    """The names, categories and types of a table's columns, as a model keeps them.
 
-    names: Names | None
+    The features are the *inputs*, which are the user's columns, and then any that are derived from them.
+    """
+
+    names: Names | None  # of the inputs
     categories: Categories  # with an entry for each feature
     traits: Traits | None = field(default_factory=dict)  # None in a model of version 0.1.0, which recorded none
     absent: str | None = None  # what an entry absent from sparse rows was: ZERO or MISSING. None after dense rows
     gaps: tuple[int, ...] = ()  # the features that held NaN at the fit, unless absent entries were MISSING
+    derived: tuple[Derived, ...] = ()  # the last features; each is computed from earlier ones
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.names, self.categories, self.traits, self.absent, self.gaps)
+        fields = self.names, self.categories, self.traits, self.absent, self.gaps
+        return Schema, (*fields, self.derived) if self.derived else fields
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.categories) - len(self.derived)
+
+    @property
+    def inputs(self) -> "Schema":
+        """The schema without its derived features, by which a user's table is read."""
+        return self._without_derived if self.derived else self
+
+    @functools.cached_property
+    def _without_derived(self) -> "Schema":
+        return replace(self, categories=self.categories[: self.n_inputs], derived=())
+
+    def with_derived(self, features: Sequence[Derived]) -> "Schema":
+        """Return the schema with more derived features. One that does not suit its sources raises `ValueError`."""
+        categories = list(self.categories)
+        for feature in features:
+            try:
+                if not all(0 <= source < len(categories) for source in feature.sources):
+                    raise ValueError("a source is not among the features before it")
+                feature.check(categories)
+            except ValueError as error:
+                raise ValueError(f"derived feature {len(categories) - self.n_inputs} is invalid: {error}") from None
+            categories.append(categories_of(feature))
+        return replace(self, categories=categories, derived=(*self.derived, *features))
+
+    def derived_for(self, categories: Categories) -> tuple[Derived, ...]:
+        """Return the derived features, rewritten to read the codes of other categories of the inputs.
+
+        A category that this schema lacks still counts as unseen, so every row keeps its derived values.
+        """
+        if not self.derived:
+            return ()
+        old_codes = {
+            feature: match_categories(new, old)
+            for feature, (old, new) in enumerate(zip(self.inputs.categories, categories, strict=False))
+            if old is not None and new is not None and not np.array_equal(old, new)
+        }
+        return tuple(feature.recoded(old_codes, self.categories) for feature in self.derived)
 
     @functools.cached_property
     def text_names(self) -> list[str] | None:
-        """The names, if all are text."""
+        """The inputs' names, if all are text."""
         names: Any = self.names
         return names if names and all(isinstance(name, str) for name in names) else None
 
@@ -45,14 +91,21 @@ class Schema:
 
     @property
     def shown_names(self) -> list[str]:
-        """The names as text, or else f0, f1, ..."""
+        """The inputs' names as text, or else f0, f1, ..., and then the derived features' names."""
+        if self.derived:
+            return list(self._all_names)
         names = given_names(self.names)
         return list(map(spell, names)) if names else [f"f{feature}" for feature in range(len(self.categories))]
 
     @functools.cached_property
+    def _all_names(self) -> list[str]:
+        names = self.inputs.shown_names
+        return names + name_all(names, self.derived)[0]
+
+    @functools.cached_property
     def record_keys(self) -> list[Hashable]:
-        """The key of each feature in a record from JSON. It is the shown name, unless two features would share one."""
-        shown = self.shown_names
+        """The key of each input in a record from JSON. It is the shown name, unless two inputs would share one."""
+        shown = self.inputs.shown_names
         return list(shown if len(set(shown)) == len(shown) else self.names or ())
 
     def kind(self, feature: int) -> str:
@@ -69,6 +122,9 @@ class Schema:
 
     def show(self, feature: int, categories: np.ndarray) -> list[Any]:
         """Return some of a feature's categories as Python's text, numbers and times."""
+        if feature >= self.n_inputs and isinstance(pair := self.derived[feature - self.n_inputs], CategoryPair):
+            sides = map(self.labels, pair.sources, pair.split(categories, self.categories))
+            return [f"{left} & {right}" for left, right in zip(*sides, strict=True)]
         kind = self.kind(feature)
         return (
             plain_categories(categories)
@@ -76,14 +132,21 @@ class Schema:
             else [as_time(category, kind) for category in categories.tolist()]
         )
 
+    def labels(self, feature: int, codes: np.ndarray | None = None) -> list[str]:
+        """Return as text a feature's categories with these codes, or all. The code -1 is a missing value."""
+        categories = self.categories[feature]
+        assert categories is not None
+        codes = np.arange(len(categories)) if codes is None else codes
+        shown = self.show(feature, categories[codes[codes >= 0]])
+        texts = map(str if self.kind(feature) == NUMBER else time_text, shown)
+        return [next(texts) if code >= 0 else "missing" for code in codes.tolist()]
+
     def only(self, features: Iterable[int]) -> "Schema":
-        """Return the schema of a table that has just these features, in this order."""
+        """Return the schema of a table that has just these inputs, in this order."""
         features = list(features)
         traits = self.traits and {new: self.traits[old] for new, old in enumerate(features) if old in self.traits}
         names = self.names and [self.names[feature] for feature in features]
-        return replace(
-            self, names=names, categories=[self.categories[feature] for feature in features], traits=traits, gaps=()
-        )
+        return Schema(names, [self.categories[feature] for feature in features], traits, self.absent)
 
 
 def find_feature(feature: Hashable, names: Any, n_features: int, parameter: str) -> int:

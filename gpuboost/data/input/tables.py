@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -122,6 +122,10 @@ class Table:
         """Return the table with its categorical features recoded for `categories`. Other categories become NaN."""
         return _encode(self, categories)
 
+    def map_parts(self, change: Callable[["Table"], "Table"]) -> "Table":
+        """Return `change(self)`. A table that is held in partitions applies it to each."""
+        return change(self)
+
     def put_if_room(self, backend: Backend) -> "Table":
         """Return the table on the backend's device, or as it is if the values and the work on them would crowd that."""
         if not self.is_sparse:
@@ -213,13 +217,14 @@ def read_table(
     ----------
     X : array, data frame, sparse matrix, nested lists, records or Table
     schema : Schema, optional
-        That of a fit. The columns are found by its names and must be of its kinds.
+        That of a fit. The columns are found by its inputs' names and must be of their kinds.
     categories : list of array or None, optional
         If given, the result holds their codes, and NaN for other categories. Otherwise text and category columns get
         the codes of their own sorted categories.
     marked : list or Mask, optional
         A fit's checked `categorical_features`.
     """
+    schema = schema and schema.inputs
     table = X if isinstance(X, Table) else _read(X, schema, marked)
     if schema is not None and (schema.traits or table.traits or schema.absent == MISSING):
         table = _apply_schema(table, schema)

@@ -14,7 +14,7 @@ from gpuboost.backends.sparse_matrix import SparseMatrix
 from gpuboost.data.binning.sparse_bins import MixedBins
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.input import tables
-from gpuboost.data.input.tables import Table, read_table
+from gpuboost.data.input.tables import Table
 from gpuboost.model.extension import check_continues, recode_forest
 from gpuboost.model.model import Model
 from gpuboost.training.categorical.target_encoding import Encoding
@@ -60,7 +60,7 @@ def blocks_as_grown(
 def _blocks(data: Dataset, table: Table | None, n_extra: int, backend: Backend) -> Iterator[tuple[int, Array]]:
     """Yield each block's first row and its values: from `table` if there is one, or else rebuilt from the bins."""
     if table is not None:
-        table = read_table(table, categories=data.categories)
+        table = data.widen(table)
         rows = data.targets.rows
         with device_of(table.location):
             rows = None if rows is None else beside(rows, table.location)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.input.categories import Categories
+from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.tables import Table
 from gpuboost.data.targets import read_targets
 from gpuboost.model.model import Model
@@ -52,7 +53,7 @@ def make_evaluator(
     targets = read_targets(table.n_rows, backend, **fields)
     held = HeldRows(table, targets, None if targets.rows is None else beside(targets.rows, table.location))
     metrics = [choose_metric(name, settings, targets, has_groups) for name in names]
-    return Evaluator(held, codes, metrics, model.forest.intercept, backend)
+    return Evaluator(held, Schema(None, codes), metrics, model.forest.intercept, backend)
 
 
 def score_model(model: Model, matrix: DMatrix, categories: CategoryLists, settings: Settings) -> dict[str, float]:
