@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import importlib.metadata
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,7 @@ class Steps:
     predict: Callable[[Any, Any], Any]
     predicts_on_host: bool = False
     compiles_on_use: bool = False
+    bins_in_fit: bool = False
     # The held-out loss after each round, from the binned table, the rounds and the held-out X and y.
     curve: Callable[[Any, int, Any, Any], list[float]] | None = None
 
@@ -133,6 +135,38 @@ def _bonsai(setting: Setting) -> Steps:
     )
 
 
+def _onedal(setting: Setting) -> Steps:
+    """Return oneDAL's steps. It bins inside its fit, so the first step only passes the table on."""
+    import daal4py
+
+    classes, n_features = setting.shape.classes, setting.shape.features
+    daal4py.daalinit(setting.threads)
+    kind = "classification" if classes else "regression"
+    common = {"fptype": "float"} | ({"nClasses": classes} if classes else {})
+    params = common | {
+        "splitMethod": "inexact",
+        "maxTreeDepth": setting.depth,
+        "shrinkage": 0.1,
+        "lambda_": 1,
+        "minObservationsInLeafNode": 1,
+        "featuresPerNode": round(setting.shape.colsample * n_features),  # it has no draw for a whole tree
+        "maxBins": 256,
+        "minBinSize": 1,
+    }
+
+    def train(data: tuple[Any, Any], rounds: int) -> Any:
+        return getattr(daal4py, f"gbt_{kind}_training")(maxIterations=rounds, **params).compute(*data).model
+
+    def predict(model: Any, X: Any) -> Any:
+        if not classes:
+            return daal4py.gbt_regression_prediction(**common).compute(X, model).prediction[:, 0]
+        engine = daal4py.gbt_classification_prediction(resultsToEvaluate="computeClassProbabilities", **common)
+        probabilities = engine.compute(X, model).probabilities
+        return probabilities if classes > 2 else probabilities[:, 1]
+
+    return Steps(importlib.metadata.version("daal"), lambda X, y: (X, y[:, None]), train, predict, bins_in_fit=True)
+
+
 def _falcata(mode: str, plan: str = "auto") -> Callable[[Setting], Steps]:
     return functools.partial(_lightgbm_family, "falcata", {"quant_mode": mode, "cuda_plan": plan})
 
@@ -142,6 +176,7 @@ LIBRARIES: dict[str, Callable[[Setting], Steps]] = {
     "xgboost": _xgboost,
     "lightgbm": functools.partial(_lightgbm_family, "lightgbm", {}),
     "bonsai": _bonsai,
+    "daal4py": _onedal,
     "falcata-stochastic": _falcata("stochastic"),
     "falcata-stochastic+tree": _falcata("stochastic", "auto,device_tree:on"),
     "falcata-fixedpoint": _falcata("fixedpoint"),
@@ -149,6 +184,6 @@ LIBRARIES: dict[str, Callable[[Setting], Steps]] = {
     "falcata-none": _falcata("none"),
 }
 DEFAULT_LIBRARIES = {
-    "cpu": ["gpuboost", "xgboost", "lightgbm", "bonsai"],
+    "cpu": ["gpuboost", "xgboost", "lightgbm", "bonsai", "daal4py"],
     "cuda": ["gpuboost", "xgboost", "bonsai", "falcata-stochastic+tree", "falcata-stochastic"],
 }
