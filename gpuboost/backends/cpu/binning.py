@@ -1,5 +1,7 @@
 """The CPU kernels that summarise features, choose thresholds and assign bins. `Backend` says what each computes."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuboost.backends.cpu.runtime.memory import (
@@ -13,6 +15,7 @@ from gpuboost.backends.cpu.runtime.memory import (
     pointer_as,
     prefetch_rows,
 )
+from gpuboost.backends.cpu.runtime.simd import count_up_to, load_spaced
 from gpuboost.backends.protocol import Summary
 from gpuboost.formulas import cuts as cutting
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS, UNIT_SIZE
@@ -20,7 +23,7 @@ from gpuboost.formulas.hashing import scramble
 from gpuboost.utils.jit import entry, inlined
 
 BLOCK_ROWS = 256
-BIN_BITS = 8
+RUN_EDGES = 16  # thresholds that are compared at once
 WIDE_COLUMNS = 16  # a feature's columns beyond this many are binned by `bin_few`
 FEW_ROWS = 32  # rows that it tests at once
 EMPTY = -1  # the bits of a free slot, which are a NaN
@@ -116,6 +119,19 @@ def choose_cuts(values: np.ndarray, n_bins: np.ndarray, cuts: np.ndarray) -> Non
 
 
 @inlined
+def last_of_runs(edges: Pointer) -> Any:
+    """Return every sixteenth of a column's thresholds as a vector. The last is always padding."""
+    return load_spaced(offset(edges, RUN_EDGES - 1), RUN_EDGES)
+
+
+@inlined
+def find_bin(value: float, edges: Pointer, run_ends: Any) -> int:
+    """Count the thresholds at or below a value, by two SIMD comparisons: for the run, and then within it."""
+    first = count_up_to(run_ends, value) * RUN_EDGES
+    return first + count_up_to(load_spaced(offset(edges, first), 1), value)
+
+
+@inlined
 def bin_few(values: Pointer, size: int, edges: Pointer, bins: Pointer) -> None:
     """Bin values for one of the many columns of a wide feature. The column must have all 256 bins.
 
@@ -129,10 +145,7 @@ def bin_few(values: Pointer, size: int, edges: Pointer, bins: Pointer) -> None:
             bins[row] = MAX_BINS - 1 if values[row] >= highest else values[row] >= lowest
         for row in range(start, start + FEW_ROWS if n_inside else start):
             if next_lowest <= values[row] < highest:
-                found = 0
-                for bit in range(BIN_BITS - 1, -1, -1):
-                    found += (edges[found + (1 << bit) - 1] <= values[row]) << bit
-                bins[row] = found
+                bins[row] = find_bin(values[row], edges, last_of_runs(edges))
 
 
 @entry
@@ -144,7 +157,7 @@ def assign_bins(
     first_row: int,
     scratch: np.ndarray,
 ) -> None:
-    """Find each value's bin by binary search. `scratch` has the values' type and `BLOCK_ROWS` elements."""
+    """Find each value's bin. `scratch` has the values' type and `BLOCK_ROWS` elements."""
     n_rows, gathered = values.n_rows, pointer(scratch)
     for first in range(0, n_rows, BLOCK_ROWS):
         size = min(BLOCK_ROWS, n_rows - first)
@@ -157,11 +170,7 @@ def assign_bins(
             if is_wide and size == BLOCK_ROWS and not np.isnan(edges[MAX_BINS - 2]):
                 bin_few(gathered, size, edges, bins)
                 continue
+            run_ends = last_of_runs(edges)
             for row in range(size):
-                gathered[row], bins[row] = source[row * values.row_step], 0
-            # A binary search, one bit for all rows at a time: no branches, and no row waits for another.
-            for bit in range(BIN_BITS - 1, -1, -1):
-                probes = offset(edges, (1 << bit) - 1)
-                for row in range(0 if np.isnan(probes[0]) else size):
-                    above = np.int64(bins[row])
-                    bins[row] = above + above + (probes[above << (bit + 1)] <= gathered[row])
+                gathered[row] = value = source[row * values.row_step]
+                bins[row] = find_bin(value, edges, run_ends)

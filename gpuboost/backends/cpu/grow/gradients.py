@@ -12,7 +12,7 @@ float32 values, and `large_row` converts them at each use.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -28,6 +28,14 @@ from gpuboost.utils.jit import c_function, inlined, inner
 
 BLOCK_ROWS = 1024
 LEFT_OUT = -1  # the `grad_hess` of a row that was not drawn; as float32 it is two NaNs, which no drawn row has
+
+
+class RowDraw(NamedTuple):
+    """The fields of both records of parameters that `drawn_weight` reads. As copies, they let its loop use SIMD."""
+
+    subsample: float
+    draws_by_gradient: bool
+    chance_scale: float
 
 
 @inlined
@@ -198,11 +206,12 @@ def draw_rows(ws: Workspace, tree: int, first: int, stop: int) -> int:
     labels = labels_of(ws, tree)
     scaled_params, tree_params = scaled_params_of(ws, tree), ws.tree_params[0]
     key = tree_key(scaled_params, ROWS, 0)
+    draw = RowDraw(tree_params.subsample, tree_params.draws_by_gradient != 0, scaled_params.chance_scale)
     front = first
     row_ids, is_distributed = pointer(ws.row_ids), ws.is_distributed
     for row in range(first, stop):
         gradient, hessian = unpack_floats(grad_hess[row])
-        weight = drawn_weight(key, row_ids[row] if is_distributed else row, gradient, scaled_params, tree_params)
+        weight = drawn_weight(key, row_ids[row] if is_distributed else row, gradient, draw, draw)
         is_drawn = (weight > 0) & (labels[row] == labels[row])  # a NaN label is unknown
         # With no branch, all bits are set for a row that is left out, which gives LEFT_OUT.
         grad_hess[row] = pack_floats(gradient * weight, hessian * weight) | -np.int64(not is_drawn)

@@ -1,6 +1,6 @@
 """Builds histograms a tile at a time, and has each searched while it is still in the cache.
 
-A tile's histogram has four *groups* of 8 columns, c0 to c7. Rows are added to a *narrow* group, `int64[bin][lane]`.
+A tile's histogram has eight *groups* of 8 columns, c0 to c7. Rows are added to a *narrow* group, `int64[bin][lane]`.
 Each int64 holds a 32-bit sum of gradients above one of Hessians, so one addition updates both::
 
               c0    c1    c4    c5    c2    c3    c6    c7       (LANE_ORDER)
@@ -20,6 +20,10 @@ flush then adds -3 to `wide[7 * 16 + 2]` and 5 to `wide[7 * 16 + 8 + 2]`.
 In both layouts one bin of all 8 columns loads as SIMD vectors, so `split` searches them together. A small node is
 searched in the narrow form. Histograms that are kept, subtracted or merged are wide.
 
+A *block* of a node's rows is first gathered from the table, and then added in *passes* of two groups, whose narrow form
+fits the fastest cache. A node of few rows would leave most bins empty, so its bins are replaced by their ranks among
+those rows, which gives the same splits from a short histogram.
+
 In a distributed fit a worker sends each histogram instead, and searches the totals that it receives. It keeps both in
 slots, so it can build whichever sibling has fewer of its own rows.
 """
@@ -35,29 +39,42 @@ from gpuboost.backends.cpu.grow.workspace import (
     BLOCK_ROWS,
     LARGE,
     NARROW_GROUP,
+    PASS_BYTES,
     PASS_WIDTH,
+    RANKED_ROWS,
     TILE_GROUPS,
     TILE_WIDTH,
     WIDE_GROUP,
     Workspace,
     owner_of,
     range_of,
+    tile_row_bytes,
 )
-from gpuboost.backends.cpu.runtime.memory import Pointer, copy_bytes, offset, pointer, prefetch
-from gpuboost.backends.cpu.runtime.simd import LANE_ORDER, LANES, convert, load, load_halves, splat, store
+from gpuboost.backends.cpu.runtime.memory import Pointer, copy_bytes, offset, pointer, pointer_as, prefetch
+from gpuboost.backends.cpu.runtime.simd import LANE_ORDER, LANES, convert, load, load_halves, rank_bytes, splat, store
+from gpuboost.formulas.elementary import ceil_div
 from gpuboost.utils.jit import inlined, inner
 
-AHEAD = 48  # rows between a prefetch and its use
+AHEAD = 16  # rows between a prefetch and its use
+BINS_PER_RANK = 3  # ranking pays if it makes a histogram this many times shorter
 
 
 @inlined
 def add_row(narrow: Pointer, bins: Pointer, packed: np.int64, width: int) -> None:
-    """Add one row to the narrow histograms of the first `width` of 16 columns, rounded up to a multiple of 4."""
-    for quarter in range(PASS_WIDTH // 4):
-        if 4 * quarter < width:
-            for step in range(4):
-                lane = 4 * quarter + step
-                narrow[lane // LANES * NARROW_GROUP + np.int64(bins[lane]) * LANES + LANE_ORDER[lane % LANES]] += packed
+    """Add one row to the narrow histograms of the first `width` of 16 columns, rounded up to an even number."""
+    for group in range(PASS_WIDTH // LANES):
+        word = pointer_as(bins, np.int64)[group]  # one load for eight bins leaves the processor's ports to the sums
+        for lane in range(LANES):
+            if lane % 2 == 0 and group * LANES + lane >= width:
+                return
+            narrow[group * NARROW_GROUP + ((word >> 8 * lane) & 255) * LANES + LANE_ORDER[lane]] += packed
+
+
+@inner
+def add_rows(narrow: Pointer, bins: Pointer, grad_hess: Pointer, n_rows: int, width: int) -> None:
+    """Make one pass: add gathered rows to the narrow histograms of up to 16 columns."""
+    for row in range(n_rows):
+        add_row(narrow, offset(bins, row * PASS_WIDTH), grad_hess[row], width)
 
 
 @inlined
@@ -66,48 +83,44 @@ def grad_hess_of(ws: Workspace, tree: int) -> Pointer:
     return pointer(ws.ones) if ws.state[0].is_counting else pointer(ws.grad_hess[tree])
 
 
-@inner
-def add_rows(ws: Workspace, thread: int, tree: int, tile: int, span: tuple[int, int], spent: Any) -> Any:
-    """Add the thread's `block_rows[span]` to its narrow histogram, up to a row that is large or might overflow it.
+@inlined
+def width_of(ws: Workspace, tile: int) -> int:
+    """Return the number of columns in a tile."""
+    return min(ws.tiled.shape[1] - tile * TILE_WIDTH, TILE_WIDTH)
 
-    `spent` holds the sums of |g| and h since the last flush. Returns where the adding stopped, and the new `spent`.
+
+@inner
+def gather_rows(
+    ws: Workspace, thread: int, tree: int, tile: int, rows: Pointer, n_rows: int, spent: Any, adds: bool
+) -> Any:
+    """Copy rows' gradients and bins to the thread's block, up to a row that is large or might overflow a narrow sum.
+
+    If `adds`, it makes the first pass too, which fills the time that it waits for memory.
+    `spent` holds the sums of |g| and h since the last flush. Returns how many rows were copied, and the new `spent`.
     """
-    rows = pointer(ws.block_rows[thread])
-    grad_hess = grad_hess_of(ws, tree)
-    narrow = pointer(ws.narrow[thread])
-    kept_grad_hess, kept_bins = pointer(ws.block_grad_hess[thread]), pointer(ws.block_bins[thread])
-    bins, row_bytes = pointer(ws.tiles[tile]), ws.tiles.shape[2]
-    width = ws.tiled.shape[1] - tile * TILE_WIDTH
-    start, stop = span
+    grad_hess, bins, width = grad_hess_of(ws, tree), pointer(ws.tiles[tile]), width_of(ws, tile)
+    block_grad_hess, block_bins = pointer(ws.block_grad_hess[thread]), pointer(ws.block_bins[thread])
+    row_bytes, narrow, n_added = tile_row_bytes(width), pointer(ws.narrow[thread]), width if adds else 0
     spent_g, spent_h = spent
-    for position in range(start, min(start + AHEAD, stop)):
+    for position in range(min(AHEAD, n_rows)):
         prefetch(offset(bins, rows[position] * row_bytes))
         prefetch(offset(grad_hess, rows[position]))
-    position = start
-    while position < stop:
+    for position in range(n_rows):
         prefetch(offset(bins, rows[position + AHEAD] * row_bytes))
         prefetch(offset(grad_hess, rows[position + AHEAD]))
         packed, row_bins = grad_hess[rows[position]], offset(bins, rows[position] * row_bytes)
         next_g, next_h = spent_g + abs(packed >> 32), spent_h + (packed & 0xFFFFFFFF)
         # One test for three cases: |g| would pass 31 bits, h would pass 32, or the row is marked as large.
         if (next_g | (next_h >> 1) | (packed & LARGE)) >= LARGE:
-            break
+            return position, (spent_g, spent_h)
         spent_g, spent_h = next_g, next_h
-        if width > PASS_WIDTH:  # the second pass then streams, instead of fetching scattered rows again
-            kept_grad_hess[position] = packed
-            copy_bytes(offset(kept_bins, position * PASS_WIDTH), offset(row_bins, PASS_WIDTH), PASS_WIDTH)
-        add_row(narrow, row_bins, packed, width)
-        position += 1
-    second_half = offset(narrow, PASS_WIDTH // LANES * NARROW_GROUP)
-    for again in range(start, position if width > PASS_WIDTH else start):
-        add_row(second_half, offset(kept_bins, again * PASS_WIDTH), kept_grad_hess[again], width - PASS_WIDTH)
-    return position, (spent_g, spent_h)
-
-
-@inlined
-def groups_of(ws: Workspace, tile: int) -> range:
-    """Return the indices of a tile's groups."""
-    return range(tile * TILE_GROUPS, min((tile + 1) * TILE_GROUPS, len(ws.group_bins)))
+        block_grad_hess[position] = packed
+        for part in range(TILE_WIDTH // PASS_WIDTH):
+            if part * PASS_WIDTH < width and (part or not adds):
+                target = offset(block_bins, part * PASS_BYTES + position * PASS_WIDTH)
+                copy_bytes(target, offset(row_bins, part * PASS_WIDTH), PASS_WIDTH)
+        add_row(narrow, row_bins, packed, n_added)
+    return n_rows, (spent_g, spent_h)
 
 
 @inner
@@ -124,7 +137,7 @@ def flush_group(narrow: Pointer, wide: Pointer, n_bins: int, wide_is_started: bo
 
 
 @inner
-def gather_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n_wanted: int) -> tuple[int, int]:
+def list_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n_wanted: int) -> tuple[int, int]:
     """Copy `n_wanted` of a node's rows to the thread's `block_rows`, going on into later shards as needed.
 
     It begins `skip` rows after the node's first in `shard`, and returns the `shard` and `skip` for the next block. The
@@ -146,34 +159,61 @@ def gather_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n
 
 
 @inner
-def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int, int], wide: Pointer) -> bool:
-    """Add a span of a node's rows to the thread's narrow histogram. Return whether any were flushed to `wide`."""
-    tree, narrow = ws.open_nodes[node].tree, pointer(ws.narrow[thread])
-    shard, skip = 0, span[0]
-    spent, wide_is_started = (0, 0), False
+def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int, int], wide: Pointer) -> Any:
+    """Add a span of a node's rows to the thread's narrow histogram, unless one block holds them all.
+
+    Returns the number of rows that wait in the block, and whether any were flushed to `wide`.
+    """
+    tree, narrow, width = ws.open_nodes[node].tree, pointer(ws.narrow[thread]), width_of(ws, tile)
+    grad_hess = pointer(ws.block_grad_hess[thread])
+    shard, skip, adds = np.int64(0), span[0], span[1] - span[0] > RANKED_ROWS
+    spent, wide_is_started = (np.int64(0), np.int64(0)), np.bool_(False)
     for first in range(span[0], span[1], BLOCK_ROWS):
-        position = 0
-        size = min(BLOCK_ROWS, span[1] - first)
-        shard, skip = gather_block(ws, thread, node, shard, skip, size)
-        while True:
-            position, spent = add_rows(ws, thread, tree, tile, (position, size), spent)
-            if position == size:
+        rows, n_left = pointer(ws.block_rows[thread]), min(BLOCK_ROWS, span[1] - first)
+        shard, skip = list_block(ws, thread, node, shard, skip, n_left)
+        while n_left:
+            count, spent = gather_rows(ws, thread, tree, tile, rows, n_left, spent, adds)
+            if count == span[1] - span[0]:
+                return count, wide_is_started
+            for lane in range(PASS_WIDTH * adds, width, PASS_WIDTH):
+                bins = pointer(ws.block_bins[thread, lane // PASS_WIDTH])
+                add_rows(offset(narrow, lane // LANES * NARROW_GROUP), bins, grad_hess, count, width - lane)
+            rows, n_left = offset(rows, count), n_left - count
+            if n_left == 0:
                 break
-            row = np.int64(ws.block_rows[thread, position])
+            row = np.int64(rows[0])
             packed = grad_hess_of(ws, tree)[row]
             if not (packed & LARGE and wide_is_started):
-                for index, group in enumerate(groups_of(ws, tile)):
+                for index in range(ceil_div(width, LANES)):
                     source, target = offset(narrow, index * NARROW_GROUP), offset(wide, index * WIDE_GROUP)
-                    flush_group(source, target, ws.group_bins[group], wide_is_started)
-                spent, wide_is_started = (0, 0), True
+                    flush_group(source, target, ws.group_bins[tile * TILE_GROUPS + index], wide_is_started)
+                spent, wide_is_started = (np.int64(0), np.int64(0)), np.bool_(True)
             if packed & LARGE:
                 g, h = large_row(ws, tree, packed, row)
-                for lane in range(min(TILE_WIDTH, ws.tiled.shape[1] - tile * TILE_WIDTH)):
-                    cell = lane // LANES * WIDE_GROUP + np.int64(ws.tiles[tile, row, lane]) * 2 * LANES + lane % LANES
+                bins = offset(pointer(ws.tiles[tile]), row * tile_row_bytes(width))
+                for lane in range(width):
+                    cell = lane // LANES * WIDE_GROUP + np.int64(bins[lane]) * 2 * LANES + lane % LANES
                     wide[cell] += g
                     wide[cell + LANES] += h
-                position += 1
-    return wide_is_started
+                rows, n_left = offset(rows, 1), n_left - 1
+    return 0, wide_is_started
+
+
+@inner
+def add_waiting(ws: Workspace, thread: int, group: int, n_rows: int, may_rank: bool) -> int:
+    """Add the block's rows to the thread's first two narrow groups, for the pass that begins with `group`.
+
+    Returns `n_rows` if it added their ranks in place of their bins, and otherwise 0.
+    """
+    bins = pointer(ws.block_bins[thread, group % TILE_GROUPS * LANES // PASS_WIDTH])
+    n_bins = max(ws.group_bins[group], ws.group_bins[min(group + 1, len(ws.group_bins) - 1)])
+    n_ranked = n_rows if may_rank and n_rows <= RANKED_ROWS and n_rows * BINS_PER_RANK < n_bins else 0
+    ranks = pointer(ws.block_ranks[thread])
+    for first in range(0, n_ranked, LANES):
+        rank_bytes(ranks, bins, n_rows, first)
+    narrow, width = pointer(ws.narrow[thread]), ws.tiled.shape[1] - group * LANES
+    add_rows(narrow, ranks if n_ranked else bins, pointer(ws.block_grad_hess[thread]), n_rows, width)
+    return n_ranked
 
 
 @inner
@@ -200,13 +240,13 @@ def finish_siblings(ws: Workspace, thread: int, index: int, group: int, built: P
     left = built  # the histogram of the left sibling, which is the one to send
     is_sending = ws.is_distributed and not ws.state[0].is_receiving
     if not is_sending:
-        search_group(ws, thread, task.built, group, built)
+        search_group(ws, thread, task.built, group, built, np.int64(0))
     if task.derived >= 0:
         derived = home_of(ws, thread, task.derived, group)
         subtract(derived, built, derived, ws.group_bins[group])
         left = derived if task.derived < task.built else built
         if not is_sending:
-            search_group(ws, thread, task.derived, group, derived)
+            search_group(ws, thread, task.derived, group, derived, np.int64(0))
     if is_sending:
         pack_group(ws, index, group, left)
 
@@ -215,10 +255,10 @@ def finish_siblings(ws: Workspace, thread: int, index: int, group: int, built: P
 def is_used(ws: Workspace, tree: int, tile: int) -> bool:
     """Return whether a tree drew any column of a tile."""
     draw_orders = ws.draw_orders[ws.state[0].round, tree]
-    highest = -1
-    for position in range(tile * TILE_WIDTH, min((tile + 1) * TILE_WIDTH, len(draw_orders))):
-        highest = max(highest, draw_orders[position])
-    return highest >= 0 or (ws.is_distributed and tile == 0)  # the first column is always sent
+    for position in range(tile * TILE_WIDTH, tile * TILE_WIDTH + width_of(ws, tile)):
+        if draw_orders[position] >= 0:
+            return True
+    return ws.is_distributed and tile == 0  # the first column is always sent
 
 
 @inner
@@ -239,13 +279,20 @@ def build(ws: Workspace, item: int, thread: int) -> None:
         wide = pointer(ws.partials[task.first_partial + item - task.first_item])
 
     span = node.n_rows * piece // task.pieces, node.n_rows * (piece + 1) // task.pieces
-    wide_is_started = accumulate(ws, thread, task.built, tile, span, wide)
+    n_waiting, wide_is_started = accumulate(ws, thread, task.built, tile, span, wide)
     stays_narrow = is_whole and not wide_is_started and node.h < LARGE and node.slot < 0 and task.derived < 0
-    for index, group in enumerate(groups_of(ws, tile)):
-        narrow = offset(pointer(ws.narrow[thread]), index * NARROW_GROUP)
-        if stays_narrow and not ws.is_distributed:
-            search_group(ws, thread, task.built, group, narrow)
-            for cell in range(ws.group_bins[group] * LANES):
+    stays_narrow &= not ws.is_distributed
+    n_ranked = np.int64(0)
+    for index in range(ceil_div(width_of(ws, tile), LANES)):
+        group, place = tile * TILE_GROUPS + index, index
+        if n_waiting:  # each pass is finished before the next, so all use the same memory
+            place = index % (PASS_WIDTH // LANES)
+            if place == 0 and (index or n_waiting <= RANKED_ROWS):  # or else it was made while gathering
+                n_ranked = add_waiting(ws, thread, group, n_waiting, stays_narrow and len(ws.limits) == 0)
+        narrow = offset(pointer(ws.narrow[thread]), place * NARROW_GROUP)
+        if stays_narrow:
+            search_group(ws, thread, task.built, group, narrow, n_ranked)
+            for cell in range((n_ranked + 1 if n_ranked else ws.group_bins[group]) * LANES):
                 narrow[cell] = 0
         else:
             flush_group(narrow, offset(wide, index * WIDE_GROUP), ws.group_bins[group], wide_is_started)

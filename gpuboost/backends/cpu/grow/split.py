@@ -10,7 +10,15 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from gpuboost.backends.cpu.grow.workspace import CHUNK_BINS, N_CHUNKS, Workspace, scaled_params_of, tree_node
+from gpuboost.backends.cpu.grow.workspace import (
+    CHUNK_BINS,
+    N_CHUNKS,
+    PASS_WIDTH,
+    TILE_WIDTH,
+    Workspace,
+    scaled_params_of,
+    tree_node,
+)
 from gpuboost.backends.cpu.runtime.memory import Pointer, atomic_store, compare_and_swap, offset, pointer
 from gpuboost.backends.cpu.runtime.simd import (
     LANE_ORDER,
@@ -75,6 +83,16 @@ def shrunk(g: Any, l1: Any) -> Any:
 
 
 @inlined
+def raise_bound(bound: Any, gl: Any, gr: Any, left_h: Any, h: Any, floor: Any, l2: Any, lift: Any) -> Any:
+    """Return `bound`, raised to the float32 score of a candidate in the lanes where both children are heavy enough."""
+    hl, hr = convert(left_h, np.float32), convert(h - left_h, np.float32)
+    lighter = where_above(hl, hr, hr, hl)
+    hl, hr = hl + l2, hr + l2
+    score = where_above(lighter, floor, (gl * gl * hr + (gr * gr + lift) * hl) / (hl * hr), splat(np.float32(0)))
+    return where_above(bound, score, bound, score)
+
+
+@inlined
 def bound_chunks(ws: Workspace, histogram: Pointer, n_bins: int, node: Any, sums: Pointer, bounds: Pointer) -> float:
     """Write each chunk's upper bound to `bounds` and its starting left sums to `sums`. Return the top bound.
 
@@ -91,18 +109,17 @@ def bound_chunks(ws: Workspace, histogram: Pointer, n_bins: int, node: Any, sums
     l2 = splat(np.float32(min(scaled_params.l2, LARGEST_PENALTY)))
     top = zero = splat(np.float32(0))
     for chunk in range(ceil_div(n_bins, CHUNK_BINS)):
-        bound = zero
-        for bin in range(chunk * CHUNK_BINS, min((chunk + 1) * CHUNK_BINS, n_bins)):
+        bound, first, stop = zero, chunk * CHUNK_BINS, min((chunk + 1) * CHUNK_BINS, n_bins)
+        for bin in range(first, first if has_l1 else stop):
             bin_g, bin_h = bin_sums(histogram, bin)
             left_g, left_h = left_g + bin_g, left_h + bin_h
-            gl, hl = convert(left_g, np.float32), convert(left_h, np.float32)
-            gr, hr = convert(g - left_g, np.float32), convert(h - left_h, np.float32)
-            if has_l1:
-                gl, gr = shrunk(gl, l1), shrunk(gr, l1)
-            lighter = where_above(hl, hr, hr, hl)
-            hl, hr = hl + l2, hr + l2
-            score = where_above(lighter, floor, (gl * gl * hr + (gr * gr + lift) * hl) / (hl * hr), zero)
-            bound = where_above(bound, score, bound, score)
+            gl, gr = convert(left_g, np.float32), convert(g - left_g, np.float32)
+            bound = raise_bound(bound, gl, gr, left_h, h, floor, l2, lift)
+        for bin in range(first, stop if has_l1 else first):  # apart, since the other loop needs every register
+            bin_g, bin_h = bin_sums(histogram, bin)
+            left_g, left_h = left_g + bin_g, left_h + bin_h
+            gl, gr = shrunk(convert(left_g, np.float32), l1), shrunk(convert(g - left_g, np.float32), l1)
+            bound = raise_bound(bound, gl, gr, left_h, h, floor, l2, lift)
         store(bounds, chunk * LANES, bound)
         store(sums, (chunk + 1) * 2 * LANES, convert(left_g, np.float64))
         store(sums, (chunk + 1) * 2 * LANES + LANES, convert(left_h, np.float64))
@@ -121,17 +138,33 @@ def offer(ws: Workspace, index: int, score: float, key: int, left_g: float, left
     atomic_store(lock, 0)
 
 
+@inner
+def bin_of_rank(ws: Workspace, thread: int, position: int, rank: int) -> int:
+    """Return the bin that has some rank in the thread's block, in the tiled column at `position`."""
+    ranks, cell = pointer(ws.block_ranks[thread]), position % PASS_WIDTH
+    while ranks[cell] != rank:
+        cell += PASS_WIDTH
+    return int(np.int64(ws.block_bins[thread, position % TILE_WIDTH // PASS_WIDTH, cell]))
+
+
 @inlined
 def score_chunk(
-    ws: Workspace, index: int, group: int, histogram: Pointer, sums: Pointer, cell: int, missing_on_left: bool
+    ws: Workspace,
+    thread: int,
+    index: int,
+    group: int,
+    histogram: Pointer,
+    n_ranked: int,
+    cell: int,
+    missing_on_left: bool,
 ) -> None:
     """Score one lane of one chunk exactly, and offer its best candidate to the node."""
-    node, record = ws.open_nodes[index], tree_node(ws, index)
+    node, record, sums = ws.open_nodes[index], tree_node(ws, index), pointer(ws.chunk_sums[thread])
     chunk, lane = cell // LANES, cell % LANES
     scaled_params = scaled_params_of(ws, node.tree)
     feature = ws.tiled[ws.state[0].round, group * LANES + lane]
     has_missing, direction = ws.columns[feature].has_missing != 0, ws.columns[feature].direction
-    first, stop = 0, ws.group_bins[group]
+    first, stop = 0, n_ranked + 1 if n_ranked else ws.group_bins[group]
     if len(ws.limits):
         limits = pointer(ws.limits[index & ws.ring_mask, group * LANES + lane, int(missing_on_left)])
         first, stop = int(np.int64(limits[0])), np.int64(limits[1])
@@ -147,6 +180,8 @@ def score_chunk(
                 best_score, best_bin, best_g, best_h = score, bin, left_g, left_h
     if best_bin >= 0 and best_score >= node.score:
         missing_h = lane_sums(histogram, 0, lane)[1] if has_missing else 0.0
+        if n_ranked:
+            best_bin = bin_of_rank(ws, thread, group * LANES + lane, best_bin)
         key = split_key(feature, best_bin, missing_goes_left(missing_h, missing_on_left, best_h, node.h))
         offer(ws, index, best_score, key, best_g, best_h)
 
@@ -190,12 +225,15 @@ def allowed_lanes(ws: Workspace, index: int, group: int) -> int:
 
 
 @inner
-def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: Pointer) -> None:
-    """Offer node `index` its best split in a narrow or wide group. While rows are counted, set its limits instead."""
+def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: Pointer, n_ranked: int) -> None:
+    """Offer node `index` its best split in a narrow or wide group. While rows are counted, set its limits instead.
+
+    Unless `n_ranked` is 0, the histogram is by the ranks of that many rows in the thread's block.
+    """
     if ws.state[0].is_counting:
         limit_group(ws, index, group, histogram)
         return
-    node, n_bins = ws.open_nodes[index], ws.group_bins[group]
+    node, n_bins = ws.open_nodes[index], n_ranked + 1 if n_ranked else ws.group_bins[group]
     features, allowed = ws.tiled[ws.state[0].round], allowed_lanes(ws, index, group)
     sums, bounds = pointer(ws.chunk_sums[thread]), pointer(ws.chunk_bounds[thread])
     floor = scaled_params_of(ws, node.tree).min_hessian * (1 - SLACK)
@@ -221,7 +259,7 @@ def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: 
             for start in range(0, ceil_div(n_bins, CHUNK_BINS) * LANES, LANES):
                 for cell in range(start, start + LANES if largest(load(bounds, start)) == top else start):
                     if bounds[cell] == top:
-                        score_chunk(ws, index, group, histogram, sums, cell, missing_on_left)
+                        score_chunk(ws, thread, index, group, histogram, n_ranked, cell, missing_on_left)
                         bounds[cell] = 0
                 bound = load(bounds, start)
                 rest = where_above(rest, bound, rest, bound)

@@ -1,4 +1,4 @@
-"""Transposes a round's columns into *tiles*, so that a row's bins in 32 columns are one read from memory.
+"""Transposes a round's columns into *tiles*, so that a row's bins in 64 columns are one read from memory.
 
 ::
 
@@ -10,13 +10,13 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.grow.workspace import PASS_WIDTH, TILE_WIDTH, Workspace
+from gpuboost.backends.cpu.grow.workspace import PASS_WIDTH, TILE_WIDTH, Workspace, tile_row_bytes
 from gpuboost.backends.cpu.runtime.memory import offset, pointer
 from gpuboost.backends.cpu.runtime.simd import LANES, transpose_bytes
 from gpuboost.formulas.elementary import ceil_div
 from gpuboost.utils.jit import inner
 
-ITEM_ROWS = np.int64(1 << 14)
+ITEM_ROWS = np.int64(1 << 12)
 
 
 @inner
@@ -38,9 +38,11 @@ def plan_tiles(ws: Workspace) -> int:
 @inner
 def gather_tiles(ws: Workspace, item: int) -> None:
     """Fill `ITEM_ROWS` rows of one tile."""
-    n_tiles, n_rows, row_bytes = ws.tiles.shape
+    n_tiles, n_rows, _ = ws.tiles.shape
     tile, first = item % n_tiles, item // n_tiles * ITEM_ROWS
-    for lane in range(0, min(row_bytes, ws.tiled.shape[1] - tile * TILE_WIDTH), PASS_WIDTH):
+    width = min(ws.tiled.shape[1] - tile * TILE_WIDTH, TILE_WIDTH)
+    row_bytes = tile_row_bytes(width)
+    for lane in range(0, width, PASS_WIDTH):
         sources = offset(pointer(ws.tile_sources), tile * TILE_WIDTH + lane)
         target = offset(pointer(ws.tiles[tile]), lane)
         for row in range(first, min(first + ITEM_ROWS, n_rows), 16):

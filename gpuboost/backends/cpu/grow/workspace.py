@@ -3,7 +3,7 @@
 Rows are divided into *shards* small enough for a core's cache. Each shard keeps its rows grouped by node, in ascending
 order, so a node's rows are one range in each shard and partitioning needs no atomics. `partition` draws this.
 
-Columns are stored in *tiles* of 32, and their histograms in *groups* of 8, one column to each SIMD lane. `histogram`
+Columns are stored in *tiles* of 64, and their histograms in *groups* of 8, one column to each SIMD lane. `histogram`
 draws both layouts of a group, the *narrow* and the *wide*.
 
 A node is known by its index in the round. The roots come first, so tree t has root t.
@@ -28,11 +28,13 @@ from gpuboost.utils.arrays import ceil_div
 from gpuboost.utils.jit import inlined
 
 PASS_WIDTH = 16  # columns that one pass over the rows adds; their narrow histogram fills a 32 KB cache
-TILE_WIDTH = 32  # columns
+TILE_WIDTH = 64  # columns; a row of a tile is one cache line
 TILE_GROUPS = TILE_WIDTH // LANES
 NARROW_GROUP = MAX_BINS * LANES  # int64s in the narrow histogram of a group
 WIDE_GROUP = 2 * NARROW_GROUP  # float64s in the wide one
 BLOCK_ROWS = 2048  # rows that are gathered and added to a histogram at a time
+PASS_BYTES = (BLOCK_ROWS + 8) * PASS_WIDTH  # a block's bins for one pass, and a gap so that passes share no cache set
+RANKED_ROWS = 96  # the most rows whose bins are replaced by ranks
 SHARD_ROWS = 1 << 15
 SLOT_ROWS = 1536  # below this, building both children costs less than keeping the parent and subtracting
 ITEMS_PER_THREAD = 8  # work is cut this finely, so that threads end a step at about the same time
@@ -67,9 +69,6 @@ TASK = np.dtype(
         ("first_partial", "i8"),  # where in `partials` the pieces go, if there are several
     ]
 )
-# A tree node as a walk needs it. A row goes to `left` if its bin is from `lowest` to `lowest + span`, and else to the
-# next node. A leaf leads to itself. `bins` is where a dense column starts, or `~index` for a sparse column.
-WALK_NODE = np.dtype({"names": ["bins", "left", "lowest", "span"], "formats": ["i8", "u4", "u1", "u1"], "itemsize": 16})
 # Where the grower is. Only the thread that plans a step writes it.
 STATE = np.dtype(
     [
@@ -143,8 +142,8 @@ class Workspace(NamedTuple):
     grad_hess: np.ndarray  # int64 (n_trees, n_rows): gradient above Hessian, first as float32 and then as int32
     ones: np.ndarray  # int64 (n_rows,): stands in for `grad_hess` when histograms count rows
     root_sums: np.ndarray  # float64 (n_trees, n_shards, 3): g, h and the number of drawn rows
-    tiles: np.ndarray  # uint8 (n_tiles, padded_rows, 16 or 32)
-    tile_sources: np.ndarray  # int64 (n_tiles * 32,): where in `bins` each tiled column starts
+    tiles: np.ndarray  # uint8 (n_tiles, padded_rows, 16, 32 or 64); see `tile_row_bytes`
+    tile_sources: np.ndarray  # int64 (n_tiles * 64,): where in `bins` each tiled column starts
     group_bins: np.ndarray  # int64 (n_groups,): the most bins of a column in each group
 
     # The current round: its nodes and their rows.
@@ -154,7 +153,6 @@ class Workspace(NamedTuple):
     ranges: np.ndarray  # int32 (n_shards, ring, 2): where each node's rows start and stop in `rows`
     limits: np.ndarray  # uint8 (ring, n_tiled, missing_on_left, 2): the thresholds that `min_samples_leaf` allows
     heap: np.ndarray  # int64 (max_leaves,): the priority queue of `limit_leaves`
-    walk_nodes: np.ndarray  # WALK_NODE (round_nodes,)
 
     # The current level's histograms of tiled columns.
     tasks: np.ndarray  # TASK (widest_level + 1,)
@@ -185,12 +183,14 @@ class Workspace(NamedTuple):
     counts: np.ndarray  # int64 (., n_scales, 2 * N_EXPONENTS, COUNT_COPIES): rows by exponent of g, then of h
     narrow: np.ndarray  # int64: a tile's narrow histogram, all zero between uses
     wide: np.ndarray  # float64: a tile's wide histogram, for a node with no slot; softmax borrows it
-    block_rows: np.ndarray  # uint32: the rows being added to a histogram; a walk borrows it
-    block_grad_hess: np.ndarray  # int64: their `grad_hess`, for a tile's second pass; the gradient steps borrow it
-    block_bins: np.ndarray  # uint8: their bins for that pass
+    block_rows: np.ndarray  # uint32: the rows being added to a histogram
+    block_grad_hess: np.ndarray  # int64: their `grad_hess`; the gradient steps borrow it
+    block_bins: np.ndarray  # uint8 (., pass, PASS_BYTES): their bins
+    block_ranks: np.ndarray  # uint8: for a small node, the ranks of one pass's bins
     chunk_sums: np.ndarray  # float64: in a search, the left sums at the start of each chunk of bins
     chunk_bounds: np.ndarray  # float32: each chunk's upper bound on the score
     right_rows: np.ndarray  # uint32: in a partition, the rows that go right
+    pending: np.ndarray  # int64 (., depth, 3): a walk's stack of nodes, each with its range of rows
     shard_bins: np.ndarray  # uint8: a sparse column made dense for one shard
     tallies: np.ndarray  # TALLY (., n_searched): a scan's running sums and best candidate for each node
 
@@ -228,6 +228,12 @@ def shard_span(ws: Workspace, shard: int) -> tuple[int, int]:
     return shard * ws.shard_rows, min((shard + 1) * ws.shard_rows, ws.margins.shape[1])
 
 
+@inlined
+def tile_row_bytes(width: int) -> int:
+    """Return the bytes in a row of a tile, given the number of columns from its first on. The last may be narrower."""
+    return PASS_WIDTH if width <= PASS_WIDTH else TILE_WIDTH // 2 if width <= TILE_WIDTH // 2 else TILE_WIDTH
+
+
 def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
     """Allocate the workspace for a job. `derivatives` is the address of the function from `compile_derivatives`.
 
@@ -235,7 +241,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
     """
     n_rows, n_trees = job.n_rows, job.n_trees
     n_tiles, n_groups = ceil_div(job.n_tiled, TILE_WIDTH), ceil_div(job.n_tiled, LANES)
-    tiles = aligned((n_tiles, job.bins.shape[1], PASS_WIDTH if job.n_tiled <= PASS_WIDTH else TILE_WIDTH), np.uint8)
+    tiles = aligned((n_tiles, job.bins.shape[1], tile_row_bytes(job.n_tiled)), np.uint8)
     ring = 1 << (4 * job.widest_level - 1).bit_length()
     # Every node has a range in every shard, so trees of very many nodes get fewer shards.
     n_shards = min(ceil_div(n_rows, SHARD_ROWS), max(n_trees * n_rows // (32 * job.widest_level), 1))
@@ -289,7 +295,6 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         ranges=np.empty((n_shards, ring, 2), np.int32),
         limits=np.empty((ring if job.counts_rows else 0, job.n_tiled, 2, 2), np.uint8),
         heap=np.empty(job.tree_param("max_leaves"), np.int64),
-        walk_nodes=np.empty(job.round_nodes, WALK_NODE),
         tasks=np.empty(job.widest_level + 1, TASK),
         slots=aligned(
             (2 if is_distributed else 1, 2 if job.counts_rows else 1, n_slots, n_groups, WIDE_GROUP), np.float64
@@ -316,10 +321,12 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         wide=aligned((n_threads, TILE_GROUPS * WIDE_GROUP), np.float64),
         block_rows=aligned((n_threads, 2 * BLOCK_ROWS), np.uint32),
         block_grad_hess=aligned((n_threads, BLOCK_ROWS), np.int64),
-        block_bins=aligned((n_threads, BLOCK_ROWS * PASS_WIDTH), np.uint8),
+        block_bins=aligned((n_threads, TILE_WIDTH // PASS_WIDTH, PASS_BYTES), np.uint8),
+        block_ranks=aligned((n_threads, RANKED_ROWS * PASS_WIDTH), np.uint8),
         chunk_sums=aligned((n_threads, (N_CHUNKS + 1) * 2 * LANES), np.float64),
         chunk_bounds=aligned((n_threads, (N_CHUNKS + 2) * LANES), np.float32),
         right_rows=aligned((n_threads, shard_rows + CACHE_LINE), np.uint32),
+        pending=aligned((n_threads, min(job.max_depth, shard_rows) + CACHE_LINE, 3), np.int64),
         shard_bins=aligned((n_threads, shard_rows + CACHE_LINE), np.uint8),
         tallies=np.empty((n_threads, n_searched), TALLY),
     )

@@ -17,6 +17,10 @@ from gpuboost.backends.cpu.runtime.memory import INT32
 LANES = 8
 # Where each lane's int64 lies among eight. In this order, gathering the high or the low halves is one AVX2 shuffle.
 LANE_ORDER = (0, 1, 4, 5, 2, 3, 6, 7)
+# For each set of eight bits, the lanes of those that are set, padded to eight.
+_MARKED_LANES = b"".join(
+    bytes(lane for lane in range(LANES) if marks >> lane & 1).ljust(LANES, b"\0") for marks in range(1 << LANES)
+)
 
 
 class Vector(types.Type):
@@ -172,6 +176,87 @@ def transpose_bytes(_: Any, target: Any, target_stride: Any, source: Any, source
             store_vector(builder, builder.gep(args[0], [builder.mul(args[1], args[1].type(i))]), line)
 
     return types.void(target, types.intp, source, source_offsets), generate
+
+
+@intrinsic
+def load_spaced(_: Any, start: Any, step: Any) -> Any:
+    """Return a vector of sixteen numbers that lie `step` apart."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)(None)
+        for lane in range(2 * LANES):
+            number = builder.load(builder.gep(args[0], [builder.mul(args[1], args[1].type(lane))]))
+            vector = builder.insert_element(vector, number, INT32(lane))
+        return vector
+
+    return Vector(start.dtype, 2 * LANES)(start, types.intp), generate
+
+
+@intrinsic
+def count_up_to(_: Any, vector: Any, value: Any) -> Any:
+    """Return how many numbers of a float vector are at most `value`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        is_counted = builder.fcmp_ordered("<=", args[0], broadcast(builder, args[1], vector.lanes))
+        return builder.ctpop(builder.zext(builder.bitcast(is_counted, ir.IntType(vector.lanes)), ir.IntType(64)))
+
+    return types.int64(vector, vector.dtype), generate
+
+
+@intrinsic
+def rank_bytes(_: Any, target: Any, lines: Any, n_lines: Any, first: Any) -> Any:
+    """Rank the bytes of eight lines from `first` on, each within its column of `n_lines` lines of 16 bytes.
+
+    A rank is the number of smaller bytes, as if there were one more line of zeros. So only 0 has the rank 0.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, lines, n_lines, first = args
+        byte, start = ir.IntType(8), builder.mul(first, first.type(16))
+        ranked = load_vector(builder, builder.gep(lines, [start]), byte, 16 * LANES)
+        above_zero = builder.zext(builder.icmp_unsigned("!=", ranked, ranked.type(None)), ranked.type)
+        ranks = cgutils.alloca_once_value(builder, above_zero)
+        with cgutils.for_range(builder, n_lines) as loop:
+            line = load_vector(builder, builder.gep(lines, [builder.mul(loop.index, first.type(16))]), byte, 16)
+            is_above = builder.icmp_unsigned(">", ranked, _shuffle(builder, line, line, [*range(16)] * LANES))
+            builder.store(builder.add(builder.load(ranks), builder.zext(is_above, ranked.type)), ranks)
+        store_vector(builder, builder.gep(target, [start]), builder.load(ranks))
+
+    return types.void(target, lines, types.intp, types.intp), generate
+
+
+@intrinsic
+def mark_outside(_: Any, table: Any, indices: Any, lowest: Any, span: Any) -> Any:
+    """Look eight indices up in a table of bytes. Return a bit for each: is it outside `lowest` to `lowest + span`?"""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        found = ir.VectorType(ir.IntType(8), LANES)(None)
+        for lane in range(LANES):
+            index = builder.zext(builder.load(cgutils.gep(builder, args[1], lane)), ir.IntType(64))
+            found = builder.insert_element(found, builder.load(builder.gep(args[0], [index])), INT32(lane))
+        lowest, span = (broadcast(builder, value, LANES) for value in args[2:])
+        is_outside = builder.icmp_unsigned(">", builder.sub(found, lowest), span)
+        return builder.zext(builder.bitcast(is_outside, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(table, indices, types.uint8, types.uint8), generate
+
+
+@intrinsic
+def store_marked(_: Any, target: Any, vector: Any, marks: Any) -> Any:
+    """Write the lanes whose bit is set in `marks` side by side, and return their number. It overwrites eight places."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target, vector, marks = args
+        table = context.insert_const_bytes(builder.module, _MARKED_LANES, "marked_lanes")
+        picks = load_vector(builder, builder.gep(table, [builder.shl(marks, marks.type(3))]), ir.IntType(8), LANES)
+        picks, packed = builder.zext(picks, ir.VectorType(INT32, LANES)), vector
+        for lane in map(INT32, range(LANES)):  # LLVM makes this one permutation
+            picked = builder.extract_element(vector, builder.extract_element(picks, lane))
+            packed = builder.insert_element(packed, picked, lane)
+        store_vector(builder, target, packed)
+        return builder.ctpop(marks)
+
+    return types.int64(target, vector, types.int64), generate
 
 
 def _define_operator(function: Any, instruction: str) -> None:
