@@ -17,6 +17,7 @@ from gpuboost.model.model import Model
 from gpuboost.model.prediction import check_machine, find_leaves
 from gpuboost.model.predictor import EXPLAINING_WALKS, Predictor, predict_few
 from gpuboost.serving.row_predictor import warm_up
+from gpuboost.serving.row_widener import warm_up_widening
 from gpuboost.utils.arrays import Array, device_of
 
 if TYPE_CHECKING:
@@ -83,6 +84,14 @@ class Booster:
     def n_features(self) -> int:
         """The number of columns of the training rows."""
         return self.model.schema.n_inputs
+
+    @property
+    def derived_features(self) -> dict[str, str]:
+        """The formula of each feature that ``effort="high"`` derived from the columns, by its name.
+
+        In SHAP values and `feature_importances`, these features follow the columns, in this order.
+        """
+        return self.model.schema.formulas
 
     @property
     def n_trees(self) -> int:
@@ -240,6 +249,8 @@ class Booster:
         array([8.])
         """
         warm_up()
+        if self.model.schema.derived:
+            warm_up_widening()
         self.predict(np.full((1, self.n_features), np.nan))  # it lays the trees out and indexes the categories
         return self
 
@@ -313,7 +324,8 @@ class Booster:
         Returns
         -------
         float64 array of shape (n_rows, n_features + 1), or (n_rows, n_outputs, n_features + 1)
-            Where X lives. The last column is the bias, and each row adds up to its margin.
+            Where X lives. The last column is the bias, and each row adds up to its margin. Any `derived_features` have
+            columns of their own, before the bias.
 
         Examples
         --------
@@ -343,7 +355,8 @@ class Booster:
         -------
         float64 array of shape (n_rows, n_features + 1, n_features + 1)
             Where X lives. With several outputs, an axis for them follows the first. An interaction is halved between
-            its two cells, and the diagonal has the main effects and the bias. The last axis sums to `shap_values`.
+            its two cells, and the diagonal has the main effects and the bias. The last axis sums to `shap_values`,
+            and has its features.
 
         Examples
         --------
@@ -371,7 +384,8 @@ class Booster:
         -------
         shap.Explanation of shape (n_rows, n_features), or (n_rows, n_features, n_outputs)
             On the host. A row's `values` and `base_values` add up to its margin, and `data` holds X with categories and
-            times as text. Pick one of several outputs by its index, or by its class or quantile as text.
+            times as text. Pick one of several outputs by its index, or by its class or quantile as text. Any
+            `derived_features` follow the columns of X.
 
         Examples
         --------
@@ -407,7 +421,7 @@ class Booster:
         Returns
         -------
         array of shape (n_features,)
-            Each feature's fraction of the total.
+            Each feature's fraction of the total. Any `derived_features` have entries of their own, at the end.
 
         Examples
         --------
@@ -423,8 +437,10 @@ class Booster:
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each feature's fraction of the splits' total gain, as from `feature_importances`."""
-        return self.feature_importances()
+        """Each column's fraction of the splits' total gain. A derived feature's is shared among its sources."""
+        from gpuboost.analysis.explain.importance import input_importances
+
+        return input_importances(self.model, "gain")
 
     def partial_dependence(
         self, X: Any, features: Any, grid: Any = None, *, output_margin: bool = False
@@ -436,7 +452,7 @@ class Booster:
         X : array, data frame or sparse matrix of shape (n_rows, n_features)
             The rows to average over.
         features : str, int, or a list of two
-            The columns to vary, by name or index.
+            The columns to vary, by name or index. The features that are derived from them move along.
         grid : int or list of values, optional
             The values to try, or how many to take from the quantiles of X or its most frequent categories. For two
             features, an int or a list with such an entry for each. By default 50, or 20 each for two features.
@@ -517,7 +533,7 @@ class Booster:
         ----------
         max_depth : int, optional
             The depth of those trees; 0 is no limit. By default the model's `max_depth`, or its deepest tree's.
-        anchor : -inf, inf, or a list of those with one for each feature, default -inf
+        anchor : -inf, inf, or a list of those with one for each feature, derived ones too, default -inf
             Where the Hardy-Krause variation is anchored.
         missing : bool, optional
             Whether inputs with missing values count. By default they do if the splits show that training met some.
@@ -750,6 +766,7 @@ class Booster:
         Returns
         -------
         xgboost.Booster
+            A model whose trees use `derived_features` raises `ValueError`, since XGBoost cannot compute them.
 
         Examples
         --------

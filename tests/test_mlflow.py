@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, TreeLassoRegressor, train
+from gpuboost.data.derived.features import Arithmetic, CategoryCount
 from tests.support.paths import CHECKOUT
 
 mlflow, pd = pytest.importorskip("mlflow"), pytest.importorskip("pandas")
@@ -32,6 +33,7 @@ FRAME = pd.DataFrame(
 )
 TARGET = NUMBERS[:, 0] + 2 * (FRAME["city"] == "Oslo").to_numpy() + FRAME["rooms"].to_numpy() / 3 + np.arange(120) / 40
 LABELS = np.where(TARGET > 2.5, "dear", "cheap")
+DERIVED = [CategoryCount(0, [30, 50]), Arithmetic("+", 1, 2, 1 / 3)]
 RECORDS = [
     {"city": "Oslo", "area": 0.5, "rooms": 4, "sold": "2024-04-01T09:30:00+02:00"},
     {"city": "Paris", "area": None, "rooms": None, "sold": "2024-01-02"},
@@ -167,8 +169,9 @@ class Subclass(GPUBoostRegressor):
             GPUBoostRanker,
         ),
         (lambda: TreeLassoRegressor(alpha=0.1).fit(NUMBERS, TARGET), NUMBERS, TreeLassoRegressor),
+        (lambda: train(Dataset(FRAME, TARGET).with_derived(DERIVED), n_estimators=5), FRAME, Booster),
     ],
-    ids=["booster", "subclass", "ranker", "lasso"],
+    ids=["booster", "subclass", "ranker", "lasso", "derived"],
 )
 def test_every_kind_of_model_is_saved_and_scores_json(fit, rows, kind, tmp_path):
     from mlflow.pyfunc.scoring_server import invocations

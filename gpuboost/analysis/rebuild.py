@@ -13,14 +13,14 @@ from gpuboost.utils.errors import blaming
 
 
 def encode_rows(model: Model, rows: EvalSet) -> EvalSet:
-    """Return the rows with X as a `Table` of the model's columns and category codes, and classes as indices."""
+    """Return the rows with X as a `Table` of the model's inputs and category codes, and classes as indices."""
     table = read_table(rows.X, model.schema)
-    table.check_width(model.n_features, "the model")
+    table.check_width(model.schema.n_inputs, "the model")
     table.check_trainable()
     y = rows.y
     if model.classes is not None and not model.is_one_versus_all:  # that takes a column for each class
         y = encode_known(read_column(y, "y", table.n_rows), model.classes)
-    return rows._replace(X=read_table(table, categories=model.categories), y=y)
+    return rows._replace(X=read_table(table, categories=model.schema.inputs.categories), y=y)
 
 
 def encode_eval_sets(model: Model, eval_set: Any) -> dict[str, EvalSet]:
@@ -33,14 +33,17 @@ def encode_eval_sets(model: Model, eval_set: Any) -> dict[str, EvalSet]:
 
 
 def bin_rows(model: Model, rows: EvalSet, device: str, n_jobs: int) -> Dataset:
-    """Bin rows with the model's `max_bin` and categorical features. Their labels must be encoded already."""
-    return Dataset(
-        **rows._replace(X=read_table(rows.X, model.schema))._asdict(),
-        categorical_features=[feature for feature, known in enumerate(model.categories) if known is not None],
+    """Bin rows with the model's `max_bin`, and its categorical and derived features. The labels must be encoded."""
+    schema = model.schema
+    data = Dataset(
+        **rows._replace(X=read_table(rows.X, schema))._asdict(),
+        categorical_features=[feature for feature, known in enumerate(schema.inputs.categories) if known is not None],
         max_bin=model.params["max_bin"],
         device=device,
         n_jobs=n_jobs,
+        keep_values=bool(schema.derived),
     )
+    return data.with_derived(schema.derived_for(data.categories)) if schema.derived else data
 
 
 def refit_params(model: Model) -> dict[str, Any]:
@@ -50,6 +53,7 @@ def refit_params(model: Model) -> dict[str, Any]:
         indices = {name: index for index, name in enumerate(model.names)}
         params["interaction_constraints"] = [[indices.get(feature, feature) for feature in group] for group in groups]
     params["multi_strategy"] = VECTOR_LEAVES if model.forest.has_vector_leaves else TREE_PER_OUTPUT
+    params.pop("effort", None)  # the model's recipe is to be repeated, not searched for
     return params | {"n_estimators": model.forest.n_rounds, "early_stopping_rounds": None, "verbose": False}
 
 

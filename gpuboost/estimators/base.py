@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning
 
+from gpuboost.analysis.explain.importance import input_importances
 from gpuboost.api import needs_values, read_init_model
 from gpuboost.backends import select_backend
 from gpuboost.booster import Booster
@@ -229,8 +230,16 @@ class GPUBoostEstimator(FittedModelMixin, BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each feature's fraction of the splits' total gain, or of what `importance_type` names."""
-        return self.feature_importances(self.importance_type or "gain")
+        """Each column's fraction of the splits' total gain, or of what `importance_type` names.
+
+        A derived feature's fraction is shared among its sources.
+        """
+        return input_importances(self._fitted_booster().model, self.importance_type or "gain")
+
+    @property
+    def derived_features(self) -> dict[str, str]:
+        """The formula of each feature that ``effort="high"`` derived from the columns, by its name."""
+        return self._fitted_booster().derived_features
 
     evals_result = passed_through(Booster.evals_result)
 

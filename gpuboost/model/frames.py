@@ -55,7 +55,7 @@ def trees_to_dataframe(forest: Forest, schema: Schema) -> Any:
 def _list_thresholds(nodes: np.ndarray, schema: Schema) -> np.ndarray:
     """Return each node's threshold, or NaN if it has none. They are objects if some features hold times."""
     thresholds = np.where((nodes["left"] >= 0) & (nodes["set"] < 0), nodes["threshold"], np.nan)
-    for feature in schema.traits or ():
+    for feature in [*(schema.traits or ()), *range(schema.n_inputs, len(schema.categories))]:
         kind = schema.kind(feature)
         if kind != NUMBER:
             thresholds = thresholds.astype(object, copy=False)

@@ -12,6 +12,7 @@ from gpuboost.data.input.schema import Schema
 from gpuboost.objectives import Objective, make_objective
 from gpuboost.serving.row_predictor import RowPredictor
 from gpuboost.serving.row_reader import RowReader
+from gpuboost.serving.row_widener import RowWidener
 from gpuboost.trees.forest import Forest
 
 
@@ -74,6 +75,10 @@ class Model:
     @functools.cached_property
     def row_reader(self) -> RowReader:
         return RowReader(self.schema.inputs)
+
+    @functools.cached_property
+    def row_widener(self) -> RowWidener | None:
+        return RowWidener(self.schema) if self.schema.derived else None
 
     @functools.cached_property
     def row_predictor(self) -> RowPredictor:

@@ -1,17 +1,21 @@
 """Prediction from what a user passes: reads the rows, the range of rounds and the base margins, and picks a device."""
 
+import functools
 import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.derived.program import Program
 from gpuboost.data.derived.widening import widen, widen_values
 from gpuboost.data.input.row_values import read_columns
-from gpuboost.data.input.tables import Table, read_table
+from gpuboost.data.input.tables import TEMPORARY_BYTES, Table, read_table
 from gpuboost.model.model import Model
 from gpuboost.model.prediction import check_machine, choose_backend, map_rows
 from gpuboost.serving.row_predictor import BATCH_ROWS, takes
+from gpuboost.serving.row_widener import RowWidener
 from gpuboost.trees.forest import Forest
 from gpuboost.utils.arrays import Array, device_of, namespace, to_host
 
@@ -28,9 +32,9 @@ def predict_few(model: Model, X: Any, output_margin: bool) -> np.ndarray | None:
     if rows is None or not 0 < (n_rows := len(rows)) < BATCH_ROWS:
         return None
     predictor = model.row_predictor
-    if model.schema.derived:
-        rows = widen_values(rows, model.schema)
-    return predictor.predict(rows, output_margin) if n_rows * predictor.n_values < GPU_WORTHY_WALKS else None
+    if n_rows * predictor.n_values >= GPU_WORTHY_WALKS:
+        return None
+    return predictor.predict(rows if (widener := model.row_widener) is None else widener.widen(rows), output_margin)
 
 
 class Predictor(NamedTuple):
@@ -51,25 +55,42 @@ class Predictor(NamedTuple):
         table = self._read_rows(X, forest)
         margins = self.starting_margins(base_margin, table, iteration_range)
         n_trees = forest.n_trees if trees is None else len(trees)
-        schema = self.model.schema
-        is_narrow = table.values.shape[1] < len(schema.categories)
         if self._is_for_row_predictor(table, n_trees):
             check_machine(self.device, self.n_jobs)
             rows = np.asarray(table.values, table.dtype)
-            rows = widen_values(rows, schema) if is_narrow else rows
+            if (widener := self._widener_for(table)) is not None:
+                rows = widener.widen(rows)
             starts = None if margins is None else np.array(to_host(margins), np.float64)
             found = self.model.row_predictor.predict(rows, output_margin, starts, trees)
             return found.reshape(table.n_rows, forest.n_outputs)
         backend = self._choose_backend(table, n_trees)
 
+        widen_block, scratch_bytes = self._plan_widening(table, backend)
+
         def write(rows: slice, block: Array, outputs: Array) -> None:
             outputs[...] = backend.put(forest.intercept if margins is None else margins[rows])
-            backend.predict(widen_values(block, schema) if is_narrow else block, forest, outputs, None, trees)
+            backend.predict(widen_block(block), forest, outputs, None, trees)
             if objective is not None:
                 objective.transform(outputs, backend)
 
-        n_widened = 0 if not is_narrow else len(schema.derived) * 4 if table.is_sparse else len(schema.categories)
-        return map_rows(write, table, forest.n_outputs, np.dtype(np.float64), backend, 16 * n_widened, for_kernels=True)
+        return map_rows(write, table, forest.n_outputs, np.dtype(np.float64), backend, scratch_bytes, for_kernels=True)
+
+    def _plan_widening(self, table: Table, backend: Backend) -> tuple[Callable[[Array], Array], int]:
+        """Return a function that gives a block of the table all features, and the bytes that it needs for a row."""
+        schema = self.model.schema
+        if (widener := self._widener_for(table)) is None:
+            return lambda block: block, 0
+        if table.is_sparse:
+            n_dense = len(schema.with_sources(range(schema.n_inputs, self.model.n_features)))
+            return functools.partial(widen_values, schema=schema), TEMPORARY_BYTES * n_dense
+        with backend.active():
+            program = Program(*map(backend.put, widener.program))
+        n_features = self.model.n_features
+        return functools.partial(program.widen, n_features=n_features, backend=backend), 8 * n_features
+
+    def _widener_for(self, table: Table) -> RowWidener | None:
+        """Return the model's `RowWidener` if the table lacks derived features."""
+        return self.model.row_widener if table.values.shape[1] < self.model.n_features else None
 
     def prepare(self, X: Any, iteration_range: Any, walks_per_tree: int = 1) -> tuple[Table, Forest, Backend]:
         """Return X as a table of all features, the trees of the chosen rounds, and the backend to run them on.

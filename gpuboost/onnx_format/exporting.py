@@ -32,8 +32,9 @@ def to_onnx(
     if dtype not in ("float32", "float64", np.float32, np.float64, float):
         raise ValueError(f"dtype must be 'float64' or 'float32', not {dtype!r}.")
     forest = model.forest
-    check_names(model.names)
-    graph = Graph(model.names)
+    names = model.schema.inputs.shown_names
+    check_names(names)
+    graph = Graph(names)
     used = np.flatnonzero(np.bincount(forest.nodes["feature"][forest.nodes["left"] >= 0]))
     if not len(used):  # some column must tell the number of rows
         used = np.array([0])

@@ -9,6 +9,7 @@ from gpuboost.data.input.names import given_names
 from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.times import NUMBER
 from gpuboost.data.input.traits import PLAIN
+from gpuboost.onnx_format.derived import add_derived
 from gpuboost.onnx_format.graph import Graph, check_text
 from gpuboost.onnx_format.sets import FIRST_CODE, Lookup
 
@@ -33,7 +34,7 @@ def add_features(graph: Graph, schema: Schema, dtype: np.dtype, used: np.ndarray
     A float64 value of shape (n_rows, len(used) + the lookups' columns)
         The features in `used`, with codes in place of categories, and then the columns of each lookup's table.
     """
-    names = schema.shown_names
+    names = schema.inputs.shown_names
     types = [_input_type(schema, feature, dtype, name) for feature, name in enumerate(names)]
     matrix = None
     if not given_names(schema.names) and len(set(types)) == 1 and types[0].kind == "f":
@@ -41,6 +42,8 @@ def add_features(graph: Graph, schema: Schema, dtype: np.dtype, used: np.ndarray
     else:
         for name, input_type in zip(names, types, strict=True):
             graph.add_input(name, input_type)
+
+    found: dict[int, str] = {}  # the numbers or codes of each feature so far
 
     def read_column(feature: int) -> str:
         if matrix is not None:
@@ -54,18 +57,26 @@ def add_features(graph: Graph, schema: Schema, dtype: np.dtype, used: np.ndarray
         is_negative = graph.add("Less", column, np.array(0.0))
         return graph.add("Where", is_negative, graph.add("Ceil", column), graph.add("Floor", column))
 
-    codes = {
-        feature: _add_codes(graph, read_categories(feature), categories, types[feature], names[feature])
-        for feature in used.tolist()
-        if (categories := schema.categories[feature]) is not None
-    }
-    if matrix is not None and not codes:
+    def column_of(feature: int) -> str:
+        if feature not in found:
+            found[feature] = read_column(feature)
+        return found[feature]
+
+    needed = schema.with_sources(used.tolist())
+    if matrix is not None and all(feature < len(names) and schema.categories[feature] is None for feature in needed):
         return matrix if len(used) == len(names) else graph.add("Gather", matrix, used.astype(np.int64), axis=1)
+    for feature in needed:
+        if (derived := schema.derivation(feature)) is not None:
+            found[feature] = add_derived(graph, derived, column_of, schema.categories)
+        elif (categories := schema.categories[feature]) is not None:
+            found[feature] = _add_codes(graph, read_categories(feature), categories, types[feature], names[feature])
     columns = [
-        graph.as_column(graph.cast(codes[feature], np.float64) if feature in codes else read_column(feature))
+        graph.as_column(
+            column_of(feature) if schema.categories[feature] is None else graph.cast(found[feature], np.float64)
+        )
         for feature in used.tolist()
     ]
-    columns += [graph.cast(graph.add("Gather", table, codes[feature]), np.float64) for feature, table in lookups]
+    columns += [graph.cast(graph.add("Gather", table, found[feature]), np.float64) for feature, table in lookups]
     return graph.add("Concat", *columns, axis=1)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.backends.sparse_matrix import take_columns
 from gpuboost.booster import Booster
+from gpuboost.data.derived.widening import widen
 from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.tables import Table, read_table
 from gpuboost.utils.arrays import beside, device_of, to_host
@@ -26,7 +27,7 @@ class ShapSample(NamedTuple):
 
 
 def sample_rows(booster: Booster, X: Any, max_rows: int, weights: np.ndarray | None = None) -> Table:
-    """Return all of X or a fixed sample, in the model's category codes.
+    """Return all of X or a fixed sample, with the model's category codes and derived features.
 
     With unequal weights, `max_rows` rows are drawn with replacement, in proportion to them.
     """
@@ -40,7 +41,7 @@ def sample_rows(booster: Booster, X: Any, max_rows: int, weights: np.ndarray | N
         rows = rng.choice(table.n_rows, min(max_rows, table.n_rows), replace=False)
     with device_of(table.location):
         table = replace(table, values=table.values[beside(rows, table.location)])
-    return read_table(table, categories=booster.model.categories)
+    return widen(table, booster.model.schema)
 
 
 def explain_sample(booster: Booster, rows: Table) -> ShapSample:

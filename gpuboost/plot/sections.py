@@ -18,11 +18,13 @@ from gpuboost.plot.dependence import QUANTITY, draw_dependence
 from gpuboost.plot.diagnoses import PANELS
 from gpuboost.plot.features import draw_shap, importance
 from gpuboost.plot.samples import ShapSample
+from gpuboost.plot.text import shorten
 from gpuboost.plot.trees import tree
 
 N_DRAWN_FEATURES = 15
 N_LISTED_FEATURES = 100
 N_SWARMS = 4
+LONGEST_FORMULA = 400  # characters; one may list thousands of categories
 HEADINGS = {"shap": "Mean |SHAP|", "gain": "Gain share", "cover": "Cover share", "count": "Split share"}
 
 
@@ -30,7 +32,8 @@ def summary(model: Model, n_rows: int, found: Diagnosis | None, omitted: Mapping
     """Return the opening: the verdict, and the model's size and scores."""
     forest = model.forest
     facts = {"Objective": model.params["objective"], "Trees": f"{forest.n_trees:,}"}
-    facts |= {"Features": f"{model.n_features:,}", "Rows": f"{n_rows:,}"}
+    derived = f" and {len(model.schema.derived):,} derived" if model.schema.derived else ""
+    facts |= {"Features": f"{model.schema.n_inputs:,}{derived}", "Rows": f"{n_rows:,}"}
     if found is None:
         return page.notice("No diagnosis", omitted["diagnosis"], "plain") + page.facts(facts)
     for name, metrics in found.curves.items():
@@ -149,11 +152,14 @@ def dependences(model: Model, found: Sequence[PartialDependence], n_rows: int) -
 
 
 def structure(booster: Booster) -> str:
-    """Return the section with the first tree and the parameters."""
+    """Return the section with the first tree, any derived features and the parameters."""
     model = booster.model
     caption = "Up to three levels. A leaf adds its value to the margin; a dashed box stands for a whole branch."
     root = model.forest.nodes["feature"][:1]
     alt = f"The first tree, which begins with {model.names[root[0]]}" if (root >= 0).any() else "No split"
     rows = [[name, str(value)] for name, value in model.params.items() if value is not None]
     parts = [page.picture("The first tree", caption, alt, partial(tree, booster))]
+    if formulas := booster.derived_features:
+        listed = [[name, shorten(formula, LONGEST_FORMULA)] for name, formula in formulas.items()]
+        parts.append(page.table("Derived features", Listing(["Name", "Formula"], listed)))
     return page.section("Inside the model", [*parts, page.table("Parameters", Listing(["Name", "Value"], rows))])

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.runtime.memory import Pointer, offset, pointer, pointer_as, prefetch
+from gpuboost.data.derived.program import STEP_FIELDS, derive_row
 from gpuboost.formulas.elementary import exp64, sigmoid
 from gpuboost.objectives.formulas.links import apply_softmax, sort_outputs
 from gpuboost.serving.layout import CELL, FIRST_CODE, STACK_CELLS, STEP, TREE
@@ -170,9 +171,28 @@ def compile_for(dtype: np.dtype) -> Callable[..., None]:
     The result does not check the types of its arguments. Numba's check would take longer than the walk.
     """
     steps, cells, trees = (numba.from_dtype(record)[::1] for record in (STEP, CELL, TREE))
-    rows = numba.types.Array(numba.from_dtype(dtype), 2, "A", readonly=True, aligned=False)
     starts = numba.float64[:, :]
     vector = numba.float64[::1]
     layout = numba.types.Tuple([steps, cells, numba.uint8[::1], numba.float64[:, ::1], numba.boolean])
     kernel: Any = predict_rows
-    return kernel.compile((rows, starts, trees, layout, numba.int64, numba.intp[::1], vector, vector))
+    return kernel.compile((_rows_type(dtype), starts, trees, layout, numba.int64, numba.intp[::1], vector, vector))
+
+
+@entry
+def widen_rows(rows: np.ndarray, steps: np.ndarray, numbers: np.ndarray, wide: np.ndarray) -> None:
+    """Copy each row to `wide`, and append the derived features of a `Program`."""
+    n_inputs = rows.shape[1]
+    for row in range(len(rows)):
+        for feature in range(n_inputs):
+            wide[row, feature] = rows[row, feature]
+        derive_row(pointer(steps), len(steps) // STEP_FIELDS, pointer(numbers), pointer(wide[row]), 0, n_inputs)
+
+
+def compile_widening_for(dtype: np.dtype) -> Callable[..., None]:
+    """Return `widen_rows` for rows of one float type, as `compile_for` does."""
+    kernel: Any = widen_rows
+    return kernel.compile((_rows_type(dtype), numba.int64[::1], numba.float64[::1], numba.float64[:, ::1]))
+
+
+def _rows_type(dtype: np.dtype) -> Any:
+    return numba.types.Array(numba.from_dtype(dtype), 2, "A", readonly=True, aligned=False)

@@ -43,6 +43,7 @@ def export_model(
     `Booster.to_xgboost` explains the options. Without `attributes`, they are the best iteration and score and the
     extras, if the model has any.
     """
+    model = _without_derived(model)
     if not allow_merging:
         check_resolution(model)
     if model.forest.n_outputs == 1 or not model.forest.n_trees:  # neither has vector leaves in XGBoost
@@ -90,6 +91,20 @@ def export_model(
         "objective": write_objective(params),
     }
     return {"learner": learner, "version": list(VERSION)}
+
+
+def _without_derived(model: Model) -> Model:
+    """Return the model without derived features, or refuse it if its trees use some."""
+    if not model.schema.derived:
+        return model
+    features = np.unique(model.forest.nodes["feature"])
+    if len(used := features[features >= model.schema.n_inputs]):
+        names = model.names
+        raise ValueError(
+            f"XGBoost cannot compute the derived features {[names[feature] for feature in used]}, which the trees use. "
+            'Export the model with to_onnx, or fit it with effort="normal".'
+        )
+    return dataclasses.replace(model, schema=model.schema.inputs)
 
 
 def needs_version_3_1(learner: Document) -> bool:

@@ -11,6 +11,7 @@ from sklearn.base import clone
 import gpuboost
 from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.callbacks import Callback, Checkpoint, LearningRateSchedule
+from tests.support.derived import fit_derived, make_shops
 from tests.support.helpers import Recorder, make_table
 from tests.support.partitioned_fits import (
     LOOPBACK,
@@ -278,3 +279,16 @@ def test_a_lost_worker_is_named_and_the_fit_resumes_to_the_same_bits(client, sig
     assert gpuboost.Booster.load(path).n_rounds == 3
     resumed = DaskGPUBoostRegressor(**params).fit(da.from_array(X, (200, -1)), SIGNAL, init_model=path)
     assert_same_file(resumed.booster_, GPUBoostRegressor(**params).fit(X, SIGNAL).booster_)
+
+
+def test_a_model_with_derived_features_predicts_and_continues(client):
+    frame, y = make_shops()
+    model = fit_derived(frame, y, n_estimators=3)
+    rows = dd.from_pandas(frame.assign(y=y), npartitions=4)
+    features = rows.drop(columns="y")
+
+    longer = train(features, rows["y"], init_model=model, n_estimators=2, device="cpu")
+
+    np.testing.assert_array_equal(predict(model, features).compute(), model.predict(frame))
+    alone = gpuboost.train(gpuboost.Dataset(frame, y, keep_values=True), init_model=model, n_estimators=2, device="cpu")
+    assert_same_file(longer, alone)

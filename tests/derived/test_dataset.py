@@ -168,11 +168,11 @@ def test_what_is_not_finite_is_missing():
 
 
 def test_names_stay_distinct():
-    features = [Arithmetic("/", 0, 1), Arithmetic("/", 0, 1), Arithmetic("/", 1, 3, 2.5)]
+    features = [Arithmetic("/", 0, 1), Arithmetic("/", 0, 1), Arithmetic("/", 2, 3, 2.5)]
 
     names = Schema(["a", "b", "a / b"], [None] * 3).with_derived(features).shown_names
 
-    assert names == ["a", "b", "a / b", "a / b (2)", "a / b (3)", "b / (2.5 (a / b (2)))"]
+    assert names == ["a", "b", "a / b", "a / b (2)", "a / b (3)", "`a / b` / (2.5 (a / b (2)))"]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from gpuboost import Booster, Dataset, GPUBoostRegressor, cv, train
 from gpuboost.data.derived.widening import widen
 from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.tables import Table, read_table
+from gpuboost.serving import row_widener
 from gpuboost.utils.arrays import to_host
 from tests.support.derived import CITIES, INPUTS, PAIR, as_numbers, fit_derived, make_dataset, make_shops
 from tests.support.helpers import assert_same_trees
@@ -42,12 +43,13 @@ def test_it_has_the_user_s_own_columns(model):
         model.predict(np.zeros((3, 11)))
 
 
-def test_every_container_of_rows_gets_the_same_answers(model):
+def test_every_container_of_rows_gets_the_same_answers(model, monkeypatch):
     expected = on_wide_table(model, NEW)
     records = json.loads(json.dumps(NEW.astype(object).where(NEW.notna(), None).to_dict("records")))
 
-    for warm_up in (lambda: None, model.warm_up):
-        warm_up()
+    model.warm_up()
+    for kernels in (row_widener._kernels, {}):
+        monkeypatch.setattr(row_widener, "_kernels", kernels)
         np.testing.assert_array_equal(model.predict(NEW[INPUTS[::-1]]), expected)
         np.testing.assert_array_equal(model.predict(records), expected)
         np.testing.assert_array_equal(model.predict(records[:9]), expected[:9])

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from gpuboost import Dataset, train
+from tests.support.derived import fit_derived, make_shops
 from tests.support.paths import CHECKOUT
 
 RECORDS = [{"area": area, "town": town} for area in (1.5, 2.5, None) for town in ("Lima", "Oslo", None)]
@@ -58,6 +59,20 @@ print(json.dumps([one.tolist(), many.tolist(), [name for name in {HEAVY} if name
 
     assert loaded == []
     assert one + many == in_batches(booster.predict, RECORDS[:1] + RECORDS * 100).tolist()
+
+
+def test_nor_do_those_of_a_model_with_derived_features(run, tmp_path):
+    frame, y = make_shops()
+    model = fit_derived(frame, y)
+    model.save_model(tmp_path / "model.json")
+    record = frame.dropna().to_dict("records")[0]
+
+    answers, loaded = run(f"""
+answers = [*booster.predict({record}), *booster.predict([{record}] * 100)]
+print(json.dumps([answers, [name for name in {HEAVY} if name in sys.modules]]))
+""")
+
+    assert (answers, loaded) == (model.predict([record] * 101).tolist(), [])
 
 
 def test_no_request_waits_for_the_compiler_and_the_kernel_takes_over(run, booster):

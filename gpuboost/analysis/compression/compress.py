@@ -72,7 +72,9 @@ def compress(
     params = model.params | {"n_estimators": best.forest.n_rounds}
     if model.forest.has_vector_leaves:
         params["multi_strategy"] = TREE_PER_OUTPUT
-    smaller = dataclasses.replace(model, forest=best.forest, params=params, history=None, is_checkpoint=False)
+    smaller = dataclasses.replace(
+        model, forest=best.forest, params=params, history=None, is_checkpoint=False, search=None
+    )
     metric = own_loss(sample.objective).name
     report = Compression(
         original_leaves=n_leaves,

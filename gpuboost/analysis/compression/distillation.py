@@ -171,6 +171,7 @@ def monotone_signs(boxes: Boxes, directions: list[int] | None, schema: Schema) -
     """Return the sign of weight with which each box keeps the monotone constraints: 0 for either, NaN for neither."""
     if not directions:
         return np.zeros(len(boxes))
+    directions = directions + [0] * (len(schema.categories) - len(directions))  # for derived features
     conditions = boxes.conditions
     needs = np.array(directions)[conditions["feature"]] * np.where(conditions["is_right"], 1, -1)
     needs = np.where(conditions["threshold"] == -np.inf, 0, needs)

@@ -10,9 +10,10 @@ import numpy as np
 
 from gpuboost.analysis.rebuild import check_targets_match
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.derived.widening import widen
 from gpuboost.data.eval_set import EvalSet
 from gpuboost.data.input.row_values import read_weights
-from gpuboost.data.input.tables import Table, read_table
+from gpuboost.data.input.tables import Table
 from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets, read_targets
 from gpuboost.data.weighted_rows import WeightedRows, put_floats
@@ -82,10 +83,10 @@ class Sample:
         return self if len(self) <= max_rows else self.select(self.draw(max_rows / len(self), THINNING_SEED))
 
     def table(self, model: Model) -> Table:
-        """Return the rows in the model's category codes. They are copied, unless they are the whole table."""
+        """Return the rows with the model's category codes and derived features, with no copy if nothing changes."""
         whole = self.whole
         values = whole.values if self.rows is None else whole.values[beside(self.rows, whole.location)]
-        return read_table(Table(values, whole.names, whole.categories), categories=model.categories)
+        return widen(Table(values, whole.names, whole.categories), model.schema)
 
     @property
     def weights(self) -> Array:

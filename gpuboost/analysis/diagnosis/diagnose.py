@@ -91,7 +91,7 @@ def _rebuild_fit(
     if model.classes is not None and (class_weight := given.pop("class_weight")) is not None:
         rows = weigh_rows(rows, class_weight, model.classes)[0]  # an estimator weighs before it bins
     data = bin_rows(model, rows, backend.name, n_jobs)
-    data.schema = dataclasses.replace(model.schema, categories=data.categories)
+    data.schema = dataclasses.replace(model.schema, categories=data.categories, derived=data.derived)
     plan, weighted, _ = prepare(data, check_params(given))
     check_targets_match(model, rows, plan.n_outputs)
     return weighted, rows.X if weighted.targets is data.targets else None, plan

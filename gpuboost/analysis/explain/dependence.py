@@ -11,6 +11,7 @@ from gpuboost.analysis.rules.boxes import take_trees
 from gpuboost.backends.casting import convert_exactly
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import take_columns
+from gpuboost.data.derived.features import CategoryPair, Derived
 from gpuboost.data.input.categories import is_missing
 from gpuboost.data.input.names import given_names
 from gpuboost.data.input.schema import Schema, find_feature
@@ -74,7 +75,8 @@ def partial_dependence(
     table.check_trainable()
     is_single = chosen in (model.schema.names or ()) if isinstance(chosen, tuple) else np.ndim(chosen) == 0
     listed = [chosen] if is_single else list(chosen)
-    names: Any = given_names(model.schema.names) or model.names
+    names: Any = given_names(model.schema.names) or model.schema.inputs.shown_names
+    names = names + model.names[len(names) :]
     features = [find_feature(feature, names, model.n_features, "features") for feature in listed]
     if len(features) not in GRID_SIZES or len(set(features)) < len(features):
         raise ValueError(f"features must be one feature or two different ones, not {chosen!r}.")
@@ -100,9 +102,13 @@ def _read_axis(model: Model, table: Table, feature: int, wanted: Any, backend: B
     if np.ndim(wanted) != 1 or len(wanted) == 0:
         raise ValueError(f"grid must be a count or a list of values, not {wanted!r}.")
     given = np.fromiter(wanted if np.asarray(wanted).dtype.kind in "mM" else np.array(wanted, object), object)
-    schema = model.schema.only([feature])
-    column = replace(read_table(given[:, None], schema), names=[model.names[feature]])
-    axis = read_table(column, categories=schema.categories).values[:, 0].astype(np.float64)
+    if isinstance(model.schema.derivation(feature), CategoryPair):
+        codes = {label: code for code, label in enumerate(model.schema.labels(feature))}
+        axis = np.array([codes.get(label, np.nan) for label in given], np.float64)
+    else:
+        schema = model.schema.only([feature])
+        column = replace(read_table(given[:, None], schema), names=[model.names[feature]])
+        axis = read_table(column, categories=schema.categories).values[:, 0].astype(np.float64)
     if strays := [label for label in given[np.isnan(axis)] if not is_missing(label)]:
         raise ValueError(f"grid holds {strays[0]!r}, which is not a category of {table.describe(feature)}.")
     return axis
@@ -139,15 +145,19 @@ def _average(
     """
     xp = backend.xp
     objective = model.objective
-    forest, used = model.forest.narrowed(*features)
+    dependents = _find_dependents(model.schema, features)
+    forest, used = model.forest.narrowed(*features, *model.schema.with_sources(dependents))
     points = list(itertools.product(*axes))
     places = np.searchsorted(used, features).tolist()
     intercept = backend.put(forest.intercept)
     n_outputs = forest.n_outputs
     changes = _changing_rounds(forest, places, axes)
+    is_on_dependent = np.isin(model.forest.nodes["feature"], list(dependents))
+    changes[:, forest.tree_of_node[is_on_dependent] // forest.trees_per_round] = True
     totals = xp.zeros((len(points), n_outputs), np.float64)
     for _, block in table.blocks(backend, extra=16 * (len(used) + 2 * n_outputs)):
         values = convert_exactly(take_columns(block, backend.put(used)), np.float64)
+        columns = {feature: values[:, place] for place, feature in enumerate(used.tolist()) if dependents}
         margins = xp.empty((len(values), n_outputs), np.float64)
         walks = len(values) * forest.n_trees
         for index, (point, rounds) in enumerate(zip(points, changes, strict=True)):
@@ -162,12 +172,23 @@ def _average(
                 margins[...] = intercept
             for place, value in zip(places, point, strict=True):
                 values[:, place] = value
+            for feature, derived in dependents.items():
+                columns[feature][...] = derived.compute(columns, model.categories)
             backend.predict(values, walked, margins)
             outputs = margins.copy()
             if not output_margin:
                 objective.transform(outputs, backend)
             totals[index] += sum_lines(xp.ascontiguousarray(outputs.T), backend)
     return to_host(totals) / table.n_rows
+
+
+def _find_dependents(schema: Schema, held: list[int]) -> dict[int, Derived]:
+    """Return, in order, the other features that are derived from those held, directly or not."""
+    dependents: dict[int, Derived] = {}
+    for feature, derived in enumerate(schema.derived, schema.n_inputs):
+        if feature not in held and any(source in held or source in dependents for source in derived.sources):
+            dependents[feature] = derived
+    return dependents
 
 
 def _changing_rounds(forest: Forest, features: list[int], axes: list[np.ndarray]) -> np.ndarray:

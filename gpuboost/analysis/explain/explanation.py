@@ -5,6 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from gpuboost.backends.sparse_matrix import take_columns
+from gpuboost.data.derived.widening import widen
+from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.tables import Table
 from gpuboost.data.input.times import NUMBER, as_time, time_text
 from gpuboost.model.model import Model
@@ -38,14 +40,18 @@ def make_explanation(model: Model, table: Table, shap_values: Array) -> shap.Exp
     ----------
     model : Model
     table : Table
-        The rows, still with their own categories, so that those unknown to the model keep their text.
+        The user's columns, still with their own categories, so that those unknown to the model keep their text.
     shap_values : array of shape (n_rows, n_features + 1) or (n_rows, n_outputs, n_features + 1)
     """
     values = to_host(shap_values)
+    schema = model.schema
+    rows = _readable_rows(table, table.schema, range(schema.n_inputs))
+    if schema.derived:
+        rows = np.hstack([rows, _readable_rows(widen(table, schema), schema, range(schema.n_inputs, model.n_features))])
     return shap.Explanation(
         np.moveaxis(values[..., :-1], -1, 1),
         base_values=values[..., -1],
-        data=_readable_rows(table),
+        data=rows,
         feature_names=model.names,
         output_names=_output_keys(model) if values.ndim == 3 else None,
     )
@@ -61,26 +67,23 @@ def _output_keys(model: Model) -> list[str]:
     return [str(key) for key in keys]
 
 
-def _readable_rows(table: Table) -> np.ndarray:
-    """Return a dense copy of the rows on the host: float64, or objects if any column holds categories or times."""
-    schema = table.schema
-    features = np.arange(table.values.shape[1])
+def _readable_rows(table: Table, schema: Schema, features: range) -> np.ndarray:
+    """Return a dense copy of some columns on the host: float64, or objects if any holds categories or times."""
     with device_of(table.location):
-        numbers = to_host(take_columns(table.values, beside(features, table.location))).astype(np.float64)
+        numbers = to_host(take_columns(table.values, beside(np.array(features), table.location))).astype(np.float64)
     text_features = [
-        feature
-        for feature, categories in enumerate(schema.categories)
-        if categories is not None or schema.kind(feature) != NUMBER
+        feature for feature in features if schema.categories[feature] is not None or schema.kind(feature) != NUMBER
     ]
     rows = numbers.astype(object) if text_features else numbers
     for feature in text_features:
-        is_present = ~np.isnan(numbers[:, feature])
-        distinct, places = np.unique(numbers[is_present, feature], return_inverse=True)
+        column = features.index(feature)
+        is_present = ~np.isnan(numbers[:, column])
+        distinct, places = np.unique(numbers[is_present, column], return_inverse=True)
         if (categories := schema.categories[feature]) is None:
             texts: list[str] = [TimeText.from_microseconds(value, schema.kind(feature)) for value in distinct.tolist()]
         else:
             shown = schema.show(feature, categories[distinct.astype(np.intp)])
             texts = list(map(str if schema.kind(feature) == NUMBER else time_text, shown))
-        rows[is_present, feature] = np.array(texts, object)[places]
-        rows[~is_present, feature] = "nan"  # shap's scatter plot sorts a column, which it cannot if types are mixed
+        rows[is_present, column] = np.array(texts, object)[places]
+        rows[~is_present, column] = "nan"  # shap's scatter plot sorts a column, which it cannot if types are mixed
     return rows

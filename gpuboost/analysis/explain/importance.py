@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuboost.data.derived.features import source_shares
 from gpuboost.model.model import Model
 from gpuboost.params import check_params
 from gpuboost.trees.forest import Forest
@@ -19,3 +20,12 @@ def importances(model: Model, kind: str) -> np.ndarray:
     kind = check_params({"importance_type": kind}).get("importance_type", "gain")
     totals = feature_totals(model.forest, model.n_features)[kind].clip(0)  # post-pruning may keep a split that loses
     return totals / (totals.sum() or 1)
+
+
+def input_importances(model: Model, kind: str) -> np.ndarray:
+    """Return the importances of the user's own columns, after each derived feature hands its own to its sources."""
+    fractions = importances(model, kind)
+    schema = model.schema
+    for feature, derived in reversed(list(enumerate(schema.derived, schema.n_inputs))):
+        np.add.at(fractions, list(derived.sources), fractions[feature] * source_shares(derived))
+    return fractions[: schema.n_inputs]

@@ -2,4 +2,5 @@
 
 Start with `features`, which defines each kind. A `Schema` lists a model's derived features after its *inputs*, the
 user's columns. `widening` appends them to a table of the inputs, and `binning` to the bins of a `Dataset`.
+`program` is prediction's quicker way to compute them.
 """

@@ -6,6 +6,7 @@ fixed order, so every device gives the same bits.
 
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
@@ -21,6 +22,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "*": operator.mul,
     "/": operator.truediv,
 }
+SPACED_SIGN = re.compile(r" [-+*/&] ")  # a column's name with one would read as a formula, and so is quoted
 NAMED_SOURCES = 3  # of a projection
 LONGEST_OPERAND = 80  # characters of one derived feature's name within another's
 
@@ -209,8 +211,9 @@ class CategoryCount:
         return (self.feature,)
 
     @property
-    def term(self) -> CategoryTerm:
-        return CategoryTerm(self.feature, self.counts)
+    def terms(self) -> tuple[CategoryTerm]:
+        """The feature as the terms of a projection."""
+        return (CategoryTerm(self.feature, self.counts),)
 
     def leaving_one_out(self) -> Self:
         """Return the feature as the counted rows see it. Like a new row, none of them counts itself."""
@@ -220,16 +223,16 @@ class CategoryCount:
         return f"count of {names[self.feature]}"
 
     def formula(self, names: Sequence[str], labels: Labeller) -> str:
-        return self.term.formula(names, labels)
+        return self.terms[0].formula(names, labels)
 
     def compute(self, columns: Columns, categories: Categories) -> Array:
-        return self.term.compute(columns)
+        return self.terms[0].compute(columns)
 
     def check(self, categories: Categories) -> None:
-        self.term.check(categories)
+        self.terms[0].check(categories)
 
     def recoded(self, old_codes: OldCodes, categories: Categories) -> Self:
-        return replace(self, counts=self.term.recoded(old_codes).values)
+        return replace(self, counts=self.terms[0].recoded(old_codes).values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -267,11 +270,11 @@ class CategoryPair:
     def formula(self, names: Sequence[str], labels: Labeller) -> str:
         return f"({names[self.left]}, {names[self.right]})"
 
-    def split(self, keys: np.ndarray, categories: Categories) -> list[np.ndarray]:
-        """Return each source's codes in some of the keys, with -1 for a missing value."""
+    def source_codes(self, categories: Categories) -> list[np.ndarray]:
+        """Return each source's code for each of the keys, with -1 for a missing value."""
         in_keys = self.codes_in_keys(categories)
         found = []
-        for codes, wanted in zip(in_keys, np.divmod(keys.astype(np.int64), in_keys[1][-1] + 1), strict=True):
+        for codes, wanted in zip(in_keys, np.divmod(self.keys, in_keys[1][-1] + 1), strict=True):
             places = {code: place for place, code in enumerate(codes.tolist())} | {int(codes[-1]): -1}
             found.append(np.array([places.get(code, -1) for code in wanted.tolist()], np.int64))
         return found
@@ -317,13 +320,20 @@ def categories_of(feature: Derived) -> np.ndarray | None:
     return feature.keys.astype(np.float64) if isinstance(feature, CategoryPair) else None
 
 
+def source_shares(feature: Derived) -> np.ndarray:
+    """Return each source's fraction of a feature: by its term's spread in a projection, and otherwise equal."""
+    spreads = [term.spread for term in feature.terms] if isinstance(feature, Projection) else []
+    weights = np.array(spreads) if 0 < sum(spreads) < math.inf else np.ones(len(feature.sources))
+    return weights / weights.sum()
+
+
 def name_all(input_names: Sequence[str], derived: Sequence[Derived]) -> tuple[list[str], list[str]]:
     """Return the names of the derived features, and all features' names as they stand within a formula.
 
     A name that is taken gets a number after it.
     """
     names = []
-    operands = list(input_names)
+    operands = [f"`{name}`" if SPACED_SIGN.search(name) else name for name in input_names]
     taken = set(input_names)
     for feature in derived:
         name = wanted = feature.name(operands)

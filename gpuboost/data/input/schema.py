@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.derived.features import CategoryPair, Derived, categories_of, name_all
+from gpuboost.data.derived.features import Arithmetic, CategoryPair, Derived, categories_of, name_all
 from gpuboost.data.input.categories import Categories, match_categories, plain_categories
 from gpuboost.data.input.names import Names, given_names, spell
-from gpuboost.data.input.times import NUMBER, as_time, time_text
-from gpuboost.data.input.traits import PLAIN, Traits
+from gpuboost.data.input.times import DURATION, NUMBER, as_time, time_text
+from gpuboost.data.input.traits import PLAIN, Trait, Traits
 
 ZERO = "zero"
 MISSING = "missing"
@@ -62,6 +62,24 @@ class Schema:
             categories.append(categories_of(feature))
         return replace(self, categories=categories, derived=(*self.derived, *features))
 
+    def derivation(self, feature: int) -> Derived | None:
+        """Return how a feature is derived, or None if it is an input."""
+        return self.derived[feature - self.n_inputs] if feature >= self.n_inputs else None
+
+    def with_sources(self, features: Iterable[int]) -> list[int]:
+        """Return these features and all from which they are derived, ascending."""
+        needed = set(features)
+        for feature, derived in reversed(list(enumerate(self.derived, self.n_inputs))):
+            if feature in needed:
+                needed.update(derived.sources)
+        return sorted(needed)
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        """Each derived feature's formula, by its name."""
+        names, operands = name_all(self.inputs.shown_names, self.derived)
+        return {name: feature.formula(operands, self.labels) for name, feature in zip(names, self.derived, strict=True)}
+
     def derived_for(self, categories: Categories) -> tuple[Derived, ...]:
         """Return the derived features, rewritten to read the codes of other categories of the inputs.
 
@@ -110,6 +128,9 @@ class Schema:
 
     def kind(self, feature: int) -> str:
         """Return what a feature's numbers count: one of `gpuboost.data.input.times.KINDS`."""
+        match self.derivation(feature):
+            case Arithmetic("-", left, right, 1) if (self.traits or {}).get(left, PLAIN).kind != NUMBER:
+                return DURATION if self.kind(left) == self.kind(right) else NUMBER
         return (self.traits or {}).get(feature, PLAIN).kind
 
     def codes_in_order(self, feature: int) -> np.ndarray:
@@ -122,15 +143,22 @@ class Schema:
 
     def show(self, feature: int, categories: np.ndarray) -> list[Any]:
         """Return some of a feature's categories as Python's text, numbers and times."""
-        if feature >= self.n_inputs and isinstance(pair := self.derived[feature - self.n_inputs], CategoryPair):
-            sides = map(self.labels, pair.sources, pair.split(categories, self.categories))
-            return [f"{left} & {right}" for left, right in zip(*sides, strict=True)]
+        if isinstance(pair := self.derivation(feature), CategoryPair):
+            if feature not in self._pair_labels:
+                sides = map(self.labels, pair.sources, pair.source_codes(self.categories))
+                self._pair_labels[feature] = np.array(list(map("{} & {}".format, *sides)), object)
+            return self._pair_labels[feature][np.searchsorted(pair.keys, categories.astype(np.int64))].tolist()
         kind = self.kind(feature)
         return (
             plain_categories(categories)
             if kind == NUMBER
             else [as_time(category, kind) for category in categories.tolist()]
         )
+
+    @functools.cached_property
+    def _pair_labels(self) -> dict[int, np.ndarray]:
+        """The categories, as text, of each pair that has been shown."""
+        return {}
 
     def labels(self, feature: int, codes: np.ndarray | None = None) -> list[str]:
         """Return as text a feature's categories with these codes, or all. The code -1 is a missing value."""
@@ -142,10 +170,12 @@ class Schema:
         return [next(texts) if code >= 0 else "missing" for code in codes.tolist()]
 
     def only(self, features: Iterable[int]) -> "Schema":
-        """Return the schema of a table that has just these inputs, in this order."""
+        """Return the schema of a table that has just these features, in this order, all as inputs."""
         features = list(features)
-        traits = self.traits and {new: self.traits[old] for new, old in enumerate(features) if old in self.traits}
-        names = self.names and [self.names[feature] for feature in features]
+        known = (self.traits or {}) | {old: Trait(self.kind(old)) for old in features if old >= self.n_inputs}
+        traits = self.traits and {new: known[old] for new, old in enumerate(features) if old in known}
+        all_names = self.names and [*self.names, *self.shown_names[self.n_inputs :]]
+        names = all_names and [all_names[feature] for feature in features]
         return Schema(names, [self.categories[feature] for feature in features], traits, self.absent)
 
 

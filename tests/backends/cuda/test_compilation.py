@@ -19,6 +19,7 @@ from gpuboost.backends.cuda.compiler import (
 from gpuboost.backends.cuda.structs import KERNEL_FOLDER
 from gpuboost.backends.cuda.translate import translate
 from gpuboost.objectives import OBJECTIVES, make_objective
+from gpuboost.serving.row_widener import warm_up_widening
 from tests.support import vector_leaves
 from tests.support.helpers import fit, make_table
 from tests.support.losses import CASES, best_margins, every_function, margins_for, take_gradients
@@ -101,6 +102,13 @@ def test_every_formula_that_objectives_and_metrics_launch_compiles_and_rounds_as
         measure(name, params, y, make_trace(n_outputs))
 
     assert len(launched_units) > 50
+    assert_compile_and_round_as_on_the_cpu(launched_units)
+
+
+def test_the_formula_of_derived_features_compiles_and_rounds_as_on_the_cpu(launched_units):
+    warm_up_widening()
+
+    assert {unit.formulas[0].__name__ for unit in launched_units} == {"widen_row"}
     assert_compile_and_round_as_on_the_cpu(launched_units)
 
 
