@@ -14,7 +14,7 @@ from gpuboost.data.input.row_values import read_columns
 from gpuboost.data.input.tables import TEMPORARY_BYTES, Table, read_table
 from gpuboost.model.model import Model
 from gpuboost.model.prediction import check_machine, choose_backend, map_rows
-from gpuboost.serving.row_predictor import BATCH_ROWS, takes
+from gpuboost.serving.row_predictor import BATCH_ROWS, STAND_IN_ROWS, takes
 from gpuboost.serving.row_widener import RowWidener
 from gpuboost.trees.forest import Forest
 from gpuboost.utils.arrays import Array, device_of, namespace, to_host
@@ -83,9 +83,11 @@ class Predictor(NamedTuple):
         if table.is_sparse:
             n_dense = len(schema.with_sources(range(schema.n_inputs, self.model.n_features)))
             return functools.partial(widen_values, schema=schema), TEMPORARY_BYTES * n_dense
+        n_features = self.model.n_features
+        if backend.xp is np and table.n_rows <= STAND_IN_ROWS:  # a request of this size must not wait for the compiler
+            return widener.widen, 8 * n_features
         with backend.active():
             program = Program(*map(backend.put, widener.program))
-        n_features = self.model.n_features
         return functools.partial(program.widen, n_features=n_features, backend=backend), 8 * n_features
 
     def _widener_for(self, table: Table) -> RowWidener | None:

@@ -74,6 +74,7 @@ def test_arrays_on_any_device_and_in_blocks(device, is_sparse, dtype, monkeypatc
     expected = on_wide_table(model, X)
     monkeypatch.setattr("gpuboost.data.input.tables.BLOCK_BYTES", 1 << 15)
     monkeypatch.setattr("gpuboost.model.predictor.GPU_WORTHY_WALKS", 0)
+    monkeypatch.setattr("gpuboost.model.predictor.STAND_IN_ROWS", 0)
     model.device = device
     given = [scipy.sparse.csr_array(X) if is_sparse else np.asfortranarray(X)]
     if device == "cuda" and not is_sparse:
