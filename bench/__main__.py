@@ -21,8 +21,20 @@ from gpuboost.backends import select_backend
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU if one works")
-    parser.add_argument("--tables", nargs="+", help=f"{', '.join(SHAPES)}, or Parquet files with a `target` column")
+    parser.add_argument(
+        "--tables",
+        nargs="+",
+        help=f"{', '.join(SHAPES)}, a size such as 8000x17, or Parquet files with a `target` column",
+    )
     parser.add_argument("--libraries", nargs="+", choices=list(LIBRARIES))
+    parser.add_argument(
+        "--python",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("LIBRARY", "PATH"),
+        help="run a library with another interpreter, which also needs NumPy, SciPy, Numba and psutil",
+    )
     parser.add_argument("--depths", nargs="+", type=int, default=[6, 10])
     parser.add_argument("--threads", type=int, default=joblib.cpu_count())
     parser.add_argument(
@@ -38,9 +50,9 @@ def read_results(paths: list[Path]) -> list[report.Result]:
     return [json.loads(line) for path in paths for line in path.read_text().splitlines()]
 
 
-def run_worker(job: dict[str, Any], seconds: float | None) -> list[report.Result]:
+def run_worker(python: str, job: dict[str, Any], seconds: float | None) -> list[report.Result]:
     """Measure one library in a new process, and return the results that it printed within the time limit."""
-    command = [sys.executable, "-m", "bench.training.measure", json.dumps(job)]
+    command = [python, "-m", "bench.training.measure", json.dumps(job)]
     try:
         output = subprocess.run(command, stdout=subprocess.PIPE, timeout=seconds, check=False).stdout
     except subprocess.TimeoutExpired as expired:
@@ -56,7 +68,8 @@ def main() -> int:
         return 0
     device = select_backend(arguments.device or "auto", -1).name.partition(":")[0]
     tables, wanted = arguments.tables or DEFAULT_TABLES[device], arguments.libraries or DEFAULT_LIBRARIES[device]
-    libraries = [name for name in wanted if importlib.util.find_spec(name.partition("-")[0])]
+    pythons = dict(arguments.python)
+    libraries = [name for name in wanted if name in pythons or importlib.util.find_spec(name.partition("-")[0])]
     # A process keeps the host memory that it frees, which would hide the next case's peak.
     batches = [(tables, arguments.depths)]
     if device == "cpu":
@@ -72,7 +85,8 @@ def main() -> int:
     for index, job in enumerate(jobs):
         print(job["library"], *job["tables"], *job["depths"], file=sys.stderr, flush=True)
         fraction = claims[index] / sum(claims[index:])
-        found = run_worker(job, arguments.seconds and (start + arguments.seconds - wall_clock()) * fraction)
+        seconds = arguments.seconds and (start + arguments.seconds - wall_clock()) * fraction
+        found = run_worker(pythons.get(job["library"], sys.executable), job, seconds)
         results += found
         if arguments.save:
             with arguments.save.open("a") as file:

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from bench.clock import timed, wall_clock
+from bench.clock import cpu_clock, timed, wall_clock
 
 SAMPLE_SECONDS = 0.002
 
@@ -17,16 +17,17 @@ SAMPLE_SECONDS = 0.002
 class Machine:
     """The device that a benchmark runs on. `xp` is its array library, NumPy or CuPy."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, threads: int | None = None) -> None:
         self.is_gpu = device == "cuda"
+        self.read_clock = cpu_clock if threads == 1 and not self.is_gpu else wall_clock
         self.xp: Any = importlib.import_module("cupy" if self.is_gpu else "numpy")
         self.process = psutil.Process()
 
     def clock(self) -> float:
-        """Read the wall clock, once a GPU has finished its queued work."""
+        """Read the clock, once a GPU has finished its queued work. One CPU thread is timed by its CPU time."""
         if self.is_gpu:
             self.xp.cuda.Device().synchronize()
-        return wall_clock()
+        return self.read_clock()
 
     def timed(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
         return timed(self.clock, function, *arguments)

@@ -1,5 +1,6 @@
 """The models that the prediction benchmark times, and the other engines that run the same trees."""
 
+import dataclasses
 import functools
 import importlib.util
 import tempfile
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.tables.synthetic import SHAPES, splits
+from bench.tables.synthetic import SHAPES, draw_split
 from gpuboost import GPUBoostRegressor
 
 TRAINING_ROWS = 100_000
@@ -18,9 +19,10 @@ PEERS = "XGBoost", "lignum", "oneDAL"
 type Predict = Callable[[Any], Any]
 
 
-def make_rows(n_rows: int, xp: Any = np) -> tuple[Any, Any]:
-    """Return float32 rows of 28 features and their labels, at least enough to fit on."""
-    split = next(splits("higgs", xp, max(n_rows, TRAINING_ROWS) * SHAPES["higgs"].features))
+def make_rows(n_rows: int, xp: Any = np, n_features: int = 28) -> tuple[Any, Any]:
+    """Return float32 rows and their labels, at least enough to fit on."""
+    shape = dataclasses.replace(SHAPES["higgs"], rows=max(n_rows, TRAINING_ROWS), features=n_features)
+    split = draw_split(shape, xp)
     return split.X, split.y
 
 

@@ -1,6 +1,7 @@
 """Synthetic tables with the shapes of public benchmarks. A numeric Parquet file may take the place of one."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +40,7 @@ SHAPES = {
     "wide": Shape(40_000, 600, 2),
     "100m": Shape(100_000_000, 13, 2, rounds=10),
 }
-DEFAULT_TABLES = {"cuda": list(SHAPES)[:8], "cpu": ["tiny", "year", "tall", "wide"]}
+DEFAULT_TABLES = {"cuda": list(SHAPES)[:8], "cpu": ["8000x17", "tiny", "400000x41", "1000000x12", "30000x400"]}
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,16 @@ class Split:
 
 
 def splits(name: str, xp: ModuleType, max_cells: float) -> Iterator[Split]:
-    """Return one split of the named synthetic table, or the folds of a Parquet file, as arrays of `xp`."""
-    return iter([_synthetic(SHAPES[name], xp, max_cells)]) if name in SHAPES else _folds(Path(name), xp)
+    """Return one split of the named synthetic table, or the folds of a Parquet file, as arrays of `xp`.
+
+    A name such as `8000x17` gives a regression table of that many rows and features.
+    """
+    if size := re.fullmatch(r"(\d+)x(\d+)", name):
+        return iter([draw_split(Shape(int(size[1]), int(size[2]), 0), xp, max_cells)])
+    return iter([draw_split(SHAPES[name], xp, max_cells)]) if name in SHAPES else _folds(Path(name), xp)
 
 
-def _synthetic(shape: Shape, xp: ModuleType, max_cells: float) -> Split:
+def draw_split(shape: Shape, xp: ModuleType, max_cells: float = math.inf) -> Split:
     """Draw normal columns, some coarsened. The signal is linear, plus products, waves and boxes in the first 60."""
     n_train = int(min(shape.rows, max_cells / shape.features))
     n_rows, n_features = n_train + TEST_ROWS, shape.features

@@ -42,7 +42,7 @@ def measure(steps: Steps, split: Split, machine: Machine) -> dict[str, Any]:
         train_again, bin_again = fit()[1:]
         train_seconds, bin_seconds = min(train_seconds, train_again), min(bin_seconds, bin_again)
     figures: dict[str, Any] = {
-        "bin_s": bin_seconds,
+        "bin_s": 0.0 if steps.bins_in_fit else bin_seconds,
         "round_s": train_seconds / split.shape.rounds,
         "loss": held_out_loss(to_host(steps.predict(model, split.X_test)), to_host(split.y_test), split.shape.classes),
         "peak_bytes": max(samples),
@@ -58,7 +58,7 @@ def measure(steps: Steps, split: Split, machine: Machine) -> dict[str, Any]:
 
 def main(library: str, tables: list[str], depths: list[int], device: str, threads: int, max_cells: float) -> None:
     """Print the figures of each table and depth, averaged over the table's folds."""
-    machine = Machine(device)
+    machine = Machine(device, threads)
     hardware = f"{threads} CPU threads"
     if machine.is_gpu:
         hardware = machine.xp.cuda.runtime.getDeviceProperties(0)["name"].decode()

@@ -59,7 +59,7 @@ def table(cases: dict[Case, dict[str, Result]]) -> list[str]:
             times = f"{result['bin_s'] * 1e3:.1f}", f"{result['round_s'] * 1e3:.3f}", f"{fit:.2f}"
             predict = f"{result['predict_s'] * 1e3:.2f}" if "predict_s" in result else ""
             rest = predict, f"{result['loss']:.5f}", f"{result['peak_bytes'] / 1e6:.0f}"
-            rows.append((f"{name} {result['size']}", str(depth), library, *times, *rest))
+            rows.append((name if name[0].isdigit() else f"{name} {result['size']}", str(depth), library, *times, *rest))
     return _markdown(COLUMNS, rows)
 
 
@@ -80,12 +80,12 @@ def summary(cases: dict[Case, dict[str, Result]]) -> list[str]:
     for title, with_binning in [("rounds", False), ("binning plus rounds", True)]:
         speeds = {case: _least_speed(found, with_binning) for case, found in cases.items()}
         lines += _describe(f"Speed of {title} over the fastest peer's, to equal loss", speeds, min, ".2f")
-    speeds = {
-        case: min(peer["bin_s"] for peer in _peers(found)) / found["gpuboost"]["bin_s"] for case, found in cases.items()
-    }
+    binning = {case: [peer["bin_s"] for peer in _peers(found) if peer["bin_s"]] for case, found in cases.items()}
+    speeds = {case: min(times) / cases[case]["gpuboost"]["bin_s"] for case, times in binning.items() if times}
     lines += _describe("Speed of binning over the fastest peer's", speeds, min, ".2f")
-    speeds = {case: 1 / ratio for case, ratio in _ratios(cases, "predict_s", "xgboost").items()}
-    lines += _describe("Speed of prediction over xgboost's", speeds, min, ".2f")
+    for peer in "xgboost", "daal4py":
+        speeds = {case: 1 / ratio for case, ratio in _ratios(cases, "predict_s", peer).items()}
+        lines += _describe(f"Speed of prediction over {peer}'s", speeds, min, ".2f")
     for key, title, peer in [
         ("peak_bytes", "Peak memory", "xgboost"),
         ("peak_bytes", "Peak memory", "lightgbm"),

@@ -78,7 +78,7 @@ def test_the_benchmark_finds_its_peers_loss_and_reports_the_same_from_its_saved_
     )
 
     ours, *peers = map(json.loads, saved.read_text().splitlines())
-    assert [peer["library"] for peer in peers] == ["xgboost", "lightgbm", "bonsai"][: 3 if find_spec("bonsai") else 2]
+    assert [peer["library"] for peer in peers] == ["xgboost", "lightgbm", *filter(find_spec, ["bonsai", "daal4py"])]
     assert [peer["loss"] for peer in peers] == pytest.approx([ours["loss"]] * len(peers), rel=0.01)
     assert ours["curve"][ours["rounds"] - 1] == pytest.approx(ours["loss"], rel=1e-5)
     assert output.startswith(bench("--report", saved))
