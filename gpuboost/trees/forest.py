@@ -1,7 +1,7 @@
 """Trees as flat arrays of nodes, in three forms.
 
 A grower writes `TREE_NODE` records in any order, with thresholds as bins. `assemble` turns those into a `Forest`, which
-is what a model keeps. `pack` turns a forest into the `Packed` form that prediction kernels read.
+is what a model keeps. `pack` turns a forest into the `Packed` form that the GPU's prediction kernels read.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -364,18 +364,8 @@ class Packed(NamedTuple):
     values: np.ndarray  # float64 (n_nodes,)
     roots: np.ndarray  # int32 (n_trees,)
     depths: np.ndarray  # int32 (n_trees,)
-    plain_depths: np.ndarray  # the same, but only down to the first level that has a set
     set_starts: np.ndarray  # int64 (n_nodes,), or empty if there are no sets: where in `set_bits` a step's set begins
     set_bits: np.ndarray  # uint8: each set after a zero byte, which code -1 reads; the first is empty and the longest
-    coded_features: np.ndarray  # int32: those that the sets are for
-    adds_in_float32: bool
-
-    def only(self, trees: range) -> "Packed":
-        """Return a view of some of the trees."""
-        chosen = slice(trees.start, trees.stop)
-        return self._replace(
-            roots=self.roots[chosen], depths=self.depths[chosen], plain_depths=self.plain_depths[chosen]
-        )
 
 
 def pack(forest: Forest, dtype: np.dtype) -> Packed:
@@ -383,40 +373,34 @@ def pack(forest: Forest, dtype: np.dtype) -> Packed:
     nodes = forest.nodes
     layout: Any = {"names": ["left", "feature_and_missing_right", "threshold"], "formats": ["u4", "u4", dtype]}
     steps = np.zeros(len(nodes), np.dtype(layout | {"itemsize": 16}))
-    depths = np.zeros((2, forest.n_trees), np.int32)
+    depths = np.zeros(forest.n_trees, np.int32)
     _write_steps(nodes, forest.offsets, round_up(np.ascontiguousarray(nodes["threshold"]), dtype), steps, depths)
+    roots = forest.offsets[:-1].astype(np.int32)
+    return Packed(steps, np.ascontiguousarray(nodes["value"]), roots, depths, *pack_sets(forest))
+
+
+def pack_sets(forest: Forest) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `set_starts` and `set_bits` of `Packed`."""
     sets = [chosen.bits for chosen in forest.sets]
     sets.insert(0, bytes(max(map(len, sets), default=0)))
     starts = np.cumsum([1, *(len(bits) + 1 for bits in sets)], dtype=np.int64)
-    return Packed(
-        steps,
-        np.ascontiguousarray(nodes["value"]),
-        forest.offsets[:-1].astype(np.int32),
-        depths[0],
-        depths[1],
-        starts[nodes["set"] + 1] if forest.sets else starts[:0],
-        np.frombuffer(b"\0".join([b"", *sets]), np.uint8),
-        np.unique(nodes["feature"][nodes["set"] >= 0]),
-        forest.adds_in_float32,
-    )
+    bits = np.frombuffer(b"\0".join([b"", *sets]), np.uint8)
+    return starts[forest.nodes["set"] + 1] if forest.sets else starts[:0], bits
 
 
 @lazy_entry
 def _write_steps(
     nodes: np.ndarray, offsets: np.ndarray, thresholds: np.ndarray, steps: np.ndarray, depths: np.ndarray
 ) -> None:
-    """Fill in `steps`, and each tree's depth in `depths[0]` and its depth above any set in `depths[1]`."""
+    """Fill in `steps`, and each tree's depth."""
     for tree in range(len(offsets) - 1):
         root = offsets[tree]
         level_stop = next_level_stop = root + 1
-        is_plain = True
         for index in range(root, offsets[tree + 1]):
             if index == level_stop:
                 level_stop = next_level_stop
-                depths[0, tree] += 1
-                depths[1, tree] += is_plain
+                depths[tree] += 1
             node, step = nodes[index], steps[index]
-            is_plain &= node.set < 0
             if node.left < 0:
                 step.left, step.threshold = index, np.nan
             else:

@@ -7,10 +7,11 @@ import pytest
 
 from gpuboost import Booster, Dataset, train
 from gpuboost.backends import select_backend
+from gpuboost.backends.sparse_matrix import SparseMatrix
 from gpuboost.data.input.tables import read_table
 from gpuboost.training.plan import make_plan
 from gpuboost.training.run import BoostingRun, Start
-from gpuboost.trees.forest import join_forests
+from gpuboost.trees.forest import NODE, Forest, join_forests
 from gpuboost.utils.arrays import to_host
 from tests.support.helpers import labels_for, make_table
 from tests.support.reference import find_leaf, make_mixed
@@ -98,6 +99,32 @@ def test_a_trace_has_the_margin_after_each_tree(booster, device):
     expected = [booster.predict(X[:150], True, iteration_range=(0, end)).T for end in range(1, 6)]
     np.testing.assert_array_equal(to_host(trace), np.concatenate(expected))
     np.testing.assert_array_equal(to_host(margins), expected[-1].T)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("n_thresholds", [3, 48, 253, 254, 600])
+def test_rows_at_and_beside_any_number_of_thresholds_reach_their_leaves(n_thresholds, is_sparse, dtype):
+    rng = np.random.default_rng(0)
+    thresholds = np.append(rng.normal(size=n_thresholds - 1).astype(dtype), [-np.inf, np.inf])
+    nodes = np.zeros((3, 1023), NODE)  # full trees of depth 9, so that some levels lie below the SIMD ones
+    nodes["left"], nodes["set"] = np.append(np.arange(1, 1023, 2), np.full(512, -1)), -1
+    nodes["feature"] = np.where(nodes["left"] < 0, -1, np.array([[1], [1], [3]]))
+    nodes["threshold"][:, :511] = np.resize(rng.permutation(thresholds), (3, 511))
+    nodes["default_left"], nodes["value"] = rng.integers(2, size=nodes.shape), np.arange(1023)
+    forest = Forest(nodes.ravel(), np.arange(4) * 1023, np.zeros(3))
+    at = thresholds.astype(dtype)
+    X = rng.choice(np.concatenate([at, np.nextafter(at, dtype(-np.inf))]), (300, 4))
+    X[rng.random(X.shape) < 0.2] = 0
+    X[200:][rng.random((100, 4)) < 0.2] = np.nan
+
+    for rows in X[:200], X, X[-5:]:
+        leaves = np.zeros((len(rows), 3))
+        block = SparseMatrix.from_dense(rows, rows != 0) if is_sparse else rows
+        select_backend("cpu", 1).predict(block, forest, leaves)
+
+        expected = [[find_leaf(forest, tree, row) for tree in range(3)] for row in rows]
+        np.testing.assert_array_equal(leaves, expected)
 
 
 def test_trees_that_are_cut_apart_and_joined_give_the_same_bytes(booster):

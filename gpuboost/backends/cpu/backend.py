@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuboost.backends.cpu import binning, predict, shap
 from gpuboost.backends.cpu.grow.grower import CpuGrower
+from gpuboost.backends.cpu.predict_layout import lay_out
 from gpuboost.backends.cpu.runtime.each import run_kernel
 from gpuboost.backends.cpu.runtime.memory import Strided, read_only
 from gpuboost.backends.cpu.runtime.threads import run_spans
@@ -21,7 +22,7 @@ from gpuboost.backends.cpu.vector_leaves import LeafSums, cut_into_strips
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
 from gpuboost.backends.sparse_matrix import SparseMatrix
-from gpuboost.trees.forest import Forest, Packed, pack
+from gpuboost.trees.forest import Forest
 from gpuboost.trees.shap_program import ShapProgram
 from gpuboost.utils.arrays import Array, on_gpu, to_host
 
@@ -117,29 +118,30 @@ class CpuBackend:
     ) -> None:
         n_rows, width = block.shape
         dtype = block.dtype
-        packed, used, slots = forest.derived((self.name, dtype, width), lambda: _pack_used(forest, width, dtype))
+        layout, cuts = forest.derived((self.name, dtype, width), lambda: lay_out(forest, width, dtype))
         if trees is not None:
-            packed = packed.only(trees)
+            layout = layout._replace(trees=layout.trees[trees.start : trees.stop])
+        n_columns = len(cuts.columns)
         if isinstance(block, SparseMatrix):
-            fills = np.zeros(len(used) + 1, dtype)
+            fills = np.zeros(n_columns, dtype)
             if block.fills is not None:
-                fills[:-1] = block.fills[used]
+                fills[:] = block.fills[cuts.columns["feature"]]
             arrays = tuple(map(read_only, (block.starts, block.indices, block.values)))
-            kernel = functools.partial(predict.predict_sparse, arrays, slots, fills)
+            kernel = functools.partial(predict.predict_sparse, arrays, fills, cuts)
             n_cells = len(block.values)
         else:
-            kernel, n_cells = functools.partial(predict.predict, Strided.of(block), used), n_rows * len(used)
+            kernel, n_cells = functools.partial(predict.predict, Strided.of(block), cuts), n_rows * n_columns
 
         leaf_size = forest.leaf_size
         cut = forest.derived("strips", lambda: cut_into_strips(forest)) if forest.has_vector_leaves else None
 
         def span(start: int, stop: int) -> None:
-            walk = predict.Walk.of(packed, margins, trace, (stop - start, len(used)), dtype, leaf_size)
+            walk = predict.Walk.of(layout, margins, trace, (stop - start, n_columns), leaf_size)
             panel_rows = min(len(walk.panel) * predict.BLOCK_ROWS, stop - start)
             vectors = None if cut is None else LeafSums.of(cut[0], cut[1], panel_rows)
-            kernel(start, stop, packed, walk, vectors)
+            kernel(start, stop, layout, walk, vectors)
 
-        n_walks = len(packed.roots) * (1 + leaf_size // OUTPUTS_PER_WALK)
+        n_walks = len(layout.trees) * (1 + leaf_size // OUTPUTS_PER_WALK)
         run_spans(span, n_rows, n_cells // max(n_rows, 1) + n_walks + 1, self.n_threads)
 
     def add_shap(self, tiles: np.ndarray, program: ShapProgram, sums: np.ndarray, with_interactions: bool) -> None:
@@ -155,15 +157,3 @@ class CpuBackend:
 
     def each(self, kernel: Callable[..., None], count: int, *arguments: Any) -> None:
         run_kernel(kernel, count, arguments, self.n_threads)
-
-
-def _pack_used(forest: Forest, width: int, dtype: np.dtype) -> tuple[Packed, np.ndarray, np.ndarray]:
-    """Pack a forest for a table of only the features that it uses.
-
-    Returns the packed trees, those features, and for each of the `width` features its slot among them. All unused
-    features share one more slot.
-    """
-    narrow, used = forest.narrowed()
-    slots = np.full(width, len(used), np.int32)
-    slots[used] = np.arange(len(used))
-    return pack(narrow, dtype), used, slots

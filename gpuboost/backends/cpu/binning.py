@@ -1,9 +1,8 @@
 """The CPU kernels that summarise features, choose thresholds and assign bins. `Backend` says what each computes."""
 
-from typing import Any
-
 import numpy as np
 
+from gpuboost.backends.cpu.bin_search import MAX_VALUES, find_bin, find_bins
 from gpuboost.backends.cpu.runtime.memory import (
     Pointer,
     Strided,
@@ -15,15 +14,13 @@ from gpuboost.backends.cpu.runtime.memory import (
     pointer_as,
     prefetch_rows,
 )
-from gpuboost.backends.cpu.runtime.simd import count_up_to, load_spaced
 from gpuboost.backends.protocol import Summary
 from gpuboost.formulas import cuts as cutting
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS, UNIT_SIZE
 from gpuboost.formulas.hashing import scramble
 from gpuboost.utils.jit import entry, inlined
 
-BLOCK_ROWS = 256
-RUN_EDGES = 16  # thresholds that are compared at once
+BLOCK_ROWS = MAX_VALUES
 WIDE_COLUMNS = 16  # a feature's columns beyond this many are binned by `bin_few`
 FEW_ROWS = 32  # rows that it tests at once
 EMPTY = -1  # the bits of a free slot, which are a NaN
@@ -119,19 +116,6 @@ def choose_cuts(values: np.ndarray, n_bins: np.ndarray, cuts: np.ndarray) -> Non
 
 
 @inlined
-def last_of_runs(edges: Pointer) -> Any:
-    """Return every sixteenth of a column's thresholds as a vector. The last is always padding."""
-    return load_spaced(offset(edges, RUN_EDGES - 1), RUN_EDGES)
-
-
-@inlined
-def find_bin(value: float, edges: Pointer, run_ends: Any) -> int:
-    """Count the thresholds at or below a value, by two SIMD comparisons: for the run, and then within it."""
-    first = count_up_to(run_ends, value) * RUN_EDGES
-    return first + count_up_to(load_spaced(offset(edges, first), 1), value)
-
-
-@inlined
 def bin_few(values: Pointer, size: int, edges: Pointer, bins: Pointer) -> None:
     """Bin values for one of the many columns of a wide feature. The column must have all 256 bins.
 
@@ -145,7 +129,7 @@ def bin_few(values: Pointer, size: int, edges: Pointer, bins: Pointer) -> None:
             bins[row] = MAX_BINS - 1 if values[row] >= highest else values[row] >= lowest
         for row in range(start, start + FEW_ROWS if n_inside else start):
             if next_lowest <= values[row] < highest:
-                bins[row] = find_bin(values[row], edges, last_of_runs(edges))
+                bins[row] = find_bin(values[row], edges, MAX_BINS - 1)
 
 
 @entry
@@ -161,16 +145,17 @@ def assign_bins(
     n_rows, gathered = values.n_rows, pointer(scratch)
     for first in range(0, n_rows, BLOCK_ROWS):
         size = min(BLOCK_ROWS, n_rows - first)
+        n_earlier = 0  # columns of the same feature
         for column, feature in enumerate(features):
             prefetch_rows(values, first + BLOCK_ROWS, BLOCK_ROWS, np.int64(feature), column, len(features))
             source = element_of(values, first, feature)
             edges = pointer(thresholds[column])
             bins = offset(pointer(columns[column]), first_row + first)
-            is_wide = column >= WIDE_COLUMNS and features[column - WIDE_COLUMNS] == feature
-            if is_wide and size == BLOCK_ROWS and not np.isnan(edges[MAX_BINS - 2]):
+            n_edges = cutting.count_present(edges, MAX_BINS)
+            n_earlier = n_earlier + 1 if column and features[column - 1] == feature else 0
+            for row in range(size if n_earlier == WIDE_COLUMNS else 0):
+                gathered[row] = source[row * values.row_step]
+            if n_earlier >= WIDE_COLUMNS and size == BLOCK_ROWS and n_edges == MAX_BINS - 1:
                 bin_few(gathered, size, edges, bins)
-                continue
-            run_ends = last_of_runs(edges)
-            for row in range(size):
-                gathered[row] = value = source[row * values.row_step]
-                bins[row] = find_bin(value, edges, run_ends)
+            else:
+                find_bins(source, values.row_step, size, edges, n_edges, bins, np.int64(0))

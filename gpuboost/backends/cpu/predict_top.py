@@ -1,7 +1,7 @@
 """Takes a block of rows through the top levels of a tree with SIMD instructions.
 
-Every node of a level tests all 64 rows at once, and the rows that are at that node keep the result. That costs as much
-as a few rows' own steps, so it pays only while a level has few nodes.
+Every split tests all 128 rows at once, and the rows that are at that split keep the result. That costs as much as two
+rows' own steps, so it pays for as many nodes as a byte can count.
 """
 
 from typing import Any
@@ -11,13 +11,11 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from gpuboost.backends.cpu.predict_layout import BLOCK_ROWS
 from gpuboost.backends.cpu.runtime.memory import INT32, Pointer, offset
 from gpuboost.backends.cpu.runtime.simd import Vector, broadcast, load_vector, store_vector
-from gpuboost.trees.forest import Packed
 from gpuboost.utils.jit import inlined
 
-BLOCK_ROWS = 64
-LEVEL_BYTES = 64  # the thresholds of the widest level that pays
 PLACES = Vector(types.uint8, BLOCK_ROWS)  # each row's node, counted from the root
 
 
@@ -32,22 +30,17 @@ def _at_root(_: Any) -> Any:
 
 
 @intrinsic
-def _pass_node(
-    _: Any, moved: Any, places: Any, node: Any, left: Any, values: Any, threshold: Any, nan_right: Any
-) -> Any:
-    """Return `moved`, but with a child of `node` for each row that `places` has at that node."""
+def _pass_split(_: Any, places: Any, bins: Any, node: Any, left: Any, last_left_bin: Any) -> Any:
+    """Return `places`, with each row that is at `node` moved to a child."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        moved, places, node, left, address, threshold, nan_right = args
-        values = load_vector(builder, address, threshold.type, BLOCK_ROWS)
-        node, left, threshold = (broadcast(builder, value, BLOCK_ROWS) for value in (node, left, threshold))
-        is_right = builder.select(
-            nan_right, builder.fcmp_unordered(">=", values, threshold), builder.fcmp_ordered(">=", values, threshold)
-        )
+        places, bins = args[0], load_vector(builder, args[1], ir.IntType(8), BLOCK_ROWS)
+        node, left, last_left_bin = (broadcast(builder, value, BLOCK_ROWS) for value in args[2:])
+        is_right = builder.icmp_signed(">", bins, last_left_bin)
         children = builder.add(left, builder.zext(is_right, left.type))
-        return builder.select(builder.icmp_unsigned("==", places, node), children, moved)
+        return builder.select(builder.icmp_unsigned("==", places, node), children, places)
 
-    return PLACES(PLACES, PLACES, types.uint8, types.uint8, values, values.dtype, types.boolean), generate
+    return PLACES(PLACES, bins, types.uint8, types.uint8, types.int8), generate
 
 
 @intrinsic
@@ -62,31 +55,14 @@ def _store_nodes(_: Any, target: Any, places: Any, root: Any) -> Any:
 
 
 @inlined
-def descend_top_levels(
-    reached: Pointer, block: Pointer, itemsize: int, packed: Packed, tree: int, may_miss: bool
-) -> int:
-    """Take a block through a tree's top levels. Write each row's node to `reached`, and return its depth."""
-    root = packed.roots[tree]
+def descend_top_levels(reached: Pointer, block: Pointer, tree: Any, top: np.ndarray, mask: int) -> None:
+    """Take a block through the top levels of a `TREE`, and write each row's node to `reached`.
+
+    `mask` is applied to the cell at which a split's column begins.
+    """
     places = _at_root()
-    start, stop = 0, 1  # the nodes of the level, counted from the root
-    level = 0
-    # The last test ensures that the next level's nodes can be counted in a byte.
-    while (
-        level < packed.plain_depths[tree] and (stop - start) * itemsize <= LEVEL_BYTES and 3 * stop - 2 * start <= 256
-    ):
-        moved = places
-        next_stop = stop
-        for node in range(start, stop):
-            step = packed.steps[np.uint32(root + node)]
-            left, values = step.left - root, offset(block, (step.feature_and_missing_right >> 1) * BLOCK_ROWS)
-            if may_miss:
-                nan_right = (step.feature_and_missing_right & 1) != 0
-                moved = _pass_node(moved, places, node, left, values, step.threshold, nan_right)
-            else:
-                moved = _pass_node(moved, places, node, left, values, step.threshold, False)
-            next_stop += 2 * (left != node)
-        places = moved
-        start, stop = stop, next_stop
-        level += 1
-    _store_nodes(reached, places, root)
-    return level
+    for count in range(tree.top_stop - tree.top_start):
+        split = top[np.uint32(tree.top_start + count)]
+        left = 2 * count + 1  # since the nodes are in breadth-first order
+        places = _pass_split(places, offset(block, split.cell & mask), split.node, left, split.last_left_bin)
+    _store_nodes(reached, places, tree.root)

@@ -167,7 +167,7 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
     tree, narrow, width = ws.open_nodes[node].tree, pointer(ws.narrow[thread]), width_of(ws, tile)
     grad_hess = pointer(ws.block_grad_hess[thread])
     shard, skip, adds = np.int64(0), span[0], span[1] - span[0] > RANKED_ROWS
-    spent, wide_is_started = (np.int64(0), np.int64(0)), np.bool_(False)
+    spent, wide_is_started = (np.int64(0), np.int64(0)), False
     for first in range(span[0], span[1], BLOCK_ROWS):
         rows, n_left = pointer(ws.block_rows[thread]), min(BLOCK_ROWS, span[1] - first)
         shard, skip = list_block(ws, thread, node, shard, skip, n_left)
@@ -187,7 +187,7 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
                 for index in range(ceil_div(width, LANES)):
                     source, target = offset(narrow, index * NARROW_GROUP), offset(wide, index * WIDE_GROUP)
                     flush_group(source, target, ws.group_bins[tile * TILE_GROUPS + index], wide_is_started)
-                spent, wide_is_started = (np.int64(0), np.int64(0)), np.bool_(True)
+                spent, wide_is_started = (np.int64(0), np.int64(0)), True
             if packed & LARGE:
                 g, h = large_row(ws, tree, packed, row)
                 bins = offset(pointer(ws.tiles[tile]), row * tile_row_bytes(width))

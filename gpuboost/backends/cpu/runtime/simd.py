@@ -179,31 +179,6 @@ def transpose_bytes(_: Any, target: Any, target_stride: Any, source: Any, source
 
 
 @intrinsic
-def load_spaced(_: Any, start: Any, step: Any) -> Any:
-    """Return a vector of sixteen numbers that lie `step` apart."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)(None)
-        for lane in range(2 * LANES):
-            number = builder.load(builder.gep(args[0], [builder.mul(args[1], args[1].type(lane))]))
-            vector = builder.insert_element(vector, number, INT32(lane))
-        return vector
-
-    return Vector(start.dtype, 2 * LANES)(start, types.intp), generate
-
-
-@intrinsic
-def count_up_to(_: Any, vector: Any, value: Any) -> Any:
-    """Return how many numbers of a float vector are at most `value`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        is_counted = builder.fcmp_ordered("<=", args[0], broadcast(builder, args[1], vector.lanes))
-        return builder.ctpop(builder.zext(builder.bitcast(is_counted, ir.IntType(vector.lanes)), ir.IntType(64)))
-
-    return types.int64(vector, vector.dtype), generate
-
-
-@intrinsic
 def rank_bytes(_: Any, target: Any, lines: Any, n_lines: Any, first: Any) -> Any:
     """Rank the bytes of eight lines from `first` on, each within its column of `n_lines` lines of 16 bytes.
 
