@@ -181,6 +181,13 @@ class Params:
         unset="1 if n_estimators is set or there are under 1,000 rows. Otherwise 0.6, or 0.35 for softmax or if the "
         "search prefers shallow trees, or 0.5 for vector leaves.",
     )
+    n_thresholds: int = _param(
+        0,
+        domains.integers(0, 255),
+        "About how many of a feature's thresholds each node draws; 0 is all. A few make a smoother model, as in "
+        "extremely randomised trees.",
+        unset="0 if n_estimators is set. An untuned fit uses that of its recipe.",
+    )
     random_state: int = _param(0, domains.SEED, "The seed of all sampling, hold-outs and folds.")
 
     base_score: float | list[float] | None = _param(
@@ -209,6 +216,13 @@ class Params:
         "Factors for the weights of each class's rows. With balanced, every class weighs the same in total.",
     )
     scale_pos_weight: float = _param(1.0, domains.POSITIVE, "The factor for the logistic loss of positive labels.")
+    margin_scale: float = _param(
+        1.0,
+        domains.reals("a number from 0.1 to 10", lambda value: 0.1 <= value <= 10),
+        "The factor by which a logistic or softmax fit multiplies its margins, as in temperature scaling. Below 1, it "
+        "makes the probabilities less sure.",
+        unset="1, unless the search of an untuned fit finds a better one.",
+    )
     huber_slope: float = _param(
         1.0, domains.POSITIVE, "The size of residual at which the pseudo-Huber loss turns from quadratic to linear."
     )

@@ -82,7 +82,7 @@ KERNEL __launch_bounds__(ADVANCE_THREADS) advance(Grower grower) {
       }
       top = tree ? formula::greatest(top, margin) : margin;
     }
-    auto term = [&](int tree) { return formula::exp32(float(margins[tree * n_rows] - top)); };
+    auto term = [&](int tree) { return formula::exp32(float((margins[tree * n_rows] - top) * grower.settings[0])); };
     float total = 0;
     for (int tree = 0; IS_SOFTMAX && tree < n_trees; ++tree) total += term(tree);
 #endif

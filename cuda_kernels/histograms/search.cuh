@@ -167,14 +167,20 @@ DEVICE void search(Fetch bin, int n_bins, Prefix prefix, const Lane& lane, const
     return found;
   };
 
+  u32 undrawn_bins = 0;
+#pragma unroll 1
+  for (int b = 0; scaled_params.n_thresholds && b < n_bins; ++b) {
+    undrawn_bins |= !formula::is_threshold_drawn(first_bin + b, lane.n_bins, lane.has_missing, node, scaled_params) << b;
+  }
+
   float thread_estimate = 0;
-  u32 filled_bins = 0, leading_bins = 0;  // a bit for each bin with rows, and for each that may have the best estimate
+  u32 filled_bins = 0, leading_bins = 0;  // a bit for each drawn bin with rows, and each that may have the best estimate
   Sums through = prefix.before;
 #pragma unroll 2
   for (int b = 0; lane.is_allowed && b < n_bins; ++b) {
     const Sums sums = bin(b);
     through = through + sums;
-    if (!sums.h) continue;
+    if (!sums.h || ((undrawn_bins >> b) & 1)) continue;
     float estimate = estimate_of(through, first_bin + b, true);
     if (missing.h) estimate = fmaxf(estimate, estimate_of(through - missing, first_bin + b, false));
     filled_bins |= 1 << b;

@@ -60,13 +60,14 @@ def softmax_gradients(
     n_classes: int,
     n_rows: int,
     block_rows: int,
+    settings: np.ndarray,
     scratch: SoftmaxScratch,
     grad_hess: np.ndarray,
 ) -> None:
     """Compute the class probabilities of a block of rows, and write the `derivatives` of each class.
 
     The inner loops run along the rows, so that they vectorise. The costly ones read only float32, `labels` included,
-    which doubles their lanes.
+    which doubles their lanes. `settings` holds 1 / margin_scale.
     """
     start = block * block_rows
     stop = min(start + block_rows, n_rows)
@@ -79,7 +80,7 @@ def softmax_gradients(
             scratch.tops[row] = max(scratch.tops[row], margins[output * n_rows + row]) + 0.0
     for output in range(n_classes):
         for row in team_range(start, stop):
-            scratch.shifted[row] = np.float32(margins[output * n_rows + row] - scratch.tops[row])
+            scratch.shifted[row] = np.float32((margins[output * n_rows + row] - scratch.tops[row]) * settings[0])
         for row in team_range(start, stop):
             term = exp32(scratch.shifted[row])
             scratch.totals[row] += term
@@ -89,7 +90,7 @@ def softmax_gradients(
             cell = output * n_rows + row
             probability = grad_hess[2 * cell] / scratch.totals[row]
             label = np.float32(1) if labels[row] == np.float32(output) else np.float32(0)
-            gradient, hessian = derivatives(label, probability, labels)
+            gradient, hessian = derivatives(label, probability, settings)
             write_grad_hess(grad_hess, cell, gradient, hessian)
 
 

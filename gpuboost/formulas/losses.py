@@ -24,9 +24,9 @@ def squared_error(label: float, margin: float, settings: np.ndarray) -> Derivati
 
 @formula
 def logistic(label: float, margin: float, settings: np.ndarray) -> Derivatives:
-    """Differentiate the log loss of a label from 0 to 1. `settings` holds scale_pos_weight."""
+    """Differentiate the log loss of a label from 0 to 1. `settings` holds scale_pos_weight and 1 / margin_scale."""
     # Both p and 1 - p come without a subtraction, so neither loses its digits on a confident row.
-    odds = exp32(-abs(np.float32(margin)))
+    odds = exp32(-abs(np.float32(margin * settings[1])))
     likely = np.float32(1) / (np.float32(1) + odds)
     unlikely = odds * likely
     positive = likely if margin >= 0.0 else unlikely

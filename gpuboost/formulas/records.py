@@ -11,12 +11,12 @@ def record(integers: str, floats: str = "") -> np.dtype:
 # What stays the same for a whole fit. `weight_scale` is the power of two by which the Dataset multiplied its weights.
 TREE_PARAMS = record(
     "seed max_depth max_leaves is_best_first prunes_after is_bounded min_rows spare_bits draws_by_gradient "
-    "n_tree_features n_level_features n_node_features n_group_words adds_in_float32",
+    "n_tree_features n_level_features n_node_features n_thresholds n_group_words adds_in_float32",
     "reg_lambda reg_alpha gamma min_child_weight max_delta_step subsample weight_scale",
 )
 # One tree's penalties and limits in one round's fixed-point units. A `*_unit` converts a result back to the user's.
 SCALED_PARAMS = record(
-    "round_key is_bounded",
+    "round_key is_bounded n_thresholds",
     "l1 l2 min_hessian gamma largest_step gain_unit value_unit cover_unit gradient_scale hessian_scale chance_scale",
 )
 # What a grower writes. `left` and `parent` index the grower's batch; a leaf and a root have -1 there.

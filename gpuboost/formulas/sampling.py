@@ -1,4 +1,4 @@
-"""Row and feature sampling. A draw is a hash of its coordinates, so no order of work can change it.
+"""Row, feature and threshold sampling. A draw is a hash of its coordinates, so no order of work can change it.
 
 Rows are drawn uniformly or by gradient. By gradient, a row's probability (its *chance*) rises with the size of its
 gradient, and a drawn row is weighted by the inverse, so that sums stay unbiased.
@@ -25,6 +25,9 @@ ROWS, LEVELS, TREES, DIRECTIONS = 1, 2, 3, 4  # keep the draws of one round apar
 WEIGHTED = 1 << 30
 SPAN_BITS = 15
 GAP = 1 << 14  # between two of the points; `start` is kept modulo this, and `length` is at most this
+THRESHOLDS = 2  # keeps a node's draw of thresholds apart from the keys of its children, which are 0 and 1
+CIRCLE_BITS = 16
+GOLDEN_TURN = 40503  # 2 ** CIRCLE_BITS over the golden ratio
 
 
 @formula
@@ -116,3 +119,23 @@ def is_drawn(draw_order: int, tree: int, node: Any, scaled_params: Any, tree_par
     if draw_order < tree_params.n_level_features and tree_params.n_node_features < tree_params.n_level_features:
         draw_order = shuffle(draw_order, tree_params.n_level_features, node.path)
     return draw_order < tree_params.n_node_features
+
+
+@formula
+def threshold_point(last_left_bin: int, node: Any) -> int:
+    """Return a random number of `CIRCLE_BITS` bits for the threshold after a bin. All columns of a node share it.
+
+    From bin to bin it turns by the golden ratio, so the bins with the lowest numbers are spread evenly.
+    """
+    return (mix(node.path, THRESHOLDS) + last_left_bin * GOLDEN_TURN) & ((1 << CIRCLE_BITS) - 1)
+
+
+@formula
+def is_threshold_drawn(last_left_bin: int, n_bins: int, has_missing: bool, node: Any, scaled_params: Any) -> bool:
+    """Return whether a node may split a column after this bin. It draws about `n_thresholds` of the column's.
+
+    The split between missing values and numbers is always drawn.
+    """
+    if scaled_params.n_thresholds == 0 or (has_missing and last_left_bin == 0):
+        return True
+    return threshold_point(last_left_bin, node) * (n_bins - 1) < scaled_params.n_thresholds << CIRCLE_BITS

@@ -44,6 +44,7 @@ def set_scaled_params(scaled_params: Any, tree_params: Any, round_index: int, le
     h_scale = scaled_params.hessian_scale * tree_params.weight_scale
     scaled_params.round_key = mix(tree_params.seed, round_index)
     scaled_params.is_bounded = tree_params.is_bounded
+    scaled_params.n_thresholds = tree_params.n_thresholds
     scaled_params.l1 = min(tree_params.reg_alpha * g_scale, HUGE)
     scaled_params.l2 = min(tree_params.reg_lambda * h_scale, HUGE)
     scaled_params.min_hessian = min(max(np.ceil(tree_params.min_child_weight * h_scale), 1.0), HUGE)

@@ -30,7 +30,7 @@ from gpuboost.model.fields import (
 )
 from gpuboost.model.model import Model
 from gpuboost.model.schema_fields import decode_schema, encode_schema
-from gpuboost.params import FIELDS, MACHINE_PARAMS, TREE_PER_OUTPUT, check_params
+from gpuboost.params import FIELDS, MACHINE_PARAMS, check_params
 from gpuboost.trees.forest import MAX_OUTPUTS, NODE, Forest
 from gpuboost.utils.arrays import ceil_div
 
@@ -44,6 +44,7 @@ FOREIGN = "it is not a gpuboost model"
 BINARY_SUFFIX = ".gpuboost"
 # The binary form is this line, the document on one line, and then the arrays that the document leaves out.
 BINARY_START = b"gpuboost binary\n"
+LATE_PARAMS = ("effort", "multi_strategy", "n_thresholds", "margin_scale")  # the first files had none of these
 STORED_NODE = NODE.newbyteorder("<")
 
 
@@ -52,7 +53,7 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
     from gpuboost.utils.files import write_atomically  # its own imports would slow a process that only reads
 
     forest = model.forest
-    params, unset = _without_default_strategy(model)
+    params, unset = _without_late_defaults(model)
     document = {
         "format": FORMAT,
         "version": VECTOR_VERSION if forest.has_vector_leaves else VERSION,
@@ -79,14 +80,11 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
     write_atomically(path, b"".join([BINARY_START, _as_json(document), b"\n", *(array.tobytes() for array in arrays)]))
 
 
-def _without_default_strategy(model: Model) -> tuple[dict[str, Any], list[str]]:
-    """Return `params` and `unset` for a file, which names `multi_strategy` only if it was set or has vector leaves."""
-    params = dict(model.params)
-    unset = list(model.unset)
-    if "multi_strategy" in unset and params["multi_strategy"] == TREE_PER_OUTPUT:
-        del params["multi_strategy"]
-        unset.remove("multi_strategy")
-    return params, unset
+def _without_late_defaults(model: Model) -> tuple[dict[str, Any], list[str]]:
+    """Return `params` and `unset` for a file, which omits those of `LATE_PARAMS` that were left at their defaults."""
+    omitted = {name for name in LATE_PARAMS if name in model.unset and model.params[name] == FIELDS[name].default}
+    params = {name: value for name, value in model.params.items() if name not in omitted}
+    return params, [name for name in model.unset if name not in omitted]
 
 
 def _as_json(document: dict[str, Any]) -> bytes:
@@ -159,9 +157,9 @@ def _decode(document: dict[str, Any], arrays: np.ndarray | None) -> Model:
     classes = None if document["classes"] is None else decode_classes(document["classes"])
     history = None if document["history"] is None else decode_history(document["history"])
     params = dict.fromkeys(document["params"]) | params
-    if "multi_strategy" not in params:
-        params["multi_strategy"] = TREE_PER_OUTPUT
-        unset = sorted([*unset, "multi_strategy"], key=list(FIELDS).index)
+    if omitted := {name: FIELDS[name].default for name in LATE_PARAMS if name not in params}:
+        params |= omitted
+        unset = sorted([*unset, *omitted], key=list(FIELDS).index)
     is_checkpoint = document.get("is_checkpoint", False)
     require(isinstance(is_checkpoint, bool), "is_checkpoint is neither true nor false")
     search = document.get("search")

@@ -53,7 +53,7 @@ class Objective:
     default_metric : str
         The metric that measures this loss.
     settings : tuple of float
-        The numbers that `derivatives` gets, such as the slope of the Huber loss.
+        The loss's own parameters, such as the slope of the Huber loss.
     setting_name : str or None
         The parameter whose value `settings` holds.
     default_params : mapping
@@ -71,6 +71,8 @@ class Objective:
         then does a fraction of the loss mean something.
     small_table_rounds : int
         The default number of rounds for a table that is too small to hold rows out.
+    margin_scale : float
+        See `with_margin_scale`.
     """
 
     name: str
@@ -85,6 +87,7 @@ class Objective:
     predicts_labels: bool = True
     deviance_metric: str | None = None
     small_table_rounds: int = 180
+    margin_scale: float = 1.0
 
     other_params: ClassVar[tuple[str, ...]] = ()  # the parameters that `configure` reads, beside `setting_name`
     has_quantile_leaves: ClassVar[bool] = False  # a leaf's value is a quantile of its rows, so it needs several
@@ -118,6 +121,19 @@ class Objective:
         if self.setting_name is None or (value := params.get(self.setting_name)) is None:
             return self
         return dataclasses.replace(self, settings=tuple(map(float, np.atleast_1d(value))))
+
+    def with_margin_scale(self, scale: float) -> Self:
+        """Return the objective of a fit whose margins are `scale` times those that it would have otherwise.
+
+        Its derivatives are taken at the margins divided by `scale`, and the fit multiplies its steps by `scale`. Only
+        the objectives that list `margin_scale` among their parameters have one.
+        """
+        return self
+
+    @property
+    def kernel_settings(self) -> tuple[float, ...]:
+        """The numbers that `derivatives` gets."""
+        return self.settings
 
     def check_labels(self, targets: Targets) -> None:
         """Raise `ValueError` if the labels are outside the loss's domain."""
@@ -175,7 +191,7 @@ class Objective:
         `grad_hess` of shape (n_outputs, n_rows, 2), without the rows' weights, which the grower applies.
         """
         rows = WeightedRows(targets, backend)
-        settings = put_floats(self.settings, backend)
+        settings = put_floats(self.kernel_settings, backend)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             arguments = rows.labels, rows.n_columns, margins, rows.n_rows, settings, grad_hess

@@ -10,7 +10,7 @@ import numpy as np
 from gpuboost.backends.job import WriteGradients
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets
-from gpuboost.data.weighted_rows import WeightedRows
+from gpuboost.data.weighted_rows import WeightedRows, put_floats
 from gpuboost.formulas import losses
 from gpuboost.formulas.elementary import log, sigmoid
 from gpuboost.formulas.gradients import SoftmaxScratch, softmax_gradients
@@ -25,11 +25,24 @@ SPARE_BITS = 4  # gradients are bounded, and those far below the largest belong 
 SOFTMAX_HESSIANS = {"diagonal": losses.softmax, "residual": losses.softmax_residual, "doubled": losses.softmax_doubled}
 
 
-class Logistic(Objective):
+class CrossEntropy(Objective):
+    """What the logistic and softmax losses share."""
+
+    other_params: ClassVar[tuple[str, ...]] = ("margin_scale",)
+    spare_bits = SPARE_BITS
+
+    def with_margin_scale(self, scale: float) -> Self:
+        return dataclasses.replace(self, margin_scale=scale)
+
+
+class Logistic(CrossEntropy):
     """The binary cross-entropy, with the logit link. `settings` holds `scale_pos_weight`."""
 
     inverse_link: ClassVar[Any] = staticmethod(sigmoid)
-    spare_bits = SPARE_BITS
+
+    @property
+    def kernel_settings(self) -> tuple[float, ...]:
+        return self.settings[0], 1 / self.margin_scale
 
     def check_labels(self, targets: Targets) -> None:
         advice = "GPUBoostClassifier takes any labels." if targets.n_columns == 1 else ""
@@ -37,7 +50,10 @@ class Logistic(Objective):
 
     def best_for_column(self, column: Targets, backend: Backend) -> float:
         positive = self.settings[0] * column.global_mean()
-        return min(max(positive / (1 + (positive - column.global_mean())), MIN_CLASS_FRACTION), 1 - MIN_CLASS_FRACTION)
+        best = _clip_probability(positive / (1 + (positive - column.global_mean())))
+        if self.margin_scale == 1:
+            return best
+        return _clip_probability(sigmoid(log(best / (1 - best)) * self.margin_scale))
 
     def link(self, score: float) -> float:
         if not 0 < score < 1:
@@ -57,12 +73,15 @@ class RawLogistic(Logistic):
         return score
 
 
-class Softmax(Objective):
+class Softmax(CrossEntropy):
     """The multiclass cross-entropy, with one output for each class."""
 
     is_softmax = True
-    other_params = ("softmax_hessian",)
-    spare_bits = SPARE_BITS
+    other_params = ("softmax_hessian", "margin_scale")
+
+    @property
+    def kernel_settings(self) -> tuple[float, ...]:
+        return (1 / self.margin_scale,)
 
     def configure(self, params: Mapping[str, Any]) -> Self:
         return dataclasses.replace(self, derivatives=SOFTMAX_HESSIANS[params.get("softmax_hessian") or "diagonal"])
@@ -87,16 +106,17 @@ class Softmax(Objective):
             for fraction in targets.on(backend).global_class_fractions(n_outputs).tolist()
         ]
         centre = math.fsum(logs) / n_outputs
-        return [value - centre for value in logs]
+        return [(value - centre) * self.margin_scale for value in logs]
 
     def bind(self, targets: Targets, backend: Backend) -> WriteGradients:
         labels = WeightedRows(targets, backend).labels.astype(np.float32)
         scratch = SoftmaxScratch(*(backend.xp.empty(len(targets), dtype) for dtype in ("f8", "f4", "f4")))
+        settings = put_floats(self.kernel_settings, backend)
 
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             blocks, block_rows = row_blocks(len(margins), len(targets), cost=2)
             sizes = *margins.shape, block_rows
-            backend.each(softmax_gradients, blocks, self.derivatives, labels, margins, *sizes, scratch, grad_hess)
+            backend.each(softmax_gradients, blocks, self.derivatives, labels, margins, *sizes, settings, scratch, grad_hess)
 
         return write_gradients
 
@@ -107,3 +127,7 @@ class Softmax(Objective):
     def transform_trace(self, trace: Array, backend: Backend) -> None:
         n_lines, n_outputs, n_rows = trace.shape
         backend.each(apply_softmax, Grid(n_lines, n_rows, cost=4 * n_outputs), trace, n_outputs, n_rows)
+
+
+def _clip_probability(probability: float) -> float:
+    return min(max(probability, MIN_CLASS_FRACTION), 1 - MIN_CLASS_FRACTION)

@@ -37,7 +37,9 @@ class Plan:
 
     def changed(self, **params: Any) -> "Plan":
         """Return a copy with other values for some parameters."""
-        return dataclasses.replace(self, params=dataclasses.replace(self.params, **params))
+        changed = dataclasses.replace(self.params, **params)
+        objective = self.objective.with_margin_scale(changed.margin_scale)
+        return dataclasses.replace(self, params=changed, objective=objective)
 
     def base_score(self, data: Dataset, backend: Backend) -> float | list[float] | None:
         """Return the given `base_score`, or else the best constant. Collective.
@@ -98,7 +100,7 @@ def make_plan(given: dict[str, Any], data: Dataset) -> Plan:
         raise ValueError("Early stopping with a custom objective needs eval_metric, since its loss is not known.")
     if len({metric.name for metric in metrics}) < len(metrics):
         raise ValueError(f"eval_metric has two metrics of one name: {[metric.name for metric in metrics]}.")
-    plan = Plan(params, objective, n_outputs, metrics)
+    plan = Plan(params, objective.with_margin_scale(params.margin_scale), n_outputs, metrics)
     if plan.has_vector_leaves and is_monotone(params.monotone_constraints):
         raise ValueError(
             f'monotone_constraints cannot apply with multi_strategy="{VECTOR_LEAVES}", whose splits serve all outputs '
@@ -130,6 +132,8 @@ def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
     is_default = kept.get("softmax_hessian") == "diagonal" and "softmax_hessian" in model.unset
     if is_default or callable(given.get("objective")):  # the new rounds' rates decide again, or it does not apply
         kept.pop("softmax_hessian", None)
+    if callable(given.get("objective")):
+        kept.pop("margin_scale", None)
     del kept["n_estimators"]
     gives_way = "multi_strategy" in model.unset and is_monotone(given.get("monotone_constraints"))
     if model.forest.n_outputs > 1:

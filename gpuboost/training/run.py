@@ -125,7 +125,8 @@ class BoostingRun:
         """Set the grower to work, and return a function that waits for the new trees and adds them to the run."""
         n_turns = self.plan.n_outputs if self.vectors else 1
         weights = self.plan.options.feature_weights
-        batch = make_batch(self.job, self.columns, self.n_rounds, learning_rates, weights, n_turns)
+        rates = learning_rates * self.plan.objective.margin_scale
+        batch = make_batch(self.job, self.columns, self.n_rounds, rates, weights, n_turns)
         return functools.partial(self._collect, batch, self._start(batch))
 
     def _start(self, batch: Batch) -> Callable[[], Grown]:

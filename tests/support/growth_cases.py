@@ -20,6 +20,7 @@ SAMPLINGS = {
     "rows": {"subsample": 0.6},
     "rows by gradient": {"subsample": 0.3, "sampling_method": "gradient_based"},
     "features": {"colsample_bytree": 0.8, "colsample_bylevel": 0.7, "colsample_bynode": 0.5},
+    "thresholds": {"n_thresholds": 3},
     "with undone splits": {"subsample": 0.5, "colsample_bynode": 0.5, "max_leaves": 6, "min_samples_leaf": 300},
 }
 

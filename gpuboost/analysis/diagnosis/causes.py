@@ -22,7 +22,7 @@ LIFTS: dict[str, dict[str, Any]] = {
     "max_delta_step": {"max_delta_step": 0.0},
     "monotone_constraints": {"monotone_constraints": None},
     "interaction_constraints": {"interaction_constraints": None},
-    DRAW: dict.fromkeys(["colsample_bytree", "colsample_bylevel", "colsample_bynode"], 1.0),
+    DRAW: dict.fromkeys(["colsample_bytree", "colsample_bylevel", "colsample_bynode"], 1.0) | {"n_thresholds": 0},
 }
 CAUSES = ["max_depth", "max_leaves", "gamma", *LIFTS, NO_SIGNAL, UNEXPLAINED]
 CODES = {name: code for code, name in enumerate(CAUSES)}
@@ -77,7 +77,9 @@ class Blame:
         gains[can_split] = self.search.gains(batch, leaves[can_split], [self.real])[:, 0]
         # Pruning takes leaves from a tree that had reached its cap.
         was_full = self.params.max_leaves and self.params.pruning == "post"
-        causes = np.where(gains > gamma, CODES["max_leaves" if was_full else UNEXPLAINED], CODES["gamma"])
+        # The search here tries every threshold, so a leaf with a gain may not have drawn the one that it needed.
+        unsplit_by = "max_leaves" if was_full else DRAW if self.params.n_thresholds else UNEXPLAINED
+        causes = np.where(gains > gamma, CODES[unsplit_by], CODES["gamma"])
         causes[gains == 0] = CODES[NO_SIGNAL]
         refused = can_split & (gains <= gamma) & (caps < 0)
         causes[refused] = self._lift_each(batch, leaves[refused], causes[refused])

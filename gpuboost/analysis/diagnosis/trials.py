@@ -98,7 +98,7 @@ def loss_rises(objective: Objective, targets: Targets, start: Array, stop: Array
     It integrates the gradient, since every objective has one, but not every one has a loss for each row.
     """
     xp = backend.xp
-    write_gradients = objective.bind(targets, backend)
+    write_gradients = objective.with_margin_scale(1.0).bind(targets, backend)
     steps = stop - start
     grad_hess = xp.empty((*start.shape, 2), np.float32)
     rises = xp.zeros(start.shape, np.float64)

@@ -100,7 +100,7 @@ class Workspace:
             "margins": job.margins,
             "columns": upload(job.columns),
             "groups": upload(job.groups),
-            "settings": upload(np.array(job.objective.settings, np.float64)),
+            "settings": upload(np.array(job.objective.kernel_settings, np.float64)),
             "tiled": upload(np.tile(job.dense_columns[: job.n_tiled], (job.batch_rounds, 1))),
         }
 

@@ -132,6 +132,7 @@ def _make_tree_params(data: Dataset, params: Params, objective: Objective, n_fea
         "n_tree_features": n_tree_features,
         "n_level_features": n_level_features,
         "n_node_features": _count_drawn(params.colsample_bynode, n_level_features),
+        "n_thresholds": params.n_thresholds,
         "weight_scale": targets.weight_scale,
     }
     for name, value in fields.items():

@@ -38,7 +38,7 @@ def pilot_margins(data: Dataset, columns: Columns, objective: Objective, margins
     reached = margins.copy()
     job = make_job(data, columns, params, objective, reached, backend)
     grower = backend.grower(job)
-    batch = make_batch(job, columns, 0, np.full(ROUNDS, RATE))
+    batch = make_batch(job, columns, 0, np.full(ROUNDS, RATE * objective.margin_scale))
     results = []
     while batch.n_rounds:
         grown = grower.start(batch.rounds(0, job.batch_rounds))()

@@ -82,7 +82,7 @@ def compile_derivatives(derivatives: Callable[..., Any] | None, is_softmax: bool
                 top[row] = max(top[row], margins[tree * stride + row])
         for tree in range(n_trees):
             for row in range(n_rows):
-                term = exp32(np.float32(margins[tree * stride + row] - top[row]))
+                term = exp32(np.float32((margins[tree * stride + row] - top[row]) * settings[0]))
                 total[row] += term
                 grad_hess[tree * stride + row] = pack_floats(term, term)
         for tree in range(n_trees):

@@ -34,6 +34,7 @@ from gpuboost.backends.cpu.runtime.simd import (
 from gpuboost.backends.cpu.runtime.threads import yield_core
 from gpuboost.formulas.elementary import ceil_div
 from gpuboost.formulas.growth import node_allows
+from gpuboost.formulas.sampling import CIRCLE_BITS, is_threshold_drawn, threshold_point
 from gpuboost.formulas.tree_rules import beats, direction_at, missing_goes_left, no_score, split_key, split_score
 from gpuboost.utils.jit import OPTIONS, inlined, inner
 
@@ -41,6 +42,7 @@ SLACK = 2.0**-19  # several times the float32 error of a score
 LARGEST_PENALTY = 2.0**60  # a smaller penalty still bounds the score, and keeps float32 products finite
 LIFT = 2.0**-20  # keeps the bound of a valid candidate above 0, for growth through splits that gain nothing
 FLOORS = N_CHUNKS * LANES  # where in `chunk_bounds` each lane's least Hessian sum is kept
+DRAW_LIMITS, BIN_COUNTS = FLOORS + LANES, FLOORS + 2 * LANES  # and its highest drawn `threshold_point`, and its bins
 
 
 def bin_sums(histogram: Pointer, bin: int) -> Any:
@@ -128,6 +130,38 @@ def bound_chunks(ws: Workspace, histogram: Pointer, n_bins: int, node: Any, sums
 
 
 @inner
+def bound_drawn_chunks(ws: Workspace, histogram: Pointer, n_bins: int, index: int, sums: Pointer, bounds: Pointer) -> float:
+    """Do `bound_chunks` for a node that draws its thresholds. It only adds up the bins that no lane has drawn.
+
+    The caller must also have set `bounds[DRAW_LIMITS]` and `bounds[BIN_COUNTS]`.
+    """
+    node, record = ws.open_nodes[index], tree_node(ws, index)
+    sample = bin_sums(histogram, 0)[0]
+    lift = splat(np.float32(LIFT * ws.tree_params[0].prunes_after))
+    g, h = convert(splat(node.g), sample), convert(splat(node.h), sample)
+    left_g, left_h = convert(load(sums, 0), sample), convert(load(sums, LANES), sample)
+    l2 = splat(np.float32(min(scaled_params_of(ws, node.tree).l2, LARGEST_PENALTY)))
+    top = zero = splat(np.float32(0))
+    for chunk in range(ceil_div(n_bins, CHUNK_BINS)):
+        bound, first = zero, chunk * CHUNK_BINS
+        limits = where_above(load(bounds, BIN_COUNTS), splat(np.float32(first)), load(bounds, DRAW_LIMITS), zero)
+        highest = np.int64(largest(limits))
+        for bin in range(first, min(first + CHUNK_BINS, n_bins)):
+            bin_g, bin_h = bin_sums(histogram, bin)
+            left_g, left_h = left_g + bin_g, left_h + bin_h
+            point = threshold_point(bin, record) if bin else 0  # bin 0 may hold the missing values
+            if point < highest:
+                floor = where_above(limits, splat(np.float32(point)), load(bounds, FLOORS), splat(np.float32(np.inf)))
+                gl, gr = convert(left_g, np.float32), convert(g - left_g, np.float32)
+                bound = raise_bound(bound, gl, gr, left_h, h, floor, l2, lift)
+        store(bounds, chunk * LANES, bound)
+        store(sums, (chunk + 1) * 2 * LANES, convert(left_g, np.float64))
+        store(sums, (chunk + 1) * 2 * LANES + LANES, convert(left_h, np.float64))
+        top = where_above(top, bound, top, bound)
+    return largest(top)
+
+
+@inner
 def offer(ws: Workspace, index: int, score: float, key: int, left_g: float, left_h: float) -> None:
     """Make a candidate the node's best if it beats the present one. Threads may offer in any order."""
     node, lock = ws.open_nodes[index], offset(pointer(ws.locks), index)
@@ -170,14 +204,17 @@ def score_chunk(
         first, stop = int(np.int64(limits[0])), np.int64(limits[1])
     left_g, left_h = sums[chunk * 2 * LANES + lane], sums[chunk * 2 * LANES + LANES + lane]
     best_score, best_bin, best_g, best_h = no_score(), -1, 0.0, 0.0
+    draws = scaled_params.n_thresholds > 0
     for bin in range(chunk * CHUNK_BINS, min((chunk + 1) * CHUNK_BINS, stop)):
         bin_g, bin_h = lane_sums(histogram, bin, lane)
         left_g, left_h = left_g + bin_g, left_h + bin_h
         if bin_h > 0 and bin >= first:
             rise = direction_at(bin, has_missing, direction)
             score = split_score(left_g, left_h, node.g, node.h, rise, record, scaled_params)
-            if score > best_score:
-                best_score, best_bin, best_g, best_h = score, bin, left_g, left_h
+            if score > best_score and score >= node.score:
+                own_bin = bin_of_rank(ws, thread, group * LANES + lane, bin) if n_ranked and draws else bin
+                if is_threshold_drawn(own_bin, ws.columns[feature].n_bins, has_missing, record, scaled_params):
+                    best_score, best_bin, best_g, best_h = score, bin, left_g, left_h
     if best_bin >= 0 and best_score >= node.score:
         missing_h = lane_sums(histogram, 0, lane)[1] if has_missing else 0.0
         if n_ranked:
@@ -237,6 +274,7 @@ def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: 
     features, allowed = ws.tiled[ws.state[0].round], allowed_lanes(ws, index, group)
     sums, bounds = pointer(ws.chunk_sums[thread]), pointer(ws.chunk_bounds[thread])
     floor = scaled_params_of(ws, node.tree).min_hessian * (1 - SLACK)
+    n_thresholds = 0 if n_ranked else ws.tree_params[0].n_thresholds
     # Bin 0 holds the missing values, so plain prefix sums send them left, and starting below zero sends them right.
     for missing_on_left in (True, False):
         n_searched = 0
@@ -249,10 +287,17 @@ def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: 
                 is_searched = missing_h > 0
             sums[lane], sums[LANES + lane] = -missing_g, -missing_h
             bounds[FLOORS + lane] = floor if is_searched else np.inf
+            if n_thresholds:
+                own_bins = ws.columns[features[group * LANES + lane]].n_bins if is_searched else 0
+                bounds[BIN_COUNTS + lane] = own_bins
+                bounds[DRAW_LIMITS + lane] = (n_thresholds << CIRCLE_BITS) / max(own_bins - 1, 1) + 2
             n_searched += is_searched
         if n_searched == 0:
             return
-        top = bound_chunks(ws, histogram, n_bins, node, sums, bounds)
+        if n_thresholds:
+            top = bound_drawn_chunks(ws, histogram, n_bins, index, sums, bounds)
+        else:
+            top = bound_chunks(ws, histogram, n_bins, node, sums, bounds)
         # The chunk with the top bound goes first, since its score rules out nearly all others.
         while top > 0 and top * (1 + SLACK) >= node.score:
             rest = splat(np.float32(0))
