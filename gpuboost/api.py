@@ -185,7 +185,7 @@ def cv(data: Dataset, folds: Any = 5, *, groups: Any = None, stratified: bool = 
     check_dataset(data)
     given = check_params(params)
     plan, weighted, weighted_rows = prepare(data, given)
-    if defaults.is_tuned(given, data) and not plan.params.early_stopping_rounds:
+    if defaults.runs_until_stopped(given, data) and not plan.params.early_stopping_rounds:
         plan = plan.changed(early_stopping_rounds=defaults.patience(plan.params.learning_rate))
     with device_of(data.location):
         # Rows of weight 0 have been dropped, and queries sorted, so this says where in X each row stood.

@@ -177,7 +177,9 @@ def consider(
             )
             if (
                 is_valid
-                and is_threshold_drawn(bin, fit.columns[column].n_bins, has_missing, fit.nodes[node.index], scaled_params)
+                and is_threshold_drawn(
+                    bin, fit.columns[column].n_bins, has_missing, fit.nodes[node.index], scaled_params
+                )
                 and node_allows(fit, node.index, node.tree, column, draw_order, scaled_params, tree_params)
             ):
                 tally.score = score

@@ -116,7 +116,9 @@ class Softmax(CrossEntropy):
         def write_gradients(margins: Array, grad_hess: Array, round_index: int) -> None:
             blocks, block_rows = row_blocks(len(margins), len(targets), cost=2)
             sizes = *margins.shape, block_rows
-            backend.each(softmax_gradients, blocks, self.derivatives, labels, margins, *sizes, settings, scratch, grad_hess)
+            backend.each(
+                softmax_gradients, blocks, self.derivatives, labels, margins, *sizes, settings, scratch, grad_hess
+            )
 
         return write_gradients
 

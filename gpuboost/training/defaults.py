@@ -1,6 +1,5 @@
 """Chooses the values of unset parameters. docs/reference/defaults.md states the rules for users."""
 
-import bisect
 import math
 from typing import Any
 
@@ -9,9 +8,10 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.objectives import Objective
 from gpuboost.params import TREE_PER_OUTPUT, VECTOR_LEAVES
 from gpuboost.training.constraints import is_monotone
+from gpuboost.training.recipes import BALANCED
 from gpuboost.utils.arrays import device_of
 
-MIN_ROWS_TO_HOLD_OUT = 1000
+SMALL_TABLE_ROWS = 1000
 MAX_HELD_ROWS = 100_000
 MAX_ROUNDS = 5000
 PATIENCE = 3  # of early stopping, as the learning rate times the rounds
@@ -20,26 +20,22 @@ LEAF_WISE_LEAVES = 31
 HIGHEST_DIAGONAL_RATE = 0.5
 QUANTILE_LEAF_ROWS = 20
 MIN_QUANTILE_LEAVES = 16  # lowers QUANTILE_LEAF_ROWS for a very small table
-# Recipes for a table with a sharp signal, and for a noisy one.
-DEEP = {"max_depth": 6, "colsample_bynode": 0.6, "subsample": 0.7, "sampling_method": "gradient_based"}
-SHALLOW = {"max_depth": 3, "colsample_bynode": 0.35, "subsample": 0.7, "sampling_method": "uniform"}
-# The same two for vector leaves, whose one tree must serve all outputs.
-VECTOR_DEEP = {"max_depth": 7, "colsample_bynode": 0.5, "subsample": 0.7, "sampling_method": "gradient_based"}
-VECTOR_SHALLOW = VECTOR_DEEP | {"max_depth": 4}
 VECTOR_ROUNDS = 2  # times the rounds of a small table, since a shared tree takes less of a step for each output
-MAX_TREE_VALUES = 1 << 17  # in the leaves of one tree, which keeps a model of 700 rounds under a gigabyte
 MIN_VECTOR_OUTPUTS = 5  # with fewer, vector leaves save too little to be tried
 MANY_CLASSES = 64  # with more, a tree for each class takes too long to be tried
-DEEPER_FROM_ROWS = (50_000, 200_000, 1_000_000, 5_000_000)  # each adds a level to a recipe's depth
 
 
-def is_tuned(given: dict[str, Any], data: Dataset) -> bool:
-    """Return whether held-out rows will decide how long the fit is.
+def is_untuned(given: dict[str, Any]) -> bool:
+    """Return whether held-out rows may decide how long the fit is.
 
-    That takes enough rows, and a loss to watch, which a custom objective has only with `eval_metric`.
+    That takes a loss to watch, which a custom objective has only with `eval_metric`.
     """
-    has_metric = "eval_metric" in given or not callable(given.get("objective"))
-    return "n_estimators" not in given and has_metric and data.n_total >= MIN_ROWS_TO_HOLD_OUT
+    return "n_estimators" not in given and ("eval_metric" in given or not callable(given.get("objective")))
+
+
+def runs_until_stopped(given: dict[str, Any], data: Dataset) -> bool:
+    """Return whether an untuned fit has rows enough for one hold-out to say when it should stop."""
+    return is_untuned(given) and data.n_total >= SMALL_TABLE_ROWS
 
 
 def may_choose_vector_leaves(given: dict[str, Any], objective: Objective, n_outputs: int) -> bool:
@@ -67,19 +63,17 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     if objective.has_quantile_leaves:
         chosen |= quantile_leaves(given, data)
     # A small table has too few rows of each class for their own trees.
-    needs_no_trial = n_outputs > MANY_CLASSES or data.n_total < MIN_ROWS_TO_HOLD_OUT
+    needs_no_trial = n_outputs > MANY_CLASSES or data.n_total < SMALL_TABLE_ROWS
     if objective.is_softmax and needs_no_trial and may_choose_vector_leaves(given, objective, n_outputs):
         chosen["multi_strategy"] = VECTOR_LEAVES
     has_vector_leaves = n_outputs > 1 and (chosen | given).get("multi_strategy", TREE_PER_OUTPUT) == VECTOR_LEAVES
     # A row's Hessian is shared among the classes.
-    if objective.is_softmax and (is_tuned(given, data) or has_vector_leaves):
+    if objective.is_softmax and (runs_until_stopped(given, data) or has_vector_leaves):
         chosen["min_child_weight"] = weight_unit / n_outputs
-    if is_tuned(given, data):
-        recipe = adapt(VECTOR_DEEP, given, data, n_outputs) if has_vector_leaves else adapt(DEEP, given, data)
+    if runs_until_stopped(given, data):
+        recipe = BALANCED.params(given, data.n_total, n_outputs if has_vector_leaves else 1)
         chosen |= {"learning_rate": 0.05, "n_estimators": MAX_ROUNDS} | recipe
-        if objective.is_softmax and not has_vector_leaves:
-            chosen["colsample_bynode"] = SHALLOW["colsample_bynode"]
-    elif "n_estimators" not in given and data.n_total < MIN_ROWS_TO_HOLD_OUT:
+    elif "n_estimators" not in given and data.n_total < SMALL_TABLE_ROWS:
         n_rounds = objective.small_table_rounds // pace * (VECTOR_ROUNDS if has_vector_leaves else 1)
         n_rounds = MAX_ROUNDS if "early_stopping_rounds" in given else n_rounds
         chosen |= {"learning_rate": 0.05, "n_estimators": n_rounds, "max_depth": 3}
@@ -126,19 +120,6 @@ def highest_rate(given: dict[str, Any]) -> float:
 def held_fraction(data: Dataset) -> float:
     """Return the default of `validation_fraction`."""
     return min(0.2, MAX_HELD_ROWS / data.n_total)
-
-
-def adapt(recipe: dict[str, Any], given: dict[str, Any], data: Dataset, leaf_size: int = 1) -> dict[str, Any]:
-    """Return the part of a recipe that the user has left open, with a depth that suits the rows and a leaf's values."""
-    is_leaf_wise = given.get("grow_policy") == "lossguide" or given.get("max_leaves")
-    closed = set(given)
-    if is_leaf_wise:
-        closed.add("max_depth")
-    if "subsample" in given:
-        closed.add("sampling_method")
-    depth = recipe["max_depth"] + bisect.bisect(DEEPER_FROM_ROWS, data.n_total)
-    deeper = recipe | {"max_depth": min(depth, (MAX_TREE_VALUES // leaf_size).bit_length() - 1)}
-    return {name: value for name, value in deeper.items() if name not in closed}
 
 
 def patience(learning_rate: float) -> int:

@@ -146,6 +146,10 @@ class Evaluator:
         trace = self.backend.xp.ascontiguousarray(self.margins.T)[None]
         return {name: float(score(trace)[0]) for name, score in self.scorers.items()}
 
+    def add_trees(self, forest: Forest) -> None:
+        """Add trees without scoring them."""
+        self._add(self.table, self.rows, forest)
+
     def add_rounds(self, forest: Forest) -> dict[str, np.ndarray]:
         """Add trees, and return each metric after each of their rounds."""
         return self.start_adding_rounds(forest)()

@@ -13,14 +13,14 @@ from gpuboost.model.model import Model
 from gpuboost.params import BINNING_PARAMS, VECTOR_LEAVES
 from gpuboost.training.class_weights import recordable, resolve_class_weight, weigh_classes
 from gpuboost.training.constraints import order_categories
-from gpuboost.training.defaults import MAX_ROUNDS, is_tuned
+from gpuboost.training.defaults import MAX_ROUNDS, is_untuned
 from gpuboost.training.evaluation import HeldRows, read_eval_sets
 from gpuboost.training.history import History
 from gpuboost.training.holdout.folds import HELD_OUT, split_off
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan, make_plan
 from gpuboost.training.run import BoostingRun, Start
-from gpuboost.training.search import search, search_length
+from gpuboost.training.search.normal_effort import Search, search_length
 from gpuboost.utils.arrays import Array, device_of
 from gpuboost.utils.errors import explaining_memory
 
@@ -73,8 +73,8 @@ def fit[Result](
             weighted, sets[HELD_OUT] = _hold_rows_out(weighted, plan)
         elif start is not None and is_open_ended and not plan.params.early_stopping_rounds:
             plan = search_length(weighted, plan, start.model, backend, make_booster)
-        elif is_tuned(given, data) and not plan.params.early_stopping_rounds:
-            plan = search(weighted, plan, given, backend, make_booster)
+        elif is_untuned(given) and not plan.params.early_stopping_rounds:
+            plan = Search(weighted, plan, given, backend, make_booster).final_plan()
         if start is not None and weighted.targets is not data.targets:  # the raw rows no longer line up
             start = Start(start.model)
         run = BoostingRun(weighted, plan, sets, backend, start)

@@ -1,7 +1,8 @@
 """The boosting loop. It grows rounds in batches, until they are done, patience runs out or a callback says stop."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,12 +33,26 @@ def boost(
     exception's attribute `booster` has the rounds so far. `title` is shown on the progress bar.
     """
     snapshot = None if make_booster is None else functools.partial(make_booster, runs[0], history)
-    try:
+    with handing_over(snapshot, runs[0], history):
         _advance(runs, params, history, snapshot, title)
+
+
+@contextlib.contextmanager
+def handing_over(snapshot: Callable[[], Any] | None, run: BoostingRun, history: History) -> Iterator[None]:
+    """After Ctrl-C, give the exception the model so far as its attribute `booster`, if there are new rounds."""
+    try:
+        yield
     except KeyboardInterrupt as interrupt:
-        if snapshot is not None and history.n_rounds > runs[0].first_round:
+        if snapshot is not None and history.n_rounds > run.first_round:
             vars(interrupt)["booster"] = snapshot()
         raise
+
+
+def progress_bar(params: Params, title: str, total: int | None) -> Bar:
+    """Return a bar that counts rounds, and shows itself as `verbose` asks."""
+    if params.verbose is None:
+        return Bar(total=total, desc=title, unit=" rounds", disable=None, delay=QUIET_SECONDS, leave=False)
+    return Bar(total=total, desc=title, unit=" rounds", disable=params.verbose is not True)
 
 
 def _advance(
@@ -46,15 +61,10 @@ def _advance(
     """Run the loop of `boost`. `snapshot` returns the model so far, for callbacks."""
     stop = history.n_rounds + params.n_estimators
     callbacks = params.callbacks or []
-    bar_options: dict[str, Any] = {"disable": None, "delay": QUIET_SECONDS, "leave": False}
-    if params.verbose is not None:
-        bar_options = {"disable": params.verbose is not True}
     period = 0 if isinstance(params.verbose, bool | None) else max(params.verbose, 0)
-    total = None if history.patience else params.n_estimators
-    with Bar(total=total, desc=title, unit=" rounds", **bar_options) as bar:
+    with progress_bar(params, title, None if history.patience else params.n_estimators) as bar:
         while (count := int(min(stop - history.n_rounds, history.rounds_left, runs[0].job.batch_rounds))) > 0:
-            rates = np.array([_learning_rate(params, history.n_rounds + index) for index in range(count)])
-            results = grow_together(runs, rates)
+            results = grow_together(runs, learning_rates(params, history.n_rounds, count))
             means = {
                 name: {metric: _mean([curves[name][metric] for curves in results]) for metric in metrics}
                 for name, metrics in results[0].items()
@@ -85,6 +95,11 @@ def _log(progress: Progress) -> None:
 
 def _mean(curves: list[np.ndarray]) -> list[float]:
     return (functools.reduce(np.add, curves) / len(curves)).tolist()  # in one order, whatever the batch
+
+
+def learning_rates(params: Params, first_round: int, count: int) -> np.ndarray:
+    """Return the rates of `count` rounds."""
+    return np.array([_learning_rate(params, first_round + index) for index in range(count)])
 
 
 def _learning_rate(params: Params, iteration: int) -> float:

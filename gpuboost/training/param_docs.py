@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 from gpuboost.objectives import OBJECTIVES, Objective
 from gpuboost.params import FIELDS, Params
-from gpuboost.training.defaults import MIN_ROWS_TO_HOLD_OUT
+from gpuboost.training.holdout.repeated_folds import MIN_DISTINCT_ROWS
 
 WIDTH = 110
 UNTUNED = (
     "A parameter that is None or left out is unset. If `n_estimators` is unset, the fit is *untuned*: gpuboost chooses "
-    "the number of rounds, the learning rate, the depth and the sampling, but never changes what you set. From "
-    f"{MIN_ROWS_TO_HOLD_OUT:,} rows it holds some rows out, searches among quick trial fits, and then fits all rows, "
-    "with each round drawing a sample of rows and features. With `early_stopping_rounds` there is no search, and a "
-    f"table of under {MIN_ROWS_TO_HOLD_OUT:,} rows gets fixed values. If you set `n_estimators`, nothing is searched, "
-    "and nothing is sampled or held out unless you ask for it. A fit that continues a model chooses only its length. "
+    "the number of rounds, the learning rate, the size of the trees and the sampling, but never changes what you set. "
+    "It holds some rows out, searches among quick trial fits, and then fits all rows. With `early_stopping_rounds` "
+    f"there is no search, and a table of under {MIN_DISTINCT_ROWS} distinct rows gets fixed values. If you set "
+    "`n_estimators`, nothing is searched, and nothing is sampled or held out unless you ask for it. A fit that "
+    "continues a model chooses only its length. "
     "`Booster.params` records every choice."
 )
 

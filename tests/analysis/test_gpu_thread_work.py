@@ -53,7 +53,7 @@ def test_a_diagnosis(large_gpu, monkeypatch, is_sparse):
     monkeypatch.setattr(search, "MAX_PIECES", 2)
     # More rounds and more splits in the trial fits would only repeat the same launches.
     monkeypatch.setattr("gpuboost.analysis.diagnosis.verdict.MAX_PROBE_ROUNDS", 2)
-    monkeypatch.setattr("gpuboost.training.search.ENOUGH_HELD_ROWS", 1)
+    monkeypatch.setattr("gpuboost.training.search.splits.ENOUGH_HELD_ROWS", 1)
 
     def action(n_rows):
         X, y = make_rows(n_rows, is_sparse)

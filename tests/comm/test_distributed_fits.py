@@ -158,8 +158,8 @@ def test_sparse_columns_that_are_dense_on_some_workers():
     ],
 )
 def test_defaults_are_searched_on_the_same_held_out_rows(estimator, rows, monkeypatch):
-    monkeypatch.setattr("gpuboost.training.search.MAX_SEARCHED_ROWS", 1200)
-    monkeypatch.setattr("gpuboost.training.search.ENOUGH_HELD_ROWS", 400)
+    monkeypatch.setattr("gpuboost.training.search.splits.MAX_SEARCHED_ROWS", 1200)
+    monkeypatch.setattr("gpuboost.training.search.splits.ENOUGH_HELD_ROWS", 400)
 
     booster = assert_shared_fit_is_the_same(estimator.set_params(n_jobs=1, device="cpu"), rows, n_workers=2)
 

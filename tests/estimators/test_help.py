@@ -26,7 +26,7 @@ def test_help_explains_an_untuned_fit_before_it_lists_every_parameter(documented
 @pytest.mark.parametrize("n_rows", [100, 1000])
 @pytest.mark.parametrize("objective", ["reg:absoluteerror", "count:poisson", "multi:softprob"])
 def test_a_default_that_help_states_is_the_one_an_untuned_fit_uses(objective, n_rows, monkeypatch):
-    monkeypatch.setattr("gpuboost.training.search.SEARCH_ROUNDS", 2)
+    monkeypatch.setattr("gpuboost.training.search.normal_effort.SEARCH_ROUNDS", 2)
     rng = np.random.default_rng(0)
     data = Dataset(rng.normal(size=(n_rows, 2)), rng.integers(0, 3, n_rows), rng.random(n_rows))
 

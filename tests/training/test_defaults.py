@@ -49,7 +49,7 @@ def test_the_model_is_fitted_on_all_rows_and_its_record_reproduces_it():
 
 
 def test_both_devices_choose_alike(cuda, monkeypatch):
-    monkeypatch.setattr("gpuboost.training.search.ENOUGH_HELD_ROWS", 600)
+    monkeypatch.setattr("gpuboost.training.search.splits.ENOUGH_HELD_ROWS", 600)
     y = np.random.default_rng(1).normal(size=1500) + X[:, 0] / 4
 
     assert_same_model(fit(cuda.asarray(X), y, device="cuda", learning_rate=0.4), fit(X, y, learning_rate=0.4))
@@ -127,10 +127,10 @@ def test_a_hold_out_that_cannot_be_scored_is_no_error(objective, y):
 
 
 def test_the_search_of_a_huge_table_takes_no_more_memory_than_its_last_fit(cuda, emulated, monkeypatch):
-    monkeypatch.setattr("gpuboost.training.search.MAX_SEARCHED_ROWS", 5000)
-    monkeypatch.setattr("gpuboost.training.search.ENOUGH_HELD_ROWS", 50)  # a huge table is split in one way
-    monkeypatch.setattr("gpuboost.training.search.SEARCH_ROUNDS", 1)
-    monkeypatch.setattr("gpuboost.training.search.MIN_RATE", 0.2)
+    monkeypatch.setattr("gpuboost.training.search.splits.MAX_SEARCHED_ROWS", 5000)
+    monkeypatch.setattr("gpuboost.training.search.splits.ENOUGH_HELD_ROWS", 50)  # a huge table is split in one way
+    monkeypatch.setattr("gpuboost.training.search.normal_effort.SEARCH_ROUNDS", 1)
+    monkeypatch.setattr("gpuboost.training.search.normal_effort.MIN_RATE", 0.2)
     rows, signal = make_table(100_000, 13)
     data = Dataset(cuda.asarray(rows), signal > 0)
 

@@ -51,7 +51,7 @@ def test_train_hands_the_rounds_over_with_the_interrupt(interrupt_third_batch):
 
 
 def test_an_interrupted_search_leaves_its_own_model(interrupt_third_batch, monkeypatch):
-    monkeypatch.setattr("gpuboost.training.search.ENOUGH_HELD_ROWS", 1)
+    monkeypatch.setattr("gpuboost.training.search.splits.ENOUGH_HELD_ROWS", 1)
     model = GPUBoostRegressor()
 
     with pytest.raises(KeyboardInterrupt):

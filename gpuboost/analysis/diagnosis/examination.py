@@ -18,7 +18,7 @@ from gpuboost.params import Params
 from gpuboost.training.defaults import choose_defaults
 from gpuboost.training.evaluation import Evaluator, HeldRows, held_rows
 from gpuboost.training.plan import Plan
-from gpuboost.training.search import usable_splits
+from gpuboost.training.search.splits import usable_splits
 from gpuboost.utils.arrays import Array, beside
 
 TOO_FEW_ROWS = "There are too few rows or queries to hold any out"

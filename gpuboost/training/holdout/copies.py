@@ -96,6 +96,32 @@ def _hash_features(data: Dataset, backend: Backend) -> Array:
     return keys
 
 
+def hash_rows(data: Dataset, backend: Backend) -> Array:
+    """Hash each row's bins and categories to an int64 that is the same whether the table is dense or sparse.
+
+    It has too few bits to tell millions of rows apart.
+    """
+    bins = data.bins
+    is_dense = bins.is_dense if isinstance(bins, MixedBins) else np.ones(len(bins.features), bool)
+    dense, sparse = np.flatnonzero(is_dense), np.flatnonzero(~is_dense)
+
+    def hash_cells(columns: Array, row_bins: Array) -> Array:
+        return _hash(0, columns * MAX_BINS + row_bins, 31)
+
+    keys = _add_dense(data, lambda cells: hash_cells(dense[cells // MAX_BINS], cells % MAX_BINS), backend)
+    if isinstance(bins, MixedBins):
+        common = hash_cells(sparse, bins.common_bins[sparse])
+        columns, replaced = backend.put(sparse), backend.put(common)
+        keys += int(common.sum()) + _add_listed(
+            bins,
+            lambda cells: hash_cells(columns[cells // MAX_BINS], cells % MAX_BINS) - replaced[cells // MAX_BINS],
+            backend,
+        )
+    for feature, codes in data.codes.items():
+        keys ^= _hash(feature + 2, backend.put(codes))
+    return keys
+
+
 def _surprisal(data: Dataset, sample: np.ndarray, backend: Backend) -> Array:
     """Estimate -log2 of each row's probability if features were independent, in whole steps. Collective.
 

@@ -31,7 +31,6 @@ def split_off(data: Dataset, plan: Plan, turn: int = 0, units: Units | None = No
     It returns None if either side would be empty, for too few groups or rows of each class. See `hold_out` for `turn`.
     """
     params = plan.params
-    xp = data.targets.xp
     units = units or find_units(data)
     with device_of(data.location):
         if params.validation_rows == "last":
@@ -40,11 +39,18 @@ def split_off(data: Dataset, plan: Plan, turn: int = 0, units: Units | None = No
             is_held = hold_out(
                 data.targets, plan.objective, params.validation_fraction, params.random_state, turn, units
             )
+    return split_by_mask(data, plan, is_held)
+
+
+def split_by_mask(data: Dataset, plan: Plan, is_held: Array) -> tuple[Dataset, HeldRows] | None:
+    """Return the rows to train on and those that a mask holds out, or None if either would be empty. Collective."""
+    xp = data.targets.xp
+    with device_of(data.location):
         kept = xp.flatnonzero(~is_held)
         held = xp.flatnonzero(is_held)
         if not (data.targets.row_layout.global_any(len(kept)) and data.targets.row_layout.global_any(len(held))):
             return None
-        return data.select(kept), held_rows(data, held, params.scale_pos_weight)
+        return data.select(kept), held_rows(data, held, plan.params.scale_pos_weight)
 
 
 def thin_out(data: Dataset, fraction: float) -> Dataset:

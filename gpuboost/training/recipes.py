@@ -1,0 +1,67 @@
+"""Recipes: the shapes of tree, with their sampling and penalties, that an untuned fit chooses among.
+
+docs/reference/defaults.md lists them for users, and docs/benchmarks.md has the measurements behind them.
+"""
+
+import bisect
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from gpuboost.objectives import Objective
+
+LARGER_FROM_ROWS = (50_000, 200_000, 1_000_000, 5_000_000)  # each adds a level to a tree, and doubles its leaves
+MAX_TREE_VALUES = 1 << 17  # in the leaves of one tree, which keeps a model of 700 rounds under a gigabyte
+SHAPE_PARAMS = ("max_depth", "max_leaves", "grow_policy")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Values for the parameters that shape a tree. With `max_leaves`, it grows leaf-wise."""
+
+    name: str
+    max_depth: int
+    colsample_bynode: float
+    n_thresholds: int
+    max_leaves: int = 0
+    subsample: float = 0.7  # drawn by gradient
+    penalty_factor: float = 1.0  # times the objective's own `reg_lambda`
+    weight_factor: float = 1.0  # times the objective's own `min_child_weight`
+
+    def params(self, given: Mapping[str, Any], n_rows: int, leaf_size: int = 1) -> dict[str, Any]:
+        """Return the parameters that are not `given`, for this many rows and this many values in a leaf."""
+        steps = bisect.bisect(LARGER_FROM_ROWS, n_rows) + (leaf_size > 1)  # a shared tree must serve all outputs
+        most_leaves = MAX_TREE_VALUES // leaf_size
+        depth = self.max_depth + steps
+        chosen: dict[str, Any] = {"colsample_bynode": self.colsample_bynode, "n_thresholds": self.n_thresholds}
+        if "subsample" not in given:
+            chosen |= {"subsample": self.subsample}
+            chosen |= {"sampling_method": "gradient_based" if self.subsample < 1 else "uniform"}
+        if given.get("grow_policy") == "lossguide" or given.get("max_leaves") or "max_depth" in given:
+            pass  # the user has said how large a tree is
+        elif self.max_leaves and given.keys().isdisjoint(SHAPE_PARAMS):
+            leaves = min(self.max_leaves << steps, most_leaves)
+            chosen |= {"max_depth": depth, "max_leaves": leaves, "grow_policy": "lossguide"}
+        else:
+            depth = self.max_leaves.bit_length() + steps if self.max_leaves else depth
+            depth = min(depth, most_leaves.bit_length() - 1)
+            chosen |= {"max_depth": depth, "max_leaves": 0, "grow_policy": "depthwise"}
+        return {name: value for name, value in chosen.items() if name not in given}
+
+    def penalties(self, given: Mapping[str, Any], objective: Objective, own: Mapping[str, Any]) -> dict[str, float]:
+        """Return the penalties that are not `given`. `own` has those of the objective."""
+        factors = {"reg_lambda": self.penalty_factor, "min_child_weight": self.weight_factor}
+        if objective.has_quantile_leaves:  # its leaves need their rows
+            del factors["min_child_weight"]
+        return {name: own[name] * factor for name, factor in factors.items() if name not in given}
+
+
+# A fit that does not search uses this one.
+BALANCED = Recipe("balanced", max_depth=6, colsample_bynode=0.7, n_thresholds=6)
+# For a sharp signal, and for a noisy or nearly additive one.
+DEEP = Recipe("deep", max_depth=12, max_leaves=48, colsample_bynode=0.5, n_thresholds=12, weight_factor=0.3)
+SHALLOW = Recipe("shallow", max_depth=3, colsample_bynode=0.5, n_thresholds=4, penalty_factor=3, weight_factor=0.3)
+# A small table draws no rows, so that neither their order nor weights in place of copies change its model.
+SMALL_DEEP = Recipe("deep", 4, 0.5, n_thresholds=6, subsample=1.0, penalty_factor=3, weight_factor=0.1)
+SMALL_SHALLOW = Recipe("shallow", 2, 0.35, n_thresholds=2, subsample=1.0, weight_factor=0.1)
+SMALL_BALANCED = Recipe("balanced", 6, 0.5, n_thresholds=3, subsample=1.0, penalty_factor=3, weight_factor=0.1)
