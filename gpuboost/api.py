@@ -184,6 +184,10 @@ def cv(data: Dataset, folds: Any = 5, *, groups: Any = None, stratified: bool = 
     """
     check_dataset(data)
     given = check_params(params)
+    if given.get("effort") == "high":
+        raise ValueError(
+            'cv does not search, so it cannot use effort="high". Pass an estimator to scikit-learn\'s cross_validate.'
+        )
     plan, weighted, weighted_rows = prepare(data, given)
     if defaults.runs_until_stopped(given, data) and not plan.params.early_stopping_rounds:
         plan = plan.changed(early_stopping_rounds=defaults.patience(plan.params.learning_rate))

@@ -94,6 +94,16 @@ class Booster:
         return self.model.schema.formulas
 
     @property
+    def search(self) -> dict[str, Any] | None:
+        """What a fit with ``effort="high"`` tried and kept, as plain data. It is None for any other fit.
+
+        ``"trials"`` lists each trial fit with its recipe, the derived features that it tested, its held-out score by
+        ``"metric"``, and whether those features were kept. ``"features"`` names the kept ones. ``"averaged"`` lists the
+        fits whose mean the model is, and ``"score"`` is the held-out score of that mean.
+        """
+        return copy.deepcopy(self.model.search)
+
+    @property
     def n_trees(self) -> int:
         """The number of trees: in each round, one for each output or one with vector leaves."""
         return self.model.forest.n_trees

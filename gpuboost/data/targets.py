@@ -226,6 +226,12 @@ class Targets:
             setattr(moved, name, None if array is None else backend.put(array))
         return moved
 
+    def with_base_margin(self, margins: Array | None) -> "Targets":
+        """Return the same rows with another base margin, which is on their device."""
+        changed = copy.copy(self)
+        changed.base_margin = margins
+        return changed
+
     def allgather(self) -> "Targets":
         """Return all workers' rows, as one process would have them."""
         row_layout = self.row_layout

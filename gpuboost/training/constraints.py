@@ -27,9 +27,9 @@ def monotone_directions(constraints: Any, data: Dataset) -> np.ndarray:
         for feature, direction in constraints.items():
             directions[find_feature(feature, schema.names, data.n_features, "monotone_constraints")] = direction
     elif constraints is not None:
-        if len(constraints) != data.n_features:
-            raise ValueError(f"monotone_constraints has {len(constraints)} values for {data.n_features} features.")
-        directions[:] = constraints
+        if len(constraints) != schema.n_inputs:
+            raise ValueError(f"monotone_constraints has {len(constraints)} values for {schema.n_inputs} features.")
+        directions[: schema.n_inputs] = constraints
     for feature in data.codes:
         if directions[feature] and not (schema.traits or {}).get(feature, PLAIN).order:
             name = schema.names[feature] if schema.names else feature

@@ -20,6 +20,8 @@ from gpuboost.training.holdout.folds import HELD_OUT, split_off
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan, make_plan
 from gpuboost.training.run import BoostingRun, Start
+from gpuboost.training.search.averaging import AveragedRun
+from gpuboost.training.search.high_effort import THOROUGHNESS, HighEffort
 from gpuboost.training.search.normal_effort import Search, search_length
 from gpuboost.utils.arrays import Array, device_of
 from gpuboost.utils.errors import explaining_memory
@@ -58,18 +60,28 @@ def fit[Result](
     is_open_ended = start is not None and "n_estimators" not in given
     plan, weighted, _ = prepare(data, given | {"n_estimators": MAX_ROUNDS} if is_open_ended else given)
     backend = select_backend(plan.params.device, plan.params.n_jobs, near=data.location)
+    is_high_effort = plan.params.effort == "high" and start is None
     if start is not None:
         _check_start(start.model, data, plan)
+    elif is_high_effort:
+        _check_high_effort(given)
+    record = None
 
     def make_booster(run: BoostingRun, history: History, is_final: bool = False) -> Result:
         n_rounds = history.kept_rounds if is_final else history.n_rounds
         model = make_model(run, n_rounds, history.recorded(is_final), start)
-        model = dataclasses.replace(model, is_checkpoint=not is_final)
+        search = start.model.search if start is not None and is_final else record
+        model = dataclasses.replace(model, is_checkpoint=not is_final, search=search)
         return finish(model, backend.name, plan.params.n_jobs)
 
     with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
         sets = read_eval_sets(eval_set, data, plan.objective, backend)
-        if plan.params.early_stopping_rounds and not sets:
+        members = []
+        if is_high_effort:
+            effort = HighEffort(Search(weighted, plan, given, backend, make_booster, THOROUGHNESS))
+            members = effort.choose_members()
+            record = effort.record
+        elif plan.params.early_stopping_rounds and not sets:
             weighted, sets[HELD_OUT] = _hold_rows_out(weighted, plan)
         elif start is not None and is_open_ended and not plan.params.early_stopping_rounds:
             plan = search_length(weighted, plan, start.model, backend, make_booster)
@@ -77,12 +89,21 @@ def fit[Result](
             plan = Search(weighted, plan, given, backend, make_booster).final_plan()
         if start is not None and weighted.targets is not data.targets:  # the raw rows no longer line up
             start = Start(start.model)
-        run = BoostingRun(weighted, plan, sets, backend, start)
+        run = AveragedRun(members, sets, backend) if members else BoostingRun(weighted, plan, sets, backend, start)
         history = History(run.first_round, plan.metrics[-1].higher_is_better, plan.params.early_stopping_rounds)
         if start is not None:
             history.take_over(start.model.history, run.earlier_scores)
-        boost([run], plan.params, history, make_booster, "Boosting")
+        boost([run], run.plan.params, history, make_booster, "Boosting")
         return make_booster(run, history, is_final=True)
+
+
+def _check_high_effort(given: dict[str, Any]) -> None:
+    """Refuse the parameters that leave a high effort nothing to search with."""
+    for name in ("n_estimators", "early_stopping_rounds"):
+        if name in given:
+            raise ValueError(f'effort="high" chooses the rounds on held-out rows, so leave {name} unset.')
+    if not is_untuned(given):
+        raise ValueError('effort="high" needs eval_metric with a custom objective, since its loss is not known.')
 
 
 def _check_start(model: Model, data: Dataset, plan: Plan) -> None:

@@ -48,11 +48,11 @@ def handing_over(snapshot: Callable[[], Any] | None, run: BoostingRun, history: 
         raise
 
 
-def progress_bar(params: Params, title: str, total: int | None) -> Bar:
-    """Return a bar that counts rounds, and shows itself as `verbose` asks."""
+def progress_bar(params: Params, title: str, total: int | None, unit: str = " rounds") -> Bar:
+    """Return a bar that shows itself as `verbose` asks."""
     if params.verbose is None:
-        return Bar(total=total, desc=title, unit=" rounds", disable=None, delay=QUIET_SECONDS, leave=False)
-    return Bar(total=total, desc=title, unit=" rounds", disable=params.verbose is not True)
+        return Bar(total=total, desc=title, unit=unit, disable=None, delay=QUIET_SECONDS, leave=False)
+    return Bar(total=total, desc=title, unit=unit, disable=params.verbose is not True)
 
 
 def _advance(

@@ -66,7 +66,8 @@ class Plan:
         if any(map(callable, _as_list(params["eval_metric"]))):
             params["eval_metric"] = None
         if params["monotone_constraints"] is not None:
-            params["monotone_constraints"] = monotone_directions(params["monotone_constraints"], data).tolist()
+            directions = monotone_directions(params["monotone_constraints"], data)
+            params["monotone_constraints"] = directions[: data.schema.n_inputs].tolist()
         return params
 
 
@@ -121,6 +122,11 @@ def inherit(given: dict[str, Any], model: Model) -> dict[str, Any]:
             raise ValueError(
                 f"init_model has {name}={earlier!r}, so a fit that continues it cannot use {given[name]!r}."
             )
+    if model.is_checkpoint and model.search is not None:
+        raise ValueError(
+            'init_model is an unfinished fit with effort="high", which cannot be resumed: it does not hold the fits '
+            "that were being averaged. It can predict as it is, or you can fit again without init_model."
+        )
     planned = model.params["n_estimators"]
     has_stopped = (model.history or {}).get("best_iteration") is not None
     n_left = 0 if has_stopped else planned - model.forest.n_rounds

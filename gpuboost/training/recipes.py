@@ -8,10 +8,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from gpuboost.data.dataset import Dataset
 from gpuboost.objectives import Objective
+from gpuboost.params import MAX_FEATURE_BINS
 
 LARGER_FROM_ROWS = (50_000, 200_000, 1_000_000, 5_000_000)  # each adds a level to a tree, and doubles its leaves
 MAX_TREE_VALUES = 1 << 17  # in the leaves of one tree, which keeps a model of 700 rounds under a gigabyte
+MAX_DRAWN_BINS = 4096  # who asks for more wants exact thresholds, not drawn ones
 SHAPE_PARAMS = ("max_depth", "max_leaves", "grow_policy")
 
 
@@ -28,12 +31,13 @@ class Recipe:
     penalty_factor: float = 1.0  # times the objective's own `reg_lambda`
     weight_factor: float = 1.0  # times the objective's own `min_child_weight`
 
-    def params(self, given: Mapping[str, Any], n_rows: int, leaf_size: int = 1) -> dict[str, Any]:
-        """Return the parameters that are not `given`, for this many rows and this many values in a leaf."""
-        steps = bisect.bisect(LARGER_FROM_ROWS, n_rows) + (leaf_size > 1)  # a shared tree must serve all outputs
+    def params(self, given: Mapping[str, Any], data: Dataset, leaf_size: int = 1) -> dict[str, Any]:
+        """Return the parameters that are not `given`, for these rows and this many values in a leaf."""
+        steps = bisect.bisect(LARGER_FROM_ROWS, data.n_total) + (leaf_size > 1)  # a shared tree must serve all outputs
         most_leaves = MAX_TREE_VALUES // leaf_size
         depth = self.max_depth + steps
-        chosen: dict[str, Any] = {"colsample_bynode": self.colsample_bynode, "n_thresholds": self.n_thresholds}
+        n_thresholds = self.n_thresholds if (data.max_bin or MAX_FEATURE_BINS) <= MAX_DRAWN_BINS else 0
+        chosen: dict[str, Any] = {"colsample_bynode": self.colsample_bynode, "n_thresholds": n_thresholds}
         if "subsample" not in given:
             chosen |= {"subsample": self.subsample}
             chosen |= {"sampling_method": "gradient_based" if self.subsample < 1 else "uniform"}
@@ -59,9 +63,11 @@ class Recipe:
 # A fit that does not search uses this one.
 BALANCED = Recipe("balanced", max_depth=6, colsample_bynode=0.7, n_thresholds=6)
 # For a sharp signal, and for a noisy or nearly additive one.
-DEEP = Recipe("deep", max_depth=12, max_leaves=48, colsample_bynode=0.5, n_thresholds=12, weight_factor=0.3)
+DEEP = Recipe("deep", max_depth=9, max_leaves=48, colsample_bynode=0.5, n_thresholds=12, weight_factor=0.3)
 SHALLOW = Recipe("shallow", max_depth=3, colsample_bynode=0.5, n_thresholds=4, penalty_factor=3, weight_factor=0.3)
 # A small table draws no rows, so that neither their order nor weights in place of copies change its model.
 SMALL_DEEP = Recipe("deep", 4, 0.5, n_thresholds=6, subsample=1.0, penalty_factor=3, weight_factor=0.1)
 SMALL_SHALLOW = Recipe("shallow", 2, 0.35, n_thresholds=2, subsample=1.0, weight_factor=0.1)
 SMALL_BALANCED = Recipe("balanced", 6, 0.5, n_thresholds=3, subsample=1.0, penalty_factor=3, weight_factor=0.1)
+RECIPES = DEEP, SHALLOW, BALANCED
+SMALL_RECIPES = SMALL_DEEP, SMALL_SHALLOW, SMALL_BALANCED

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.analysis.diagnosis import result, verdict
 from gpuboost.analysis.diagnosis.result import TRAIN, UNCHANGED, Refit
-from gpuboost.analysis.diagnosis.trials import IntegratedLoss, Split, Trials, from_margins
+from gpuboost.analysis.diagnosis.trials import IntegratedLoss, Split, Trials
 from gpuboost.analysis.diagnosis.verdict import Finding, Judge
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
@@ -123,10 +123,10 @@ class Examination:
         """Return trials that boost on from the model's margins, which act as their base margin."""
         data = copy.copy(self.data)
         held = None
-        data.targets = from_margins(data.targets, self.margins)
+        data.targets = data.targets.with_base_margin(self.margins)
         if self.held:
             _, rows, margins = self.held
-            held = rows._replace(targets=from_margins(rows.targets, margins))
+            held = rows._replace(targets=rows.targets.with_base_margin(margins))
         return Trials(self._splits(data, held), self.plan, self.metric, self.backend)
 
     def _overshoot(self) -> str:

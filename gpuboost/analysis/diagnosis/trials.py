@@ -1,6 +1,5 @@
 """Fit with a control loosened, and score the result on held-out rows."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -115,17 +114,10 @@ class IntegratedLoss(Metric):
     intercept: np.ndarray = dataclasses.field(kw_only=True)
 
     def prepare(self, targets: Targets, backend: Backend) -> Measure:
-        start = starting_margins(from_margins(targets, None), self.intercept, backend)
+        start = starting_margins(targets.with_base_margin(None), self.intercept, backend)
         total_weight = targets.global_mean_weight() * targets.weight_scale * len(targets)
 
         def measure(margins: Array) -> float:
             return float(sum_lines(loss_rises(self.objective, targets, start, margins, backend), backend))
 
         return lambda trace: np.array([measure(trace[index]) for index in range(len(trace))]) / total_weight
-
-
-def from_margins(targets: Targets, margins: Array | None) -> Targets:
-    """Return a copy of the targets with `margins` as their base margin."""
-    targets = copy.copy(targets)
-    targets.base_margin = margins
-    return targets

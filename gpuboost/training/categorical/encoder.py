@@ -76,10 +76,11 @@ class CategoryEncoder:
         self.limited = {feature for feature in n_present if n_present[feature] > limit}
         free = [feature for feature in n_present if feature not in self.fixed and feature not in self.limited]
         self.large = [feature for feature in free if n_present[feature] > FEW_CATEGORIES]
-        candidates = [feature for feature in free if n_present[feature] >= MIN_PROFILES]
+        self.pairs = [feature for feature in free if feature >= data.schema.n_inputs]
+        candidates = [feature for feature in free if n_present[feature] >= MIN_PROFILES and feature not in self.pairs]
         self.stand_ins = find_stand_ins(data, candidates, backend)
-        self.late = self.large + [feature for feature in self.stand_ins if feature not in self.large]
-        self.early = [feature for feature in n_present if feature not in self.late]
+        self.late = [feature for feature in dict.fromkeys(self.large + self.stand_ins) if feature not in self.pairs]
+        self.early = [feature for feature in n_present if feature not in self.late + self.pairs]
         self.effective: set[int] = set()  # the features that have shown some sign of an effect
         if any(map(self._needs_target, self.large)):
             # The rows of a query are no copies, and their gradients cancel.
@@ -116,6 +117,21 @@ class CategoryEncoder:
                 for feature in encoded:
                     plans += self._plan_by_target(feature, output, residuals)
         return plans + self._plan_by_frequency(self.late)
+
+    def plan_pairs(self) -> list[ColumnPlan]:
+        """Plan the columns of the derived pairs of categories.
+
+        They are encoded on the starting gradients. Pairs overlap so much that backfitting would pass a row's own label
+        from one pair's effects to the next pair's residuals.
+        """
+        encoded = [feature for feature in self.pairs if feature not in self.large or self._needs_target(feature)]
+        by_output = self._by_output(self.take_starting_gradients()) if encoded else ()
+        return [
+            plan
+            for output, terms in by_output
+            for feature in encoded
+            for plan in self._plan_by_target(feature, output, terms)
+        ]
 
     def _needs_target(self, feature: int) -> bool:
         """Return whether target encoding can help. A large feature shows no effect unless some category repeats."""

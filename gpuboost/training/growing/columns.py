@@ -122,6 +122,7 @@ def make_columns(
     early = [ColumnPlan(SHARED, feature, source) for source, feature in enumerate(numeric.features.tolist())]
     early += encoder.plan_early()
     plans = early + encoder.plan_late(lambda: take_gradients(_fill(early, encoder) if early else None))
+    plans += encoder.plan_pairs()
     return _fill(plans or [_blank_plan(data)], encoder)
 
 

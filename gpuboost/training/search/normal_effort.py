@@ -13,8 +13,8 @@ from gpuboost.training.recipes import Recipe
 from gpuboost.training.search.splits import search_splits, usable_splits
 from gpuboost.training.search.trials import Trial, Trials, for_trials
 
-SEARCH_ROUNDS = 400
-SEARCH_RATE, LARGE_TABLE_RATE = 0.15, 0.2
+SEARCH_ROUNDS = 250
+SEARCH_RATE = 0.2
 LARGE_ROWS = 20_000
 # Classes whose loss falls to this fraction are well apart. Vector leaves suit those, so no other trees are tried.
 SEPARABLE_LOSS = 0.25
@@ -22,9 +22,9 @@ SEPARABLE_LOSS = 0.25
 # small if noise ended the trial early, and larger if it went on until its steps were too coarse.
 SHORT_PATH = 15
 SHORT_STRETCH, LONG_STRETCH = 1.2, 1.5
-MIN_RATE = 0.02
+MIN_RATE = 0.025
 CHEAP_ROWS = 100_000
-CHEAP_ROUNDS, COSTLY_ROUNDS = 1400, 700  # the most for a small table with one output, and for any other
+CHEAP_ROUNDS, COSTLY_ROUNDS = 1000, 700  # the most for a small table with one output, and for any other
 
 
 class Search:
@@ -59,8 +59,7 @@ class Search:
         if self.has_rate:
             quick = quick.changed(n_estimators=defaults.MAX_ROUNDS)
         else:
-            rate = LARGE_TABLE_RATE if data.n_total >= LARGE_ROWS else SEARCH_RATE
-            quick = quick.changed(learning_rate=rate, n_estimators=SEARCH_ROUNDS)
+            quick = quick.changed(learning_rate=SEARCH_RATE, n_estimators=SEARCH_ROUNDS)
         splits = search_splits(data, quick, backend, thoroughness)
         self.quick = quick.changed(base_score=plan.base_score(data, backend))
         self.trials = Trials(splits, quick, backend, make_booster, self._may_scale())
@@ -108,18 +107,18 @@ class Search:
         """Return a plan with a recipe's values for what the user has left unset, and with this `multi_strategy`."""
         plan = plan.changed(multi_strategy=strategy)
         leaf_size = plan.n_outputs if plan.has_vector_leaves else 1
-        shape = recipe.params(self.given, self.data.n_total, leaf_size)
+        shape = recipe.params(self.given, self.data, leaf_size)
         return plan.changed(**shape, **recipe.penalties(self.given, plan.objective, vars(self.plan.params)))
 
-    def lengthen(self, recipe: Recipe, trial: Trial, rate: float | None = None) -> Plan:
-        """Return the plan for a fit on all rows that follows a trial, at this rate or else at `final_rate`."""
+    def lengthen(self, recipe: Recipe, trial: Trial) -> Plan:
+        """Return the plan for a fit on all rows that follows a trial."""
         plan = self.cook(self.plan, recipe, trial.plan.params.multi_strategy)
         if self.trials.fits_scale:
             plan = plan.changed(margin_scale=trial.margin_scale)
-        rate = rate or self.final_rate(trial)
+        rate = self._final_rate(trial)
         return plan.changed(learning_rate=rate, n_estimators=round(self._final_path(trial) / rate))
 
-    def final_rate(self, trial: Trial) -> float:
+    def _final_rate(self, trial: Trial) -> float:
         """Return the lowest rate at which the final fit takes no more rounds than its size allows."""
         if self.has_rate:
             return trial.plan.params.learning_rate

@@ -13,7 +13,7 @@ from gpuboost.training.holdout.repeated_folds import repeated_folds
 from gpuboost.training.holdout.units import find_units
 from gpuboost.training.plan import Plan
 
-ENOUGH_HELD_ROWS = 3000  # a table that holds out fewer is split in more ways, up to full cross-validation
+ENOUGH_HELD_ROWS = 2500  # a table that holds out fewer is split in more ways, up to full cross-validation
 MAX_SEARCHED_ROWS = 10_000_000  # a split copies its rows
 
 

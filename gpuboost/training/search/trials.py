@@ -90,11 +90,11 @@ class Trials:
 
     def loss(self, margins: Sequence[Array], scale: float = 1.0) -> float:
         """Return the mean loss of each split's held-out margins, of shape (n_rows, n_outputs), times `scale`."""
-        xp = self.backend.xp
-        scores = [
-            score(xp.ascontiguousarray(part.T * scale)[None]) for score, part in zip(self.scorers, margins, strict=True)
-        ]
-        return self.sign * math.fsum(float(score[0]) for score in scores) / len(scores)
+        return math.fsum(self.split_loss(index, part * scale) for index, part in enumerate(margins)) / len(margins)
+
+    def split_loss(self, index: int, margins: Array) -> float:
+        """Return the loss of one split's held-out margins."""
+        return self.sign * float(self.scorers[index](self.backend.xp.ascontiguousarray(margins.T)[None])[0])
 
     def best_scale(self, margins: Sequence[Array], guess: float = 1.0) -> tuple[float, float]:
         """Return the least loss of the margins at any of `MARGIN_SCALES`, and that scale.

@@ -130,7 +130,9 @@ def bound_chunks(ws: Workspace, histogram: Pointer, n_bins: int, node: Any, sums
 
 
 @inner
-def bound_drawn_chunks(ws: Workspace, histogram: Pointer, n_bins: int, index: int, sums: Pointer, bounds: Pointer) -> float:
+def bound_drawn_chunks(
+    ws: Workspace, histogram: Pointer, n_bins: int, index: int, sums: Pointer, bounds: Pointer
+) -> float:
     """Do `bound_chunks` for a node that draws its thresholds. It only adds up the bins that no lane has drawn.
 
     The caller must also have set `bounds[DRAW_LIMITS]` and `bounds[BIN_COUNTS]`.

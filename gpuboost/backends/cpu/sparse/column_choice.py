@@ -26,7 +26,8 @@ SETUP_COSTS = 0.5, 20  # once a fit, for a row and an entry
 
 def presort_wide_features(job: Job, is_numeric: np.ndarray) -> Job:
     """Return a job in which dense numeric features of very many bins get a pre-sorted scan."""
-    if len(job.bins) <= WIDEST_TILED:
+    # A split between two of a feature's columns is offered by both, and the scan would draw it only once.
+    if len(job.bins) <= WIDEST_TILED or job.tree_params["n_thresholds"].item():
         return job
     numeric, is_dense = np.flatnonzero(is_numeric), job.columns["place"] < len(job.bins)
     _, firsts, widths = np.unique(job.columns["feature"][numeric], return_index=True, return_counts=True)
