@@ -62,12 +62,13 @@ class Recipe:
 
 # A fit that does not search uses this one.
 BALANCED = Recipe("balanced", max_depth=6, colsample_bynode=0.7, n_thresholds=6)
-# For a sharp signal, and for a noisy or nearly additive one.
-DEEP = Recipe("deep", max_depth=9, max_leaves=48, colsample_bynode=0.5, n_thresholds=12, weight_factor=0.3)
+# For a sharp signal, for a smooth or nearly additive one, and for a noisy one.
+DEEP = Recipe("deep", max_depth=12, max_leaves=48, colsample_bynode=0.6, n_thresholds=8, weight_factor=0.3)
+MEDIUM = Recipe("medium", max_depth=4, colsample_bynode=0.6, n_thresholds=4, penalty_factor=2, weight_factor=0.3)
 SHALLOW = Recipe("shallow", max_depth=3, colsample_bynode=0.5, n_thresholds=4, penalty_factor=3, weight_factor=0.3)
 # A small table draws no rows, so that neither their order nor weights in place of copies change its model.
 SMALL_DEEP = Recipe("deep", 4, 0.5, n_thresholds=6, subsample=1.0, penalty_factor=3, weight_factor=0.1)
 SMALL_SHALLOW = Recipe("shallow", 2, 0.35, n_thresholds=2, subsample=1.0, weight_factor=0.1)
 SMALL_BALANCED = Recipe("balanced", 6, 0.5, n_thresholds=3, subsample=1.0, penalty_factor=3, weight_factor=0.1)
-RECIPES = DEEP, SHALLOW, BALANCED
+RECIPES = DEEP, BALANCED, SHALLOW
 SMALL_RECIPES = SMALL_DEEP, SMALL_SHALLOW, SMALL_BALANCED

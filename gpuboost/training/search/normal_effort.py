@@ -13,9 +13,9 @@ from gpuboost.training.recipes import Recipe
 from gpuboost.training.search.splits import search_splits, usable_splits
 from gpuboost.training.search.trials import Trial, Trials, for_trials
 
-SEARCH_ROUNDS = 250
-SEARCH_RATE = 0.2
-LARGE_ROWS = 20_000
+SEARCH_ROUNDS = 320
+SEARCH_RATE = 0.15
+LARGE_ROWS = 50_000  # with more, a deep trial that goes far has no rival
 # Classes whose loss falls to this fraction are well apart. Vector leaves suit those, so no other trees are tried.
 SEPARABLE_LOSS = 0.25
 # A fit's path is its rate times its rounds. The final fit takes a longer path than the best trial, by a factor that is
@@ -78,17 +78,18 @@ class Search:
         return self.lengthen(*self.choose_recipe())
 
     def choose_recipe(self) -> tuple[Recipe, Trial]:
-        """Try a deep and a shallow recipe, with vector leaves where they may help, and return the best."""
+        """Try the deep recipe and a smaller one, with vector leaves where they may help, and return the best."""
         plan = self.plan
         may_share = defaults.may_choose_vector_leaves(self.given, plan.objective, plan.n_outputs)
         is_open = may_share and not plan.has_vector_leaves and not self.is_small
         strategy = VECTOR_LEAVES if is_open else plan.params.multi_strategy
-        deep, shallow = (
-            (recipes.SMALL_DEEP, recipes.SMALL_SHALLOW) if self.is_small else (recipes.DEEP, recipes.SHALLOW)
-        )
-        first = self.try_recipe(deep, strategy)
-        if self.data.n_total < LARGE_ROWS or first.path < SHORT_PATH:
-            self.try_recipe(shallow, strategy)
+        first = self.try_recipe(recipes.SMALL_DEEP if self.is_small else recipes.DEEP, strategy)
+        if self.is_small:
+            self.try_recipe(recipes.SMALL_SHALLOW, strategy)
+        elif first.path < SHORT_PATH:
+            self.try_recipe(recipes.SHALLOW, strategy)
+        elif self.data.n_total < LARGE_ROWS:
+            self.try_recipe(recipes.MEDIUM, strategy)
         recipe, best = self.best_so_far()
         if is_open and not (plan.objective.is_softmax and best.loss < SEPARABLE_LOSS * best.first_loss):
             self.try_recipe(recipe, TREE_PER_OUTPUT)
