@@ -1,4 +1,4 @@
-"""Compares untuned gpuboost with untuned CatBoost, XGBoost and LightGBM on real tables, each on one thread."""
+"""Compares untuned gpuboost with untuned CatBoost, ChimeraBoost, XGBoost and LightGBM on real tables, on one thread."""
 
 import argparse
 import functools
@@ -17,8 +17,15 @@ from sklearn import metrics
 from bench.clock import cpu_clock, timed
 from bench.tables.real import HALVES, SOURCES, Split, Task, has_classes, load, splits
 
-TITLES = {"gpuboost": "gpuboost", "catboost": "CatBoost", "xgboost": "XGBoost", "lightgbm": "LightGBM"}
-TIMED = "gpuboost", "catboost"
+TITLES = {
+    "gpuboost": "gpuboost",
+    "gpuboost-high": "gpuboost, high effort",
+    "catboost": "CatBoost",
+    "chimeraboost": "ChimeraBoost",
+    "xgboost": "XGBoost",
+    "lightgbm": "LightGBM",
+}
+TIMED = "gpuboost", "gpuboost-high", "catboost"
 WARM_UP_ROWS = 2000
 
 
@@ -29,18 +36,31 @@ class Result(NamedTuple):
     seconds: float
 
 
+def module_of(library: str) -> Any:
+    return importlib.import_module(library.removesuffix("-high"))
+
+
 def estimator(library: str, task: Task, categorical: list[str]) -> Any:
     """Make a library's default estimator. Only threads, the objective for counts and categorical input are set."""
     catboost = {"cat_features": categorical, "allow_writing_files": False, "silent": True, "thread_count": 1}
     recipes: dict[str, tuple[str, dict[str, Any], str]] = {
         "gpuboost": ("GPUBoost", {"device": "cpu", "n_jobs": 1}, "count:poisson"),
+        "gpuboost-high": ("GPUBoost", {"device": "cpu", "n_jobs": 1, "effort": "high"}, "count:poisson"),
         "catboost": ("CatBoost", catboost, "Poisson"),
+        "chimeraboost": ("ChimeraBoost", {"thread_count": 1, "random_state": 0}, "Poisson"),
         "xgboost": ("XGB", {"enable_categorical": True, "n_jobs": 1}, "count:poisson"),
         "lightgbm": ("LGBM", {"verbose": -1, "n_jobs": 1}, "poisson"),
     }
     prefix, params, poisson = recipes[library]
-    kind = getattr(importlib.import_module(library), prefix + ("Classifier" if has_classes(task) else "Regressor"))
-    return kind(**params, **({"objective": poisson} if task == "count" else {}))
+    kind = getattr(module_of(library), prefix + ("Classifier" if has_classes(task) else "Regressor"))
+    loss_parameter = "loss" if library == "chimeraboost" else "objective"
+    return kind(**params, **({loss_parameter: poisson} if task == "count" else {}))
+
+
+def fit_options(library: str, X: pd.DataFrame, categorical: list[str]) -> dict[str, Any]:
+    """Return the keywords of a library's `fit`."""
+    positions = [X.columns.get_loc(name) for name in categorical]
+    return {"cat_features": positions or None} if library == "chimeraboost" else {}
 
 
 @functools.cache
@@ -51,20 +71,23 @@ def warm_up(library: str, task: Task, has_categories: bool) -> None:
     X.loc[::10, "b"] = np.nan
     if has_categories:
         X["c"] = pd.Categorical(np.arange(WARM_UP_ROWS) % 50)
-    model = estimator(library, task, ["c"] if has_categories else [])
-    # gpuboost compiles the code that a fit reaches, so it gets a whole default fit.
-    (model if library == "gpuboost" else model.set_params(n_estimators=2)).fit(X, y)
+    categorical = ["c"] if has_categories else []
+    model = estimator(library, task, categorical)
+    is_compiled_on_use = module_of(library).__name__ in ("gpuboost", "chimeraboost")  # so they get a whole default fit
+    (model if is_compiled_on_use else model.set_params(n_estimators=2)).fit(
+        X, y, **fit_options(library, X, categorical)
+    )
 
 
 def fit_and_score(library: str, split: Split) -> Result:
     """Return the held-out RMSE, log loss or Poisson deviance, and the CPU time of the fit."""
     categorical = list(split.X.select_dtypes("category"))
     X, X_test = split.X, split.X_test
-    if library == "catboost":  # it refuses missing categories, which the codes make one more category
+    if library in ("catboost", "chimeraboost"):  # the codes make a missing category, which CatBoost refuses, one more
         X, X_test = (part.assign(**{name: part[name].cat.codes for name in categorical}) for part in (X, X_test))
     warm_up(library, split.task, bool(categorical))
     model = estimator(library, split.task, categorical)
-    _, seconds = timed(cpu_clock, model.fit, X, split.y)
+    _, seconds = timed(cpu_clock, functools.partial(model.fit, **fit_options(library, X, categorical)), X, split.y)
     if has_classes(split.task):
         probabilities = model.predict_proba(X_test)[np.arange(len(X_test)), split.y_test].astype(np.float64)
         return Result(float(-np.log(np.maximum(probabilities, 1e-15)).mean()), seconds)
@@ -88,23 +111,30 @@ def digest_of(split: Split) -> str:
 
 def measure(library: str, parts: list[Split], peer: Callable[..., tuple[float, float]]) -> Result:
     """Return a library's mean result over a table's splits."""
-    version = importlib.import_module(library).__version__
+    module = module_of(library)
     runs = [
-        fit_and_score(library, part) if library == "gpuboost" else peer(library, version, digest_of(part), part)
+        fit_and_score(library, part)
+        if module.__name__ == "gpuboost"
+        else peer(library, module.__version__, digest_of(part), part)
         for part in parts
     ]
     return Result(*map(fmean, zip(*runs, strict=True)))
 
 
-def summary(results: dict[str, dict[str, Result]], libraries: list[str]) -> list[str]:
-    """Return lines that compare each library with CatBoost over all tables."""
-    lines, tables = [], results.values()
+def summary(results: dict[str, dict[str, Result]], tasks: dict[str, Task], libraries: list[str]) -> list[str]:
+    """Return lines that compare each library with CatBoost, over all tables and over those of each task."""
+
+    def ratio(library: str, field: str, task: Task | None = None) -> float:
+        tables = [found for table, found in results.items() if task in (None, tasks[table])]
+        return geometric_mean(getattr(found[library], field) / getattr(found["catboost"], field) for found in tables)
+
+    lines = []
     for library in [name for name in libraries if name != "catboost" and "catboost" in libraries]:
-        loss = geometric_mean(found[library].loss / found["catboost"].loss for found in tables)
-        seconds = geometric_mean(found[library].seconds / found["catboost"].seconds for found in tables)
-        total, reference = (sum(found[name].seconds for found in tables) for name in (library, "catboost"))
+        by_task = ", ".join(f"{task} {ratio(library, 'loss', task):.4f}x" for task in sorted(set(tasks.values())))
+        total, reference = (sum(found[name].seconds for found in results.values()) for name in (library, "catboost"))
         lines.append(
-            f"- {TITLES[library]} over CatBoost: loss {loss:.4f}x and CPU time {seconds:.3f}x in the geometric mean;"
+            f"- {TITLES[library]} over CatBoost: loss {ratio(library, 'loss'):.4f}x ({by_task}) and CPU time"
+            f" {ratio(library, 'seconds'):.3f}x in the geometric mean;"
             f" total CPU time {total / reference:.3f}x ({total:.1f} s over {reference:.1f} s)"
         )
     if {"gpuboost", "xgboost", "lightgbm"} <= set(libraries):
@@ -140,13 +170,14 @@ def main() -> None:
     with_times = [name for name in TIMED if name in libraries]
     peer = joblib.Memory(arguments.cache, verbose=0).cache(fit_peer, ignore=["split"])
 
-    versions = ", ".join(f"{TITLES[name]} {importlib.import_module(name).__version__}" for name in libraries)
+    versions = ", ".join(f"{TITLES[name]} {module_of(name).__version__}" for name in libraries)
     print(f"Held-out RMSE, log loss or Poisson deviance, and CPU seconds of a fit on one thread: {versions}\n")
     print_row("Table", "Task", *(TITLES[name] for name in libraries), *(f"{TITLES[name]} s" for name in with_times))
     print_row("---", "---", *["---:"] * (len(libraries) + len(with_times)))
-    results = {}
+    results, tasks = {}, {}
     for table in arguments.tables:
         X, y, task = load(table)
+        tasks[table] = task
         parts = list(splits(X, y, task))
         results[table] = found = {name: measure(name, parts, peer) for name in libraries}
         losses, times = (
@@ -154,7 +185,7 @@ def main() -> None:
             (f"{found[n].seconds:.3f}" for n in with_times),
         )
         print_row(f"{Path(table).stem} {len(X):,} x {X.shape[1]}", task, *losses, *times)
-    print("", *summary(results, libraries), sep="\n")
+    print("", *summary(results, tasks, libraries), sep="\n")
 
 
 if __name__ == "__main__":

@@ -45,19 +45,20 @@ class Params:
         200,
         domains.integers(0, LARGEST),
         "The number of boosting rounds. A round adds one tree, or one for each output; see multi_strategy.",
-        unset="the fit is untuned. Held-out rows decide the number, or below 1,000 rows it is 150 to 550, by "
+        unset="the fit is untuned. Held-out rows decide the number. If they are too few, it is 150 to 550, by "
         "objective, and twice that for vector leaves.",
     )
     effort: str = _param(
         "normal",
         domains.one_of("normal", "high"),
-        "How hard an untuned fit tries. A high effort also derives features and averages several recipes.",
+        "How hard an untuned fit tries. A high effort also derives features from the columns and averages "
+        "several fits, in about five times as long. It needs n_estimators and early_stopping_rounds to be unset.",
     )
     learning_rate: float = _param(
         0.1,
         domains.POSITIVE,
         "The factor by which every leaf value is shrunk.",
-        unset="0.1 if n_estimators is set. An untuned fit searches for a rate of 0.02 or more, or uses 0.05 where it "
+        unset="0.1 if n_estimators is set. An untuned fit searches for a rate of 0.025 or more, or uses 0.05 where it "
         "does not search.",
     )
 
@@ -65,21 +66,21 @@ class Params:
         6,
         domains.integers(0, LARGEST),
         "The most splits between a root and a leaf; 0 is no limit.",
-        unset="6 if n_estimators is set. An untuned fit uses 3 below 1,000 rows, and otherwise 6, or 3 if the search "
-        "prefers that; both rise by 1 at 50,000, 200,000, 1,000,000 and 5,000,000 rows. Vector leaves try 7 and 4 "
-        "instead. Leaf-wise growth has no limit.",
+        unset="6 if n_estimators is set, or 0 if you ask for leaf-wise growth. An untuned fit uses that of the recipe "
+        "that its search prefers, from 2 up.",
     )
     max_leaves: int = _param(
         0,
         domains.integers(0, LARGEST),
         "The most leaves of a tree; 0 is no limit.",
-        unset='0, or 31 if grow_policy is "lossguide" and max_depth is unset.',
+        unset='0, or 31 if grow_policy is "lossguide" and max_depth is unset. The deep recipe of an untuned fit has '
+        "48 or more.",
     )
     grow_policy: str = _param(
         "depthwise",
         domains.one_of("depthwise", "lossguide"),
         "Split the shallowest nodes first, or those of the highest gain (leaf-wise growth).",
-        unset='"depthwise", or "lossguide" if max_leaves is set.',
+        unset='"depthwise", or "lossguide" if max_leaves is set or chosen.',
     )
     pruning: str = _param(
         "pre",
@@ -119,7 +120,8 @@ class Params:
         domains.NOT_NEGATIVE,
         "The L2 penalty on leaf values.",
         unset="1, or the mean sample weight if that is less. An untuned softmax fit halves it. Pseudo-Huber scales it "
-        "to the labels, and squared log error uses 0, as do quantiles with fractional weights.",
+        "to the labels, and squared log error uses 0, as do quantiles with fractional weights. The search of an "
+        "untuned fit may multiply it by up to 3.",
     )
     reg_alpha: float = _param(0.0, domains.NOT_NEGATIVE, "The L1 penalty on leaf values.")
     gamma: float = _param(
@@ -131,7 +133,8 @@ class Params:
         "The least sum of weighted Hessians in a leaf. For squared error, that is the weight of its rows.",
         unset="1, or the mean sample weight if that is less. An untuned softmax fit halves it, and from 1,000 rows "
         "also divides it by the number of classes, as any softmax fit with vector leaves does. Pseudo-Huber scales it "
-        "to the labels, squared log error uses 0, and absolute error and quantiles use up to 20.",
+        "to the labels, squared log error uses 0, and absolute error and quantiles use up to 20. The search of an "
+        "untuned fit may lower it.",
     )
     min_samples_leaf: int = _param(
         1,
@@ -167,8 +170,7 @@ class Params:
         "uniform",
         domains.one_of("uniform", "gradient_based"),
         "Draw rows with equal probability, or favour those with large gradients.",
-        unset='"uniform". An untuned fit from 1,000 rows uses "gradient_based", unless subsample is set or the search '
-        "prefers shallow trees for each output.",
+        unset='"uniform". An untuned fit from 1,000 rows uses "gradient_based", unless subsample is set.',
     )
     colsample_bytree: float = _param(
         1.0, domains.FRACTION, "The fraction of features that each tree draws, rounded down."
@@ -178,15 +180,14 @@ class Params:
         1.0,
         domains.FRACTION,
         "The fraction of a level's features that each node draws.",
-        unset="1 if n_estimators is set or there are under 1,000 rows. Otherwise 0.6, or 0.35 for softmax or if the "
-        "search prefers shallow trees, or 0.5 for vector leaves.",
+        unset="1 if n_estimators is set. An untuned fit uses that of its recipe, from 0.35 to 0.7.",
     )
     n_thresholds: int = _param(
         0,
         domains.integers(0, 255),
         "About how many of a feature's thresholds each node draws; 0 is all. A few make a smoother model, as in "
         "extremely randomised trees.",
-        unset="0 if n_estimators is set. An untuned fit uses that of its recipe.",
+        unset="0 if n_estimators is set. An untuned fit uses that of its recipe, from 2 to 8.",
     )
     random_state: int = _param(0, domains.SEED, "The seed of all sampling, hold-outs and folds.")
 

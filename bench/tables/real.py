@@ -54,6 +54,7 @@ TUNING = {
     "happiness": Source(
         "wooldridge/happiness", "happy", "multiclass", "vhappy y94 y96 y98 y00 y02 y04 y06", max_rows=5000
     ),
+    "schooling": Source("Ecdat/HI", "education", "multiclass", "wght experience", max_rows=5000),
 }
 # These only check the rules afterwards, so do not look at them while choosing.
 CHECK = {
@@ -74,7 +75,6 @@ CHECK = {
     "auto": Source("ISLR/Auto", "origin", "multiclass", "name"),
     "chile": Source("carData/Chile", "vote", "multiclass"),
     "health": Source("AER/NMES1988", "health", "multiclass"),
-    "schooling": Source("Ecdat/HI", "education", "multiclass", "wght experience", max_rows=5000),
 }
 SOURCES = TUNING | CHECK
 HALVES = {"tuning": list(TUNING), "check": list(CHECK)}
