@@ -1,4 +1,4 @@
-"""Decorators that compile functions with Numba, and the naming that keeps Numba's disk cache valid.
+"""Decorators that compile functions with Numba, by way of `gpuboost.utils.compiler`.
 
 `formula` marks code that runs on both devices. `entry`, `inner`, `inlined` and `c_function` are for the CPU alone.
 Numba takes longer to import than a model takes to load and answer, so only `entry` and `c_function` import it.
@@ -6,78 +6,14 @@ Numba takes longer to import than a model takes to load and answer, so only `ent
 
 import functools
 import os
-import threading
+import sys
 from collections.abc import Callable
 from typing import Any
-
-from gpuboost.utils.logs import get_logger
 
 type Formula = Callable[..., Any]
 
 # Compiled code allocates nothing, so reference counts would only make threads fight over cache lines.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-
-# Functions that compiled code may call, with their options, until Numba is loaded. None from then on.
-_unregistered: list[tuple[Callable[..., Any], dict[str, Any]]] | None = []
-_registering = threading.Lock()
-
-
-@functools.cache
-def announce_compiling() -> None:
-    """Log, once in a process, why the first fit on a machine is slow."""
-    get_logger().warning("gpuboost is compiling kernels for this machine; later runs reuse them.")
-
-
-@functools.cache
-def _source_digest() -> str:
-    """Hash the package's source. Compiled code inlines formulas and constants from any module."""
-    import hashlib
-    from pathlib import Path
-
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-
-
-def load_numba() -> Any:
-    """Import and return Numba, after telling it of every function that has been marked so far."""
-    global _unregistered
-    import numba
-
-    with _registering:
-        if _unregistered is not None:
-            _listen_for_compiling()
-            for function, options in _unregistered:
-                numba.extending.register_jitable(**options)(function)
-            _unregistered = None
-    return numba
-
-
-def _listen_for_compiling() -> None:
-    """Register a listener with Numba, to learn when the package's code starts to compile."""
-    from numba.core import event
-
-    class Announcer(event.Listener):
-        """Calls `announce_compiling` when Numba starts to compile one of this package's cached functions."""
-
-        def on_start(self, started: event.Event) -> None:
-            dispatcher = started.data["dispatcher"]
-            if dispatcher.py_func.__qualname__.endswith(_source_digest()) and dispatcher.stats.cache_path:
-                announce_compiling()
-
-        def on_end(self, ended: event.Event) -> None:
-            pass
-
-    event.register("numba:compile", Announcer())
-
-
-def _register(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """Let compiled code call a function, which stays plain Python for other callers."""
-    options |= OPTIONS | {"no_cfunc_wrapper": True}
-    with _registering:
-        if _unregistered is not None:
-            _unregistered.append((function, options))
-            return function
-    return load_numba().extending.register_jitable(**options)(function)
 
 
 def formula(function: Formula) -> Formula:
@@ -96,20 +32,25 @@ def is_generated(function: Formula) -> bool:
 
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function that only compiled code calls."""
-    return _register(function)
+    """Let compiled code call a function, which stays plain Python for other callers."""
+    vars(function)["is_inlined"] = False
+    return function
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `inner`, but the body is copied into each caller."""
-    return _register(function, forceinline=True)
+    vars(function)["is_inlined"] = True
+    return function
 
 
 def entry(function: Callable[..., Any], variant: str = "", cache: bool = True) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    numba = load_numba()
-    named = named_for_cache(function, variant)
-    return numba.njit(cache=cache and can_cache(named), nogil=True, no_cfunc_wrapper=True, **OPTIONS)(named)
+    import numba
+
+    from gpuboost.utils.compiler.pipeline import KernelPipeline
+
+    kernel = numba.njit(nogil=True, no_cfunc_wrapper=True, pipeline_class=KernelPipeline, **OPTIONS)
+    return _with_cache(kernel(_named(function, variant)), function, cache)
 
 
 def lazy_entry(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -120,26 +61,39 @@ def lazy_entry(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def c_function(function: Callable[..., Any], signature: Any, variant: str = "", cache: bool = True) -> Any:
     """Compile a function that compiled code calls by its address."""
-    numba = load_numba()
-    named = named_for_cache(function, variant)
-    return numba.cfunc(signature, cache=cache and can_cache(named), **OPTIONS)(named)
+    from numba.core.ccallback import CFunc
+
+    from gpuboost.utils.compiler.pipeline import KernelPipeline
+
+    kernel = CFunc(_named(function, variant), (signature.args, signature.return_type), {}, OPTIONS, KernelPipeline)
+    _with_cache(kernel, function, cache).compile()
+    return kernel
 
 
-def can_cache(function: Callable[..., Any]) -> bool:
-    """Return whether Numba finds a folder for its cache. A read-only install with no home folder has none."""
-    from numba.core.caching import FunctionCache
+def _with_cache(kernel: Any, function: Callable[..., Any], is_wanted: bool) -> Any:
+    from gpuboost.utils.compiler.cache import KernelCache
 
-    try:
-        FunctionCache(function)
-    except RuntimeError:
-        return False
-    return True
+    if is_wanted and _source_digest():
+        kernel._cache = KernelCache(function)
+    return kernel
 
 
-def named_for_cache(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
-    """Append the variant and a digest of the package's source to the function's name.
-
-    Numba files its cache by name and watches only the function's own file, so the name must cover the other files.
-    """
+def _named(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
+    """Append the variant and a digest of the package's source to the function's name, by which it is cached."""
     function.__qualname__ += f"_{variant}_{_source_digest()}"
     return function
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Hash the package's source, since compiled code inlines formulas and constants from any module.
+
+    A frozen application has its executable in place of sources. With neither, return "".
+    """
+    import hashlib
+    from pathlib import Path
+
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    if getattr(sys, "frozen", False):
+        sources.append(Path(sys.executable))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12] if sources else ""

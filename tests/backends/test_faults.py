@@ -204,8 +204,8 @@ print(*Booster.load("tests/version_1/model_version_1.json").predict([[0, 0, floa
 
 
 def test_numba_needs_no_place_for_its_cache():
-    """A locator that accepts none of our files stands in for a read-only install, which root could write to."""
-    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
+    """The null device stands in for a read-only folder, which root could write to."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": os.devnull, "XDG_CACHE_HOME": os.devnull}
     command, root = [sys.executable, "-c", WITHOUT_A_CACHE], CHECKOUT
 
     assert subprocess.check_output(command, env=environment, cwd=root, text=True) == "-0.25\n"

@@ -7,11 +7,11 @@ from tests.support.paths import CHECKOUT
 
 AFTER_A_FIRST_FIT = """
 import numpy as np
-from numba.core.caching import FunctionCache
 from gpuboost import GPUBoostClassifier
+from gpuboost.utils.compiler.cache import KernelCache
 
-wanted, load = [], FunctionCache.load_overload
-FunctionCache.load_overload = lambda cache, *key: wanted.append(cache) or load(cache, *key)
+wanted, load = [], KernelCache.load_overload
+KernelCache.load_overload = lambda cache, *key: wanted.append(key) or load(cache, *key)
 
 def fit(shape, order="C", **params):
     X = np.asarray(np.random.default_rng(0).normal(size=shape), order=order)

@@ -110,7 +110,7 @@ assert os.wait()[1] == 0
 
 
 def test_an_exit_stops_the_compiler_cleanly_even_with_no_place_for_a_cache(run):
-    """A locator that accepts none of our files stands in for a read-only disk, which root could write to."""
+    """The null device stands in for a read-only folder, which root could write to."""
     program = """
 import atexit
 from numba.core import event
@@ -131,7 +131,7 @@ answer()
 has_begun.wait()
 """
 
-    assert run(program, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator") is False
+    assert run(program, NUMBA_CACHE_DIR=os.devnull, XDG_CACHE_HOME=os.devnull) is False
 
 
 def test_requests_are_answered_if_compiling_fails(run, booster):

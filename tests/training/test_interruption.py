@@ -64,7 +64,7 @@ def test_an_interrupt_reaches_into_a_long_round_and_ends_its_threads(monkeypatch
     work, workspaces, has_ended = grower.work, [], threading.Event()
 
     def interrupt_then_work(workspace, program, counters, thread):
-        workspaces.append(workspace)
+        workspaces.append(workspace.target)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         for _ in range(1000):
             if not counters[grower.IS_OVER]:

@@ -15,7 +15,7 @@ from gpuboost.backends.cpu import binning, predict, shap
 from gpuboost.backends.cpu.grow.grower import CpuGrower
 from gpuboost.backends.cpu.predict_layout import lay_out
 from gpuboost.backends.cpu.runtime.each import run_kernel
-from gpuboost.backends.cpu.runtime.memory import Strided, read_only
+from gpuboost.backends.cpu.runtime.memory import Strided, aligned, read_only
 from gpuboost.backends.cpu.runtime.threads import run_spans
 from gpuboost.backends.cpu.sparse.column_choice import list_skewed_columns, presort_wide_features
 from gpuboost.backends.cpu.vector_leaves import LeafSums, cut_into_strips
@@ -148,7 +148,8 @@ class CpuBackend:
         lanes = tiles.shape[2]
 
         def span(start: int, stop: int) -> None:
-            stack = np.zeros((program.depth + 2, len(program.weights) + 1, lanes))
+            stack = aligned((program.depth + 2, len(program.weights) + 1, lanes), np.float64)
+            stack[:] = 0
             shap.add_shap(
                 tiles[start:stop], program, stack, sums[start:stop].reshape(stop - start, -1), with_interactions
             )

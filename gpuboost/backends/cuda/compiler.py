@@ -18,7 +18,8 @@ from gpuboost.backends.cuda.translate import declare_struct, translate
 from gpuboost.backends.job import Loss
 from gpuboost.formulas import cuts, fixed_point, growth, losses, sampling, shap, sparse, tree_rules
 from gpuboost.utils.files import write_atomically
-from gpuboost.utils.jit import Formula, announce_compiling, is_formula
+from gpuboost.utils.jit import Formula, is_formula
+from gpuboost.utils.kernel_files import CUDA_KERNELS
 
 OPTIONS = ("-std=c++17", "-default-device", "--fmad=false")  # multiplies and adds stay apart, as on the CPU
 FORMULA_MODULES = (cuts, fixed_point, growth, losses, sampling, shap, sparse, tree_rules)
@@ -164,20 +165,17 @@ def build(unit: Unit, arch: str) -> Path:
 
     inputs = [unit.source, KERNEL_SOURCE, OPTIONS, arch, nvrtc.nvrtcVersion()[1:]]
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
-    path = _cache_folder() / f"{Path(unit.file).stem}-{digest}.cubin"
-    if not path.exists():
-        announce_compiling()
-        write_atomically(path, compile_unit(unit, arch))
+    name = f"{Path(unit.file).stem}-{digest}.cubin"
+    if path := CUDA_KERNELS.find(name):
+        return path
+    cubin = compile_unit(unit, arch)
+    path = CUDA_KERNELS.keep(name, cubin)
+    if path is None:  # containers often have no writable home, and CuPy loads a cubin only from a file
+        path = _temporary_folder() / name
+        write_atomically(path, cubin)
     return path
 
 
 @functools.cache
-def _cache_folder() -> Path:
-    """Return the folder for cubins: GPUBOOST_CACHE_DIR or ~/.cache/gpuboost, or a temporary one if it is read-only."""
-    folder = Path(os.environ.get("GPUBOOST_CACHE_DIR") or os.path.expanduser("~/.cache/gpuboost"))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:  # containers often have no writable home
-        return Path(tempfile.mkdtemp(prefix="gpuboost-"))
-    return folder
+def _temporary_folder() -> Path:
+    return Path(tempfile.mkdtemp(prefix="gpuboost-"))

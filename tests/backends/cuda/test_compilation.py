@@ -153,7 +153,7 @@ def test_the_search_leaves_room_for_the_histogram_in_a_t4s_shared_memory(cuda):
 
 
 def test_a_cubin_is_compiled_once_for_each_architecture(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiler, "_cache_folder", lambda: tmp_path)
+    monkeypatch.setenv("GPUBOOST_CACHE_DIR", str(tmp_path))
     path = build(Unit("histograms/tiles.cu"), "sm_90")
     assert build(Unit("histograms/tiles.cu"), "sm_75") != path
 

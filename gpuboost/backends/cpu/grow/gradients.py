@@ -68,7 +68,7 @@ def compile_derivatives(derivatives: Callable[..., Any] | None, is_softmax: bool
     ) -> None:
         for row in range(shape[0]):
             gradient, hessian = derivatives(labels[row], margins[row], settings)  # type: ignore[misc]
-            grad_hess[row] = 0 if np.isnan(labels[row]) else pack_floats(gradient, hessian)
+            grad_hess[row] = pack_floats(gradient, hessian) & -np.int64(labels[row] == labels[row])  # 0 for NaN
 
     def softmax(
         labels: Pointer, margins: Pointer, grad_hess: Pointer, shape: Pointer, settings: Pointer, scratch: Pointer

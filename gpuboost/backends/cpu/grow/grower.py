@@ -28,8 +28,8 @@ from gpuboost.backends.cpu.runtime.memory import (
     compare_and_swap,
     offset,
     pointer,
-    reference_to,
 )
+from gpuboost.backends.cpu.runtime.reference import Reference
 from gpuboost.backends.cpu.runtime.threads import count_threads, run_aside, run_each, standing_team, yield_core
 from gpuboost.backends.cpu.sparse import steps as sparse
 from gpuboost.backends.cpu.sparse.allreduce import allreduce_and_search
@@ -60,11 +60,12 @@ class CpuGrower:
         derivatives = gradients.compile_derivatives(objective.derivatives, objective.is_softmax, objective.is_builtin)
         self.workspace = allocate(job, derivatives.address, self.n_threads)
         if job.scans:
-            steps = sparse.compile_steps(numba.typeof(self.workspace))
+            steps = sparse.compile_steps(numba.typeof(Reference(self.workspace)))
             self.workspace = self.workspace._replace(sparse_steps=steps.address)
         if job.worker_rows:
-            receive = receiving.compile_receive(numba.typeof(self.workspace))
+            receive = receiving.compile_receive(numba.typeof(Reference(self.workspace)))
             self.workspace = self.workspace._replace(receive=receive.address)
+        self.reference = Reference(self.workspace)
         self.grad_hess = self.workspace.grad_hess.view(np.float32).reshape(job.n_trees, job.n_rows, 2)
         self.job = job
         self.program = write_program(job)
@@ -129,10 +130,10 @@ class CpuGrower:
                         if n_tasks := state["stop_task"] - state["first_task"]:
                             comm.allreduce(ws.buffer[: n_tasks * ws.buffer_sizes[state["round"]]])
                     case Step.ALLREDUCE_SPARSE:
-                        allreduce_and_search(ws, sparse_starts[state["round"]], comm)
+                        allreduce_and_search(self.reference, sparse_starts[state["round"]], comm)
 
     def _new_task(self, counters: np.ndarray) -> Callable[[int], None]:
-        return functools.partial(work, self.workspace, self.program, counters)
+        return functools.partial(work, self.reference, self.program, counters)
 
 
 def new_counters() -> np.ndarray:
@@ -244,9 +245,9 @@ def offer_next_step(ws: Workspace, program: np.ndarray, counters: Pointer) -> No
 
 
 @entry
-def work(workspace: Workspace, program: np.ndarray, counter_array: np.ndarray, thread: int) -> None:
+def work(ws: Workspace, program: np.ndarray, counter_array: np.ndarray, thread: int) -> None:
     """Claim and run items until the work is over. Every thread of the team runs this."""
-    ws, counters = reference_to(workspace), pointer(counter_array)
+    counters = pointer(counter_array)
     spins = 0
     while not atomic_load(offset(counters, IS_OVER)):
         ticket = atomic_load(offset(counters, CLAIMED))

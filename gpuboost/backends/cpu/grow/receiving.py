@@ -14,7 +14,6 @@ from gpuboost.backends.cpu.grow.frontier import start_search
 from gpuboost.backends.cpu.grow.histogram import finish_siblings, home_of, is_used, subtract
 from gpuboost.backends.cpu.grow.program import PLANNING
 from gpuboost.backends.cpu.grow.workspace import TILE_GROUPS, Workspace, scaled_params_of, tree_node
-from gpuboost.backends.cpu.runtime.memory import Reference
 from gpuboost.formulas.growth import start_leaf
 from gpuboost.utils.jit import c_function, inner
 
@@ -52,4 +51,4 @@ def compile_receive(workspace_type: Any) -> Any:
             subtract(home_of(ws, thread, task.derived, group), built, built, ws.group_bins[group])
         finish_siblings(ws, thread, index, group, built)
 
-    return c_function(receive, types.void(Reference(workspace_type), types.int64, types.int64))
+    return c_function(receive, types.void(workspace_type, types.int64, types.int64))

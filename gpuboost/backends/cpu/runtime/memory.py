@@ -11,8 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AttributeTemplate
-from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
+from numba.extending import intrinsic
 
 from gpuboost.utils.jit import inlined
 
@@ -178,52 +177,3 @@ def atomic_store(_: Any, address: Any, value: Any) -> Any:
         builder.store_atomic(args[1], args[0], "release", address.dtype.bitwidth // 8)
 
     return types.void(address, address.dtype), generate
-
-
-class Reference(types.Type):
-    """The Numba type of a named tuple's address, through which its fields can be read as attributes.
-
-    Numba passes a tuple by value, so the arrays of a large one would become hundreds of arguments in each call.
-    """
-
-    def __init__(self, target: Any) -> None:
-        self.target = target
-        super().__init__(f"Reference({target})")
-
-    @property
-    def mangling_args(self) -> tuple[str, tuple[()]]:
-        return self.target.instance_class.__name__, ()
-
-
-@register_model(Reference)
-class _ReferenceModel(models.PrimitiveModel):
-    """Tells Numba that a `Reference` is one pointer."""
-
-    def __init__(self, manager: Any, reference: Reference) -> None:
-        super().__init__(manager, reference, BYTES)
-
-
-@infer_getattr
-class _ReferenceAttributes(AttributeTemplate):
-    """Gives each attribute of a `Reference` the type of that field of its target."""
-
-    key = Reference
-
-    def generic_resolve(self, reference: Reference, name: str) -> Any:
-        return reference.target[reference.target.fields.index(name)]
-
-
-@lower_getattr_generic(Reference)
-def _load_attribute(context: Any, builder: Any, reference: Reference, address: Any, name: str) -> Any:
-    whole = builder.bitcast(address, context.get_value_type(reference.target).as_pointer())
-    return builder.load(cgutils.gep_inbounds(builder, whole, 0, reference.target.fields.index(name)))
-
-
-@intrinsic
-def reference_to(_: Any, named_tuple: Any) -> Any:
-    """Return a `Reference` to a named tuple. It is valid until the calling function returns."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(cgutils.alloca_once_value(builder, args[0]), BYTES)
-
-    return Reference(named_tuple)(named_tuple), generate

@@ -4,7 +4,8 @@ import numpy as np
 
 from gpuboost.backends.allreduce_buffer import sparse_windows
 from gpuboost.backends.cpu.grow.workspace import Workspace, scaled_params_of
-from gpuboost.backends.cpu.runtime.memory import pointer, reference_to
+from gpuboost.backends.cpu.runtime.memory import pointer
+from gpuboost.backends.cpu.runtime.reference import Reference
 from gpuboost.backends.cpu.runtime.threads import run_each, run_spans
 from gpuboost.backends.cpu.sparse.histogram_scan import search_cells
 from gpuboost.comm.communicator import Communicator
@@ -12,12 +13,13 @@ from gpuboost.formulas.sparse import MARKS_AHEAD, prefetch_element
 from gpuboost.utils.jit import entry
 
 
-def allreduce_and_search(ws: Workspace, starts: np.ndarray, comm: Communicator) -> None:
+def allreduce_and_search(reference: Reference, starts: np.ndarray, comm: Communicator) -> None:
     """Build a level's sparse histograms, sum them over all workers and search them. Collective.
 
     The rows must have been marked, and the best candidates go to the tallies. `starts` is the round's row of
     `BufferLayout.sparse_starts`.
     """
+    ws = reference.target
     n_nodes, n_threads = int(ws.state["n_nodes"][0] - ws.state["frontier_start"][0]), ws.n_threads
     local_rows = ws.searched["n_rows"][:n_nodes].copy()
 
@@ -26,14 +28,14 @@ def allreduce_and_search(ws: Workspace, starts: np.ndarray, comm: Communicator) 
         cells[:n_nodes] = local_rows
         n_entries = ws.n_trees * len(ws.sparse.rows) // len(starts) + 1
         run_spans(
-            lambda start, stop_column: fill(ws, cells, places, first + start, first + stop_column),
+            lambda start, stop_column: fill(reference, cells, places, first + start, first + stop_column),
             stop - first,
             n_entries,
             n_threads,
         )
         comm.allreduce(cells)
         ws.searched["n_rows"][:n_nodes] = cells[:n_nodes]
-        run_each(lambda thread: search(ws, cells, places, first, stop, thread), n_threads, n_threads)
+        run_each(lambda thread: search(reference, cells, places, first, stop, thread), n_threads, n_threads)
 
     for window in sparse_windows(starts, n_nodes):
         search_window(*window)
@@ -64,9 +66,8 @@ def fill(ws: Workspace, cells: np.ndarray, places: np.ndarray, first: int, stop:
 
 
 @entry
-def search(workspace: Workspace, cells: np.ndarray, places: np.ndarray, first: int, stop: int, thread: int) -> None:
+def search(ws: Workspace, cells: np.ndarray, places: np.ndarray, first: int, stop: int, thread: int) -> None:
     """Search one thread's part of sparse columns `first` to `stop` in the summed buffer, for every node."""
-    ws = reference_to(workspace)
     state, tree_params, n_threads, tallies = ws.state[0], ws.tree_params[0], ws.n_threads, ws.tallies[thread]
     n_nodes, totals = state.n_nodes - state.frontier_start, pointer(cells)
     for index in range(

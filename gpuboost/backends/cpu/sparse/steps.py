@@ -16,7 +16,7 @@ from gpuboost.backends.cpu.grow.gradients import row_terms
 from gpuboost.backends.cpu.grow.program import PLANNING, Step
 from gpuboost.backends.cpu.grow.split import offer
 from gpuboost.backends.cpu.grow.workspace import ITEMS_PER_THREAD, Workspace, range_of, scaled_params_of
-from gpuboost.backends.cpu.runtime.memory import Reference, offset, pointer, prefetch
+from gpuboost.backends.cpu.runtime.memory import offset, pointer, prefetch
 from gpuboost.backends.cpu.sparse import histograms as sparse_histograms
 from gpuboost.backends.cpu.sparse.presorted import scan_presorted
 from gpuboost.formulas.sparse import begin_tally, prefetch_element, search_column
@@ -158,4 +158,4 @@ def compile_steps(workspace_type: Any) -> Any:
             else:
                 sparse_histograms.search_siblings(ws, item - n_scans, thread)
 
-    return c_function(run_step, types.void(Reference(workspace_type), types.int64, types.int64, types.int64))
+    return c_function(run_step, types.void(workspace_type, types.int64, types.int64, types.int64))

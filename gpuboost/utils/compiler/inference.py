@@ -1,0 +1,103 @@
+"""Numba's typing context, with memoisation, and with the package's functions as values that can be called.
+
+Type inference asks for the type of each call several times, until it reaches a fixed point, and lowering asks again.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import typing
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate
+from numba.extending import models, register_model
+
+from gpuboost.utils.compiler.builtins import REPLACEMENTS, View
+
+# Given a function, the types of its arguments and whether it is inlined, this returns Numba's `CompileResult`.
+type CompilePart = Callable[[Callable[..., Any], tuple[Any, ...], bool], Any]
+
+
+class Memoised(types.Function):
+    """The type of a function, which remembers its signature for each tuple of argument types."""
+
+    def __init__(self, templates: tuple[type, ...]) -> None:
+        super().__init__(templates)
+        self._signatures: dict[Any, Any] = {}
+
+    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
+        key = tuple(args), tuple(dict(kws).items())
+        if key not in self._signatures:
+            self._signatures[key] = super().get_call_type(context, args, kws)
+        return self._signatures[key]
+
+
+register_model(Memoised)(models.OpaqueModel)
+
+
+class Context(typing.Context):
+    """A view of Numba's typing context for the CPU, which shares all that is registered there."""
+
+    def __init__(self, compile_part: CompilePart) -> None:
+        self.__dict__.update(vars(cpu_target.typing_context))
+        self._compile_part = compile_part
+        self.resolve_getattr = functools.cache(self._type_of_attribute)
+        self._memoised = functools.cache(self._memoise)
+        self._type_of_part = functools.cache(self._make_type_of_part)
+
+    def resolve_value_type(self, value: Any) -> Any:
+        if inspect.isroutine(value) or value is int:
+            value = REPLACEMENTS.get(value, value)
+            if hasattr(value, "is_inlined"):
+                return self._type_of_part(value)
+            if known := self._lookup_global(value):
+                return self._memoised(known)
+        return self._memoised(super().resolve_value_type(value))
+
+    def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
+        kind = self._memoised(function if isinstance(function, types.Type) else self._lookup_global(function))
+        if isinstance(kind, Memoised):
+            return kind.get_call_type(self, args, kws)
+        return super().resolve_function_type(function, args, kws)
+
+    def _type_of_attribute(self, owner: Any, name: str) -> Any:
+        if name == "view" and isinstance(owner, (types.Integer, types.Float)):
+            return types.BoundFunction(View, types.unliteral(owner))
+        return super().resolve_getattr(owner, name)
+
+    def _make_type_of_part(self, function: Any) -> Memoised:
+        return Memoised((self._template(function, lambda *_: function, function.is_inlined),))
+
+    def _memoise(self, kind: Any) -> Any:
+        """Memoise a function's type, and make inlined parts of the package's own `overload`s of that function."""
+        if type(kind) is not types.Function:
+            return kind
+        templates = list(kind.templates)
+        for index, template in enumerate(templates):
+            choose = getattr(template, "_overload_func", None)
+            if choose and str(choose.__module__).startswith("gpuboost."):
+                templates[index] = self._template(kind.typing_key, choose, is_inlined=True)
+        return Memoised(tuple(templates))
+
+    def _template(self, called: Any, choose: Callable[..., Any], is_inlined: bool) -> type:
+        """Return a template that types a call by compiling the function that `choose(*argument_types)` returns."""
+
+        @functools.cache
+        def part_for(arguments: tuple[Any, ...]) -> Any:
+            function = choose(*arguments)
+            return function and self._compile_part(function, arguments, is_inlined)
+
+        class Template(AbstractTemplate):
+            key = called
+            metadata = {"target": "generic"}  # noqa: RUF012
+
+            def generic(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+                part = None if kws else part_for(tuple(args))
+                return part and part.signature
+
+            def get_impl_key(self, signature: Any) -> Any:
+                return part_for(signature.args)
+
+        return Template

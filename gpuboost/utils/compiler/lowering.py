@@ -1,0 +1,188 @@
+"""Lowers Numba's IR to LLVM's, with short forms for what kernels do most: variables, calls, indexing and loops.
+
+Numba's own forms go through memory and provide for reference counts and a debugger. LLVM would reduce them to the same
+code, but they are several times as long, and the time of every later stage grows with that length.
+"""
+
+import functools
+import operator
+from collections import Counter
+from typing import Any
+
+from llvmlite import ir as llvm
+from numba import types
+from numba.core import analysis, cgutils, compiler, ir, lowering
+
+OWNER, PARENT, SIZE, ITEMSIZE, DATA, SHAPE, STRIDES = range(7)  # the members of Numba's struct for an array
+INDEX = cgutils.intp_t
+
+
+class Lower(lowering.Lower):
+    """Lowers one function. Whatever has no short form here is left to Numba."""
+
+    def _find_singly_assigned_variable(self) -> None:
+        """Keep out of memory each variable that is assigned once. Numba does so only within one block."""
+        assignments = [statement for block in self.blocks.values() for statement in block.find_insts(ir.Assign)]
+        n_assignments = Counter(statement.target.name for statement in assignments)
+        self._singly_assigned_vars = {name for name, count in n_assignments.items() if count == 1}
+        self._blk_local_varmap: dict[str, Any] = {}
+
+    def lower_function_body(self) -> Any:
+        """Lower the blocks in reverse postorder, so that a value is there before its uses."""
+        self.blkmap = {label: self.function.append_basic_block(f"B{label}") for label in self.blocks}
+        self.pre_lower()
+        entry = self.builder.basic_block
+        order = analysis.compute_cfg_from_blocks(self.blocks).topo_order()
+        for label in order:
+            self.builder.position_at_end(self.blkmap[label])
+            for statement in self.blocks[label].body:
+                self.loc = statement.loc
+                if isinstance(statement, ir.Assign):
+                    name = statement.target.name
+                    self.storevar(self.lower_assign(self.typeof(name), statement), name)
+                else:
+                    self.lower_inst(statement)
+        for label in self.blocks.keys() - order:
+            llvm.IRBuilder(self.blkmap[label]).unreachable()
+        return entry
+
+    def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
+        if name in self._singly_assigned_vars:
+            self._blk_local_varmap[name] = value
+        else:
+            self.builder.store(value, self.getvar(name))
+
+    def alloca_lltype(self, name: str, lltype: Any, datamodel: Any = None) -> Any:
+        return cgutils.alloca_once(self.builder, lltype)
+
+    def lower_expr(self, kind: Any, expression: Any) -> Any:
+        operation, builder = expression.op, self.builder
+        if operation in ("pair_first", "pair_second"):
+            return builder.extract_value(self.loadvar(expression.value.name), int(operation == "pair_second"))
+        if operation in ("getiter", "iternext"):
+            source = self.typeof(expression.value.name)
+            if source == types.range_state64_type:
+                return self._start_range(self.loadvar(expression.value.name), kind)
+            if source == types.range_iter64_type and operation == "iternext":
+                return self._advance_range(self.loadvar(expression.value.name), kind)
+        return super().lower_expr(kind, expression)
+
+    def lower_binop(self, kind: Any, expression: Any, operation: Any) -> Any:
+        if operation in (operator.pow, operator.ipow):  # a constant exponent becomes multiplications
+            return super().lower_binop(kind, expression, operation)
+        function = self.context.typing_context.resolve_value_type(operation)
+        operands = self.fndesc.calltypes[expression].args
+        signature = function.get_call_type(self.context.typing_context, operands, {})
+        values = [self._cast_var(*pair) for pair in zip((expression.lhs, expression.rhs), operands, strict=True)]
+        return self.context.cast(self.builder, self._call(function, signature, values), signature.return_type, kind)
+
+    def _lower_call_normal(self, function: Any, expression: Any, signature: Any) -> Any:
+        if not isinstance(function, types.Function):
+            return super()._lower_call_normal(function, expression, signature)
+        values = self.fold_call_args(function, signature, expression.args, expression.vararg, expression.kws)
+        if function.typing_key is range and signature.return_type == types.range_state64_type:
+            bounds = [INDEX(0), *values] if len(values) == 1 else values
+            return self._pack(signature.return_type, [*bounds, INDEX(1)][:3])
+        if function.typing_key is len and isinstance(signature.args[0], types.Array):
+            return self._length(values[0], 0)
+        return self._call(function, signature, values)
+
+    def _call(self, function: Any, signature: Any, values: list[Any]) -> Any:
+        """Call one of Numba's functions, or else a part, whose status is passed on if it reports an error."""
+        context, builder = self.context, self.builder
+        part = function.get_impl_key(signature)
+        if not isinstance(part, compiler.CompileResult):
+            return context.get_function(function, signature)(builder, values, self.loc)
+        self.library.add_linking_library(part.library)
+        callee = context.declare_function(self.module, part.fndesc)
+        with builder.goto_entry_block():
+            result = builder.alloca(callee.args[0].type.pointee)
+        arguments = context.get_arg_packer(part.fndesc.argtypes).as_arguments(builder, values)
+        status = builder.call(callee, [result, self.function.args[1], *arguments])
+        with cgutils.if_unlikely(builder, builder.icmp_signed("!=", status, status.type(0))):
+            builder.ret(status)
+        return context.get_returned_value(builder, signature.return_type, builder.load(result))
+
+    def _pack(self, kind: Any, members: list[Any]) -> Any:
+        value = self.context.get_constant_undef(kind)
+        for index, member in enumerate(members):
+            value = self.builder.insert_value(value, member, index)
+        return value
+
+    def _start_range(self, bounds: Any, kind: Any) -> Any:
+        """Return an iterator over a range. It holds the address of its next value, the stop and the step."""
+        start, stop, step = cgutils.unpack_tuple(self.builder, bounds, 3)
+        return self._pack(kind, [cgutils.alloca_once_value(self.builder, start), stop, step])
+
+    def _advance_range(self, iterator: Any, kind: Any) -> Any:
+        """Return a range's next value, paired with whether it has one."""
+        builder = self.builder
+        address, stop, step = (builder.extract_value(iterator, index) for index in range(3))
+        value = builder.load(address)
+        rises = builder.and_(builder.icmp_signed(">", step, INDEX(0)), builder.icmp_signed("<", value, stop))
+        falls = builder.and_(builder.icmp_signed("<", step, INDEX(0)), builder.icmp_signed(">", value, stop))
+        has_value = builder.or_(rises, falls)
+        with builder.if_then(has_value):
+            builder.store(builder.add(value, step, flags=["nsw"]), address)
+        return self._pack(kind, [value, has_value])
+
+    def lower_getitem(self, kind: Any, expression: Any, array: Any, index: Any, signature: Any) -> Any:
+        source = self.typeof(array.name)
+        if not self._is_plain_index(source, index):
+            return super().lower_getitem(kind, expression, array, index, signature)
+        value, result = self.loadvar(array.name), signature.return_type
+        address = self._address(value, source, index)
+        if isinstance(result, types.Array):
+            item = self._view(value, range(source.ndim - result.ndim, source.ndim), address, result)
+        else:
+            item = self.context.unpack_value(self.builder, source.dtype, address)
+        return self.context.cast(self.builder, item, result, kind)
+
+    def _view(self, array: Any, axes: range, address: Any, kind: Any) -> Any:
+        """Return the array that has the last axes of another, and starts at an address."""
+        builder = self.builder
+        shape = [self._length(array, axis) for axis in axes]
+        strides = [builder.extract_value(array, [STRIDES, axis]) for axis in axes]
+        owner, parent, itemsize = (builder.extract_value(array, member) for member in (OWNER, PARENT, ITEMSIZE))
+        size = functools.reduce(builder.mul, shape)
+        layout = cgutils.pack_array(builder, shape), cgutils.pack_array(builder, strides)
+        return self._pack(kind, [owner, parent, size, itemsize, address, *layout])
+
+    def lower_setitem(self, array: Any, index: Any, item: Any, signature: Any) -> Any:
+        target = self.typeof(array.name)
+        if not (self._is_plain_index(target, index) and len(self._index_types(index)) == target.ndim):
+            return super().lower_setitem(array, index, item, signature)
+        address = self._address(self.loadvar(array.name), target, index)
+        given = signature.args[2]
+        value = self.context.cast(self.builder, self._cast_var(item, given), given, target.dtype)
+        return self.context.pack_value(self.builder, target.dtype, value, address)
+
+    def _index_types(self, index: Any) -> tuple[Any, ...]:
+        kind = self.typeof(index.name)
+        return tuple(kind) if isinstance(kind, types.BaseTuple) else (kind,)
+
+    def _is_plain_index(self, kind: Any, index: Any) -> bool:
+        """Return whether integers index a C-ordered array, with no check of its bounds."""
+        is_plain = type(kind) is types.Array and kind.layout == "C" and kind.aligned
+        are_integers = all(isinstance(member, types.Integer) for member in self._index_types(index))
+        return is_plain and are_integers and not self.context.enable_boundscheck
+
+    def _length(self, array: Any, axis: int) -> Any:
+        return self.builder.extract_value(array, [SHAPE, axis])
+
+    def _address(self, array: Any, kind: Any, index: Any) -> Any:
+        """Return the address of `array[index]`. A negative index counts from the end."""
+        builder, kinds, value = self.builder, self._index_types(index), self.loadvar(index.name)
+        is_tuple = isinstance(self.typeof(index.name), types.BaseTuple)
+        places = cgutils.unpack_tuple(builder, value, len(kinds)) if is_tuple else [value]
+        flat = None
+        for axis in range(kind.ndim):
+            if flat is not None:
+                flat = builder.mul(flat, self._length(array, axis))
+            if axis < len(kinds):
+                place = self.context.cast(builder, places[axis], kinds[axis], types.intp)
+                if kinds[axis].signed and getattr(kinds[axis], "literal_value", -1) < 0:
+                    is_negative = builder.icmp_signed("<", place, INDEX(0))
+                    place = builder.select(is_negative, builder.add(place, self._length(array, axis)), place)
+                flat = place if flat is None else builder.add(flat, place)
+        return builder.gep(builder.extract_value(array, DATA), [flat])
