@@ -22,6 +22,9 @@ def sort_entries(sparse: SparseBins | None, columns: np.ndarray, backend: Backen
     xp = backend.xp
     if sparse is None:
         sparse = SparseBins(xp.zeros(1, np.int64), *(xp.empty(0, dtype) for dtype in (np.int32, np.uint8, np.uint8)))
+    if not on_gpu(sparse.rows) and max(sparse.bins.max(initial=0), sparse.common_bins.max(initial=0)) <= 1:
+        # A one-hot column's entries all have the same bin, so they need no sorted copy.
+        return SparseColumns(*sparse, sparse.rows, sparse.bins, backend.put(columns.astype(np.int32)))
     ordered = xp.empty(len(sparse.rows), np.int32), xp.empty(len(sparse.rows), np.uint8)
     if on_gpu(sparse.rows):
         _radix_sort(sparse, *ordered, backend)

@@ -58,15 +58,19 @@ def summarise_run(column: Pointer, count: int, stride: int, summary: Summary, fe
     n_distinct = offset(pointer(summary.n_distinct), feature)
     is_collecting = n_distinct[0] <= max_bin
     saw_missing = False
-    last = before = np.nan  # with these, a column of two values needs no lookups
+    last = before = missing = np.int64(EMPTY)  # the bits of recent values; a column of two needs no lookups
     for row in range(count):
-        value = np.float64(column[row * stride]) + 0.0  # the two zeros are one value
-        saw_missing |= np.isnan(value)
-        if (value != last) & (value != before) & (value == value):
-            last, before = value, last
-            key = int(np.float64(value).view(np.int64))
-            if not (is_collecting and is_known(slots, n_distinct, key)):
-                offer_to_sample(min_hash_sample, key)
+        value = np.float64(column[row * stride])
+        bits = np.float64(value).view(np.int64)
+        if min(np.uint64(bits ^ last), np.uint64(bits ^ before), np.uint64(bits ^ missing)) == 0 and bits != EMPTY:
+            continue
+        if np.isnan(value):
+            saw_missing, missing = True, bits
+            continue
+        last, before = bits, last
+        key = int(np.float64(value + 0.0).view(np.int64))  # the two zeros are one value
+        if not (is_collecting and is_known(slots, n_distinct, key)):
+            offer_to_sample(min_hash_sample, key)
     if saw_missing and not summary.has_missing[feature]:
         summary.has_missing[feature] = 1
 

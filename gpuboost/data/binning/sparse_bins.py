@@ -5,6 +5,7 @@ rows are stored densely.
 """
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -88,6 +89,20 @@ def find_places(is_dense: np.ndarray) -> np.ndarray:
     return np.argsort(~is_dense, kind="stable").argsort().astype(np.int32)
 
 
+def _stack_into(indices: Array, bins: Array, blocks: Iterable[SparseMatrix]) -> SparseMatrix:
+    """Like `stack`, but write each block to the given arrays as it comes, so that the entries are never held twice."""
+    xp, n_entries, width = namespace(indices), 0, 0
+    starts = [xp.zeros(1, np.int64)]
+    for block in blocks:
+        entries = slice(n_entries, n_entries + len(block.values))
+        indices[entries], bins[entries] = block.indices, block.values
+        starts.append(block.starts[1:] + n_entries)
+        n_entries, width = entries.stop, block.width
+    if 4 * n_entries < 3 * len(indices):  # a view would keep the rest alive
+        indices, bins = indices[:n_entries].copy(), bins[:n_entries].copy()
+    return SparseMatrix(xp.concatenate(starts), indices[:n_entries], bins[:n_entries], width)
+
+
 class SparseBinWriter:
     """Bins sparse parts: `add` each in order, and then `finish`."""
 
@@ -105,7 +120,10 @@ class SparseBinWriter:
         assert isinstance(part, SparsePart)
         is_one_each = np.array_equal(self.cuts.features, np.arange(len(part.columns)))
         blocks = part.blocks(slice(None) if is_one_each else self.cuts.features)
-        lines = stack([self._bin(first, block) for first, block in blocks])
+        n_entries = int(part.columns.lengths[self.cuts.features].sum())
+        binned = (self._bin(first, block) for first, block in blocks)
+        xp = self.backend.xp
+        lines = _stack_into(xp.empty(n_entries, np.int32), xp.empty(n_entries, np.uint8), binned)
         if part.n_rows == self.n_rows:
             self._by_column = lines
         else:
@@ -132,6 +150,10 @@ class SparseBinWriter:
         columns[...] = backend.put(self.common_bins[is_dense])[:, None]
         for first, block in lines[backend.put(np.flatnonzero(is_dense))].blocks(tables.BLOCK_BYTES // 4):
             columns[first + block.owners(), block.indices] = block.values
-        listed = lines[backend.put(np.flatnonzero(~is_dense))]
+        kept = (
+            block[backend.put(np.flatnonzero(~is_dense[first : first + len(block)]))]
+            for first, block in lines.blocks(tables.BLOCK_BYTES // 4)
+        )
+        listed = _stack_into(lines.indices, lines.values, kept)  # in place, since no block moves to a later place
         cuts = self.cuts
         return MixedBins(cuts.features, cuts.thresholds, cuts.levels, columns, listed, is_dense, self.common_bins)
