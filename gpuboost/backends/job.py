@@ -109,6 +109,8 @@ class Job:
     worker_rows: WorkerRows | None = None  # set if other workers hold the rest of the rows; `row_ids` is on the device
     # The features that get a pre-sorted (exact) scan, each as a range of columns. Only the first of those is tiled.
     presorted: tuple[tuple[int, int], ...] = ()
+    # bool (n_columns,), if the CPU has noted any: the columns that go on with the thresholds of the one before.
+    continues: np.ndarray | None = None
 
     @property
     def n_rows(self) -> int:

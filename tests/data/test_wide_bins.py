@@ -130,6 +130,18 @@ def test_scanning_a_wide_feature_gives_the_splits_of_its_histograms(name, object
     assert_same_model(fit(X, labels_for(objective, signal), **params), expected)
 
 
+@pytest.mark.parametrize(("name", "objective"), list(zip(SETTINGS, itertools.cycle(COMMON_OBJECTIVES))))
+def test_joined_columns_give_the_same_trees(name, objective, monkeypatch):
+    X, signal = make_table(9000, 16, missing=0.1)  # more than a tile, so that a feature is cut in two
+    X[:, 1], X[:, 2], X[:, 3] = np.nan_to_num(X[:, 1]), X[:, 2].round(2), X[:, 3].round()
+    params = {"objective": objective, "n_estimators": 2, "max_depth": 4, "max_bin": 1400} | SETTINGS[name]
+    joined = fit(X, labels_for(objective, signal), **params)
+
+    monkeypatch.setattr("gpuboost.backends.cpu.grow.joined_layout.COLUMNS_PER_CELL", 100)
+
+    assert_same_model(joined, fit(X, labels_for(objective, signal), **params))
+
+
 @pytest.mark.parametrize("has_missing", [False, True])
 def test_every_column_of_a_very_wide_feature_has_the_right_bins(has_missing):
     values = np.random.default_rng(0).permutation([*range(6000), *[np.nan] * 50 * has_missing])

@@ -17,7 +17,7 @@ from gpuboost.backends.cpu.predict_layout import lay_out
 from gpuboost.backends.cpu.runtime.each import run_kernel
 from gpuboost.backends.cpu.runtime.memory import Strided, aligned, read_only
 from gpuboost.backends.cpu.runtime.threads import run_spans
-from gpuboost.backends.cpu.sparse.column_choice import list_skewed_columns, presort_wide_features
+from gpuboost.backends.cpu.sparse.column_choice import list_skewed_columns, note_widened_features, presort_wide_features
 from gpuboost.backends.cpu.vector_leaves import LeafSums, cut_into_strips
 from gpuboost.backends.job import Job
 from gpuboost.backends.protocol import Summary
@@ -108,7 +108,8 @@ class CpuBackend:
         run_spans(span, len(block), len(features), self.n_threads)
 
     def adapt(self, job: Job, is_numeric: np.ndarray, n_rounds: int) -> Job:
-        return list_skewed_columns(presort_wide_features(job, is_numeric), n_rounds, self, self.n_threads)
+        job = presort_wide_features(note_widened_features(job, is_numeric), is_numeric)
+        return list_skewed_columns(job, n_rounds, self, self.n_threads)
 
     def grower(self, job: Job) -> CpuGrower:
         return CpuGrower(job, self.n_threads)

@@ -183,6 +183,12 @@ def scales_of(ws: Workspace, tree: int) -> tuple[np.float32, np.float32]:
     return np.float32(scaled_params_of(ws, tree).gradient_scale), np.float32(scaled_params_of(ws, tree).hessian_scale)
 
 
+@inlined
+def grad_hess_of(ws: Workspace, tree: int) -> Pointer:
+    """Return what each row adds to a histogram: its packed gradients, or a Hessian of 1 while rows are counted."""
+    return pointer(ws.ones) if ws.state[0].is_counting else pointer(ws.grad_hess[tree])
+
+
 @inner
 def large_row(ws: Workspace, tree: int, packed: np.int64, row: int) -> tuple[float, float]:
     """Return the fixed-point gradient and Hessian of a row that is marked `LARGE`."""

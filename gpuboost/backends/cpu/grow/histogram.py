@@ -33,7 +33,8 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.grow.allreduce import pack_group
-from gpuboost.backends.cpu.grow.gradients import large_row
+from gpuboost.backends.cpu.grow.gradients import grad_hess_of, large_row
+from gpuboost.backends.cpu.grow.joined import JOINED_ROWS, build_joined
 from gpuboost.backends.cpu.grow.split import search_group
 from gpuboost.backends.cpu.grow.workspace import (
     BLOCK_ROWS,
@@ -49,6 +50,7 @@ from gpuboost.backends.cpu.grow.workspace import (
     owner_of,
     range_of,
     tile_row_bytes,
+    width_of,
 )
 from gpuboost.backends.cpu.runtime.memory import Pointer, copy_bytes, offset, pointer, pointer_as, prefetch
 from gpuboost.backends.cpu.runtime.simd import LANE_ORDER, LANES, convert, load, load_halves, rank_bytes, splat, store
@@ -75,18 +77,6 @@ def add_rows(narrow: Pointer, bins: Pointer, grad_hess: Pointer, n_rows: int, wi
     """Make one pass: add gathered rows to the narrow histograms of up to 16 columns."""
     for row in range(n_rows):
         add_row(narrow, offset(bins, row * PASS_WIDTH), grad_hess[row], width)
-
-
-@inlined
-def grad_hess_of(ws: Workspace, tree: int) -> Pointer:
-    """Return what each row adds to a histogram: its packed gradients, or a Hessian of 1 while rows are counted."""
-    return pointer(ws.ones) if ws.state[0].is_counting else pointer(ws.grad_hess[tree])
-
-
-@inlined
-def width_of(ws: Workspace, tile: int) -> int:
-    """Return the number of columns in a tile."""
-    return min(ws.tiled.shape[1] - tile * TILE_WIDTH, TILE_WIDTH)
 
 
 @inner
@@ -279,7 +269,11 @@ def build(ws: Workspace, item: int, thread: int) -> None:
         wide = pointer(ws.partials[task.first_partial + item - task.first_item])
 
     span = node.n_rows * piece // task.pieces, node.n_rows * (piece + 1) // task.pieces
-    n_waiting, wide_is_started = accumulate(ws, thread, task.built, tile, span, wide)
+    if ws.joined.widths[tile] and span[1] - span[0] >= JOINED_ROWS:
+        build_joined(ws, thread, task.built, tile, span, wide)
+        n_waiting, wide_is_started = 0, True
+    else:
+        n_waiting, wide_is_started = accumulate(ws, thread, task.built, tile, span, wide)
     stays_narrow = is_whole and not wide_is_started and node.h < LARGE and node.slot < 0 and task.derived < 0
     stays_narrow &= not ws.is_distributed
     n_ranked = np.int64(0)

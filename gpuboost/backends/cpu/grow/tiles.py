@@ -10,7 +10,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.grow.workspace import PASS_WIDTH, TILE_WIDTH, Workspace, tile_row_bytes
+from gpuboost.backends.cpu.grow.workspace import PASS_WIDTH, TILE_WIDTH, Workspace, tile_row_bytes, width_of
 from gpuboost.backends.cpu.runtime.memory import offset, pointer
 from gpuboost.backends.cpu.runtime.simd import LANES, transpose_bytes
 from gpuboost.formulas.elementary import ceil_div
@@ -40,7 +40,7 @@ def gather_tiles(ws: Workspace, item: int) -> None:
     """Fill `ITEM_ROWS` rows of one tile."""
     n_tiles, n_rows, _ = ws.tiles.shape
     tile, first = item % n_tiles, item // n_tiles * ITEM_ROWS
-    width = min(ws.tiled.shape[1] - tile * TILE_WIDTH, TILE_WIDTH)
+    width = width_of(ws, tile)
     row_bytes = tile_row_bytes(width)
     for lane in range(0, width, PASS_WIDTH):
         sources = offset(pointer(ws.tile_sources), tile * TILE_WIDTH + lane)

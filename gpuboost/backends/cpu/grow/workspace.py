@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.allreduce_buffer import count_channels, measure_window
+from gpuboost.backends.cpu.grow.joined_layout import Joined, join_columns
 from gpuboost.backends.cpu.runtime.memory import CACHE_LINE, Pointer, aligned, pointer
 from gpuboost.backends.cpu.runtime.simd import LANES
 from gpuboost.backends.cpu.sparse.histogram_layout import plan_cells
@@ -145,6 +146,7 @@ class Workspace(NamedTuple):
     tiles: np.ndarray  # uint8 (n_tiles, padded_rows, 16, 32 or 64); see `tile_row_bytes`
     tile_sources: np.ndarray  # int64 (n_tiles * 64,): where in `bins` each tiled column starts
     group_bins: np.ndarray  # int64 (n_groups,): the most bins of a column in each group
+    joined: Joined  # the tiles again, where their columns are those of widened features
 
     # The current round: its nodes and their rows.
     open_nodes: np.ndarray  # OPEN_NODE (round_nodes,)
@@ -183,6 +185,7 @@ class Workspace(NamedTuple):
     counts: np.ndarray  # int64 (., n_scales, 2 * N_EXPONENTS, COUNT_COPIES): rows by exponent of g, then of h
     narrow: np.ndarray  # int64: a tile's narrow histogram, all zero between uses
     wide: np.ndarray  # float64: a tile's wide histogram, for a node with no slot; softmax borrows it
+    cell_sums: np.ndarray  # float64: g and h for each cell of a joined tile
     block_rows: np.ndarray  # uint32: the rows being added to a histogram
     block_grad_hess: np.ndarray  # int64: their `grad_hess`; the gradient steps borrow it
     block_bins: np.ndarray  # uint8 (., pass, PASS_BYTES): their bins
@@ -226,6 +229,12 @@ def owner_of(tasks: np.ndarray, low: int, high: int, item: int) -> int:
 def shard_span(ws: Workspace, shard: int) -> tuple[int, int]:
     """Return a shard's first row and the row after its last."""
     return shard * ws.shard_rows, min((shard + 1) * ws.shard_rows, ws.margins.shape[1])
+
+
+@inlined
+def width_of(ws: Workspace, tile: int) -> int:
+    """Return the number of columns in a tile."""
+    return min(ws.tiled.shape[1] - tile * TILE_WIDTH, TILE_WIDTH)
 
 
 @inlined
@@ -289,6 +298,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         tiles=tiles,
         tile_sources=np.empty(n_tiles * TILE_WIDTH, np.int64),
         group_bins=np.empty(n_groups, np.int64),
+        joined=join_columns(job, TILE_WIDTH),
         open_nodes=np.empty(job.round_nodes, OPEN_NODE),
         locks=np.zeros(job.round_nodes, np.int32),
         rows=aligned((n_trees, n_rows), np.uint32),
@@ -319,6 +329,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         counts=aligned((n_threads, job.n_scales, 2 * N_EXPONENTS, COUNT_COPIES), np.int64),
         narrow=narrow,
         wide=aligned((n_threads, TILE_GROUPS * WIDE_GROUP), np.float64),
+        cell_sums=aligned((n_threads, 0 if job.continues is None else TILE_GROUPS * WIDE_GROUP), np.float64),
         block_rows=aligned((n_threads, 2 * BLOCK_ROWS), np.uint32),
         block_grad_hess=aligned((n_threads, BLOCK_ROWS), np.int64),
         block_bins=aligned((n_threads, TILE_WIDTH // PASS_WIDTH, PASS_BYTES), np.uint8),

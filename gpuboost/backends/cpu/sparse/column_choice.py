@@ -24,6 +24,12 @@ SCATTERED_BINS = 256  # this many double the cost of an entry, since its cell is
 SETUP_COSTS = 0.5, 20  # once a fit, for a row and an entry
 
 
+def note_widened_features(job: Job, is_numeric: np.ndarray) -> Job:
+    """Return a job that says which columns continue a numeric feature, so that a grower can join them."""
+    continues = is_numeric & (np.diff(job.columns["feature"], prepend=-1) == 0)
+    return dataclasses.replace(job, continues=continues) if continues.any() else job
+
+
 def presort_wide_features(job: Job, is_numeric: np.ndarray) -> Job:
     """Return a job in which dense numeric features of very many bins get a pre-sorted scan."""
     # A split between two of a feature's columns is offered by both, and the scan would draw it only once.
