@@ -22,8 +22,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
     checking.add_argument("--device", type=_gpu_name, default="cuda", help="the GPU to check: cuda or cuda:N")
     checking.set_defaults(run=lambda options: check(options.device))
 
+    compiling = commands.add_parser(
+        "compile",
+        help="compile every kernel now, so that no later process has to",
+        description="Fill the caches of compiled kernels, for machines with this one's processor and GPU.",
+        epilog="The exit status is 0 on success, 1 if no cache can be written, and 3 if the GPU named is not usable.",
+    )
+    compiling.add_argument(
+        "--device",
+        type=lambda text: text if text in ("auto", "cpu") else _gpu_name(text),
+        default="auto",
+        help="a GPU to compile for too: cuda, cuda:N, or cpu for none; by default one that is present",
+    )
+    compiling.set_defaults(run=lambda options: _compile(options.device))
+
     options = parser.parse_args(arguments)
     return options.run(options)
+
+
+def _compile(device: str) -> int:
+    from gpuboost.precompile.command import compile_kernels  # it imports nearly all of the package
+
+    return compile_kernels(device)
 
 
 def _gpu_name(text: str) -> str:

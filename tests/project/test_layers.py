@@ -13,7 +13,7 @@ LAYERS = [
     *("utils", "peer_names", "params", "comm", "formulas", "trees", "backends", "data", "objectives", "metrics"),
     *("serving", "model", "xgboost_format", "lightgbm_format", "onnx_format"),
     *("callbacks", "training", "analysis", "booster", "api", "estimators", "plot"),
-    *("xgboost", "dask", "mlflow", "__init__", "check", "__main__"),
+    *("xgboost", "dask", "mlflow", "__init__", "check", "precompile", "__main__"),
 ]
 # `Booster.report` is a method for the user's convenience. It must not load matplotlib before it is called.
 LAZY_EXCEPTION = "gpuboost.booster", "gpuboost.plot.report"
