@@ -20,8 +20,8 @@ from gpuboost.training.holdout.folds import HELD_OUT, split_off
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan, make_plan
 from gpuboost.training.run import BoostingRun, Start
-from gpuboost.training.search.averaging import AveragedRun
-from gpuboost.training.search.high_effort import THOROUGHNESS, HighEffort
+from gpuboost.training.search.averaging import AveragedRun, Member
+from gpuboost.training.search.high_effort import search_with_high_effort
 from gpuboost.training.search.normal_effort import Search, search_length
 from gpuboost.utils.arrays import Array, device_of
 from gpuboost.utils.errors import explaining_memory
@@ -76,11 +76,9 @@ def fit[Result](
 
     with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
         sets = read_eval_sets(eval_set, data, plan.objective, backend)
-        members = []
+        members: list[Member] = []
         if is_high_effort:
-            effort = HighEffort(Search(weighted, plan, given, backend, make_booster, THOROUGHNESS))
-            members = effort.choose_members()
-            record = effort.record
+            members, record = search_with_high_effort(weighted, plan, given, backend, make_booster)
         elif plan.params.early_stopping_rounds and not sets:
             weighted, sets[HELD_OUT] = _hold_rows_out(weighted, plan)
         elif start is not None and is_open_ended and not plan.params.early_stopping_rounds:

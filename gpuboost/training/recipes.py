@@ -15,7 +15,7 @@ from gpuboost.params import MAX_FEATURE_BINS
 LARGER_FROM_ROWS = (50_000, 200_000, 1_000_000, 5_000_000)  # each adds a level to a tree, and doubles its leaves
 MAX_TREE_VALUES = 1 << 17  # in the leaves of one tree, which keeps a model of 700 rounds under a gigabyte
 MAX_DRAWN_BINS = 4096  # who asks for more wants exact thresholds, not drawn ones
-SHAPE_PARAMS = ("max_depth", "max_leaves", "grow_policy")
+SIZE_PARAMS = ("max_depth", "max_leaves", "grow_policy")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,24 +33,25 @@ class Recipe:
 
     def params(self, given: Mapping[str, Any], data: Dataset, leaf_size: int = 1) -> dict[str, Any]:
         """Return the parameters that are not `given`, for these rows and this many values in a leaf."""
-        steps = bisect.bisect(LARGER_FROM_ROWS, data.n_total) + (leaf_size > 1)  # a shared tree must serve all outputs
-        most_leaves = MAX_TREE_VALUES // leaf_size
-        depth = self.max_depth + steps
         n_thresholds = self.n_thresholds if (data.max_bin or MAX_FEATURE_BINS) <= MAX_DRAWN_BINS else 0
         chosen: dict[str, Any] = {"colsample_bynode": self.colsample_bynode, "n_thresholds": n_thresholds}
         if "subsample" not in given:
             chosen |= {"subsample": self.subsample}
             chosen |= {"sampling_method": "gradient_based" if self.subsample < 1 else "uniform"}
-        if given.get("grow_policy") == "lossguide" or given.get("max_leaves") or "max_depth" in given:
-            pass  # the user has said how large a tree is
-        elif self.max_leaves and given.keys().isdisjoint(SHAPE_PARAMS):
-            leaves = min(self.max_leaves << steps, most_leaves)
-            chosen |= {"max_depth": depth, "max_leaves": leaves, "grow_policy": "lossguide"}
-        else:
-            depth = self.max_leaves.bit_length() + steps if self.max_leaves else depth
-            depth = min(depth, most_leaves.bit_length() - 1)
-            chosen |= {"max_depth": depth, "max_leaves": 0, "grow_policy": "depthwise"}
+        is_sized = given.get("grow_policy") == "lossguide" or given.get("max_leaves") or "max_depth" in given
+        if not is_sized:
+            chosen |= self._size(given, data.n_total, leaf_size)
         return {name: value for name, value in chosen.items() if name not in given}
+
+    def _size(self, given: Mapping[str, Any], n_rows: int, leaf_size: int) -> dict[str, Any]:
+        """Return the `SIZE_PARAMS`. If the user rules out leaf-wise growth, a depth stands in for the leaves."""
+        steps = bisect.bisect(LARGER_FROM_ROWS, n_rows) + (leaf_size > 1)  # a shared tree must serve all outputs
+        most_leaves = MAX_TREE_VALUES // leaf_size
+        if self.max_leaves and given.keys().isdisjoint(SIZE_PARAMS):
+            leaves = min(self.max_leaves << steps, most_leaves)
+            return {"max_depth": self.max_depth + steps, "max_leaves": leaves, "grow_policy": "lossguide"}
+        depth = (self.max_leaves.bit_length() or self.max_depth) + steps
+        return {"max_depth": min(depth, most_leaves.bit_length() - 1), "max_leaves": 0, "grow_policy": "depthwise"}
 
     def penalties(self, given: Mapping[str, Any], objective: Objective, own: Mapping[str, Any]) -> dict[str, float]:
         """Return the penalties that are not `given`. `own` has those of the objective."""

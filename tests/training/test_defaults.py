@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from sklearn import datasets
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, train
 from gpuboost.callbacks import LearningRateSchedule
-from tests.support.helpers import Recorder, assert_same_model, assert_same_trees, fit, make_table
+from gpuboost.training.holdout.repeated_folds import repeated_folds
+from gpuboost.training.plan import make_plan
+from gpuboost.utils.arrays import to_host
+from tests.support.helpers import Recorder, assert_same_model, assert_same_trees, fit, labels_for, make_table
 
 X, Y = make_table(1500, 4)
 SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
@@ -69,14 +73,94 @@ def test_a_parameter_that_is_set_stays(given):
     assert "max_leaves" not in given or booster.params["max_depth"] == 0
 
 
-@pytest.mark.parametrize(("n_rows", "given"), [(999, {}), (1500, {"n_estimators": 20})])
-def test_a_small_table_or_a_set_length_gets_no_sampling_and_no_hold_out(n_rows, given, monkeypatch):
-    monkeypatch.setattr("gpuboost.training.holdout.folds.hold_out", None)
+@pytest.mark.parametrize(
+    ("n_rows", "given"), [(99, {}), (999, {"validation_rows": "last"}), (1500, {"n_estimators": 20})], ids=str
+)
+def test_a_tiny_table_or_a_set_length_gets_no_sampling_and_no_hold_out(n_rows, given, monkeypatch):
+    monkeypatch.setattr("gpuboost.training.search.trials.Trials.run", None)
 
     first, second = (fit(X[:n_rows], Y[:n_rows], random_state=seed, **given) for seed in (0, 1))
 
     assert_same_trees(first, second)
     assert {first.params[name] for name in SAMPLING} == {1}
+    assert first.params["n_thresholds"] == 0
+
+
+def test_a_small_table_gets_its_length_by_cross_validation():
+    noise, sharp = fit(X[:300], np.random.default_rng(1).normal(size=300)), fit(X[:300], X[:300, :2].prod(axis=1))
+
+    assert noise.n_rounds < 100 < 500 < sharp.n_rounds
+
+
+@pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic", "multi:softprob"])
+def test_a_small_table_gives_one_model_whether_its_rows_are_weighted_or_repeated_and_shuffled(objective):
+    rng = np.random.default_rng(0)
+    y, weight = labels_for(objective, Y[:250].round(1)), rng.integers(0, 4, 250)
+    rows = rng.permutation(np.repeat(np.arange(250), weight))
+
+    weighted, repeated = fit(X[:250], y, weight, objective=objective), fit(X[rows], y[rows], objective=objective)
+
+    assert weighted.params["n_thresholds"] > 0
+    assert weighted.n_rounds == repeated.n_rounds
+    np.testing.assert_allclose(weighted.predict(X), repeated.predict(X), atol=1e-6)
+
+
+def test_the_folds_of_a_small_table_are_the_same_for_sparse_rows_on_any_device(device):
+    rows = np.where(np.abs(X[:300]) > [0, 2, 2, 2], X[:300], 0)
+    dense, sparse = Dataset(rows, Y[:300]), Dataset(scipy.sparse.csr_array(rows), Y[:300], device=device)
+
+    expected, found = ([*map(to_host, repeated_folds(data, make_plan({}, data)))] for data in (dense, sparse))
+
+    np.testing.assert_array_equal(found, expected)
+    assert (np.sum(expected, axis=0) == 2).all()
+
+
+def test_the_folds_of_a_small_table_keep_groups_whole():
+    data = Dataset(X[:300], Y[:300], groups=np.arange(300) // 10)
+
+    masks = np.array(list(repeated_folds(data, make_plan({}, data)))).reshape(10, 30, 10)
+
+    assert (masks.all(axis=2) == masks.any(axis=2)).all()
+    assert (masks.sum(axis=(1, 2)) == 60).all()
+
+
+def test_the_search_scales_the_margins_of_classes_that_are_nearly_apart():
+    rows, labels = datasets.make_classification(4000, n_informative=8, class_sep=1.5, flip_y=0.02, random_state=0)
+
+    scaled, plain = (GPUBoostClassifier(margin_scale=scale).fit(rows[:2000], labels[:2000]) for scale in (None, 1))
+
+    assert scaled.booster_.params["margin_scale"] != 1
+    assert log_loss(labels[2000:], scaled.predict_proba(rows[2000:])) < log_loss(
+        labels[2000:], plain.predict_proba(rows[2000:])
+    )
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"objective": "binary:logistic"},
+        {"objective": "multi:softprob"},
+        {"objective": "multi:softprob", "multi_strategy": "multi_output_tree"},
+    ],
+    ids=["logistic", "softmax", "vector leaves"],
+)
+def test_margin_scale_multiplies_the_margins_of_the_plain_fit(cuda, params):
+    y = labels_for(params["objective"], Y - 0.5)
+    params = params | {"n_estimators": 4, "max_depth": 3, "learning_rate": 0.4, "n_thresholds": 4}
+
+    plain, scaled = fit(X, y, **params), fit(X, y, margin_scale=0.7, **params)
+
+    expected = 0.7 * plain.predict(X, output_margin=True)
+    np.testing.assert_allclose(scaled.predict(X, output_margin=True), expected, atol=1e-5)
+    assert_same_model(fit(X, y, device="cuda", margin_scale=0.7, **params), scaled)
+    half = fit(X, y, margin_scale=0.7, **params | {"n_estimators": 2})
+    assert_same_trees(fit(X, y, init_model=half, n_estimators=2), scaled)
+    assert scaled.diagnose(X, y).n_foreign_trees == 0
+
+
+def test_margin_scale_is_refused_for_a_loss_that_has_none():
+    with pytest.raises(ValueError, match="margin_scale goes only with"):
+        fit(X, Y, margin_scale=0.7)
 
 
 def test_an_eval_set_is_watched_but_decides_nothing_unasked():

@@ -23,6 +23,17 @@ def test_draws_depend_on_the_seed_alone(cuda, name, objective):
     assert (fit(*data, random_state=1, **params).predict(X) != expected.predict(X)).any()
 
 
+def test_a_node_draws_about_as_many_thresholds_as_asked_and_takes_the_best():
+    X = np.arange(201.0)[:, None]
+    params = {"n_estimators": 300, "max_depth": 1, "learning_rate": 1e-9, "n_thresholds": 10}
+
+    splits = fit(X, X[:, 0] > 100, **params).trees_to_dataframe().query("Node == 0")["Split"].to_numpy(float)
+
+    # Ten points that are spread evenly lie 20 apart, so the nearest is 5 away on average.
+    assert np.abs(splits - 100.5).mean() == pytest.approx(5, abs=1.5)
+    assert len(set(splits)) > 15
+
+
 def test_each_round_draws_its_share_of_rows_and_moves_all_margins():
     X = np.arange(20_000.0)[:, None] % 2
 

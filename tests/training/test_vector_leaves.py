@@ -8,7 +8,7 @@ import scipy.special
 
 from gpuboost import Dataset, EvalSet, GPUBoostClassifier, GPUBoostRegressor, cv, train
 from gpuboost.callbacks import Checkpoint
-from gpuboost.training import search
+from gpuboost.training.search.trials import Trials
 from gpuboost.trees.forest import split_levels
 from tests.support.helpers import (
     Recorder,
@@ -287,15 +287,15 @@ def make_clusters(n_rows, n_classes):
 @pytest.fixture
 def quick_search(monkeypatch):
     """Shortens the search, and returns the strategies of its trials."""
-    tried, run_trial = [], search._run_trial
+    tried, run_trial = [], Trials.run
 
-    def record(plan, *others):
+    def record(trials, plan, *others):
         tried.append(plan.params.multi_strategy)
-        return run_trial(plan, *others)
+        return run_trial(trials, plan, *others)
 
-    monkeypatch.setattr(search, "_run_trial", record)
-    monkeypatch.setattr(search, "SEARCH_ROUNDS", 40)
-    monkeypatch.setattr(search, "ENOUGH_HELD_ROWS", 1)
+    monkeypatch.setattr(Trials, "run", record)
+    monkeypatch.setattr("gpuboost.training.search.normal_effort.SEARCH_ROUNDS", 40)
+    monkeypatch.setattr("gpuboost.training.search.splits.ENOUGH_HELD_ROWS", 1)
     return tried
 
 

@@ -5,9 +5,11 @@ import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.training import recipes
-from gpuboost.training.loop import Bar, progress_bar
+from gpuboost.training.loop import Bar, MakeBooster, progress_bar
+from gpuboost.training.plan import Plan
 from gpuboost.training.recipes import Recipe
 from gpuboost.training.search.averaging import Member
 from gpuboost.training.search.candidates import ARITHMETIC, FAMILIES, Proposer
@@ -27,6 +29,14 @@ class Entry(NamedTuple):
     recipe: Recipe
     trial: Trial
     is_derived: bool  # whether it had derived features
+
+
+def search_with_high_effort(
+    data: Dataset, plan: Plan, given: dict[str, Any], backend: Backend, make_booster: MakeBooster
+) -> tuple[list[Member], dict[str, Any]]:
+    """Return the fits to average, and a record of how they were chosen. Collective."""
+    effort = HighEffort(Search(data, plan, given, backend, make_booster, THOROUGHNESS))
+    return effort.choose_members(), effort.record
 
 
 class HighEffort:
