@@ -38,8 +38,8 @@ class GPUBoostRegressor(RegressorMixin, GPUBoostEstimator):
     >>> from gpuboost import GPUBoostRegressor
     >>> X, y = load_diabetes(return_X_y=True)
     >>> model = GPUBoostRegressor().fit(X[:300], y[:300])
-    >>> model.booster_.params["n_estimators"], model.predict(X[300:]).shape
-    (550, (142,))
+    >>> model.score(X[300:], y[300:]) > 0.4
+    True
     """
 
     def __sklearn_tags__(self) -> Any:

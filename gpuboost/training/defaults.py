@@ -71,7 +71,7 @@ def choose_defaults(given: dict[str, Any], data: Dataset, objective: Objective, 
     if objective.is_softmax and (runs_until_stopped(given, data) or has_vector_leaves):
         chosen["min_child_weight"] = weight_unit / n_outputs
     if runs_until_stopped(given, data):
-        recipe = BALANCED.params(given, data, n_outputs if has_vector_leaves else 1)
+        recipe = BALANCED.params(given, data, objective, n_outputs if has_vector_leaves else 1)
         chosen |= {"learning_rate": 0.05, "n_estimators": MAX_ROUNDS} | recipe
     elif "n_estimators" not in given and data.n_total < SMALL_TABLE_ROWS:
         n_rounds = objective.small_table_rounds // pace * (VECTOR_ROUNDS if has_vector_leaves else 1)

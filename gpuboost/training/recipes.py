@@ -31,9 +31,13 @@ class Recipe:
     penalty_factor: float = 1.0  # times the objective's own `reg_lambda`
     weight_factor: float = 1.0  # times the objective's own `min_child_weight`
 
-    def params(self, given: Mapping[str, Any], data: Dataset, leaf_size: int = 1) -> dict[str, Any]:
+    def params(
+        self, given: Mapping[str, Any], data: Dataset, objective: Objective, leaf_size: int = 1
+    ) -> dict[str, Any]:
         """Return the parameters that are not `given`, for these rows and this many values in a leaf."""
-        n_thresholds = self.n_thresholds if (data.max_bin or MAX_FEATURE_BINS) <= MAX_DRAWN_BINS else 0
+        # A quantile's leaves need many rows, so a later tree could not mend a threshold that just misses a step.
+        is_exact = objective.has_quantile_leaves or (data.max_bin or MAX_FEATURE_BINS) > MAX_DRAWN_BINS
+        n_thresholds = 0 if is_exact else self.n_thresholds
         chosen: dict[str, Any] = {"colsample_bynode": self.colsample_bynode, "n_thresholds": n_thresholds}
         if "subsample" not in given:
             chosen |= {"subsample": self.subsample}

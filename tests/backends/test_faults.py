@@ -116,7 +116,7 @@ def run_until_killed(target, *arguments):
         (GPUBoostClassifier, 1200, {"n_estimators": 12, "subsample": 0.6, "max_depth": 3}, 2),
         (GPUBoostClassifier, 1200, {"early_stopping_rounds": 4, "learning_rate": 0.6}, 1),
         (GPUBoostRegressor, 1200, {"n_estimators": 6, "early_stopping_rounds": 9, "objective": "reg:absoluteerror"}, 1),
-        (GPUBoostRegressor, 300, {}, 100),
+        (GPUBoostRegressor, 90, {}, 100),
         (GPUBoostRegressor, 1200, {}, 40),
     ],
     ids=["sampled", "stopping early", "never stopping", "fixed defaults", "tuned defaults"],

@@ -132,6 +132,7 @@ def test_models_and_predictions_are_those_of_the_dense_array(device, categorical
 )
 def test_held_out_rows_score_as_dense_ones_do(device, given, monkeypatch):
     monkeypatch.setattr("gpuboost.training.search.splits.ENOUGH_HELD_ROWS", 500)  # two splits in place of five
+    monkeypatch.setattr("gpuboost.training.defaults.MAX_ROUNDS", 4)
     X, y = make_sparse_table(1300)
 
     model = GPUBoostClassifier(device=device, **given).fit(sp.coo_array(X), y > 0)

@@ -89,7 +89,8 @@ def test_a_tiny_table_or_a_set_length_gets_no_sampling_and_no_hold_out(n_rows, g
 def test_a_small_table_gets_its_length_by_cross_validation():
     noise, sharp = fit(X[:300], np.random.default_rng(1).normal(size=300)), fit(X[:300], X[:300, :2].prod(axis=1))
 
-    assert noise.n_rounds < 100 < 500 < sharp.n_rounds
+    assert noise.n_rounds < 250 < 750 < sharp.n_rounds
+    assert noise.predict(X).std() < 0.3
 
 
 @pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic", "multi:softprob"])

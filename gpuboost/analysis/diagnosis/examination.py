@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.analysis.diagnosis import result, verdict
 from gpuboost.analysis.diagnosis.result import TRAIN, UNCHANGED, Refit
-from gpuboost.analysis.diagnosis.trials import IntegratedLoss, Split, Trials
+from gpuboost.analysis.diagnosis.trials import IntegratedLoss, Trials
 from gpuboost.analysis.diagnosis.verdict import Finding, Judge
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
@@ -18,7 +18,7 @@ from gpuboost.params import Params
 from gpuboost.training.defaults import choose_defaults
 from gpuboost.training.evaluation import Evaluator, HeldRows, held_rows
 from gpuboost.training.plan import Plan
-from gpuboost.training.search.splits import usable_splits
+from gpuboost.training.search.splits import Split, usable_splits
 from gpuboost.utils.arrays import Array, beside
 
 TOO_FEW_ROWS = "There are too few rows or queries to hold any out"

@@ -8,22 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.dataset import Dataset
 from gpuboost.data.reductions import sum_lines
 from gpuboost.data.targets import Targets
 from gpuboost.data.weighted_rows import WeightedRows
 from gpuboost.metrics import Metric
 from gpuboost.metrics.base import Measure
 from gpuboost.objectives import Objective
-from gpuboost.training.evaluation import Evaluator, HeldRows, starting_margins
+from gpuboost.training.evaluation import Evaluator, starting_margins
 from gpuboost.training.history import History
 from gpuboost.training.holdout.folds import HELD_OUT
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan
 from gpuboost.training.run import BoostingRun
+from gpuboost.training.search.splits import Split
 from gpuboost.utils.arrays import Array, to_host
 
-Split = tuple[Dataset, HeldRows]  # the rows to fit on, and those to score on
 # Three-point Gauss-Legendre quadrature on [0, 1]: each point with its weight.
 POINTS = (0.5 - math.sqrt(0.15), 5 / 18), (0.5, 8 / 18), (0.5 + math.sqrt(0.15), 5 / 18)
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ ARITHMETIC, LINEAR, COMPONENTS, CATEGORIES = FAMILIES = (
 )
 
 # A family's features, each under a key that names the same feature when it is made from other rows.
-type Candidates = Mapping[Hashable, Derived]
+type Candidates = Mapping[Any, Derived]
 
 
 class Proposer(NamedTuple):
@@ -49,9 +49,9 @@ class Proposer(NamedTuple):
     def propose(self, family: str) -> Candidates:
         """Return all candidates of one of `FAMILIES`. Collective."""
         if family == LINEAR:
-            return {**linear_fits(self.sample, self.data.categories)}
+            return linear_fits(self.sample, self.data.categories)
         if family == COMPONENTS:
-            return {**principal_components(self.sample)}
+            return principal_components(self.sample)
         return self._arithmetic() if family == ARITHMETIC else self._categories()
 
     def _arithmetic(self) -> Candidates:

@@ -108,7 +108,7 @@ class Search:
         """Return a plan with a recipe's values for what the user has left unset, and with this `multi_strategy`."""
         plan = plan.changed(multi_strategy=strategy)
         leaf_size = plan.n_outputs if plan.has_vector_leaves else 1
-        shape = recipe.params(self.given, self.data, leaf_size)
+        shape = recipe.params(self.given, self.data, plan.objective, leaf_size)
         return plan.changed(**shape, **recipe.penalties(self.given, plan.objective, vars(self.plan.params)))
 
     def lengthen(self, recipe: Recipe, trial: Trial) -> Plan:

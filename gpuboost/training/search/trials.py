@@ -116,7 +116,8 @@ class Trials:
         With a `model` to continue, the best number of new rounds may be 0.
         """
         params = plan.params
-        runs = [BoostingRun(kept, plan, {}, self.backend, model and Start(model)) for kept, _ in self.splits]
+        start = None if model is None else Start(model)
+        runs = [BoostingRun(kept, plan, {}, self.backend, start) for kept, _ in self.splits]
         evaluators = [
             Evaluator(held, kept.schema, [], run.intercept, self.backend, run.adds_intercept)
             for run, (kept, held) in zip(runs, self.splits, strict=True)
