@@ -61,8 +61,10 @@ class Kernel(Part):
         self.objects: Sequence[bytes] = ()
 
     def finalize(self) -> None:
-        self.object_file = ObjectFile(self.codegen, self.texts, self.copies())
+        body, *wrappers = self.texts  # a wrapper takes as long as a small kernel, so it gets a thread of its own
+        self.object_file = ObjectFile(self.codegen, [body], self.copies())
         files = [getattr(library, "object_file", None) for library in _postorder(self, set(), into_object_files=True)]
+        files.append(ObjectFile(self.codegen, wrappers, []))
         self.load([file.content() for file in files if file])
 
     def load(self, objects: Sequence[bytes]) -> None:

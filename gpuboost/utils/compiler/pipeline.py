@@ -4,9 +4,10 @@ Left out are the passes for what kernels do not use: nested functions and compre
 `with`, arithmetic on whole arrays, and anything that allocates.
 """
 
+import contextlib
 import functools
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba import types
@@ -82,16 +83,28 @@ class KernelPipeline(PartPipeline):
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = linking.Kernel(self.state.targetctx.codegen(), function.__qualname__)
-        was_collecting = gc.isenabled()
-        gc.disable()  # the compiler's objects stay alive, so collections would only walk them again and again
         try:
-            result = super().compile_extra(function)
-            result.library._ensure_finalized()
-            return result
+            with _without_collections():
+                result = super().compile_extra(function)
+                result.library._ensure_finalized()
         finally:
-            if was_collecting:
-                gc.enable()
             machine_code.finish_all()
+        return result
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pause the garbage collector. The compiler's objects stay alive, so it would only walk them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # this moves them to the oldest generation, which is seldom walked
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
 
 
 @functools.cache
