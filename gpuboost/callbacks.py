@@ -36,6 +36,7 @@ class Progress:
     iteration: int
     scores: dict[str, dict[str, float]]
     _snapshot: Callable[[], Any] | None
+    _save: Callable[[str | os.PathLike[str]], None] | None = None  # appends to a checkpoint's log
 
     def booster(self) -> Any:
         """Return the model up to this round. Call it before `after_round` returns.
@@ -144,10 +145,13 @@ class LearningRateSchedule(Callback):
 class Checkpoint(Callback):
     """Save the model at regular intervals. Pass the file as `init_model` to finish an interrupted fit.
 
+    The first save replaces the file, and each later one appends only its new rounds. `Booster.load` can read it at any
+    moment, even after a crash. When the fit returns, the file is rewritten as `save_model` would have written it.
+
     Parameters
     ----------
     path : str or path-like
-        The file, which each save replaces.
+        The file.
     interval : int, default 100
         The number of rounds between saves.
 
@@ -172,8 +176,12 @@ class Checkpoint(Callback):
             raise ValueError(f"Checkpoint's interval must be at least 1 round, not {self.interval}.")
 
     def after_round(self, progress: Progress) -> None:
-        if (progress.iteration + 1) % self.interval == 0:
+        if (progress.iteration + 1) % self.interval:
+            return
+        if progress._save is None:
             progress.booster().save_model(self.path)
+        else:
+            progress._save(self.path)
 
 
 @dataclass(frozen=True)

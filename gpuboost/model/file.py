@@ -5,9 +5,12 @@ A file may come from anywhere and kernels trust the trees, so reading checks eve
 
 import codecs
 import contextlib
+import dataclasses
+import io
 import json
 import math
 import os
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,7 +34,7 @@ from gpuboost.model.fields import (
 from gpuboost.model.model import Model
 from gpuboost.model.schema_fields import decode_schema, encode_schema
 from gpuboost.params import FIELDS, MACHINE_PARAMS, check_params
-from gpuboost.trees.forest import MAX_OUTPUTS, NODE, Forest
+from gpuboost.trees.forest import MAX_OUTPUTS, NODE, Forest, join_forests
 from gpuboost.utils.arrays import ceil_div
 
 FORMAT = "gpuboost"
@@ -44,6 +47,10 @@ FOREIGN = "it is not a gpuboost model"
 BINARY_SUFFIX = ".gpuboost"
 # The binary form is this line, the document on one line, and then the arrays that the document leaves out.
 BINARY_START = b"gpuboost binary\n"
+# A checkpoint's log is this line, the length of its finished records, and then each record after its own length.
+LOG_START = b"gpuboost rounds\n"
+LENGTH = struct.Struct("<Q")
+CUT_SHORT = "it is truncated or corrupt: its size does not fit its records"
 LATE_PARAMS = ("effort", "multi_strategy", "n_thresholds", "margin_scale")  # the first files had none of these
 STORED_NODE = NODE.newbyteorder("<")
 
@@ -52,6 +59,15 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
     """Save a model in the form that the path's suffix names, replacing the file atomically."""
     from gpuboost.utils.files import write_atomically  # its own imports would slow a process that only reads
 
+    document = describe_model(model)
+    if os.fspath(path).endswith(BINARY_SUFFIX):
+        write_atomically(path, as_binary(document, model.forest, BINARY_START))
+    else:
+        write_atomically(path, _as_json(document | _encode_nodes(model.forest)))
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    """Return a model's document, without the nodes and the leaves' vectors."""
     forest = model.forest
     params, unset = _without_late_defaults(model)
     document = {
@@ -61,23 +77,33 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
         "unset": unset,
         **encode_schema(model.schema),
         "classes": None if model.classes is None else encode_classes(model.classes),
+        **describe_rounds(model),
+    }
+    if model.schema.derived:
+        document |= {"version": DERIVED_VERSION, "has_vector_leaves": forest.has_vector_leaves}
+    if model.search is not None:
+        document["search"] = model.search
+    return document
+
+
+def describe_rounds(model: Model) -> dict[str, Any]:
+    """Return the keys of a document that tell of the rounds, and not of the fit's settings or the table."""
+    forest = model.forest
+    return {
         "history": None if model.history is None else encode_history(model.history),
         "is_checkpoint": model.is_checkpoint,
         "intercept": forest.intercept.tolist(),
         "tree_sizes": np.diff(forest.offsets).tolist(),
         "sets": encode_sets(forest.sets),
     }
-    if model.schema.derived:
-        document |= {"version": DERIVED_VERSION, "has_vector_leaves": forest.has_vector_leaves}
-    if model.search is not None:
-        document["search"] = model.search
-    if not os.fspath(path).endswith(BINARY_SUFFIX):
-        write_atomically(path, _as_json(document | _encode_nodes(forest)))
-        return
+
+
+def as_binary(document: dict[str, Any], forest: Forest, start: bytes = b"") -> bytes:
+    """Return `start`, the document on one line, and the forest's arrays."""
     arrays = [np.ascontiguousarray(forest.nodes, STORED_NODE)]
     if forest.leaf_vectors is not None:
         arrays.append(np.ascontiguousarray(forest.leaf_vectors, "<f8"))
-    write_atomically(path, b"".join([BINARY_START, _as_json(document), b"\n", *(array.tobytes() for array in arrays)]))
+    return b"".join([start, _as_json(document), b"\n", *(array.tobytes() for array in arrays)])
 
 
 def _without_late_defaults(model: Model) -> tuple[dict[str, Any], list[str]]:
@@ -103,8 +129,10 @@ def _encode_nodes(forest: Forest) -> dict[str, Any]:
 
 def read_model(path: str | os.PathLike[str]) -> Model:
     """Load and check a model. A damaged or foreign file raises `ValueError`."""
-    with explaining_damage(f"the model file {os.fspath(path)!r}"):
-        return _decode(*_parse(path))
+    with explaining_damage(f"the model file {os.fspath(path)!r}"), open(path, "rb") as file:
+        if file.peek().startswith(LOG_START):
+            return _read_log(file)
+        return _decode(*_parse(file))
 
 
 @contextlib.contextmanager
@@ -117,27 +145,65 @@ def explaining_damage(source: str) -> Iterator[None]:
         raise ValueError(f"Cannot read {source}: {cause}") from error
 
 
-def _parse(path: str | os.PathLike[str]) -> tuple[dict[str, Any], np.ndarray | None]:
+def _parse(file: io.BufferedReader) -> tuple[dict[str, Any], np.ndarray | None]:
     """Return the file's JSON document, and in a binary file the bytes after it.
 
     A foreign file may be huge, so cheap signs of one are looked for first.
     """
-    with open(path, "rb") as file:
-        start = file.peek().removeprefix(codecs.BOM_UTF8).lstrip()
-        require(start, "it is empty")
-        if start.startswith(BINARY_START):
-            file.readline()
-            content = file.readline()
-            arrays = np.fromfile(file, np.uint8)
-        else:
-            require(start.startswith(b"{"), FOREIGN)
-            content = file.read()
-            arrays = None
+    start = file.peek().removeprefix(codecs.BOM_UTF8).lstrip()
+    require(start, "it is empty")
+    if start.startswith(BINARY_START):
+        file.readline()
+        content = file.readline()
+        arrays = np.fromfile(file, np.uint8)
+    else:
+        require(start.startswith(b"{"), FOREIGN)
+        content = file.read()
+        arrays = None
     require(FORMAT.encode() in content, FOREIGN)
+    return _parse_json(content), arrays
+
+
+def _parse_json(content: bytes) -> Any:
     try:
-        return json.loads(content), arrays
+        return json.loads(content)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is truncated or corrupt: {error}") from error
+
+
+def _read_log(file: io.BufferedReader) -> Model:
+    """Build a checked model from a checkpoint's log: a model, and then records of the rounds that followed."""
+    records = _read_records(file)
+    model = _decode(*next(records))
+    forests = [model.forest]
+    for document, arrays in records:
+        forests.append(_decode_forest(document, arrays, document["has_vector_leaves"]))
+        require(np.array_equal(forests[-1].intercept, model.forest.intercept), "its records differ in the intercept")
+        _check_trees(forests[-1], model.n_features)  # joining may walk them
+        _check_sets(forests[-1], model.categories)
+        if model.history is not None:
+            later = decode_history(document["history"])["evals"]
+            for name, curves in model.history["evals"].items():
+                for metric, curve in curves.items():
+                    curve.extend(later[name][metric])
+    model = dataclasses.replace(model, forest=join_forests(forests))
+    check_model(model)
+    return model
+
+
+def _read_records(file: io.BufferedReader) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    """Yield the document and the arrays of each finished record. Whatever follows them is a save that has not ended."""
+    file.readline()
+    length = int.from_bytes(file.read(LENGTH.size), "little")
+    content = file.read()  # only now, since a fit may be appending
+    require(0 < length <= len(content), CUT_SHORT)
+    stop = 0
+    while stop < length:
+        start = stop + LENGTH.size
+        stop = start + int.from_bytes(content[stop:start], "little")
+        line_end = content.find(b"\n", start, stop)
+        require(stop <= length and line_end >= 0, CUT_SHORT)
+        yield _parse_json(content[start:line_end]), np.frombuffer(content, np.uint8)[line_end + 1 : stop].copy()
 
 
 def _decode(document: dict[str, Any], arrays: np.ndarray | None) -> Model:
@@ -233,7 +299,8 @@ def _decode_forest(document: dict[str, Any], arrays: np.ndarray | None, has_vect
 
 def _decode_nodes(lists: dict[str, Any], n_nodes: int, has_vector_leaves: bool) -> np.ndarray:
     """Build the nodes from a JSON file's list for each field."""
-    lists["threshold"] = decode_reals(lists["threshold"], "threshold")
+    if str in set(map(type, lists["threshold"])):
+        lists["threshold"] = decode_reals(lists["threshold"], "threshold")
     if has_vector_leaves:
         lists["value"] = [0] * len(lists["threshold"])
     columns = [decode_vector(lists[name], NODE[name], name) for name in NODE.names or ()]
@@ -267,6 +334,11 @@ def _check_trees(forest: Forest, n_features: int) -> None:
 
 def has_finite_sums(forest: Forest) -> bool:
     """Return whether the intercept plus each tree's largest value is finite, so that no margin can overflow."""
+    return math.isfinite(margin_bound(forest))
+
+
+def margin_bound(forest: Forest) -> float:
+    """Return the intercept plus each tree's largest value, all taken without their signs."""
     vectors = forest.leaf_vectors
     if vectors is None:
         largest = np.maximum.reduceat(np.abs(forest.nodes["value"]), forest.offsets[:-1])
@@ -274,7 +346,7 @@ def has_finite_sums(forest: Forest) -> bool:
         sizes = np.maximum(vectors.max(axis=1, initial=0), -vectors.min(axis=1, initial=0))
         largest = np.maximum.reduceat(sizes, forest.leaf_offsets[:-1])
     with np.errstate(over="ignore"):
-        return bool(np.isfinite(np.abs(forest.intercept).max(initial=0) + largest.sum()))
+        return float(np.abs(forest.intercept).max(initial=0) + largest.sum())
 
 
 def _check_sets(forest: Forest, categories: Categories) -> None:

@@ -67,9 +67,9 @@ def fit[Result](
         _check_high_effort(given)
     record = None
 
-    def make_booster(run: BoostingRun, history: History, is_final: bool = False) -> Result:
+    def make_booster(run: BoostingRun, history: History, is_final: bool = False, since: int = 0) -> Result:
         n_rounds = history.kept_rounds if is_final else history.n_rounds
-        model = make_model(run, n_rounds, history.recorded(is_final), start)
+        model = make_model(run, n_rounds, history.recorded(is_final, since), start, since)
         search = start.model.search if start is not None and is_final else record
         model = dataclasses.replace(model, is_checkpoint=not is_final, search=search)
         return finish(model, backend.name, plan.params.n_jobs)
@@ -154,13 +154,19 @@ def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array 
         return make_plan(given | resolved, weighted), weighted, rows
 
 
-def make_model(run: BoostingRun, n_rounds: int, history: dict[str, Any] | None, start: Start | None = None) -> Model:
-    """Make a model of a run's first `n_rounds` rounds, which count those of the model that it continues."""
+def make_model(
+    run: BoostingRun, n_rounds: int, history: dict[str, Any] | None, start: Start | None = None, since: int = 0
+) -> Model:
+    """Make a model of a run's first `n_rounds` rounds, which count those of the model that it continues.
+
+    For a checkpoint's log, `since` is a round of this run, and the trees before it are left out.
+    """
     data = run.data
     schema = data.schema
-    forest = run.forest(max(n_rounds, run.first_round))
+    forest = run.latest_rounds(since, n_rounds) if since else run.forest(max(n_rounds, run.first_round))
     if start is not None:
-        forest, schema = extend_model(start.model, data, forest)
+        earlier = dataclasses.replace(start.model, forest=start.model.forest.rounds(0, 0)) if since else start.model
+        forest, schema = extend_model(earlier, data, forest)
         forest = forest.rounds(0, n_rounds)
     totals = {"n_estimators": run.first_round + run.plan.params.n_estimators, "base_score": run.base_score}
     params = run.plan.recorded(data) | totals

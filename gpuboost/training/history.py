@@ -59,14 +59,17 @@ class History:
         """The rounds that the model keeps: with early stopping, those up to the best."""
         return self.n_rounds if self.patience is None or self.best_iteration is None else self.best_iteration + 1
 
-    def recorded(self, is_final: bool) -> dict[str, Any] | None:
-        """Return the history as a model file holds it. Only a model that early stopping has cut has a best round."""
+    def recorded(self, is_final: bool, since: int = 0) -> dict[str, Any] | None:
+        """Return the history from round `since` on, as a model file holds it.
+
+        Only a model that early stopping has cut has a best round.
+        """
         is_cut = is_final and self.patience is not None and self.best_iteration is not None
         if not self.curves:
             return None
         return {
             "evals": {
-                name: {metric: list(curve) for metric, curve in metrics.items()}
+                name: {metric: curve[max(since - self.first_round, 0) :] for metric, curve in metrics.items()}
                 for name, metrics in self.curves.items()
             },
             "best_iteration": self.best_iteration if is_cut else None,

@@ -9,6 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from gpuboost.callbacks import Progress
+from gpuboost.model.checkpoint import CheckpointLogs
 from gpuboost.params import Params, check_params
 from gpuboost.training.history import History
 from gpuboost.training.run import BoostingRun, grow_together
@@ -56,13 +57,17 @@ def progress_bar(params: Params, title: str, total: int | None, unit: str = " ro
 
 
 def _advance(
-    runs: Sequence[BoostingRun], params: Params, history: History, snapshot: Callable[[], Any] | None, title: str
+    runs: Sequence[BoostingRun], params: Params, history: History, snapshot: Callable[..., Any] | None, title: str
 ) -> None:
     """Run the loop of `boost`. `snapshot` returns the model so far, for callbacks."""
     stop = history.n_rounds + params.n_estimators
     callbacks = params.callbacks or []
     period = 0 if isinstance(params.verbose, bool | None) else max(params.verbose, 0)
-    with progress_bar(params, title, None if history.patience else params.n_estimators) as bar:
+    logs = CheckpointLogs(lambda since: snapshot(since=since).model) if snapshot else None
+    with (
+        logs or contextlib.nullcontext(),
+        progress_bar(params, title, None if history.patience else params.n_estimators) as bar,
+    ):
         while (count := int(min(stop - history.n_rounds, history.rounds_left, runs[0].job.batch_rounds))) > 0:
             results = grow_together(runs, learning_rates(params, history.n_rounds, count))
             means = {
@@ -74,7 +79,7 @@ def _advance(
                     name: {metric: curve[index] for metric, curve in curves.items()} for name, curves in means.items()
                 }
                 history.add(scores)
-                progress = Progress(history.n_rounds - 1, scores, snapshot)
+                progress = Progress(history.n_rounds - 1, scores, snapshot, logs.save if logs else None)
                 answers = [callback.after_round(progress) for callback in callbacks]  # each gets its turn
                 is_last = any(answers) or history.n_rounds == stop or history.rounds_left <= 0
                 if period and (progress.iteration % period == 0 or is_last):

@@ -158,6 +158,18 @@ class BoostingRun:
             raise FloatingPointError(DIVERGED.format("a sum of leaf values"))
         return forest
 
+    def latest_rounds(self, start: int, stop: int) -> Forest:
+        """Return the trees of rounds `start` to `stop`, at a cost that does not grow with the rounds before them."""
+        pieces = []
+        first = self.n_rounds
+        for part in reversed(self.parts):
+            first -= part.n_rounds
+            if first <= stop:
+                pieces.append(part.rounds(max(start - first, 0), stop - first))
+            if first <= start:
+                break
+        return join_forests(pieces[::-1])
+
 
 def grow_together(runs: Sequence[BoostingRun], learning_rates: np.ndarray) -> list[Curves]:
     """Do `BoostingRun.grow` for several runs on one backend. Collective.
