@@ -157,6 +157,7 @@ def test_a_path_of_any_length_is_exact(n_features, device):
     np.testing.assert_allclose(values.sum(axis=1), booster.predict(X), atol=1e-11)
     np.testing.assert_allclose(pairs.sum(axis=2), values, atol=1e-9)
     np.testing.assert_array_equal(pairs, booster.shap_interaction_values(X))
+    np.testing.assert_array_equal(pairs[:1], booster.shap_interaction_values(X[:1]))
 
 
 @pytest.mark.parametrize("objective", sanitizing(COMMON_OBJECTIVES, "multi:softprob"))
@@ -167,6 +168,17 @@ def test_a_gpu_gives_the_same_bits(objective, n_rows, cuda):
 
     for explain in (booster.shap_values, booster.shap_interaction_values):
         assert explain(cuda.asarray(rows)).get().tobytes() == explain(rows).tobytes()
+
+
+@pytest.mark.parametrize("method", ["shap_values", "shap_interaction_values"])
+def test_a_lone_row_gets_the_bits_that_it_gets_among_many(method):
+    X, signal = mixed_table(400)
+    explain = getattr(fit_mixed(X, signal, "multi:softprob", n_estimators=4, max_depth=8), method)
+
+    together = explain(X[:30])
+
+    for start, stop in itertools.pairwise([*range(20), *range(20, 31, 2)]):
+        assert explain(X[start:stop]).tobytes() == together[start:stop].tobytes()
 
 
 def test_a_large_host_table_goes_to_the_models_gpu(emulated):

@@ -1,5 +1,6 @@
 """Run path-dependent TreeSHAP, for SHAP values and interaction values. `gpuboost.formulas.shap` has the derivation."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ GROUP_NODES = 1 << 17  # bounds a program's table, at 48 bytes for each node and
 KEPT_NODES = 1 << 20  # a larger model makes its tables anew for each block of rows
 TILE_ROWS = 64
 VECTOR_ROWS = 8
+FEW_ROWS = 2  # the CPU explains this many faster one by one, and twice as many if the tables are not kept
 
 
 def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_margins: Array | None) -> Array:
@@ -63,11 +65,16 @@ def explain(table: Table, forest: Forest, backend: Backend, kind: Kind, base_mar
             tiles = _tile(take_columns(block, used), backend)
             sums = xp.zeros((len(tiles), *cells, tiles.shape[2]), np.float64)
             key = "shap", kind, backend.name
-            for program in forest.derived(key, kept_programs) if is_small else plan.programs(kind, backend):
-                if isinstance(program, Group):
-                    add_group(tiles, program, sums, backend)
-                else:
-                    backend.add_shap(tiles, program, sums, with_interactions)
+            is_few = backend.name == "cpu" and kind != "path" and len(block) <= FEW_ROWS * (1 if is_small else 2)
+            if is_few and isinstance(plan, _Plan):
+                for row in range(len(block)):
+                    sums[0, ..., row] = plan.explain_row(tiles[0, :, row].copy(), kind, cells)
+            else:
+                for program in forest.derived(key, kept_programs) if is_small else plan.programs(kind, backend):
+                    if isinstance(program, Group):
+                        add_group(tiles, program, sums, backend)
+                    else:
+                        backend.add_shap(tiles, program, sums, with_interactions)
             layout = tiles.shape[2], n_outputs, used, len(used), width
             grid = Grid(len(block), n_outputs, cost=math.prod(cells[1:]))
             backend.each(scatter_interactions if with_interactions else scatter_values, grid, sums, *layout, results)
@@ -106,6 +113,7 @@ class _Plan:
         n_outputs = forest.n_outputs
         firsts = np.flatnonzero(np.diff(forest.offsets[:-1] // GROUP_NODES, prepend=-1)).tolist()
         self.traversals: list[Traversal] = []
+        self.n_points: list[int] = []  # for each traversal; n integrate degree 2n - 1, which is a path of 2n features
         self.means = np.zeros(n_outputs)
         self.term_bound = 0.0
         for first, stop in itertools.pairwise([*firsts, forest.n_trees]):
@@ -117,36 +125,57 @@ class _Plan:
             self.term_bound += math.fsum(largest * np.maximum.reduceat(traversal.edges["depth"], roots))
             if len(traversal.steps):
                 self.traversals.append(traversal)
+                self.n_points.append((int(traversal.edges["n_features"].max()) + 1) // 2)
         self.depth = max((int(traversal.edges["depth"].max()) for traversal in self.traversals), default=0)
+
+    def _rounder(self, kind: Kind) -> float:
+        # The sizes of a level's terms add up to at most 4 times the largest leaf, and those of two levels' pairs to 16.
+        bound = self.term_bound * (16 * self.depth if kind == "interactions" else 4)
+        return math.ldexp(1.5, math.frexp(bound)[1] + 1)
+
+    def explain_row(self, row: np.ndarray, kind: Kind, cells: tuple[int, ...]) -> np.ndarray:
+        """Return the sums that the programs would give one row. It runs on the CPU, and needs no tables."""
+        from gpuboost.backends.cpu.shap import LANES, ROW_LEVEL, add_row_shap
+
+        sums = np.zeros(math.prod(cells))
+        stack = np.zeros((self.depth + 1, ROW_LEVEL))
+        for traversal, n_points in zip(self.traversals, self.n_points, strict=True):
+            for points, weights in _quadrature(n_points):
+                rule = np.resize(points, LANES), np.resize(weights, LANES), len(points)
+                add_row_shap(row, traversal, *rule, self._rounder(kind), stack, sums, kind == "interactions")
+        return sums.reshape(cells)
 
     def programs(self, kind: Kind, backend: Backend) -> Iterator[ShapProgram]:
         """Yield the traversals with their tables, on the backend's device."""
-        # The sizes of a level's terms add up to at most 4 times the largest leaf, and those of two levels' pairs to 16.
-        bound = self.term_bound * (16 * self.depth if kind == "interactions" else 4)
-        rounder = math.ldexp(1.5, math.frexp(bound)[1] + 1)
-        for traversal in self.traversals:
+        rounder = self._rounder(kind)
+        for traversal, n_points in zip(self.traversals, self.n_points, strict=True):
             edges = traversal.edges
             above = np.stack([edges["parent"], edges["parent_feature"]], axis=1)
             steps, starts, above, set_bits = map(
                 backend.put, (traversal.steps, traversal.tree_starts, above, traversal.set_bits)
             )
-            for table, weights in (_path_tables if kind == "path" else _exact_tables)(edges, backend):
+            tables = _path_tables(edges, backend) if kind == "path" else _exact_tables(edges, n_points, backend)
+            for table, weights in tables:
                 yield ShapProgram(steps, starts, above, set_bits, table, backend.put(weights), rounder, self.depth)
 
 
-def _exact_tables(edges: np.ndarray, backend: Backend) -> Iterator[tuple[Array, np.ndarray]]:
-    """Yield the edges' tables and the weights for Gauss-Legendre quadrature, at most MAX_POINTS points at a time.
+@functools.cache
+def _quadrature(n_points: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return the points and weights of Gauss-Legendre quadrature from 0 to 1, in parts of at most MAX_POINTS."""
+    points, weights = np.polynomial.legendre.leggauss(n_points)
+    parts = np.array_split(np.arange(n_points), ceil_div(n_points, MAX_POINTS))
+    return [((points[part] + 1) / 2, weights[part] / 2) for part in parts]
 
-    n points integrate a polynomial of degree 2n - 1, which is a path of 2n features.
-    """
-    points, weights = np.polynomial.legendre.leggauss((int(edges["n_features"].max()) + 1) // 2)
+
+def _exact_tables(edges: np.ndarray, n_points: int, backend: Backend) -> Iterator[tuple[Array, np.ndarray]]:
+    """Yield the edges' table and the weights for each part of the quadrature."""
     fields = edges["earlier_fraction"], edges["fraction"], np.where(edges["n_steps"], 1.0, edges["mean"]), edges["side"]
     columns = [backend.put(np.ascontiguousarray(field)) for field in fields]
-    for part in np.array_split(np.arange(len(points)), ceil_div(len(points), MAX_POINTS)):
-        table = backend.xp.empty((len(edges), TURNS, len(part), 2), np.float64)
-        grid = Grid(len(edges), cost=4 * len(part))
-        backend.each(tabulate_edge, grid, *columns, backend.put((points[part] + 1) / 2), len(part), table)
-        yield table, weights[part] / 2
+    for points, weights in _quadrature(n_points):
+        table = backend.xp.empty((len(edges), TURNS, len(points), 2), np.float64)
+        grid = Grid(len(edges), cost=4 * len(points))
+        backend.each(tabulate_edge, grid, *columns, backend.put(points), len(points), table)
+        yield table, weights
 
 
 def _path_tables(edges: np.ndarray, backend: Backend) -> Iterator[tuple[Array, np.ndarray]]:

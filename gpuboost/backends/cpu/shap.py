@@ -1,6 +1,7 @@
-"""The CPU kernel for SHAP values. `gpuboost.formulas.shap` explains the method.
+"""The CPU kernels for SHAP values. `gpuboost.formulas.shap` explains the method.
 
-The rows of a tile take each step of a SHAP program together, eight rows to a vector.
+The rows of a tile take each step of a SHAP program together, eight rows to a vector. A lone row would leave seven
+of those idle, so `add_row_shap` fills the vector with quadrature points instead.
 """
 
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from gpuboost.backends.cpu.runtime.memory import Pointer, offset, pointer, prefetch
 from gpuboost.backends.cpu.runtime.simd import LANES, load, splat, store, where_above, where_missing
 from gpuboost.formulas.shap import ASTRAY, CLOSE, LEFT, OPEN_ROOT, OPEN_SECOND, RIGHT, in_set, quantise, table_place
-from gpuboost.trees.shap_program import ShapProgram
+from gpuboost.trees.shap_program import ShapProgram, Traversal
 from gpuboost.utils.jit import entry, inlined
 
 STEPS_AHEAD = 12  # the table is in breadth-first order, which no processor foresees
@@ -127,3 +128,103 @@ def add_shap(
             close_split(step, program, current, held, offset(tile_sums, cell * lanes), lanes)
             if with_interactions:
                 add_interactions(step, program, held, turns, offset(tile_sums, line * n_features * lanes), lanes)
+
+
+# Where a level of the stack of `add_row_shap` has each vector. The children's are at the parity of their edges.
+HELD, TURN, FACTORS, RATES, ROW_LEVEL = 0, LANES, 2 * LANES, 4 * LANES, 6 * LANES
+
+
+@inlined
+def row_turn(step: Any, value: float, set_bits: Pointer, levels: Pointer) -> int:
+    """Return one row's turn at a split, as `find_turns` does for many."""
+    if step.earlier_depth >= 0 and levels[step.earlier_depth * ROW_LEVEL + TURN] != step.earlier_turn:
+        return ASTRAY
+    if np.isnan(value):
+        return step.default_turn
+    return np.int64(in_set(value, step, set_bits) if step.set_start >= 0 else value >= step.threshold)
+
+
+@inlined
+def weigh_children(edges: np.ndarray, left: int, turn: int, t: Any, level: Pointer) -> None:
+    """Write both children's factors and rates at the points `t`, to the bits that `tabulate_edge` gives that turn."""
+    taken, other = left + (turn & 1), left + 1 - (turn & 1)
+    taken_value = edges[taken].mean if edges[taken].n_steps == 0 else 1.0
+    other_value = edges[other].mean if edges[other].n_steps == 0 else 1.0
+    to_taken, to_other = offset(level, (taken & 1) * LANES), offset(level, (other & 1) * LANES)
+    if turn == ASTRAY:
+        store(to_taken, FACTORS, splat(edges[taken].fraction * taken_value))
+        store(to_other, FACTORS, splat(edges[other].fraction * other_value))
+        store(to_taken, RATES, splat(0.0))
+        store(to_other, RATES, splat(0.0))
+    else:
+        before, one = edges[left].earlier_fraction, splat(1.0)
+        undo = one / (splat(before) * (one - t) + t)
+        undone_rate = splat(1.0 - before) * undo
+        after = before * edges[taken].fraction
+        met = splat(after) * (one - t) + t
+        store(to_taken, FACTORS, met * undo * splat(taken_value))
+        store(to_taken, RATES, splat(1.0 - after) / met - undone_rate)
+        store(to_other, FACTORS, splat(before * edges[other].fraction) * (one - t) * undo * splat(other_value))
+        store(to_other, RATES, splat(-1.0) / (one - t) - undone_rate)
+
+
+@inlined
+def sum_points(terms: Any, scratch: Pointer, n_points: int) -> float:
+    """Add up the first lanes of a vector in their order, as `add_shap` adds its points."""
+    store(scratch, 0, terms)
+    total = 0.0
+    for point in range(n_points):
+        total += scratch[point]
+    return total
+
+
+@entry
+def add_row_shap(
+    row: np.ndarray,
+    traversal: Traversal,
+    points: np.ndarray,
+    weights: np.ndarray,
+    n_points: int,
+    rounder: float,
+    stack: np.ndarray,
+    sums: np.ndarray,
+    with_interactions: bool,
+) -> None:
+    """Add to `sums` what `add_shap` would for one row, with no table: each step computes what it would look up.
+
+    `points` and `weights` are padded to a vector. `stack` is float64 scratch of shape (depth + 1, ROW_LEVEL).
+    """
+    steps, edges, n_features = traversal.steps, traversal.edges, len(row)
+    scratch, levels = pointer(stack), offset(pointer(stack), ROW_LEVEL)
+    t, current = load(pointer(points), 0), splat(0.0)
+    for index in range(len(steps)):
+        step, coming = steps[index], steps[min(index + 2 * STEPS_AHEAD, len(steps) - 1)]
+        prefetch(offset(pointer(edges), coming.near))
+        prefetch(offset(pointer(edges), coming.far))
+        level = offset(levels, step.depth * ROW_LEVEL)
+        near, far = offset(level, (step.near & 1) * LANES), offset(level, (step.far & 1) * LANES)
+        if step.kind != CLOSE:
+            turn = row_turn(step, row[step.feature], pointer(traversal.set_bits), levels)
+            level[TURN] = turn
+            weigh_children(edges, min(step.near, step.far), turn, t, level)
+            product = current
+            if step.kind == OPEN_ROOT:
+                product = load(pointer(weights), 0)
+            elif step.kind == OPEN_SECOND:
+                product = load(level, HELD - ROW_LEVEL)
+                store(level, HELD - ROW_LEVEL, current)
+            current = product * load(near, FACTORS)
+            store(level, HELD, product * load(far, FACTORS))
+            continue
+        terms = current * load(near, RATES) + load(level, HELD) * load(far, RATES)
+        current = current + load(level, HELD)
+        line = step.output * n_features + step.feature
+        cell = line * n_features + step.feature if with_interactions else line
+        sums[cell] += quantise(sum_points(terms, scratch, n_points), rounder)
+        edge = step.edge
+        for depth in range(step.depth - 1 if with_interactions else -1, -1, -1):
+            feature = edges[edge].parent_feature
+            if feature != step.feature:
+                rates = load(levels, depth * ROW_LEVEL + RATES + (edge & 1) * LANES)
+                sums[line * n_features + feature] += quantise(sum_points(terms * rates, scratch, n_points), rounder)
+            edge = edges[edge].parent
