@@ -63,8 +63,8 @@ def _export(model: Model, vector_leaves: bool | None, options: dict[str, Any]) -
         model = dataclasses.replace(model, forest=model.forest.expanded())
     document = export_model(model, **options)
     if needs_version_3_1(document["learner"]):
-        for tree in document["learner"]["gradient_booster"]["model"]["trees"][:1]:
-            tree["tree_param"]["num_deleted"] += f" (this model {NEEDS_3_1})"
+        params = document["learner"]["gradient_booster"]["model"]["trees"].params
+        params[:1] = [first | {"num_deleted": f"0 (this model {NEEDS_3_1})"} for first in params[:1]]
     return document
 
 

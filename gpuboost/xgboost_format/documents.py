@@ -1,4 +1,7 @@
-"""Reads and writes XGBoost's model document. In memory it is a dict whose lists of numbers may be NumPy arrays."""
+"""Reads and writes XGBoost's model document.
+
+In memory it is a dict whose lists of numbers may be NumPy arrays, and whose list of trees may be a `TreeTable`.
+"""
 
 import codecs
 import json
@@ -7,11 +10,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gpuboost.model.fields import require
 from gpuboost.model.file import explaining_damage
 from gpuboost.utils.files import write_atomically
+from gpuboost.xgboost_format.json_text import encode_json
 from gpuboost.xgboost_format.ubjson import decode_ubjson, encode_ubjson
 
 type Document = dict[str, Any]
@@ -25,24 +27,12 @@ def encode_document(document: Document, raw_format: str = "ubj") -> bytes:
     """Return the document as the bytes of a "ubj" or "json" file."""
     if raw_format not in ("json", "ubj"):
         raise ValueError(f"The format must be 'json' or 'ubj', not {raw_format!r}.")
-    return encode_ubjson(document) if raw_format == "ubj" else _as_json(document).encode()
+    return encode_ubjson(document) if raw_format == "ubj" else encode_json(document)
 
 
 def write_document(document: Document, path: str | os.PathLike[str]) -> None:
     """Write the document as JSON if the name ends in .json, and else as UBJSON, as XGBoost does."""
     write_atomically(path, encode_document(document, "json" if Path(path).suffix.lower() == ".json" else "ubj"))
-
-
-def _as_json(value: Any) -> str:
-    """XGBoost wants a point or an exponent in every float, and decodes no \\u escape."""
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_as_json(key)}:{_as_json(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{','.join(map(_as_json, value))}]"
-    if isinstance(value, np.ndarray):
-        pattern = "%.8e," if value.dtype.kind == "f" else "%d,"
-        return f"[{(pattern * len(value) % tuple(value.tolist()))[:-1]}]"
-    return json.dumps(value, ensure_ascii=False)
 
 
 def read_document(source: str | os.PathLike[str] | bytes | bytearray) -> Document:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,7 @@ from gpuboost.xgboost_format.conventions import GAIN_FACTOR, VERSION
 from gpuboost.xgboost_format.documents import Document
 from gpuboost.xgboost_format.links import write_base_score, write_objective
 from gpuboost.xgboost_format.thresholds import LARGEST, check_resolution, narrow, narrow_thresholds
+from gpuboost.xgboost_format.tree_table import Column, TreeTable
 
 NO_PARENT = 2**31 - 1
 MIN_COVER = 1e-12  # as a fraction of the largest
@@ -38,7 +40,7 @@ def export_model(
     missing_as_zero: bool | None = None,
     allow_merging: bool = False,
 ) -> Document:
-    """Return XGBoost's document, with NumPy arrays for its lists of numbers.
+    """Return XGBoost's document, with NumPy arrays for its lists of numbers and a `TreeTable` for its trees.
 
     `Booster.to_xgboost` explains the options. Without `attributes`, they are the best iteration and score and the
     extras, if the model has any.
@@ -158,84 +160,89 @@ def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
     return Forest(nodes, offsets, forest.intercept, forest.sets)
 
 
-def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, missing_as_zero: bool) -> list[Document]:
-    """Return each tree as a dict of XGBoost's arrays, which are computed for all trees at once and then sliced."""
+def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, missing_as_zero: bool) -> TreeTable:
+    """Return XGBoost's arrays, which are computed for all trees at once."""
     order, is_swapped = _swap_missing_left(forest)
     learning_rate = model.params["learning_rate"]
     nodes = forest.nodes[order]
+    sizes = np.diff(forest.offsets)
     default_left = _sends_zero_left(nodes, forest, model) if missing_as_zero else nodes["default_left"]
-    is_split = nodes["left"] >= 0
     left = np.ascontiguousarray(nodes["left"])
-    children = (forest.offsets[forest.tree_of_node] + left)[is_split]
+    is_split = left >= 0
+    splits = np.flatnonzero(is_split)
+    roots = np.repeat(forest.offsets[:-1], sizes // 2)  # of each split's tree
+    children = roots + left[splits]
     parents = np.full(len(nodes), NO_PARENT, np.int32)
-    parents[children] = parents[children + 1] = forest.index_in_tree[is_split]
+    parents[children] = parents[children + 1] = (splits - roots).astype(np.int32)
+    conditions = narrow(nodes["value"])
+    weights = conditions.copy()
+    weights[splits] = narrow(nodes["value"][splits] / learning_rate)
+    conditions[splits] = narrow_thresholds(nodes["threshold"][splits])
     covers = nodes["cover"] * forest.leaf_size  # XGBoost sums them over a vector leaf's outputs
-    columns = {
-        "base_weights": narrow(np.where(is_split, nodes["value"] / learning_rate, nodes["value"])),
-        "default_left": (default_left ^ is_swapped).astype(np.uint8),
+    arrays = {
+        "base_weights": weights,
+        "default_left": default_left.astype(np.uint8) ^ is_swapped,
         "left_children": left,
         "loss_changes": narrow(GAIN_FACTOR * nodes["gain"]),
         "parents": parents,
         "right_children": left + is_split,
-        "split_conditions": np.where(is_split, narrow_thresholds(nodes["threshold"]), narrow(nodes["value"])),
-        "split_indices": nodes["feature"].clip(0),
-        "split_type": (nodes["set"] >= 0).astype(np.uint8),
-        "sum_hessian": narrow(_positive_covers(covers, np.flatnonzero(is_split), children)),
+        "split_conditions": conditions,
+        "split_indices": nodes["feature"] * is_split,
+        "split_type": (nodes["set"] >= 0).view(np.uint8),
+        "sum_hessian": narrow(_positive_covers(covers, splits, children)),
     }
+    columns = {name: Column(values, forest.offsets) for name, values in arrays.items()}
     if forest.leaf_vectors is not None:
-        columns |= _vector_columns(forest, order, columns, learning_rate)
-
-    @functools.cache
-    def right_codes(feature: int, index: int, is_inverse: bool) -> np.ndarray:
-        return np.sort(codes[feature][forest.sets[index].members(len(codes[feature])) != is_inverse])
-
-    def write_sets(span: slice) -> Document:
-        set_splits = np.flatnonzero(columns["split_type"][span])
-        keys = (column[span][set_splits].tolist() for column in (nodes["feature"], nodes["set"], is_swapped))
-        return _write_sets(set_splits, list(map(right_codes, *keys)))
-
-    def write_leaves(span: slice) -> Document:
-        if not forest.has_vector_leaves:
-            return {}
-        return {"leaf_weights": columns["base_weights"][span][~is_split[span]].ravel()}
-
+        columns |= _vector_columns(forest, order, arrays, learning_rate)
+    columns |= _set_columns(forest, nodes, np.flatnonzero(arrays["split_type"]), is_swapped, codes)
     shape = {"num_deleted": "0", "num_feature": str(model.n_features), "size_leaf_vector": str(forest.leaf_size)}
-    no_sets = _write_sets(np.empty(0, int), [])
-    return [
-        {name: column[span].ravel() for name, column in columns.items()}
-        | write_leaves(span)
-        | (write_sets(span) if forest.sets else no_sets)
-        | {"id": tree, "tree_param": shape | {"num_nodes": str(span.stop - span.start)}}
-        for tree, span in enumerate(map(slice, forest.offsets[:-1].tolist(), forest.offsets[1:].tolist()))
-    ]
+    params = {size: shape | {"num_nodes": str(size)} for size in set(sizes.tolist())}
+    return TreeTable(columns, [params[size] for size in sizes.tolist()])
 
 
-def _vector_columns(forest: Forest, order: np.ndarray | slice, columns: Document, learning_rate: float) -> Document:
+def _vector_columns(
+    forest: Forest, order: np.ndarray | slice, arrays: Document, learning_rate: float
+) -> dict[str, Column]:
     """Return the columns that differ in a tree with vector leaves, for the nodes in `order`.
 
     A leaf's right child is its row of `leaf_weights`. Older versions of XGBoost read its `base_weights` instead.
     """
     assert forest.leaf_vectors is not None
-    is_split = columns["left_children"] >= 0
+    is_split = arrays["left_children"] >= 0
     weights = node_means(forest, forest.leaf_vectors)[order]
     weights[is_split] /= learning_rate
+    weights = narrow(weights)
     leaf_rows = np.cumsum(~is_split) - 1 - forest.leaf_offsets[forest.tree_of_node]
-    return {
-        "base_weights": narrow(weights),
-        "parents": np.where(columns["parents"] == NO_PARENT, np.int32(-1), columns["parents"]),
-        "right_children": np.where(is_split, columns["right_children"], leaf_rows).astype(np.int32),
-        "split_conditions": np.where(is_split, columns["split_conditions"], np.float32(0)),
+    changed = {
+        "parents": np.where(arrays["parents"] == NO_PARENT, np.int32(-1), arrays["parents"]),
+        "right_children": np.where(is_split, arrays["right_children"], leaf_rows).astype(np.int32),
+        "split_conditions": np.where(is_split, arrays["split_conditions"], np.float32(0)),
+    }
+    return {name: Column(values, forest.offsets) for name, values in changed.items()} | {
+        "base_weights": Column(weights.ravel(), forest.offsets * forest.leaf_size),
+        "leaf_weights": Column(weights[~is_split].ravel(), forest.leaf_offsets * forest.leaf_size),
     }
 
 
-def _write_sets(set_splits: np.ndarray, sets: list[np.ndarray]) -> Document:
-    """Return a tree's fields for its categorical splits, each of which sends the codes of its set right."""
-    sizes = np.array([len(chosen) for chosen in sets], np.int64)
+def _set_columns(
+    forest: Forest, nodes: np.ndarray, set_splits: np.ndarray, is_swapped: np.ndarray, codes: dict[int, np.ndarray]
+) -> dict[str, Column]:
+    """Return the columns for the categorical splits, each of which sends the codes of its set right."""
+
+    @functools.cache
+    def right_codes(feature: int, index: int, is_inverse: bool) -> np.ndarray:
+        return np.sort(codes[feature][forest.sets[index].members(len(codes[feature])) != is_inverse])
+
+    keys = (column[set_splits].tolist() for column in (nodes["feature"], nodes["set"], is_swapped))
+    sets = list(map(right_codes, *keys))
+    starts = np.fromiter(itertools.accumulate(map(len, sets), initial=0), np.int64)
+    offsets = np.searchsorted(set_splits, forest.offsets)
+    trees = np.searchsorted(forest.offsets, set_splits, side="right") - 1
     return {
-        "categories": np.concatenate([np.empty(0, np.int32), *sets]),
-        "categories_nodes": set_splits.astype(np.int32),
-        "categories_segments": np.cumsum(sizes) - sizes,
-        "categories_sizes": sizes,
+        "categories": Column(np.concatenate([np.empty(0, np.int32), *sets]), starts[offsets]),
+        "categories_nodes": Column((set_splits - forest.offsets[trees]).astype(np.int32), offsets),
+        "categories_segments": Column(starts[:-1] - starts[offsets[trees]], offsets),
+        "categories_sizes": Column(starts[1:] - starts[:-1], offsets),
     }
 
 
@@ -245,7 +252,7 @@ def _swap_missing_left(forest: Forest) -> tuple[np.ndarray | slice, np.ndarray]:
     Returns the new order of the nodes, and which of them were swapped.
     """
     nodes = forest.nodes
-    is_swapped = (nodes["set"] >= 0) & (nodes["default_left"] == 0)
+    is_swapped = (nodes["set"] >= 0) & (nodes["default_left"] == 0) if forest.sets else np.zeros(len(nodes), bool)
     if not is_swapped.any():
         return slice(None), is_swapped
     order = np.arange(len(nodes))
@@ -261,6 +268,8 @@ def _positive_covers(covers: np.ndarray, splits: np.ndarray, lefts: np.ndarray) 
     Empty leaves get a trace, and empty splits the sum of their children.
     """
     is_empty = covers < np.finfo(np.float32).tiny
+    if not is_empty.any():
+        return covers
     covers = np.where(is_empty, MIN_COVER * covers.max(initial=1), covers)
     splits, lefts = splits[is_empty[splits]], lefts[is_empty[splits]]
     while (covers[splits] != (sums := covers[lefts] + covers[lefts + 1])).any():

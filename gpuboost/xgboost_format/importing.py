@@ -12,7 +12,7 @@ from gpuboost.model.file import check_model, explaining_damage
 from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.params import FIELDS, MACHINE_PARAMS, VECTOR_LEAVES, check_params
-from gpuboost.trees.forest import MAX_OUTPUTS, Forest, split_levels
+from gpuboost.trees.forest import MAX_OUTPUTS, Forest
 from gpuboost.xgboost_format.codes import Listed, read_container, read_listed
 from gpuboost.xgboost_format.conventions import GAIN_FACTOR, TRAINING_DEFAULTS
 from gpuboost.xgboost_format.documents import Document
@@ -92,7 +92,7 @@ def import_model(document: Document, config: Document | None = None, categories:
             "categorical_features": _find_plain(by_feature, listed),
         }
         if all(value == TRAINING_DEFAULTS[name] for name, value in stated.items()):  # as after loading
-            params |= _recover_limits(forest)
+            params |= _recover_limits(forest, len(trees.levels))
         unset = [name for name in params if name not in known and name not in ("max_bin", "categorical_features")]
         model = Model(forest, params, unset, Schema(feature_names, by_feature))
         check_model(model)
@@ -139,25 +139,25 @@ def _recover_rate(forest: Forest, weights: np.ndarray) -> float | None:
     `reg_alpha`. It returns None if the trees disagree.
     """
     nodes = forest.nodes
-    tree = forest.tree_of_node
-    is_split = nodes["left"] >= 0
-    terms = is_split * nodes["cover"] * weights
-    rates = np.bincount(tree, terms * nodes["value"]) / np.bincount(tree, terms * weights)
+    splits = np.flatnonzero(nodes["left"] >= 0)
+    tree = np.repeat(np.arange(forest.n_trees), np.diff(forest.offsets) // 2)
+    weights = weights[splits].astype(np.float64)
+    terms = nodes["cover"][splits] * weights
+    rates = np.bincount(tree, terms * nodes["value"][splits]) / np.bincount(tree, terms * weights)
     if not (is_known := np.isfinite(rates) & (rates > 0)).any():
         return None
-    low, middle, high = np.quantile(rates[is_known], [0.25, 0.5, 0.75], method="lower")
+    low, middle, high = np.sort(rates[is_known])[(is_known.sum() - 1) * np.arange(1, 4) // 4]  # the quartiles
     if high > RATE_SPREAD * low:
         return None
-    is_exact = high < 1.0001 * low and np.isclose(float(f"{middle:.3g}"), middle, rtol=1e-5, atol=0)
+    is_exact = high < 1.0001 * low and abs(float(f"{middle:.3g}") - middle) <= 1e-5 * middle
     rate = float(f"{middle:.{3 if is_exact else 2}g}")
-    agrees = is_split & (np.abs(np.log(rates / rate)) < np.log(RATE_SPREAD))[tree]
-    nodes["value"][agrees] = rate * weights[agrees].astype(np.float64)
+    agrees = (np.abs(np.log(rates / rate)) < np.log(RATE_SPREAD))[tree]
+    nodes["value"][splits[agrees]] = rate * weights[agrees]
     return rate
 
 
-def _recover_limits(forest: Forest) -> dict[str, int]:
+def _recover_limits(forest: Forest, depth: int) -> dict[str, int]:
     """Infer `max_depth` from the trees. Deep ones may have been grown leaf-wise, so their size is a limit too."""
-    depth = sum(1 for _ in split_levels(forest))
     if depth > TRAINING_DEFAULTS["max_depth"]:
         return {"max_depth": depth, "max_leaves": (int(np.diff(forest.offsets).max()) + 1) // 2}
     return {"max_depth": depth} if depth else {}

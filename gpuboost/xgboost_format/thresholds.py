@@ -35,8 +35,9 @@ def check_resolution(model: Model) -> None:
     A fit puts every other threshold on an edge. Version 0.1.0 did not, so its models show only some such values.
     """
     nodes = model.forest.nodes
-    is_cut = (nodes["left"] >= 0) & (nodes["set"] < 0) & np.isfinite(nodes["threshold"])
-    cuts = np.unique(nodes[["feature", "threshold"]][is_cut & ~is_edge(nodes["threshold"])])
+    splits = np.flatnonzero((nodes["left"] >= 0) & (nodes["set"] < 0))
+    thresholds = nodes["threshold"][splits]
+    cuts = np.unique(nodes[["feature", "threshold"]][splits[np.isfinite(thresholds) & ~is_edge(thresholds)]])
     features = cuts["feature"]
     thresholds = cuts["threshold"]
     is_merged = np.ones(len(cuts), bool)

@@ -11,102 +11,149 @@ from gpuboost.utils.rounding import edges_of
 from gpuboost.xgboost_format.codes import MAX_CODE, Listed
 from gpuboost.xgboost_format.conventions import GAIN_FACTOR
 from gpuboost.xgboost_format.documents import Document
+from gpuboost.xgboost_format.tree_table import TreeTable
 
 MIN_CODES = 1024  # that are assumed of a feature whose categories are not stored
+INCOMPLETE = "its last round is incomplete"
 
 
 class DocumentTrees:
     """The trees of a document, checked and joined into flat arrays.
 
-    `order` lists the nodes that can be reached, tree by tree and breadth-first. The trees of each round are in the
-    order of their outputs. If all have vector leaves, `leaf_vectors` has those, and the nodes have the first output's
-    values.
+    Only the nodes that can be reached are kept, tree by tree and breadth-first, and `order` says where the document
+    has them. The trees of each round are in the order of their outputs. If all have vector leaves, `leaf_vectors` has
+    those, and the nodes have the first output's values.
     """
 
     def __init__(self, ensemble: Document, n_outputs: int) -> None:
         self.trees, vectors = _order_trees(ensemble, n_outputs)
-        self.sizes = [len(tree["left_children"]) for tree in self.trees]
-        require(all(self.sizes), "a tree has no nodes")
-        self.starts = np.cumsum([0, *self.sizes])
-        left, right = self._join("left_children", np.int64), self._join("right_children", np.int64)
-        tree_of_node = np.repeat(np.arange(len(self.trees)), self.sizes)
+        left, self.starts = self._join("left_children", np.int64)
+        require((np.diff(self.starts) > 0).all(), "a tree has no nodes")
+        self.order: np.ndarray | slice = slice(None)
+        self.offsets = self.starts
         self.is_split = left != -1
-        bounds = np.repeat(self.sizes, self.sizes)
-        children = np.stack([left, right], axis=1)
-        require(((children > 0) & (children < bounds[:, None]))[self.is_split].all(), "a child is out of range")
-        self.children = children + self.starts[tree_of_node, None]
-        self.levels = self._walk()
-        reached = np.concatenate(self.levels)
-        self.order = reached[np.argsort(tree_of_node[reached], kind="stable")]
-        self.tree_of_node = tree_of_node[self.order]
-        self.offsets = np.searchsorted(self.tree_of_node, np.arange(len(self.trees) + 1))
+        self.splits = np.flatnonzero(self.is_split)
+        right = self._field("right_children", np.int64)
+        if not self._is_breadth_first(left[self.splits], right[self.splits]):
+            self.order = self._walk(left, right)
+            self.offsets = np.searchsorted(
+                np.searchsorted(self.starts, self.order, "right"), np.arange(len(self.starts)), "right"
+            )
+            self.is_split = self.is_split[self.order]
+            self.splits = np.flatnonzero(self.is_split)
+        roots, self.lefts = self._place_children()
+        self.levels = self._list_levels(roots + self.lefts)
         self.leaf_vectors = None
         if vectors is not None:
-            leaf_numbers = np.cumsum(~self.is_split) - 1
-            self.leaf_vectors = vectors[leaf_numbers[self.order[~self.is_split[self.order]]]].astype(np.float64)
+            leaf_numbers = np.cumsum(left == -1) - 1
+            self.leaf_vectors = vectors[leaf_numbers[self.order][~self.is_split]].astype(np.float64)
 
-    def _join(self, name: str, dtype: Any) -> np.ndarray:
-        """Concatenate one field of all trees."""
-        parts = [tree[name] for tree in self.trees]
-        require(list(map(len, parts)) == self.sizes, f"{name} does not match the nodes")
-        return _read_vector(np.concatenate(parts or [[]]), dtype, name)
+    def _join(self, name: str, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Concatenate one field of all trees, and return it with where each tree starts and the last one ends."""
+        if isinstance(self.trees, TreeTable):
+            values, offsets = self.trees.columns[name]
+        else:
+            parts = [tree[name] for tree in self.trees]
+            values, offsets = np.concatenate(parts or [[]]), np.cumsum([0, *map(len, parts)])
+        return _read_vector(values, dtype, name), offsets
 
-    def _walk(self) -> list[np.ndarray]:
-        """Return the nodes of each level, over all trees, and refuse cycles and shared children."""
+    def _field(self, name: str, dtype: Any) -> np.ndarray:
+        """Return a field that has a number for each node."""
+        values, offsets = self._join(name, dtype)
+        require((offsets == self.starts).all(), f"{name} does not match the nodes")
+        return values[self.order]
+
+    def _place_children(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each split's root and, counted from there, the left child that it has in breadth-first order."""
+        trees = np.repeat(np.arange(len(self.trees)), np.diff(self.offsets) // 2)
+        roots = self.offsets[trees]
+        return roots, 2 * np.arange(len(trees)) + 1 + trees - roots
+
+    def _is_breadth_first(self, lefts: np.ndarray, rights: np.ndarray) -> bool:
+        """Return whether the splits' children show that the document has whole trees, and in the order wanted."""
+        if (np.diff(self.starts) != 2 * np.diff(np.searchsorted(self.splits, self.starts)) + 1).any():
+            return False
+        roots, wanted = self._place_children()
+        return bool(((lefts == wanted) & (rights == wanted + 1) & (roots + wanted > self.splits)).all())
+
+    def _walk(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Return the nodes that can be reached, in the order wanted, and refuse cycles and shared children."""
+        sizes = np.diff(self.starts)
+        tree_of_node = np.repeat(np.arange(len(sizes)), sizes)
+        children = np.stack([left, right], axis=1)
+        require(
+            ((children > 0) & (children < sizes[tree_of_node, None]))[self.is_split].all(), "a child is out of range"
+        )
+        children += self.starts[tree_of_node, None]
         levels = [self.starts[:-1]]
         n_reached = 0
         while len(level := levels[-1]):
             n_reached += len(level)
-            require(n_reached <= len(self.is_split), "its nodes do not form trees")
-            levels.append(self.children[level[self.is_split[level]]].ravel())
-        require(np.bincount(np.concatenate(levels)).max(initial=0) <= 1, "its nodes do not form trees")
+            require(n_reached <= len(left), "its nodes do not form trees")
+            levels.append(children[level[self.is_split[level]]].ravel())
+        reached = np.concatenate(levels)
+        require(np.bincount(reached).max(initial=0) <= 1, "its nodes do not form trees")
+        return reached[np.argsort(tree_of_node[reached], kind="stable")]
+
+    def _list_levels(self, children: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return the splits at each depth and their left children, given the left child of every split."""
+        left_of = np.zeros(len(self.is_split), np.int64)
+        left_of[self.splits] = children
+        levels = []
+        level = self.offsets[:-1]
+        while len(splits := level.compress(self.is_split[level])):
+            levels.append((splits, left := left_of[splits]))
+            level = np.repeat(left, 2)
+            level[1::2] += 1
         return levels
 
     def nodes(self, reg_lambda: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the nodes, in which a categorical split has the set 0, and their weights before the learning rate."""
-        conditions = self._join("split_conditions", np.float32)
-        values, covers = self._add_up(conditions, reg_lambda)
-        is_split = self.is_split[self.order]
-        nodes = np.zeros(len(self.order), NODE)
-        splits_before = np.append(0, np.cumsum(is_split))
-        first_children = 2 * (splits_before[:-1] - splits_before[self.offsets[self.tree_of_node]]) + 1
-        has_set = is_split & (self._join("split_type", np.int64)[self.order] != 0)
-        nodes["feature"] = np.where(is_split, self._join("split_indices", np.int64)[self.order].clip(-1, MAX_CODE), -1)
-        nodes["left"] = np.where(is_split, first_children, -1)
-        nodes["set"] = np.where(has_set, 0, -1)
-        nodes["default_left"] = is_split & (self._join("default_left", np.int64)[self.order] != 0)
-        nodes["threshold"][is_split & ~has_set] = edges_of(conditions[self.order[is_split & ~has_set]])
-        nodes["value"] = values[self.order]
-        nodes["cover"] = covers[self.order]
-        nodes["gain"] = np.where(is_split, self._join("loss_changes", np.float32)[self.order] / GAIN_FACTOR, 0)
-        return nodes, self._join("base_weights", np.float32)[self.order]
+        splits = self.splits
+        conditions = self._field("split_conditions", np.float32)
+        has_set = self._field("split_type", np.int64)[splits] != 0
+        cuts = splits[~has_set]
+        nodes = np.zeros(len(self.is_split), NODE)
+        nodes["feature"] = nodes["left"] = nodes["set"] = -1
+        nodes["feature"][splits] = self._field("split_indices", np.int64)[splits].clip(-1, MAX_CODE)
+        nodes["left"][splits] = self.lefts
+        nodes["set"][splits[has_set]] = 0
+        nodes["default_left"] = self.is_split & (self._field("default_left", np.int64) != 0)
+        nodes["threshold"][cuts] = edges_of(conditions[cuts])
+        nodes["value"], nodes["cover"] = self._add_up(conditions, reg_lambda)
+        nodes["gain"][splits] = self._field("loss_changes", np.float32)[splits] / GAIN_FACTOR
+        return nodes, self._field("base_weights", np.float32)
 
     def _add_up(self, leaf_values: np.ndarray, reg_lambda: float) -> tuple[np.ndarray, np.ndarray]:
         """Return each node's value and cover. A split's value follows from its children's, whatever the rate was."""
         values = leaf_values.astype(np.float64)
-        covers = self._join("sum_hessian", np.float32).astype(np.float64)
-        lacks_cover = np.repeat([tree.get("lacks_covers", False) for tree in self.trees], self.sizes)
-        for level in reversed(self.levels):
-            splits = level[self.is_split[level]]
-            left, right = self.children[splits].T
-            covers[splits] = np.where(lacks_cover[splits], covers[left] + covers[right], covers[splits])
-            sums = values[left] * (covers[left] + reg_lambda) + values[right] * (covers[right] + reg_lambda)
+        covers = self._field("sum_hessian", np.float32).astype(np.float64)
+        lacks_covers = [] if isinstance(self.trees, TreeTable) else [tree.get("lacks_covers") for tree in self.trees]
+        lacks_cover = np.repeat(np.array(lacks_covers, bool), np.diff(self.offsets)) if any(lacks_covers) else None
+        for splits, left in reversed(self.levels):
+            right = left + 1
+            if lacks_cover is not None:
+                covers[splits] = np.where(lacks_cover[splits], covers[left] + covers[right], covers[splits])
+            on_left, on_right = values[left], values[right]
+            sums = on_left * (covers[left] + reg_lambda) + on_right * (covers[right] + reg_lambda)
             weights = covers[splits] + reg_lambda
-            values[splits] = np.divide(sums, weights, out=(values[left] + values[right]) / 2, where=weights > 0)
+            values[splits] = np.where(weights > 0, sums / weights, (on_left + on_right) / 2)
         return values, covers
 
     def right_codes(self, set_splits: np.ndarray) -> list[np.ndarray]:
         """Return the codes that each of these categorical splits sends right."""
         found: dict[int, np.ndarray] = {}
-        for index in np.unique(self.tree_of_node[set_splits]).tolist():
+        for index in np.unique(np.searchsorted(self.offsets, set_splits, "right") - 1).tolist():
+            tree = self.trees[index]
             fields = ("categories", "categories_nodes", "categories_segments", "categories_sizes")
-            codes, *spans = (_read_vector(self.trees[index][name], np.int64, name) for name in fields)
+            codes, *spans = (_read_vector(tree[name], np.int64, name) for name in fields)
             require(((codes >= 0) & (codes <= MAX_CODE)).all(), "a category is out of range")
             for node, start, size in zip(*(column.tolist() for column in spans), strict=True):
                 require(0 <= start <= start + size <= len(codes), "a split's categories are out of range")
                 found[int(self.starts[index]) + node] = codes[start : start + size]
-        require(found.keys() >= set(self.order[set_splits].tolist()), "a split lacks its categories")
-        return [found[node] for node in self.order[set_splits].tolist()]
+        places = (set_splits if isinstance(self.order, slice) else self.order[set_splits]).tolist()
+        require(found.keys() >= set(places), "a split lacks its categories")
+        return [found[node] for node in places]
 
 
 def _read_vector(values: Any, dtype: Any, name: str) -> np.ndarray:
@@ -116,7 +163,7 @@ def _read_vector(values: Any, dtype: Any, name: str) -> np.ndarray:
     return array.astype(dtype, copy=False)
 
 
-def _order_trees(ensemble: Document, n_outputs: int) -> tuple[list[Document], np.ndarray | None]:
+def _order_trees(ensemble: Document, n_outputs: int) -> tuple[list[Document] | TreeTable, np.ndarray | None]:
     """Return trees with one output each, sorted by round and then by output, and any vector leaves that stay so.
 
     Where all trees have vector leaves, each is given as its first output's. Where only some do, each of those becomes
@@ -126,6 +173,10 @@ def _order_trees(ensemble: Document, n_outputs: int) -> tuple[list[Document], np
     outputs = _read_vector(ensemble["tree_info"], np.int64, "tree_info").tolist()
     require(len(trees) == len(outputs) == int(ensemble["gbtree_model_param"]["num_trees"]), "it lacks some trees")
     require(all(0 <= output < n_outputs for output in outputs), "tree_info is out of range")
+    if isinstance(trees, TreeTable) and all(int(params["size_leaf_vector"]) <= 1 for params in trees.params):
+        require((np.bincount(outputs, minlength=n_outputs) * n_outputs == len(trees)).all(), INCOMPLETE)
+        return trees.take(np.argsort(outputs, kind="stable").reshape(n_outputs, -1).T.ravel().tolist()), None
+    trees = list(trees)
     vectors = [_read_leaf_vectors(tree, n_outputs) for tree in trees]
     whole = [values for values in vectors if values is not None]
     if trees and len(whole) == len(trees):
@@ -139,7 +190,7 @@ def _order_trees(ensemble: Document, n_outputs: int) -> tuple[list[Document], np
                 of_output.append(_one_output(tree, values, part, n_outputs))
         else:
             by_output[output].append(tree)
-    require(len(set(map(len, by_output))) == 1, "its last round is incomplete")
+    require(len(set(map(len, by_output))) == 1, INCOMPLETE)
     return [tree for trees_of_round in zip(*by_output, strict=True) for tree in trees_of_round], None
 
 
@@ -191,10 +242,11 @@ def attach_sets(
     features = nodes["feature"][set_splits]
     right_codes = trees.right_codes(set_splits)
     require(((features >= 0) & (features < len(names))).all(), "a feature is out of range")
-    numeric = set(np.unique(nodes["feature"][nodes["set"] < 0]).tolist())
+    categorical = {*features.tolist(), *declared, *listed}
+    numeric = set(np.unique(nodes["feature"][nodes["set"] < 0]).tolist()) if categorical else set()
     categories: Categories = [None] * len(names)
     codes = {}
-    for feature in {*features.tolist(), *declared, *listed}:
+    for feature in categorical:
         on_feature = np.flatnonzero(features == feature)
         if feature in numeric:
             require(
@@ -216,7 +268,7 @@ def attach_sets(
         return CategorySet.of(np.isin(codes[features[split]], right_codes[split], kind="table"), False)
 
     nodes["set"][set_splits] = np.arange(len(set_splits))
-    sets = pool_sets(nodes, make_set)
+    sets = pool_sets(nodes, make_set) if len(set_splits) else ()
     return Forest(nodes, trees.offsets, intercept, sets, leaf_vectors=trees.leaf_vectors), categories
 
 

@@ -1,16 +1,18 @@
 """Encodes and decodes Universal Binary JSON (UBJSON), as far as XGBoost uses it.
 
-A typed array is a NumPy array, so that no number passes through Python.
+A typed array is a NumPy array, so that no number passes through Python. The trees are a `TreeTable`.
 """
 
 import functools
+import itertools
 import re
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.model.fields import require
+from gpuboost.xgboost_format.tree_table import Column, TreeTable
 
 LAYOUTS = {b"i": ">b", b"U": ">B", b"I": ">h", b"l": ">i", b"L": ">q", b"d": ">f", b"D": ">d"}
 NUMBERS = {marker: struct.Struct(layout) for marker, layout in LAYOUTS.items()}
@@ -20,8 +22,7 @@ HEADS = {
 }
 CONSTANTS = {b"T": True, b"F": False, b"Z": None}
 COUNT = NUMBERS[b"L"]
-# Most of a file is short keys of typed arrays. One match reads such a key, with the array's type and length.
-ARRAY_MEMBER = re.compile(rb"L\0{7}(.)([a-z_]+)\[\$([iUIlLdD])#L(\0.{7})", re.DOTALL)
+TYPED_ARRAY = re.compile(rb"\[\$([iUIlLdD])#L")
 CORRUPT = "it is truncated or corrupt"
 
 
@@ -39,6 +40,8 @@ def _write(value: Any, parts: list[Any]) -> None:
         parts += head, COUNT.pack(len(value)), value.astype(dtype).tobytes() if len(value) else b""
     elif isinstance(value, str):
         parts += b"S", _text(value)
+    elif isinstance(value, TreeTable):
+        _write_trees(value, parts)
     elif isinstance(value, dict):
         parts.append(b"{")
         for key, item in value.items():
@@ -53,16 +56,34 @@ def _write(value: Any, parts: list[Any]) -> None:
         parts += b"L", COUNT.pack(value)
 
 
+def _write_trees(trees: TreeTable, parts: list[Any]) -> None:
+    """Append what `_write` would for the list of trees, working by column."""
+    pieces: list[Any] = [itertools.repeat(b"{")]  # each has an item for every tree
+    distinct = {id(offsets): offsets for _, offsets in trees.columns.values()}
+    counts = {key: np.diff(offsets).astype(">i8").view("V8").tolist() for key, offsets in distinct.items()}
+    payloads = trees.encode_columns(lambda column: column.values.astype(HEADS[column.values.dtype][1]))
+    for (name, (values, offsets)), payload in zip(trees.columns.items(), payloads, strict=True):
+        pieces += itertools.repeat(_key(name) + HEADS[values.dtype][0]), counts[id(offsets)], payload
+    pieces += itertools.repeat(_key("id") + b"L"), map(COUNT.pack, range(len(trees)))
+    pieces += itertools.repeat(_key("tree_param")), trees.encode_params(_encode_texts), itertools.repeat(b"}")
+    parts += b"[#L", COUNT.pack(len(trees))
+    parts += itertools.chain.from_iterable(zip(*pieces, strict=False))
+
+
+def _encode_texts(members: dict[str, str]) -> bytes:
+    return b"{%b}" % b"".join([_key(key) + b"S" + _key(text) for key, text in members.items()])
+
+
 def _text(text: str) -> bytes:
     encoded = text.encode()
     return b"L" + COUNT.pack(len(encoded)) + encoded
 
 
-_key = functools.lru_cache(_text)
+_key = functools.lru_cache(1024)(_text)
 
 
 def decode_ubjson(content: bytes) -> Any:
-    """Decode a value, or raise `ValueError`. Its arrays are big-endian views of `content`."""
+    """Decode a value, or raise `ValueError`. Its arrays are big-endian and read-only."""
     try:
         return _read(content, 0)[0]
     except (KeyError, OverflowError, ValueError, struct.error) as error:
@@ -91,7 +112,8 @@ def _read_number(content: bytes, position: int) -> tuple[Any, int]:
 
 def _read_text(content: bytes, position: int) -> tuple[str, int]:
     size, position = _read_number(content, position)
-    require(0 <= size <= len(content) - position, CORRUPT)
+    if not 0 <= size <= len(content) - position:
+        raise ValueError(CORRUPT)
     return content[position : position + size].decode(), position + size
 
 
@@ -109,17 +131,11 @@ def _read_object(content: bytes, position: int) -> tuple[dict[str, Any], int]:
     members = dict[str, Any]()
     count, position = _read_count(content, position)
     while len(members) != count:
-        if (match := ARRAY_MEMBER.match(content, position)) and match[1][0] == len(name := match[2]):
-            position = match.end()
-            array = members[name.decode()] = np.frombuffer(
-                content, DTYPES[match[3]], int.from_bytes(match[4]), position
-            )
-            position += array.nbytes
-        elif count is None and content.startswith(b"}", position):
+        if count is None and content.startswith(b"}", position):
             return members, position + 1
-        else:
-            key, position = _read_text(content, position)
-            members[key], position = _read(content, position)
+        key, position = _read_text(content, position)
+        trees = _read_trees(content, position) if key == "trees" else None
+        members[key], position = trees or _read(content, position)
     return members, position
 
 
@@ -139,3 +155,83 @@ def _read_array(content: bytes, position: int) -> tuple[Any, int]:
         item, position = _read(content, position)
         items.append(item)
     return items, position
+
+
+class _Field(NamedTuple):
+    """A member that every tree has, and its values so far."""
+
+    name: str
+    head: bytes  # what comes before its value, or before the length of a typed array
+    dtype: np.dtype | None  # of a typed array
+    parts: list[Any]
+
+
+def _read_trees(content: bytes, position: int) -> tuple[TreeTable, int] | None:
+    """Decode the list of trees into a table, if all have the same members in the same order. Else return None."""
+    if not content.startswith(b"[#", position):
+        return None
+    n_trees, position = _read_count(content, position + 1)
+    if not n_trees or not content.startswith(b"{L", position):
+        return None
+    fields = _list_fields(content, position + 1)
+    if [field.name for field in fields if field.dtype is None] != ["id", "tree_param"]:
+        return None
+    view = memoryview(content)
+    steps = [
+        (
+            head,
+            struct.Struct(f">{len(head)}sQ").unpack_from,
+            len(head) + COUNT.size,
+            0 if dtype is None else dtype.itemsize,
+            parts.append,
+        )
+        for _, head, dtype, parts in fields
+    ]
+    seen: dict[bytes, Any] = {}
+    for _ in range(n_trees):
+        for head, unpack, skipped, item_size, keep in steps:
+            found, count = unpack(content, position)
+            if found != head:
+                return None
+            if item_size:
+                start = position + skipped
+                position = start + count * item_size
+                keep(view[start:position])
+            else:
+                value, position = _read_repeated(content, position + len(head), seen)
+                keep(value)
+        if not content.startswith(b"}", position):
+            return None
+        position += 1
+    columns = {}
+    for name, _, dtype, parts in fields:
+        if dtype is not None:
+            offsets = np.fromiter(itertools.accumulate(map(len, parts), initial=0), np.int64) // dtype.itemsize
+            columns[name] = Column(np.frombuffer(b"".join(parts), dtype), offsets)
+    return TreeTable(columns, next(field.parts for field in fields if field.name == "tree_param")), position
+
+
+def _list_fields(content: bytes, position: int) -> list[_Field]:
+    """List the members of the object whose "{" ends at `position`. The first one's head begins with that brace."""
+    fields = []
+    start = position - 1
+    while not content.startswith(b"}", position):
+        name, position = _read_text(content, position)
+        array = TYPED_ARRAY.match(content, position)
+        fields.append(
+            _Field(name, content[start : array.end() if array else position], DTYPES[array[1]] if array else None, [])
+        )
+        start = position = _read(content, position)[1]
+    return fields
+
+
+def _read_repeated(content: bytes, position: int, seen: dict[bytes, Any]) -> tuple[Any, int]:
+    """Decode a value as `_read` does, but an object only once, since many trees have the same `tree_param`."""
+    if not content.startswith(b"{", position):
+        return _read(content, position)
+    encoded = content[position : content.find(b"}", position) + 1]
+    if encoded in seen:
+        return seen[encoded], position + len(encoded)
+    value, stop = _read(content, position)
+    seen[content[position:stop]] = value
+    return value, stop

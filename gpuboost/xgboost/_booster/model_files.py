@@ -49,9 +49,9 @@ def to_document(snapshot: Snapshot, attributes: dict[str, str], estimates_base_s
     ensemble["cats"] = write_container(categories, model.n_features)
     ensemble["gbtree_model_param"]["num_parallel_tree"] = str(n_parallel)
     ensemble["iteration_indptr"] = ensemble["iteration_indptr"][::n_parallel]
-    ensemble["tree_info"] = snapshot.in_xgboost_order(ensemble["tree_info"])
-    trees = snapshot.in_xgboost_order(ensemble["trees"])
-    ensemble["trees"] = [tree | {"id": index} for index, tree in enumerate(trees)]
+    if n_parallel > 1:
+        ensemble["tree_info"] = snapshot.in_xgboost_order(ensemble["tree_info"])
+        ensemble["trees"] = ensemble["trees"].take(snapshot.in_xgboost_order(list(range(model.forest.n_trees))))
     return document
 
 

@@ -1,0 +1,94 @@
+"""Encodes a document as the JSON that XGBoost reads: every float has a point, and no text has a \\u escape.
+
+The trees' numbers are formatted by array operations. Each becomes a *cell* of fixed width, which is a comma, the number
+and zero bytes for padding. The padding is deleted at the end.
+"""
+
+import itertools
+import json
+from typing import Any
+
+import numpy as np
+
+from gpuboost.xgboost_format.tree_table import Column, TreeTable
+
+BLOCK = 1 << 14  # floats to format at once, so that the temporary arrays stay in the cache
+LEAST_EXPONENT, MOST_EXPONENT = -45, 38  # of float32, in base 10
+SCALES = np.array([float(f"1e{8 - exponent}") for exponent in range(LEAST_EXPONENT, MOST_EXPONENT + 1)])
+# The cell of a float is four of these words, such as ",-1." "2345" "6789" "e+03".
+FIRST_DIGITS = np.array([b",%b%d." % (sign, digit) for sign in (b"\0", b"-") for digit in range(10)]).view(np.uint32)
+FOUR_DIGITS = (ord("0") + np.indices((10,) * 4, np.uint8).reshape(4, -1).T.copy()).view(np.uint32).ravel()
+EXPONENTS = np.array([b"e%+03d" % exponent for exponent in range(LEAST_EXPONENT, MOST_EXPONENT + 1)]).view(np.uint32)
+SMALL_INTEGERS = np.array([b",%d" % value for value in range(-1, 4096)])
+
+_dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=np.ndarray.tolist).encode
+
+
+def encode_json(value: Any) -> bytes:
+    """Encode nested dicts, with a `TreeTable` and whatever else JSON has a type for among their values."""
+    parts: list[Any] = []
+    _write(value, parts)
+    return b"".join(parts).translate(None, b"\0")
+
+
+def _write(value: Any, parts: list[Any]) -> None:
+    if isinstance(value, TreeTable):
+        _write_trees(value, parts)
+    elif isinstance(value, dict) and value:
+        for index, (key, item) in enumerate(value.items()):
+            parts += b"," if index else b"{", _dump(key).encode(), b":"
+            _write(item, parts)
+        parts.append(b"}")
+    else:
+        parts.append(_dump(value).encode())
+
+
+def _write_trees(trees: TreeTable, parts: list[Any]) -> None:
+    pieces: list[Any] = []  # each has an item for every tree
+    for name, numbers in zip(trees.columns, trees.encode_columns(_cells), strict=True):
+        pieces += itertools.repeat(b'%b"%b":[' % (b"]," if pieces else b"{", name.encode())), numbers
+    params = trees.encode_params(lambda params: _dump(params).encode())
+    commas = [b","] * (len(trees) - 1) + [b""]
+    pieces.append(map(b'],"id":%d,"tree_param":%b}%b'.__mod__, zip(itertools.count(), params, commas)))
+    parts += b"[", *itertools.chain.from_iterable(zip(*pieces, strict=False)), b"]"
+
+
+def _cells(column: Column) -> np.ndarray:
+    """Return a row of bytes for each value. The first of each tree has no comma."""
+    values, offsets = column
+    if values.dtype.kind == "f":
+        cells = np.empty((len(values), 4), np.uint32)
+        for start in range(0, len(values), BLOCK):
+            _format_floats(values[start : start + BLOCK], cells[start : start + BLOCK])
+    else:
+        cells = _format_integers(values)
+    cells = cells.view(np.uint8).reshape(len(values), -1)
+    cells[offsets[offsets < len(values)], 0] = 0
+    return cells
+
+
+def _format_floats(values: np.ndarray, cells: np.ndarray) -> None:
+    """Write finite float32 numbers as "%.8e" does. Nine digits always bring such a number back exactly."""
+    sizes = np.abs(values, dtype=np.float64)
+    # The nudge moves a number that rounds up to a power of ten to the next exponent.
+    exponents = (np.log10((sizes + (sizes == 0)) * (1 + 5e-10)) - LEAST_EXPONENT).astype(np.intp)
+    digits = np.rint(sizes * SCALES.take(exponents)).astype(np.intp)
+    upper = digits // 10_000
+    first = upper // 10_000
+    cells[:, 0] = FIRST_DIGITS.take(first + 10 * np.signbit(values))
+    cells[:, 1] = FOUR_DIGITS.take(upper - 10_000 * first)
+    cells[:, 2] = FOUR_DIGITS.take(digits - 10_000 * upper)
+    cells[:, 3] = EXPONENTS.take(exponents)
+
+
+def _format_integers(values: np.ndarray) -> np.ndarray:
+    """Return the cells of integers from -1 up. The small ones are looked up, and each other one is formatted once."""
+    least, largest = int(values.min()), int(values.max())
+    table = SMALL_INTEGERS[: largest + 2]
+    places = np.add(values, 1, dtype=np.intp)
+    if largest + 2 > len(table):
+        others = np.flatnonzero(places >= len(table))
+        distinct, ranks = np.unique(values[others], return_inverse=True)
+        places[others] = len(table) + ranks
+        table = np.append(table, [b",%d" % value for value in distinct.tolist()])
+    return table.astype(f"S{1 + max(len(str(least)), len(str(largest)))}").take(places)
