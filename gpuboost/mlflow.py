@@ -35,7 +35,18 @@ __all__ = ["load_model", "log_model", "save_model"]
 
 PACKAGE = Path(__file__).parent
 # The dependencies in pyproject.toml. A copy of the code has no package metadata to read them from.
-DEPENDENCIES = ["joblib", "matplotlib", "narwhals", "numba", "numpy", "scikit-learn", "scipy", "tabulate", "tqdm"]
+DEPENDENCIES = [
+    "joblib",
+    "matplotlib",
+    "narwhals",
+    "numba",
+    "numpy",
+    "pysimdjson",
+    "scikit-learn",
+    "scipy",
+    "tabulate",
+    "tqdm",
+]
 METHODS = ("predict", "predict_proba", "decision_function")
 # A model file is named for the class that loads it.
 CLASSES = {

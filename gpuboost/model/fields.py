@@ -23,6 +23,10 @@ def require(condition: Any, complaint: str) -> None:
 
 def decode_vector(values: Any, dtype: Any, name: str) -> np.ndarray:
     """Return a JSON list of numbers as an array. `name` is what an error calls it."""
+    if isinstance(values, np.ndarray):  # from `parse_with_arrays`
+        narrowed = values.astype(dtype, copy=False)
+        require(narrowed is values or (narrowed == values).all(), f"{name} holds a number that is out of range")
+        return narrowed
     kinds = {int} if np.dtype(dtype).kind == "i" else {int, float}
     require(isinstance(values, list) and set(map(type, values)) <= kinds, f"{name} is not a list of numbers")
     return np.array(values, dtype)
@@ -38,8 +42,9 @@ def encode_reals(values: Any) -> list[float | str]:
 
 
 def decode_reals(values: Any, name: str) -> list[float]:
-    require(isinstance(values, list), f"{name} is not a list of numbers")
-    return decode_vector([NOT_FINITE.get(value, value) for value in values], np.float64, name).tolist()
+    require(isinstance(values, list | np.ndarray), f"{name} is not a list of numbers")
+    numbers = [NOT_FINITE.get(value, value) for value in values] if isinstance(values, list) else values
+    return decode_vector(numbers, np.float64, name).tolist()
 
 
 def encode_matrix(values: np.ndarray) -> str:

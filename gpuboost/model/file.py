@@ -7,6 +7,7 @@ import codecs
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import math
 import os
@@ -31,6 +32,7 @@ from gpuboost.model.fields import (
     encode_sets,
     require,
 )
+from gpuboost.model.json_arrays import parse_with_arrays
 from gpuboost.model.model import Model
 from gpuboost.model.schema_fields import decode_schema, encode_schema
 from gpuboost.params import FIELDS, MACHINE_PARAMS, check_params
@@ -53,6 +55,9 @@ LENGTH = struct.Struct("<Q")
 CUT_SHORT = "it is truncated or corrupt: its size does not fit its records"
 LATE_PARAMS = ("effort", "multi_strategy", "n_thresholds", "margin_scale")  # the first files had none of these
 STORED_NODE = NODE.newbyteorder("<")
+NODE_LISTS = {name: np.int64 if NODE[name].kind == "i" else np.float64 for name in NODE.names or ()}
+LARGE_JSON = 1 << 22  # bytes; a smaller file is read with no import but NumPy
+CHECKED_NODES = 1 << 14  # at a time, so that they stay in the cache from one check to the next
 
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -165,10 +170,7 @@ def _parse(file: io.BufferedReader) -> tuple[dict[str, Any], np.ndarray | None]:
 
 
 def _parse_json(content: bytes) -> Any:
-    try:
-        return json.loads(content)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"it is truncated or corrupt: {error}") from error
+    return parse_with_arrays(content, NODE_LISTS, LARGE_JSON)
 
 
 def _read_log(file: io.BufferedReader) -> Model:
@@ -179,8 +181,7 @@ def _read_log(file: io.BufferedReader) -> Model:
     for document, arrays in records:
         forests.append(_decode_forest(document, arrays, document["has_vector_leaves"]))
         require(np.array_equal(forests[-1].intercept, model.forest.intercept), "its records differ in the intercept")
-        _check_trees(forests[-1], model.n_features)  # joining may walk them
-        _check_sets(forests[-1], model.categories)
+        _check_forest(forests[-1], model.categories)  # joining may walk the trees
         if model.history is not None:
             later = decode_history(document["history"])["evals"]
             for name, curves in model.history["evals"].items():
@@ -237,14 +238,45 @@ def _decode(document: dict[str, Any], arrays: np.ndarray | None) -> Model:
 
 def check_model(model: Model) -> None:
     """Raise `ValueError` unless a model that came from outside is safe to use."""
+    _check_forest(model.forest, model.categories)
+    check_description(model)
+
+
+def check_description(model: Model) -> None:
+    """Do the checks of `check_model` that do not read the nodes."""
     names = model.schema.names
     if names is not None:
         is_each_once = len(names) == len(set(names)) == model.schema.n_inputs
         require(is_each_once, "feature_names does not name each feature once")
-    _check_trees(model.forest, model.n_features)
-    _check_sets(model.forest, model.categories)
     _check_outputs(model)
     _check_rounds(model)
+
+
+def _check_forest(forest: Forest, categories: Categories) -> None:
+    """Check the trees and their sets, a few trees at a time."""
+    # The last entry of each is for -1: no set, and a leaf's feature.
+    held = np.array([*(len(chosen.bits) for chosen in forest.sets), -1], np.int32)
+    needed = np.array([*(-1 if known is None else ceil_div(len(known), 8) for known in categories), -1], np.int32)
+    bounds = []
+    for part in _split_forest(forest, CHECKED_NODES):
+        _check_trees(part, len(categories))
+        _check_sets(part.nodes, held, needed)
+        bounds.append(_sum_largest(part))
+    require(np.isfinite(forest.intercept).all(), "a number is not finite")
+    bound = sum(bounds, float(np.abs(forest.intercept).max(initial=0)))
+    require(math.isfinite(bound), "its values could add up to infinity")
+
+
+def _split_forest(forest: Forest, n_nodes: int) -> Iterator[Forest]:
+    """Yield views of consecutive trees with about `n_nodes` nodes together. Each keeps all of the forest's sets."""
+    offsets, vectors, leaf_offsets = forest.offsets, forest.leaf_vectors, forest.leaf_offsets
+    firsts = np.flatnonzero(np.diff(offsets[:-1] // n_nodes, prepend=-1)).tolist()
+    for first, stop in itertools.pairwise([*firsts, forest.n_trees]):
+        nodes = forest.nodes[offsets[first] : offsets[stop]]
+        leaves = None if vectors is None else vectors[leaf_offsets[first] : leaf_offsets[stop]]
+        yield Forest(
+            nodes, offsets[first : stop + 1] - offsets[first], forest.intercept, forest.sets, leaf_vectors=leaves
+        )
 
 
 def _check_outputs(model: Model) -> None:
@@ -299,7 +331,7 @@ def _decode_forest(document: dict[str, Any], arrays: np.ndarray | None, has_vect
 
 def _decode_nodes(lists: dict[str, Any], n_nodes: int, has_vector_leaves: bool) -> np.ndarray:
     """Build the nodes from a JSON file's list for each field."""
-    if str in set(map(type, lists["threshold"])):
+    if not isinstance(lists["threshold"], np.ndarray):
         lists["threshold"] = decode_reals(lists["threshold"], "threshold")
     if has_vector_leaves:
         lists["value"] = [0] * len(lists["threshold"])
@@ -329,7 +361,6 @@ def _check_trees(forest: Forest, n_features: int) -> None:
     require(leaves_have_none and ((used >= 0) & (used < n_features)).all(), "a feature is out of range")
     require(not (nodes["default_left"] >> 1).any(), "default_left is neither 0 nor 1")
     require(forest.is_finite and not np.isnan(nodes["threshold"]).any(), "a number is not finite")
-    require(has_finite_sums(forest), "its values could add up to infinity")
 
 
 def has_finite_sums(forest: Forest) -> bool:
@@ -339,6 +370,10 @@ def has_finite_sums(forest: Forest) -> bool:
 
 def margin_bound(forest: Forest) -> float:
     """Return the intercept plus each tree's largest value, all taken without their signs."""
+    return float(np.abs(forest.intercept).max(initial=0)) + _sum_largest(forest)
+
+
+def _sum_largest(forest: Forest) -> float:
     vectors = forest.leaf_vectors
     if vectors is None:
         largest = np.maximum.reduceat(np.abs(forest.nodes["value"]), forest.offsets[:-1])
@@ -346,15 +381,17 @@ def margin_bound(forest: Forest) -> float:
         sizes = np.maximum(vectors.max(axis=1, initial=0), -vectors.min(axis=1, initial=0))
         largest = np.maximum.reduceat(sizes, forest.leaf_offsets[:-1])
     with np.errstate(over="ignore"):
-        return float(np.abs(forest.intercept).max(initial=0) + largest.sum())
+        return float(largest.sum())
 
 
-def _check_sets(forest: Forest, categories: Categories) -> None:
-    """Check that each split's set has a bit for every category of its feature, since a kernel may read any."""
-    indices, features = (np.ascontiguousarray(forest.nodes[name]) for name in ("set", "feature"))
+def _check_sets(nodes: np.ndarray, held: np.ndarray, needed: np.ndarray) -> None:
+    """Check that each split's set has a bit for every category of its feature, since a kernel may read any.
+
+    `held` has the bytes of each set, and `needed` those that each feature needs.
+    """
+    indices, features = (nodes[name].astype(np.intp) for name in ("set", "feature"))
     require(not ((features == -1) & (indices != -1)).any(), "a leaf has a set")
-    require(((indices >= -1) & (indices < len(forest.sets))).all(), "a set is out of range")
-    # The last entry of each is for -1: no set, and a leaf's feature.
-    held = np.array([*(len(chosen.bits) for chosen in forest.sets), -1], np.int32)
-    needed = np.array([*(-1 if known is None else ceil_div(len(known), 8) for known in categories), -1], np.int32)
-    require((held[indices] == needed[features]).all(), "a split's set does not match its feature's categories")
+    require(indices.min() >= -1 and indices.max() < len(held) - 1, "a set is out of range")
+    require(
+        (held.take(indices) == needed.take(features)).all(), "a split's set does not match its feature's categories"
+    )

@@ -12,7 +12,7 @@ import numpy as np
 from gpuboost.data.input.schema import MISSING
 from gpuboost.data.input.traits import Trait
 from gpuboost.model.fields import require
-from gpuboost.model.file import check_model, explaining_damage
+from gpuboost.model.file import check_description, explaining_damage
 from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.trees.forest import NODE, Forest
@@ -86,7 +86,7 @@ def from_xgboost(source: Any, categories: Any = None) -> Model:
             model, classes=_find_classes(getattr(source, "classes_", recorded.get("classes_")), model)
         )
         model = restore_extras(_as_xgboost_reads(imported, model), imported.attributes)
-        check_model(model)
+        check_description(model)
     _warn_of_crossing(model, document["version"])
     return model
 

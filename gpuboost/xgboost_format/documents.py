@@ -4,14 +4,16 @@ In memory it is a dict whose lists of numbers may be NumPy arrays, and whose lis
 """
 
 import codecs
-import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpuboost.model.fields import require
 from gpuboost.model.file import explaining_damage
+from gpuboost.model.json_arrays import parse_with_arrays
 from gpuboost.utils.files import write_atomically
 from gpuboost.xgboost_format.json_text import encode_json
 from gpuboost.xgboost_format.ubjson import decode_ubjson, encode_ubjson
@@ -21,6 +23,18 @@ type Document = dict[str, Any]
 FOREIGN = "it is not an XGBoost model in JSON or UBJSON"
 OLD_FORMAT = re.compile(rb"binf|CONFIG-offset:|.{136,200}(gbtree|gblinear|dart)", re.DOTALL)
 RESAVE = "load it with XGBoost and call save_model('model.json')"
+INTEGER_LISTS = (
+    "left_children",
+    "right_children",
+    "parents",
+    "split_indices",
+    "split_type",
+    "default_left",
+    "categories",
+)
+REAL_LISTS = ("base_weights", "leaf_weights", "loss_changes", "split_conditions", "sum_hessian")
+NODE_LISTS = dict.fromkeys(INTEGER_LISTS, np.int64) | dict.fromkeys(REAL_LISTS, np.float64)
+LARGE_JSON = 1 << 18  # bytes; a smaller file is parsed in the time that importing simdjson takes
 
 
 def encode_document(document: Document, raw_format: str = "ubj") -> bytes:
@@ -56,10 +70,7 @@ def _parse(content: bytes) -> Document:
     if re.match(rb"\{[iUIlL#]", content):
         return decode_ubjson(content)
     if re.match(rb'\s*\{\s*["}]', content):
-        try:
-            return json.loads(content, strict=False)
-        except json.JSONDecodeError as error:
-            raise ValueError(f"it is truncated or corrupt: {error}") from error
+        return parse_with_arrays(content, NODE_LISTS, LARGE_JSON)
     require(not re.match(rb"\x80[\x02-\x05].{0,40}xgboost", content, re.DOTALL), f"it is a pickle; {RESAVE}")
     require(not OLD_FORMAT.match(content), f"it is in the old binary format; {RESAVE}, in version 3.0 or older")
     raise ValueError(FOREIGN)

@@ -1,7 +1,7 @@
 """Encodes a document as the JSON that XGBoost reads: every float has a point, and no text has a \\u escape.
 
 The trees' numbers are formatted by array operations. Each becomes a *cell* of fixed width, which is a comma, the number
-and zero bytes for padding. The padding is deleted at the end.
+and zero bytes for padding. The padding is then deleted.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuboost.xgboost_format.tree_table import Column, TreeTable
 
-BLOCK = 1 << 14  # floats to format at once, so that the temporary arrays stay in the cache
+BLOCK = 1 << 14  # values of a column to format at once, so that the temporary arrays stay in the cache
 LEAST_EXPONENT, MOST_EXPONENT = -45, 38  # of float32, in base 10
 SCALES = np.array([float(f"1e{8 - exponent}") for exponent in range(LEAST_EXPONENT, MOST_EXPONENT + 1)])
 # The cell of a float is four of these words, such as ",-1." "2345" "6789" "e+03".
@@ -28,7 +28,7 @@ def encode_json(value: Any) -> bytes:
     """Encode nested dicts, with a `TreeTable` and whatever else JSON has a type for among their values."""
     parts: list[Any] = []
     _write(value, parts)
-    return b"".join(parts).translate(None, b"\0")
+    return b"".join(parts)
 
 
 def _write(value: Any, parts: list[Any]) -> None:
@@ -44,41 +44,49 @@ def _write(value: Any, parts: list[Any]) -> None:
 
 
 def _write_trees(trees: TreeTable, parts: list[Any]) -> None:
-    pieces: list[Any] = []  # each has an item for every tree
+    """Append the list of trees, a block of them at a time."""
+    starts = np.max([offsets[:-1] for _, offsets in trees.columns.values()], axis=0)
+    firsts = np.flatnonzero(np.diff(starts // BLOCK, prepend=-1)).tolist()
+    parts.append(b"[")
+    parts += (
+        _encode_block(trees.between(first, stop), first) for first, stop in itertools.pairwise([*firsts, len(trees)])
+    )
+    parts.append(b"]")
+
+
+def _encode_block(trees: TreeTable, first_id: int) -> bytes:
+    ids = range(first_id, first_id + len(trees))
+    pieces: list[Any] = [[b",{" if tree else b"{" for tree in ids]]  # each has an item for every tree
     for name, numbers in zip(trees.columns, trees.encode_columns(_cells), strict=True):
-        pieces += itertools.repeat(b'%b"%b":[' % (b"]," if pieces else b"{", name.encode())), numbers
+        pieces += itertools.repeat(b'"%b":[' % name.encode()), numbers, itertools.repeat(b"],")
     params = trees.encode_params(lambda params: _dump(params).encode())
-    commas = [b","] * (len(trees) - 1) + [b""]
-    pieces.append(map(b'],"id":%d,"tree_param":%b}%b'.__mod__, zip(itertools.count(), params, commas)))
-    parts += b"[", *itertools.chain.from_iterable(zip(*pieces, strict=False)), b"]"
+    pieces.append([b'"id":%d,"tree_param":%b}' % pair for pair in zip(ids, params, strict=True)])
+    return b"".join(itertools.chain.from_iterable(zip(*pieces, strict=False))).translate(None, b"\0")
 
 
 def _cells(column: Column) -> np.ndarray:
     """Return a row of bytes for each value. The first of each tree has no comma."""
     values, offsets = column
-    if values.dtype.kind == "f":
-        cells = np.empty((len(values), 4), np.uint32)
-        for start in range(0, len(values), BLOCK):
-            _format_floats(values[start : start + BLOCK], cells[start : start + BLOCK])
-    else:
-        cells = _format_integers(values)
+    cells = _format_floats(values) if values.dtype.kind == "f" else _format_integers(values)
     cells = cells.view(np.uint8).reshape(len(values), -1)
     cells[offsets[offsets < len(values)], 0] = 0
     return cells
 
 
-def _format_floats(values: np.ndarray, cells: np.ndarray) -> None:
-    """Write finite float32 numbers as "%.8e" does. Nine digits always bring such a number back exactly."""
+def _format_floats(values: np.ndarray) -> np.ndarray:
+    """Return the cells of finite float32 numbers, as "%.8e" writes them. Nine digits always bring one back exactly."""
     sizes = np.abs(values, dtype=np.float64)
     # The nudge moves a number that rounds up to a power of ten to the next exponent.
     exponents = (np.log10((sizes + (sizes == 0)) * (1 + 5e-10)) - LEAST_EXPONENT).astype(np.intp)
     digits = np.rint(sizes * SCALES.take(exponents)).astype(np.intp)
     upper = digits // 10_000
     first = upper // 10_000
+    cells = np.empty((len(values), 4), np.uint32)
     cells[:, 0] = FIRST_DIGITS.take(first + 10 * np.signbit(values))
     cells[:, 1] = FOUR_DIGITS.take(upper - 10_000 * first)
     cells[:, 2] = FOUR_DIGITS.take(digits - 10_000 * upper)
     cells[:, 3] = EXPONENTS.take(exponents)
+    return cells
 
 
 def _format_integers(values: np.ndarray) -> np.ndarray:

@@ -46,6 +46,15 @@ class TreeTable:
         columns = {name: column.take(np.array(order)) for name, column in self.columns.items()}
         return TreeTable(columns, [self.params[tree] for tree in order])
 
+    def between(self, start: int, stop: int) -> "TreeTable":
+        """Return a view of trees `start` to `stop`."""
+        parts = {id(offsets): offsets[start : stop + 1] - offsets[start] for _, offsets in self.columns.values()}
+        columns = {
+            name: Column(values[offsets[start] : offsets[stop]], parts[id(offsets)])
+            for name, (values, offsets) in self.columns.items()
+        }
+        return TreeTable(columns, self.params[start:stop])
+
     def encode_columns(self, encode: Callable[[Column], np.ndarray]) -> Iterator[Iterator[Any]]:
         """Yield each column's bytes, tree by tree. `encode` returns an array with an item for each value."""
         spans: dict[int, list[slice]] = {}  # most columns share their offsets

@@ -14,6 +14,7 @@ from gpuboost.xgboost_format.documents import Document
 from gpuboost.xgboost_format.tree_table import TreeTable
 
 MIN_CODES = 1024  # that are assumed of a feature whose categories are not stored
+BLOCK_NODES = 1 << 12  # to fill at a time, so that they stay in the cache from one field to the next
 INCOMPLETE = "its last round is incomplete"
 
 
@@ -55,6 +56,10 @@ class DocumentTrees:
         else:
             parts = [tree[name] for tree in self.trees]
             values, offsets = np.concatenate(parts or [[]]), np.cumsum([0, *map(len, parts)])
+        if (
+            dtype == np.int64 and values.dtype.kind == "i" and values.itemsize <= 4
+        ):  # widening them would only cost time
+            dtype = np.int32
         return _read_vector(values, dtype, name), offsets
 
     def _field(self, name: str, dtype: Any) -> np.ndarray:
@@ -113,15 +118,19 @@ class DocumentTrees:
         conditions = self._field("split_conditions", np.float32)
         has_set = self._field("split_type", np.int64)[splits] != 0
         cuts = splits[~has_set]
-        nodes = np.zeros(len(self.is_split), NODE)
-        nodes["feature"] = nodes["left"] = nodes["set"] = -1
-        nodes["feature"][splits] = self._field("split_indices", np.int64)[splits].clip(-1, MAX_CODE)
-        nodes["left"][splits] = self.lefts
-        nodes["set"][splits[has_set]] = 0
-        nodes["default_left"] = self.is_split & (self._field("default_left", np.int64) != 0)
-        nodes["threshold"][cuts] = edges_of(conditions[cuts])
-        nodes["value"], nodes["cover"] = self._add_up(conditions, reg_lambda)
-        nodes["gain"][splits] = self._field("loss_changes", np.float32)[splits] / GAIN_FACTOR
+        fields = {name: np.full(len(self.is_split), -1, np.int32) for name in ("feature", "left", "set")}
+        fields["feature"][splits] = self._field("split_indices", np.int64)[splits].clip(-1, MAX_CODE)
+        fields["left"][splits] = self.lefts
+        fields["set"][splits[has_set]] = 0
+        fields["default_left"] = self.is_split & (self._field("default_left", np.int64) != 0)
+        fields["threshold"] = np.zeros(len(self.is_split))
+        fields["threshold"][cuts] = edges_of(conditions[cuts])
+        fields["value"], fields["cover"] = self._add_up(conditions, reg_lambda)
+        fields["gain"] = np.where(self.is_split, self._field("loss_changes", np.float32) / GAIN_FACTOR, 0)
+        nodes = np.empty(len(self.is_split), NODE)
+        for start in range(0, len(nodes), BLOCK_NODES):
+            for name, values in fields.items():
+                nodes[name][start : start + BLOCK_NODES] = values[start : start + BLOCK_NODES]
         return nodes, self._field("base_weights", np.float32)
 
     def _add_up(self, leaf_values: np.ndarray, reg_lambda: float) -> tuple[np.ndarray, np.ndarray]:

@@ -36,8 +36,10 @@ def test_every_kind_of_float_is_written_with_nine_digits():
     assert json.loads(text, parse_float=str)[0]["x"] == [f"{value:.8e}" for value in values.tolist()]
 
 
-def test_a_table_is_encoded_as_its_list_of_trees():
+@pytest.mark.parametrize("block", [1, 3, 100])
+def test_a_table_is_encoded_as_its_list_of_trees(block, monkeypatch):
     table = make_table()
+    monkeypatch.setattr("gpuboost.xgboost_format.json_text.BLOCK", block)
 
     assert json.loads(encode_json({"trees": table})) == {"trees": plain(table)}
     assert encode_ubjson(table) == encode_ubjson(list(table))
