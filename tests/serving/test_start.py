@@ -13,7 +13,7 @@ from tests.support.derived import fit_derived, make_shops
 from tests.support.paths import CHECKOUT
 
 RECORDS = [{"area": area, "town": town} for area in (1.5, 2.5, None) for town in ("Lima", "Oslo", None)]
-HEAVY = "joblib", "llvmlite", "matplotlib", "narwhals", "numba", "pandas", "scipy", "simdjson", "sklearn", "tqdm"
+HEAVY = "joblib", "llvmlite", "matplotlib", "narwhals", "numba", "pandas", "scipy", "sklearn", "tqdm"
 PRELUDE = f"""
 import json, os, sys, threading
 import gpuboost
