@@ -89,7 +89,7 @@ class Examination:
         return self.backend.xp.ascontiguousarray(evaluator.margins.T)
 
     def _splits(self, data: Dataset, held: HeldRows | None) -> list[Split]:
-        return usable_splits(data, self.plan, self.metric, self.backend) if held is None else [(data, held)]
+        return usable_splits(data, self.plan, self.metric, self.backend) if held is None else [Split(data, held)]
 
     def judge(self, causes: dict[str, int], refit: bool) -> tuple[Finding | None, str, dict[str, Refit] | None]:
         """Run the trials. Return the best finding, the verdict in words, and with `refit` each refit's loss.
