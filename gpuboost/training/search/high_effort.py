@@ -18,9 +18,9 @@ from gpuboost.training.search.selection import measure_support, screen, total_ga
 from gpuboost.training.search.trials import Trial, Trials
 
 THOROUGHNESS = 2  # times the held-out rows of a normal effort, since more is decided by them
-MIN_FALL = 0.002  # of the held-out loss, for a family of features to stay
+MIN_FALL = 0.0001  # of the held-out loss, for a family to stay; if that was luck, the average can still leave it out
 MAX_ARITHMETIC = 16
-MAX_MEMBERS = 3
+MAX_MEMBERS = 4
 
 
 class Entry(NamedTuple):
