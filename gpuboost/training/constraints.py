@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.input.schema import find_feature
 from gpuboost.data.input.traits import PLAIN
+from gpuboost.params import Params
 from gpuboost.utils.arrays import ceil_div
 
 
@@ -43,6 +44,20 @@ def monotone_directions(constraints: Any, data: Dataset) -> np.ndarray:
 def is_monotone(constraints: Any) -> bool:
     """Return whether a value of `monotone_constraints` gives any feature a direction."""
     return any(constraints.values() if isinstance(constraints, dict) else constraints or ())
+
+
+def check_derived(params: Params, data: Dataset) -> None:
+    """Refuse constraints that a split on one of a continued model's derived features could break."""
+    schema = data.schema
+    directions = monotone_directions(params.monotone_constraints, data)
+    for index, feature in enumerate(schema.derived, schema.n_inputs):
+        is_mixed = params.interaction_constraints is not None and len(feature.sources) > 1
+        if is_mixed or directions[list(feature.sources)].any():
+            name = "interaction_constraints" if is_mixed else "monotone_constraints"
+            raise ValueError(
+                f"init_model has the derived feature {schema.shown_names[index]!r}, whose splits could break {name}. "
+                "Fit with the constraints from the start, without init_model."
+            )
 
 
 def order_categories(constraints: Any, data: Dataset) -> Dataset:

@@ -12,7 +12,7 @@ from gpuboost.model.extension import check_continues, extend_model
 from gpuboost.model.model import Model
 from gpuboost.params import BINNING_PARAMS, VECTOR_LEAVES
 from gpuboost.training.class_weights import recordable, resolve_class_weight, weigh_classes
-from gpuboost.training.constraints import order_categories
+from gpuboost.training.constraints import check_derived, order_categories
 from gpuboost.training.defaults import MAX_ROUNDS, is_untuned
 from gpuboost.training.evaluation import HeldRows, read_eval_sets
 from gpuboost.training.history import History
@@ -74,17 +74,22 @@ def fit[Result](
         model = dataclasses.replace(model, is_checkpoint=not is_final, search=search)
         return finish(model, backend.name, plan.params.n_jobs)
 
+    def end_trial(run: BoostingRun, history: History) -> Result:
+        """Wrap an interrupted trial as a finished model. Its planned rounds are only a bound, so none are left."""
+        run.plan = run.plan.changed(n_estimators=history.n_rounds - run.first_round)
+        return make_booster(run, history, is_final=True)
+
     with backend.active(), explaining_memory(backend, MEMORY_ADVICE):
         sets = read_eval_sets(eval_set, data, plan.objective, backend)
         members: list[Member] = []
         if is_high_effort:
-            members, record = search_with_high_effort(weighted, plan, given, backend, make_booster)
+            members, record = search_with_high_effort(weighted, plan, given, backend, end_trial)
         elif plan.params.early_stopping_rounds and not sets:
             weighted, sets[HELD_OUT] = _hold_rows_out(weighted, plan)
         elif start is not None and is_open_ended and not plan.params.early_stopping_rounds:
-            plan = search_length(weighted, plan, start.model, backend, make_booster)
+            plan = search_length(weighted, plan, start.model, backend, end_trial)
         elif is_untuned(given) and not plan.params.early_stopping_rounds:
-            plan = Search(weighted, plan, given, backend, make_booster).final_plan()
+            plan = Search(weighted, plan, given, backend, end_trial).final_plan()
         if start is not None and weighted.targets is not data.targets:  # the raw rows no longer line up
             start = Start(start.model)
         run = AveragedRun(members, sets, backend) if members else BoostingRun(weighted, plan, sets, backend, start)
@@ -105,8 +110,9 @@ def _check_high_effort(given: dict[str, Any]) -> None:
 
 
 def _check_start(model: Model, data: Dataset, plan: Plan) -> None:
-    """Refuse to continue a model whose columns, base margins or outputs differ from this fit's."""
+    """Refuse to continue a model whose columns, base margins, outputs or derived features do not suit this fit."""
     check_continues(model, data)
+    check_derived(plan.params, data)
     if model.adds_intercept and data.targets.base_margin is None:
         raise ValueError("init_model was fitted with a base_margin, so a fit that continues it needs one too.")
     n_outputs = model.forest.n_outputs

@@ -92,6 +92,25 @@ def test_a_finished_model_can_be_continued(fitted):
     assert longer.score(NEW_FLATS, NEW_DAYS) > model.score(NEW_FLATS, NEW_DAYS)
 
 
+@pytest.mark.parametrize(
+    "constraint", [{"monotone_constraints": {"price": -1}}, {"interaction_constraints": [["price", "floor"]]}]
+)
+def test_it_is_not_continued_under_constraints_that_its_features_could_break(fitted, constraint):
+    with pytest.raises(ValueError, match=f"derived feature .* could break {next(iter(constraint))}"):
+        GPUBoostRegressor(n_estimators=1, **constraint).fit(FLATS, DAYS, init_model=fitted[0])
+
+
+def test_a_diagnosis_says_that_the_model_is_an_average():
+    model = GPUBoostRegressor(random_state=2**63 - 1, **QUICK).fit(FLATS, DAYS)
+
+    verdict = model.diagnose(FLATS, DAYS).verdict
+
+    assert verdict.startswith(f"The model is the average of {len(model.booster_.search['averaged'])} fits")
+    assert "stopped by" not in verdict
+    with pytest.raises(ValueError, match="cannot repeat this model"):
+        model.diagnose(FLATS, DAYS, refit=True)
+
+
 def test_categories_that_matter_in_pairs_are_paired():
     rng = np.random.default_rng(0)
     codes, effects = rng.integers(0, 25, (8000, 2)), rng.normal(size=(25, 25))
@@ -104,6 +123,15 @@ def test_categories_that_matter_in_pairs_are_paired():
 
     assert list(high.derived_features) == ["shop & item"]
     assert log_loss(y[4000:], high.predict_proba(frame[4000:])) < log_loss(y[4000:], normal.predict_proba(frame[4000:]))
+
+
+def test_a_constant_or_missing_category_is_in_no_pair():
+    frame = FLATS.assign(country="x", note=pd.Categorical([None] * len(FLATS), ["y"]), side=list("lr") * 600)
+    data = Dataset(frame, DAYS, device="cpu")
+
+    proposer = candidates.Proposer.of(data, np.ones(7), make_plan({}, data), select_backend("cpu", 1))
+
+    assert list(proposer.propose(candidates.CATEGORIES)) == [(3, 6)]
 
 
 def test_pure_noise_is_not_learnt():
@@ -167,6 +195,29 @@ def mixed_table():
     X, signal = make_table(1100, 4, missing=0.05)
     codes = np.random.default_rng(0).integers(0, [40, 3], (1100, 2))
     return np.c_[X, codes], signal + codes[:, 0] % 3 * (codes[:, 1] - 1)
+
+
+def test_held_out_labels_do_not_choose_a_trial_s_sources(short_trials, monkeypatch):
+    X, y = make_table(1100, 12)
+    seen = []
+
+    def record(data, sources, *others):
+        seen.append((data.targets.labels, sources))
+        return take_sample(data, sources, *others)
+
+    monkeypatch.setattr(candidates, "take_sample", record)
+    monkeypatch.setattr("gpuboost.training.search.splits.ENOUGH_HELD_ROWS", 200)  # two splits
+    monkeypatch.setattr("gpuboost.training.defaults.MAX_ROUNDS", 1)
+    monkeypatch.setattr("gpuboost.training.search.high_effort.FAMILIES", ())
+    monkeypatch.setattr("gpuboost.training.search.normal_effort.Search.best_so_far", lambda search: search.tried[0])
+
+    train(Dataset(X, y), base_score=0, **short_trials)
+    is_held = ~np.isin(y, seen[0][0])
+    train(Dataset(X, y + is_held * 100 * X[:, 6:].sum(axis=1)), base_score=0, **short_trials)
+
+    first, _, first_again, _ = seen
+    np.testing.assert_array_equal(first[0], first_again[0])
+    assert first[1] == first_again[1]
 
 
 @pytest.mark.parametrize("home", ["cpu", "cuda"])

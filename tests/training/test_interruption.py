@@ -60,6 +60,17 @@ def test_an_interrupted_search_leaves_its_own_model(interrupt_third_batch, monke
     assert model.score(X, Y) > 0.3
 
 
+def test_an_interrupted_search_is_not_continued_to_the_bound_on_its_trials(interrupt_third_batch, monkeypatch):
+    monkeypatch.setattr("gpuboost.training.search.splits.ENOUGH_HELD_ROWS", 1)
+    data = Dataset(X, Y + np.random.default_rng(0).normal(size=len(Y)))
+    with pytest.raises(KeyboardInterrupt) as caught:
+        train(data, learning_rate=0.5)
+
+    finished = train(data, init_model=caught.value.booster)
+
+    assert caught.value.booster.n_rounds <= finished.n_rounds < 100
+
+
 def test_an_interrupt_reaches_into_a_long_round_and_ends_its_threads(monkeypatch):
     work, workspaces, has_ended = grower.work, [], threading.Event()
 

@@ -33,6 +33,12 @@ def diagnose(
     """Diagnose a model on its training rows, `given`. `Booster.diagnose` describes the other arguments."""
     if not isinstance(refit, bool | np.bool_):
         raise TypeError(f"refit must be True or False, not {refit!r}.")
+    n_averaged = len((model.search or {}).get("averaged", ()))
+    if refit and n_averaged > 1:
+        raise ValueError(
+            f'refit=True cannot repeat this model, which effort="high" averaged from {n_averaged} fits. Leave refit '
+            'unset, or diagnose a fit with effort="normal".'
+        )
     rows = encode_rows(model, given)
     backend = choose_backend(rows.X, device, n_jobs)
     data, table, plan = _rebuild_fit(model, rows, objective, backend, n_jobs)
@@ -50,9 +56,11 @@ def diagnose(
         finding, opening, refits = examination.judge(causes, bool(refit))
     nodes = model.forest.nodes
     n_foreign = int((~stops.is_replayed).sum())
-    sentences = [opening, result.describe_stops(causes, stops.depths)]
     control = finding.control if finding and finding.is_clear else None
-    if n_foreign:
+    sentences = [opening, result.describe_stops(causes, stops.depths)]
+    if n_averaged > 1:
+        sentences = [result.describe_average(n_averaged), opening]
+    elif n_foreign:
         sentences.insert(0, result.describe_foreign(n_foreign, model.forest.n_trees, causes.get(UNEXPLAINED, 0)))
     return Diagnosis(
         stop_reasons=result.count_reasons(causes),

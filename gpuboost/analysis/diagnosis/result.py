@@ -172,7 +172,7 @@ def describe_stops(causes: dict[str, int], depths: np.ndarray) -> str:
     how = {
         NO_SIGNAL: "had nothing left to gain",
         UNEXPLAINED: "have a split that no rule refuses",
-        DRAW: "did not draw a column that would have paid",
+        DRAW: "did not draw a column or threshold that would have paid",
     }.get(name, f"were stopped by {name}")
     fraction = count / sum(causes.values())
     return f"Its trees are {depths.mean():.1f} deep on average, and {fraction:.0%} of their leaves {how}."
@@ -188,6 +188,14 @@ def describe_foreign(n_foreign: int, n_trees: int, n_unexplained: int) -> str:
     if n_unexplained:
         text += f" Nothing refuses {n_unexplained:,} of their leaves, which count as {NO_SIGNAL}."
     return text
+
+
+def describe_average(n_fits: int) -> str:
+    """Word the warning that a model is an average, whose trees no replay accounts for."""
+    return (
+        f"The model is the average of {n_fits} fits, and its parameters describe only the first. The counts of leaves "
+        "say what would refuse a split now, not what did, and any advice is for boosting on from here with init_model."
+    )
 
 
 def describe_overshoot(name: str, metric: str, curve: list[float], best: int) -> str:

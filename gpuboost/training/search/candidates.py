@@ -69,10 +69,11 @@ class Proposer(NamedTuple):
         return candidates
 
     def _categories(self) -> Candidates:
-        """Pair the leading categorical features, and count the rows of each category where there are many."""
+        """Pair the leading categorical features that vary, and count the rows of each category where there are many."""
         data = self.data
         sizes = {feature: len(known) for feature in self.sources if (known := data.categories[feature]) is not None}
-        leading = sorted(list(sizes)[:MAX_PAIRED])
+        varied = (feature for feature in sizes if len(np.unique(self.sample.columns[feature])) > 1)
+        leading = sorted(itertools.islice(varied, MAX_PAIRED))
         candidates: dict[Hashable, Derived] = {}
         with device_of(data.location):
             for left, right in itertools.combinations(leading, 2):

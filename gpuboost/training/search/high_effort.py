@@ -5,6 +5,8 @@ import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.training import recipes
@@ -14,6 +16,7 @@ from gpuboost.training.recipes import Recipe
 from gpuboost.training.search.averaging import Member
 from gpuboost.training.search.candidates import ARITHMETIC, FAMILIES, Proposer
 from gpuboost.training.search.normal_effort import Search
+from gpuboost.training.search.sample import add_in_order
 from gpuboost.training.search.selection import measure_support, screen, total_gains
 from gpuboost.training.search.trials import Trial, Trials
 
@@ -54,7 +57,7 @@ class HighEffort:
     def __init__(self, search: Search) -> None:
         self.search = search
         self.trials: Trials = search.trials  # on the features that have been kept so far
-        self.chosen: dict[str, list[Hashable]] = {}  # the keys of the kept features, by family
+        self.chosen: dict[str, list[Hashable]] = {}  # the keys of the kept features, by family, from the best
         self.record: dict[str, Any] = {
             "metric": self.trials.metric.name,
             "n_splits": len(self.trials.splits),
@@ -78,8 +81,9 @@ class HighEffort:
                 if trial.plan.params.multi_strategy == strategy:
                     entries.append(Entry(other, trial, False))
             self._advance(bar, best)
-            gains = total_gains([part for parts in best.forests for part in parts], search.data.n_features)
-            proposers = [Proposer.of(kept, gains, search.quick, self.trials.backend) for kept, _ in self.trials.splits]
+            # A split ranks its sources by its own gains, since the other splits have trained on its held-out rows.
+            gains = np.array([total_gains(parts, search.data.n_features) for parts in best.forests])
+            proposers = [self._proposer(kept, own) for (kept, _), own in zip(self.trials.splits, gains, strict=True)]
             for family in FAMILIES:
                 best = self._try_family(family, proposers, recipe, best)
                 self._advance(bar, best)
@@ -89,16 +93,19 @@ class HighEffort:
             chosen = self._choose_average(entries)
             bar.update()
         is_derived = any(entry.is_derived for entry in chosen)
-        wide = self._derive(Proposer.of(search.data, gains, search.quick, self.trials.backend)) if is_derived else None
+        wide = self._derive(self._proposer(search.data, add_in_order(gains.T))) if is_derived else None
         members = []
         for index, (recipe, trial, is_derived) in enumerate(chosen):
             plan = search.lengthen(recipe, trial)
-            plan = plan.changed(random_state=plan.params.random_state + index)
+            plan = plan.changed(random_state=(plan.params.random_state + index) % 2**63)
             members.append(Member(wide if wide and is_derived else search.data, plan))
             self.record["averaged"].append(
                 {"recipe": recipe.name, "derived": is_derived, "rounds": plan.params.n_estimators}
             )
         return members
+
+    def _proposer(self, data: Dataset, gains: np.ndarray) -> Proposer:
+        return Proposer.of(data, gains, self.search.quick, self.trials.backend)
 
     def _try_family(self, family: str, proposers: list[Proposer], recipe: Recipe, best: Trial) -> Trial:
         """Add a family's features if they lower the loss of the `best` trial so far, and return the new best."""
@@ -121,7 +128,7 @@ class HighEffort:
         self._note(recipe, trial, family, kept=bool(supported))
         if not supported:
             return best
-        self.chosen[family] = supported[:MAX_ARITHMETIC] if family == ARITHMETIC else supported
+        self.chosen[family] = supported
         self.trials = self.trials.on(
             [
                 kept.with_derived([new[key] for key in supported if key in new])
@@ -160,7 +167,8 @@ class HighEffort:
         features = []
         for family, keys in self.chosen.items():
             candidates = proposer.propose(family)
-            features += [candidates[key] for key in keys if key in candidates]
+            found = [candidates[key] for key in keys if key in candidates]
+            features += found[:MAX_ARITHMETIC] if family == ARITHMETIC else found
         wide = proposer.data.with_derived(features)
         self.record["features"] = wide.schema.shown_names[wide.schema.n_inputs :]
         return wide
