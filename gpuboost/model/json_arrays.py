@@ -31,9 +31,9 @@ def parse_with_arrays(content: bytes, dtypes: Mapping[str, Any], least_size: int
 def _parse(content: bytes, dtypes: Mapping[str, Any]) -> Any:
     import simdjson
 
-    parser = simdjson.Parser()
+    parser: Any = simdjson.Parser()
     arrays = []
-    pieces = []
+    pieces: list[bytes] = []
     copied = position = 0
     while (match := NUMBERS_START.search(content, position)) and (stop := content.find(b"]", match.end()) + 1):
         start, position = match.end() - 1, stop

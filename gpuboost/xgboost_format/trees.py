@@ -118,7 +118,7 @@ class DocumentTrees:
         conditions = self._field("split_conditions", np.float32)
         has_set = self._field("split_type", np.int64)[splits] != 0
         cuts = splits[~has_set]
-        fields = {name: np.full(len(self.is_split), -1, np.int32) for name in ("feature", "left", "set")}
+        fields: Document = {name: np.full(len(self.is_split), -1, np.int32) for name in ("feature", "left", "set")}
         fields["feature"][splits] = self._field("split_indices", np.int64)[splits].clip(-1, MAX_CODE)
         fields["left"][splits] = self.lefts
         fields["set"][splits[has_set]] = 0

@@ -135,7 +135,7 @@ HELD, TURN, FACTORS, RATES, ROW_LEVEL = 0, LANES, 2 * LANES, 4 * LANES, 6 * LANE
 
 
 @inlined
-def row_turn(step: Any, value: float, set_bits: Pointer, levels: Pointer) -> int:
+def row_turn(step: Any, value: float, set_bits: Pointer, levels: Pointer) -> int | np.int64:
     """Return one row's turn at a split, as `find_turns` does for many."""
     if step.earlier_depth >= 0 and levels[step.earlier_depth * ROW_LEVEL + TURN] != step.earlier_turn:
         return ASTRAY
