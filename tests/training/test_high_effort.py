@@ -134,6 +134,15 @@ def test_a_constant_or_missing_category_is_in_no_pair():
     assert list(proposer.propose(candidates.CATEGORIES)) == [(3, 6)]
 
 
+def test_dates_are_only_subtracted(short_trials):
+    listed = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(1200) * 7 % 900, "D")
+    frame = pd.DataFrame({"listed": listed, "sold": listed + pd.to_timedelta(DAYS.round(), "D"), "area": FLATS["area"]})
+
+    names = GPUBoostRegressor(**short_trials).fit(frame, DAYS).derived_features
+
+    assert [name for name in names if " of " not in name] == ["listed - sold"]
+
+
 def test_pure_noise_is_not_learnt():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(1500, 6))).add_prefix("x")

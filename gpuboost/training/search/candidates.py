@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.derived.features import Arithmetic, CategoryCount, CategoryPair, Derived
+from gpuboost.data.input.times import NUMBER
 from gpuboost.training.constraints import monotone_directions
 from gpuboost.training.plan import Plan
 from gpuboost.training.search.projections import linear_fits, principal_components
@@ -60,6 +61,11 @@ class Proposer(NamedTuple):
         graded = (feature for feature in scales if len(np.unique(self.sample.columns[feature])) > 2)
         candidates: dict[Hashable, Derived] = {}
         for left, right in itertools.combinations(sorted(itertools.islice(graded, MAX_PAIRED)), 2):
+            kinds = {self.data.schema.kind(left), self.data.schema.kind(right)}
+            if kinds != {NUMBER}:  # of times, only a difference means anything
+                if len(kinds) == 1:
+                    candidates[left, "-", right] = Arithmetic("-", left, right)
+                continue
             for operator in "-*/":
                 candidates[left, operator, right] = Arithmetic(operator, left, right)
             # The factor gives both the same spread. It is rounded so that the feature's name states it exactly.
