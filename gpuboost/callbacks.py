@@ -35,7 +35,7 @@ class Progress:
 
     iteration: int
     scores: dict[str, dict[str, float]]
-    _snapshot: Callable[[], Any] | None
+    _snapshot: Callable[..., Any] | None
     _save: Callable[[str | os.PathLike[str]], None] | None = None  # appends to a checkpoint's log
 
     def booster(self) -> Any:

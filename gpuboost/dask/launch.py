@@ -12,10 +12,11 @@ from gpuboost.booster import Booster
 from gpuboost.comm.row_layout import IdleWorkersError
 from gpuboost.dask.communicator import WorkerLostError
 from gpuboost.dask.placement import assign, load
-from gpuboost.dask.relay import answer, next_question, stand_ins
+from gpuboost.dask.relay import WantsBooster, answer, next_question, stand_ins
 from gpuboost.dask.supervisor import Outcome, Supervisor
 from gpuboost.dask.worker import Fit, FitRequest, work
 from gpuboost.data.eval_set import EvalSet
+from gpuboost.model.checkpoint import CheckpointLogs
 from gpuboost.params import Params
 
 CAUSE_SECONDS = 5  # how long a broken connection waits to be explained by a worker's death or error
@@ -95,11 +96,12 @@ def _run(client: Client, request: FitRequest, partitions: list[list[Any]], callb
                 pending.difference_update(_wait(supervisor, pending, question))
             return question.result() if question.done() else None
 
-        question = reply(None) if callbacks else None
-        while question is not None:
-            question = reply(answer(question, callbacks, reply))
-        while pending:
-            pending -= _wait(supervisor, pending)
+        with CheckpointLogs(lambda since: reply(WantsBooster(since)).model) as logs:
+            question = reply(None) if callbacks else None
+            while question is not None:
+                question = reply(answer(question, callbacks, reply, logs))
+            while pending:
+                pending -= _wait(supervisor, pending)
         return works[0].result()
 
 

@@ -14,10 +14,16 @@ from typing import Any
 
 from gpuboost.callbacks import Callback, Checkpoint, LearningRateSchedule, Progress
 from gpuboost.dask.communicator import POLL_SECONDS, RETRY_SECONDS, DaskCommunicator, WorkerTask
-
-WANTS_BOOSTER = "booster"
+from gpuboost.model.checkpoint import CheckpointLogs
 
 _mailboxes: dict[str, tuple["queue.SimpleQueue[Any]", "queue.SimpleQueue[Any]"]] = {}  # questions and answers, by fit
+
+
+@dataclass(frozen=True)
+class WantsBooster:
+    """The client's request for the model so far, without its rounds before `since`."""
+
+    since: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,9 @@ def stand_ins(callbacks: Sequence[Any]) -> list[Any]:
     return [stand_in(*numbered) for numbered in enumerate(callbacks)]
 
 
-def answer(question: tuple[Any, ...], callbacks: Sequence[Any], reply: Callable[[Any], Any]) -> Any:
+def answer(
+    question: tuple[Any, ...], callbacks: Sequence[Any], reply: Callable[[Any], Any], logs: CheckpointLogs
+) -> Any:
     """Run the callback that a question names, on the client, and return its result in a list of one.
 
     A question is (callback's index, iteration, scores); without scores it asks for the learning rate. `reply` sends a
@@ -50,7 +58,8 @@ def answer(question: tuple[Any, ...], callbacks: Sequence[Any], reply: Callable[
     index, iteration, scores = question
     if scores is None:
         return [callbacks[index].learning_rate(iteration)]
-    return [bool(callbacks[index].after_round(Progress(iteration, scores, lambda: reply(WANTS_BOOSTER))))]
+    progress = Progress(iteration, scores, lambda: reply(WantsBooster()), logs.save)
+    return [bool(callbacks[index].after_round(progress))]
 
 
 def next_question(fit: str, reply: Any) -> Any:
@@ -96,9 +105,10 @@ class _Relay(Callback):
         if self.comm.rank == 0:
             questions, answers = _mailboxes[self.comm.fit]
             questions.put((self.remote.index, iteration, progress and progress.scores))
-            while (reply := _take(answers, self.comm.task)) == WANTS_BOOSTER:
+            while isinstance(reply := _take(answers, self.comm.task), WantsBooster):
                 assert progress is not None
-                questions.put(progress.booster())
+                assert progress._snapshot is not None
+                questions.put(progress._snapshot(since=reply.since))
         (result,) = self.comm.allgather(reply)[0]  # a broadcast from rank 0
         return result
 

@@ -124,6 +124,7 @@ def explain(device: str) -> None:
             model.shap_values(table)
             model.shap_interaction_values(table[:8])
             model.diagnose(table, y)
+        scalar.shap_values(table[:1])
         scalar.diagnose(table, SIGNAL, sample_weight=WEIGHTS)
         scalar.partial_dependence(table, 0)
 

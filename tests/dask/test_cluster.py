@@ -256,6 +256,16 @@ def test_errors_arrive_as_themselves_and_leave_the_cluster_fit_for_use(client):
     assert_same_file(model.fit(lazy, SIGNAL).booster_, GPUBoostRegressor(**SHORT).fit(X, SIGNAL).booster_)
 
 
+def test_a_checkpoint_that_grew_by_appending_is_that_of_one_process(client, tmp_path):
+    shared, alone = tmp_path / "shared.json", tmp_path / "alone.json"
+    params = SHORT | {"n_estimators": 7}
+
+    DaskGPUBoostRegressor(**params, callbacks=[Checkpoint(shared, 2)]).fit(place(client, X), SIGNAL)
+
+    GPUBoostRegressor(**params, callbacks=[Checkpoint(alone, 2)]).fit(X, SIGNAL)
+    assert shared.read_bytes() == alone.read_bytes()
+
+
 class Strike(Callback):
     def __init__(self, process, sign):
         self.process, self.sign = process, sign

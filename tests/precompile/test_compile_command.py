@@ -41,6 +41,7 @@ gb.TreeLassoRegressor(alpha=30, device="cpu").fit(X[:80, 2:4], y[:80])
 xgb.XGBClassifier(**few).fit(X, grades).predict(X)
 for table in frame, sparse:
     model = gb.GPUBoostRegressor(**few).fit(table, y, sample_weight=grades + 1).booster_
+    model.shap_values(table[:1])
     model.shap_values(table), model.diagnose(table, y), model.compress(table, y), model.apply(table)
 """
 
