@@ -99,6 +99,7 @@ def is_up(session, port):
         return False
 
 
+@pytest.mark.slow
 def test_a_server_answers_with_classes_or_probabilities(ask, classifier):
     classes = ask(dataframe_records=RECORDS).json()
     probabilities = ask(dataframe_records=RECORDS, params={"method": "predict_proba"}).json()

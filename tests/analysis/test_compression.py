@@ -280,6 +280,7 @@ def test_a_constant_model_stays_constant(params):
     np.testing.assert_allclose(smaller.predict(X), original.predict(X), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_every_device_and_thread_count_gives_the_same_bits(cuda):
     X, y = table(300, 0, BINARY)
     original, results = fit(X, y, objective=BINARY, n_estimators=6, max_depth=2, class_weight=[1, 2]), []

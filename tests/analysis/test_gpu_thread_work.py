@@ -47,6 +47,7 @@ def test_selecting_rows(large_gpu, cuda, is_sparse):
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.slow
 def test_a_diagnosis(large_gpu, monkeypatch, is_sparse):
     # A block's work grows up to these two limits, which small tables must therefore reach.
     monkeypatch.setattr(search, "PIECE_ROWS", 128)

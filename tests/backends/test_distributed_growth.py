@@ -60,6 +60,7 @@ def test_a_round_takes_one_sum_and_one_for_each_level_with_only_left_children(de
 @pytest.mark.parametrize(
     ("pool_bytes", "window_bytes", "min_samples_leaf"), [(1 << 27, 1 << 26, 2), (0, 1, 1), (1 << 19, 4000, 2)]
 )
+@pytest.mark.slow
 def test_very_deep_trees_grow_in_any_room(device, monkeypatch, pool_bytes, window_bytes, min_samples_leaf):
     X, signal = make_table(600 if device == "cpu" else 60, 3, levels=30)
     X[:, 1] = np.arange(len(X))
@@ -97,6 +98,7 @@ def test_wide_bins_and_each_outputs_categories_are_shared(device):
 
 @pytest.mark.parametrize("window_bytes", [1 << 26, 30_000])
 @pytest.mark.parametrize("name", ["plain", "by tree", "rows by gradient", "leaf-wise", "all at once"])
+@pytest.mark.slow
 def test_sparse_columns_are_shared(device, monkeypatch, name, window_bytes):
     X, signal, weight = make_sparse_rows(1500)
     objective = COMMON_OBJECTIVES[0 if window_bytes > 1 << 20 else 2]

@@ -63,6 +63,7 @@ def no_cycle_collector():
         gc.enable()
 
 
+@pytest.mark.slow
 def test_200_fits_leak_no_host_memory():
     def fit_each(n_times):
         for _, run in itertools.product(range(n_times), FITS.values()):
@@ -121,6 +122,7 @@ def run_until_killed(target, *arguments):
     ],
     ids=["sampled", "stopping early", "never stopping", "fixed defaults", "tuned defaults"],
 )
+@pytest.mark.slow
 def test_a_fit_killed_at_any_moment_resumes_to_the_same_file(estimator, n_rows, params, interval, tmp_path):
     rows = FRAME[:n_rows], (LABELS if estimator is GPUBoostClassifier else Y)[:n_rows], np.arange(n_rows) % 7 / 2
     checkpoint, final = tmp_path / "checkpoint.json", tmp_path / "final.json"

@@ -41,6 +41,7 @@ def test_ragged_and_wide_feature_counts(check, n_features):
 
 
 @pytest.mark.parametrize("objective", sanitizing(COMMON_OBJECTIVES, "multi:softprob"))
+@pytest.mark.slow
 def test_nodes_large_enough_to_cut_and_to_subtract(check, objective):
     X, signal = make_table(40_000, 35, missing=0.05)
     X[:, 1:20] = X[:, 1:20].round()

@@ -61,6 +61,7 @@ def outcomes(report, name):
     return [line.split()[-1] for line in report.splitlines() if line.startswith(f"{name} ")]
 
 
+@pytest.mark.slow
 def test_a_sound_gpu_passes_every_kind_of_table(check, cuda):
     status, report = check(*SMALL)
 

@@ -98,6 +98,7 @@ def test_packed_cells_add_up_exactly_and_small_or_empty_ones_take_less_room(shar
     assert n_words < {0: 120, 0.1: 800, 1: 3400}[share]
 
 
+@pytest.mark.slow
 def test_a_default_fit_is_that_of_one_process_and_moves_no_partition(client):
     y = SIGNAL + np.random.default_rng(1).normal(0, 5, len(X))  # noise keeps the fit short
     rows = place(client, X), place(client, y)
@@ -278,6 +279,7 @@ class Strike(Callback):
 @pytest.mark.parametrize(
     ("sign", "rank", "message"), [(signal.SIGKILL, 0, "died or left"), (signal.SIGSTOP, 1, "gave no sign of life")]
 )
+@pytest.mark.slow
 def test_a_lost_worker_is_named_and_the_fit_resumes_to_the_same_bits(client, sign, rank, message, tmp_path):
     address, process = sorted(client.run(os.getpid).items())[rank]
     params, path = SHORT | {"n_estimators": 12, "early_stopping_rounds": 9}, tmp_path / "checkpoint.json"

@@ -60,6 +60,7 @@ def loaded(client, *sets):
 
 
 @pytest.mark.parametrize("name", REORDERINGS)
+@pytest.mark.slow
 def test_columns_of_one_frame_stay_paired_in_a_fit_a_score_and_a_prediction(client, files, name):
     frame = REORDERINGS[name](files)
     X = frame[FEATURES].fillna(0)

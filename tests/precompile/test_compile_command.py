@@ -51,6 +51,7 @@ def kernels_wanted(program):
     return {line.split()[1] for line in output.splitlines() if line.startswith("wants")}
 
 
+@pytest.mark.slow
 def test_a_later_process_wants_only_kernels_that_the_command_made():
     made, wanted = kernels_wanted(COMPILE), kernels_wanted(USES)
 

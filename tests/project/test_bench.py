@@ -64,6 +64,7 @@ def test_a_loss_that_gpuboost_never_reaches_is_reported():
     assert "does not reach bonsai's loss on t, depth 6" in text
 
 
+@pytest.mark.slow
 def test_the_benchmark_finds_its_peers_loss_and_reports_the_same_from_its_saved_results(tmp_path):
     pytest.importorskip("xgboost")
     pytest.importorskip("lightgbm")

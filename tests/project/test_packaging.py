@@ -63,6 +63,7 @@ def site(tmp_path_factory):
     return install(tmp_path_factory.mktemp("wheel"), build_wheel)
 
 
+@pytest.mark.slow
 def test_an_installed_wheel_works(site, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(site), "GPUBOOST_CACHE_DIR": str(tmp_path / "cache")}
 
@@ -82,6 +83,7 @@ def test_an_install_from_git_has_the_files_of_the_wheel(site, tmp_path):
     assert installed == read_package(site)
 
 
+@pytest.mark.slow
 def test_the_gpu_checks_need_no_optional_package():
     blocked = "xgboost", "lightgbm", "optuna", "build"
     script = f"import sys, pytest; sys.modules.update(dict.fromkeys({blocked})); sys.exit(pytest.main(['--co', '-q']))"

@@ -69,6 +69,7 @@ def test_leaf_wise_ties_fall_alike_on_both_devices(cuda):
 
 @pytest.mark.parametrize("limit", [{"max_depth": 0}, {"max_leaves": 1000, "max_depth": 0}])
 @pytest.mark.sanitized
+@pytest.mark.slow
 def test_depth_has_no_limit(device, limit):
     X, y = np.arange(150.0)[:, None], np.arange(150) % 2
 

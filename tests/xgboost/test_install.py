@@ -66,6 +66,7 @@ def test_a_script_runs_as_under_python_and_so_do_its_workers(tmp_path):
     assert model.predict([[0]]) < 0.5 < model.predict([[1]])
 
 
+@pytest.mark.slow
 def test_libraries_that_import_xgboost_work_unchanged(xgb, tmp_path):
     for library in "mlflow", "onnxmltools", "onnxruntime", "optuna_integration", "shap":
         if not importlib.util.find_spec(library):

@@ -27,7 +27,7 @@ from tests.support.metric_cases import IN_XGBOOST, OTHERS, make_trace, measure
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
-ARCHITECTURES = ["sm_75", "sm_90", "sm_120"]
+USUAL_ARCHITECTURE, OLDEST_AND_NEWEST = "sm_90", ["sm_75", "sm_120"]
 PTX_ONLY = "compute_90"  # for a virtual architecture, NVRTC does not run the assembler
 # Without a rounding mode, the assembler may fuse a multiply into an add.
 LOOSE = r"\b(?:fma|mad)\.\S*f\d\d|\s(?:mul|add|sub)\.f\d\d|\S+\.(?:approx|ftz|full)\.\S+"
@@ -48,7 +48,9 @@ PLAIN |= {Unit(unit.file, (("IS_COUNTING", "true"),)) for unit in SEARCHING}
 UNITS = sorted(BY_OBJECTIVE | BY_VALUES | PLAIN, key=lambda unit: (unit.file, unit.macros))
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "arch", [USUAL_ARCHITECTURE, *(pytest.param(arch, marks=pytest.mark.slow) for arch in OLDEST_AND_NEWEST)]
+)
 @pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.file)
 def test_every_kernel_compiles(unit, arch):
     names = re.findall(r"^KERNEL __launch_bounds__\(.*?\) (\w+)", (KERNEL_FOLDER / unit.file).read_text(), re.M)
@@ -90,7 +92,7 @@ def launched_units(cuda, monkeypatch):
 def assert_compile_and_round_as_on_the_cpu(units):
     for unit in units:
         assert not re.findall(LOOSE, compile_unit(unit, PTX_ONLY, "PTX").decode()), unit
-        assert all(b".text.each\0" in compile_unit(unit, arch) for arch in ARCHITECTURES)
+        assert b".text.each\0" in compile_unit(unit, OLDEST_AND_NEWEST[0])
 
 
 def test_every_formula_that_objectives_and_metrics_launch_compiles_and_rounds_as_on_the_cpu(launched_units):

@@ -38,6 +38,7 @@ def test_any_number_of_narrow_levels(cuda, monkeypatch, name, n_narrow_levels):
     ],
     ids=["plain", "absolute", "leaf-wise", "sampled"],
 )
+@pytest.mark.slow
 def test_a_batch_goes_on_from_a_tree_that_needed_more_levels(cuda, params):
     # A step in y gives the first round a shallow tree, and the second a deep one.
     y = ALTERNATING + 1000.0 * (STEPS[:, 0] >= 55)

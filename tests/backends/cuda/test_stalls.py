@@ -58,6 +58,7 @@ def waits_by_rounds(machine, X, y, given, binning=None, **params):
 
 
 @pytest.mark.parametrize("objective", [*OBJECTIVES, squared_error])
+@pytest.mark.slow
 def test_waits_do_not_grow_with_the_rounds_of_any_objective(emulated, objective):
     metric = largest_error if callable(objective) else None
 
