@@ -417,6 +417,7 @@ def test_a_large_share_of_a_small_loss_is_worth_learning():
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.slow
 def test_the_gpu_gives_the_same_bits(cuda, is_sparse, monkeypatch):
     monkeypatch.setattr(search, "PIECE_ROWS", 64)
     X, signal = categorical_table(400)

@@ -27,6 +27,7 @@ def lopsided(signal):
 
 @pytest.mark.parametrize("objective", COMMON_OBJECTIVES[::2])
 @pytest.mark.parametrize("name", sanitizing(SETTINGS, "all at once"))
+@pytest.mark.slow
 def test_every_control_gives_the_trees_of_one_process(device, name, objective):
     X, signal = make_table(6000 if device == "cpu" else 1500, 6, missing=0.1)
     weight = np.random.default_rng(0).lognormal(size=len(X)) if name in WEIGHTED else None

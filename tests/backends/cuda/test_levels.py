@@ -18,6 +18,7 @@ STEPS, ALTERNATING = np.arange(60.0)[:, None], np.arange(60) % 2
 
 @pytest.mark.parametrize("n_narrow_levels", [0, 1, pytest.param(2, marks=pytest.mark.sanitized), 4])
 @pytest.mark.parametrize("name", CONTROLS)
+@pytest.mark.slow
 def test_any_number_of_narrow_levels(cuda, monkeypatch, name, n_narrow_levels):
     monkeypatch.setattr("gpuboost.backends.cuda.workspace.count_narrow_levels", lambda *_: n_narrow_levels)
     params = {"objective": "reg:squarederror", "n_estimators": 2, "max_depth": 4} | CONTROLS[name]
