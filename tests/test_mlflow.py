@@ -198,6 +198,7 @@ def test_probabilities_can_be_the_default_answer(classifier, tmp_path):
     pd.testing.assert_frame_equal(answer, pd.DataFrame(classifier.predict_proba(FRAME), columns=["cheap", "dear"]))
 
 
+@pytest.mark.slow
 def test_a_pipeline_is_logged_with_the_code_that_it_needs(store, tmp_path):
     pipeline = make_pipeline(StandardScaler(), GPUBoostClassifier(n_estimators=5)).fit(NUMBERS, LABELS)
     (tmp_path / "gpuboost.py").write_text("raise ImportError('the server must use the logged code')")

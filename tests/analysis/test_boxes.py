@@ -12,6 +12,7 @@ from tests.support.boxes import fit_messy, unseen_rows
 
 
 @pytest.mark.parametrize("n_outputs", [1, 2])
+@pytest.mark.slow
 def test_the_leaves_as_chains_predict_as_the_model_does_after_a_save(n_outputs, tmp_path):
     booster = fit_messy(n_outputs)
     model, forest = booster.model, booster.model.forest

@@ -58,6 +58,7 @@ def pair():
         ("count:poisson", mean_poisson_deviance),
     ],
 )
+@pytest.mark.slow
 def test_a_tenth_of_the_rules_match_the_loss_on_new_rows(objective, loss):
     X, y = table(3000, 0, objective)
     original = fit(X, y, objective=objective, max_depth=6)
@@ -83,6 +84,7 @@ def test_a_tenth_of_the_rules_match_the_loss_on_new_rows(objective, loss):
     ],
     ids=lambda params: params["objective"],
 )
+@pytest.mark.slow
 def test_other_objectives_keep_their_own_loss(params):
     X, y = table(1500, 0, params["objective"])
     original = fit(X, y, **params)

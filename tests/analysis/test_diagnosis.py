@@ -97,6 +97,7 @@ RULES = [
 
 @pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.parametrize("params", RULES, ids=str)
+@pytest.mark.slow
 def test_every_leaf_gets_the_cause_and_gain_that_brute_force_finds(params, is_sparse):
     X, signal = make_table(600 if is_sparse else 150, 3, missing=0.01 if is_sparse else 0.1, levels=8)
     rng = np.random.default_rng(0)
@@ -275,6 +276,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_the_replay_of_any_kind_of_fit_accounts_for_every_tree(kind):
     (params, make_labels), (X, signal) = KINDS[kind], categorical_table(1500)
     y, weight = make_labels(signal), np.random.default_rng(0).uniform(0, 3, len(X)).round(1)

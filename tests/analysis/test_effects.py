@@ -55,6 +55,7 @@ def test_partial_dependence_is_scikit_learns(features, objective):
 
 
 @pytest.mark.parametrize("features", [[0], [1], [2, 0]])
+@pytest.mark.slow
 def test_walking_only_the_rounds_that_change_gives_the_mean_prediction(features, cuda, monkeypatch):
     monkeypatch.setattr("gpuboost.analysis.explain.dependence.COPYING_WALKS", 0)
     X, signal = make_table(200, 6, missing=0.1)

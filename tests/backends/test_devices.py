@@ -80,6 +80,7 @@ def test_foreign_arrays_are_read_in_place_and_on_the_current_stream(cuda, emulat
     assert emulated.bytes_read < len(X)
 
 
+@pytest.mark.slow
 def test_a_fit_and_a_prediction_run_every_kernel(cuda, emulated):
     from gpuboost.backends.cuda.structs import KERNEL_SOURCE
 

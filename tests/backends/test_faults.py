@@ -82,6 +82,7 @@ def test_200_fits_leak_no_host_memory():
 
 
 @pytest.mark.parametrize("name", FITS)
+@pytest.mark.slow
 def test_device_memory_comes_back_without_the_cycle_collector(emulated, name):
     with no_cycle_collector():
         before = emulated.bytes_in_use

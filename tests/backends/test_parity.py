@@ -107,6 +107,7 @@ def test_values_too_large_for_32_bits(check, n_features):
 
 
 @pytest.mark.parametrize("objective", sanitizing(COMMON_OBJECTIVES, "binary:logistic"))
+@pytest.mark.slow
 def test_column_sampling(check, objective):
     X, signal = make_table(9000, 90, missing=0.02)
 

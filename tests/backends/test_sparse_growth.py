@@ -44,6 +44,7 @@ def method(request, monkeypatch):
 
 @pytest.mark.parametrize("objective", COMMON_OBJECTIVES[::2])
 @pytest.mark.parametrize("name", sanitizing(SETTINGS, "all at once"))
+@pytest.mark.slow
 def test_every_control_gives_the_dense_model(device, name, objective, monkeypatch):
     X, signal, weight = make_sparse_rows(40_000 if device == "cpu" and name != "no depth limit" else 1500)
     params = {"objective": objective, "n_estimators": 2, "max_depth": 5, "learning_rate": 0.5} | SETTINGS[name]

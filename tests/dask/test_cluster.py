@@ -66,6 +66,7 @@ def count_fetches(client):
 
 
 @pytest.mark.parametrize("size", [3, 2, 1])
+@pytest.mark.slow
 def test_the_communicator_sums_gathers_and_exchanges(client, size):
     def work(comm):
         arrays = [np.arange(count).reshape(-1, 1) << 40 + comm.rank for count in (0, 5, 100_001)]
@@ -134,6 +135,7 @@ def test_train_takes_unknown_sizes_and_any_chunks(client):
     )
 
 
+@pytest.mark.slow
 def test_frames_with_text_and_unknown_categories(client):
     frame, y = make_frame()
     frame = frame.assign(y=np.array(["low", "mid", "high"])[np.digitize(y, [0, 2])], part=np.arange(1500) // 250)
@@ -293,6 +295,7 @@ def test_a_lost_worker_is_named_and_the_fit_resumes_to_the_same_bits(client, sig
     assert_same_file(resumed.booster_, GPUBoostRegressor(**params).fit(X, SIGNAL).booster_)
 
 
+@pytest.mark.slow
 def test_a_model_with_derived_features_predicts_and_continues(client):
     frame, y = make_shops()
     model = fit_derived(frame, y, n_estimators=3)

@@ -44,6 +44,7 @@ def test_neighbouring_integers_are_told_apart(first, dtype, n_rows, params):
 @SETTINGS
 @pytest.mark.parametrize(("scale", "offset"), [(1e-25, 0), (1e25, 0), (1, -1.7e12)])
 @pytest.mark.parametrize("objective", ["reg:squarederror", "reg:absoluteerror"])
+@pytest.mark.slow
 def test_the_scale_and_level_of_the_target_do_not_matter(objective, scale, offset, n_rows, params):
     X, y = smooth_table(n_rows)
 
@@ -74,6 +75,7 @@ def test_one_huge_label_does_not_drown_the_others(outlier):
 @SETTINGS
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("total", [1, 1e-20, 1e20])
+@pytest.mark.slow
 def test_weights_of_any_total_learn(total, n_classes, n_rows, params):
     X, signal = smooth_table(n_rows)
     y = np.digitize(signal, [-1, 0][: n_classes - 1])

@@ -130,6 +130,7 @@ def test_models_and_predictions_are_those_of_the_dense_array(device, categorical
 @pytest.mark.parametrize(
     "given", [{"learning_rate": 0.5}, FEW | {"early_stopping_rounds": 2, "class_weight": "balanced"}]
 )
+@pytest.mark.slow
 def test_held_out_rows_score_as_dense_ones_do(device, given, monkeypatch):
     monkeypatch.setattr("gpuboost.training.search.splits.ENOUGH_HELD_ROWS", 500)  # two splits in place of five
     monkeypatch.setattr("gpuboost.training.defaults.MAX_ROUNDS", 4)

@@ -110,6 +110,7 @@ def test_pickle_and_clone():
     np.testing.assert_array_equal(clone(model).fit(FRAME, SIGNAL > 0).predict_proba(FRAME), expected)
 
 
+@pytest.mark.slow
 def test_a_grid_search_over_processes_on_real_data():
     search = GridSearchCV(GPUBoostClassifier(device="cpu"), {"max_depth": [1, 3]}, n_jobs=2, cv=3)
 

@@ -226,6 +226,7 @@ def test_bad_settings_are_named(settings):
 
 
 @parametrize_with_checks([TreeLassoRegressor(max_bin=8, n_jobs=1)])
+@pytest.mark.slow
 def test_conventions_hold(estimator, check):
     check(estimator)
 

@@ -129,6 +129,7 @@ def test_a_depth_of_30_reserves_memory_by_the_rows_and_not_by_the_depth(emulated
 
 
 @pytest.mark.parametrize("name", ["fit", "batches", "cv", "predict"])
+@pytest.mark.slow
 def test_a_failed_allocation_is_explained_wherever_it_happens(emulated, cuda, name):
     rows, y = cuda.asarray(X[:60].round()), cuda.asarray(Y[:60] > np.median(Y[:60]))
     few = {"n_estimators": 1, "max_depth": 1, "n_jobs": 1, "class_weight": "balanced"}

@@ -34,6 +34,7 @@ def test_training_margins_match_a_brute_force_grower(device, seed):
     ("missing", "is_weighted", "penalties"),
     [(0, False, {}), (0.1, True, {"reg_lambda": 3, "reg_alpha": 0.5, "gamma": 0.4, "min_child_weight": 5})],
 )
+@pytest.mark.slow
 def test_training_predictions_match_xgboost(device, objective, missing, is_weighted, penalties):
     xgboost = pytest.importorskip("xgboost")
     X, signal = make_table(4000, 6, missing=missing, levels=40)

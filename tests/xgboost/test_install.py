@@ -48,6 +48,7 @@ def run(*arguments, cwd):
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=600)
 
 
+@pytest.mark.slow
 def test_a_script_runs_as_under_python_and_so_do_its_workers(tmp_path):
     folder = tmp_path.resolve() / "project"
     folder.mkdir()

@@ -95,6 +95,7 @@ def assert_compile_and_round_as_on_the_cpu(units):
         assert b".text.each\0" in compile_unit(unit, OLDEST_AND_NEWEST[0])
 
 
+@pytest.mark.slow
 def test_every_formula_that_objectives_and_metrics_launch_compiles_and_rounds_as_on_the_cpu(launched_units):
     for case in CASES:
         take_gradients(
@@ -144,6 +145,7 @@ def test_the_formulas_that_predict_and_explain_vector_leaves_compile_and_round_a
     assert_compile_and_round_as_on_the_cpu(launched_units)
 
 
+@pytest.mark.slow
 def test_the_search_leaves_room_for_the_histogram_in_a_t4s_shared_memory(cuda):
     from gpuboost.backends.cuda.workspace import SEARCH_BYTES_PER_COLUMN
 

@@ -149,11 +149,13 @@ def fit_and_predict(objective, n_rows, kind, cuda, **params):
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.slow
 def test_no_thread_does_more_for_more_rows_with_any_objective(large_gpu, cuda, objective):
     assert_thread_work_stays(large_gpu, lambda n_rows: fit_and_predict(objective, n_rows, "host", cuda), (2500, 10_000))
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_no_thread_does_more_for_more_rows_of_any_input(large_gpu, cuda, kind):
     def action(n_rows):
         fit_and_predict("binary:logistic", n_rows, kind, cuda, eval_metric="auc", subsample=0.9)
