@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, TreeLassoRegressor, train
+from gpuboost.data.derived.datasets import with_derived
 from gpuboost.data.derived.features import Arithmetic, CategoryCount
 from tests.support.paths import CHECKOUT
 
@@ -170,7 +171,7 @@ class Subclass(GPUBoostRegressor):
             GPUBoostRanker,
         ),
         (lambda: TreeLassoRegressor(alpha=0.1).fit(NUMBERS, TARGET), NUMBERS, TreeLassoRegressor),
-        (lambda: train(Dataset(FRAME, TARGET).with_derived(DERIVED), n_estimators=5), FRAME, Booster),
+        (lambda: train(with_derived(Dataset(FRAME, TARGET), DERIVED), n_estimators=5), FRAME, Booster),
     ],
     ids=["booster", "subclass", "ranker", "lasso", "derived"],
 )

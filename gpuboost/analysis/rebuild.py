@@ -4,6 +4,7 @@ from typing import Any
 
 from gpuboost.data.classes import encode_known
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.derived.datasets import with_derived
 from gpuboost.data.eval_set import EvalSet, name_eval_sets
 from gpuboost.data.input.row_values import read_column
 from gpuboost.data.input.tables import read_table
@@ -43,7 +44,7 @@ def bin_rows(model: Model, rows: EvalSet, device: str, n_jobs: int) -> Dataset:
         n_jobs=n_jobs,
         keep_values=bool(schema.derived),
     )
-    return data.with_derived(schema.derived_for(data.categories)) if schema.derived else data
+    return with_derived(data, schema.derived_for(data.categories)) if schema.derived else data
 
 
 def refit_params(model: Model) -> dict[str, Any]:

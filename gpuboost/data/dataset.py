@@ -2,8 +2,7 @@
 
 import copy
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +12,13 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import SparseMatrix
 from gpuboost.data.binning.batches import Batches, BatchSource
 from gpuboost.data.binning.bins import Bins, BinWriter
-from gpuboost.data.binning.codes import unite_codes
+from gpuboost.data.binning.codes import float_codes, unite_codes
 from gpuboost.data.binning.cuts import Cutter
 from gpuboost.data.binning.partitions import Partitions, PartitionSource
 from gpuboost.data.binning.parts import Source, WholeTable
 from gpuboost.data.binning.sparse_bins import SparseBinWriter
-from gpuboost.data.derived.binning import KeptValues, append_bins, bin_columns, first_bins
-from gpuboost.data.derived.features import CategoryCount, Derived
-from gpuboost.data.derived.widening import DerivedColumns, column_reader, widen
+from gpuboost.data.derived.binning import KeptValues, first_bins
+from gpuboost.data.derived.features import Derived
 from gpuboost.data.input.categories import (
     Categories,
     code_type,
@@ -29,7 +27,6 @@ from gpuboost.data.input.categories import (
     match_categories,
     sort_listed,
     take_codes,
-    whole_codes,
 )
 from gpuboost.data.input.damage import check_undamaged
 from gpuboost.data.input.schema import MISSING, Schema, find_marked
@@ -37,11 +34,10 @@ from gpuboost.data.input.tables import Table, check_size, read_table
 from gpuboost.data.input.traits import PLAIN, Trait, Traits
 from gpuboost.data.targets import read_targets
 from gpuboost.params import Params, check_params
-from gpuboost.utils.arrays import Array, beside, device_of, namespace, to_host
+from gpuboost.utils.arrays import Array, beside, device_of, to_host
 from gpuboost.utils.errors import explaining_memory
 
 BINNING_ADVICE = "Bins take a byte a value. Use fewer rows or features, or another device."
-DERIVED_VALUES = 1 << 25  # the most that are computed and binned at once, unless one feature has more
 
 
 class Dataset:
@@ -98,9 +94,9 @@ class Dataset:
 
     # For each feature that `in_order` was given, the position of each of its categories in their order.
     category_orders: Mapping[int, np.ndarray] = {}
-    _kept: KeptValues | None = None
+    kept: KeptValues | None = None
     # The derived features as this Dataset's own rows see them, which differs from `derived` only in the counts.
-    _own_derived: tuple[Derived, ...] = ()
+    own_derived: tuple[Derived, ...] = ()
 
     def __init__(
         self,
@@ -218,7 +214,7 @@ class Dataset:
                 pieces[feature].append(take_codes(part.column(feature), part.table.categories_of(feature)))
         self.bins: Bins = writer.finish() if source.order is None else writer.finish().select(source.order)
         if keep_values:
-            self._kept = KeptValues.copy_of(source, self.n_rows, backend)
+            self.kept = KeptValues.copy_of(source, self.n_rows, backend)
         categories: Categories = [None] * self.n_features
         self.codes: dict[int, Array] = {}  # int32 (n_rows,) for each categorical feature; missing is the last code + 1
         for feature in categorical:
@@ -298,73 +294,11 @@ class Dataset:
 
     @property
     def derived(self) -> tuple[Derived, ...]:
-        """The features that `with_derived` has appended.
+        """The features that `derived.datasets.with_derived` has appended.
 
         :meta private:
         """
         return self.schema.derived
-
-    def with_derived(self, features: Sequence[Derived], is_counted: bool = True) -> Self:
-        """Return a Dataset with more features, which are computed from `values`. Collective.
-
-        Its `n_features`, `categories`, `codes`, `bins` and `table` cover them too.
-
-        Parameters
-        ----------
-        features : sequence of Derived
-            Each may use all features before it.
-        is_counted : bool
-            Whether a `CategoryCount` has counted this Dataset's rows. If so, each row leaves itself out.
-
-        :meta private:
-        """
-        wide = copy.copy(self)
-        wide.schema = self.schema.with_derived(features)
-        wide.n_features = len(wide.categories)
-        wide.codes = dict(self.codes)
-        wide._own_derived += tuple(
-            feature.leaving_one_out() if is_counted and isinstance(feature, CategoryCount) else feature
-            for feature in features
-        )
-        backend = self.backend()
-        with backend.active(), explaining_memory(backend, BINNING_ADVICE):
-            read = wide._input_reader()
-            step = max(DERIVED_VALUES // self.n_total, 1)
-            added = []
-            for first in range(self.n_features, wide.n_features, step):
-                columns = DerivedColumns(read, wide._own_derived, wide.categories)
-                numeric = {}
-                for feature, known in enumerate(wide.categories[first : first + step], first):
-                    if known is None:
-                        numeric[feature] = columns[feature]
-                    else:
-                        wide.codes[feature] = whole_codes(columns[feature], len(known))
-                if numeric:
-                    added.append(bin_columns(numeric, self.targets, self.max_bin, backend))
-            wide.bins = append_bins(self.bins, added)
-        return wide
-
-    def widen(self, table: Table) -> Table:
-        """Return a table of the Dataset's own rows with its codes and derived features, as those were binned.
-
-        :meta private:
-        """
-        return widen(table, dataclasses.replace(self.schema, derived=self._own_derived))
-
-    def _input_reader(self) -> Callable[[int], Array]:
-        """Return a function that gives an input's column of `values`, if a derived feature needs it."""
-
-        @functools.cache
-        def numeric_reader() -> Callable[[int], Array]:
-            return column_reader(self.values().values if self._kept is None else self._kept.values, self.derived)
-
-        def read(feature: int) -> Array:
-            if feature in self.codes:
-                return self._float_codes(feature, slice(None), np.dtype(np.float64))
-            column = numeric_reader()(feature)
-            return column if self._kept is None or self._kept.rows is None else column[self._kept.rows]
-
-        return read
 
     def select(self, rows: Array, factors: Array | None = None) -> Self:
         """Return a Dataset of some rows, with the same thresholds and categories. Collective.
@@ -435,14 +369,14 @@ class Dataset:
         ordered.schema = dataclasses.replace(
             self.schema, categories=categories, derived=self.schema.derived_for(categories)
         )
-        ordered._own_derived = dataclasses.replace(self.schema, derived=self._own_derived).derived_for(categories)
+        ordered.own_derived = dataclasses.replace(self.schema, derived=self.own_derived).derived_for(categories)
         return ordered
 
     def _keep(self, rows: Array) -> Self:
         """Drop all bins and codes but those of these rows, in place."""
         self.bins = self.bins.select(rows)
         self.codes = {feature: codes[rows] for feature, codes in self.codes.items()}
-        self._kept = self._kept and self._kept.select(rows)
+        self.kept = self.kept and self.kept.select(rows)
         return self
 
     def table(self, rows: Array | None = None) -> Table:
@@ -462,7 +396,7 @@ class Dataset:
 
         :meta private:
         """
-        return self._rebuild(rows, self.schema.inputs, self._dtype, self._kept)
+        return self._rebuild(rows, self.schema.inputs, self._dtype, self.kept)
 
     def _rebuild(self, rows: Array | None, schema: Schema, dtype: np.dtype, kept: KeptValues | None) -> Table:
         """Make a table of the schema's features, whose numbers come from `kept` or else from the bins."""
@@ -477,19 +411,15 @@ class Dataset:
                 values = first_bins(self.bins, width).restore(rows, width, dtype, backend)
             else:
                 values = kept.take(rows, dtype)
+            columns = (
+                float_codes(self.codes[feature][rows], self.categories[feature], dtype) for feature in categorical
+            )
             if not isinstance(values, SparseMatrix):
-                for feature in categorical:
-                    values[:, feature] = self._float_codes(feature, rows, dtype)
+                for feature, column in zip(categorical, columns, strict=True):
+                    values[:, feature] = column
             elif categorical:
-                columns = [self._float_codes(feature, rows, dtype) for feature in categorical]
-                values = values.with_columns(categorical, xp.stack(columns))
+                values = values.with_columns(categorical, xp.stack(list(columns)))
         return Table(values, list(schema.shown_names) if schema.derived else schema.names, schema.categories)
-
-    def _float_codes(self, feature: int, rows: Array | slice, dtype: np.dtype) -> Array:
-        """Return some rows' codes as a table holds them, with NaN for missing."""
-        codes, categories = self.codes[feature][rows], self.categories[feature]
-        assert categories is not None
-        return namespace(codes).where(codes == len(categories), np.nan, codes).astype(dtype)
 
     def backend(self) -> Backend:
         """Return the backend of the device that holds the bins.

@@ -45,3 +45,8 @@ def scan_runs(values: Array, backend: Backend) -> Array:
     totals = backend.xp.empty((*lines, n_runs), np.float64)
     backend.each(sums.scan_run, Grid(math.prod(lines), n_runs, cost=sums.RUN), values, width, n_runs, totals)
     return totals
+
+
+def add_in_order(terms: np.ndarray) -> np.ndarray:
+    """Add a host array's lines from first value to last. `sum` promises no order, so its bits may vary by processor."""
+    return np.cumsum(terms, axis=-1)[..., -1]

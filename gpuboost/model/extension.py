@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuboost.data.binning.codes import unite_categories
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.derived.datasets import with_derived
 from gpuboost.data.derived.features import CategoryCount
 from gpuboost.data.input.categories import Categories, check_same_kind, match_categories
 from gpuboost.data.input.names import given_names, spell
@@ -40,7 +41,7 @@ def derive_as(model: Model, data: Dataset) -> Dataset:
     check_continues(model, data)
     features = model.schema.derived_for(data.categories)
     counts = [feature for feature in features if isinstance(feature, CategoryCount) and feature.feature in data.codes]
-    return data.with_derived(features, model.is_checkpoint or all(_has_counted(count, data) for count in counts))
+    return with_derived(data, features, model.is_checkpoint or all(_has_counted(count, data) for count in counts))
 
 
 def _has_counted(count: CategoryCount, data: Dataset) -> bool:

@@ -20,6 +20,7 @@ from gpuboost.booster import Booster
 from gpuboost.comm.row_layout import ClusterLayout
 from gpuboost.data.binning.partitions import Partitions
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.derived.datasets import with_derived
 from gpuboost.data.derived.features import Arithmetic
 from gpuboost.data.input.tables import read_table
 from gpuboost.estimators.classifier import GPUBoostClassifier
@@ -72,7 +73,7 @@ def fit_tables(device: str) -> None:
         _fit(device, table, CLASSES, {"weight": weight}, objective="multi:softprob", **VECTOR_LEAVES)
     for dtype in FLOATS:
         rows = Dataset(X.astype(dtype), SIGNAL, device=device, categorical_features=[3], keep_values=True)
-        model = train(rows.with_derived([Arithmetic("*", 1, 2)]), device=device, **FEW_TREES)
+        model = train(with_derived(rows, [Arithmetic("*", 1, 2)]), device=device, **FEW_TREES)
         model.warm_up().predict(X.astype(dtype))
 
 

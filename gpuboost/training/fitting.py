@@ -19,7 +19,7 @@ from gpuboost.training.history import History
 from gpuboost.training.holdout.folds import HELD_OUT, split_off
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan, make_plan
-from gpuboost.training.run import BoostingRun, Start
+from gpuboost.training.run import BoostingRun, Run, Start
 from gpuboost.training.search.averaging import AveragedRun, Member
 from gpuboost.training.search.high_effort import search_with_high_effort
 from gpuboost.training.search.normal_effort import Search, search_length
@@ -67,14 +67,14 @@ def fit[Result](
         _check_high_effort(given)
     record = None
 
-    def make_booster(run: BoostingRun, history: History, is_final: bool = False, since: int = 0) -> Result:
+    def make_booster(run: Run, history: History, is_final: bool = False, since: int = 0) -> Result:
         n_rounds = history.kept_rounds if is_final else history.n_rounds
         model = make_model(run, n_rounds, history.recorded(is_final, since), start, since)
         search = start.model.search if start is not None and is_final else record
         model = dataclasses.replace(model, is_checkpoint=not is_final, search=search)
         return finish(model, backend.name, plan.params.n_jobs)
 
-    def end_trial(run: BoostingRun, history: History) -> Result:
+    def end_trial(run: Run, history: History) -> Result:
         """Wrap an interrupted trial as a finished model. Its planned rounds are only a bound, so none are left."""
         run.plan = run.plan.changed(n_estimators=history.n_rounds - run.first_round)
         return make_booster(run, history, is_final=True)
@@ -161,7 +161,7 @@ def prepare(data: Dataset, given: dict[str, Any]) -> tuple[Plan, Dataset, Array 
 
 
 def make_model(
-    run: BoostingRun, n_rounds: int, history: dict[str, Any] | None, start: Start | None = None, since: int = 0
+    run: Run, n_rounds: int, history: dict[str, Any] | None, start: Start | None = None, since: int = 0
 ) -> Model:
     """Make a model of a run's first `n_rounds` rounds, which count those of the model that it continues.
 

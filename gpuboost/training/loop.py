@@ -12,11 +12,11 @@ from gpuboost.callbacks import Progress
 from gpuboost.model.checkpoint import CheckpointLogs
 from gpuboost.params import Params, check_params
 from gpuboost.training.history import History
-from gpuboost.training.run import BoostingRun, grow_together
+from gpuboost.training.run import Run, grow_together
 
 QUIET_SECONDS = 2  # a shorter fit shows no bar unless asked
 
-MakeBooster = Callable[[BoostingRun, History], Any]  # wraps the model so far, for callbacks and for Ctrl-C
+MakeBooster = Callable[[Run, History], Any]  # wraps the model so far, for callbacks and for Ctrl-C
 
 
 class Bar(tqdm):
@@ -25,9 +25,7 @@ class Bar(tqdm):
     monitor_interval = 0  # its thread would outlive the fit
 
 
-def boost(
-    runs: Sequence[BoostingRun], params: Params, history: History, make_booster: MakeBooster | None, title: str
-) -> None:
+def boost(runs: Sequence[Run], params: Params, history: History, make_booster: MakeBooster | None, title: str) -> None:
     """Grow the runs side by side, and record their mean scores in `history`. Collective.
 
     A batch's callbacks are called once it has been grown, so `history` may stop before the runs do. After Ctrl-C, the
@@ -39,7 +37,7 @@ def boost(
 
 
 @contextlib.contextmanager
-def handing_over(snapshot: Callable[[], Any] | None, run: BoostingRun, history: History) -> Iterator[None]:
+def handing_over(snapshot: Callable[[], Any] | None, run: Run, history: History) -> Iterator[None]:
     """After Ctrl-C, give the exception the model so far as its attribute `booster`, if there are new rounds."""
     try:
         yield
@@ -57,7 +55,7 @@ def progress_bar(params: Params, title: str, total: int | None, unit: str = " ro
 
 
 def _advance(
-    runs: Sequence[BoostingRun], params: Params, history: History, snapshot: Callable[..., Any] | None, title: str
+    runs: Sequence[Run], params: Params, history: History, snapshot: Callable[..., Any] | None, title: str
 ) -> None:
     """Run the loop of `boost`. `snapshot` returns the model so far, for callbacks."""
     stop = history.n_rounds + params.n_estimators
@@ -68,7 +66,7 @@ def _advance(
         logs or contextlib.nullcontext(),
         progress_bar(params, title, None if history.patience else params.n_estimators) as bar,
     ):
-        while (count := int(min(stop - history.n_rounds, history.rounds_left, runs[0].job.batch_rounds))) > 0:
+        while (count := int(min(stop - history.n_rounds, history.rounds_left, runs[0].batch_rounds))) > 0:
             results = grow_together(runs, learning_rates(params, history.n_rounds, count))
             means = {
                 name: {metric: _mean([curves[name][metric] for curves in results]) for metric in metrics}

@@ -1,5 +1,6 @@
 """One model in the making, with its tree grower and its evaluation sets."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -36,7 +37,10 @@ class Start(NamedTuple):
 
 
 def plan_columns(data: Dataset, plan: Plan, margins: Array, backend: Backend) -> Columns:
-    """Make the columns of a fit that starts from `margins`, of shape (n_outputs, n_rows). Collective."""
+    """Make the columns of a fit that starts from `margins`, of shape (n_outputs, n_rows). Collective.
+
+    Of the plan, they depend on the objective, `cat_smooth`, `random_state` and the split options, but on no recipe.
+    """
 
     def take_gradients(columns: Columns | None) -> Array:
         reached = margins if columns is None else pilot_margins(data, columns, plan.objective, margins, backend)
@@ -47,8 +51,8 @@ def plan_columns(data: Dataset, plan: Plan, margins: Array, backend: Backend) ->
     return make_columns(data, backend, take_gradients, plan.params, plan.options)
 
 
-class BoostingRun:
-    """The state of one model while it is boosted. A fit has one run, and cross-validation one for each fold.
+class Run(abc.ABC):
+    """The state of one model in the making. A fit has one run, and cross-validation one for each fold.
 
     Making one, and growing it, are collective, and need the backend to be active.
 
@@ -60,40 +64,105 @@ class BoostingRun:
     sets : mapping of HeldRows by name
         The evaluation sets.
     backend : Backend
-    start : Start, optional
+    earlier : Model, optional
         A model to continue.
 
     Attributes
     ----------
     first_round, n_rounds : int
         The model's number of rounds when the run began, and now.
+    batch_rounds : int
+        The most rounds to grow at once, so that Python gets its turn in between.
     parts : list of Forest
         The trees that this run has grown, in batches.
-    vectors : VectorLeaves or None
-        Set if the trees have vector leaves.
     evaluators : dict of Evaluator by name
     earlier_scores : dict of dicts of float
-        Only with `start`: that model's scores, by evaluation set and then by metric.
+        Only with `earlier`: that model's scores, by evaluation set and then by metric.
     """
 
+    batch_rounds: int
+    parts: list[Forest]
+
     def __init__(
-        self, data: Dataset, plan: Plan, sets: Mapping[str, HeldRows], backend: Backend, start: Start | None = None
+        self, data: Dataset, plan: Plan, sets: Mapping[str, HeldRows], backend: Backend, earlier: Model | None = None
     ) -> None:
         self.data = data
         self.plan = plan
         self.backend = backend
-        if start is None:
+        if earlier is None:
             self.base_score = plan.base_score(data, backend)
             self.intercept = plan.intercept(self.base_score, data, backend)
             self.first_round = 0
         else:
-            self.base_score = start.model.params["base_score"]
-            self.intercept = start.model.forest.intercept
-            self.first_round = start.model.forest.n_rounds
+            self.base_score = earlier.params["base_score"]
+            self.intercept = earlier.forest.intercept
+            self.first_round = earlier.forest.n_rounds
         self.n_rounds = self.first_round
         self.adds_intercept = self.base_score is None
+        self.evaluators = {
+            name: Evaluator(held, data.schema, plan.metrics, self.intercept, backend, self.adds_intercept)
+            for name, held in sets.items()
+        }
+        if earlier is not None:
+            self.earlier_scores = {name: evaluator.add_model(earlier) for name, evaluator in self.evaluators.items()}
+
+    @abc.abstractmethod
+    def start_growing(self, learning_rates: np.ndarray) -> Callable[[], Forest]:
+        """Start a round for each rate, and return a function that waits for the new trees and adds them to the run."""
+
+    def grow(self, learning_rates: np.ndarray) -> Curves:
+        """Add a round for each rate, and return what the metrics were after each."""
+        return grow_together([self], learning_rates)[0]
+
+    def forest(self, stop: int) -> Forest:
+        """Return the trees that this run grew before round `stop`."""
+        self.parts = [join_forests(self.parts)]
+        forest = self.parts[0].rounds(0, stop - self.first_round)
+        if not has_finite_sums(forest):
+            raise FloatingPointError(DIVERGED.format("a sum of leaf values"))
+        return forest
+
+    def latest_rounds(self, start: int, stop: int) -> Forest:
+        """Return the trees of rounds `start` to `stop`, at a cost that does not grow with the rounds before them."""
+        pieces = []
+        first = self.n_rounds
+        for part in reversed(self.parts):
+            first -= part.n_rounds
+            if first <= stop:
+                pieces.append(part.rounds(max(start - first, 0), stop - first))
+            if first <= start:
+                break
+        return join_forests(pieces[::-1])
+
+
+class BoostingRun(Run):
+    """A run whose trees come from one grower. Its other parameters and attributes are those of `Run`.
+
+    Parameters
+    ----------
+    start : Start, optional
+        A model to continue.
+    columns : Columns, optional
+        The result of `plan_columns`, if an earlier run already has it.
+
+    Attributes
+    ----------
+    vectors : VectorLeaves or None
+        Set if the trees have vector leaves.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        plan: Plan,
+        sets: Mapping[str, HeldRows],
+        backend: Backend,
+        start: Start | None = None,
+        columns: Columns | None = None,
+    ) -> None:
+        super().__init__(data, plan, sets, backend, None if start is None else start.model)
         margins = starting_margins(data.targets, self.intercept, backend, self.adds_intercept)
-        self.columns = plan_columns(data, plan, margins, backend)
+        self.columns = columns or plan_columns(data, plan, margins, backend)
         self.vectors = VectorLeaves(data, plan, margins, backend) if plan.has_vector_leaves else None
         if start is not None and start.model.forest.n_trees:
             self.columns.resume(start.model, data, backend, margins, start.table)
@@ -102,14 +171,7 @@ class BoostingRun:
             self.job = make_job(data, self.columns, plan.params, plan.objective, margins, backend, adds_in_float32)
         else:
             self.job = self.vectors.make_job(self.columns, self.first_round, adds_in_float32)
-        self.evaluators = {
-            name: Evaluator(held, data.schema, plan.metrics, self.intercept, backend, self.adds_intercept)
-            for name, held in sets.items()
-        }
-        if start is not None:
-            self.earlier_scores = {
-                name: evaluator.add_model(start.model) for name, evaluator in self.evaluators.items()
-            }
+        self.batch_rounds = self.job.batch_rounds
         self.parts = [self._assemble([])]
         advice = (
             f"Lower max_depth or max_leaves, which allow {self.job.round_nodes:,} nodes a round, or use fewer rows."
@@ -117,12 +179,7 @@ class BoostingRun:
         with explaining_memory(backend, advice):
             self.grower = backend.grower(self.job)
 
-    def grow(self, learning_rates: np.ndarray) -> Curves:
-        """Add a round for each rate, and return what the metrics were after each."""
-        return grow_together([self], learning_rates)[0]
-
     def start_growing(self, learning_rates: np.ndarray) -> Callable[[], Forest]:
-        """Set the grower to work, and return a function that waits for the new trees and adds them to the run."""
         n_turns = self.plan.n_outputs if self.vectors else 1
         weights = self.plan.options.feature_weights
         rates = learning_rates * self.plan.objective.margin_scale
@@ -150,29 +207,9 @@ class BoostingRun:
         self.n_rounds += forest.n_rounds
         return dataclasses.replace(forest)  # the run's own should not keep what backends derive for evaluation
 
-    def forest(self, stop: int) -> Forest:
-        """Return the trees that this run grew before round `stop`."""
-        self.parts = [join_forests(self.parts)]
-        forest = self.parts[0].rounds(0, stop - self.first_round)
-        if not has_finite_sums(forest):
-            raise FloatingPointError(DIVERGED.format("a sum of leaf values"))
-        return forest
 
-    def latest_rounds(self, start: int, stop: int) -> Forest:
-        """Return the trees of rounds `start` to `stop`, at a cost that does not grow with the rounds before them."""
-        pieces = []
-        first = self.n_rounds
-        for part in reversed(self.parts):
-            first -= part.n_rounds
-            if first <= stop:
-                pieces.append(part.rounds(max(start - first, 0), stop - first))
-            if first <= start:
-                break
-        return join_forests(pieces[::-1])
-
-
-def grow_together(runs: Sequence[BoostingRun], learning_rates: np.ndarray) -> list[Curves]:
-    """Do `BoostingRun.grow` for several runs on one backend. Collective.
+def grow_together(runs: Sequence[Run], learning_rates: np.ndarray) -> list[Curves]:
+    """Do `Run.grow` for several runs on one backend. Collective.
 
     The host waits once for each run's trees, while a GPU goes on with the next run's, and once for all the scores.
     """

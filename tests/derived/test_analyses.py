@@ -8,27 +8,22 @@ import pytest
 import scipy.sparse
 
 from gpuboost import Dataset, GPUBoostRegressor, train
+from gpuboost.data.derived.datasets import with_derived
 from gpuboost.data.derived.features import Arithmetic
 from gpuboost.utils.arrays import to_host
 from tests.support.derived import (
-    CITIES,
+    FRAME,
     INPUTS,
     NAMES,
+    NEW,
+    NEW_Y,
+    Y,
     as_numbers,
     by_hand,
     fit_derived,
     make_dataset,
-    make_shops,
 )
 from tests.support.pages import AWKWARD_NAMES, Page
-
-FRAME, Y = make_shops()
-NEW, NEW_Y = make_shops(200, seed=1, cities=["Aarau", *CITIES[1:]])
-
-
-@pytest.fixture(scope="module")
-def model():
-    return fit_derived(FRAME, Y)
 
 
 def test_each_formula_gives_its_feature_s_values(model):
@@ -137,7 +132,7 @@ def test_partial_dependence_on_a_derived_feature(model):
 def test_the_difference_of_two_times_is_a_duration():
     days = np.random.default_rng(0).integers(0, 100, (2, 200))
     frame = pd.DataFrame({"end": days.sum(axis=0), "start": days[0]}).astype("M8[s]")
-    data = Dataset(frame, days[1] >= 50, keep_values=True).with_derived([Arithmetic("-", 0, 1)])
+    data = with_derived(Dataset(frame, days[1] >= 50, keep_values=True), [Arithmetic("-", 0, 1)])
     model = train(data, n_estimators=1, max_depth=1)
 
     grid = [dt.timedelta(seconds=10), dt.timedelta(seconds=90)]

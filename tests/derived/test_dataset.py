@@ -1,5 +1,7 @@
 """Derived features are computed as documented, and a Dataset bins them as it would bin the user's own columns."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import scipy.sparse
 
 from gpuboost import Dataset, train
 from gpuboost.backends.sparse_matrix import take_columns
+from gpuboost.data.derived.datasets import widen_own_rows, with_derived
 from gpuboost.data.derived.features import (
     Arithmetic,
     CategoryCount,
@@ -72,11 +75,11 @@ def test_a_large_table_is_cut_alike_in_one_call_in_several_and_in_groups(monkeyp
     frame, y = make_shops(70_000)
     data = Dataset(frame, y, keep_values=True)
     features = make_features(data)
-    at_once = data.with_derived(features)
+    at_once = with_derived(data, features)
 
-    assert_same_bins(at_once, data.with_derived(features[:2]).with_derived([]).with_derived(features[2:]))
-    monkeypatch.setattr("gpuboost.data.dataset.DERIVED_VALUES", 1)
-    assert_same_bins(at_once, data.with_derived(features))
+    assert_same_bins(at_once, functools.reduce(with_derived, [features[:2], [], features[2:]], data))
+    monkeypatch.setattr("gpuboost.data.derived.datasets.DERIVED_VALUES", 1)
+    assert_same_bins(at_once, with_derived(data, features))
     assert (data.n_features, data.derived, len(data.codes)) == (5, (), 2)
 
 
@@ -95,11 +98,11 @@ def test_kept_values_follow_the_rows(device, kind):
         (given.data if kind == "sparse" else given)[...] = 0
     kept = X[to_host(data.targets.rows)]
     rows = beside(np.arange(0, data.n_rows, 3), data.location)
-    wide = data.with_derived(make_features(data))
+    wide = with_derived(data, make_features(data))
 
     np.testing.assert_array_equal(dense(data.values()), kept)
     np.testing.assert_array_equal(dense(wide.select(rows).values(rows[:5])), kept[::3][:15:3])
-    ratio = data.select(rows).with_derived([Arithmetic("-", 0, 2)])
+    ratio = with_derived(data.select(rows), [Arithmetic("-", 0, 2)])
     exact = Dataset((kept[::3, [0]].astype("f8") - kept[::3, [2]]), y[: len(rows)])
     np.testing.assert_array_equal(ratio.bins.thresholds[-1], exact.bins.thresholds[0])
 
@@ -115,7 +118,9 @@ def test_the_rebuilt_table_reaches_the_leaves_that_the_values_do(device, contain
     narrow = Dataset(container(X), y, categorical_features=[3, 4], keep_values=keep_values, max_bin=40)
 
     np.testing.assert_array_equal(dense(data.values()), dense(narrow.values()))
-    np.testing.assert_array_equal(to_host(model.apply(data.table())), to_host(model.apply(data.widen(data.values()))))
+    np.testing.assert_array_equal(
+        to_host(model.apply(data.table())), to_host(model.apply(widen_own_rows(data.values(), data)))
+    )
 
 
 def test_every_device_grows_the_same_trees(cuda):
@@ -152,7 +157,7 @@ def test_ordering_a_source_s_categories_changes_no_derived_value():
     ordered = data.in_order([shops.CITY])
 
     assert len(ordered.categories[shops.CITY]) == 7
-    np.testing.assert_array_equal(*(each.widen(each.values()).values[:, 5:] for each in (data, ordered)))
+    np.testing.assert_array_equal(*(widen_own_rows(each.values(), each).values[:, 5:] for each in (data, ordered)))
     assert ordered.schema.labels(PAIR) == data.schema.labels(PAIR)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from gpuboost import Dataset, GPUBoostRegressor, train
 from gpuboost.backends import select_backend
+from gpuboost.data.derived.datasets import with_derived
 from gpuboost.data.derived.features import (
     Arithmetic,
     CategoryCount,
@@ -20,10 +21,14 @@ from gpuboost.data.derived.widening import widen_values
 from gpuboost.data.input.schema import Schema
 from gpuboost.serving.row_widener import RowWidener, widening_kernels
 from gpuboost.utils.arrays import to_host
-from tests.support.derived import CITIES, as_numbers, fit_derived, make_dataset, make_shops
-
-FRAME, Y = make_shops()
-NEW, NEW_Y = make_shops(300, seed=1, cities=["Aarau", *CITIES[1:]])
+from tests.support.derived import (
+    FRAME,
+    NEW,
+    NEW_Y,
+    Y,
+    as_numbers,
+    make_dataset,
+)
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +91,8 @@ def test_the_onnx_graph_gives_the_bits_of_numpy(schema):
 
 
 @pytest.mark.parametrize("is_continued", [False, True])
-def test_onnx_takes_the_user_s_own_columns(is_continued):
+def test_onnx_takes_the_user_s_own_columns(model, is_continued):
     onnx = pytest.importorskip("onnx")
-    model = fit_derived(FRAME, Y)
     if is_continued:
         model = GPUBoostRegressor(n_estimators=5).fit(NEW, NEW_Y, init_model=model)
     proto = model.to_onnx()
@@ -103,7 +107,7 @@ def test_onnx_takes_the_user_s_own_columns(is_continued):
 def test_onnx_takes_a_matrix(dtype):
     pytest.importorskip("onnx")
     X = as_numbers(FRAME)[:, :3].astype(dtype)
-    model = train(Dataset(X, Y).with_derived([Arithmetic("/", 0, 1)]), n_estimators=5)
+    model = train(with_derived(Dataset(X, Y), [Arithmetic("/", 0, 1)]), n_estimators=5)
 
     np.testing.assert_allclose(run_onnx(model.to_onnx(dtype=dtype), {"X": X})[0], model.predict(X), rtol=1e-12)
 
@@ -117,6 +121,6 @@ def test_xgboost_refuses_by_name_those_that_the_trees_use(tmp_path):
 
 def test_xgboost_takes_a_model_whose_trees_use_none(xgb):
     X = as_numbers(FRAME)[:, :3].astype("f4")
-    model = train(Dataset(X, Y).with_derived([Arithmetic("-", 0, 0)]), n_estimators=5)
+    model = train(with_derived(Dataset(X, Y), [Arithmetic("-", 0, 0)]), n_estimators=5)
 
     np.testing.assert_allclose(model.to_xgboost().inplace_predict(X), model.predict(X), rtol=1e-5)

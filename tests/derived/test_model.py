@@ -14,18 +14,18 @@ from gpuboost.data.input.schema import Schema
 from gpuboost.data.input.tables import Table, read_table
 from gpuboost.serving import row_widener
 from gpuboost.utils.arrays import to_host
-from tests.support.derived import CITIES, INPUTS, PAIR, as_numbers, fit_derived, make_dataset, make_shops
+from tests.support.derived import (
+    FRAME,
+    INPUTS,
+    NEW,
+    NEW_Y,
+    PAIR,
+    Y,
+    as_numbers,
+    fit_derived,
+    make_dataset,
+)
 from tests.support.helpers import assert_same_trees
-
-FRAME, Y = make_shops()
-NEW, NEW_Y = make_shops(300, seed=1, cities=["Aarau", *CITIES[1:], "Zug"])
-
-
-@pytest.fixture(scope="module")
-def model():
-    model = fit_derived(FRAME, Y)
-    assert set(model.model.forest.nodes["feature"]) == set(range(-1, 11))
-    return model
 
 
 def on_wide_table(booster, X, method="predict", **options):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gpuboost import Dataset, train
+from gpuboost.data.derived.datasets import with_derived
 from gpuboost.data.derived.features import (
     Arithmetic,
     CategoryCount,
@@ -38,6 +39,10 @@ def make_shops(n_rows=600, seed=0, cities=CITIES):
     return frame.mask(rng.random(frame.shape) < 0.05), y
 
 
+FRAME, Y = make_shops()
+NEW, NEW_Y = make_shops(300, seed=1, cities=["Aarau", *CITIES[1:], "Zug"])
+
+
 def as_numbers(frame):
     """The frame as an array, with numbers for its categories."""
     codes = {"city": dict(zip(CITIES, range(6), strict=True)), "sector": dict(zip(SECTORS, range(3), strict=True))}
@@ -67,7 +72,7 @@ def make_features(data):
 def make_dataset(X, y, weight=None, device="cpu", **options):
     options = {"categorical_features": [CITY, SECTOR], "keep_values": True} | options
     data = Dataset(X, y, weight, device=device, **options)
-    return data.with_derived(make_features(data))
+    return with_derived(data, make_features(data))
 
 
 def fit_derived(X, y, device="cpu", **params):

@@ -1,6 +1,7 @@
 """Fits with effort="high": the features that they derive, the fits that they average, and what must not leak."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from gpuboost import Booster, Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBo
 from gpuboost.backends import select_backend
 from gpuboost.callbacks import Checkpoint
 from gpuboost.training.plan import make_plan
+from gpuboost.training.run import BoostingRun
 from gpuboost.training.search import averaging, candidates, projections
 from gpuboost.training.search.sample import take_sample
 from tests.support.helpers import Recorder, assert_same_model, assert_same_trees, make_table
@@ -147,10 +149,12 @@ def test_pure_noise_is_not_learnt():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(1500, 6))).add_prefix("x")
     X["a"], X["b"] = (pd.Categorical(rng.integers(0, 60, 1500)) for _ in range(2))
+    y = rng.normal(size=1500)
 
-    model = GPUBoostRegressor(effort="high", n_jobs=1).fit(X, rng.normal(size=1500))
+    high, normal = (GPUBoostRegressor(effort=one, n_jobs=1).fit(X, y).predict(X) for one in ("high", "normal"))
 
-    assert model.predict(X).std() < 0.1
+    assert high.std() < 0.1
+    assert np.mean(high**2) < np.mean(normal**2) + 0.003  # the loss on new labels, less their variance of 1
 
 
 def test_no_trial_takes_statistics_from_its_held_out_rows(monkeypatch):
@@ -204,6 +208,28 @@ def mixed_table():
     X, signal = make_table(1100, 4, missing=0.05)
     codes = np.random.default_rng(0).integers(0, [40, 3], (1100, 2))
     return np.c_[X, codes], signal + codes[:, 0] % 3 * (codes[:, 1] - 1)
+
+
+@pytest.mark.parametrize("verbose", [True, False])
+def test_a_bar_counts_the_steps_of_the_search(short_trials, capsys, verbose):
+    model = GPUBoostRegressor(verbose=verbose, **short_trials).fit(FLATS, DAYS)
+
+    shown = capsys.readouterr().err
+    n_steps, n_rounds = len(candidates.FAMILIES) + 2, model.booster_.n_rounds
+    assert bool(re.search(rf"Searching: 100%.* {n_steps}/{n_steps} .*rmse=", shown)) == verbose
+    assert bool(re.search(rf"Boosting: 100%.* {n_rounds}/{n_rounds} ", shown)) == verbose
+
+
+def test_trials_that_share_their_encodings_give_the_same_model(short_trials, monkeypatch):
+    X, y = mixed_table()
+    data = Dataset(X, y, categorical_features=[4, 5])
+    shared = train(data, **short_trials)
+    monkeypatch.setattr("gpuboost.training.search.trials.BoostingRun", lambda *given: BoostingRun(*given[:-1]))
+
+    separate = train(data, **short_trials)
+
+    assert_same_model(shared, separate)
+    assert shared.search == separate.search
 
 
 def test_held_out_labels_do_not_choose_a_trial_s_sources(short_trials, monkeypatch):

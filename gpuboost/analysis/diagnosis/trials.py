@@ -20,7 +20,7 @@ from gpuboost.training.holdout.folds import HELD_OUT
 from gpuboost.training.loop import boost
 from gpuboost.training.plan import Plan
 from gpuboost.training.run import BoostingRun
-from gpuboost.training.search.splits import Split
+from gpuboost.training.search.splits import ScoredSplits, Split
 from gpuboost.utils.arrays import Array, to_host
 
 # Three-point Gauss-Legendre quadrature on [0, 1]: each point with its weight.
@@ -34,22 +34,15 @@ class Outcome(NamedTuple):
     margins: list[Array]  # of each split's held rows, float64 (n_outputs, n_rows)
 
 
-class Trials:
+class Trials(ScoredSplits):
     """Fits variants of a plan on fixed splits of the rows, and compares them by one metric."""
 
     def __init__(self, splits: Sequence[Split], plan: Plan, metric: Metric, backend: Backend) -> None:
-        self.splits = splits
-        self.metric = metric
-        self.backend = backend
+        super().__init__(splits, metric, backend)
         self.plan = dataclasses.replace(plan, metrics=[metric])
-        self.sign = -1 if metric.higher_is_better else 1  # turns the metric into a loss
-        self.scorers = [metric.bind(held.targets, backend) for _, held in splits]
 
     def score(self, margins: list[Array]) -> Outcome:
-        losses = [
-            float(score(split_margins[None])[0]) for score, split_margins in zip(self.scorers, margins, strict=True)
-        ]
-        return Outcome(self.sign * math.fsum(losses) / len(losses), margins)
+        return Outcome(self.mean_loss(margins), margins)
 
     def start(self, intercept: np.ndarray, adds_intercept: bool = False) -> Outcome:
         """Score the margins before any tree."""

@@ -43,3 +43,9 @@ def unite_categories(given: list[np.ndarray], name: str = "a column") -> np.ndar
 
 def _listed(categories: np.ndarray, as_text: bool) -> list[Any]:
     return list(map(category_text, categories.tolist())) if as_text and not is_text(categories) else categories.tolist()
+
+
+def float_codes(codes: Array, categories: np.ndarray | None, dtype: np.dtype) -> Array:
+    """Return a Dataset's codes of a categorical feature as a table holds them, with NaN for missing."""
+    assert categories is not None
+    return namespace(codes).where(codes == len(categories), np.nan, codes).astype(dtype)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.data.reductions import add_in_order
 from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.training.categorical.category_sums import N_FOLDS, Sums
 from gpuboost.trees.forest import CategorySet
@@ -207,7 +208,7 @@ def measure_noise(sums: Sums) -> float | None:
     within = within / n_within
     if between <= within * (1 + MIN_EVIDENCE * math.sqrt(2 / n_between + 2 / n_within)):
         return None
-    typical_h = (h.sum() - _add_up(h * h) / h.sum()) / n_between
+    typical_h = (h.sum() - float(add_in_order(h * h)) / h.sum()) / n_between
     return typical_h * within / (between - within)
 
 
@@ -234,11 +235,7 @@ def _sum_squares(sums: Sums) -> tuple[float, float]:
     overall = g.sum() / h.sum()
     effects = _effects(g, h, overall)
     deviations = _effects(sums.g, sums.h, overall) - effects[:, None]
-    return _add_up(h * effects * effects), _add_up(sums.h * deviations * deviations)
-
-
-def _add_up(terms: np.ndarray) -> float:
-    return float(np.cumsum(terms)[-1])  # unlike `sum`, it promises its order
+    return float(add_in_order(h * effects * effects)), float(add_in_order((sums.h * deviations * deviations).ravel()))
 
 
 def _bins_in_order(is_present: np.ndarray, statistics: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import SparseMatrix
 from gpuboost.data.binning.sparse_bins import MixedBins
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.derived.datasets import widen_own_rows
 from gpuboost.data.input import tables
 from gpuboost.data.input.tables import Table
 from gpuboost.model.extension import check_continues, recode_forest
@@ -60,7 +61,7 @@ def blocks_as_grown(
 def _blocks(data: Dataset, table: Table | None, n_extra: int, backend: Backend) -> Iterator[tuple[int, Array]]:
     """Yield each block's first row and its values: from `table` if there is one, or else rebuilt from the bins."""
     if table is not None:
-        table = data.widen(table)
+        table = widen_own_rows(table, data)
         rows = data.targets.rows
         with device_of(table.location):
             rows = None if rows is None else beside(rows, table.location)

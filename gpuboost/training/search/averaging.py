@@ -11,10 +11,10 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
-from gpuboost.training.evaluation import Evaluator, HeldRows
+from gpuboost.training.evaluation import HeldRows
 from gpuboost.training.loop import learning_rates
 from gpuboost.training.plan import Plan
-from gpuboost.training.run import BoostingRun
+from gpuboost.training.run import BoostingRun, Run
 from gpuboost.trees.forest import Forest, join_forests
 
 TURN_ROUNDS = 25
@@ -27,7 +27,7 @@ class Member(NamedTuple):
     plan: Plan
 
 
-class AveragedRun(BoostingRun):
+class AveragedRun(Run):
     """A run whose rounds come from several members, with their values divided by the number of members.
 
     Each member boosts on its own margins. They take turns, paced to finish together, so the first half of the rounds is
@@ -37,20 +37,12 @@ class AveragedRun(BoostingRun):
 
     def __init__(self, members: Sequence[Member], sets: Mapping[str, HeldRows], backend: Backend) -> None:
         self.members = [BoostingRun(data, plan, {}, backend) for data, plan in members]
-        self.data = max((data for data, _ in members), key=lambda data: data.n_features)
-        self.backend = backend
-        self.job = self.members[0].job
         self.turns = _take_turns([plan.params.n_estimators for _, plan in members])
+        widest = max((data for data, _ in members), key=lambda data: data.n_features)
         mean_scale = math.fsum(plan.params.margin_scale for _, plan in members) / len(members)
-        self.plan = members[0].plan.changed(n_estimators=len(self.turns), margin_scale=mean_scale)
-        self.base_score = self.plan.base_score(self.data, backend)
-        self.intercept = self.plan.intercept(self.base_score, self.data, backend)
-        self.adds_intercept = self.base_score is None
-        self.first_round = self.n_rounds = 0
-        self.evaluators = {
-            name: Evaluator(held, self.data.schema, self.plan.metrics, self.intercept, backend, self.adds_intercept)
-            for name, held in sets.items()
-        }
+        plan = members[0].plan.changed(n_estimators=len(self.turns), margin_scale=mean_scale)
+        super().__init__(widest, plan, sets, backend)
+        self.batch_rounds = self.members[0].batch_rounds
         self.parts = [self._share(self.members[0].parts[0])]
 
     def start_growing(self, learning_rates: np.ndarray) -> Callable[[], Forest]:

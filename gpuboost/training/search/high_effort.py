@@ -9,6 +9,8 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.derived.datasets import with_derived
+from gpuboost.data.reductions import add_in_order
 from gpuboost.training import recipes
 from gpuboost.training.loop import Bar, MakeBooster, progress_bar
 from gpuboost.training.plan import Plan
@@ -16,7 +18,6 @@ from gpuboost.training.recipes import Recipe
 from gpuboost.training.search.averaging import Member
 from gpuboost.training.search.candidates import ARITHMETIC, FAMILIES, Proposer
 from gpuboost.training.search.normal_effort import Search
-from gpuboost.training.search.sample import add_in_order
 from gpuboost.training.search.selection import measure_support, screen, total_gains
 from gpuboost.training.search.trials import Trial, Trials
 
@@ -119,7 +120,7 @@ class HighEffort:
             ]
         datasets = [kept for kept, _ in self.trials.splits]
         trials = self.trials.on(
-            [kept.with_derived([*new.values()]) for kept, new in zip(datasets, proposed, strict=True)]
+            [with_derived(kept, [*new.values()]) for kept, new in zip(datasets, proposed, strict=True)]
         )
         trial = trials.run(best.plan, f"Trying {family}")
         is_better = trial.loss < best.loss - MIN_FALL * abs(best.loss)
@@ -131,7 +132,7 @@ class HighEffort:
         self.chosen[family] = supported
         self.trials = self.trials.on(
             [
-                kept.with_derived([new[key] for key in supported if key in new])
+                with_derived(kept, [new[key] for key in supported if key in new])
                 for kept, new in zip(datasets, proposed, strict=True)
             ]
         )
@@ -169,7 +170,7 @@ class HighEffort:
             candidates = proposer.propose(family)
             found = [candidates[key] for key in keys if key in candidates]
             features += found[:MAX_ARITHMETIC] if family == ARITHMETIC else found
-        wide = proposer.data.with_derived(features)
+        wide = with_derived(proposer.data, features)
         self.record["features"] = wide.schema.shown_names[wide.schema.n_inputs :]
         return wide
 

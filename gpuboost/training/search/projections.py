@@ -12,7 +12,8 @@ import numpy as np
 
 from gpuboost.data.derived.features import CategoryTerm, NumericTerm, Projection, Term
 from gpuboost.data.input.categories import Categories
-from gpuboost.training.search.sample import Sample, add_in_order
+from gpuboost.data.reductions import add_in_order
+from gpuboost.training.search.sample import Sample
 from gpuboost.utils.hashing import random_bits
 
 STEPS_PER_DEVIATION = 256

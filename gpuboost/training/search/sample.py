@@ -11,6 +11,7 @@ import numpy as np
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import SparseMatrix, take_columns
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.reductions import add_in_order
 from gpuboost.training.evaluation import starting_margins
 from gpuboost.training.plan import Plan
 from gpuboost.utils.arrays import Array, to_host
@@ -37,16 +38,11 @@ class Sample(NamedTuple):
     gradients: np.ndarray  # float64 (n_outputs, n_rows)
 
 
-def sample_rows(data: Dataset) -> Array:
-    """Return this worker's part of up to `SAMPLE_ROWS` rows that lie evenly along the table."""
-    ids = np.arange(min(data.n_total, SAMPLE_ROWS)) * data.n_total // min(data.n_total, SAMPLE_ROWS)
-    return data.backend().put(data.targets.row_layout.find(ids))
-
-
 def take_sample(data: Dataset, features: Sequence[int], plan: Plan, backend: Backend) -> Sample:
-    """Gather a sample of the rows from all workers. Collective."""
+    """Gather up to `SAMPLE_ROWS` evenly spaced rows from all workers. Collective."""
     targets = data.targets
-    rows = sample_rows(data)
+    size = min(data.n_total, SAMPLE_ROWS)
+    rows = data.backend().put(targets.row_layout.find(np.arange(size) * data.n_total // size))
     row_layout = targets.row_layout.global_subset(rows)
 
     def gather(values: Array) -> np.ndarray:
@@ -84,8 +80,3 @@ def _measure(column: np.ndarray, weights: np.ndarray) -> Scale | None:
         center = add_in_order(fractions * clipped)
         deviation = np.sqrt(add_in_order(fractions * (clipped - center) * (clipped - center)))
     return Scale(*map(float, (low, high, center, deviation))) if low < high and 1e-100 < deviation < 1e100 else None
-
-
-def add_in_order(terms: np.ndarray) -> np.ndarray:
-    """Add along the last axis, from first to last. `sum` promises no order, so its bits may vary by processor."""
-    return np.cumsum(terms, axis=-1)[..., -1]

@@ -8,6 +8,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.sparse_matrix import SparseMatrix, take_columns
 from gpuboost.comm.row_layout import RowLayout
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.derived.datasets import with_derived
 from gpuboost.data.derived.widening import widen
 from gpuboost.data.input.tables import Table
 from gpuboost.training.evaluation import Evaluator, HeldRows, held_rows
@@ -42,7 +43,7 @@ def screen(candidates: Candidates, data: Dataset, plan: Plan, backend: Backend) 
     run, forest = _fit(data, plan.changed(**FIRST_FIT), backend)
     evaluator = Evaluator(held_rows(data, None), data.schema, [], run.intercept, backend, run.adds_intercept)
     evaluator.add_trees(forest)
-    wide = data.with_derived(list(candidates.values()))
+    wide = with_derived(data, list(candidates.values()))
     wide.targets = data.targets.with_base_margin(data.backend().put(backend.xp.ascontiguousarray(evaluator.margins.T)))
     gains = total_gains([_fit(wide, plan.changed(**SECOND_FIT), backend)[1]], wide.n_features)[data.n_features :]
     keys = list(candidates)
@@ -64,13 +65,13 @@ def measure_support(trials: Trials, trial: Trial, proposed: Sequence[Candidates]
     for index, ((kept, held), candidates) in enumerate(zip(trials.splits, proposed, strict=True)):
         forest = join_forests(trial.forests[index])
         table = widen(held.table, kept.schema)
-        before = trials.split_loss(index, trial.margins[index])
+        before = trials.split_loss(index, trial.margins[index].T)
         for feature, key in enumerate(candidates, kept.n_features - len(candidates)):
             shuffled = HeldRows(_shuffle(table, feature, held.targets.row_layout), held.targets)
             adds_intercept = trial.plan.params.base_score is None
             evaluator = Evaluator(shuffled, kept.schema, [], forest.intercept, trials.backend, adds_intercept)
             evaluator.add_trees(forest)
-            after = trials.split_loss(index, evaluator.margins * trial.margin_scale)
+            after = trials.split_loss(index, (evaluator.margins * trial.margin_scale).T)
             support[key] = support.get(key, 0.0) + (after - before)
     return support
 

@@ -1,6 +1,8 @@
 """Divides a Dataset into the rows that trial fits train on and those that score them."""
 
+import itertools
 import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpuboost.backends.protocol import Backend
@@ -12,6 +14,7 @@ from gpuboost.training.holdout.folds import split_by_mask, split_off, thin_out
 from gpuboost.training.holdout.repeated_folds import repeated_folds
 from gpuboost.training.holdout.units import find_units
 from gpuboost.training.plan import Plan
+from gpuboost.utils.arrays import Array
 
 ENOUGH_HELD_ROWS = 2500  # a table that holds out fewer is split in more ways, up to full cross-validation
 MAX_SEARCHED_ROWS = 10_000_000  # a split copies its rows
@@ -22,6 +25,28 @@ class Split(NamedTuple):
 
     kept: Dataset
     held: HeldRows
+
+
+class ScoredSplits:
+    """Fixed splits, with a metric bound to each one's held-out rows. Its methods are collective.
+
+    A *loss* is the metric's score times `sign`, so lower is better whatever the metric.
+    """
+
+    def __init__(self, splits: Sequence[Split], metric: Metric, backend: Backend) -> None:
+        self.splits = splits
+        self.metric = metric
+        self.backend = backend
+        self.sign = -1 if metric.higher_is_better else 1
+        self._scorers = [metric.bind(held.targets, backend) for _, held in splits]
+
+    def split_loss(self, index: int, margins: Array) -> float:
+        """Return the loss of one split's held-out margins, of shape (n_outputs, n_rows)."""
+        return self.sign * float(self._scorers[index](self.backend.xp.ascontiguousarray(margins)[None])[0])
+
+    def mean_loss(self, margins: Iterable[Array]) -> float:
+        """Return the mean of `split_loss`, given the margins of each split."""
+        return math.fsum(itertools.starmap(self.split_loss, enumerate(margins))) / len(self.splits)
 
 
 def search_splits(data: Dataset, plan: Plan, backend: Backend, thoroughness: int = 1) -> list[Split]:

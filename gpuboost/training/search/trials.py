@@ -14,11 +14,12 @@ from gpuboost.metrics import make_metric
 from gpuboost.model.model import Model
 from gpuboost.training import defaults
 from gpuboost.training.evaluation import Evaluator
+from gpuboost.training.growing.columns import Columns
 from gpuboost.training.history import History
 from gpuboost.training.loop import MakeBooster, handing_over, learning_rates, progress_bar
 from gpuboost.training.plan import Plan
 from gpuboost.training.run import BoostingRun, Start
-from gpuboost.training.search.splits import Split
+from gpuboost.training.search.splits import ScoredSplits, Split
 from gpuboost.trees.forest import Forest
 from gpuboost.utils.arrays import Array
 
@@ -64,37 +65,33 @@ def for_trials(plan: Plan) -> Plan:
     return dataclasses.replace(plan, metrics=[loss]).changed(callbacks=schedules, verbose=verbose)
 
 
-class Trials:
+class Trials(ScoredSplits):
     """Runs trial fits on fixed splits, and scores them by the metric of `plan`. All its methods are collective.
 
     With `fits_scale`, a trial's margins are scored at their best scale (temperature scaling). It may then run past the
     round at which its probabilities become too sure, for as long as it still ranks the classes better.
+
+    Each split's categories are encoded once, so the trials' plans must agree in what `plan_columns` reads.
     """
 
     def __init__(
         self, splits: list[Split], plan: Plan, backend: Backend, make_booster: MakeBooster, fits_scale: bool = False
     ) -> None:
-        self.splits = splits
-        self.backend = backend
+        super().__init__(splits, plan.metrics[0], backend)
         self.make_booster = make_booster
         self.fits_scale = fits_scale
-        self.metric = plan.metrics[0]
-        self.scorers = [self.metric.bind(held.targets, backend) for _, held in splits]
-        self.sign = -1 if self.metric.higher_is_better else 1  # turns a score into a loss
+        self._columns: dict[int, Columns] = {}  # by split, from its first trial
 
     def on(self, datasets: Sequence[Dataset]) -> Self:
         """Return trials that train on other features of the same rows, with a Dataset for each split."""
         trials = copy.copy(self)
         trials.splits = [Split(kept, held) for kept, (_, held) in zip(datasets, self.splits, strict=True)]
+        trials._columns = {}
         return trials
 
     def loss(self, margins: Sequence[Array], scale: float = 1.0) -> float:
         """Return the mean loss of each split's held-out margins, of shape (n_rows, n_outputs), times `scale`."""
-        return math.fsum(self.split_loss(index, part * scale) for index, part in enumerate(margins)) / len(margins)
-
-    def split_loss(self, index: int, margins: Array) -> float:
-        """Return the loss of one split's held-out margins."""
-        return self.sign * float(self.scorers[index](self.backend.xp.ascontiguousarray(margins.T)[None])[0])
+        return self.mean_loss((part * scale).T for part in margins)
 
     def best_scale(self, margins: Sequence[Array], guess: float = 1.0) -> tuple[float, float]:
         """Return the least loss of the margins at any of `MARGIN_SCALES`, and that scale.
@@ -117,7 +114,11 @@ class Trials:
         """
         params = plan.params
         start = None if model is None else Start(model)
-        runs = [BoostingRun(kept, plan, {}, self.backend, start) for kept, _ in self.splits]
+        runs = [
+            BoostingRun(kept, plan, {}, self.backend, start, self._columns.get(index))
+            for index, (kept, _) in enumerate(self.splits)
+        ]
+        self._columns = {index: run.columns for index, run in enumerate(runs)}
         evaluators = [
             Evaluator(held, kept.schema, [], run.intercept, self.backend, run.adds_intercept)
             for run, (kept, held) in zip(runs, self.splits, strict=True)
