@@ -24,6 +24,7 @@ MAX_ROWS, MAX_VALUES = 64, 2048  # beyond either, reading by column is quicker
 FLOATS = {np.dtype(np.float64), np.dtype(np.float32)}
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 NUMBERS_OR_NULL = NUMBERS | {type(None)}
+SCALARS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefd")  # NumPy's numbers that Python has a type for
 
 type Rows = Sequence[Sequence[Any]]  # for each row, its values in the order of the model's features
 
@@ -43,6 +44,7 @@ class RowReader:
         self._times = {feature for feature, trait in traits.items() if trait.kind != NUMBER}
         self._takes_codes = any(trait.takes_codes for trait in traits.values())
         self._is_numeric = not self._times and all(known is None for known in schema.categories)
+        self._has_text = any(map(is_text, schema.categories))
         self.has_names = given_names(schema.names) is not None
 
     def read(self, X: Any) -> np.ndarray | None:
@@ -90,6 +92,10 @@ class RowReader:
     def _pandas_rows(self, frame: Any) -> Rows:
         places = self._find_columns(frame.columns.tolist())
         null = sys.modules["pandas"].NA
+        # `to_numpy` is slow for each column of text. A row of objects has not been cast, so its values are exact.
+        if self._has_text and len(frame) == 1 and (row := frame.iloc[0]).dtype == object:
+            values = row.to_numpy()[places].tolist()
+            return [[value.item() if type(value) in SCALARS else None if value is null else value for value in values]]
         rows = frame.to_numpy(object)
         return [[None if value is null else value for value in row] for row in rows[:, places].tolist()]
 

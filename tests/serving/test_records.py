@@ -121,6 +121,31 @@ def test_the_shortcut_never_disagrees_with_the_rule(key, booster):
     assert 3 <= n_taken < len(ODD_VALUES)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "float16", "float32", "bool", "Int8", "float[pyarrow]"])
+def test_one_row_of_a_frame_takes_the_shortcut_whatever_its_type_of_number(dtype, booster):
+    row = FRAME.dropna()[:1].assign(area=1).astype({"area": dtype})
+
+    np.testing.assert_array_equal(booster.model.row_reader.read(row), read(row, booster.model))
+
+
+def test_one_row_of_numbers_keeps_a_wide_id_that_the_fit_had_as_text():
+    model = train(Dataset(pd.DataFrame({"x": [0.5, 1.5], "id": ["none", str(ID + 1)]}), [0, 1]), n_estimators=1).model
+    row = pd.DataFrame({"x": [0.5], "id": pd.Categorical([ID + 1])})
+
+    assert read(row, model).tolist() == [[0.5, 0]]
+    assert model.row_reader.read(row) is None
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas])
+def test_a_category_that_no_row_has_is_not_read(convert):
+    frame = pd.DataFrame({"town": pd.Categorical(["Oslo", None, "Baku", "Oslo"], ["Oslo", "Lima", "Baku"])})
+
+    table = read_table(convert(frame))
+
+    assert table.categories[0].tolist() == ["Baku", "Oslo"]
+    np.testing.assert_array_equal(table.values[:, 0], [1, np.nan, 0, 1])
+
+
 def test_every_method_takes_records(estimator, in_batches):
     frame = make_frame(1)[:20]
     classifier = GPUBoostClassifier(n_estimators=5, categorical_features=CATEGORICAL, n_jobs=1).fit(FRAME, Y > 0)

@@ -4,6 +4,7 @@ A feature's categories are a sorted array. They are either all text (an object a
 Python's integers if some are too wide for that. A code is an index into them.
 """
 
+import contextlib
 import itertools
 import math
 import numbers
@@ -26,6 +27,7 @@ type Categories = list[np.ndarray | None]  # each feature's categories, or None 
 INTEGER = re.compile(r"[-+]?[0-9]{1,40}")
 DECIMAL = re.compile(r"[-+]?[0-9]*\.?[0-9]+(e[-+][0-9]+)?")
 TRUTHS = {"False": 0, "True": 1}
+JSON_NUMBERS = {float, int, type(None)}  # JSON writes a whole float as an integer, and a missing one as null
 
 
 def code_type(categories: Categories) -> np.dtype:
@@ -50,7 +52,7 @@ def read_categories(indices: Array, found: list[Any], is_declared: bool, name: s
     name : str
         The column, as error messages call it.
     """
-    is_present = np.array([not is_missing(category) for category in found], bool)
+    is_present = np.array([type(category) is str or not is_missing(category) for category in found], bool)
     found = list(itertools.compress(found, is_present))
     kind = NUMBER
     if all(isinstance(category, QUANTITIES) for category in found):
@@ -117,8 +119,14 @@ def sort_listed(listed: Sequence[Any], name: str) -> tuple[np.ndarray, np.ndarra
 
 def read_objects(objects: list[Any], name: str, is_declared: bool = False) -> Column:
     """Read a column that has a Python object for each row. The result is that of `read_categories`."""
-    if set(map(type, objects)) == {float}:
-        return Column(np.array(objects))
+    kinds = set(map(type, objects))
+    if kinds == {float}:
+        return Column(np.fromiter(objects, np.float64, len(objects)))
+    if float in kinds and kinds <= JSON_NUMBERS and not is_declared:
+        with contextlib.suppress(OverflowError):
+            values = np.fromiter(objects, np.float64, len(objects))
+            if not any_wide(values) and not np.isnan(values).all():
+                return Column(values)
     try:
         places = {category: place for place, category in enumerate(dict.fromkeys(objects))}
     except TypeError as error:  # they cannot be hashed

@@ -10,11 +10,12 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.data.input.arrays import Fields, find_declared, needs_exact_categories, stack_columns
+from gpuboost.data.input.arrays import Fields, find_declared, needs_exact_categories, read_numbers, stack_columns
 from gpuboost.data.input.names import Names, find_columns, plain_name
 from gpuboost.data.input.quantities import has_wide_values, is_wide_integer
 from gpuboost.data.input.schema import Schema
-from gpuboost.data.input.series import read_series
+from gpuboost.data.input.series import plain_numbers, read_series
+from gpuboost.data.input.traits import Column
 from gpuboost.utils.arrays import float_type
 
 
@@ -49,9 +50,22 @@ def read_frame(frame: nw.DataFrame[Any], schema: Schema | None, marked: Any) -> 
     declared = find_declared(schema, marked, names, len(names))
     if places is None and (values := _read_at_once(frame, declared)) is not None:
         return values, names, None, {}
+    return read_columns(frame, given, names, declared)
+
+
+def read_columns(frame: nw.DataFrame[Any], keys: list[Any], names: Names, declared: Set[int] = frozenset()) -> Fields:
+    """Read the columns with these keys one by one, as features with these names. The `declared` are categorical."""
+    native, library = frame.to_native(), frame.implementation
+
+    def read(key: Any, name: str, is_declared: bool) -> Column:
+        # On a few hundred rows, wrapping a column for Narwhals takes longer than reading it.
+        if (values := plain_numbers(native[key], library)) is not None:
+            return read_numbers(values, name, is_declared)
+        return read_series(frame.get_column(key), name, is_declared)
+
     columns = (
-        read_series(frame.get_column(key), f"column {name!r}", feature in declared)
-        for feature, (key, name) in enumerate(zip(given, names, strict=True))
+        read(key, f"column {name!r}", feature in declared)
+        for feature, (key, name) in enumerate(zip(keys, names, strict=True))
     )
     return stack_columns(columns, len(frame), names)
 
@@ -71,7 +85,7 @@ def _read_at_once(frame: nw.DataFrame[Any], declared: Set[int]) -> np.ndarray | 
         has_int64 = any(map(is_wide_integer, dtypes))
         values = native.to_numpy(common) if dtypes == given else native.to_numpy(float_type(common), na_value=np.nan)
     elif frame.implementation.is_polars():
-        polars = nw.get_native_namespace(frame)
+        polars = nw.dependencies.get_polars()
         dtypes = set(native.dtypes)
         if not dtypes or not dtypes <= {polars.Float32, polars.Float64, polars.Int32, polars.Int64}:
             return None

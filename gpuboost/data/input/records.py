@@ -4,6 +4,7 @@ They are regrouped into columns of Python objects, which are then read as a fram
 """
 
 import itertools
+import operator
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from gpuboost.utils.arrays import as_array, to_host
 from gpuboost.utils.suggestions import closest
 
 SHOWN_KEYS = 10
+BLOCK_RECORDS = 256
 
 type Record = Mapping[Any, Any]
 
@@ -30,7 +32,8 @@ def is_records(X: Any) -> bool:
 def read_records(X: Record | Sequence[Record], schema: Schema | None, marked: Any) -> Fields:
     """Read records as the fields of a `Table`. With a schema, read its features and ignore all other keys."""
     records = [X] if isinstance(X, Mapping) else X
-    for index, record in enumerate(records):
+    are_dicts = set(map(type, records)) == {dict}
+    for index, record in enumerate(() if are_dicts else records):
         if not isinstance(record, Mapping):
             raise TypeError(f"X is a list of dicts, but its entry {index} is of type {type(record).__name__}.")
     if schema is None:
@@ -41,10 +44,13 @@ def read_records(X: Record | Sequence[Record], schema: Schema | None, marked: An
     else:
         keys = _find_keys(records[0], schema)
         names = schema.names
-    if not all(key in record for record in records for key in keys):
+    # Another mapping, such as a defaultdict, may make up a value for an absent key.
+    if not are_dicts and not all(key in record for record in records for key in keys):
         raise _absent_keys(X, keys, schema)
-
-    columns: list[Any] = [[record[key] for record in records] for key in keys]
+    try:
+        columns = _transpose(records, keys)
+    except KeyError:
+        raise _absent_keys(X, keys, schema) from None
     if isinstance(X, Mapping) and any(_is_column(X[key]) for key in keys):
         columns = _check_columns(X, keys)
     declared = find_declared(schema, marked, names, len(keys))
@@ -53,6 +59,16 @@ def read_records(X: Record | Sequence[Record], schema: Schema | None, marked: An
         for feature, (key, column) in enumerate(zip(keys, columns, strict=True))
     )
     return stack_columns(parts, len(columns[0]) if columns else len(records), names)
+
+
+def _transpose(records: Sequence[Record], keys: list[Hashable]) -> list[Any]:
+    """Return a list of values for each key. It goes a block of records at a time, which stays in the cache."""
+    columns: list[list[Any]] = [[] for _ in keys]
+    for start in range(0, len(records), BLOCK_RECORDS):
+        block = records[start : start + BLOCK_RECORDS]
+        for key, column in zip(keys, columns, strict=True):
+            column.extend(map(operator.itemgetter(key), block))
+    return columns
 
 
 def _find_keys(record: Record, schema: Schema) -> list[Hashable]:

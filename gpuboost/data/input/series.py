@@ -31,18 +31,19 @@ def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) ->
     `is_declared` says that the column is categorical whatever its type, so its values must stay exact.
     """
     native = column.to_native()
+    if (values := plain_numbers(native, column.implementation)) is not None:
+        return read_numbers(values, name, is_declared)
     if column.implementation.is_polars():
         column = column.alias("column")  # polars reads some names as patterns
     elif column.implementation.is_pandas():
+        pandas = nw.dependencies.get_pandas()
         if native.dtype == object:
             return read_objects(native.tolist(), name, is_declared)
-        if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
-            return read_numbers(native.to_numpy(), name, is_declared)
-        if isinstance(native.dtype, nw.get_native_namespace(column).SparseDtype):
+        if isinstance(native.dtype, pandas.SparseDtype):
             return read_series(nw.from_native(native.sparse.to_dense(), series_only=True), name, is_declared)
-        if isinstance(native.dtype, nw.get_native_namespace(column).ArrowDtype):
+        if isinstance(native.dtype, pandas.ArrowDtype):
             return read_series(nw.from_native(native.array.__arrow_array__(), series_only=True), name, is_declared)
-        if isinstance(native.dtype, nw.get_native_namespace(column).PeriodDtype):
+        if isinstance(native.dtype, pandas.PeriodDtype):
             return Column(read_times(native.dt.start_time.to_numpy(), name), None, Trait(TIME))
 
     dtype = column.dtype
@@ -63,6 +64,16 @@ def read_series(column: nw.Series[Any], name: str, is_declared: bool = False) ->
     return read_objects(column.to_list(), name, is_declared)
 
 
+def plain_numbers(native: Any, library: nw.Implementation) -> np.ndarray | None:
+    """Return a library's own series as an array if its type needs no care, and otherwise None."""
+    if library.is_pandas():
+        is_plain = isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf"
+    else:
+        polars = nw.dependencies.get_polars()
+        is_plain = library.is_polars() and native.dtype in (polars.Float64, polars.Float32)
+    return native.to_numpy() if is_plain else None
+
+
 def _may_hold_ids(column: nw.Series[Any]) -> bool:
     """Return whether the column may have numbers that float64 would round."""
     is_long = column.dtype in (nw.Int64, nw.UInt64)
@@ -80,7 +91,8 @@ def declared_categories(column: nw.Series[Any]) -> list[Any]:
     if column.implementation.is_pyarrow():
         return native.combine_chunks().dictionary.to_pylist()
     categories: Any = getattr(native.dtype, "categories", [])
-    return list(categories.to_pandas() if column.implementation.is_cudf() else categories)
+    categories = categories.to_pandas() if column.implementation.is_cudf() else categories
+    return categories.tolist() if len(categories) else []
 
 
 def _is_ordered(column: nw.Series[Any]) -> bool:
@@ -140,15 +152,17 @@ def _factorize(column: nw.Series[Any]) -> tuple[Array, list[Any]]:
     """
     native = column.to_native()
     if column.implementation.is_polars():
-        polars = nw.get_native_namespace(column)
+        polars = nw.dependencies.get_polars()
         if column.dtype == nw.String:
             native = native.cast(polars.Enum(native.unique().drop_nulls()))
-        found = native.unique().drop_nulls()
-        keys = native.to_physical().cast(polars.Int64)
-        known = found.to_physical().to_numpy()
-        places = np.full(int(known.max(initial=0)) + 2, -1, np.int32)
-        places[known] = np.arange(len(known))
-        return places[keys.fill_null(-1).to_numpy()], found.to_list()
+        codes = native.to_physical()
+        if codes.has_nulls():
+            codes = codes.cast(polars.Int64).fill_null(-1)
+        indices, examples = _renumber(codes.to_numpy())
+        return indices, native[examples].to_list()
+    if column.implementation.is_pandas() and column.dtype != nw.String:  # a category type
+        indices, examples = _renumber(native.array.codes)
+        return indices, native.array.categories.take(native.array.codes[examples]).tolist()
     if column.implementation.is_pyarrow():
         if len(column) == 0:
             return np.empty(0, int), []
@@ -156,3 +170,14 @@ def _factorize(column: nw.Series[Any]) -> tuple[Array, list[Any]]:
         return encoded.indices.cast("int64").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
     indices, found = native.factorize()
     return indices, (found.to_pandas() if column.implementation.is_cudf() else found).tolist()
+
+
+def _renumber(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the codes that occur from 0, with -1 for a null. Return each row's number, and a row for each number."""
+    n_codes = int(codes.max(initial=0)) + 1
+    examples = np.full(n_codes + 1, -1)  # the last entry is for -1
+    examples[codes] = np.arange(len(codes))
+    found = np.flatnonzero(examples[:-1] >= 0)
+    numbers = np.full(n_codes + 1, -1, np.int32)
+    numbers[found] = np.arange(len(found))
+    return numbers[codes], examples[found]

@@ -36,6 +36,8 @@ class Predictor:
 
     def margins(self, table: Table, base_margin: Array, settings: Settings) -> Array:
         """Return float64 margins of shape (n_rows, n_outputs), where the table lives."""
+        if (rows := self.model.row_reader.read(table.values)) is not None:  # the quick way for a few rows
+            table = Table(rows, None, self.model.schema.categories)
         return self._native(settings).predict_outputs(table, True, base_margin=base_margin)
 
     def cached_margins(self, matrix: DMatrix, features: FeatureInfo, settings: Settings) -> np.ndarray:

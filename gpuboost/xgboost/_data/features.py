@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboost.backends.casting import convert_exactly
 from gpuboost.backends.sparse_matrix import SparseMatrix
-from gpuboost.data.input.frames import as_frame
+from gpuboost.data.input.frames import as_frame, read_columns
 from gpuboost.data.input.names import spell
 from gpuboost.data.input.series import declared_categories, read_series
 from gpuboost.data.input.sparse_input import is_sparse
@@ -89,9 +89,9 @@ def read_features(X: Any, missing: float | None, enable_categorical: bool = True
     with device_of(first := next(iter(columns.values()))):
         values = namespace(first).empty((len(frame), len(names)), FLOAT)
         if numeric := [feature for feature in range(len(names)) if feature not in columns]:
-            values[:, beside(np.array(numeric), first)] = _blank_out(
-                read_table(frame[:, numeric].to_native()), missing, False
-            )
+            keys = [names[feature] for feature in numeric]
+            table = Table(*read_columns(frame, keys, list(keys)))
+            values[:, beside(np.array(numeric), first)] = _blank_out(table, missing, False)
         for feature, codes in columns.items():
             values[:, feature] = codes
     return Features(values, names, types, categories)
