@@ -131,7 +131,7 @@ def save_model(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     gpuboost.mlflow.save_model(model, folder)
     ...     os.listdir(f"{folder}/data")
-    ['GPUBoostRegressor.json']
+    ['GPUBoostRegressor.gpuboost']
     """
     with _prepare(model, method, extra_pip_requirements) as (flavor, arguments):
         flavor.save_model(path=os.fspath(path), input_example=input_example, metadata=metadata, **arguments)
@@ -184,7 +184,7 @@ def _prepare(model: Any, method: str, extra_requirements: Sequence[str]) -> Iter
             flavor, packages = mlflow.sklearn, [*DEPENDENCIES, "cloudpickle", "pandas"]
             arguments = {"sk_model": model, "serialization_format": "cloudpickle", "pyfunc_predict_fn": method}
         else:
-            model_file = Path(folder, f"{class_name}.json")
+            model_file = Path(folder, f"{class_name}.gpuboost")
             model.save_model(model_file)
             signature = _signature(_read_model(model_file), method)
             flavor, packages = mlflow.pyfunc, DEPENDENCIES

@@ -7,6 +7,7 @@ go to the other side than its neighbours, the split becomes three, with two copi
 
 import functools
 import itertools
+import operator
 
 import numpy as np
 
@@ -74,28 +75,31 @@ class Trees:
         return np.where(self._n_splits > 0, first_splits, first_leaves), children
 
     @functools.cached_property
-    def left_codes(self) -> dict[int, np.ndarray]:
-        """By categorical split, the codes that go left. The file has them as a bit set of 32-bit words."""
+    def left_bits(self) -> dict[int, bytes]:
+        """By categorical split, the codes that go left, as a bit set. The file has it in 32-bit words."""
         found = {}
-        splits = np.flatnonzero(self.is_categorical).tolist()
-        for tree, splits_of_tree in itertools.groupby(splits, self._tree_of_split.__getitem__):
-            bounds = np.array(self._trees[tree]["cat_boundaries"].split(), np.int64)
-            words = np.array(self._trees[tree]["cat_threshold"].split(), "<u4")
-            is_framed = bounds[0] == 0 and bounds[-1] == len(words) and (np.diff(bounds) >= 0).all()
+        splits = np.flatnonzero(self.is_categorical)
+        fields = (array[splits].tolist() for array in (self._tree_of_split, self.thresholds))
+        for tree, of_tree in itertools.groupby(zip(splits.tolist(), *fields, strict=True), operator.itemgetter(1)):
+            bounds = [4 * int(bound) for bound in self._trees[tree]["cat_boundaries"].split()]
+            bits = np.array(self._trees[tree]["cat_threshold"].split(), "<u4").tobytes()
+            is_framed = bounds[:1] == [0] and bounds[-1] == len(bits) and bounds == sorted(bounds)
             require(is_framed, f"the cat_boundaries of tree {tree} do not match its cat_threshold")
-            for split in splits_of_tree:
-                index = int(self.thresholds[split])
+            for split, _, threshold in of_tree:
+                index = int(threshold)
                 require(0 <= index < len(bounds) - 1, f"a split of tree {tree} lacks its categories")
-                bits = np.unpackbits(words[bounds[index] : bounds[index + 1]].view(np.uint8), bitorder="little")
-                found[split] = np.flatnonzero(bits)
+                found[split] = bits[bounds[index] : bounds[index + 1]]
         return found
 
     def codes_by_feature(self) -> dict[int, np.ndarray]:
         """Return the codes that any split lists, for each feature that has splits on categories."""
-        parts: dict[int, list[np.ndarray]] = {}
-        for split, codes in self.left_codes.items():
-            parts.setdefault(int(self.features[split]), []).append(codes)
-        return {feature: np.unique(np.concatenate(codes)) for feature, codes in parts.items()}
+        unions: dict[int, int] = {}
+        for feature, bits in zip(self.features[self.is_categorical].tolist(), self.left_bits.values(), strict=True):
+            unions[feature] = unions.get(feature, 0) | int.from_bytes(bits, "little")
+        return {
+            feature: np.flatnonzero(_unpack(union.to_bytes(union.bit_length() // 8 + 1, "little")))
+            for feature, union in unions.items()
+        }
 
     def nodes(self, scale: float) -> np.ndarray:
         """Return NODE records with the features, gains, covers and values, the last times `scale`.
@@ -120,6 +124,11 @@ class Trees:
         leaves["cover"] = splits["cover"].max(initial=1)
         leaves["cover"][np.repeat(has_counts, self._n_leaves)] = counts
         return nodes
+
+
+def _unpack(bits: bytes) -> np.ndarray:
+    """Return a bool for each code of a bit set, and then False, which stands for all later codes."""
+    return np.unpackbits(np.frombuffer(bits + b"\0", np.uint8), bitorder="little").view(bool)
 
 
 def build_forest(trees: Trees, codes: dict[int, np.ndarray], n_outputs: int, scale: float) -> Forest:
@@ -149,7 +158,7 @@ def build_forest(trees: Trees, codes: dict[int, np.ndarray], n_outputs: int, sca
     def make_set(split: int) -> CategorySet:
         known = codes[trees.features[split]]
         if trees.is_categorical[split]:
-            return CategorySet.of(~np.isin(known, trees.left_codes[split]), False)
+            return CategorySet.of(~_unpack(trees.left_bits[split]).take(known, mode="clip"), False)
         return CategorySet.of(np.where(known == 0, not zero_goes_left[split], known >= cuts[split]), False)
 
     children = np.concatenate([children, np.full((len(nodes) - len(children), 2), -1)])
