@@ -47,6 +47,31 @@ def test_indices_reach_numpys_elements(order):
         np.testing.assert_array_equal(found, expected)
 
 
+def test_packed_records_are_read_and_written():
+    @compiled
+    def add_up(records, index):
+        records[0].total = records[index].total + records[-1].count + records.shape[0] + records.itemsize
+        records[1] = records[0]
+
+    records = np.array([(1, 0.5), (2, 1.5), (3, 2.5)], [("count", np.int8), ("total", np.float64)])
+    add_up(records, -2)
+
+    assert records.tolist() == [(1, 16.5), (1, 16.5), (3, 2.5)]
+
+
+def test_a_type_that_widens_in_a_loop_is_numbas():
+    def widen(values):
+        first = second = third = 0
+        for value in values:
+            third, second, first = second, first, first + value
+        return first, second, third
+
+    ours, numbas, values = compiled(widen), numba.njit(widen), np.array([0.5, 1, 2], np.float32)
+
+    assert ours(values) == numbas(values) == (3.5, 1.5, 0.5)
+    assert ours.nopython_signatures == numbas.nopython_signatures
+
+
 @pytest.mark.parametrize("kinds", [(np.float32, np.float32), (np.int32, np.float64), (np.uint8, np.int64)])
 def test_builtins_have_numbas_types_and_results(kinds):
     def mix(a, b):

@@ -5,6 +5,7 @@ graph. Here that happens once, and on other threads. The types and the arithmeti
 other libraries compile is not affected.
 
 A *kernel* is a function that Python or a function pointer calls, and a *part* is one that a kernel calls. Read
-`pipeline` first, and then its stages: `inference`, `lowering`, `linking` and `machine_code`. `cache` keeps kernels on
-disk. These modules extend classes that are internal to Numba, which is why pyproject.toml names its minor version.
+`pipeline` first, and then its stages: `single_assignment`, `inference`, `lowering` with `target`, `linking` and
+`machine_code`. `cache` keeps kernels on disk. These modules extend classes that are internal to Numba, which is why
+pyproject.toml names its minor version.
 """

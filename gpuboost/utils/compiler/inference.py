@@ -1,6 +1,7 @@
-"""Numba's typing context, with memoisation, and with the package's functions as values that can be called.
+"""Numba's type inference, with memoisation, and with the package's functions as values that can be called.
 
-Type inference asks for the type of each call several times, until it reaches a fixed point, and lowering asks again.
+Inference applies a constraint for each statement, again and again, until no type changes. Here a constraint is applied
+again only if one of its own variables has changed, and the type of each call is looked up once in a process.
 """
 
 import functools
@@ -9,9 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import typing
+from numba.core import errors, typeinfer, typing
 from numba.core.registry import cpu_target
-from numba.core.typing.templates import AbstractTemplate
+from numba.core.typing.templates import AbstractTemplate, builtin_registry
 from numba.extending import models, register_model
 
 from gpuboost.utils.compiler.builtins import REPLACEMENTS, View
@@ -41,11 +42,16 @@ class Context(typing.Context):
     """A view of Numba's typing context for the CPU, which shares all that is registered there."""
 
     def __init__(self, compile_part: CompilePart) -> None:
+        cpu_target.typing_context.refresh()
         self.__dict__.update(vars(cpu_target.typing_context))
         self._compile_part = compile_part
         self.resolve_getattr = functools.cache(self._type_of_attribute)
         self._memoised = functools.cache(self._memoise)
         self._type_of_part = functools.cache(self._make_type_of_part)
+
+    def refresh(self) -> None:
+        """Take in new intrinsics and overloads. Numba would also import all of its own modules again."""
+        self.install_registry(builtin_registry)
 
     def resolve_value_type(self, value: Any) -> Any:
         if inspect.isroutine(value) or value is int:
@@ -101,3 +107,47 @@ class Context(typing.Context):
                 return part_for(signature.args)
 
         return Template
+
+
+class _Variables(typeinfer.TypeVarMap):
+    """A function's type variables by name. `used` lists those that were asked for."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.used: list[Any] = []
+
+    def __getitem__(self, name: str) -> Any:
+        variable = self.get(name)
+        if variable is None:
+            variable = self.setdefault(name, typeinfer.TypeVar(self.context, name))
+        self.used.append(variable)
+        return variable
+
+
+class Inferer(typeinfer.TypeInferer):
+    """Infers the types in one function."""
+
+    def __init__(self, context: Context, function: Any) -> None:
+        super().__init__(context, function, errors.WarningsFixer(errors.NumbaWarning))
+        self.typevars = _Variables(context)
+
+    def propagate(self, raise_errors: bool = True) -> None:
+        """Apply the constraints until no type changes. An error counts only if it is still there at the end."""
+        constraints = self.constraints.constraints
+        left_behind: dict[int, list[tuple[Any, Any]]] = {}  # each constraint's variables, with their types after it
+        failures: dict[int, Exception] = {}
+        is_settled = False
+        while not is_settled:
+            is_settled = True
+            for index, constraint in enumerate(constraints):
+                if index in left_behind and all(variable.type is kind for variable, kind in left_behind[index]):
+                    continue
+                is_settled, self.typevars.used = False, []
+                failures.pop(index, None)
+                try:
+                    constraint(self)
+                except errors.TypingError as error:
+                    failures[index] = error
+                left_behind[index] = [(variable, variable.type) for variable in self.typevars.used]
+        if failures:
+            raise failures[min(failures)]

@@ -10,9 +10,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core import cgutils
-from numba.core.codegen import JITCodeLibrary
+from numba.core.codegen import CodeLibrary, JITCodeLibrary
 from numba.core.runtime import rtsys
 
+from gpuboost.utils.compiler.garbage import dismantle
 from gpuboost.utils.compiler.machine_code import ObjectFile
 
 LARGE_PART = 600  # lines of IR, with those of the parts that it copies; LLVM would not inline so many
@@ -22,12 +23,16 @@ class Part(JITCodeLibrary):
     """Takes the place of Numba's library for one function, and holds its LLVM IR as text."""
 
     def __init__(self, codegen: Any, name: str) -> None:
-        super().__init__(codegen, name)
+        CodeLibrary.__init__(self, codegen, name)  # the classes between would make a module, which is not needed
+        self._linking_libraries: list[Any] = []
         self.texts: list[str] = []
         self.object_file: ObjectFile | None = None
 
     def add_ir_module(self, module: Any) -> None:
         self.texts.append(cgutils.normalize_ir_text(str(module)))
+        for function in module.functions:
+            dismantle(function, *function.blocks)
+        dismantle(module)
 
     def add_linking_library(self, library: Any) -> None:
         if library is not rtsys.library and library not in self._linking_libraries:  # the first counts references
@@ -61,10 +66,10 @@ class Kernel(Part):
         self.objects: Sequence[bytes] = ()
 
     def finalize(self) -> None:
-        body, *wrappers = self.texts  # a wrapper takes as long as a small kernel, so it gets a thread of its own
+        body, *wrappers = self.texts  # a wrapper only converts the arguments, which gains nothing from optimising
         self.object_file = ObjectFile(self.codegen, [body], self.copies())
         files = [getattr(library, "object_file", None) for library in _postorder(self, set(), into_object_files=True)]
-        files.append(ObjectFile(self.codegen, wrappers, []))
+        files.append(ObjectFile(self.codegen, wrappers, [], is_optimised=False))
         self.load([file.content() for file in files if file])
 
     def load(self, objects: Sequence[bytes]) -> None:

@@ -15,10 +15,49 @@ from numba.core import analysis, cgutils, compiler, ir, lowering
 
 OWNER, PARENT, SIZE, ITEMSIZE, DATA, SHAPE, STRIDES = range(7)  # the members of Numba's struct for an array
 INDEX = cgutils.intp_t
+ATTRIBUTES = {"size": SIZE, "itemsize": ITEMSIZE, "shape": SHAPE, "strides": STRIDES}
+PURE = llvm.InsertValue, llvm.ExtractValue, llvm.GEPInstr, llvm.CastInstr, llvm.LoadInstr  # these only give a value
+
+
+class Builder(llvm.IRBuilder):
+    """Takes a member straight from where it was put into a struct, so that most structs are never needed."""
+
+    def extract_value(self, struct: Any, index: Any, name: str = "") -> Any:
+        first, *rest = index if isinstance(index, (list, tuple)) else [index]
+        while isinstance(struct, llvm.InsertValue) and len(struct.indices) == 1:
+            if struct.indices[0] == first:
+                return self.extract_value(struct.value, rest) if rest else struct.value
+            struct = struct.aggregate
+        return super().extract_value(struct, index, name)
+
+
+def _drop_unused(function: Any) -> None:
+    """Remove the instructions that only give a value, where nothing uses it. Each would be printed and parsed."""
+    n_uses: Counter[int] = Counter()
+    for block in function.blocks:
+        for instruction in block.instructions:
+            is_phi = isinstance(instruction, llvm.PhiInstr)
+            n_uses.update(map(id, [value for value, _ in instruction.incomings] if is_phi else instruction.operands))
+    for block in reversed(function.blocks):
+        kept = []
+        for instruction in reversed(block.instructions):
+            if n_uses[id(instruction)] or not isinstance(instruction, PURE):
+                kept.append(instruction)
+            else:
+                n_uses.subtract(map(id, instruction.operands))
+        block.instructions = kept[::-1]
 
 
 class Lower(lowering.Lower):
     """Lowers one function. Whatever has no short form here is left to Numba."""
+
+    def setup_function(self, description: Any) -> None:
+        super().setup_function(description)
+        self.builder = Builder(self.entry_block)
+
+    def lower_normal_function(self, description: Any) -> None:
+        super().lower_normal_function(description)
+        _drop_unused(self.function)
 
     def _find_singly_assigned_variable(self) -> None:
         """Keep out of memory each variable that is assigned once. Numba does so only within one block."""
@@ -31,20 +70,40 @@ class Lower(lowering.Lower):
         """Lower the blocks in reverse postorder, so that a value is there before its uses."""
         self.blkmap = {label: self.function.append_basic_block(f"B{label}") for label in self.blocks}
         self.pre_lower()
-        entry = self.builder.basic_block
-        order = analysis.compute_cfg_from_blocks(self.blocks).topo_order()
-        for label in order:
+        entry, lowered = self.builder.basic_block, set()
+        for label in analysis.compute_cfg_from_blocks(self.blocks).topo_order():
             self.builder.position_at_end(self.blkmap[label])
             for statement in self.blocks[label].body:
-                self.loc = statement.loc
-                if isinstance(statement, ir.Assign):
-                    name = statement.target.name
-                    self.storevar(self.lower_assign(self.typeof(name), statement), name)
-                else:
-                    self.lower_inst(statement)
-        for label in self.blocks.keys() - order:
+                self._lower_statement(statement)
+            lowered.add(label)
+            if lowered.intersection(self.blocks[label].terminator.get_targets()):  # it closes a loop
+                self.builder.block.terminator.set_metadata("llvm.loop", self._loop_hints)
+        for label in self.blocks.keys() - lowered:
             llvm.IRBuilder(self.blkmap[label]).unreachable()
         return entry
+
+    def _lower_statement(self, statement: Any) -> None:
+        self.loc = statement.loc
+        if isinstance(statement, ir.Assign):
+            name = statement.target.name
+            self.storevar(self.lower_assign(self.typeof(name), statement), name)
+        elif isinstance(statement, ir.StaticSetItem) and self._is_in_memory(statement.target, statement.index_var):
+            self.lower_setitem(statement.target, statement.index_var, statement.value, self.fndesc.calltypes[statement])
+        else:
+            self.lower_inst(statement)
+
+    def _is_in_memory(self, container: Any, index: Any) -> bool:
+        """Return whether a constant index is an integer into an array or a pointer, and so is like any other index."""
+        is_in_memory = isinstance(self.typeof(container.name), (types.Array, types.CPointer))
+        return is_in_memory and index is not None and isinstance(self.typeof(index.name), types.Integer)
+
+    @functools.cached_property
+    def _loop_hints(self) -> Any:
+        """Tell LLVM not to unroll a loop of unknown length. That is slow to compile, and gains the kernels nothing."""
+        hint = self.module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        hints = llvm.MDValue(self.module, [], name=str(len(self.module.metadata)))
+        hints.operands = hints, hint  # LLVM knows a loop's metadata by its reference to itself
+        return hints
 
     def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
         if name in self._singly_assigned_vars:
@@ -59,6 +118,15 @@ class Lower(lowering.Lower):
         operation, builder = expression.op, self.builder
         if operation in ("pair_first", "pair_second"):
             return builder.extract_value(self.loadvar(expression.value.name), int(operation == "pair_second"))
+        if operation == "getattr" and expression.attr in ATTRIBUTES:
+            source = self.typeof(expression.value.name)
+            if type(source) is types.Array:
+                member = builder.extract_value(self.loadvar(expression.value.name), ATTRIBUTES[expression.attr])
+                member_type = self.context.typing_context.resolve_getattr(source, expression.attr)
+                return self.context.cast(builder, member, member_type, kind)
+        if operation == "static_getitem" and self._is_in_memory(expression.value, expression.index_var):
+            signature = self.fndesc.calltypes[expression]
+            return self.lower_getitem(kind, expression, expression.value, expression.index_var, signature)
         if operation in ("getiter", "iternext"):
             source = self.typeof(expression.value.name)
             if source == types.range_state64_type:
@@ -135,7 +203,7 @@ class Lower(lowering.Lower):
         if isinstance(result, types.Array):
             item = self._view(value, range(source.ndim - result.ndim, source.ndim), address, result)
         else:
-            item = self.context.unpack_value(self.builder, source.dtype, address)
+            item = self.context.unpack_value(self.builder, source.dtype, address, None if source.aligned else 1)
         return self.context.cast(self.builder, item, result, kind)
 
     def _view(self, array: Any, axes: range, address: Any, kind: Any) -> Any:
@@ -155,7 +223,7 @@ class Lower(lowering.Lower):
         address = self._address(self.loadvar(array.name), target, index)
         given = signature.args[2]
         value = self.context.cast(self.builder, self._cast_var(item, given), given, target.dtype)
-        return self.context.pack_value(self.builder, target.dtype, value, address)
+        return self.context.pack_value(self.builder, target.dtype, value, address, None if target.aligned else 1)
 
     def _index_types(self, index: Any) -> tuple[Any, ...]:
         kind = self.typeof(index.name)
@@ -163,7 +231,7 @@ class Lower(lowering.Lower):
 
     def _is_plain_index(self, kind: Any, index: Any) -> bool:
         """Return whether integers index a C-ordered array, with no check of its bounds."""
-        is_plain = type(kind) is types.Array and kind.layout == "C" and kind.aligned
+        is_plain = type(kind) is types.Array and kind.layout == "C"
         are_integers = all(isinstance(member, types.Integer) for member in self._index_types(index))
         return is_plain and are_integers and not self.context.enable_boundscheck
 

@@ -25,22 +25,25 @@ class ObjectFile:
     It defines the functions of the `exported` modules, and those of the `private` ones that these call.
     """
 
-    def __init__(self, codegen: Any, exported: Sequence[str], private: Sequence[str]) -> None:
+    def __init__(
+        self, codegen: Any, exported: Sequence[str], private: Sequence[str], is_optimised: bool = True
+    ) -> None:
         self._resources = contextlib.ExitStack()
         hold = self._resources.enter_context
         context = hold(llvm.create_context())
         self._module = hold(_link(context, exported, private))
-        options = {"opt": config.OPT}
+        level = config.OPT if is_optimised else 0
+        options = {"opt": level}
         codegen._customize_tm_options(options)
         self._machine = hold(llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(**options))
 
         def new_builder() -> Any:  # one serves only a single run
-            return hold(create_pass_builder(self._machine, config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE))
+            return hold(create_pass_builder(self._machine, level, config.LOOP_VECTORIZE, config.SLP_VECTORIZE))
 
         # LLVM copies `inlined` functions before it has simplified them, and would then vectorise fewer loops.
         self._simplifications = []
         for function in self._module.functions:
-            if not function.is_declaration:
+            if level and not function.is_declaration and b"alwaysinline" in b" ".join(function.attributes):
                 builder = new_builder()
                 self._simplifications.append((hold(builder.getFunctionPassManager()), function, builder))
         self._builder = new_builder()

@@ -4,43 +4,71 @@ Left out are the passes for what kernels do not use: nested functions and compre
 `with`, arithmetic on whole arrays, and anything that allocates.
 """
 
-import contextlib
 import functools
-import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import analysis, compiler, errors, ir_utils, ssa, transforms, typed_passes, untyped_passes
+from numba.core import analysis, compiler, errors, interpreter, ir_utils, transforms, typed_passes
 from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
-from numba.core.registry import cpu_target
 from numba.core.rewrites import static_binop, static_getitem
 
-from gpuboost.utils.compiler import inference, linking, lowering, machine_code
+from gpuboost.utils.compiler import inference, linking, lowering, machine_code, single_assignment, target
+from gpuboost.utils.compiler.garbage import dismantle, without_collections
 
 # These note which indices and exponents are constants.
 REWRITES = static_getitem.RewriteConstGetitems, static_getitem.RewriteConstSetitems, static_binop.DetectStaticBinops
 
 
-@register_pass(mutates_CFG=True, analysis_only=False)
-class Simplify(FunctionPass):
-    """Prunes the branches that constants and types decide, and puts the rest in static single assignment form."""
+class Interpreter(interpreter.Interpreter):
+    """Turns bytecode into Numba's IR. Of the clean-ups that follow, kernels need only that for `f(*arguments)`."""
 
-    _name = "gpuboost_simplify"
+    def post_process(self, peepholes: Any, function: Any) -> Any:
+        return interpreter.peep_hole_list_to_tuple(function)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class Translation(FunctionPass):
+    """Makes Numba's IR in static single assignment form, without the branches that constants and types rule out."""
+
+    _name = "gpuboost_translation"
 
     def __init__(self) -> None:
         pass
 
     def run_pass(self, state: Any) -> bool:
-        function = state.func_ir
+        function = state.func_ir = Interpreter(state.func_id).interpret(state.bc)
         function.blocks = transforms.canonicalize_cfg(function.blocks)
         analysis.dead_branch_prune(function, state.args)
         for rewrite in (kind(state) for kind in REWRITES):
             for label, block in function.blocks.items():
                 if rewrite.match(function, block, None, None):
                     function.blocks[label] = rewrite.apply()
-        state.func_ir = ssa.reconstruct_ssa(function)
-        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        single_assignment.convert(function.blocks)
+        function._definitions = ir_utils.build_definitions(function.blocks)
+        return True
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class Inference(FunctionPass):
+    """Finds the type of each variable and call."""
+
+    _name = "gpuboost_inference"
+
+    def __init__(self) -> None:
+        pass
+
+    def run_pass(self, state: Any) -> bool:
+        inferer = inference.Inferer(state.typingctx, state.func_ir)
+        for index, (name, kind) in enumerate(zip(state.func_ir.arg_names, state.args, strict=True)):
+            inferer.seed_argument(name, index, kind)
+        if state.return_type is not None:
+            inferer.seed_return(state.return_type)
+        with state.typingctx.callstack.register(state.targetctx.target, inferer, state.func_id, state.args):
+            inferer.build_constraint()
+            inferer.propagate()
+            state.typemap, state.return_type, state.calltypes = inferer.unify()
+        dismantle(inferer)
         return True
 
 
@@ -53,24 +81,21 @@ class Lowering(typed_passes.NativeLowering):
 
     def run_pass(self, state: Any) -> bool:
         state.func_ir = typed_passes.PreLowerStripPhis()._strip_phi_nodes(state.func_ir)
-        return super().run_pass(state)
+        super().run_pass(state)
+        dismantle(*[block.scope for block in state.func_ir.blocks.values()])
+        return True
 
 
-PASSES = (
-    untyped_passes.TranslateByteCode,
-    untyped_passes.FixupArgs,
-    Simplify,
-    typed_passes.NopythonTypeInference,
-    Lowering,
-    typed_passes.NoPythonBackend,
-)
+PASSES = Translation, Inference, Lowering, typed_passes.NoPythonBackend
 
 
 class PartPipeline(compiler.CompilerBase):
     """Compiles a function into the library that it is given."""
 
+    def __init__(self, typing_context: Any, target_context: Any, *arguments: Any) -> None:
+        super().__init__(*_contexts(), *arguments)
+
     def define_pipelines(self) -> list[PassManager]:
-        self.state.typingctx = self.state.targetctx.typing_context = _typing_context()
         manager = PassManager("nopython")
         for compiler_pass in PASSES:
             manager.add_pass(compiler_pass)
@@ -84,7 +109,7 @@ class KernelPipeline(PartPipeline):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = linking.Kernel(self.state.targetctx.codegen(), function.__qualname__)
         try:
-            with _without_collections():
+            with without_collections():
                 result = super().compile_extra(function)
                 result.library._ensure_finalized()
         finally:
@@ -92,33 +117,20 @@ class KernelPipeline(PartPipeline):
         return result
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Pause the garbage collector. The compiler's objects stay alive, so it would only walk them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():  # this moves them to the oldest generation, which is seldom walked
-            gc.freeze()
-            gc.unfreeze()
-        if was_enabled:
-            gc.enable()
-
-
 @functools.cache
-def _typing_context() -> inference.Context:
-    return inference.Context(_compile_part)
+def _contexts() -> tuple[inference.Context, target.Context]:
+    target_context = target.Context()
+    target_context.typing_context = inference.Context(_compile_part)
+    return target_context.typing_context, target_context
 
 
 def _compile_part(function: Callable[..., Any], arguments: tuple[Any, ...], is_inlined: bool) -> Any:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt, flags.error_model, flags.forceinline = False, "numpy", is_inlined
-    target = cpu_target.target_context
-    part = linking.Part(target.codegen(), function.__qualname__)
-    result = compiler.compile_extra(_typing_context(), target, function, arguments, None, flags, {}, part, PartPipeline)
+    part = linking.Part(_contexts()[1].codegen(), function.__qualname__)
+    result = compiler.compile_extra(*_contexts(), function, arguments, None, flags, {}, part, PartPipeline)
+    result.fndesc.typemap = result.fndesc.calltypes = None  # they would keep all of Numba's IR alive
     if isinstance(result.signature.return_type, types.Optional):
         raise errors.TypingError(f"{function.__name__} must return a value on every path, or on none.")
     if not is_inlined:

@@ -67,7 +67,7 @@ def _as_pointers(_: Any, values: Any) -> Any:
             members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
             converted = [convert(context, builder, *member) for member in members]
             return context.make_tuple(builder, _pointer_type(kind), converted)
-        return context.make_array(kind)(context, builder, value).data if _holds_numbers(kind) else value
+        return context.data_model_manager[kind].get(builder, value, "data") if _holds_numbers(kind) else value
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return convert(context, builder, values, args[0])

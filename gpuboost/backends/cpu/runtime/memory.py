@@ -57,7 +57,7 @@ def pointer(_: Any, array: Any) -> Any:
     """Return the address of a C-ordered array's first element."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.make_array(array)(context, builder, args[0]).data
+        return context.data_model_manager[array].get(builder, args[0], "data")
 
     return types.CPointer(array.dtype)(array), generate
 
