@@ -7,6 +7,7 @@ import pytest
 
 from gpuboost import Booster, Dataset, train
 from gpuboost.backends import select_backend
+from gpuboost.backends.cpu import predict_layout
 from gpuboost.backends.sparse_matrix import SparseMatrix
 from gpuboost.data.input.tables import read_table
 from gpuboost.training.plan import make_plan
@@ -103,7 +104,7 @@ def test_a_trace_has_the_margin_after_each_tree(booster, device):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("is_sparse", [False, True])
-@pytest.mark.parametrize("n_thresholds", [3, 48, 253, 254, 600])
+@pytest.mark.parametrize("n_thresholds", [3, 18, 19, 48, 253, 254, 600])
 def test_rows_at_and_beside_any_number_of_thresholds_reach_their_leaves(n_thresholds, is_sparse, dtype):
     rng = np.random.default_rng(0)
     thresholds = np.append(rng.normal(size=n_thresholds - 1).astype(dtype), [-np.inf, np.inf])
@@ -125,6 +126,51 @@ def test_rows_at_and_beside_any_number_of_thresholds_reach_their_leaves(n_thresh
 
         expected = [[find_leaf(forest, tree, row) for tree in range(3)] for row in rows]
         np.testing.assert_array_equal(leaves, expected)
+
+
+def random_forest(rng, n_features):
+    """A tree for each output, from a lone leaf to depth 13, full and lopsided. A leaf's value is its index."""
+    trees = []
+    for max_depth, chance in [(0, 1), (1, 1), (2, 1), (5, 1), (8, 1), (5, 0.7), (9, 0.8), (12, 0.6), (13, 0.7)]:
+        depths, lefts = [0], []
+        for depth in depths:
+            is_split = depth < max_depth and (rng.random() < chance or depths[-1] == depth)
+            lefts.append(len(depths) if is_split else -1)
+            depths += [depth + 1] * 2 * is_split
+        nodes = np.zeros(len(lefts), NODE)
+        nodes["left"], nodes["set"], nodes["value"] = lefts, -1, np.arange(len(nodes))
+        nodes["feature"] = np.where(nodes["left"] < 0, -1, rng.integers(n_features, size=len(nodes)))
+        nodes["threshold"], nodes["default_left"] = rng.normal(size=len(nodes)), rng.integers(2, size=len(nodes))
+        trees.append(nodes)
+    return Forest(np.concatenate(trees), np.cumsum([0, *map(len, trees)]), np.zeros(len(trees)))
+
+
+def assert_rows_reach_their_leaves(forest, X):
+    expected = np.array([[find_leaf(forest, tree, row) for tree in range(forest.n_trees)] for row in X])
+    for n_rows in 7, 8, 13, 128, len(X):
+        for rows in X[:n_rows], np.asfortranarray(X[:n_rows]), X[:n_rows][::-1].copy()[::-1]:
+            leaves = np.zeros((n_rows, forest.n_trees))
+            select_backend("cpu", 1).predict(rows, forest, leaves)
+            np.testing.assert_array_equal(leaves, expected[:n_rows])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_features", [3, 4, 7, 17, 250])
+def test_rows_of_any_width_and_order_reach_their_leaves_in_trees_of_any_shape(n_features, dtype):
+    rng = np.random.default_rng(n_features)
+    X = rng.normal(size=(139, n_features)).astype(dtype)
+    X[128:][rng.random((11, n_features)) < 0.2] = np.nan
+
+    assert_rows_reach_their_leaves(random_forest(rng, n_features), X)
+
+
+def test_the_wider_steps_of_huge_trees_lead_to_the_same_leaves(monkeypatch):
+    monkeypatch.setattr(predict_layout, "MAX_SMALL_TREE", 100)
+    rng = np.random.default_rng(0)
+    forest = random_forest(rng, 5)
+
+    assert predict_layout.lay_out(forest, 5, np.dtype(float))[0].steps.dtype == np.uint64
+    assert_rows_reach_their_leaves(forest, rng.normal(size=(139, 5)))
 
 
 def test_trees_that_are_cut_apart_and_joined_give_the_same_bytes(booster):

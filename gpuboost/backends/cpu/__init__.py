@@ -1,7 +1,7 @@
 """The CPU backend, compiled with Numba and run on plain Python threads.
 
 Start with `backend`, which implements the `Backend` protocol by calling the kernels in `binning`, `predict` and `shap`.
-`predict_layout` prepares trees for the second, and `bin_search` serves both of the first two.
+The other `predict_` modules serve the second, and `bin_search` serves both of the first two.
 `grow` builds trees, `sparse` extends it to sparse columns, and `runtime` has the threads, pointers and vectors that all
 of these use.
 """

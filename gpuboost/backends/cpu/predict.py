@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.bin_search import find_bin, find_bins
+from gpuboost.backends.cpu.bin_search import find_bin, find_bins, on_stack
 from gpuboost.backends.cpu.predict_layout import (
     BLOCK_ROWS,
-    COLUMN_SHIFT,
     LEFT_SHIFT,
     MISSING_LEFT,
     MISSING_RIGHT,
@@ -20,8 +19,17 @@ from gpuboost.backends.cpu.predict_layout import (
     Columns,
     Layout,
 )
+from gpuboost.backends.cpu.predict_tiles import (
+    PATCH_FEATURES,
+    PATCH_ROWS,
+    TILE_FEATURES,
+    TILE_VALUES,
+    prefetch_next_tile,
+    transpose_tile,
+)
 from gpuboost.backends.cpu.predict_top import descend_top_levels
 from gpuboost.backends.cpu.runtime.memory import Pointer, Strided, aligned, element_of, offset, pointer, prefetch_rows
+from gpuboost.backends.cpu.runtime.simd import LANES
 from gpuboost.backends.cpu.vector_leaves import (
     GROUP_TREES,
     LeafSums,
@@ -33,7 +41,7 @@ from gpuboost.backends.cpu.vector_leaves import (
 from gpuboost.formulas.elementary import ceil_div
 from gpuboost.utils.jit import entry, inlined, inner
 
-MIN_SIMD_ROWS = 12  # fewer are quicker one by one
+MIN_SIMD_ROWS = LANES + 1  # fewer are quicker one by one
 CHECKED_DEPTH = 10  # from here on, it pays to look whether every row has reached its leaf
 # A group of trees and a panel of blocks share a core's cache, so a large model is read once for the whole panel.
 GROUP_NODES, PANEL_BLOCKS, PANEL_CELLS = 1 << 10, 32, 1 << 18
@@ -46,7 +54,7 @@ class Walk(NamedTuple):
 
     margins: np.ndarray
     trace: np.ndarray  # empty if none is wanted
-    nodes: np.ndarray  # uint32 (BLOCK_ROWS,)
+    nodes: np.ndarray  # uint32 (BLOCK_ROWS,): each row's node, counted from its tree's root
     panel: np.ndarray  # int8 (n_blocks, second_copy + n_columns * BLOCK_ROWS)
     codes: np.ndarray  # int32 (n_blocks, n_columns * BLOCK_ROWS), if there are sets: each cell's category or -1
 
@@ -67,60 +75,65 @@ class Walk(NamedTuple):
 
 
 @inlined
-def cell_of(step: int, mask: int) -> int:
-    """Return where a step's column begins in a block. `mask` must clear the bits below a whole column."""
-    return int(np.int64(np.uint64(step) >> np.uint64(COLUMN_SHIFT - ROW_BITS))) & mask
+def next_node(step: Any, bin: int) -> int:
+    return type(step)(step + bin) >> LEFT_SHIFT
 
 
 @inlined
-def next_node(step: int, bin: int) -> np.uint32:
-    return np.uint32((step + bin) >> LEFT_SHIFT)
+def descend(reached: Pointer, size: int, bins: Pointer, steps: Pointer, cells: Pointer, mask: int) -> None:
+    """Move each row from its node in `reached` to a child. Up to seven rows beyond `size` move too."""
+    for first in range(0, size, LANES):
+        # The mask keeps every bit of `first`. It makes LLVM hold `rows` in a register, saving an addition a step.
+        nodes, rows = offset(reached, first), offset(bins, first & mask)
+        for lane in range(LANES):
+            node = nodes[lane]
+            nodes[lane] = next_node(steps[node], offset(rows, cells[node])[lane])
 
 
 @inlined
-def descend(reached: Pointer, size: int, bins: Pointer, codes: Pointer, mask: int, layout: Layout) -> None:
-    """Move each row from its node in `reached` to a child. Trees with sets have a loop of their own."""
-    steps, set_starts, set_bits = pointer(layout.steps), pointer(layout.set_starts), pointer(layout.set_bits)
-    if len(layout.set_starts):
-        for row in range(size):
-            step, start = steps[reached[row]], set_starts[reached[row]]
-            code = codes[row + cell_of(step, layout.second_copy - BLOCK_ROWS)]
-            is_member = (set_bits[start + (code >> 3)] >> (code & 7)) & 1
-            reached[row] = next_node(step, bins[row + cell_of(step, mask)]) + is_member
-    else:
-        for row in range(size):
-            step = steps[reached[row]]
-            reached[row] = next_node(step, offset(bins, row)[cell_of(step, mask)])
+def descend_with_sets(
+    reached: Pointer, size: int, bins: Pointer, codes: Pointer, root: int, cells: Pointer, layout: Layout
+) -> None:
+    """Like `descend`, for a forest that has splits on categories."""
+    steps, set_starts = offset(pointer(layout.steps), root), offset(pointer(layout.set_starts), root)
+    set_bits, first_copy = pointer(layout.set_bits), layout.second_copy - 1
+    for row in range(size):
+        node = reached[row]
+        code = codes[row + (cells[node] & first_copy)]
+        is_member = (set_bits[set_starts[node] + (code >> 3)] >> (code & 7)) & 1
+        reached[row] = next_node(steps[node], bins[row + cells[node]]) + is_member
 
 
 @inlined
-def reach_leaves(index: int, block: int, size: int, mask: int, layout: Layout, walk: Walk) -> None:
+def reach_leaves(index: int, block: int, size: int, has_missing: bool, layout: Layout, walk: Walk) -> None:
     """Take a block's `size` rows through one tree, and write their leaves to `walk.nodes`."""
     reached, bins, codes = pointer(walk.nodes), pointer(walk.panel[block]), pointer(walk.codes[block])
-    tree = layout.trees[index]
-    if size >= MIN_SIMD_ROWS:
-        descend_top_levels(reached, bins, tree, layout.top, mask)
-    else:
-        for row in range(size):
-            reached[row] = tree.root
-    for level in range(tree.top_depth if size >= MIN_SIMD_ROWS else 0, tree.depth):
+    tree, is_simd = layout.trees[index], size >= MIN_SIMD_ROWS
+    steps, cells = offset(pointer(layout.steps), tree.root), offset(pointer(layout.cells[int(has_missing)]), tree.root)
+    mask = -1 if has_missing else layout.second_copy - 1  # turns a fork's cell into one of the first copy
+    descend_top_levels(reached, bins, layout.forks, tree.first_fork, tree.n_forks if is_simd else 0, mask)
+    for level in range(tree.top_depth if is_simd else 0, tree.depth):
         if level >= CHECKED_DEPTH:
             row = 0
-            while row < size and next_node(layout.steps[reached[row]], MISSING_LEFT) == reached[row]:
+            while row < size and cells[reached[row]] == 0:  # only a leaf reads column 0
                 row += 1
             if row == size:
                 break
-        descend(reached, size, bins, codes, mask, layout)
+        if len(layout.set_starts):
+            descend_with_sets(reached, size, bins, codes, tree.root, cells, layout)
+        else:
+            descend(reached, size, bins, steps, cells, mask)
 
 
 @inlined
-def add_tree(tree: int, block: int, first: int, size: int, mask: int, layout: Layout, walk: Walk) -> None:
+def add_tree(tree: int, block: int, first: int, size: int, has_missing: bool, layout: Layout, walk: Walk) -> None:
     """Add one tree to the margins of a block's `size` rows, which begin at row `first`."""
-    reach_leaves(tree, block, size, mask, layout, walk)
+    reach_leaves(tree, block, size, has_missing, layout, walk)
     reached, n_outputs = pointer(walk.nodes), walk.margins.shape[1]
     sums = offset(pointer(walk.margins[first]), np.uint32(tree) % np.uint32(n_outputs))
+    values = offset(pointer(layout.values), layout.trees[tree].root)
     for row in range(size):
-        sums[row * n_outputs] += layout.values[reached[row]]
+        sums[row * n_outputs] += values[reached[row]]
     for row in range(size if layout.adds_in_float32 else 0):
         sums[row * n_outputs] = np.float32(sums[row * n_outputs])
     for row in range(size if len(walk.trace) else 0):
@@ -145,39 +158,38 @@ def copy_for_missing(panel: np.ndarray, second_copy: int) -> bool:
 @inner
 def add_trees(first: int, stop: int, layout: Layout, walk: Walk, vectors: LeafSums | None) -> None:
     """Add all trees to the margins of the panel's rows, which are those from `first` to `stop`."""
-    mask = layout.second_copy - BLOCK_ROWS
-    if copy_for_missing(walk.panel[: ceil_div(stop - first, BLOCK_ROWS)], layout.second_copy):
-        mask += layout.second_copy
+    has_missing = copy_for_missing(walk.panel[: ceil_div(stop - first, BLOCK_ROWS)], layout.second_copy)
     if vectors is None:  # Numba compiles only one of the branches
-        add_scalar_trees(first, stop, mask, layout, walk)
+        add_scalar_trees(first, stop, has_missing, layout, walk)
     else:
-        add_vector_trees(first, stop, mask, layout, walk, vectors)
+        add_vector_trees(first, stop, has_missing, layout, walk, vectors)
 
 
 @inlined
-def add_scalar_trees(first: int, stop: int, mask: int, layout: Layout, walk: Walk) -> None:
+def add_scalar_trees(first: int, stop: int, has_missing: bool, layout: Layout, walk: Walk) -> None:
     trees = layout.trees
     begin = 0
     for end in range(1, len(trees) + 1):
         if end == len(trees) or trees[end].root - trees[begin].root >= GROUP_NODES:
             for block, row in enumerate(range(first, stop, BLOCK_ROWS)):
                 for tree in range(begin, end):
-                    add_tree(tree, block, row, min(BLOCK_ROWS, stop - row), mask, layout, walk)
+                    add_tree(tree, block, row, min(BLOCK_ROWS, stop - row), has_missing, layout, walk)
             begin = end
 
 
 @inlined
-def add_vector_trees(first: int, stop: int, mask: int, layout: Layout, walk: Walk, vectors: LeafSums) -> None:
+def add_vector_trees(first: int, stop: int, has_missing: bool, layout: Layout, walk: Walk, vectors: LeafSums) -> None:
     """Find the leaves in a group of trees with vector leaves, add them up, and go on to the next group."""
     size, n_outputs = stop - first, walk.margins.shape[1]
-    reached, numbers = pointer(walk.nodes), pointer(vectors.numbers)
+    reached = pointer(walk.nodes)
     read_margins(walk.margins, first, size, vectors.sums)
     for begin in range(0, len(layout.trees), GROUP_TREES):
         n_trees = min(GROUP_TREES, len(layout.trees) - begin)
         for block, start in enumerate(range(0, size, BLOCK_ROWS)):
             block_size = min(BLOCK_ROWS, size - start)
             for tree in range(n_trees):
-                reach_leaves(begin + tree, block, block_size, mask, layout, walk)
+                reach_leaves(begin + tree, block, block_size, has_missing, layout, walk)
+                numbers = offset(pointer(vectors.numbers), layout.trees[begin + tree].root)
                 leaves = offset(pointer(vectors.leaves[tree]), start)
                 for row in range(block_size):
                     leaves[row] = numbers[reached[row]]
@@ -199,12 +211,22 @@ def code_of(value: float) -> np.int32:
 
 @inlined
 def bin_block(values: Strided, first: int, size: int, cuts: Columns, walk: Walk, block: int) -> None:
-    """Bin `size` rows into a block of the panel."""
-    step, n_columns = values.row_step, len(cuts.columns)
+    """Bin `size` rows into a block of the panel. If each row's values lie together, they go by way of tiles."""
+    n_columns, n_features = len(cuts.columns), len(cuts.first_columns)
+    is_tiled = values.column_step == 1 and size >= PATCH_ROWS and n_features >= PATCH_FEATURES
+    tile, width = on_stack(pointer(cuts.edges), TILE_VALUES), min(TILE_FEATURES, n_features)
+    tile_start, step = -width, 1 if is_tiled else values.row_step
     for index in range(1, n_columns):
         column = cuts.columns[index]
         prefetch_rows(values, first + size, size, np.int64(column.feature), index - 1, n_columns - 1)
-        source, bins = element_of(values, first, column.feature), offset(pointer(walk.panel[block]), index * BLOCK_ROWS)
+        source = element_of(values, first, column.feature)
+        if is_tiled:
+            if column.feature >= tile_start + width:
+                tile_start = min(column.feature, n_features - width)
+                transpose_tile(tile, element_of(values, first, tile_start), values.row_step, size, width)
+            prefetch_next_tile(values, first, tile_start, column.feature - tile_start)
+            source = offset(tile, (column.feature - tile_start) * BLOCK_ROWS)
+        bins = offset(pointer(walk.panel[block]), index * BLOCK_ROWS)
         edges = offset(pointer(cuts.edges), column.start)
         find_bins(source, step, size, edges, np.int64(column.n_edges), bins, np.int64(MISSING_LEFT))
         for row in range(size if column.has_sets else 0):

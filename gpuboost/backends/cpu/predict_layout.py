@@ -5,14 +5,14 @@ then compares one signed byte, with the same outcome, and a SIMD register holds 
 floats. A missing value has the lowest bin. Splits that send it right read a second copy, where it has the highest.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.cpu.runtime.simd import LANES
 from gpuboost.trees.forest import Forest, pack_sets
 from gpuboost.utils.arrays import round_up
-from gpuboost.utils.jit import entry
+from gpuboost.utils.jit import entry, inner
 
 ROW_BITS = 7
 BLOCK_ROWS = 1 << ROW_BITS
@@ -20,14 +20,17 @@ MISSING_LEFT, MISSING_RIGHT = -128, 127  # a number's bin is the first plus the 
 MAX_EDGES = MISSING_RIGHT - MISSING_LEFT - 1  # thresholds in a column, with a first one of -inf
 TOP_NODES = 256
 
-# A *step* is a node in 64 bits. Adding a row's bin to it carries into the field of the left child if the row goes
-# right, which gives the next node with no comparison. A leaf is its own left child, and no bin carries:
+# A node's *cell* is where its column begins in a block, and its *step* holds the rest. Adding a row's bin to the step
+# carries into the field of the left child if the row goes right, which gives the next node with no comparison. Nodes
+# are counted from their tree's root. A leaf is its own left child, and no bin carries:
 #
-#     step = (column << COLUMN_SHIFT) + (left << LEFT_SHIFT) + 255 - last_left_bin
-LEFT_SHIFT, COLUMN_SHIFT = 8, 40
-# A split in a tree's top levels, whose nodes are counted from the root in a byte. `cell` is where its column begins.
-TOP_SPLIT = np.dtype([("cell", "u4"), ("node", "u1"), ("last_left_bin", "i1")], align=True)
-TREE = np.dtype([(name, "i4") for name in ("root", "depth", "top_depth", "top_start", "top_stop")])
+#     step = (left << LEFT_SHIFT) + 255 - last_left_bin
+LEFT_SHIFT = 8
+MAX_SMALL_TREE = 1 << (32 - LEFT_SHIFT)  # nodes that a step of 32 bits can count
+# A node in a tree's top levels, which have so few nodes that a byte counts them. Three in a row make a *fork*: a split,
+# whose `node` is its own number, and its two children, whose `node` is their left child.
+TOP_NODE = np.dtype([("cell", "u4"), ("node", "u1"), ("last_left_bin", "i1")], align=True)
+TREE = np.dtype([(name, "i4") for name in ("root", "depth", "top_depth", "first_fork", "n_forks")])
 # A column's thresholds are at `start` in `edges`, padded with NaN for `find_bins`.
 COLUMN = np.dtype([("start", "i8"), ("feature", "i4"), ("n_edges", "i2"), ("has_sets", "i2")])
 
@@ -36,8 +39,9 @@ class Layout(NamedTuple):
     """A forest's trees as tests of bins."""
 
     trees: np.ndarray  # TREE (n_trees,)
-    steps: np.ndarray  # int64 (n_nodes,)
-    top: np.ndarray  # TOP_SPLIT, by tree and then breadth first
+    steps: np.ndarray  # uint32 (n_nodes,), or uint64 if a tree has too many nodes for that
+    cells: np.ndarray  # uint32 (2, n_nodes): for blocks without missing values, and for those with a second copy
+    forks: np.ndarray  # TOP_NODE (n_forks, 3), by tree and then breadth first
     values: np.ndarray  # float64 (n_nodes,)
     set_starts: np.ndarray  # these two are as in `Packed`
     set_bits: np.ndarray
@@ -62,25 +66,30 @@ def lay_out(forest: Forest, n_features: int, dtype: np.dtype) -> tuple[Layout, C
     order = order[nodes["feature"][splits[order]].astype(np.min_scalar_type(n_features)).argsort(kind="stable")]
 
     max_columns = 1 + min(n_features, len(splits)) + len(splits) // (MAX_EDGES - 1)
-    columns, steps = np.zeros(max_columns, COLUMN), np.empty(len(nodes), np.int64)
+    columns, cells = np.zeros(max_columns, COLUMN), np.zeros((2, len(nodes)), np.uint32)
+    is_huge = np.diff(forest.offsets).max(initial=0) > MAX_SMALL_TREE
+    steps = np.empty(len(nodes), np.uint64 if is_huge else np.uint32)
     edges = np.full(len(splits) + (LANES + 1) * max_columns, np.nan, dtype)
     first_columns = np.zeros(n_features, np.int32)
     columns["feature"][0] = -1
-    n_columns = _cut(nodes, splits[order], thresholds[order], Columns(columns, edges, first_columns), steps)
+    n_columns = _cut(nodes, splits[order], thresholds[order], Columns(columns, edges, first_columns), steps, cells[0])
     n_edges = columns["start"][n_columns - 1] + MAX_EDGES + LANES
 
-    trees, top = np.zeros(forest.n_trees, TREE), np.empty(min(len(splits), forest.n_trees * TOP_NODES // 2), TOP_SPLIT)
+    trees = np.zeros(forest.n_trees, TREE)
+    forks = np.empty((min(len(splits), forest.n_trees * TOP_NODES // 2), 3), TOP_NODE)
     values, second_copy = np.ascontiguousarray(nodes["value"]), BLOCK_ROWS << (n_columns - 1).bit_length()
-    layout = Layout(trees, steps, top, values, *pack_sets(forest), forest.adds_in_float32, second_copy)
+    layout = Layout(trees, steps, cells, forks, values, *pack_sets(forest), forest.adds_in_float32, second_copy)
     _link(nodes, forest.offsets, layout)
     return layout, Columns(columns[:n_columns], edges[:n_edges].copy(), first_columns)
 
 
 @entry
-def _cut(nodes: np.ndarray, splits: np.ndarray, thresholds: np.ndarray, result: Columns, steps: np.ndarray) -> int:
+def _cut(
+    nodes: np.ndarray, splits: np.ndarray, thresholds: np.ndarray, result: Columns, steps: np.ndarray, cells: np.ndarray
+) -> int:
     """Make the columns from splits that are sorted by feature and threshold, and return their number.
 
-    Each split's step gets its column and its last left bin, for `_link` to complete.
+    Each split gets its cell, and its step gets its last left bin, for `_link` to complete.
     """
     columns, edges = result.columns, result.edges
     index = 0
@@ -102,38 +111,57 @@ def _cut(nodes: np.ndarray, splits: np.ndarray, thresholds: np.ndarray, result: 
             column.n_edges += 1
         column.has_sets |= node.set >= 0
         last_left_bin = MISSING_LEFT + (column.n_edges - 1 if node.set < 0 else MAX_EDGES)
-        steps[splits[position]] = (index << COLUMN_SHIFT) + 255 - last_left_bin
+        steps[splits[position]], cells[splits[position]] = 255 - last_left_bin, index * BLOCK_ROWS
     return index + 1
 
 
 @entry
 def _link(nodes: np.ndarray, offsets: np.ndarray, layout: Layout) -> None:
-    """Give each step its left child and its copy of the column, and fill in the layout's `trees` and `top`.
+    """Give each split its left child and its second cell, and fill in the layout's `trees` and `forks`.
 
     A tree's top ends above the first level that has a set, or that has a child which a byte cannot count.
     """
-    trees, steps, n_top = layout.trees, layout.steps, 0
-    for number in range(len(trees)):
-        tree, root = trees[number], offsets[number]
-        tree.root, tree.top_start, tree.top_stop = root, n_top, n_top
+    steps, cells, n_forks = layout.steps, layout.cells, 0
+    for number in range(len(layout.trees)):
+        tree, root = layout.trees[number], offsets[number]
         level_stop = next_level_stop = root + 1
         is_top = True
         for index in range(root, offsets[number + 1]):
             if index == level_stop:
                 level_stop = next_level_stop
                 tree.depth += 1
-                if is_top:
-                    tree.top_depth, tree.top_stop = tree.depth, n_top
+                tree.top_depth += is_top
             node = nodes[index]
             if node.left < 0:
-                steps[index] = (index << LEFT_SHIFT) + 255 - MISSING_RIGHT
+                steps[index] = ((index - root) << LEFT_SHIFT) + 255 - MISSING_RIGHT
                 continue
-            column, last_left_bin = steps[index] >> COLUMN_SHIFT, 255 - (steps[index] & 511)
-            column += 0 if node.default_left else layout.second_copy // BLOCK_ROWS
-            steps[index] = (column << COLUMN_SHIFT) + ((root + node.left) << LEFT_SHIFT) + 255 - last_left_bin
+            steps[index] = np.int64(steps[index]) + (node.left << LEFT_SHIFT)
+            cells[1, index] = cells[0, index] + (0 if node.default_left else layout.second_copy)
             next_level_stop += 2
             is_top &= node.set < 0 and node.left + 1 < TOP_NODES
-            if is_top:
-                split = layout.top[n_top]
-                split.cell, split.node, split.last_left_bin = column * BLOCK_ROWS, index - root, last_left_bin
-                n_top += 1
+        tree.root, tree.first_fork = root, n_forks
+        _write_forks(nodes[root:], tree, steps[root:], cells[1, root:], layout.forks[n_forks:])
+        n_forks += tree.n_forks
+
+
+@inner
+def _write_forks(nodes: np.ndarray, tree: Any, steps: np.ndarray, cells: np.ndarray, forks: np.ndarray) -> None:
+    """Write a fork for each split in every second level of a tree's top, so that the last ones end where it does.
+
+    With an odd number of levels, the first fork lies above the root, and has the root for both of its children.
+    """
+    start, stop = 0, 1
+    for level in range(tree.top_depth):
+        next_stop, begins_forks = stop, (tree.top_depth - level) % 2 == 0
+        for index in range(start, stop):
+            left = nodes[index].left
+            next_stop += 2 * (left >= 0)
+            if left >= 0 and (begins_forks or level == 0):
+                for place in range(3):
+                    member = left + place - 1 if place and begins_forks else index
+                    step, top_node = np.int64(steps[member]), forks[tree.n_forks, place]
+                    child = (step + MISSING_LEFT) >> LEFT_SHIFT  # the lowest bin goes left
+                    top_node.cell, top_node.node = cells[member], child if place else index
+                    top_node.last_left_bin = 255 - (step - (child << LEFT_SHIFT))
+                tree.n_forks += 1
+        start, stop = stop, next_stop
