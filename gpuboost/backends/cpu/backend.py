@@ -28,6 +28,8 @@ from gpuboost.utils.arrays import Array, on_gpu, to_host
 
 OUTPUTS_PER_WALK = 64  # adding this many values of a vector leaf takes about as long as finding a deep leaf
 
+SETTLED_ROWS = 1 << 18  # fewer still change a feature's summary so often that threads should not share it
+
 count_cores = functools.cache(joblib.cpu_count)  # it heeds affinity and container quotas, and is slow
 
 
@@ -74,10 +76,17 @@ class CpuBackend:
         return np.argsort(values, axis=1)
 
     def summarise(self, block: np.ndarray, summary: Summary, max_bin: int) -> None:
-        def span(start: int, stop: int) -> None:
+        def some_rows(start: int, stop: int) -> None:
             binning.summarise(Strided.of(block[start:stop]), block.shape[1], summary, max_bin)
 
-        run_spans(span, len(block), block.shape[1], self.n_threads)
+        def some_features(start: int, stop: int) -> None:
+            part = Summary(*(array[start:] for array in summary))
+            binning.summarise(Strided.of(block[:, start:stop]), stop - start, part, max_bin)
+
+        if len(block) < SETTLED_ROWS:
+            run_spans(some_features, block.shape[1], len(block), self.n_threads)
+        else:
+            run_spans(some_rows, len(block), block.shape[1], self.n_threads)
 
     def summarise_sparse(self, columns: SparseMatrix, summary: Summary, max_bin: int) -> None:
         values, zero = read_only(columns.values), np.zeros(1)

@@ -14,6 +14,8 @@ from gpuboost.data.input.tables import Table, block_bytes
 from gpuboost.utils.arrays import Array, beside, device_of
 from gpuboost.utils.grid import Grid
 
+TRANSPOSED_ROWS = 2048  # at a time on the CPU, so that they stay in its cache while each column is read
+
 
 class DensePart:
     """Some rows of a dense table, or all if `rows` is None. Its methods return arrays on the backend's device."""
@@ -42,12 +44,22 @@ class DensePart:
         """
         width = max(max_values // self.n_rows, 1)
         for group in np.split(features, np.flatnonzero(np.diff(features // width)) + 1):
-            values = self.table.prepare(self._pick(self.table.values[:, group[0] : group[-1] + 1]), self.backend)
-            yield group, values.T[self.backend.put(group - group[0])]
+            yield group, self._transpose(group)
 
-    def _pick(self, values: Array) -> Array:
+    def _transpose(self, features: np.ndarray) -> Array:
+        """Return a row of values for each of some ascending features."""
+        backend, values = self.backend, self.table.values[:, features[0] : features[-1] + 1]
+        strip = backend.xp.empty((len(features), self.n_rows), self.table.dtype)
+        columns = backend.put(features - features[0])
+        step = TRANSPOSED_ROWS if backend.xp is np else self.n_rows
+        for start in range(0, self.n_rows, step):
+            span = slice(start, start + step)
+            strip[:, span] = self.table.prepare(self._pick(values, span), backend).T[columns]
+        return strip
+
+    def _pick(self, values: Array, span: slice = slice(None)) -> Array:
         with device_of(values):
-            return values if self.rows is None else values[self.rows]
+            return values[span] if self.rows is None else values[self.rows[span]]
 
 
 class SparsePart:
