@@ -25,7 +25,8 @@ from gpuboost.utils.jit import inlined, inner
 
 SEARCH_COST = 400  # of one tile, counted in rows
 LONG_ROWS = 1 << 22  # even one thread cuts a longer node, since Ctrl-C is seen only between items
-PIECE_ROWS = 4096  # a smaller piece would not repay its merging
+PIECE_ROWS = 3072  # a smaller piece would not repay its merging
+CHEAP_PIECE_ROWS = 1 << 15  # beside this many, merging costs next to nothing
 
 
 @inner
@@ -147,6 +148,20 @@ def plan_children(ws: Workspace) -> None:
             state.n_free_slots += 1
 
 
+@inlined
+def count_pieces(n_rows: int, level_cost: int, n_threads: int) -> int:
+    """Return into how many pieces a node's rows are cut: a multiple of `n_threads`, or fewer than that.
+
+    Each piece must be merged, so there are only enough to keep all threads busy, unless they are long.
+    """
+    if n_threads == 1 and n_rows <= LONG_ROWS:
+        return 1
+    needed = min(ceil_div(2 * n_rows * n_threads, level_cost), n_threads, n_rows // PIECE_ROWS)
+    cheap = min(ceil_div(ITEMS_PER_THREAD * n_rows * n_threads, level_cost), n_rows // CHEAP_PIECE_ROWS)
+    pieces = max(needed, cheap, 1)
+    return pieces - pieces % n_threads if pieces > n_threads else pieces
+
+
 @inner
 def plan_histograms(ws: Workspace) -> None:
     """List the level's tasks, and cut into pieces those that one thread would be left to finish alone."""
@@ -162,14 +177,41 @@ def plan_histograms(ws: Workspace) -> None:
     cost = 0
     for index in range(state.n_tasks):
         cost += (ws.open_nodes[ws.tasks[index].built].n_rows + SEARCH_COST) * n_tiles
-    n_items = n_partials = 0
+    n_partials = 0
     for index in range(state.n_tasks):
         task = ws.tasks[index]
-        n_rows = ws.open_nodes[task.built].n_rows
-        pieces = min(ceil_div(n_rows * ITEMS_PER_THREAD * n_threads, cost), n_rows // PIECE_ROWS)
-        pieces = pieces if n_threads > 1 or n_rows > LONG_ROWS else 1
-        task.pieces = pieces - pieces % n_threads if pieces > n_threads else max(pieces, 1)
-        task.first_item, task.first_partial = n_items, n_partials
-        n_items += task.pieces * n_tiles
+        task.pieces = count_pieces(ws.open_nodes[task.built].n_rows, cost, n_threads)
+        task.first_partial = n_partials
         n_partials += task.pieces * n_tiles if task.pieces > 1 else 0
-    ws.tasks[state.n_tasks].first_item = n_items
+
+
+@inlined
+def add_pieces(ws: Workspace, index: int, first: int, stop: int) -> None:
+    state = ws.state[0]
+    for piece in range(first, stop):
+        ws.pieces[state.n_pieces, 0], ws.pieces[state.n_pieces, 1] = index, piece
+        state.n_pieces += 1
+
+
+@inner
+def list_pieces(ws: Workspace) -> None:
+    """List the window's pieces thread by thread, and its tasks that have several.
+
+    A task with pieces for all threads gives each the part of the table that it partitions. The others go in runs.
+    """
+    state, n_threads = ws.state[0], ws.n_threads
+    first, n_tasks = state.first_task, state.stop_task - state.first_task
+    state.n_pieces = state.n_cut_tasks = 0
+    for index in range(first, first + n_tasks):
+        if ws.tasks[index].pieces > 1:
+            ws.cut_tasks[state.n_cut_tasks] = index
+            state.n_cut_tasks += 1
+    for thread in range(n_threads):
+        for cut in range(state.n_cut_tasks):
+            index = ws.cut_tasks[cut]
+            if ws.tasks[index].pieces >= n_threads:
+                share = ws.tasks[index].pieces // n_threads
+                add_pieces(ws, index, share * thread, share * (thread + 1))
+        for index in range(first + n_tasks * thread // n_threads, first + n_tasks * (thread + 1) // n_threads):
+            if ws.tasks[index].pieces < max(n_threads, 2):
+                add_pieces(ws, index, np.int64(0), ws.tasks[index].pieces)

@@ -27,6 +27,7 @@ from gpuboost.formulas.tree_rules import set_scale, set_scaled_params
 from gpuboost.utils.jit import c_function, inlined, inner
 
 BLOCK_ROWS = 1024
+SMALL_LIMIT = 1 << 30  # a row below this always finds room in a narrow histogram that was just flushed
 LEFT_OUT = -1  # the `grad_hess` of a row that was not drawn; as float32 it is two NaNs, which no drawn row has
 
 
@@ -243,7 +244,7 @@ def round_gradients(ws: Workspace, item: int) -> None:
     for row in range(first, stop):
         g, h = to_fixed_point(grad_hess[row], scales, weights, is_weighted, row)
         g, h = (0.0, 0.0) if grad_hess[row] == LEFT_OUT else (g, h)
-        fits = max(abs(g), h) < LARGE
+        fits = max(abs(g), h) < SMALL_LIMIT
         small_g, small_h = np.int64(np.int32(g if fits else 0.0)), np.int64(np.int32(h if fits else 0.0))
         packed = (small_g << 32) | small_h if fits else grad_hess[row] | LARGE
         grad_hess[row] = packed

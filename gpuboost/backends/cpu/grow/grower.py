@@ -1,8 +1,8 @@
 """Runs the steps of each round on a team of threads, with no Python between them.
 
-A step has a serial *plan*, which says how many *items* it has, and then any thread may claim an item. The thread that
-finishes the last item plans the next step. There are no barriers: no thread is waited for unless it holds an item, so a
-core that is busy with another program does little harm.
+A step has a serial *plan*, which says how many *items* it has, and `queues` deals those out. The thread that finishes
+the last item plans the next step. There are no barriers: no thread is waited for unless it holds an item, so a core
+that is busy with another program does little harm.
 
 In a distributed fit the team stops at each all-reduce, and sleeps while Python calls the communicator.
 """
@@ -17,15 +17,13 @@ import numpy as np
 from gpuboost.backends.allreduce_buffer import lay_out
 from gpuboost.backends.cpu.grow import frontier, gradients, histogram, partition, pruning, receiving, tiles, walk
 from gpuboost.backends.cpu.grow.program import PLANNING, Step, is_allreduce_step, is_sparse_step, write_program
+from gpuboost.backends.cpu.grow.queues import IS_OVER, N_STEPS, NO_ITEM, START, deal, finish, new_counters, take
 from gpuboost.backends.cpu.grow.workspace import Workspace, allocate
 from gpuboost.backends.cpu.runtime.memory import (
     Pointer,
-    aligned,
-    atomic_add,
     atomic_load,
     atomic_store,
     call_address,
-    compare_and_swap,
     offset,
     pointer,
 )
@@ -35,15 +33,7 @@ from gpuboost.backends.cpu.sparse import steps as sparse
 from gpuboost.backends.cpu.sparse.allreduce import allreduce_and_search
 from gpuboost.backends.job import ENTRY_CELLS, Batch, FinishedTrees, Grown, Job
 from gpuboost.comm.communicator import Communicator
-from gpuboost.utils.jit import entry, inner
-
-# Places in the team's array of counters. Those that different threads write lie in different cache lines.
-CLAIMED = 0  # items that threads have taken; this and the next two only rise
-DONE = 8  # items that they have finished
-OFFERED = 16  # items of all steps that have been planned
-STEP_START = 17  # the number of the current step's first item
-IS_OVER = 18  # set to make all threads return
-N_COUNTERS = 24
+from gpuboost.utils.jit import entry, inlined, inner
 
 SLOW_CELLS = 1 << 29  # a round of this many may take too long for Ctrl-C to wait for its end
 SPINS = 1 << 12  # before an idle thread offers its core to others
@@ -104,7 +94,7 @@ class CpuGrower:
 
     def _run_alone(self) -> None:
         """Run the whole batch in one call of compiled code on each thread."""
-        counters = new_counters()
+        counters = new_counters(self.n_threads)
         task = self._new_task(counters)
         n_threads = self.n_threads
         if self.is_slow:
@@ -117,7 +107,7 @@ class CpuGrower:
         ws, state = self.workspace, self.workspace.state[0]
         with standing_team(self.n_threads) as run_team:
             while True:
-                run_team(self._new_task(new_counters()))
+                run_team(self._new_task(new_counters(self.n_threads)))
                 if state["round"] == state["n_rounds"] or state["diverged"]:
                     return
                 match Step(self.program[state["step"]]):
@@ -134,14 +124,6 @@ class CpuGrower:
 
     def _new_task(self, counters: np.ndarray) -> Callable[[int], None]:
         return functools.partial(work, self.reference, self.program, counters)
-
-
-def new_counters() -> np.ndarray:
-    """Return the counters with which a team starts, or goes on after an all-reduce."""
-    counters = aligned((N_COUNTERS,), np.int64)
-    counters[:] = 0
-    counters[OFFERED] = 1  # a dummy item; whoever claims it plans the first step
-    return counters
 
 
 @inner
@@ -168,12 +150,13 @@ def plan(ws: Workspace, program: np.ndarray) -> int:
     elif step == Step.OPEN_WINDOW:
         state.first_task = state.stop_task
         state.stop_task = min(state.first_task + ws.window, state.n_tasks)
+        frontier.list_pieces(ws)
     elif step in (Step.COUNT, Step.BUILD):
         state.is_counting = step == Step.COUNT
         state.is_receiving = False
-        n_items = ws.tasks[state.stop_task].first_item - ws.tasks[state.first_task].first_item
+        n_items = state.n_pieces * len(ws.tiles)
     elif step == Step.MERGE:
-        n_items = histogram.plan_merges(ws)
+        n_items = state.n_cut_tasks * len(ws.group_bins)
     elif step in (Step.RECEIVE_COUNTS, Step.RECEIVE):
         state.is_counting = step == Step.RECEIVE_COUNTS
         state.is_receiving = True
@@ -240,25 +223,38 @@ def offer_next_step(ws: Workspace, program: np.ndarray, counters: Pointer) -> No
             atomic_store(offset(counters, IS_OVER), 1)
             return
         n_items = plan(ws, program)
-    counters[STEP_START] = counters[OFFERED]
-    atomic_store(offset(counters, OFFERED), counters[OFFERED] + n_items)
+    deal(counters, n_items, ws.n_threads)
+
+
+@inlined
+def empty_queue(ws: Workspace, program: np.ndarray, counters: Pointer, owner: int, thread: int) -> int:
+    """Run items from the queue of the thread `owner` until none is left, and return their number."""
+    n_taken = 0
+    while True:
+        item = take(counters, owner, thread)
+        if item == NO_ITEM:
+            return n_taken
+        if item != START:
+            run_item(ws, program[ws.state[0].step], item, thread)
+        n_taken += 1
 
 
 @entry
 def work(ws: Workspace, program: np.ndarray, counter_array: np.ndarray, thread: int) -> None:
-    """Claim and run items until the work is over. Every thread of the team runs this."""
+    """Take and run items until the work is over. Every thread of the team runs this."""
     counters = pointer(counter_array)
-    spins = 0
+    steps_seen = spins = 0
     while not atomic_load(offset(counters, IS_OVER)):
-        ticket = atomic_load(offset(counters, CLAIMED))
-        offered = atomic_load(offset(counters, OFFERED))
-        if ticket >= offered or compare_and_swap(offset(counters, CLAIMED), ticket, ticket + 1) != ticket:
+        n_steps = atomic_load(offset(counters, N_STEPS))
+        if n_steps == steps_seen:
             spins += 1
             if spins > SPINS:
                 yield_core()
             continue
-        spins = 0
-        if ticket:
-            run_item(ws, program[ws.state[0].step], ticket - counters[STEP_START], thread)
-        if atomic_add(offset(counters, DONE), 1) + 1 == offered:
-            offer_next_step(ws, program, counters)
+        steps_seen, spins = n_steps, 0
+        for turn in range(thread, thread + ws.n_threads):
+            owner = turn if turn < ws.n_threads else turn - ws.n_threads
+            if finish(counters, empty_queue(ws, program, counters, owner, thread)):
+                offer_next_step(ws, program, counters)
+            if atomic_load(offset(counters, N_STEPS)) != steps_seen:
+                break  # its own queue comes first again

@@ -1,28 +1,8 @@
 """Builds histograms a tile at a time, and has each searched while it is still in the cache.
 
-A tile's histogram has eight *groups* of 8 columns, c0 to c7. Rows are added to a *narrow* group, `int64[bin][lane]`.
-Each int64 holds a 32-bit sum of gradients above one of Hessians, so one addition updates both::
-
-              c0    c1    c4    c5    c2    c3    c6    c7       (LANE_ORDER)
-    bin 0   | g:h | g:h | g:h | g:h | g:h | g:h | g:h | g:h |    one cache line
-    bin 1   | g:h | g:h | ...
-
-Before those sums can overflow, they are flushed to a *wide* group, `float64[bin][g|h][lane]`, in which whole numbers up
-to 2 ** 53 are exact::
-
-              c0  c1  c2  c3  c4  c5  c6  c7    c0  c1  c2  c3  c4  c5  c6  c7
-    bin 0   | g   g   g   g   g   g   g   g   | h   h   h   h   h   h   h   h  |
-    bin 1   | g   g   ...
-
-For example, a row with g = -3 and h = 5 that has bin 7 in column c2 adds `(-3 << 32) | 5` to `narrow[7 * 8 + 4]`. A
-flush then adds -3 to `wide[7 * 16 + 2]` and 5 to `wide[7 * 16 + 8 + 2]`.
-
-In both layouts one bin of all 8 columns loads as SIMD vectors, so `split` searches them together. A small node is
-searched in the narrow form. Histograms that are kept, subtracted or merged are wide.
-
-A *block* of a node's rows is first gathered from the table, and then added in *passes* of two groups, whose narrow form
-fits the fastest cache. A node of few rows would leave most bins empty, so its bins are replaced by their ranks among
-those rows, which gives the same splits from a short histogram.
+A *block* of a node's rows is first gathered from the table, and then added in *passes* of 16 columns, whose narrow
+histogram fits the fastest cache; `narrow` draws it. A node of few rows would leave most bins empty, so its bins are
+replaced by their ranks among those rows, which gives the same splits from a short histogram.
 
 In a distributed fit a worker sends each histogram instead, and searches the totals that it receives. It keeps both in
 slots, so it can build whichever sibling has fewer of its own rows.
@@ -35,6 +15,7 @@ import numpy as np
 from gpuboost.backends.cpu.grow.allreduce import pack_group
 from gpuboost.backends.cpu.grow.gradients import grad_hess_of, large_row
 from gpuboost.backends.cpu.grow.joined import JOINED_ROWS, build_joined
+from gpuboost.backends.cpu.grow.narrow import FULL_ROOM, Room, add_row, add_rows, flush_group, is_light, transpose_group
 from gpuboost.backends.cpu.grow.split import search_group
 from gpuboost.backends.cpu.grow.workspace import (
     BLOCK_ROWS,
@@ -47,83 +28,69 @@ from gpuboost.backends.cpu.grow.workspace import (
     TILE_WIDTH,
     WIDE_GROUP,
     Workspace,
-    owner_of,
     range_of,
     tile_row_bytes,
     width_of,
 )
 from gpuboost.backends.cpu.runtime.memory import Pointer, copy_bytes, offset, pointer, pointer_as, prefetch
-from gpuboost.backends.cpu.runtime.simd import LANE_ORDER, LANES, convert, load, load_halves, rank_bytes, splat, store
+from gpuboost.backends.cpu.runtime.simd import LANES, load, rank_bytes, store
 from gpuboost.formulas.elementary import ceil_div
 from gpuboost.utils.jit import inlined, inner
 
-AHEAD = 16  # rows between a prefetch and its use
+AHEAD = 24  # rows between a prefetch and its use
 BINS_PER_RANK = 3  # ranking pays if it makes a histogram this many times shorter
 
 
 @inlined
-def add_row(narrow: Pointer, bins: Pointer, packed: np.int64, width: int) -> None:
-    """Add one row to the narrow histograms of the first `width` of 16 columns, rounded up to an even number."""
-    for group in range(PASS_WIDTH // LANES):
-        word = pointer_as(bins, np.int64)[group]  # one load for eight bins leaves the processor's ports to the sums
-        for lane in range(LANES):
-            if lane % 2 == 0 and group * LANES + lane >= width:
-                return
-            narrow[group * NARROW_GROUP + ((word >> 8 * lane) & 255) * LANES + LANE_ORDER[lane]] += packed
-
-
-@inner
-def add_rows(narrow: Pointer, bins: Pointer, grad_hess: Pointer, n_rows: int, width: int) -> None:
-    """Make one pass: add gathered rows to the narrow histograms of up to 16 columns."""
-    for row in range(n_rows):
-        add_row(narrow, offset(bins, row * PASS_WIDTH), grad_hess[row], width)
+def read_rows(
+    ws: Workspace, thread: int, tree: int, tile: int, rows: Pointer, n_rows: int, room: Room, n_added: int, width: int
+) -> tuple[int, Room]:
+    """Do `gather_rows` for a tile of `width` columns: add the first `n_added`, and copy the others to the block."""
+    grad_hess, bins, narrow = grad_hess_of(ws, tree), pointer(ws.tiles[tile]), pointer(ws.narrow[thread])
+    block_grad_hess, block_bins = pointer(ws.block_grad_hess[thread]), pointer(ws.block_bins[thread])
+    row_bytes = tile_row_bytes(width)
+    room_g, room_h = room
+    for position in range(n_rows):
+        coming, row = np.int64(rows[position + AHEAD]), np.int64(rows[position])
+        prefetch(offset(bins, coming * row_bytes))
+        prefetch(offset(grad_hess, coming))
+        packed, row_bins = grad_hess[row], offset(bins, row * row_bytes)
+        # The mark of a large row is its Hessian's sign bit, which makes `h` larger than any room.
+        g, h = np.uint64(abs(packed >> 32)), np.uint64(np.int64(np.int32(packed)))
+        if h > room_h or g > room_g:
+            return position, (room_g, room_h)
+        room_g, room_h = room_g - g, room_h - h
+        if n_added < width:
+            block_grad_hess[position] = packed
+        for part in range(TILE_WIDTH // PASS_WIDTH):
+            if n_added <= part * PASS_WIDTH < width:
+                target = offset(block_bins, part * PASS_BYTES + position * PASS_WIDTH)
+                copy_bytes(target, offset(row_bins, part * PASS_WIDTH), PASS_WIDTH)
+        add_row(narrow, row_bins, packed, n_added)
+    return n_rows, (room_g, room_h)
 
 
 @inner
 def gather_rows(
-    ws: Workspace, thread: int, tree: int, tile: int, rows: Pointer, n_rows: int, spent: Any, adds: bool
-) -> Any:
+    ws: Workspace, thread: int, tree: int, tile: int, rows: Pointer, n_rows: int, room: Room, adds: bool
+) -> tuple[int, Room]:
     """Copy rows' gradients and bins to the thread's block, up to a row that is large or might overflow a narrow sum.
 
-    If `adds`, it makes the first pass too, which fills the time that it waits for memory.
-    `spent` holds the sums of |g| and h since the last flush. Returns how many rows were copied, and the new `spent`.
+    If `adds`, it makes the first pass too, which fills the time that it waits for memory. Returns how many rows it
+    took, and the room that is left.
     """
-    grad_hess, bins, width = grad_hess_of(ws, tree), pointer(ws.tiles[tile]), width_of(ws, tile)
-    block_grad_hess, block_bins = pointer(ws.block_grad_hess[thread]), pointer(ws.block_bins[thread])
-    row_bytes, narrow, n_added = tile_row_bytes(width), pointer(ws.narrow[thread]), width if adds else 0
-    spent_g, spent_h = spent
+    width = width_of(ws, tile)
     for position in range(min(AHEAD, n_rows)):
-        prefetch(offset(bins, rows[position] * row_bytes))
-        prefetch(offset(grad_hess, rows[position]))
-    for position in range(n_rows):
-        prefetch(offset(bins, rows[position + AHEAD] * row_bytes))
-        prefetch(offset(grad_hess, rows[position + AHEAD]))
-        packed, row_bins = grad_hess[rows[position]], offset(bins, rows[position] * row_bytes)
-        next_g, next_h = spent_g + abs(packed >> 32), spent_h + (packed & 0xFFFFFFFF)
-        # One test for three cases: |g| would pass 31 bits, h would pass 32, or the row is marked as large.
-        if (next_g | (next_h >> 1) | (packed & LARGE)) >= LARGE:
-            return position, (spent_g, spent_h)
-        spent_g, spent_h = next_g, next_h
-        block_grad_hess[position] = packed
-        for part in range(TILE_WIDTH // PASS_WIDTH):
-            if part * PASS_WIDTH < width and (part or not adds):
-                target = offset(block_bins, part * PASS_BYTES + position * PASS_WIDTH)
-                copy_bytes(target, offset(row_bins, part * PASS_WIDTH), PASS_WIDTH)
-        add_row(narrow, row_bins, packed, n_added)
-    return n_rows, (spent_g, spent_h)
-
-
-@inner
-def flush_group(narrow: Pointer, wide: Pointer, n_bins: int, wide_is_started: bool) -> None:
-    """Move a narrow group's sums to a wide one, which is added to if it is started and otherwise overwritten."""
-    for cell in range(0, n_bins * LANES, LANES):
-        narrow_g, narrow_h = load_halves(narrow, cell)
-        g, h = convert(narrow_g, np.float64), convert(convert(narrow_h, np.uint32), np.float64)
-        if wide_is_started:
-            g, h = g + load(wide, 2 * cell), h + load(wide, 2 * cell + LANES)
-        store(wide, 2 * cell, g)
-        store(wide, 2 * cell + LANES, h)
-        store(narrow, cell, splat(np.int64(0)))
+        prefetch(offset(pointer(ws.tiles[tile]), rows[position] * tile_row_bytes(width)))
+        prefetch(offset(grad_hess_of(ws, tree), rows[position]))
+    # Each case gets a loop of its own, which tests less and fits the processor's registers.
+    if not adds:
+        return read_rows(ws, thread, tree, tile, rows, n_rows, room, np.int64(0), width)
+    if 0 < width <= PASS_WIDTH:
+        return read_rows(ws, thread, tree, tile, rows, n_rows, room, width, width)
+    if width <= 2 * PASS_WIDTH:
+        return read_rows(ws, thread, tree, tile, rows, n_rows, room, np.int64(PASS_WIDTH), np.int64(2 * PASS_WIDTH))
+    return read_rows(ws, thread, tree, tile, rows, n_rows, room, np.int64(PASS_WIDTH), np.int64(TILE_WIDTH))
 
 
 @inner
@@ -157,12 +124,12 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
     tree, narrow, width = ws.open_nodes[node].tree, pointer(ws.narrow[thread]), width_of(ws, tile)
     grad_hess = pointer(ws.block_grad_hess[thread])
     shard, skip, adds = np.int64(0), span[0], span[1] - span[0] > RANKED_ROWS
-    spent, wide_is_started = (np.int64(0), np.int64(0)), False
+    room, wide_is_started = FULL_ROOM, False
     for first in range(span[0], span[1], BLOCK_ROWS):
         rows, n_left = pointer(ws.block_rows[thread]), min(BLOCK_ROWS, span[1] - first)
         shard, skip = list_block(ws, thread, node, shard, skip, n_left)
         while n_left:
-            count, spent = gather_rows(ws, thread, tree, tile, rows, n_left, spent, adds)
+            count, room = gather_rows(ws, thread, tree, tile, rows, n_left, room, adds)
             if count == span[1] - span[0]:
                 return count, wide_is_started
             for lane in range(PASS_WIDTH * adds, width, PASS_WIDTH):
@@ -176,8 +143,10 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
             if not (packed & LARGE and wide_is_started):
                 for index in range(ceil_div(width, LANES)):
                     source, target = offset(narrow, index * NARROW_GROUP), offset(wide, index * WIDE_GROUP)
-                    flush_group(source, target, ws.group_bins[tile * TILE_GROUPS + index], wide_is_started)
-                spent, wide_is_started = (np.int64(0), np.int64(0)), True
+                    n_bins = ws.group_bins[tile * TILE_GROUPS + index]
+                    if not (wide_is_started and is_light(source, n_bins)):
+                        flush_group(source, target, n_bins, wide_is_started)
+                room, wide_is_started = FULL_ROOM, True
             if packed & LARGE:
                 g, h = large_row(ws, tree, packed, row)
                 bins = offset(pointer(ws.tiles[tile]), row * tile_row_bytes(width))
@@ -254,19 +223,17 @@ def is_used(ws: Workspace, tree: int, tile: int) -> bool:
 @inner
 def build(ws: Workspace, item: int, thread: int) -> None:
     """Build one tile's histogram from one piece of a task's rows. If it is the only piece, finish it too."""
-    state = ws.state[0]
-    item += ws.tasks[state.first_task].first_item
-    owner = owner_of(ws.tasks, state.first_task, state.stop_task, item)
+    tile, listed = divmod(item, ws.state[0].n_pieces)  # by tile, so that a thread keeps the same ones
+    owner, piece = np.int64(ws.pieces[listed, 0]), np.int64(ws.pieces[listed, 1])
     task = ws.tasks[owner]
     node = ws.open_nodes[task.built]
-    tile, piece = divmod(item - task.first_item, task.pieces)
     if not is_used(ws, node.tree, tile):
         return
     is_whole = task.pieces == 1
     if is_whole:
         wide = home_of(ws, thread, task.built, tile * TILE_GROUPS)
     else:
-        wide = pointer(ws.partials[task.first_partial + item - task.first_item])
+        wide = pointer(ws.partials[task.first_partial + tile * task.pieces + piece])
 
     span = node.n_rows * piece // task.pieces, node.n_rows * (piece + 1) // task.pieces
     if ws.joined.widths[tile] and span[1] - span[0] >= JOINED_ROWS:
@@ -285,9 +252,9 @@ def build(ws: Workspace, item: int, thread: int) -> None:
                 n_ranked = add_waiting(ws, thread, group, n_waiting, stays_narrow and len(ws.limits) == 0)
         narrow = offset(pointer(ws.narrow[thread]), place * NARROW_GROUP)
         if stays_narrow:
-            search_group(ws, thread, task.built, group, narrow, n_ranked)
-            for cell in range((n_ranked + 1 if n_ranked else ws.group_bins[group]) * LANES):
-                narrow[cell] = 0
+            sums = pointer_as(wide, np.int32)
+            transpose_group(narrow, sums, n_ranked + 1 if n_ranked else ws.group_bins[group])
+            search_group(ws, thread, task.built, group, sums, n_ranked)
         else:
             flush_group(narrow, offset(wide, index * WIDE_GROUP), ws.group_bins[group], wide_is_started)
             if is_whole:
@@ -295,21 +262,10 @@ def build(ws: Workspace, item: int, thread: int) -> None:
 
 
 @inner
-def plan_merges(ws: Workspace) -> int:
-    """List the tasks that were built in pieces, and return the number of items: one for each of their groups."""
-    n_cut = 0
-    for index in range(ws.state[0].first_task, ws.state[0].stop_task):
-        if ws.tasks[index].pieces > 1:
-            ws.partial_tasks[n_cut] = index
-            n_cut += 1
-    return n_cut * len(ws.group_bins)
-
-
-@inner
 def merge(ws: Workspace, item: int, thread: int) -> None:
     """Add up the pieces of one group of a large node, and search it."""
     index, group = divmod(item, len(ws.group_bins))
-    task = ws.tasks[ws.partial_tasks[index]]
+    task = ws.tasks[ws.cut_tasks[index]]
     if not is_used(ws, ws.open_nodes[task.built].tree, group // TILE_GROUPS):
         return
     total = home_of(ws, thread, task.built, group)
@@ -319,4 +275,4 @@ def merge(ws: Workspace, item: int, thread: int) -> None:
         )
         for cell in range(0, ws.group_bins[group] * 2 * LANES, LANES):
             store(total, cell, load(total, cell) + load(part, cell) if piece else load(part, cell))
-    finish_siblings(ws, thread, ws.partial_tasks[index], group, total)
+    finish_siblings(ws, thread, ws.cut_tasks[index], group, total)

@@ -7,8 +7,6 @@ the best candidate are then scored by the exact rule, so the bounds decide the s
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import overload
 
 from gpuboost.backends.cpu.grow.workspace import (
     CHUNK_BINS,
@@ -21,12 +19,10 @@ from gpuboost.backends.cpu.grow.workspace import (
 )
 from gpuboost.backends.cpu.runtime.memory import Pointer, atomic_store, compare_and_swap, offset, pointer
 from gpuboost.backends.cpu.runtime.simd import (
-    LANE_ORDER,
     LANES,
     convert,
     largest,
     load,
-    load_halves,
     splat,
     store,
     where_above,
@@ -36,7 +32,7 @@ from gpuboost.formulas.elementary import ceil_div
 from gpuboost.formulas.growth import node_allows
 from gpuboost.formulas.sampling import CIRCLE_BITS, is_threshold_drawn, threshold_point
 from gpuboost.formulas.tree_rules import beats, direction_at, missing_goes_left, no_score, split_key, split_score
-from gpuboost.utils.jit import OPTIONS, inlined, inner
+from gpuboost.utils.jit import inlined, inner
 
 SLACK = 2.0**-19  # several times the float32 error of a score
 LARGEST_PENALTY = 2.0**60  # a smaller penalty still bounds the score, and keeps float32 products finite
@@ -45,35 +41,16 @@ FLOORS = N_CHUNKS * LANES  # where in `chunk_bounds` each lane's least Hessian s
 DRAW_LIMITS, BIN_COUNTS = FLOORS + LANES, FLOORS + 2 * LANES  # and its highest drawn `threshold_point`, and its bins
 
 
+@inlined
 def bin_sums(histogram: Pointer, bin: int) -> Any:
-    """Return a bin's gradient and Hessian vectors from a narrow or a wide group. The overload below implements it."""
+    """Return a bin's gradient and Hessian vectors from a wide group, of float64 or of int32."""
+    return load(histogram, 2 * bin * LANES), load(histogram, (2 * bin + 1) * LANES)
 
 
-def lane_sums(histogram: Pointer, bin: int, lane: int) -> Any:
+@inlined
+def lane_sums(histogram: Pointer, bin: int, lane: int) -> tuple[float, float]:
     """Return one lane of `bin_sums`, as floats."""
-
-
-@overload(bin_sums, jit_options=OPTIONS | {"forceinline": True})
-def _bin_sums(histogram: Pointer, bin: int) -> Any:
-    def narrow(histogram: Pointer, bin: int) -> Any:
-        return load_halves(histogram, bin * LANES)
-
-    def wide(histogram: Pointer, bin: int) -> Any:
-        return load(histogram, 2 * bin * LANES), load(histogram, (2 * bin + 1) * LANES)
-
-    return narrow if histogram.dtype == types.int64 else wide
-
-
-@overload(lane_sums, jit_options=OPTIONS | {"forceinline": True})
-def _lane_sums(histogram: Pointer, bin: int, lane: int) -> Any:
-    def narrow(histogram: Pointer, bin: int, lane: int) -> Any:
-        packed = histogram[bin * LANES + LANE_ORDER[lane]]
-        return float(packed >> 32), float(packed & 0xFFFFFFFF)
-
-    def wide(histogram: Pointer, bin: int, lane: int) -> Any:
-        return histogram[2 * bin * LANES + lane], histogram[(2 * bin + 1) * LANES + lane]
-
-    return narrow if histogram.dtype == types.int64 else wide
+    return float(histogram[2 * bin * LANES + lane]), float(histogram[(2 * bin + 1) * LANES + lane])
 
 
 @inlined
@@ -100,7 +77,7 @@ def bound_chunks(ws: Workspace, histogram: Pointer, n_bins: int, node: Any, sums
 
     The caller must have set the sums of chunk 0, and each lane's least Hessian sum at `bounds[FLOORS]`.
     """
-    sample = bin_sums(histogram, 0)[0]  # only for its type, which differs between narrow and wide groups
+    sample = bin_sums(histogram, 0)[0]  # only for its type, which is float64 or int32
     scaled_params = scaled_params_of(ws, node.tree)
     lift = splat(np.float32(LIFT * ws.tree_params[0].prunes_after))
     g, h = convert(splat(node.g), sample), convert(splat(node.h), sample)
@@ -265,7 +242,7 @@ def allowed_lanes(ws: Workspace, index: int, group: int) -> int:
 
 @inner
 def search_group(ws: Workspace, thread: int, index: int, group: int, histogram: Pointer, n_ranked: int) -> None:
-    """Offer node `index` its best split in a narrow or wide group. While rows are counted, set its limits instead.
+    """Offer node `index` its best split in a wide group. While rows are counted, set its limits instead.
 
     Unless `n_ranked` is 0, the histogram is by the ranks of that many rows in the thread's block.
     """

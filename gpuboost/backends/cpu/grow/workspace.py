@@ -3,7 +3,7 @@
 Rows are divided into *shards* small enough for a core's cache. Each shard keeps its rows grouped by node, in ascending
 order, so a node's rows are one range in each shard and partitioning needs no atomics. `partition` draws this.
 
-Columns are stored in *tiles* of 64, and their histograms in *groups* of 8, one column to each SIMD lane. `histogram`
+Columns are stored in *tiles* of 64, and their histograms in *groups* of 8, one column to each SIMD lane. `narrow`
 draws both layouts of a group, the *narrow* and the *wide*.
 
 A node is known by its index in the round. The roots come first, so tree t has root t.
@@ -31,8 +31,9 @@ from gpuboost.utils.jit import inlined
 PASS_WIDTH = 16  # columns that one pass over the rows adds; their narrow histogram fills a 32 KB cache
 TILE_WIDTH = 64  # columns; a row of a tile is one cache line
 TILE_GROUPS = TILE_WIDTH // LANES
-NARROW_GROUP = MAX_BINS * LANES  # int64s in the narrow histogram of a group
-WIDE_GROUP = 2 * NARROW_GROUP  # float64s in the wide one
+NARROW_COLUMN = MAX_BINS + 8  # int64s in a column's narrow histogram, with a gap so that columns share no cache set
+NARROW_GROUP = LANES * NARROW_COLUMN
+WIDE_GROUP = 2 * MAX_BINS * LANES  # float64s in the wide histogram of a group
 BLOCK_ROWS = 2048  # rows that are gathered and added to a histogram at a time
 PASS_BYTES = (BLOCK_ROWS + 8) * PASS_WIDTH  # a block's bins for one pass, and a gap so that passes share no cache set
 RANKED_ROWS = 96  # the most rows whose bins are replaced by ranks
@@ -65,8 +66,7 @@ TASK = np.dtype(
     [
         ("built", "i8"),  # the node
         ("derived", "i8"),  # its sibling if that comes by subtraction, or else -1
-        ("pieces", "i8"),  # into how many items the rows are cut, for each tile
-        ("first_item", "i8"),  # among the level's
+        ("pieces", "i8"),  # into how many the rows are cut
         ("first_partial", "i8"),  # where in `partials` the pieces go, if there are several
     ]
 )
@@ -89,6 +89,8 @@ STATE = np.dtype(
         ("n_tasks", "i8"),  # of the level
         ("first_task", "i8"),  # the current window is `first_task:stop_task`
         ("stop_task", "i8"),
+        ("n_pieces", "i8"),  # of the window's tasks
+        ("n_cut_tasks", "i8"),  # those with several pieces
         ("n_free_slots", "i8"),
         ("n_slices", "i8"),  # into how many the partition cuts a level's nodes
         ("first_mark", "i8"),  # the mark of the frontier's first node; it only rises, so marks need no clearing
@@ -161,7 +163,8 @@ class Workspace(NamedTuple):
     slots: np.ndarray  # float64 (is_receiving, is_counting, n_slots, n_groups, WIDE_GROUP): kept for subtraction
     free_slots: np.ndarray  # int64 (n_slots,): a stack
     partials: np.ndarray  # float64 (n_partials, TILE_GROUPS, WIDE_GROUP): the pieces of large nodes
-    partial_tasks: np.ndarray  # int64 (n_partials,): the tasks that were cut into pieces
+    cut_tasks: np.ndarray  # int64 (n_partials,): the window's tasks that have several pieces
+    pieces: np.ndarray  # int32 (widest_level + n_partials, 2): each one's task, and its number among that task's
 
     # Sparse columns and pre-sorted features.
     sparse: SparseColumns
@@ -184,7 +187,7 @@ class Workspace(NamedTuple):
     # Scratch. The first axis of each is the thread.
     counts: np.ndarray  # int64 (., n_scales, 2 * N_EXPONENTS, COUNT_COPIES): rows by exponent of g, then of h
     narrow: np.ndarray  # int64: a tile's narrow histogram, all zero between uses
-    wide: np.ndarray  # float64: a tile's wide histogram, for a node with no slot; softmax borrows it
+    wide: np.ndarray  # float64: a tile's wide histogram, for a node with no slot; small nodes and softmax borrow it
     cell_sums: np.ndarray  # float64: g and h for each cell of a joined tile
     block_rows: np.ndarray  # uint32: the rows being added to a histogram
     block_grad_hess: np.ndarray  # int64: their `grad_hess`; the gradient steps borrow it
@@ -311,7 +314,8 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         ),
         free_slots=np.empty(n_slots, np.int64),
         partials=aligned((n_partials, TILE_GROUPS, WIDE_GROUP), np.float64),
-        partial_tasks=np.empty(n_partials, np.int64),
+        cut_tasks=np.empty(n_partials, np.int64),
+        pieces=np.empty((job.widest_level + n_partials, 2), np.int32),
         sparse=SparseColumns(*(np.require(array, requirements=["C", "W"]) for array in job.sparse)),
         lists=list_by_row(job, plan_cells(job), ring, n_threads),
         presorted=presort_rows(job, n_threads),

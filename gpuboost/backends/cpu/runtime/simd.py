@@ -15,8 +15,6 @@ from numba.extending import intrinsic, models, overload, register_model
 from gpuboost.backends.cpu.runtime.memory import INT32
 
 LANES = 8
-# Where each lane's int64 lies among eight. In this order, gathering the high or the low halves is one AVX2 shuffle.
-LANE_ORDER = (0, 1, 4, 5, 2, 3, 6, 7)
 # For each set of eight bits, the lanes of those that are set, padded to eight.
 _MARKED_LANES = b"".join(
     bytes(lane for lane in range(LANES) if marks >> lane & 1).ljust(LANES, b"\0") for marks in range(1 << LANES)
@@ -77,16 +75,21 @@ def store(_: Any, start: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def load_halves(_: Any, start: Any, index: Any) -> Any:
-    """Load eight int64s that lie in `LANE_ORDER`, and return their high and their low halves as int32 vectors."""
-    result = types.UniTuple(Vector(types.int32), 2)
+def load_transposed(_: Any, start: Any, stride: Any) -> Any:
+    """Load four int32s from each of eight lines, and return four vectors: `result[i][j] = start[j * stride + i]`."""
+    result = types.UniTuple(Vector(types.int32), 4)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        words = load_vector(builder, builder.gep(args[0], [args[1]]), INT32, 2 * LANES)
-        halves = [_shuffle(builder, words, words, [2 * place + half for place in LANE_ORDER]) for half in (1, 0)]
-        return context.make_tuple(builder, result, halves)
+        starts = [builder.gep(args[0], [builder.mul(args[1], args[1].type(j))]) for j in range(LANES)]
+        lines = [load_vector(builder, address, INT32, 4) for address in starts]
+        # Each half of a vector is transposed apart, since shuffles that cross the middle are slower.
+        vectors = [_shuffle(builder, lines[j], lines[j + 4], [*range(LANES)]) for j in range(4)]
+        zips = [[first + lane for lane in (0, 8, 1, 9, 4, 12, 5, 13)] for first in (0, 2)]
+        for _ in range(2):
+            vectors = [_shuffle(builder, vectors[j], vectors[j + 2], picks) for j in range(2) for picks in zips]
+        return context.make_tuple(builder, result, vectors)
 
-    return result(start, types.intp), generate
+    return result(types.CPointer(types.int32), types.intp), generate
 
 
 @intrinsic
