@@ -31,6 +31,16 @@ def test_every_midpoint_is_a_threshold_once(device, n_values, has_missing):
         np.testing.assert_array_equal(cut(values, max_bin, device).astype("f4"), np.arange(n_values - 1) + 0.5)
 
 
+def test_features_of_many_columns_and_of_few_are_binned_side_by_side(device, monkeypatch):
+    monkeypatch.setattr("gpuboost.data.binning.bins.MANY_COLUMNS", 3)
+    X = np.random.default_rng(0).integers(0, [9, 2000, 300, 2000, 2], (1000, 5)).astype("f4")
+
+    bins = Dataset(X, X[:, 0], device=device, max_bin=None).bins
+
+    expected = (bins.thresholds[:, None] <= X.T[bins.features, :, None]).sum(axis=2)
+    np.testing.assert_array_equal(to_host(bins.columns)[:, :1000], expected)
+
+
 def test_max_bin_counts_the_missing_bin():
     assert len(cut(np.append(np.arange(300), np.nan), 300)) == 298
 

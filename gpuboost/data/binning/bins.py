@@ -1,6 +1,7 @@
 """The thresholds of numeric features, and dense features as columns of one-byte bins."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -14,6 +15,7 @@ from gpuboost.utils.arrays import Array, ceil_div, namespace, round_up
 from gpuboost.utils.grid import Grid
 
 STAND_IN_COLUMNS = 4096  # bounds the temporaries
+MANY_COLUMNS = 32
 LOWER_MAX_BIN = "Lower max_bin."
 LEVEL = np.dtype([("feature", "i4"), ("position", "i4"), ("value", "f8")])  # a value that has a bin to itself
 
@@ -145,6 +147,10 @@ class BinWriter:
         self.n_written = 0
         self.columns = allocate_columns(len(cuts.features), n_rows, cuts.is_widened, LOWER_MAX_BIN, backend)
         self._placed: dict[np.dtype, tuple[Array, Array]] = {}
+        # A feature of many columns starts a group, so that the thresholds which a block of rows meets stay in cache.
+        _, firsts, widths = np.unique(cuts.features, return_index=True, return_counts=True)
+        starts = {0, *firsts[widths >= MANY_COLUMNS].tolist()}
+        self._groups = list(itertools.starmap(slice, itertools.pairwise([*sorted(starts), len(cuts.features)])))
 
     def add(self, part: Part) -> None:
         """Bin a part's rows, and write them after those so far."""
@@ -157,11 +163,16 @@ class BinWriter:
             # Kernels begin at a whole sector, so the rows before the next one take a detour.
             if n_early := min(-self.n_written % ROW_ALIGNMENT, len(block)):
                 sector = backend.xp.empty((len(cuts.features), ROW_ALIGNMENT), np.uint8)
-                backend.assign_bins(block[:n_early], *self._placed[dtype], sector, 0)
+                self._assign(block[:n_early], sector, 0)
                 self.columns[:, self.n_written : self.n_written + n_early] = sector[:, :n_early]
             if n_early < len(block):
-                backend.assign_bins(block[n_early:], *self._placed[dtype], self.columns, self.n_written + n_early)
+                self._assign(block[n_early:], self.columns, self.n_written + n_early)
             self.n_written += len(block)
+
+    def _assign(self, block: Array, columns: Array, first_row: int) -> None:
+        features, thresholds = self._placed[block.dtype]
+        for group in self._groups:
+            self.backend.assign_bins(block, features[group], thresholds[group], columns[group], first_row)
 
     def finish(self) -> Bins:
         return Bins(self.cuts.features, self.cuts.thresholds, self.cuts.levels, self.columns)

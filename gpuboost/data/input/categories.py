@@ -52,10 +52,15 @@ def read_categories(indices: Array, found: list[Any], is_declared: bool, name: s
     name : str
         The column, as error messages call it.
     """
-    is_present = np.array([type(category) is str or not is_missing(category) for category in found], bool)
-    found = list(itertools.compress(found, is_present))
+    is_all_text = set(map(type, found)) == {str}
+    is_present = np.ones(len(found), bool)
+    if not is_all_text:
+        is_present = ~np.array(list(map(is_missing, found)), bool)
+        found = list(itertools.compress(found, is_present))
     kind = NUMBER
-    if all(isinstance(category, QUANTITIES) for category in found):
+    if is_all_text:
+        given = np.array(found, object)
+    elif all(isinstance(category, QUANTITIES) for category in found):
         kind = find_kind(found, name)
         is_exact = is_declared and kind == NUMBER and _are_wide_integers(found)
         given = numeric_categories(found) if is_exact else read_quantities(found, name)
@@ -105,8 +110,13 @@ def _is_exact_integer(category: Any) -> bool:
 def _sort_categories(given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct categories in order, and the code of each given one. Python sorts text faster than NumPy."""
     listed = given.tolist()
-    places = {category: place for place, category in enumerate(sorted(set(listed)))}
-    return np.array(list(places), given.dtype), np.array([places[category] for category in listed], int)
+    order = np.array(sorted(range(len(listed)), key=listed.__getitem__), int)
+    ascending = given[order]
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = ascending[1:] != ascending[:-1]
+    codes = np.empty_like(order)
+    codes[order] = np.cumsum(is_new) - 1
+    return ascending[is_new], codes
 
 
 def sort_listed(listed: Sequence[Any], name: str) -> tuple[np.ndarray, np.ndarray]:

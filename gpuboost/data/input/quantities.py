@@ -21,6 +21,7 @@ EXACT_INTEGERS = 2.0**53
 SAMPLE_ROWS = 4096  # far more than a feature has bins, so merges that a sample lacks would share a bin anyway
 HARMLESS_MERGES = 0.01  # as a fraction of the distinct values
 MICROSECOND = np.timedelta64(1, "us")
+UTC_EPOCH = EPOCH.replace(tzinfo=dt.UTC)
 
 ISO_EXAMPLES = {TIME: "2024-06-01T09:30:00Z", DURATION: "P1DT2H30M", TIME_OF_DAY: "09:30:00"}
 NANOSECONDS = re.compile(r"[.,][0-9]{6}([0-9]{1,3})")  # the digits that Python's own parsers drop
@@ -84,13 +85,20 @@ def read_quantity(value: Any, name: str) -> Any:
     if isinstance(value, dt.time):
         value = dt.datetime.combine(EPOCH, value)
     if isinstance(value, dt.datetime):
-        value = value - (EPOCH if value.utcoffset() is None else EPOCH.replace(tzinfo=dt.UTC))
+        value = _since_epoch(value)
     elif isinstance(value, dt.date):
         value = value - EPOCH.date()
     if isinstance(value, dt.timedelta):  # pandas' subclass also has nanoseconds
-        whole = (value.days * 86_400 + value.seconds) * 1_000_000 + value.microseconds
-        return whole + getattr(value, "nanoseconds", 0) / 1000
+        return _whole_microseconds(value) + getattr(value, "nanoseconds", 0) / 1000
     return value
+
+
+def _since_epoch(moment: dt.datetime) -> dt.timedelta:
+    return moment - (EPOCH if moment.utcoffset() is None else UTC_EPOCH)
+
+
+def _whole_microseconds(span: dt.timedelta) -> int:
+    return (span.days * 86_400 + span.seconds) * 1_000_000 + span.microseconds
 
 
 def parse_time(text: str, kind: str) -> float:
@@ -105,9 +113,11 @@ def parse_time(text: str, kind: str) -> float:
         seconds = sum(Decimal(part.replace(",", ".")) * unit for part, unit in zip(parts, PART_SECONDS, strict=True))
         whole, nanoseconds = divmod(int(seconds * (-(10**9) if sign == "-" else 10**9)), 1000)
         return whole + nanoseconds / 1000
-    whole = read_quantity((dt.datetime if kind == TIME else dt.time).fromisoformat(text), text)
+    moment = (
+        dt.datetime.fromisoformat(text) if kind == TIME else dt.datetime.combine(EPOCH, dt.time.fromisoformat(text))
+    )
     match = NANOSECONDS.search(text)
-    return whole + int(match[1].ljust(3, "0")) / 1000 if match else whole
+    return _whole_microseconds(_since_epoch(moment)) + (int(match[1].ljust(3, "0")) / 1000 if match else 0.0)
 
 
 def is_wide_integer(dtype: np.dtype) -> bool:

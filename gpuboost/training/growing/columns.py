@@ -77,7 +77,7 @@ class Columns:
         averages[list(self.encodings)] = [encoding.average_bin for encoding in self.encodings.values()]
         if not averages.any():
             return nodes
-        nodes = nodes.copy()
+        nodes = nodes.view(np.uint8).copy().view(nodes.dtype)  # NumPy would copy records a field at a time
         average = averages[nodes["feature"].clip(-1, len(self.features))]
         nodes["default_left"] = np.where(average > 0, average <= nodes["last_left_bin"], nodes["default_left"])
         return nodes
