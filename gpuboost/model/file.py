@@ -57,7 +57,7 @@ LATE_PARAMS = ("effort", "multi_strategy", "n_thresholds", "margin_scale")  # th
 STORED_NODE = NODE.newbyteorder("<")
 NODE_LISTS = {name: np.int64 if NODE[name].kind == "i" else np.float64 for name in NODE.names or ()}
 LARGE_JSON = 1 << 22  # bytes; a smaller file is read with no import but NumPy
-CHECKED_NODES = 1 << 14  # at a time, so that they stay in the cache from one check to the next
+BLOCK_NODES = 1 << 14  # to work on at a time, so that they stay in the cache from one array operation to the next
 
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -68,7 +68,7 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
     if os.fspath(path).endswith(BINARY_SUFFIX):
         write_atomically(path, as_binary(document, model.forest, BINARY_START))
     else:
-        write_atomically(path, _as_json(document | _encode_nodes(model.forest)))
+        write_atomically(path, b"".join(_encode_json(document, model.forest)))
 
 
 def describe_model(model: Model) -> dict[str, Any]:
@@ -118,18 +118,24 @@ def _without_late_defaults(model: Model) -> tuple[dict[str, Any], list[str]]:
     return params, [name for name in model.unset if name not in omitted]
 
 
-def _as_json(document: dict[str, Any]) -> bytes:
-    return json.dumps(document, allow_nan=False, separators=(",", ":")).encode("ascii")
+def _as_json(value: Any) -> bytes:
+    return json.dumps(value, allow_nan=False, separators=(",", ":")).encode("ascii")
 
 
-def _encode_nodes(forest: Forest) -> dict[str, Any]:
-    """Return the keys of a JSON file that hold the nodes, and the leaves' vectors if there are any."""
-    nodes = {name: forest.nodes[name].tolist() for name in NODE.names or ()}
-    nodes["threshold"] = encode_reals(forest.nodes["threshold"])
-    if forest.leaf_vectors is None:
-        return {"nodes": nodes}
-    del nodes["value"]
-    return {"nodes": nodes, "leaf_vectors": encode_matrix(forest.leaf_vectors)}
+def _encode_json(document: dict[str, Any], forest: Forest) -> Iterator[bytes]:
+    """Yield the pieces of a JSON file: the document, then the nodes, and the leaves' vectors if there are any."""
+    from gpuboost.model.json_numbers import encode_list  # a process that only reads need not build its tables
+
+    yield _as_json(document).removesuffix(b"}")
+    for index, name in enumerate(name for name in NODE_LISTS if name != "value" or not forest.has_vector_leaves):
+        yield (b',"%b":' if index else b',"nodes":{"%b":') % name.encode()
+        values = forest.nodes[name]
+        if values.dtype.kind == "i" or np.isfinite(values).all():
+            yield from encode_list(values)
+        else:  # only a threshold may be infinite
+            yield _as_json(encode_reals(values) if name == "threshold" else values.tolist())
+    vectors = forest.leaf_vectors
+    yield b"}}" if vectors is None else b'},"leaf_vectors":%b}' % _as_json(encode_matrix(vectors))
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
@@ -258,7 +264,7 @@ def _check_forest(forest: Forest, categories: Categories) -> None:
     held = np.array([*(len(chosen.bits) for chosen in forest.sets), -1], np.int32)
     needed = np.array([*(-1 if known is None else ceil_div(len(known), 8) for known in categories), -1], np.int32)
     bounds = []
-    for part in _split_forest(forest, CHECKED_NODES):
+    for part in split_forest(forest):
         _check_trees(part, len(categories))
         _check_sets(part.nodes, held, needed)
         bounds.append(_sum_largest(part))
@@ -267,10 +273,10 @@ def _check_forest(forest: Forest, categories: Categories) -> None:
     require(math.isfinite(bound), "its values could add up to infinity")
 
 
-def _split_forest(forest: Forest, n_nodes: int) -> Iterator[Forest]:
-    """Yield views of consecutive trees with about `n_nodes` nodes together. Each keeps all of the forest's sets."""
+def split_forest(forest: Forest) -> Iterator[Forest]:
+    """Yield views of consecutive trees with about `BLOCK_NODES` nodes together. Each keeps all of the forest's sets."""
     offsets, vectors, leaf_offsets = forest.offsets, forest.leaf_vectors, forest.leaf_offsets
-    firsts = np.flatnonzero(np.diff(offsets[:-1] // n_nodes, prepend=-1)).tolist()
+    firsts = np.flatnonzero(np.diff(offsets[:-1] // BLOCK_NODES, prepend=-1)).tolist()
     for first, stop in itertools.pairwise([*firsts, forest.n_trees]):
         nodes = forest.nodes[offsets[first] : offsets[stop]]
         leaves = None if vectors is None else vectors[leaf_offsets[first] : leaf_offsets[stop]]

@@ -13,6 +13,7 @@ import numpy as np
 from gpuboost.data.input.categories import is_text
 from gpuboost.data.input.names import given_names
 from gpuboost.data.input.schema import ZERO
+from gpuboost.model.file import split_forest
 from gpuboost.model.model import Model
 from gpuboost.trees.forest import NODE, Forest, node_means
 from gpuboost.xgboost_format.attributes import write_extras
@@ -24,6 +25,7 @@ from gpuboost.xgboost_format.thresholds import LARGEST, check_resolution, narrow
 from gpuboost.xgboost_format.tree_table import Column, TreeTable
 
 NO_PARENT = 2**31 - 1
+LEAST_COVER = np.finfo(np.float32).tiny  # a node with less counts as empty
 MIN_COVER = 1e-12  # as a fraction of the largest
 NAMES_ATTRIBUTE = "gpuboost_feature_names"
 REJECTED_IN_NAMES = re.compile(r"[\[\]<\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
@@ -161,36 +163,19 @@ def _add_to_first_round(forest: Forest, amounts: np.ndarray) -> Forest:
 
 
 def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, missing_as_zero: bool) -> TreeTable:
-    """Return XGBoost's arrays, which are computed for all trees at once."""
+    """Return XGBoost's arrays for all trees."""
     order, is_swapped = _swap_missing_left(forest)
     learning_rate = model.params["learning_rate"]
     nodes = forest.nodes[order]
     sizes = np.diff(forest.offsets)
-    default_left = _sends_zero_left(nodes, forest, model) if missing_as_zero else nodes["default_left"]
-    left = np.ascontiguousarray(nodes["left"])
-    is_split = left >= 0
-    splits = np.flatnonzero(is_split)
-    roots = np.repeat(forest.offsets[:-1], sizes // 2)  # of each split's tree
-    children = roots + left[splits]
-    parents = np.full(len(nodes), NO_PARENT, np.int32)
-    parents[children] = parents[children + 1] = (splits - roots).astype(np.int32)
-    conditions = narrow(nodes["value"])
-    weights = conditions.copy()
-    weights[splits] = narrow(nodes["value"][splits] / learning_rate)
-    conditions[splits] = narrow_thresholds(nodes["threshold"][splits])
-    covers = nodes["cover"] * forest.leaf_size  # XGBoost sums them over a vector leaf's outputs
-    arrays = {
-        "base_weights": weights,
-        "default_left": default_left.astype(np.uint8) ^ is_swapped,
-        "left_children": left,
-        "loss_changes": narrow(GAIN_FACTOR * nodes["gain"]),
-        "parents": parents,
-        "right_children": left + is_split,
-        "split_conditions": conditions,
-        "split_indices": nodes["feature"] * is_split,
-        "split_type": (nodes["set"] >= 0).view(np.uint8),
-        "sum_hessian": narrow(_positive_covers(covers, splits, children)),
-    }
+    arrays = _convert_by_block(dataclasses.replace(forest, nodes=nodes), learning_rate)
+    if missing_as_zero:
+        arrays["default_left"][:] = _sends_zero_left(nodes, forest, model)
+    arrays["default_left"] ^= is_swapped
+    if (arrays["sum_hessian"] <= LEAST_COVER).any():
+        splits = np.flatnonzero(nodes["left"] >= 0)
+        lefts = np.repeat(forest.offsets[:-1], sizes // 2) + nodes["left"][splits]
+        arrays["sum_hessian"] = narrow(_positive_covers(nodes["cover"] * forest.leaf_size, splits, lefts))
     columns = {name: Column(values, forest.offsets) for name, values in arrays.items()}
     if forest.leaf_vectors is not None:
         columns |= _vector_columns(forest, order, arrays, learning_rate)
@@ -198,6 +183,48 @@ def _write_trees(forest: Forest, codes: dict[int, np.ndarray], model: Model, mis
     shape = {"num_deleted": "0", "num_feature": str(model.n_features), "size_leaf_vector": str(forest.leaf_size)}
     params = {size: shape | {"num_nodes": str(size)} for size in set(sizes.tolist())}
     return TreeTable(columns, [params[size] for size in sizes.tolist()])
+
+
+def _convert_by_block(forest: Forest, learning_rate: float) -> dict[str, np.ndarray]:
+    """Return what `_convert_nodes` does, working on a few trees at a time."""
+    if len(blocks := list(split_forest(forest))) <= 1:
+        return _convert_nodes(forest, learning_rate)
+    arrays, start = dict[str, np.ndarray](), 0
+    for block in blocks:
+        for name, values in _convert_nodes(block, learning_rate).items():
+            if not start:
+                arrays[name] = np.empty(len(forest.nodes), values.dtype)
+            arrays[name][start : start + len(values)] = values
+        start += len(block.nodes)
+    return arrays
+
+
+def _convert_nodes(forest: Forest, learning_rate: float) -> dict[str, np.ndarray]:
+    """Return XGBoost's arrays that have a number for each node."""
+    nodes = forest.nodes
+    left, values = nodes["left"].copy(), nodes["value"].copy()
+    is_split = left >= 0
+    splits = np.flatnonzero(is_split)
+    roots = np.repeat(forest.offsets[:-1], np.diff(forest.offsets) // 2)  # of each split's tree
+    children = roots + left[splits]
+    parents = np.full(len(nodes), NO_PARENT, np.int32)
+    parents[children] = parents[children + 1] = (splits - roots).astype(np.int32)
+    conditions = narrow(values)
+    weights = conditions.copy()
+    weights[splits] = narrow(values[splits] / learning_rate)
+    conditions[splits] = narrow_thresholds(nodes["threshold"][splits])
+    return {
+        "base_weights": weights,
+        "default_left": nodes["default_left"].astype(np.uint8),
+        "left_children": left,
+        "loss_changes": narrow(GAIN_FACTOR * nodes["gain"]),
+        "parents": parents,
+        "right_children": left + is_split,
+        "split_conditions": conditions,
+        "split_indices": nodes["feature"] * is_split,
+        "split_type": (nodes["set"] >= 0).view(np.uint8),
+        "sum_hessian": narrow(nodes["cover"] * forest.leaf_size),  # XGBoost sums it over a vector leaf's outputs
+    }
 
 
 def _vector_columns(
@@ -267,7 +294,7 @@ def _positive_covers(covers: np.ndarray, splits: np.ndarray, lefts: np.ndarray) 
 
     Empty leaves get a trace, and empty splits the sum of their children.
     """
-    is_empty = covers < np.finfo(np.float32).tiny
+    is_empty = covers < LEAST_COVER
     if not is_empty.any():
         return covers
     covers = np.where(is_empty, MIN_COVER * covers.max(initial=1), covers)

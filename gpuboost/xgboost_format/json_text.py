@@ -1,7 +1,6 @@
 """Encodes a document as the JSON that XGBoost reads: every float has a point, and no text has a \\u escape.
 
-The trees' numbers are formatted by array operations. Each becomes a *cell* of fixed width, which is a comma, the number
-and zero bytes for padding. The padding is then deleted.
+The trees' numbers are formatted by array operations, in the *cells* of `gpuboost.model.json_numbers`.
 """
 
 import itertools
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.model.json_numbers import FOUR_DIGITS, format_integers
 from gpuboost.xgboost_format.tree_table import Column, TreeTable
 
 BLOCK = 1 << 14  # values of a column to format at once, so that the temporary arrays stay in the cache
@@ -17,9 +17,7 @@ LEAST_EXPONENT, MOST_EXPONENT = -45, 38  # of float32, in base 10
 SCALES = np.array([float(f"1e{8 - exponent}") for exponent in range(LEAST_EXPONENT, MOST_EXPONENT + 1)])
 # The cell of a float is four of these words, such as ",-1." "2345" "6789" "e+03".
 FIRST_DIGITS = np.array([b",%b%d." % (sign, digit) for sign in (b"\0", b"-") for digit in range(10)]).view(np.uint32)
-FOUR_DIGITS = (ord("0") + np.indices((10,) * 4, np.uint8).reshape(4, -1).T.copy()).view(np.uint32).ravel()
 EXPONENTS = np.array([b"e%+03d" % exponent for exponent in range(LEAST_EXPONENT, MOST_EXPONENT + 1)]).view(np.uint32)
-SMALL_INTEGERS = np.array([b",%d" % value for value in range(-1, 4096)])
 
 _dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=np.ndarray.tolist).encode
 
@@ -67,7 +65,7 @@ def _encode_block(trees: TreeTable, first_id: int) -> bytes:
 def _cells(column: Column) -> np.ndarray:
     """Return a row of bytes for each value. The first of each tree has no comma."""
     values, offsets = column
-    cells = _format_floats(values) if values.dtype.kind == "f" else _format_integers(values)
+    cells = _format_floats(values) if values.dtype.kind == "f" else format_integers(values)
     cells = cells.view(np.uint8).reshape(len(values), -1)
     cells[offsets[offsets < len(values)], 0] = 0
     return cells
@@ -87,16 +85,3 @@ def _format_floats(values: np.ndarray) -> np.ndarray:
     cells[:, 2] = FOUR_DIGITS.take(digits - 10_000 * upper)
     cells[:, 3] = EXPONENTS.take(exponents)
     return cells
-
-
-def _format_integers(values: np.ndarray) -> np.ndarray:
-    """Return the cells of integers from -1 up. The small ones are looked up, and each other one is formatted once."""
-    least, largest = int(values.min()), int(values.max())
-    table = SMALL_INTEGERS[: largest + 2]
-    places = np.add(values, 1, dtype=np.intp)
-    if largest + 2 > len(table):
-        others = np.flatnonzero(places >= len(table))
-        distinct, ranks = np.unique(values[others], return_inverse=True)
-        places[others] = len(table) + ranks
-        table = np.append(table, [b",%d" % value for value in distinct.tolist()])
-    return table.astype(f"S{1 + max(len(str(least)), len(str(largest)))}").take(places)

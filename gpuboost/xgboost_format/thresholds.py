@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from gpuboost.data.input.times import as_time, time_text
+from gpuboost.model.file import split_forest
 from gpuboost.model.model import Model
 from gpuboost.utils.arrays import round_up
 from gpuboost.utils.rounding import is_edge
@@ -29,15 +30,20 @@ def narrow_thresholds(thresholds: np.ndarray) -> np.ndarray:
     return round_up(np.ascontiguousarray(thresholds), np.dtype(np.float32)).clip(-LARGEST, LARGEST) + np.float32(0)
 
 
+def _cuts_off_edges(nodes: np.ndarray) -> np.ndarray:
+    """Return the feature and threshold of each split whose threshold is finite and no edge."""
+    splits = np.flatnonzero((nodes["left"] >= 0) & (nodes["set"] < 0))
+    thresholds = nodes["threshold"][splits]
+    return nodes[["feature", "threshold"]][splits[np.isfinite(thresholds) & ~is_edge(thresholds)]]
+
+
 def check_resolution(model: Model) -> None:
     """Refuse features on which the model tells apart values that are one float32.
 
     A fit puts every other threshold on an edge. Version 0.1.0 did not, so its models show only some such values.
     """
-    nodes = model.forest.nodes
-    splits = np.flatnonzero((nodes["left"] >= 0) & (nodes["set"] < 0))
-    thresholds = nodes["threshold"][splits]
-    cuts = np.unique(nodes[["feature", "threshold"]][splits[np.isfinite(thresholds) & ~is_edge(thresholds)]])
+    blocks = [block.nodes for block in split_forest(model.forest)] or [model.forest.nodes]
+    cuts = np.unique(np.concatenate([_cuts_off_edges(nodes) for nodes in blocks]))
     features = cuts["feature"]
     thresholds = cuts["threshold"]
     is_merged = np.ones(len(cuts), bool)

@@ -52,8 +52,10 @@ def test_a_file_that_counts_as_large_loads_the_same_and_is_checked(monkeypatch, 
     imported = Booster.from_xgboost(exported).model.forest.nodes
     for name in ("model.file.LARGE_JSON", "xgboost_format.documents.LARGE_JSON"):
         monkeypatch.setattr(f"gpuboost.{name}", 0)
-    monkeypatch.setattr("gpuboost.model.file.CHECKED_NODES", 50)
+    monkeypatch.setattr("gpuboost.model.file.BLOCK_NODES", 50)
 
+    booster.save_xgboost(again)
+    assert again.read_bytes() == exported.read_bytes()
     Booster.load(path).save_model(again)
 
     assert again.read_bytes() == path.read_bytes()
