@@ -131,7 +131,9 @@ def add_shap(
 
 
 # Where a level of the stack of `add_row_shap` has each vector. The children's are at the parity of their edges.
-HELD, TURN, FACTORS, RATES, ROW_LEVEL = 0, LANES, 2 * LANES, 4 * LANES, 6 * LANES
+HELD, TURN, FEATURE, FACTORS, RATES = 0, LANES, LANES + 1, 2 * LANES, 4 * LANES
+# Every eighth level also has a vector for each point, with the rates of the path's edges at eight depths from its own.
+PATH_RATES, ROW_LEVEL = 6 * LANES, (6 + LANES) * LANES
 
 
 @inlined
@@ -178,6 +180,30 @@ def sum_points(terms: Any, scratch: Pointer, n_points: int) -> float:
     return total
 
 
+@inlined
+def note_edge(levels: Pointer, depth: int, edge: int, n_points: int) -> None:
+    """Copy to `PATH_RATES` the rates of the edge by which the path leaves its split at `depth`."""
+    lane = depth & (LANES - 1)
+    rates = offset(levels, depth * ROW_LEVEL + RATES + (edge & 1) * LANES)
+    for point in range(n_points):
+        levels[(depth - lane) * ROW_LEVEL + PATH_RATES + point * LANES + lane] = rates[point]
+
+
+@inlined
+def add_row_interactions(
+    step: Any, scratch: Pointer, levels: Pointer, n_points: int, rounder: float, sums: Pointer
+) -> None:
+    """Do what `add_interactions` does, for eight edges at a time. `scratch` begins with the split's terms."""
+    for first in range(0, step.depth, LANES):
+        total = splat(0.0)
+        for point in range(n_points):
+            total = total + splat(scratch[point]) * load(levels, first * ROW_LEVEL + PATH_RATES + point * LANES)
+        store(scratch, LANES, quantise(total, splat(rounder)))
+        for lane in range(min(LANES, step.depth - first)):
+            feature = np.int64(levels[(first + lane) * ROW_LEVEL + FEATURE])
+            sums[feature] += scratch[LANES + lane] if feature != step.feature else 0.0
+
+
 @entry
 def add_row_shap(
     row: np.ndarray,
@@ -205,7 +231,9 @@ def add_row_shap(
         near, far = offset(level, (step.near & 1) * LANES), offset(level, (step.far & 1) * LANES)
         if step.kind != CLOSE:
             turn = row_turn(step, row[step.feature], pointer(traversal.set_bits), levels)
-            level[TURN] = turn
+            level[TURN], level[FEATURE] = turn, step.feature
+            if with_interactions and step.depth:
+                note_edge(levels, step.depth - 1, step.edge, n_points)
             weigh_children(edges, min(step.near, step.far), turn, t, level)
             product = current
             if step.kind == OPEN_ROOT:
@@ -221,10 +249,5 @@ def add_row_shap(
         line = step.output * n_features + step.feature
         cell = line * n_features + step.feature if with_interactions else line
         sums[cell] += quantise(sum_points(terms, scratch, n_points), rounder)
-        edge = step.edge
-        for depth in range(step.depth - 1 if with_interactions else -1, -1, -1):
-            feature = edges[edge].parent_feature
-            if feature != step.feature:
-                rates = load(levels, depth * ROW_LEVEL + RATES + (edge & 1) * LANES)
-                sums[line * n_features + feature] += quantise(sum_points(terms * rates, scratch, n_points), rounder)
-            edge = edges[edge].parent
+        if with_interactions:
+            add_row_interactions(step, scratch, levels, n_points, rounder, offset(pointer(sums), line * n_features))
