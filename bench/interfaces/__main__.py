@@ -23,7 +23,7 @@ MAX_TURNS, ENOUGH_SECONDS = 5, 1.5
 
 def measure(case: Case, machine: Machine) -> dict[str, float]:
     """Return the best seconds of each call by its interface, or by `beside`. They take turns, so noise hits all."""
-    calls = case.calls | {case.beside: case.reference}
+    calls = {**case.calls, case.beside: case.reference}
     turns: list[list[float]] = []
     while len(turns) < 2 or (len(turns) < MAX_TURNS and np.sum(turns) < ENOUGH_SECONDS):  # the first may compile
         turns.append([seconds_per_call(machine.clock, call, MIN_SECONDS) for call in calls.values()])
