@@ -13,106 +13,30 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.grow.allreduce import pack_group
+from gpuboost.backends.cpu.grow.gather import gather_rows, list_block
 from gpuboost.backends.cpu.grow.gradients import grad_hess_of, large_row
 from gpuboost.backends.cpu.grow.joined import JOINED_ROWS, build_joined
-from gpuboost.backends.cpu.grow.narrow import FULL_ROOM, Room, add_row, add_rows, flush_group, is_light, transpose_group
+from gpuboost.backends.cpu.grow.narrow import FULL_ROOM, add_rows, flush_group, is_light, transpose_group
 from gpuboost.backends.cpu.grow.split import search_group
 from gpuboost.backends.cpu.grow.workspace import (
     BLOCK_ROWS,
     LARGE,
     NARROW_GROUP,
-    PASS_BYTES,
     PASS_WIDTH,
     RANKED_ROWS,
     TILE_GROUPS,
     TILE_WIDTH,
     WIDE_GROUP,
     Workspace,
-    range_of,
     tile_row_bytes,
     width_of,
 )
-from gpuboost.backends.cpu.runtime.memory import Pointer, copy_bytes, offset, pointer, pointer_as, prefetch
+from gpuboost.backends.cpu.runtime.memory import Pointer, offset, pointer, pointer_as
 from gpuboost.backends.cpu.runtime.simd import LANES, load, rank_bytes, store
 from gpuboost.formulas.elementary import ceil_div
-from gpuboost.utils.jit import inlined, inner
+from gpuboost.utils.jit import inner
 
-AHEAD = 24  # rows between a prefetch and its use
 BINS_PER_RANK = 3  # ranking pays if it makes a histogram this many times shorter
-
-
-@inlined
-def read_rows(
-    ws: Workspace, thread: int, tree: int, tile: int, rows: Pointer, n_rows: int, room: Room, n_added: int, width: int
-) -> tuple[int, Room]:
-    """Do `gather_rows` for a tile of `width` columns: add the first `n_added`, and copy the others to the block."""
-    grad_hess, bins, narrow = grad_hess_of(ws, tree), pointer(ws.tiles[tile]), pointer(ws.narrow[thread])
-    block_grad_hess, block_bins = pointer(ws.block_grad_hess[thread]), pointer(ws.block_bins[thread])
-    row_bytes = tile_row_bytes(width)
-    room_g, room_h = room
-    for position in range(n_rows):
-        coming, row = np.int64(rows[position + AHEAD]), np.int64(rows[position])
-        prefetch(offset(bins, coming * row_bytes))
-        prefetch(offset(grad_hess, coming))
-        packed, row_bins = grad_hess[row], offset(bins, row * row_bytes)
-        # The mark of a large row is its Hessian's sign bit, which makes `h` larger than any room.
-        g, h = np.uint64(abs(packed >> 32)), np.uint64(np.int64(np.int32(packed)))
-        if h > room_h or g > room_g:
-            return position, (room_g, room_h)
-        room_g, room_h = room_g - g, room_h - h
-        if n_added < width:
-            block_grad_hess[position] = packed
-        for part in range(TILE_WIDTH // PASS_WIDTH):
-            if n_added <= part * PASS_WIDTH < width:
-                target = offset(block_bins, part * PASS_BYTES + position * PASS_WIDTH)
-                copy_bytes(target, offset(row_bins, part * PASS_WIDTH), PASS_WIDTH)
-        add_row(narrow, row_bins, packed, n_added)
-    return n_rows, (room_g, room_h)
-
-
-@inner
-def gather_rows(
-    ws: Workspace, thread: int, tree: int, tile: int, rows: Pointer, n_rows: int, room: Room, adds: bool
-) -> tuple[int, Room]:
-    """Copy rows' gradients and bins to the thread's block, up to a row that is large or might overflow a narrow sum.
-
-    If `adds`, it makes the first pass too, which fills the time that it waits for memory. Returns how many rows it
-    took, and the room that is left.
-    """
-    width = width_of(ws, tile)
-    for position in range(min(AHEAD, n_rows)):
-        prefetch(offset(pointer(ws.tiles[tile]), rows[position] * tile_row_bytes(width)))
-        prefetch(offset(grad_hess_of(ws, tree), rows[position]))
-    # Each case gets a loop of its own, which tests less and fits the processor's registers.
-    if not adds:
-        return read_rows(ws, thread, tree, tile, rows, n_rows, room, np.int64(0), width)
-    if 0 < width <= PASS_WIDTH:
-        return read_rows(ws, thread, tree, tile, rows, n_rows, room, width, width)
-    if width <= 2 * PASS_WIDTH:
-        return read_rows(ws, thread, tree, tile, rows, n_rows, room, np.int64(PASS_WIDTH), np.int64(2 * PASS_WIDTH))
-    return read_rows(ws, thread, tree, tile, rows, n_rows, room, np.int64(PASS_WIDTH), np.int64(TILE_WIDTH))
-
-
-@inner
-def list_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n_wanted: int) -> tuple[int, int]:
-    """Copy `n_wanted` of a node's rows to the thread's `block_rows`, going on into later shards as needed.
-
-    It begins `skip` rows after the node's first in `shard`, and returns the `shard` and `skip` for the next block. The
-    last row is repeated after the end, for prefetches to read.
-    """
-    rows, block = pointer(ws.rows[ws.open_nodes[node].tree]), pointer(ws.block_rows[thread])
-    n_copied = 0
-    while True:
-        start, stop = range_of(ws, shard, node)[0] + skip, range_of(ws, shard, node)[1]
-        count = max(min(stop - start, n_wanted - n_copied), 0)
-        copy_bytes(offset(block, n_copied), offset(rows, start), 4 * count)
-        n_copied += count
-        if n_copied == n_wanted:
-            break
-        shard, skip = shard + 1, max(start - stop, 0)
-    for position in range(n_copied, n_copied + AHEAD):
-        block[position] = block[n_copied - 1]
-    return shard, skip + count
 
 
 @inner
@@ -129,7 +53,7 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
         rows, n_left = pointer(ws.block_rows[thread]), min(BLOCK_ROWS, span[1] - first)
         shard, skip = list_block(ws, thread, node, shard, skip, n_left)
         while n_left:
-            count, room = gather_rows(ws, thread, tree, tile, rows, n_left, room, adds)
+            count, room = gather_rows(ws, thread, tree, pointer(ws.tiles[tile]), width, rows, n_left, room, adds)
             if count == span[1] - span[0]:
                 return count, wide_is_started
             for lane in range(PASS_WIDTH * adds, width, PASS_WIDTH):
@@ -144,7 +68,7 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
                 for index in range(ceil_div(width, LANES)):
                     source, target = offset(narrow, index * NARROW_GROUP), offset(wide, index * WIDE_GROUP)
                     n_bins = ws.group_bins[tile * TILE_GROUPS + index]
-                    if not (wide_is_started and is_light(source, n_bins)):
+                    if not (wide_is_started and is_light(source, np.int64(NARROW_GROUP))):
                         flush_group(source, target, n_bins, wide_is_started)
                 room, wide_is_started = FULL_ROOM, True
             if packed & LARGE:

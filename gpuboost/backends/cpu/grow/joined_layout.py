@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.cpu.runtime.memory import aligned
 from gpuboost.backends.job import Job
-from gpuboost.utils.arrays import ceil_div
 
 WORD_CELLS = 4  # these come in one load
 COLUMNS_PER_CELL = 2.5  # adding to a cell costs as much as adding to this many columns
@@ -28,7 +28,7 @@ class Joined(NamedTuple):
     """Each row's cells in the tiles where joining pays."""
 
     widths: np.ndarray  # int64 (n_tiles,): the number of cells in a row, or 0 if the tile is not joined
-    cells: np.ndarray  # uint16 (n_tiles, n_rows, the largest width in whole words)
+    cells: np.ndarray  # uint16 (n_tiles, n_rows, 8, 16 or 32), whose rows have as many bytes as a tile's
     columns: np.ndarray  # JOINED_COLUMN (n_tiled,)
 
 
@@ -44,7 +44,8 @@ def join_columns(job: Job, tile_width: int) -> Joined:
     widths[:] = np.add.reduceat(is_first, tile_starts)
     widths[COLUMNS_PER_CELL * widths > np.diff([*tile_starts, job.n_tiled])] = 0
 
-    cells = np.empty((len(widths), job.n_rows, ceil_div(int(widths.max()), WORD_CELLS) * WORD_CELLS), np.uint16)
+    row_cells = max(1 << (int(widths.max()) - 1).bit_length(), 2 * WORD_CELLS) if widths.any() else 0
+    cells = aligned((len(widths), job.n_rows, row_cells), np.uint16)
     for tile in np.flatnonzero(widths):
         positions = np.arange(tile_starts[tile], min(tile_starts[tile] + tile_width, job.n_tiled))
         first = 0

@@ -88,15 +88,14 @@ def flush_group(narrow: Pointer, wide: Pointer, n_bins: int, wide_is_started: bo
 
 
 @inner
-def is_light(narrow: Pointer, n_bins: int) -> bool:
-    """Return whether all cells of a narrow group are light, so that it needs no flush yet.
+def is_light(narrow: Pointer, n_cells: int) -> bool:
+    """Return whether some cells are all light, and so need no flush yet.
 
     They mostly are, since the room is counted as if all rows fell into one bin.
     """
     bits = np.uint64(0)
-    for column in range(LANES):
-        for bin in range(n_bins):
-            bits |= np.uint64(narrow[column * NARROW_COLUMN + bin]) + LIGHT_BIAS
+    for cell in range(n_cells):
+        bits |= np.uint64(narrow[cell]) + LIGHT_BIAS
     return bool((bits & HEAVY_BITS) == 0)
 
 
