@@ -209,9 +209,9 @@ class Dataset:
             writer = BinWriter(cuts, self.n_rows, backend)
         pieces: dict[int, list[tuple[Array, np.ndarray]]] = {feature: [] for feature in categorical}
         for part in source.parts():
-            writer.add(part)
             for feature in categorical:
                 pieces[feature].append(take_codes(part.column(feature), part.table.categories_of(feature)))
+            writer.add(part)
         self.bins: Bins = writer.finish() if source.order is None else writer.finish().select(source.order)
         if keep_values:
             self.kept = KeptValues.copy_of(source, self.n_rows, backend)

@@ -64,6 +64,18 @@ def test_every_control_gives_the_dense_model(device, name, objective, monkeypatc
     assert set(expected.model.forest.nodes["feature"]) - {-1, 5}
 
 
+@pytest.mark.parametrize("n_features", [120, 150])
+def test_histograms_on_both_sides_of_65536_numbers_give_the_dense_model(n_features, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, n_features)) * (rng.random((3000, n_features)) < 0.15)
+    y, params = X[:, ::7].sum(axis=1), {"n_estimators": 3, "max_depth": 5}
+    expected = fit(X, y, **params)
+
+    use_method(monkeypatch, "histograms")
+
+    assert_same_model(fit(scipy.sparse.csr_array(X), y, **params), expected)
+
+
 @pytest.mark.sanitized
 @pytest.mark.parametrize("absent_is_missing", [False, True])
 def test_columns_of_every_length_give_the_cpus_model(cuda, method, absent_is_missing):

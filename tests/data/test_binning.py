@@ -157,3 +157,15 @@ def test_every_layout_gives_the_same_model_and_predictions(arrange):
 
     assert_same_model(fit(arrange(X), y, n_estimators=3), expected)
     np.testing.assert_array_equal(expected.predict(arrange(X)), expected.predict(X))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_dummy_keeps_a_third_value_or_a_missing_one_that_comes_late(order):
+    X = np.array(np.random.default_rng(0).random((3000, 11)) < 0.3, np.float32, order=order)
+    X[2900, 2], X[2950, 10] = 5, np.nan
+    y = np.zeros(3000)
+    y[2900], y[2950] = 10, -20
+
+    model = fit(X, y, n_estimators=1, max_depth=2, learning_rate=1, reg_lambda=0, min_child_weight=0)
+
+    np.testing.assert_allclose(model.predict(X), y, atol=1e-4)

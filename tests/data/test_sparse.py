@@ -38,6 +38,7 @@ def test_bins_are_those_of_the_dense_array(device, max_bin, sample_rows, monkeyp
 @pytest.mark.parametrize("max_bin", [2, 3, 4, 256])
 def test_shortening_a_long_run_of_zeros_moves_no_cut(max_bin, monkeypatch):
     monkeypatch.setattr(binning, "SUMMARISED_FEATURES", 7)
+    monkeypatch.setattr(binning, "WHOLE_TABLE_FEATURES", 7)
     monkeypatch.setattr(tables, "BLOCK_BYTES", 50_000)
     rng = np.random.default_rng(max_bin)
     X = rng.normal(rng.normal(size=30), size=(70_000, 30)) * (rng.random((70_000, 30)) < np.geomspace(1e-4, 0.6, 30))

@@ -76,12 +76,15 @@ class CpuBackend:
         return np.argsort(values, axis=1)
 
     def summarise(self, block: np.ndarray, summary: Summary, max_bin: int) -> None:
+        def add(values: np.ndarray, part: Summary) -> None:
+            seen = np.full((2, values.shape[1]), np.nan, values.dtype)
+            binning.summarise(Strided.of(values), seen, np.zeros(values.shape[1], np.int32), part, max_bin)
+
         def some_rows(start: int, stop: int) -> None:
-            binning.summarise(Strided.of(block[start:stop]), block.shape[1], summary, max_bin)
+            add(block[start:stop], summary)
 
         def some_features(start: int, stop: int) -> None:
-            part = Summary(*(array[start:] for array in summary))
-            binning.summarise(Strided.of(block[:, start:stop]), stop - start, part, max_bin)
+            add(block[:, start:stop], Summary(*(array[start:] for array in summary)))
 
         if len(block) < SETTLED_ROWS:
             run_spans(some_features, block.shape[1], len(block), self.n_threads)

@@ -75,15 +75,36 @@ def summarise_run(column: Pointer, count: int, stride: int, summary: Summary, fe
         summary.has_missing[feature] = 1
 
 
+@inlined
+def count_unseen(values: Strided, first: int, size: int, seen: np.ndarray, counts: Pointer) -> None:
+    """Add to each feature's count how many of its values in some rows are neither of its two in `seen`."""
+    one, other = pointer(seen[0]), pointer(seen[1])
+    for row in range(first, first + size):
+        cells = element_of(values, row, np.int64(0))
+        for feature in range(seen.shape[1]):
+            counts[feature] += (cells[feature] != one[feature]) & (cells[feature] != other[feature])
+
+
 @entry
-def summarise(values: Strided, n_features: int, summary: Summary, max_bin: int) -> None:
-    """Add a block of rows to the summary. Several threads may do so at once."""
-    n_rows = values.n_rows
+def summarise(values: Strided, seen: np.ndarray, n_unseen: np.ndarray, summary: Summary, max_bin: int) -> None:
+    """Add a block of rows to the summary. Several threads may do so at once.
+
+    `seen`, of shape (2, n_features), starts as NaN and keeps two values of each feature that the summary has. Dummies
+    have no others, which SIMD instructions find out quickly where the table lies by rows. `n_unseen` starts as 0.
+    """
+    n_rows, n_features = values.n_rows, seen.shape[1]
     for first in range(0, n_rows, BLOCK_ROWS):
+        size = min(BLOCK_ROWS, n_rows - first)
+        count_unseen(values, first, size if values.column_step == 1 else 0, seen, pointer(n_unseen))
         for feature in range(n_features):
-            prefetch_rows(values, first + BLOCK_ROWS, BLOCK_ROWS, feature, feature, n_features)
-            column = element_of(values, first, feature)
-            summarise_run(column, min(BLOCK_ROWS, n_rows - first), values.row_step, summary, feature, max_bin)
+            if n_unseen[feature] or values.column_step != 1:
+                prefetch_rows(values, first + BLOCK_ROWS, BLOCK_ROWS, feature, feature, n_features)
+                column, step = element_of(values, first, feature), values.row_step
+                summarise_run(column, size, step, summary, feature, max_bin)
+                row = 0
+                while row < size - 1 and column[row * step] == column[0]:
+                    row += 1
+                seen[0, feature], seen[1, feature], n_unseen[feature] = column[0], column[row * step], 0
 
 
 @entry

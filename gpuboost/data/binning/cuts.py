@@ -14,7 +14,7 @@ import numpy as np
 from gpuboost.backends.casting import convert_exactly, copy_exactly
 from gpuboost.backends.protocol import Backend, Summary
 from gpuboost.data.binning.bins import LEVEL, CutGroup, Cuts, list_levels
-from gpuboost.data.binning.parts import Part, Source
+from gpuboost.data.binning.parts import Part, Source, WholeTable
 from gpuboost.data.input.distinct import distinct_by_line
 from gpuboost.data.input.tables import chunk_values
 from gpuboost.data.targets import Targets
@@ -28,6 +28,7 @@ SAMPLE_ROWS = 1 << 16
 SAMPLED_PER_BIN = 64  # a larger sample where there are more than 1,024 bins
 STEPS_PER_WEIGHT = 16  # how finely the sample follows weights that are not whole
 SUMMARISED_FEATURES = 1 << 16  # in one pass; a summary takes 8 KB for each
+WHOLE_TABLE_FEATURES = 1 << 11  # the same, where another pass costs nothing
 WIDE_PASSES = 8  # over this many, the distinct values held at once take no more than a byte a cell
 
 PendingCuts = tuple[np.ndarray, Callable[[], np.ndarray]]  # a `CutGroup` whose cuts are on their way to the host
@@ -47,8 +48,9 @@ class Cutter:
     def cut(self, is_numeric: np.ndarray) -> Cuts:
         """Return the cuts of the features that the mask `is_numeric` selects, and fill in `has_missing`. Collective."""
         groups: list[CutGroup] = []
-        for first in range(0, len(is_numeric), SUMMARISED_FEATURES):
-            window = slice(first, first + SUMMARISED_FEATURES)
+        width = WHOLE_TABLE_FEATURES if isinstance(self.source, WholeTable) else SUMMARISED_FEATURES
+        for first in range(0, len(is_numeric), width):
+            window = slice(first, first + width)
             groups += self._cut_window(window, is_numeric[window])
         return Cuts.in_columns(groups, self.has_missing, np.concatenate(self.levels))
 

@@ -81,7 +81,7 @@ class SparsePart:
     def blocks(self, features: slice | np.ndarray) -> Iterator[tuple[int, SparseMatrix]]:
         """Yield blocks of these features' columns on the backend's device, each with the index of its first."""
         chosen = features if isinstance(features, slice) else beside(features, self.columns.starts)
-        for first, block in self.columns[chosen].blocks(block_bytes(self.backend) // 4):
+        for first, block in self.columns[chosen].blocks(block_bytes(self.backend) // 16):
             yield first, block.moved(self.backend.put)
 
     def summarise(self, window: slice, summary: Summary, max_bin: int) -> None:

@@ -123,7 +123,11 @@ class SparseBinWriter:
         n_entries = int(part.columns.lengths[self.cuts.features].sum())
         binned = (self._bin(first, block) for first, block in blocks)
         xp = self.backend.xp
-        lines = _stack_into(xp.empty(n_entries, np.int32), xp.empty(n_entries, np.uint8), binned)
+        # The part's copy by columns is read for the last time, so its indices can be overwritten.
+        is_in_place = is_one_each and self.backend.holds(part.columns.indices)
+        indices = part.columns.indices if is_in_place else xp.empty(n_entries, np.int32)
+        lines = _stack_into(indices, xp.empty(n_entries, np.uint8), binned)
+        del part.columns
         if part.n_rows == self.n_rows:
             self._by_column = lines
         else:

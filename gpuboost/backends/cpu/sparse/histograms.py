@@ -18,7 +18,7 @@ from gpuboost.backends.cpu.grow.workspace import (
     scaled_params_of,
     tree_node,
 )
-from gpuboost.backends.cpu.runtime.memory import Pointer, offset, pointer, prefetch
+from gpuboost.backends.cpu.runtime.memory import Pointer, offset, pointer, pointer_as, prefetch
 from gpuboost.backends.cpu.runtime.simd import add_two
 from gpuboost.backends.cpu.sparse.histogram_scan import search_cells
 from gpuboost.backends.cpu.sparse.row_lists import OVERRUN, PIECES_PER_THREAD
@@ -95,7 +95,7 @@ def plan_filling(ws: Workspace) -> int:
         lists.slot_of[task.built & ws.ring_mask] = slot
         slot += 1
         node_rows = ws.open_nodes[task.built].n_rows
-        n_entries = node_rows * (len(lists.cells) // len(lists.starts) + 1)
+        n_entries = node_rows * (lists.starts[len(lists.starts) - 1] // len(lists.starts) + 1)
         worthwhile = n_entries * lists.n_channels // (PIECE_CELLS * lists.slots.shape[1])
         wanted = node_rows * PIECES_PER_THREAD * n_threads // max(n_rows, 1)
         pieces = min(wanted, worthwhile, len(lists.slots) - spare + 1)
@@ -106,13 +106,12 @@ def plan_filling(ws: Workspace) -> int:
 
 
 @inner
-def add_rows(ws: Workspace, tree: int, start: int, stop: int, histogram: Pointer) -> None:
-    """Add the entries of the rows `ws.rows[tree, start:stop]` to a histogram."""
+def add_rows(ws: Workspace, tree: int, start: int, stop: int, cells: Pointer, histogram: Pointer) -> None:
+    """Add the entries of the rows `ws.rows[tree, start:stop]` to a histogram. `cells` points to the lists."""
     rows = pointer(ws.rows[tree])
     grad_hess = pointer(ws.grad_hess[tree])
     counts_rows = ws.lists.n_channels > 2
     starts = pointer(ws.lists.starts)
-    cells = pointer(ws.lists.cells)
     spare = ws.lists.first_cells[-1]
     for position in range(start, stop):
         far, near = rows[min(position + 2 * AHEAD, stop - 1)], rows[min(position + AHEAD, stop - 1)]
@@ -129,8 +128,8 @@ def add_rows(ws: Workspace, tree: int, start: int, stop: int, histogram: Pointer
                 add_two(offset(histogram, cells[entry + step]), g, h)
             entry += 4
         for last in range(OVERRUN):  # a branch on the length would be mispredicted for every row
-            cell = np.int64(cells[entry + last])
-            add_two(offset(histogram, cell if entry + last < end else spare + 2 * last), g, h)
+            unused, is_inside = spare + 2 * last, (entry + last - end) >> 63  # all ones or all zeros
+            add_two(offset(histogram, unused + ((cells[entry + last] - unused) & is_inside)), g, h)
         for entry in range(starts[row], starts[row + 1] if counts_rows else 0):
             histogram[cells[entry] + 2] += 1.0
 
@@ -147,7 +146,11 @@ def fill(ws: Workspace, item: int) -> None:
     first, stop = node.n_rows * piece // task.pieces, node.n_rows * (piece + 1) // task.pieces
     for shard in range(ws.n_shards):
         start, end = range_of(ws, shard, task.built)[0], range_of(ws, shard, task.built)[1]
-        add_rows(ws, node.tree, start + max(first, 0), min(start + stop, end), histogram)
+        low, high = start + max(first, 0), min(start + stop, end)
+        if lists.has_short_cells:
+            add_rows(ws, node.tree, low, high, pointer(lists.cells), histogram)
+        else:
+            add_rows(ws, node.tree, low, high, pointer_as(pointer(lists.cells), np.uint32), histogram)
         first, stop = first - (end - start), stop - (end - start)
 
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.memory import aligned, pointer
+from gpuboost.backends.cpu.runtime.memory import aligned, pointer, pointer_as
 from gpuboost.backends.cpu.runtime.threads import run_spans
 from gpuboost.backends.cpu.sparse.histogram_layout import CellPlan
 from gpuboost.backends.job import Job
@@ -29,7 +29,8 @@ class RowLists(NamedTuple):
     n_channels: int
     n_slots: int
     starts: np.ndarray  # int64 (n_rows + 1,)
-    cells: np.ndarray  # uint32: where in a histogram each entry adds
+    cells: np.ndarray  # uint16: where in a histogram each entry adds; read as uint32 unless `has_short_cells`
+    has_short_cells: bool
     slots: np.ndarray  # float64: histograms, and then the spare ones
     is_taken: np.ndarray  # bool (n_slots,)
     slot_of: np.ndarray  # by `node & ring_mask`, or -1
@@ -40,22 +41,25 @@ def list_by_row(job: Job, plan: CellPlan, ring: int, n_threads: int) -> RowLists
     """Transpose the plan's chosen columns into lists by row, and allocate their histograms."""
     n_slots = plan.n_slots
     n_rows = job.n_rows if n_slots else 0
-    starts, cells = np.zeros(n_rows + 2, np.int64), np.empty(0, np.uint32)
+    starts, cells = np.zeros(n_rows + 2, np.int64), np.empty(0, np.uint16)
+    is_short = plan.size <= 1 << 16  # most of a histogram's time goes into reading the lists
 
     def place(first: int, stop: int) -> None:
         cursors = np.empty(plan.n_chosen, np.int64)
-        place_entries(job.sparse, plan, first, stop, cursors, starts[1 if len(cells) else 2 :], cells)
+        place_entries(job.sparse, plan, first, stop, cursors, starts[1 if len(cells) else 2 :], cells, is_short)
 
     if job.n_sparse and not n_slots:
         place(0, 0)  # compiles it, so that a larger table does not
     elif n_slots:  # the first pass counts each row's entries, and the second writes them
         run_spans(place, n_rows, 1 + len(job.sparse.rows) // n_rows, n_threads)
-        cells = np.empty(np.cumsum(starts, out=starts)[-1] + OVERRUN, np.uint32)
+        n_entries = np.cumsum(starts, out=starts)[-1]
+        cells = np.empty(n_entries + OVERRUN, np.uint16 if is_short else np.uint32).view(np.uint16)
         run_spans(place, n_rows, 1 + len(job.sparse.rows) // n_rows, n_threads)
     return RowLists(
         *plan,
         starts[:-1],
         cells,
+        is_short,
         aligned((n_slots + PIECES_PER_THREAD * (n_threads - 1), plan.size + 2 * OVERRUN), np.float64),
         np.empty(n_slots, bool),
         np.empty(ring if n_slots else 0, np.int64),
@@ -65,7 +69,14 @@ def list_by_row(job: Job, plan: CellPlan, ring: int, n_threads: int) -> RowLists
 
 @entry
 def place_entries(
-    sparse: Any, plan: Any, first: int, stop: int, cursors: np.ndarray, ends: np.ndarray, cells: np.ndarray
+    sparse: Any,
+    plan: Any,
+    first: int,
+    stop: int,
+    cursors: np.ndarray,
+    ends: np.ndarray,
+    cells: np.ndarray,
+    is_short: bool,
 ) -> None:
     """Count or write the entries of rows `first` to `stop`.
 
@@ -80,10 +91,11 @@ def place_entries(
             last, common = sparse.starts[index + 1], sparse.common_bins[index]
             block_stop = min(block + BLOCK_ROWS, stop)
             while position < last and rows[position] < block_stop:
-                if len(cells):
-                    pointer(cells)[row_ends[rows[position]]] = (
-                        first_cell + (bins[position] - (bins[position] > common)) * plan.n_channels
-                    )
+                cell = first_cell + (bins[position] - (bins[position] > common)) * plan.n_channels
+                if len(cells) and is_short:
+                    pointer(cells)[row_ends[rows[position]]] = cell
+                elif len(cells):
+                    pointer_as(pointer(cells), np.uint32)[row_ends[rows[position]]] = cell
                 row_ends[rows[position]] += 1
                 position += 1
             cursors[chosen] = position
