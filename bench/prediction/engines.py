@@ -67,7 +67,7 @@ def print_line(*cells: Any) -> None:
 
     def show(cell: Any) -> str:
         if isinstance(cell, float):
-            return f"{cell:,.{0 if cell >= 100 else 1}f}"
+            return f"{cell:,.{0 if cell >= 100 else 1 if cell >= 1 else 2}f}"
         return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell
 
     print(f"| {' | '.join(map(show, cells))} |", flush=True)
