@@ -8,6 +8,9 @@ another. Its rows go down a level at a time, in lockstep, so that no row waits f
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.bin_search import find_bin, find_bins, on_stack
 from gpuboost.backends.cpu.predict_layout import (
@@ -29,7 +32,7 @@ from gpuboost.backends.cpu.predict_tiles import (
 )
 from gpuboost.backends.cpu.predict_top import descend_top_levels
 from gpuboost.backends.cpu.runtime.memory import Pointer, Strided, aligned, element_of, offset, pointer, prefetch_rows
-from gpuboost.backends.cpu.runtime.simd import LANES
+from gpuboost.backends.cpu.runtime.simd import LANES, Vector, load, store
 from gpuboost.backends.cpu.vector_leaves import (
     GROUP_TREES,
     LeafSums,
@@ -72,6 +75,20 @@ class Walk(NamedTuple):
         panel = aligned((n_blocks or 1, layout.second_copy + width), np.int8)
         codes = np.full((len(panel), width), -1, np.int32) if len(layout.set_starts) else NO_CODES
         return Walk(margins, NO_TRACE if trace is None else trace, np.empty(BLOCK_ROWS, np.uint32), panel, codes)
+
+
+@intrinsic
+def _gather(_: Any, table: Any, indices: Any) -> Any:
+    """Return a vector of a table's numbers at eight unsigned indices."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_constant_null(signature.return_type)
+        for lane in range(LANES):
+            index = builder.zext(builder.load(cgutils.gep(builder, args[1], lane)), ir.IntType(64))
+            vector = builder.insert_element(vector, builder.load(builder.gep(args[0], [index])), index.type(lane))
+        return vector
+
+    return Vector(table.dtype)(table, indices), generate
 
 
 @inlined
@@ -132,7 +149,10 @@ def add_tree(tree: int, block: int, first: int, size: int, has_missing: bool, la
     reached, n_outputs = pointer(walk.nodes), walk.margins.shape[1]
     sums = offset(pointer(walk.margins[first]), np.uint32(tree) % np.uint32(n_outputs))
     values = offset(pointer(layout.values), layout.trees[tree].root)
-    for row in range(size):
+    n_in_vectors = size - size % LANES if n_outputs == 1 else 0
+    for row in range(0, n_in_vectors, LANES):
+        store(sums, row, load(sums, row) + _gather(values, offset(reached, row)))
+    for row in range(n_in_vectors, size):
         sums[row * n_outputs] += values[reached[row]]
     for row in range(size if layout.adds_in_float32 else 0):
         sums[row * n_outputs] = np.float32(sums[row * n_outputs])
