@@ -19,7 +19,7 @@ from gpuboost.formulas.cuts import MAX_BINS
 from gpuboost.formulas.growth import node_allows
 from gpuboost.formulas.sampling import is_threshold_drawn
 from gpuboost.formulas.tree_rules import beats, direction_at, missing_goes_left, split_key, split_score
-from gpuboost.utils.jit import formula
+from gpuboost.utils.jit import formula, inner
 
 MARKS_AHEAD = 24  # entries between a prefetch and its use
 SCREEN_SLACK = 1e-9  # covers the rounding error of `might_beat`
@@ -145,6 +145,17 @@ def might_beat(left_g: float, left_h: float, node: Any, score: float, scaled_par
     return left_g * left_g * right + right_g * right_g * left >= score * (1.0 - SCREEN_SLACK) * left * right
 
 
+@inner  # on the CPU, a copy in each caller would be slow to compile
+@formula
+def is_allowed(
+    bin: int, node: Any, column: int, draw_order: int, fit: Any, scaled_params: Any, tree_params: Any
+) -> bool:
+    """Return whether the draws and the interaction constraints let a `SEARCHED` node split after `bin` of a column."""
+    has_missing = fit.columns[column].has_missing != 0
+    is_drawn = is_threshold_drawn(bin, fit.columns[column].n_bins, has_missing, fit.nodes[node.index], scaled_params)
+    return is_drawn and node_allows(fit, node.index, node.tree, column, draw_order, scaled_params, tree_params)
+
+
 @formula
 def consider(
     tally: Any,
@@ -161,7 +172,6 @@ def consider(
 
     The tally has the sums of the split's right side if `is_upper`, and else of its left. `node` is a `SEARCHED` record.
     """
-    has_missing = fit.columns[column].has_missing != 0
     for missing_on_left in range(0 if tally.n_missing else 1, 2):
         left_g = (node.g - tally.g if is_upper else tally.g) - (0.0 if missing_on_left else tally.missing_g)
         left_h = (node.h - tally.h if is_upper else tally.h) - (0.0 if missing_on_left else tally.missing_h)
@@ -169,19 +179,14 @@ def consider(
             n_left = (node.n_rows - tally.n_rows if is_upper else tally.n_rows) - (
                 0 if missing_on_left else tally.n_missing
             )
+            has_missing = fit.columns[column].has_missing != 0
             direction = direction_at(bin, has_missing, fit.columns[column].direction)
             score = split_score(left_g, left_h, node.g, node.h, direction, fit.nodes[node.index], scaled_params)
             key = split_key(column, bin, missing_goes_left(tally.missing_h, missing_on_left != 0, left_h, node.h))
             is_valid = min(n_left, node.n_rows - n_left) >= tree_params.min_rows and beats(
                 score, key, tally.score, tally.key
             )
-            if (
-                is_valid
-                and is_threshold_drawn(
-                    bin, fit.columns[column].n_bins, has_missing, fit.nodes[node.index], scaled_params
-                )
-                and node_allows(fit, node.index, node.tree, column, draw_order, scaled_params, tree_params)
-            ):
+            if is_valid and is_allowed(bin, node, column, draw_order, fit, scaled_params, tree_params):
                 tally.score = score
                 tally.key = key
                 tally.left_g = left_g

@@ -33,6 +33,23 @@ def test_a_range_has_pythons_values():
         assert values[: list_range(*bounds, values)].tolist() == list(range(*bounds))
 
 
+def test_division_by_a_constant_rounds_as_in_python():
+    def divide(x):
+        return x // 1, x % 1, x // 8, x % 8, x // 7, x % 7, x // -4, x % -4
+
+    kernel = compiled(divide)
+    for value in [*range(-17, 18), -(2**63) + 1, 2**63 - 1]:
+        assert kernel(value) == divide(value)
+
+
+def test_a_part_takes_any_narrow_integer_as_an_int():
+    @inner
+    def difference(first: int, second: int) -> int:
+        return first - second
+
+    assert compiled(lambda a, b: difference(a, b))(np.uint8(3), np.uint8(200)) == -197
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_indices_reach_numpys_elements(order):
     def copy(source, target, first, second):

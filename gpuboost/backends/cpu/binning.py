@@ -18,7 +18,7 @@ from gpuboost.backends.protocol import Summary
 from gpuboost.formulas import cuts as cutting
 from gpuboost.formulas.cuts import DISTINCT_SLOTS, MAX_BINS, UNIT_SIZE
 from gpuboost.formulas.hashing import scramble
-from gpuboost.utils.jit import entry, inlined
+from gpuboost.utils.jit import entry, inlined, inner
 
 BLOCK_ROWS = MAX_VALUES
 WIDE_COLUMNS = 16  # a feature's columns beyond this many are binned by `bin_few`
@@ -140,7 +140,7 @@ def choose_cuts(values: np.ndarray, n_bins: np.ndarray, cuts: np.ndarray) -> Non
         cutting.write_cuts(column, n_values, low, pointer(cuts[feature]))
 
 
-@inlined
+@inner
 def bin_few(values: Pointer, size: int, edges: Pointer, bins: Pointer) -> None:
     """Bin values for one of the many columns of a wide feature. The column must have all 256 bins.
 

@@ -7,10 +7,12 @@ again only if one of its own variables has changed, and the type of each call is
 import functools
 import inspect
 from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from numba import types
-from numba.core import errors, typeinfer, typing
+from numba.core import errors, typeinfer, typing, utils
+from numba.core.extending import _Intrinsic
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, builtin_registry
 from numba.extending import models, register_model
@@ -19,6 +21,9 @@ from gpuboost.utils.compiler.builtins import REPLACEMENTS, View
 
 # Given a function, the types of its arguments and whether it is inlined, this returns Numba's `CompileResult`.
 type CompilePart = Callable[[Callable[..., Any], tuple[Any, ...], bool], Any]
+
+CONSTANTS = int, float, type, FunctionType, BuiltinFunctionType, ModuleType, _Intrinsic  # their types are memoised
+ARITHMETIC = {*utils.BINOPS_TO_OPERATORS.values(), *utils.INPLACE_BINOPS_TO_OPERATORS.values()}
 
 
 class Memoised(types.Function):
@@ -29,6 +34,8 @@ class Memoised(types.Function):
         self._signatures: dict[Any, Any] = {}
 
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
+        if self.typing_key in ARITHMETIC and all(isinstance(kind, types.Number) for kind in args):
+            args = tuple(map(types.unliteral, args))  # or else each constant would be looked up anew
         key = tuple(args), tuple(dict(kws).items())
         if key not in self._signatures:
             self._signatures[key] = super().get_call_type(context, args, kws)
@@ -47,17 +54,22 @@ class Context(typing.Context):
         self._compile_part = compile_part
         self.resolve_getattr = functools.cache(self._type_of_attribute)
         self._memoised = functools.cache(self._memoise)
-        self._type_of_part = functools.cache(self._make_type_of_part)
+        self._type_of_constant = functools.lru_cache(None, typed=True)(self._find_type_of_constant)
 
     def refresh(self) -> None:
         """Take in new intrinsics and overloads. Numba would also import all of its own modules again."""
         self.install_registry(builtin_registry)
 
     def resolve_value_type(self, value: Any) -> Any:
+        if isinstance(value, CONSTANTS):
+            return self._type_of_constant(value)
+        return self._memoised(super().resolve_value_type(value))
+
+    def _find_type_of_constant(self, value: Any) -> Any:
         if inspect.isroutine(value) or value is int:
             value = REPLACEMENTS.get(value, value)
             if hasattr(value, "is_inlined"):
-                return self._type_of_part(value)
+                return Memoised((self._template(value, lambda *_: value, value.is_inlined),))
             if known := self._lookup_global(value):
                 return self._memoised(known)
         return self._memoised(super().resolve_value_type(value))
@@ -72,9 +84,6 @@ class Context(typing.Context):
         if name == "view" and isinstance(owner, (types.Integer, types.Float)):
             return types.BoundFunction(View, types.unliteral(owner))
         return super().resolve_getattr(owner, name)
-
-    def _make_type_of_part(self, function: Any) -> Memoised:
-        return Memoised((self._template(function, lambda *_: function, function.is_inlined),))
 
     def _memoise(self, kind: Any) -> Any:
         """Memoise a function's type, and make inlined parts of the package's own `overload`s of that function."""
@@ -93,6 +102,8 @@ class Context(typing.Context):
         @functools.cache
         def part_for(arguments: tuple[Any, ...]) -> Any:
             function = choose(*arguments)
+            if function and (widened := _widen(function, arguments)) != arguments:
+                return part_for(widened)
             return function and self._compile_part(function, arguments, is_inlined)
 
         class Template(AbstractTemplate):
@@ -107,6 +118,15 @@ class Context(typing.Context):
                 return part_for(signature.args)
 
         return Template
+
+
+def _widen(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Pass a narrow integer as 64 bits to a parameter that is annotated `int`, so that one part serves every width."""
+    annotations = inspect.get_annotations(function)
+    return tuple(
+        types.int64 if isinstance(kind, types.Integer) and kind.bitwidth < 64 and annotations.get(name) is int else kind
+        for name, kind in zip(function.__code__.co_varnames, arguments, strict=False)
+    )
 
 
 class _Variables(typeinfer.TypeVarMap):

@@ -16,7 +16,7 @@ from numba.core.runtime import rtsys
 from gpuboost.utils.compiler.garbage import dismantle
 from gpuboost.utils.compiler.machine_code import ObjectFile
 
-LARGE_PART = 600  # lines of IR, with those of the parts that it copies; LLVM would not inline so many
+LARGE_PART = 200  # lines of IR, with those of the parts that it copies; LLVM would not inline so many
 
 
 class Part(JITCodeLibrary):
@@ -65,11 +65,15 @@ class Kernel(Part):
         super().__init__(codegen, name)
         self.objects: Sequence[bytes] = ()
 
+    def add_ir_module(self, module: Any) -> None:
+        """Begin the body's object file at once, so that LLVM works on it while Python lowers the wrappers."""
+        super().add_ir_module(module)
+        if self.object_file is None:
+            self.object_file = ObjectFile(self.codegen, self.texts, self.copies())
+
     def finalize(self) -> None:
-        body, *wrappers = self.texts  # a wrapper only converts the arguments, which gains nothing from optimising
-        self.object_file = ObjectFile(self.codegen, [body], self.copies())
         files = [getattr(library, "object_file", None) for library in _postorder(self, set(), into_object_files=True)]
-        files.append(ObjectFile(self.codegen, wrappers, [], is_optimised=False))
+        files.append(ObjectFile(self.codegen, self.texts[1:], [], is_optimised=False))  # they only convert arguments
         self.load([file.content() for file in files if file])
 
     def load(self, objects: Sequence[bytes]) -> None:

@@ -11,11 +11,14 @@ from typing import Any
 
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import analysis, cgutils, compiler, ir, lowering
+from numba.core import analysis, callconv, cgutils, compiler, ir, lowering
+
+from gpuboost.utils.compiler.inference import Memoised
 
 OWNER, PARENT, SIZE, ITEMSIZE, DATA, SHAPE, STRIDES = range(7)  # the members of Numba's struct for an array
 INDEX = cgutils.intp_t
 ATTRIBUTES = {"size": SIZE, "itemsize": ITEMSIZE, "shape": SHAPE, "strides": STRIDES}
+DIVISIONS = {operator.floordiv: 0, operator.ifloordiv: 0, operator.mod: 1, operator.imod: 1}  # places in `divmod`
 PURE = llvm.InsertValue, llvm.ExtractValue, llvm.GEPInstr, llvm.CastInstr, llvm.LoadInstr  # these only give a value
 
 
@@ -29,6 +32,11 @@ class Builder(llvm.IRBuilder):
                 return self.extract_value(struct.value, rest) if rest else struct.value
             struct = struct.aggregate
         return super().extract_value(struct, index, name)
+
+
+def _constant(value: Any) -> int:
+    """Return the number in an integer constant, and 0 for any other value."""
+    return value.constant if isinstance(value, llvm.Constant) and type(value.constant) is int else 0
 
 
 def _drop_unused(function: Any) -> None:
@@ -58,6 +66,8 @@ class Lower(lowering.Lower):
     def lower_normal_function(self, description: Any) -> None:
         super().lower_normal_function(description)
         _drop_unused(self.function)
+        statuses = [block.terminator.return_value for block in self.function.blocks if block.terminator.opname == "ret"]
+        self.metadata["may_fail"] = any(status != callconv.RETCODE_OK for status in statuses)
 
     def _find_singly_assigned_variable(self) -> None:
         """Keep out of memory each variable that is assigned once. Numba does so only within one block."""
@@ -142,34 +152,62 @@ class Lower(lowering.Lower):
         operands = self.fndesc.calltypes[expression].args
         signature = function.get_call_type(self.context.typing_context, operands, {})
         values = [self._cast_var(*pair) for pair in zip((expression.lhs, expression.rhs), operands, strict=True)]
-        return self.context.cast(self.builder, self._call(function, signature, values), signature.return_type, kind)
+        if operation in DIVISIONS and operands == (types.int64, types.int64) and _constant(values[1]) > 0:
+            result = self._divide(*values)[DIVISIONS[operation]]
+        else:
+            result = self._call(function, signature, values)
+        return self.context.cast(self.builder, result, signature.return_type, kind)
 
-    def _lower_call_normal(self, function: Any, expression: Any, signature: Any) -> Any:
-        if not isinstance(function, types.Function):
-            return super()._lower_call_normal(function, expression, signature)
+    def _divide(self, dividend: Any, divisor: Any) -> tuple[Any, Any]:
+        """Return `divmod` by a positive constant, with no branch."""
+        builder, number = self.builder, divisor.constant
+        if number.bit_count() == 1:
+            return builder.ashr(dividend, INDEX(number.bit_length() - 1)), builder.and_(dividend, INDEX(number - 1))
+        remainder = builder.srem(dividend, divisor)
+        borrow = builder.ashr(remainder, INDEX(63))  # -1 where LLVM rounded up, toward zero
+        return builder.add(builder.sdiv(dividend, divisor), borrow), builder.add(
+            remainder, builder.and_(borrow, divisor)
+        )
+
+    def lower_assign(self, kind: Any, statement: Any) -> Any:
+        if isinstance(kind, (Memoised, types.Module)):  # the type says all that there is to know
+            return self.context.get_dummy_value()
+        return super().lower_assign(kind, statement)
+
+    def lower_call(self, kind: Any, expression: Any) -> Any:
+        function, signature = self.typeof(expression.func.name), self.fndesc.calltypes[expression]
+        if not isinstance(function, Memoised) or isinstance(signature.return_type, types.Phantom):
+            return super().lower_call(kind, expression)
         values = self.fold_call_args(function, signature, expression.args, expression.vararg, expression.kws)
+        result = self._call(function, signature, values)
+        result = self.context.get_dummy_value() if result is None else result
+        return self.context.cast(self.builder, result, signature.return_type, kind)
+
+    def _call(self, function: Any, signature: Any, values: list[Any]) -> Any:
+        """Call a function, which is either one of Numba's or a part."""
         if function.typing_key is range and signature.return_type == types.range_state64_type:
             bounds = [INDEX(0), *values] if len(values) == 1 else values
             return self._pack(signature.return_type, [*bounds, INDEX(1)][:3])
         if function.typing_key is len and isinstance(signature.args[0], types.Array):
             return self._length(values[0], 0)
-        return self._call(function, signature, values)
-
-    def _call(self, function: Any, signature: Any, values: list[Any]) -> Any:
-        """Call one of Numba's functions, or else a part, whose status is passed on if it reports an error."""
-        context, builder = self.context, self.builder
         part = function.get_impl_key(signature)
-        if not isinstance(part, compiler.CompileResult):
-            return context.get_function(function, signature)(builder, values, self.loc)
+        if isinstance(part, compiler.CompileResult):
+            return self._call_part(part, values)
+        return self.context.get_function(function, signature)(self.builder, values, self.loc)
+
+    def _call_part(self, part: Any, values: list[Any]) -> Any:
+        """Call a part, and pass its status on if it reports an error."""
+        context, builder = self.context, self.builder
         self.library.add_linking_library(part.library)
         callee = context.declare_function(self.module, part.fndesc)
         with builder.goto_entry_block():
             result = builder.alloca(callee.args[0].type.pointee)
         arguments = context.get_arg_packer(part.fndesc.argtypes).as_arguments(builder, values)
         status = builder.call(callee, [result, self.function.args[1], *arguments])
-        with cgutils.if_unlikely(builder, builder.icmp_signed("!=", status, status.type(0))):
-            builder.ret(status)
-        return context.get_returned_value(builder, signature.return_type, builder.load(result))
+        if part.metadata["may_fail"]:
+            with cgutils.if_unlikely(builder, builder.icmp_signed("!=", status, status.type(0))):
+                builder.ret(status)
+        return context.get_returned_value(builder, part.signature.return_type, builder.load(result))
 
     def _pack(self, kind: Any, members: list[Any]) -> Any:
         value = self.context.get_constant_undef(kind)
@@ -187,11 +225,11 @@ class Lower(lowering.Lower):
         builder = self.builder
         address, stop, step = (builder.extract_value(iterator, index) for index in range(3))
         value = builder.load(address)
-        rises = builder.and_(builder.icmp_signed(">", step, INDEX(0)), builder.icmp_signed("<", value, stop))
-        falls = builder.and_(builder.icmp_signed("<", step, INDEX(0)), builder.icmp_signed(">", value, stop))
-        has_value = builder.or_(rises, falls)
-        with builder.if_then(has_value):
-            builder.store(builder.add(value, step, flags=["nsw"]), address)
+        has_value = builder.icmp_signed("<", value, stop)
+        if _constant(step) <= 0:
+            falls = builder.and_(builder.icmp_signed("<", step, INDEX(0)), builder.icmp_signed(">", value, stop))
+            has_value = builder.or_(builder.and_(builder.icmp_signed(">", step, INDEX(0)), has_value), falls)
+        builder.store(builder.add(value, step, flags=["nsw"]), address)
         return self._pack(kind, [value, has_value])
 
     def lower_getitem(self, kind: Any, expression: Any, array: Any, index: Any, signature: Any) -> Any:
