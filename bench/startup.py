@@ -48,7 +48,10 @@ FEATURES = {
     "Quantiles": "gb.GPUBoostRegressor(**few, objective='reg:quantileerror', quantile_alpha=[0.1, 0.9]).fit(X, y)",
     "SHAP values": "model.shap_values(X)",
     "Diagnosis": "model.diagnose(X, y)",
+    "Compression": "model.compress(X, y)",
     "Tree lasso": "gb.TreeLassoRegressor(alpha=20, device=few['device']).fit(X[:300, :3], y[:300])",
+    "`warm_up`": "model.warm_up()",
+    "XGBoost's interface": "import gpuboost.xgboost as xgb; xgb.XGBClassifier(**few).fit(X, y > 0).predict(X)",
 }
 
 SERVERS = {
