@@ -18,14 +18,14 @@ USES = uses.predictions, uses.vector_leaves, uses.derived_features
 FORMATS = uses.onnx_export, uses.lightgbm_import, uses.mlflow_models
 GROUPS = {group.__name__: group for group in (*FITS, *USES, *FORMATS)}
 MIN_SECONDS = 0.02
-MAX_TURNS, ENOUGH_SECONDS = 5, 1.5
+MAX_TURNS, ENOUGH_SECONDS = 5, 1.0
 
 
 def measure(case: Case, machine: Machine) -> dict[str, float]:
     """Return the best seconds of each call by its interface, or by `beside`. They take turns, so noise hits all."""
     calls = {**case.calls, case.beside: case.reference}
     turns: list[list[float]] = []
-    while len(turns) < 2 or (len(turns) < MAX_TURNS and np.sum(turns) < ENOUGH_SECONDS):  # the first may compile
+    while len(turns) < 2 or (len(turns) < MAX_TURNS and np.sum(turns[1:]) < ENOUGH_SECONDS):  # the first may compile
         turns.append([seconds_per_call(machine.clock, call, MIN_SECONDS) for call in calls.values()])
     return dict(zip(calls, np.min(turns, axis=0), strict=True))
 
