@@ -1,4 +1,8 @@
-"""Copies a *block* of a node's rows from where they lie in the table to a thread's scratch, for passes to read."""
+"""Copies a *block* of a node's rows from where they lie in the table to a thread's scratch, for passes to read.
+
+The passes read only the cache. So if a tile is too large for that, they go in *bursts* of a few rows, and prefetch
+some of the next block after each. Memory and arithmetic then take their time side by side.
+"""
 
 import numpy as np
 
@@ -16,6 +20,15 @@ from gpuboost.backends.cpu.runtime.memory import Pointer, copy_bytes, offset, po
 from gpuboost.utils.jit import inlined, inner
 
 AHEAD = 24  # rows between a prefetch and its use
+
+
+@inlined
+def fetch_rows(ws: Workspace, tree: int, bins: Pointer, width: int, rows: Pointer, start: int, stop: int) -> None:
+    """Prefetch the bins and gradients of `rows[start:stop]`."""
+    grad_hess, row_bytes = grad_hess_of(ws, tree), tile_row_bytes(width)
+    for position in range(start, stop):
+        prefetch(offset(bins, rows[position] * row_bytes))
+        prefetch(offset(grad_hess, rows[position]))
 
 
 @inlined
@@ -64,9 +77,7 @@ def gather_rows(
     `bins` is a tile whose rows have `width` bytes. If `adds`, it makes the first pass too, which fills the time that it
     waits for memory. Returns how many rows it took, and the room that is left.
     """
-    for position in range(min(AHEAD, n_rows)):
-        prefetch(offset(bins, rows[position] * tile_row_bytes(width)))
-        prefetch(offset(grad_hess_of(ws, tree), rows[position]))
+    fetch_rows(ws, tree, bins, width, rows, np.int64(0), min(AHEAD, n_rows))
     # Each case gets a loop of its own, which tests less and fits the processor's registers.
     if not adds:
         return read_rows(ws, thread, tree, bins, rows, n_rows, room, np.int64(0), width)
@@ -78,22 +89,22 @@ def gather_rows(
 
 
 @inner
-def list_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n_wanted: int) -> tuple[int, int]:
-    """Copy `n_wanted` of a node's rows to the thread's `block_rows`, going on into later shards as needed.
+def list_block(ws: Workspace, thread: int, node: int, shard: int, skip: int, n_left: int, size: int) -> tuple[int, int]:
+    """Copy the rows of a node's next two blocks of `size` to the thread's `block_rows`, but at most `n_left`.
 
-    It begins `skip` rows after the node's first in `shard`, and returns the `shard` and `skip` for the next block. The
+    It begins `skip` rows after the node's first in `shard`, and returns the `shard` and `skip` of the second block. The
     last row is repeated after the end, for prefetches to read.
     """
     rows, block = pointer(ws.rows[ws.open_nodes[node].tree]), pointer(ws.block_rows[thread])
-    n_copied = 0
-    while True:
+    n_wanted, n_copied, second = min(n_left, 2 * size), 0, (shard, skip)
+    while n_copied < n_wanted:
         start, stop = range_of(ws, shard, node)[0] + skip, range_of(ws, shard, node)[1]
+        if n_copied <= size:
+            second = shard, skip + size - n_copied
         count = max(min(stop - start, n_wanted - n_copied), 0)
         copy_bytes(offset(block, n_copied), offset(rows, start), 4 * count)
         n_copied += count
-        if n_copied == n_wanted:
-            break
         shard, skip = shard + 1, max(start - stop, 0)
     for position in range(n_copied, n_copied + AHEAD):
         block[position] = block[n_copied - 1]
-    return shard, skip + count
+    return second

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.grow.allreduce import pack_group
-from gpuboost.backends.cpu.grow.gather import gather_rows, list_block
+from gpuboost.backends.cpu.grow.gather import fetch_rows, gather_rows, list_block
 from gpuboost.backends.cpu.grow.gradients import grad_hess_of, large_row
 from gpuboost.backends.cpu.grow.joined import JOINED_ROWS, build_joined
 from gpuboost.backends.cpu.grow.narrow import FULL_ROOM, add_rows, flush_group, is_light, transpose_group
 from gpuboost.backends.cpu.grow.split import search_group
 from gpuboost.backends.cpu.grow.workspace import (
-    BLOCK_ROWS,
     LARGE,
+    NARROW_COLUMN,
     NARROW_GROUP,
     PASS_WIDTH,
     RANKED_ROWS,
@@ -39,6 +39,29 @@ from gpuboost.utils.jit import inner
 BINS_PER_RANK = 3  # ranking pays if it makes a histogram this many times shorter
 
 
+@inlined
+def make_passes(
+    ws: Workspace, thread: int, tree: int, tile: int, first_column: int, n_rows: int, n_fetched: int, n_listed: int
+) -> int:
+    """Add gathered rows to a tile's narrow histogram from `first_column` on.
+
+    Meanwhile it prefetches the thread's `block_rows[n_fetched:n_listed]`, and returns how far it came.
+    """
+    bins, width, listed = pointer(ws.tiles[tile]), width_of(ws, tile), pointer(ws.block_rows[thread])
+    grad_hess, n_passes = pointer(ws.block_grad_hess[thread]), max((width - 1) // PASS_WIDTH, 1)
+    burst_fetches = ceil_div(ws.burst_size, n_passes) if ws.burst_size < ws.block_size else 0
+    for column in range(first_column, width, PASS_WIDTH):
+        gathered = pointer(ws.block_bins[thread, column // PASS_WIDTH])
+        narrow = offset(pointer(ws.narrow[thread]), column * NARROW_COLUMN)
+        for start in range(0, n_rows, ws.burst_size):
+            size = min(ws.burst_size, n_rows - start)
+            add_rows(narrow, offset(gathered, start * PASS_WIDTH), offset(grad_hess, start), size, width - column)
+            stop = min(n_fetched + burst_fetches, n_listed)
+            fetch_rows(ws, tree, bins, width, listed, n_fetched, stop)
+            n_fetched = stop
+    return n_fetched
+
+
 @inner
 def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int, int], wide: Pointer) -> Any:
     """Add a span of a node's rows to the thread's narrow histogram, unless one block holds them all.
@@ -46,19 +69,18 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
     Returns the number of rows that wait in the block, and whether any were flushed to `wide`.
     """
     tree, narrow, width = ws.open_nodes[node].tree, pointer(ws.narrow[thread]), width_of(ws, tile)
-    grad_hess = pointer(ws.block_grad_hess[thread])
+    bins = pointer(ws.tiles[tile])
     shard, skip, adds = np.int64(0), span[0], span[1] - span[0] > RANKED_ROWS
     room, wide_is_started = FULL_ROOM, False
-    for first in range(span[0], span[1], BLOCK_ROWS):
-        rows, n_left = pointer(ws.block_rows[thread]), min(BLOCK_ROWS, span[1] - first)
-        shard, skip = list_block(ws, thread, node, shard, skip, n_left)
+    for first in range(span[0], span[1], ws.block_size):
+        shard, skip = list_block(ws, thread, node, shard, skip, span[1] - first, ws.block_size)
+        rows, n_listed = pointer(ws.block_rows[thread]), min(2 * ws.block_size, span[1] - first)
+        n_left, n_fetched = min(ws.block_size, n_listed), ws.block_size
         while n_left:
-            count, room = gather_rows(ws, thread, tree, pointer(ws.tiles[tile]), width, rows, n_left, room, adds)
+            count, room = gather_rows(ws, thread, tree, bins, width, rows, n_left, room, adds)
             if count == span[1] - span[0]:
                 return count, wide_is_started
-            for lane in range(PASS_WIDTH * adds, width, PASS_WIDTH):
-                bins = pointer(ws.block_bins[thread, lane // PASS_WIDTH])
-                add_rows(offset(narrow, lane // LANES * NARROW_GROUP), bins, grad_hess, count, width - lane)
+            n_fetched = make_passes(ws, thread, tree, tile, PASS_WIDTH * adds, count, n_fetched, n_listed)
             rows, n_left = offset(rows, count), n_left - count
             if n_left == 0:
                 break
@@ -73,9 +95,9 @@ def accumulate(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int
                 room, wide_is_started = FULL_ROOM, True
             if packed & LARGE:
                 g, h = large_row(ws, tree, packed, row)
-                bins = offset(pointer(ws.tiles[tile]), row * tile_row_bytes(width))
+                row_bins = offset(bins, row * tile_row_bytes(width))
                 for lane in range(width):
-                    cell = lane // LANES * WIDE_GROUP + np.int64(bins[lane]) * 2 * LANES + lane % LANES
+                    cell = lane // LANES * WIDE_GROUP + np.int64(row_bins[lane]) * 2 * LANES + lane % LANES
                     wide[cell] += g
                     wide[cell + LANES] += h
                 rows, n_left = offset(rows, 1), n_left - 1

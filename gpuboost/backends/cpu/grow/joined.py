@@ -51,7 +51,7 @@ def sum_cells(ws: Workspace, thread: int, node: int, tile: int, span: tuple[int,
     shard, skip, room = np.int64(0), span[0], FULL_ROOM
     for first in range(span[0], span[1], BLOCK_ROWS):
         rows, n_left = pointer(ws.block_rows[thread]), min(BLOCK_ROWS, span[1] - first)
-        shard, skip = list_block(ws, thread, node, shard, skip, n_left)
+        shard, skip = list_block(ws, thread, node, shard, skip, n_left, np.int64(BLOCK_ROWS))
         while n_left:
             count, room = gather_rows(ws, thread, tree, cell_bytes, 2 * row_cells, rows, n_left, room, np.bool_(False))
             for byte in range(0, 2 * width, 2 * WORD_CELLS):

@@ -35,6 +35,8 @@ NARROW_COLUMN = MAX_BINS + 8  # int64s in a column's narrow histogram, with a ga
 NARROW_GROUP = LANES * NARROW_COLUMN
 WIDE_GROUP = 2 * MAX_BINS * LANES  # float64s in the wide histogram of a group
 BLOCK_ROWS = 2048  # rows that are gathered and added to a histogram at a time
+CACHED_BYTES = 3 << 20  # a larger tile gets the next two sizes, which `gather` explains
+SHORT_BLOCK_ROWS, BURST_ROWS = 512, 12
 PASS_BYTES = (BLOCK_ROWS + 8) * PASS_WIDTH  # a block's bins for one pass, and a gap so that passes share no cache set
 RANKED_ROWS = 96  # the most rows whose bins are replaced by ranks
 SHARD_ROWS = 1 << 15
@@ -112,6 +114,8 @@ class Workspace(NamedTuple):
     n_trees: int  # in a round
     n_shards: int
     shard_rows: int  # in each shard but the last
+    block_size: int  # rows that are gathered at a time
+    burst_size: int  # of those, how many a pass adds between prefetches
     n_tileable: int  # columns that a round may put in tiles
     ring_mask: int  # what only two levels need is kept at `node & ring_mask`
     draws_rows: bool  # a tree may leave rows out
@@ -189,7 +193,7 @@ class Workspace(NamedTuple):
     narrow: np.ndarray  # int64: a tile's narrow histogram, all zero between uses
     wide: np.ndarray  # float64: a tile's wide histogram, for a node with no slot; small nodes and softmax borrow it
     cell_sums: np.ndarray  # float64: g and h for each cell of a joined tile
-    block_rows: np.ndarray  # uint32: the rows being added to a histogram
+    block_rows: np.ndarray  # uint32: the rows being added to a histogram, and the next block's
     block_grad_hess: np.ndarray  # int64: their `grad_hess`; the gradient steps borrow it
     block_bins: np.ndarray  # uint8 (., pass, PASS_BYTES): their bins
     block_ranks: np.ndarray  # uint8: for a small node, the ranks of one pass's bins
@@ -265,6 +269,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
     n_searched = 2 * job.widest_level + 1 if job.scans else 0  # the last keeps threads' tallies apart
     narrow = aligned((n_threads, TILE_GROUPS * NARROW_GROUP), np.int64)
     narrow[:] = 0
+    is_cached = job.bins.shape[1] * tiles.shape[2] <= CACHED_BYTES
     is_distributed = job.worker_rows is not None
     window, histogram_cells = measure_window(job)
     n_layouts = job.batch_rounds if is_distributed else 0
@@ -273,6 +278,8 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         n_trees=n_trees,
         n_shards=n_shards,
         shard_rows=shard_rows,
+        block_size=BLOCK_ROWS if is_cached else SHORT_BLOCK_ROWS,
+        burst_size=BLOCK_ROWS if is_cached else BURST_ROWS,
         n_tileable=len(job.dense_columns),
         ring_mask=ring - 1,
         draws_rows=job.draws_rows,
@@ -334,7 +341,7 @@ def allocate(job: Job, derivatives: int, n_threads: int) -> Workspace:
         narrow=narrow,
         wide=aligned((n_threads, TILE_GROUPS * WIDE_GROUP), np.float64),
         cell_sums=aligned((n_threads, 0 if job.continues is None else TILE_GROUPS * WIDE_GROUP), np.float64),
-        block_rows=aligned((n_threads, 2 * BLOCK_ROWS), np.uint32),
+        block_rows=aligned((n_threads, 3 * BLOCK_ROWS), np.uint32),
         block_grad_hess=aligned((n_threads, BLOCK_ROWS), np.int64),
         block_bins=aligned((n_threads, TILE_WIDTH // PASS_WIDTH, PASS_BYTES), np.uint8),
         block_ranks=aligned((n_threads, RANKED_ROWS * PASS_WIDTH), np.uint8),
