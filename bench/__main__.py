@@ -40,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--most-cells", dest="max_cells", type=float, default=math.inf, help="shorten synthetic tables to this size"
     )
+    parser.add_argument("--turns", type=int, default=1, help="run each case this often, with the libraries in turn")
     parser.add_argument("--seconds", type=float, help="stop after this long, sharing the time among the libraries")
     parser.add_argument("--save", type=Path, help="append the results to this JSON Lines file, and report all of it")
     parser.add_argument("--report", nargs="+", type=Path, help="run nothing, and report the results in these files")
@@ -76,7 +77,9 @@ def main() -> int:
         batches = [([table], [depth]) for table in tables for depth in arguments.depths]
     common = {"device": device, "threads": arguments.threads, "max_cells": arguments.max_cells}
     jobs: list[dict[str, Any]] = [
-        common | {"library": name, "tables": some, "depths": depths} for some, depths in batches for name in libraries
+        common | {"library": name, "tables": some, "depths": depths}
+        for some, depths in batches
+        for name in libraries * arguments.turns
     ]
 
     # A job gets a part of the time that is left, in proportion to its claim.
@@ -94,7 +97,7 @@ def main() -> int:
 
     print(report.text(read_results([arguments.save]) if arguments.save else results))
     n_cases = len(tables) * len(arguments.depths)
-    n_done = {name: sum(result["library"] == name for result in results) for name in wanted}
+    n_done = {name: sum(name in found for found in report.by_case(results).values()) for name in wanted}
     for name, count in n_done.items():
         if count < n_cases:
             cause = "failed or ran out of time" if name in libraries else "is not installed"

@@ -14,7 +14,7 @@ COLUMNS_OF_SPEEDS = "Table", "Depth", "Fastest peer", "Its rounds", "gpuboost's"
 
 
 def text(results: list[Result]) -> str:
-    """Return the whole report. A later result replaces an earlier one of the same library, table and depth."""
+    """Return the whole report. Of several results for one library, table and depth, the fastest counts."""
     cases = by_case(results)
     kept = [result for found in cases.values() for result in found.values()]
     hardware = dict.fromkeys(result["hardware"] for result in kept)
@@ -29,7 +29,9 @@ def text(results: list[Result]) -> str:
 def by_case(results: list[Result]) -> dict[Case, dict[str, Result]]:
     cases: dict[Case, dict[str, Result]] = {}
     for result in results:
-        cases.setdefault((Path(result["table"]).stem, result["depth"]), {})[result["library"]] = result
+        found = cases.setdefault((Path(result["table"]).stem, result["depth"]), {})
+        rivals = result, found.get(result["library"], result)
+        found[result["library"]] = min(rivals, key=lambda run: _seconds(run, run["rounds"], with_binning=True))
     return cases
 
 
