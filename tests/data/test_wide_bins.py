@@ -147,7 +147,7 @@ def test_joined_columns_give_the_same_trees(name, objective, monkeypatch):
     params = {"objective": objective, "n_estimators": 2, "max_depth": 4, "max_bin": 1400} | SETTINGS[name]
     joined = fit(X, labels_for(objective, signal), **params)
 
-    monkeypatch.setattr("gpuboost.backends.cpu.grow.joined_layout.COLUMNS_PER_CELL", 100)
+    monkeypatch.setattr("gpuboost.backends.cpu.grow.histogram.joined_layout.COLUMNS_PER_CELL", 100)
 
     assert_same_model(joined, fit(X, labels_for(objective, signal), **params))
 

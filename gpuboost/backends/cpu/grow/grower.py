@@ -15,7 +15,8 @@ import numba
 import numpy as np
 
 from gpuboost.backends.allreduce_buffer import lay_out
-from gpuboost.backends.cpu.grow import frontier, gradients, histogram, partition, pruning, receiving, tiles, walk
+from gpuboost.backends.cpu.grow import frontier, gradients, partition, pruning, receiving, tiles, walk
+from gpuboost.backends.cpu.grow.histogram.build import build, merge
 from gpuboost.backends.cpu.grow.program import PLANNING, Step, is_allreduce_step, is_sparse_step, write_program
 from gpuboost.backends.cpu.grow.queues import IS_OVER, N_STEPS, NO_ITEM, START, deal, finish, new_counters, take
 from gpuboost.backends.cpu.grow.workspace import Workspace, allocate
@@ -196,9 +197,9 @@ def run_item(ws: Workspace, step: int, item: int, thread: int) -> None:
     elif step == Step.TILES:
         tiles.gather_tiles(ws, item)
     elif step in (Step.COUNT, Step.BUILD):
-        histogram.build(ws, item, thread)
+        build(ws, item, thread)
     elif step == Step.MERGE:
-        histogram.merge(ws, item, thread)
+        merge(ws, item, thread)
     elif step in (Step.RECEIVE_COUNTS, Step.RECEIVE):
         call_address(ws.receive, (ws, item, thread))
     elif is_sparse_step(step):

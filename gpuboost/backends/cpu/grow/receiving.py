@@ -11,7 +11,7 @@ from numba import types
 
 from gpuboost.backends.cpu.grow.allreduce import column_cells, unpack_group
 from gpuboost.backends.cpu.grow.frontier import start_search
-from gpuboost.backends.cpu.grow.histogram import finish_siblings, home_of, is_used, subtract
+from gpuboost.backends.cpu.grow.histogram.build import finish_siblings, home_of, is_used, subtract
 from gpuboost.backends.cpu.grow.program import PLANNING
 from gpuboost.backends.cpu.grow.workspace import TILE_GROUPS, Workspace, scaled_params_of, tree_node
 from gpuboost.formulas.growth import start_leaf

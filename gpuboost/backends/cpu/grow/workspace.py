@@ -3,8 +3,8 @@
 Rows are divided into *shards* small enough for a core's cache. Each shard keeps its rows grouped by node, in ascending
 order, so a node's rows are one range in each shard and partitioning needs no atomics. `partition` draws this.
 
-Columns are stored in *tiles* of 64, and their histograms in *groups* of 8, one column to each SIMD lane. `narrow`
-draws both layouts of a group, the *narrow* and the *wide*.
+Columns are stored in *tiles* of 64, and their histograms in *groups* of 8, one column to each SIMD lane.
+`histogram.narrow` draws both layouts of a group, the *narrow* and the *wide*.
 
 A node is known by its index in the round. The roots come first, so tree t has root t.
 """
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.allreduce_buffer import count_channels, measure_window
-from gpuboost.backends.cpu.grow.joined_layout import Joined, join_columns
+from gpuboost.backends.cpu.grow.histogram.joined_layout import Joined, join_columns
 from gpuboost.backends.cpu.runtime.memory import CACHE_LINE, Pointer, aligned, pointer
 from gpuboost.backends.cpu.runtime.simd import LANES
 from gpuboost.backends.cpu.sparse.histogram_layout import plan_cells
@@ -35,7 +35,7 @@ NARROW_COLUMN = MAX_BINS + 8  # int64s in a column's narrow histogram, with a ga
 NARROW_GROUP = LANES * NARROW_COLUMN
 WIDE_GROUP = 2 * MAX_BINS * LANES  # float64s in the wide histogram of a group
 BLOCK_ROWS = 2048  # rows that are gathered and added to a histogram at a time
-CACHED_BYTES = 3 << 20  # a larger tile gets the next two sizes, which `gather` explains
+CACHED_BYTES = 3 << 20  # a larger tile gets the next two sizes, which `histogram.gather` explains
 SHORT_BLOCK_ROWS, BURST_ROWS = 512, 12
 PASS_BYTES = (BLOCK_ROWS + 8) * PASS_WIDTH  # a block's bins for one pass, and a gap so that passes share no cache set
 RANKED_ROWS = 96  # the most rows whose bins are replaced by ranks

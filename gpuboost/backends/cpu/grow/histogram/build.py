@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.grow.allreduce import pack_group
-from gpuboost.backends.cpu.grow.gather import fetch_rows, gather_rows, list_block
 from gpuboost.backends.cpu.grow.gradients import grad_hess_of, large_row
-from gpuboost.backends.cpu.grow.joined import JOINED_ROWS, build_joined
-from gpuboost.backends.cpu.grow.narrow import FULL_ROOM, add_rows, flush_group, is_light, transpose_group
+from gpuboost.backends.cpu.grow.histogram.gather import fetch_rows, gather_rows, list_block
+from gpuboost.backends.cpu.grow.histogram.joined import JOINED_ROWS, build_joined
+from gpuboost.backends.cpu.grow.histogram.narrow import FULL_ROOM, add_rows, flush_group, is_light, transpose_group
 from gpuboost.backends.cpu.grow.split import search_group
 from gpuboost.backends.cpu.grow.workspace import (
     LARGE,
@@ -34,7 +34,7 @@ from gpuboost.backends.cpu.grow.workspace import (
 from gpuboost.backends.cpu.runtime.memory import Pointer, offset, pointer, pointer_as
 from gpuboost.backends.cpu.runtime.simd import LANES, load, rank_bytes, store
 from gpuboost.formulas.elementary import ceil_div
-from gpuboost.utils.jit import inner
+from gpuboost.utils.jit import inlined, inner
 
 BINS_PER_RANK = 3  # ranking pays if it makes a histogram this many times shorter
 

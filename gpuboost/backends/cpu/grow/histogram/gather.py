@@ -7,7 +7,7 @@ some of the next block after each. Memory and arithmetic then take their time si
 import numpy as np
 
 from gpuboost.backends.cpu.grow.gradients import grad_hess_of
-from gpuboost.backends.cpu.grow.narrow import Room, add_row
+from gpuboost.backends.cpu.grow.histogram.narrow import Room, add_row
 from gpuboost.backends.cpu.grow.workspace import (
     PASS_BYTES,
     PASS_WIDTH,

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.grow.gather import gather_rows, list_block
 from gpuboost.backends.cpu.grow.gradients import grad_hess_of, large_row
-from gpuboost.backends.cpu.grow.joined_layout import WORD_CELLS
-from gpuboost.backends.cpu.grow.narrow import FULL_ROOM, is_light
+from gpuboost.backends.cpu.grow.histogram.gather import gather_rows, list_block
+from gpuboost.backends.cpu.grow.histogram.joined_layout import WORD_CELLS
+from gpuboost.backends.cpu.grow.histogram.narrow import FULL_ROOM, is_light
 from gpuboost.backends.cpu.grow.workspace import (
     BLOCK_ROWS,
     LARGE,
