@@ -18,7 +18,7 @@ from gpuboost.formulas.elementary import exp64, sigmoid
 from gpuboost.objectives.formulas.links import apply_softmax, sort_outputs
 from gpuboost.serving.layout import CELL, FIRST_CODE, STACK_CELLS, STEP, TREE
 from gpuboost.serving.links import EXP, SIGMOID, SOFTMAX, SORT
-from gpuboost.utils.jit import entry, inlined, inner
+from gpuboost.utils.jit import brief_entry, inlined, inner
 
 GROUP_TREES = 64
 CHECKED_DEPTH = 10  # from here on, it pays to look whether the row has reached all of the group's leaves
@@ -131,7 +131,7 @@ def apply_link(link: int, margins: Pointer, n_outputs: int, order: np.ndarray) -
             margins[output] = sigmoid(margins[output]) if link == SIGMOID else exp64(margins[output])
 
 
-@entry
+@brief_entry
 def predict_rows(
     rows: np.ndarray,
     starts: np.ndarray,
@@ -178,7 +178,7 @@ def compile_for(dtype: np.dtype) -> Callable[..., None]:
     return kernel.compile((_rows_type(dtype), starts, trees, layout, numba.int64, numba.intp[::1], vector, vector))
 
 
-@entry
+@brief_entry
 def widen_rows(rows: np.ndarray, steps: np.ndarray, numbers: np.ndarray, wide: np.ndarray) -> None:
     """Copy each row to `wide`, and append the derived features of a `Program`."""
     n_inputs = rows.shape[1]

@@ -53,6 +53,12 @@ def entry(function: Callable[..., Any], variant: str = "", cache: bool = True) -
     return _with_cache(kernel(_named(function, variant)), function, cache)
 
 
+def brief_entry(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `entry`, for calls of a few microseconds. The code that unpacks the arguments is optimised too."""
+    vars(function)["is_brief"] = True
+    return entry(function)
+
+
 def lazy_entry(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `entry`, but import Numba only at the first call. It is for modules that loading a model imports."""
     compiled = functools.cache(lambda: entry(function))

@@ -61,8 +61,9 @@ class Part(JITCodeLibrary):
 class Kernel(Part):
     """The library of a function that Python or a function pointer calls. It loads itself when it is finalised."""
 
-    def __init__(self, codegen: Any, name: str) -> None:
+    def __init__(self, codegen: Any, name: str, optimises_wrappers: bool = False) -> None:
         super().__init__(codegen, name)
+        self._optimises_wrappers = optimises_wrappers  # this takes as long as compiling a small kernel
         self.objects: Sequence[bytes] = ()
 
     def add_ir_module(self, module: Any) -> None:
@@ -73,7 +74,7 @@ class Kernel(Part):
 
     def finalize(self) -> None:
         files = [getattr(library, "object_file", None) for library in _postorder(self, set(), into_object_files=True)]
-        files.append(ObjectFile(self.codegen, self.texts[1:], [], is_optimised=False))  # they only convert arguments
+        files.append(ObjectFile(self.codegen, self.texts[1:], [], self._optimises_wrappers))
         self.load([file.content() for file in files if file])
 
     def load(self, objects: Sequence[bytes]) -> None:

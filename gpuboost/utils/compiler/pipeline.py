@@ -107,7 +107,8 @@ class KernelPipeline(PartPipeline):
     """The `pipeline_class` for `numba.njit` and `numba.cfunc`."""
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = linking.Kernel(self.state.targetctx.codegen(), function.__qualname__)
+        codegen, is_brief = self.state.targetctx.codegen(), hasattr(function, "is_brief")
+        self.state.library = linking.Kernel(codegen, function.__qualname__, optimises_wrappers=is_brief)
         try:
             with without_collections():
                 result = super().compile_extra(function)

@@ -17,7 +17,7 @@ class Context(cpu.CPUContext):
         self.__dict__.update(vars(shared))
         self.get_arg_packer = _by_tuple(functools.cache(shared.get_arg_packer))
         self.get_value_type = functools.cache(shared.get_value_type)
-        self.get_getattr = functools.cache(self.get_getattr)
+        self.get_getattr = functools.cache(super().get_getattr)
         self.make_array = functools.cache(shared.make_array)
         self._implementations: dict[Any, Any] = {}
 
