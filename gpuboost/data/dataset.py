@@ -94,7 +94,7 @@ class Dataset:
 
     # For each feature that `in_order` was given, the position of each of its categories in their order.
     category_orders: Mapping[int, np.ndarray] = {}
-    kept: KeptValues | None = None
+    kept: KeptValues | None = None  # with `keep_values`
     # The derived features as this Dataset's own rows see them, which differs from `derived` only in the counts.
     own_derived: tuple[Derived, ...] = ()
 

@@ -15,7 +15,7 @@ from gpuboost.utils.arrays import Array, ceil_div, namespace, round_up
 from gpuboost.utils.grid import Grid
 
 STAND_IN_COLUMNS = 4096  # bounds the temporaries
-MANY_COLUMNS = 32
+MANY_COLUMNS = 32  # of one feature, from which `BinWriter` gives it a new pass over the rows
 LOWER_MAX_BIN = "Lower max_bin."
 LEVEL = np.dtype([("feature", "i4"), ("position", "i4"), ("value", "f8")])  # a value that has a bin to itself
 

@@ -116,7 +116,7 @@ class SparseBinWriter:
         self._by_column: SparseMatrix | None = None  # a part that has all the rows need not be transposed twice
 
     def add(self, part: Part) -> None:
-        """Bin the stored entries of a part, whose rows come after those so far."""
+        """Bin the stored entries of a part, whose rows come after those so far. This uses up `part.columns`."""
         assert isinstance(part, SparsePart)
         is_one_each = np.array_equal(self.cuts.features, np.arange(len(part.columns)))
         blocks = part.blocks(slice(None) if is_one_each else self.cuts.features)

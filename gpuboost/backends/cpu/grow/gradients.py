@@ -6,8 +6,8 @@ draws the rows and rounds to integers. Both keep a row's two numbers *packed* in
     bit 63            32   31    30            0
         |   gradient   | LARGE |    Hessian    |
 
-A Hessian is never negative, so its sign bit is free. It marks a row whose integers would not fit. Such a row keeps its
-float32 values, and `large_row` converts them at each use.
+A Hessian is never negative, so its sign bit is free. It marks a row with an integer of size `SMALL_LIMIT` or more. Such
+a row keeps its float32 values, and `large_row` converts them at each use.
 """
 
 import functools

@@ -45,7 +45,7 @@ ITEMS_PER_THREAD = 8  # work is cut this finely, so that threads end a step at a
 CHUNK_BINS = 16  # the search bounds the scores of this many bins at once
 N_CHUNKS = MAX_BINS // CHUNK_BINS
 COUNT_COPIES = 4  # neighbouring rows count their exponents apart, so that they do not wait for each other
-LARGE = 1 << 31  # the bit of `grad_hess` that marks a row whose values do not fit 32 bits, and so stay float32
+LARGE = 1 << 31  # the bit of `grad_hess` that marks a row too large for the narrow sums, which stays float32
 
 # A node of the current round.
 OPEN_NODE = np.dtype(

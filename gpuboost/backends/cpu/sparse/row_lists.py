@@ -42,7 +42,7 @@ def list_by_row(job: Job, plan: CellPlan, ring: int, n_threads: int) -> RowLists
     n_slots = plan.n_slots
     n_rows = job.n_rows if n_slots else 0
     starts, cells = np.zeros(n_rows + 2, np.int64), np.empty(0, np.uint16)
-    is_short = plan.size <= 1 << 16  # most of a histogram's time goes into reading the lists
+    is_short = plan.size <= 1 << 16  # 16 bits halve the lists, and reading those is most of a histogram's time
 
     def place(first: int, stop: int) -> None:
         cursors = np.empty(plan.n_chosen, np.int64)
