@@ -224,15 +224,6 @@ def range_of(ws: Workspace, shard: int, node: int) -> Pointer:
 
 
 @inlined
-def owner_of(tasks: np.ndarray, low: int, high: int, item: int) -> int:
-    """Find by bisection which of `tasks[low:high]`, whose `first_item`s ascend, an item belongs to."""
-    while high - low > 1:
-        middle = (low + high) >> 1
-        low, high = (middle, high) if tasks[middle].first_item <= item else (low, middle)
-    return low
-
-
-@inlined
 def shard_span(ws: Workspace, shard: int) -> tuple[int, int]:
     """Return a shard's first row and the row after its last."""
     return shard * ws.shard_rows, min((shard + 1) * ws.shard_rows, ws.margins.shape[1])

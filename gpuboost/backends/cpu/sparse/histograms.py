@@ -13,7 +13,6 @@ from gpuboost.backends.cpu.grow.gradients import row_terms
 from gpuboost.backends.cpu.grow.workspace import (
     ITEMS_PER_THREAD,
     Workspace,
-    owner_of,
     range_of,
     scaled_params_of,
     tree_node,
@@ -33,6 +32,15 @@ PIECE_CELLS = 4  # entries for each cell, below which a piece would not repay it
 def cells_of(ws: Workspace, node: int) -> Pointer:
     """Return the histogram in a node's slot."""
     return pointer(ws.lists.slots[ws.lists.slot_of[node & ws.ring_mask]])
+
+
+@inlined
+def owner_of(tasks: np.ndarray, low: int, high: int, item: int) -> int:
+    """Find by bisection which of `tasks[low:high]`, whose `first_item`s ascend, an item belongs to."""
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if tasks[middle].first_item <= item else (low, middle)
+    return low
 
 
 @inner
