@@ -145,3 +145,8 @@ def count_values(indices: Array, weights: Array | None = None, min_length: int =
 def beside(array: Array, other: Array) -> Array:
     """Return `array` on the host if `other` is there, and on the current GPU if `other` is on a GPU."""
     return array.get() if on_gpu(array) and not on_gpu(other) else namespace(other).asarray(array)
+
+
+def copy_records(records: np.ndarray) -> np.ndarray:
+    """Copy a contiguous array of records as bytes. NumPy would copy them a field at a time."""
+    return records.view(np.uint8).copy().view(records.dtype)

@@ -5,13 +5,12 @@ A *tile* is a few neighbouring features of the block, and a *patch* the part of 
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.predict_layout import BLOCK_ROWS
 from gpuboost.backends.cpu.runtime.memory import CACHE_LINE, INT32, Pointer, Strided, element_of, offset, prefetch
-from gpuboost.backends.cpu.runtime.simd import load_vector, store_vector
+from gpuboost.backends.cpu.runtime.simd import load_vector, shuffle, store_vector
 from gpuboost.utils.jit import inlined, inner
 
 TILE_FEATURES = 16  # a cache line of float32, so that few lines are read twice
@@ -39,16 +38,17 @@ def _transpose_patch(_: Any, target: Any, source: Any, row_step: Any) -> Any:
             index = builder.add(builder.mul(row_step, row_step.type(row)), row_step.type(feature))
             return load_vector(builder, builder.gep(source, [index]), element, side)
 
-        def shuffle(first: Any, second: Any, picks: list[int]) -> Any:
-            return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(picks))(picks))
-
         element = context.get_value_type(signature.args[1].dtype)
         for row in range(0, PATCH_ROWS, 2 * side):
             for feature in range(0, PATCH_FEATURES, side):
                 halves = [(load(row + i, feature), load(row + side + i, feature)) for i in range(side)]
-                lines = [shuffle(*pair, [*range(2 * side)]) for pair in halves]
+                lines = [shuffle(builder, pair[0], pair[1], [*range(2 * side)]) for pair in halves]
                 for _ in range(side // 2):  # its logarithm, for sides of 2 and 4
-                    lines = [shuffle(lines[i], lines[i + side // 2], picks) for i in range(side // 2) for picks in zips]
+                    lines = [
+                        shuffle(builder, lines[i], lines[i + side // 2], picks)
+                        for i in range(side // 2)
+                        for picks in zips
+                    ]
                 for j, line in enumerate(lines):
                     store_vector(builder, builder.gep(target, [INT32((feature + j) * BLOCK_ROWS + row)]), line)
 

@@ -26,7 +26,7 @@ from gpuboost.training.categorical.target_encoding import (
 from gpuboost.training.constraints import SplitOptions
 from gpuboost.training.growing.resume import Folded, add_trees, forest_as_grown
 from gpuboost.trees.forest import CategorySet, Forest, assemble
-from gpuboost.utils.arrays import Array
+from gpuboost.utils.arrays import Array, copy_records
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Columns:
         averages[list(self.encodings)] = [encoding.average_bin for encoding in self.encodings.values()]
         if not averages.any():
             return nodes
-        nodes = nodes.view(np.uint8).copy().view(nodes.dtype)  # NumPy would copy records a field at a time
+        nodes = copy_records(nodes)
         average = averages[nodes["feature"].clip(-1, len(self.features))]
         nodes["default_left"] = np.where(average > 0, average <= nodes["last_left_bin"], nodes["default_left"])
         return nodes

@@ -34,6 +34,7 @@ from gpuboost.backends.cpu.sparse import steps as sparse
 from gpuboost.backends.cpu.sparse.allreduce import allreduce_and_search
 from gpuboost.backends.job import ENTRY_CELLS, Batch, FinishedTrees, Grown, Job
 from gpuboost.comm.communicator import Communicator
+from gpuboost.utils.arrays import copy_records
 from gpuboost.utils.jit import entry, inlined, inner
 
 SLOW_CELLS = 1 << 29  # a round of this many may take too long for Ctrl-C to wait for its end
@@ -90,8 +91,7 @@ class CpuGrower:
             span = np.array([0, len(nodes)], np.int64)
             trees = FinishedTrees(nodes, span, ws.learning_rates, ws.leaves, ws.scaled_params)
             self.job.set_leaves(trees, batch.first_round)
-        copied = nodes.view(np.uint8).copy().view(nodes.dtype)  # NumPy would copy records a field at a time
-        return Grown(copied, ws.roots[:n_rounds].copy(), bool(state["diverged"]))
+        return Grown(copy_records(nodes), ws.roots[:n_rounds].copy(), bool(state["diverged"]))
 
     def _run_alone(self) -> None:
         """Run the whole batch in one call of compiled code on each thread."""

@@ -1,7 +1,7 @@
 """SIMD vectors of eight numbers for Numba. LLVM maps them to whatever registers the processor has.
 
-Vectors support `+`, `-`, `*` and `/`. `broadcast`, `load_vector` and `store_vector` emit LLVM code for use inside an
-intrinsic; the other public functions are for kernels.
+Vectors support `+`, `-`, `*` and `/`. `shuffle`, `broadcast`, `load_vector` and `store_vector` emit LLVM code for use
+inside an intrinsic; the other public functions are for kernels.
 """
 
 import operator
@@ -37,13 +37,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
-def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(picks)), picks))
 
 
 def broadcast(builder: Any, value: Any, count: int) -> Any:
     first = builder.insert_element(ir.Constant(ir.VectorType(value.type, count), None), value, INT32(0))
-    return _shuffle(builder, first, first, [0] * count)
+    return shuffle(builder, first, first, [0] * count)
 
 
 def load_vector(builder: Any, address: Any, element: Any, count: int) -> Any:
@@ -83,10 +83,10 @@ def load_transposed(_: Any, start: Any, stride: Any) -> Any:
         starts = [builder.gep(args[0], [builder.mul(args[1], args[1].type(j))]) for j in range(LANES)]
         lines = [load_vector(builder, address, INT32, 4) for address in starts]
         # Each half of a vector is transposed apart, since shuffles that cross the middle are slower.
-        vectors = [_shuffle(builder, lines[j], lines[j + 4], [*range(LANES)]) for j in range(4)]
+        vectors = [shuffle(builder, lines[j], lines[j + 4], [*range(LANES)]) for j in range(4)]
         zips = [[first + lane for lane in (0, 8, 1, 9, 4, 12, 5, 13)] for first in (0, 2)]
         for _ in range(2):
-            vectors = [_shuffle(builder, vectors[j], vectors[j + 2], picks) for j in range(2) for picks in zips]
+            vectors = [shuffle(builder, vectors[j], vectors[j + 2], picks) for j in range(2) for picks in zips]
         return context.make_tuple(builder, result, vectors)
 
     return result(types.CPointer(types.int32), types.intp), generate
@@ -158,7 +158,7 @@ def largest(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         best = args[0]
         for distance in (4, 2, 1):
-            other = _shuffle(builder, best, best, [lane ^ distance for lane in range(LANES)])
+            other = shuffle(builder, best, best, [lane ^ distance for lane in range(LANES)])
             best = builder.select(builder.fcmp_ordered(">", other, best), other, best)
         return builder.extract_element(best, INT32(0))
 
@@ -174,7 +174,7 @@ def transpose_bytes(_: Any, target: Any, target_stride: Any, source: Any, source
         lines = [load_vector(builder, builder.gep(args[2], [start]), ir.IntType(8), 16) for start in starts]
         for _ in range(4):  # four perfect shuffles swap the two halves of an element's 8-bit index
             zips = [[half + k // 2 + k % 2 * 16 for k in range(16)] for half in (0, 8)]
-            lines = [_shuffle(builder, lines[j], lines[j + 8], picks) for j in range(8) for picks in zips]
+            lines = [shuffle(builder, lines[j], lines[j + 8], picks) for j in range(8) for picks in zips]
         for i, line in enumerate(lines):
             store_vector(builder, builder.gep(args[0], [builder.mul(args[1], args[1].type(i))]), line)
 
@@ -196,7 +196,7 @@ def rank_bytes(_: Any, target: Any, lines: Any, n_lines: Any, first: Any) -> Any
         ranks = cgutils.alloca_once_value(builder, above_zero)
         with cgutils.for_range(builder, n_lines) as loop:
             line = load_vector(builder, builder.gep(lines, [builder.mul(loop.index, first.type(16))]), byte, 16)
-            is_above = builder.icmp_unsigned(">", ranked, _shuffle(builder, line, line, [*range(16)] * LANES))
+            is_above = builder.icmp_unsigned(">", ranked, shuffle(builder, line, line, [*range(16)] * LANES))
             builder.store(builder.add(builder.load(ranks), builder.zext(is_above, ranked.type)), ranks)
         store_vector(builder, builder.gep(target, [start]), builder.load(ranks))
 
